@@ -1,0 +1,96 @@
+//! Running other programs.
+
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::paths;
+
+/// A command that runs in the root of the checkout and can find the tools that setup fetched.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command
+        .current_dir(paths::root())
+        .env("PATH", paths::search_path());
+    command
+}
+
+/// The Cargo that is running this task.
+pub fn cargo<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
+    let mut command = command(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.env("CARGO_TARGET_DIR", paths::target()).args(args);
+    command
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: geteuid takes no arguments and cannot fail.
+    unsafe { libc::geteuid() == 0 }
+}
+
+/// The same program, arguments, directory and added variables, through sudo unless we are root.
+pub fn as_root(original: &Command) -> Result<Command> {
+    let mut wrapped = if is_root() {
+        command("env")
+    } else {
+        let program = original.get_program().display();
+        let sudo = paths::which("sudo")
+            .with_context(|| format!("{program} needs root: install sudo, or run this as root"))?;
+        let mut sudo = command(sudo);
+        sudo.arg("env");
+        sudo
+    };
+    for (name, value) in original.get_envs() {
+        if let Some(value) = value {
+            wrapped.arg([name, value].join(OsStr::new("=")));
+        }
+    }
+    if let Some(dir) = original.get_current_dir() {
+        wrapped.current_dir(dir);
+    }
+    wrapped
+        .arg(original.get_program())
+        .args(original.get_args());
+    Ok(wrapped)
+}
+
+pub trait Run {
+    /// Runs to the end, and fails unless the program succeeds.
+    fn run(&mut self) -> Result<()>;
+    /// Like [`Run::run`], and returns the standard output.
+    fn read(&mut self) -> Result<String>;
+    /// Whether the program starts and succeeds; its output is dropped.
+    fn succeeds(&mut self) -> bool;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let status = self
+            .status()
+            .with_context(|| format!("cannot start `{}`", describe(self)))?;
+        ensure!(status.success(), "`{}` failed ({status})", describe(self));
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self
+            .stderr(Stdio::inherit())
+            .output()
+            .with_context(|| format!("cannot start `{}`", describe(self)))?;
+        let status = output.status;
+        ensure!(status.success(), "`{}` failed ({status})", describe(self));
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn succeeds(&mut self) -> bool {
+        self.output().is_ok_and(|output| output.status.success())
+    }
+}
+
+fn describe(command: &Command) -> String {
+    let words: Vec<_> = std::iter::once(command.get_program())
+        .chain(command.get_args())
+        .map(OsStr::to_string_lossy)
+        .collect();
+    words.join(" ")
+}

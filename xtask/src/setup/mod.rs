@@ -1,0 +1,4 @@
+//! Installs whatever a task needs and this machine lacks.
+
+pub mod apt;
+pub mod toolchain;
