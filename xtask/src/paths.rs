@@ -92,3 +92,11 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
         .and_then(|()| fs::write(path, contents))
         .with_context(|| format!("cannot write {}", path.display()))
 }
+
+/// Copies a file with its mode, making the directory first.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    to.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::copy(from, to).map(drop))
+        .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}

@@ -1,8 +1,10 @@
 //! Debian packages.
 
+use std::fs;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::paths;
 use crate::process::{Run, as_root, command};
@@ -63,4 +65,63 @@ pub fn update(wanted: &str) -> Result<()> {
         eprintln!("warning: {error}; going on with the lists at hand");
     }
     Ok(())
+}
+
+/// Unpacks a package into the cache without installing it, and returns the directory.
+pub fn unpack(package: &str) -> Result<PathBuf> {
+    let packages = unpacked();
+    let dir = packages.join(package);
+    if dir.is_dir() {
+        return Ok(dir);
+    }
+    update(package)?;
+    eprintln!("fetching {package}");
+    fs::create_dir_all(&packages)?;
+    let staging = tempfile::tempdir_in(&packages)?;
+    // Apt's own user cannot enter a private directory, and would warn of it.
+    command("apt-get")
+        .args(["download", "-qq", "-oAPT::Sandbox::User=root", package])
+        .current_dir(&staging)
+        .run()?;
+    let tree = staging.path().join("tree");
+    for deb in paths::files_under(staging.path())? {
+        command("dpkg-deb").arg("-x").arg(deb).arg(&tree).run()?;
+    }
+    // Another checkout may have fetched the same meanwhile.
+    if let Err(error) = fs::rename(&tree, &dir) {
+        ensure!(dir.is_dir(), "cannot make {}: {error}", dir.display());
+    }
+    Ok(dir)
+}
+
+/// Where [`unpack`] keeps packages, each under its name.
+pub fn unpacked() -> PathBuf {
+    paths::cache().join("debs")
+}
+
+/// Finds `program`, or else takes it from `package` without installing that. For packages that
+/// would enable a service or displace another.
+pub fn borrow(program: &str, package: &str) -> Result<PathBuf> {
+    if let Some(found) = paths::which(program) {
+        return Ok(found);
+    }
+    let tree = unpack(package)?;
+    let source = ["usr/bin", "bin"]
+        .map(|dir| tree.join(dir).join(program))
+        .into_iter()
+        .find(|path| path.is_file())
+        .with_context(|| format!("the package {package} holds no {program}"))?;
+    let copy = paths::cache().join("bin").join(program);
+    paths::copy(&source, &copy)?;
+    Ok(copy)
+}
+
+/// The names of the packages that match a regular expression.
+pub fn search(pattern: &str) -> Result<Vec<String>> {
+    update(pattern)?;
+    let found = command("apt-cache")
+        .args(["search", "--names-only", pattern])
+        .read()?;
+    let names = found.lines().filter_map(|line| line.split(' ').next());
+    Ok(names.map(String::from).collect())
 }

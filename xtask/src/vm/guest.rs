@@ -1,0 +1,138 @@
+//! One boot under QEMU's software emulation.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::drives;
+use super::initramfs::Contents;
+use super::kernel::Kernel;
+use crate::paths;
+use crate::process::command;
+
+pub const QEMU: &str = "qemu-system-x86_64";
+/// What init.sh prints before the job's exit status.
+const STATUS: &str = "@@guest-status ";
+const CONSOLE_LINES: usize = 60;
+
+const BOOT_OPTIONS: [&str; 4] = [
+    "console=ttyS0 quiet panic=-1 oops=panic psi=1",
+    // Hardening and self-tests only slow an emulated CPU down.
+    "mitigations=off init_on_alloc=0 cryptomgr.notests",
+    // Every other clock is an emulated device, and the hooks read the clock at each switch.
+    "clocksource=tsc tsc=reliable",
+    // A busy host makes timers look broken.
+    "no_timer_check nowatchdog",
+];
+
+#[derive(clap::Args)]
+pub struct Machine {
+    /// The guest's memory
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    pub memory: u32,
+    /// Take a guest that has printed nothing for this long to be hung
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    pub timeout: u64,
+}
+
+impl Machine {
+    /// Boots `kernel` and runs the shell script `job`, passing on each line that it prints.
+    /// Fails unless the script ends with status 0.
+    pub fn run(
+        &self,
+        kernel: &Kernel,
+        contents: &Contents,
+        job: &str,
+        on_line: impl FnMut(&str),
+    ) -> Result<()> {
+        let guests = paths::target().join("vm");
+        fs::create_dir_all(&guests)?;
+        let dir = tempfile::tempdir_in(guests)?;
+        let mut qemu = self
+            .qemu(dir.path())
+            .args(drives::create(dir.path())?)
+            .arg("-kernel")
+            .arg(&kernel.image)
+            .arg("-initrd")
+            .arg(contents.pack(dir.path(), &kernel.modules, job)?)
+            .spawn()
+            .with_context(|| format!("cannot start {QEMU}"))?;
+        let status = self.follow(&mut qemu, on_line);
+        qemu.wait()?;
+        match status {
+            Ok(0) => Ok(()),
+            Ok(status) => bail!("exit status {status}"),
+            Err(error) => bail!("{error}; its console ends:\n{}", console_tail(dir.path())),
+        }
+    }
+
+    fn qemu(&self, dir: &Path) -> Command {
+        let mut qemu = command(QEMU);
+        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
+            .args(["-display", "none", "-nic", "none"])
+            // Later models bring features that are slow to emulate.
+            .args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", "2"])
+            .args(["-m", &self.memory.to_string()])
+            .args(["-serial", "file:console", "-serial", "stdio"])
+            .args(["-append", &BOOT_OPTIONS.join(" ")])
+            .current_dir(dir)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
+        // SAFETY: prctl is async-signal-safe, and this option touches no memory.
+        unsafe {
+            qemu.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            });
+        }
+        qemu
+    }
+
+    /// Relays the guest's output until it ends, and returns the job's exit status.
+    fn follow(&self, qemu: &mut Child, mut on_line: impl FnMut(&str)) -> Result<i32> {
+        let output = BufReader::new(qemu.stdout.take().context("QEMU has no output")?);
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            let mut lines = output.split(b'\n').map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
+        });
+        let (mut status, mut hung) = (None, false);
+        loop {
+            match lines.recv_timeout(Duration::from_secs(self.timeout)) {
+                Ok(line) => match line.rsplit_once(STATUS) {
+                    Some((unfinished, code)) => {
+                        if !unfinished.is_empty() {
+                            on_line(unfinished);
+                        }
+                        status = code.trim().parse().ok();
+                    }
+                    None => on_line(&line),
+                },
+                // Reading goes on, since the unfinished line names the test that hung.
+                Err(RecvTimeoutError::Timeout) => {
+                    hung = true;
+                    qemu.kill()?;
+                }
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        if hung {
+            bail!("the guest hung: no output for {} s", self.timeout);
+        }
+        status.context("the guest stopped before its job ended")
+    }
+}
+
+fn console_tail(dir: &Path) -> String {
+    let console = fs::read(dir.join("console")).unwrap_or_default();
+    let console = String::from_utf8_lossy(&console);
+    let lines: Vec<_> = console.lines().collect();
+    lines[lines.len().saturating_sub(CONSOLE_LINES)..].join("\n")
+}

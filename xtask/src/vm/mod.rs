@@ -1,0 +1,224 @@
+//! Runs the kernel-dependent tests on other kernels, in emulated guests.
+
+mod drives;
+mod guest;
+mod initramfs;
+mod kernel;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use self::guest::Machine;
+use self::initramfs::Contents;
+use self::kernel::Kernel;
+use crate::build;
+use crate::process::{Run, command};
+use crate::setup::apt;
+
+#[derive(clap::Parser)]
+pub struct Args {
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+    /// A series of Debian's cloud kernels, or the path of any x86-64 kernel image
+    #[arg(long = "kernel", value_name = "SERIES|IMAGE", default_values = kernel::DEFAULT_SERIES)]
+    kernels: Vec<String>,
+    /// Run only one of the two passes
+    #[arg(long)]
+    probes: Option<Probes>,
+    /// Show what passing tests print
+    #[arg(long)]
+    nocapture: bool,
+    /// Run this shell command in place of the tests
+    #[arg(long, value_name = "COMMAND", conflicts_with = "filters")]
+    run: Option<String>,
+    /// Put this file, with any libraries that it needs, in the guest's /extra, which is on PATH
+    #[arg(long, value_name = "FILE")]
+    copy: Vec<PathBuf>,
+    /// How many guests run at once
+    #[arg(long, default_value = "2")]
+    jobs: NonZeroUsize,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Probes {
+    /// The modules `kernel` and `guest`, with function probes
+    Functions,
+    /// The module `kernel`, on tracepoints alone
+    Tracepoints,
+}
+
+impl Probes {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Functions => "functions",
+            Self::Tracepoints => "tracepoints",
+        }
+    }
+
+    fn environment(self) -> &'static str {
+        match self {
+            Self::Functions => "",
+            Self::Tracepoints => "export PAGESTALL_TRACEPOINTS_ONLY=1\n",
+        }
+    }
+
+    /// Picks this pass's tests from the output of `--list`. The harness's own filters cannot ask
+    /// for both a module and a word.
+    fn select<'a>(self, listing: &'a str, filters: &[String]) -> Vec<&'a str> {
+        let modules: &[&str] = match self {
+            Self::Functions => &["kernel::", "guest::"],
+            Self::Tracepoints => &["kernel::"],
+        };
+        listing
+            .lines()
+            .filter_map(|line| line.strip_suffix(": test"))
+            .filter(|name| modules.iter().any(|module| name.starts_with(module)))
+            .filter(|name| filters.is_empty() || filters.iter().any(|word| name.contains(word)))
+            .collect()
+    }
+}
+
+/// What one guest does. Each pass gets a new guest, since tests change host-wide state.
+struct Pass {
+    probes: Probes,
+    script: String,
+    /// How many tests must report that they passed.
+    tests: Option<usize>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        "guests run this machine's programs on x86-64 kernels, so they need an x86-64 host"
+    );
+    for file in &args.copy {
+        ensure!(file.is_file(), "--copy: {} is no file", file.display());
+    }
+    let kernels = args.kernels.iter().map(|spec| Kernel::find(spec));
+    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    apt::provide(&[(guest::QEMU, "qemu-system-x86"), ("mke2fs", "e2fsprogs")])?;
+    let (built, passes) = if let Some(script) = &args.run {
+        let pass = Pass {
+            probes: args.probes.unwrap_or(Probes::Functions),
+            script: script.clone(),
+            tests: None,
+        };
+        (build::dev(&[])?, vec![pass])
+    } else {
+        let built = build::dev(&["--test", build::TESTS])?;
+        let listing = command(built.get(build::TESTS)?).arg("--list").read()?;
+        (built, test_passes(args, &listing)?)
+    };
+    let contents = Contents::gather(&built, &args.copy)?;
+
+    let guests = passes
+        .iter()
+        .flat_map(|pass| kernels.iter().map(move |kernel| (kernel, pass)));
+    let queue = Mutex::new(guests);
+    let next = || queue.lock().ok()?.next();
+    let work = || {
+        std::iter::from_fn(next)
+            .map(|(kernel, pass)| boot(&args.machine, kernel, &contents, pass))
+            .collect::<Vec<_>>()
+    };
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..args.jobs.get()).map(|_| scope.spawn(work)).collect();
+        let joined = workers.into_iter().map(|worker| worker.join());
+        joined
+            .flat_map(|outcomes| outcomes.expect("a guest's thread panicked"))
+            .collect()
+    });
+
+    for Ok(summary) | Err(summary) in &outcomes {
+        eprintln!("{summary}");
+    }
+    let failed = outcomes.iter().filter(|outcome| outcome.is_err()).count();
+    ensure!(failed == 0, "{failed} of {} guests failed", outcomes.len());
+    Ok(())
+}
+
+fn test_passes(args: &Args, listing: &str) -> Result<Vec<Pass>> {
+    let wanted = args.probes.as_slice();
+    let wanted = if wanted.is_empty() {
+        Probes::value_variants()
+    } else {
+        wanted
+    };
+    let capture = if args.nocapture { "--nocapture" } else { "" };
+    let mut passes = Vec::new();
+    for &probes in wanted {
+        let names = probes.select(listing, &args.filters);
+        if !names.is_empty() {
+            passes.push(Pass {
+                probes,
+                script: format!(
+                    "it --include-ignored --test-threads=1 --color=never {capture} --exact {}",
+                    names.join(" ")
+                ),
+                tests: Some(names.len()),
+            });
+        }
+    }
+    ensure!(
+        !passes.is_empty(),
+        "no test in the modules `kernel` and `guest` matches"
+    );
+    Ok(passes)
+}
+
+/// Runs one guest, and sums up how it went.
+fn boot(
+    machine: &Machine,
+    kernel: &Kernel,
+    contents: &Contents,
+    pass: &Pass,
+) -> Result<String, String> {
+    let label = format!("[{} {}]", kernel.name, pass.probes.name());
+    let job = format!("{}{}\n", pass.probes.environment(), pass.script);
+    let started = Instant::now();
+    let mut passed = None;
+    let result = machine.run(kernel, contents, &job, |line| {
+        println!("{label} {line}");
+        passed = passed_count(line).or(passed);
+    });
+    let seconds = started.elapsed().as_secs();
+    match (result, pass.tests) {
+        (Err(error), _) => Err(format!("{label} FAILED after {seconds} s: {error:#}")),
+        (Ok(()), None) => Ok(format!("{label} done in {seconds} s")),
+        (Ok(()), Some(tests)) if passed == Some(tests) => {
+            Ok(format!("{label} {tests} tests passed in {seconds} s"))
+        }
+        (Ok(()), Some(tests)) => Err(format!("{label} FAILED: not all of {tests} tests ran")),
+    }
+}
+
+fn passed_count(line: &str) -> Option<usize> {
+    let counts = line.strip_prefix("test result: ok. ")?;
+    counts.split_once(" passed")?.0.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_narrows_the_modules_of_a_pass() {
+        let listing = "guest::swap_in: test\nhtml::swap: test\nkernel::sleep: test\n\n3 tests\n";
+        let swap = ["swap".to_owned()];
+        assert_eq!(
+            Probes::Functions.select(listing, &[]),
+            ["guest::swap_in", "kernel::sleep"]
+        );
+        assert_eq!(Probes::Functions.select(listing, &swap), ["guest::swap_in"]);
+        assert_eq!(Probes::Tracepoints.select(listing, &[]), ["kernel::sleep"]);
+        assert!(Probes::Tracepoints.select(listing, &swap).is_empty());
+    }
+}
