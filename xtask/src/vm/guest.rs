@@ -77,8 +77,11 @@ impl Machine {
         let mut qemu = command(QEMU);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
             .args(["-display", "none", "-nic", "none"])
+            // With a thread per CPU, QEMU 7.2 runs stale translations of code that the kernel
+            // patches to attach a hook, and the guest dies of a stray int3.
+            .args(["-accel", "tcg,thread=single", "-smp", "2"])
             // Later models bring features that are slow to emulate.
-            .args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", "2"])
+            .args(["-cpu", "Nehalem"])
             .args(["-m", &self.memory.to_string()])
             .args(["-serial", "file:console", "-serial", "stdio"])
             .args(["-append", &BOOT_OPTIONS.join(" ")])
