@@ -1,6 +1,11 @@
 //! The `pagestall` command.
 
 mod cli;
+mod host;
+mod ledger;
+mod model;
+mod report;
+mod units;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -1,5 +1,8 @@
 //! Arguments and wiring, one file per subcommand.
 
+mod output;
+mod parse;
+
 use std::process::ExitCode;
 
 use clap::Parser;

@@ -1,0 +1,67 @@
+//! Durations and sizes in the usual spellings.
+
+use std::time::Duration;
+
+/// `5`, `5s`, `1.5m`, `1m 30s`. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // humantime reads `M` as months, which nobody means here.
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    parsed
+        .filter(|duration| !duration.is_zero() && *duration <= YEAR)
+        .ok_or_else(|| {
+            "expected a duration above zero and under a year, such as 5, 500ms, 10s or 1.5m"
+                .to_owned()
+        })
+}
+
+/// `4096`, `512MiB`, `2G`, `1.5GB`. As in cgroup files, a bare `K`, `M` or `G` is a power of 1024.
+pub fn size(text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    let mut parser = parse_size::Config::new();
+    if !text.ends_with(['b', 'B']) {
+        parser = parser.with_binary();
+    }
+    parser
+        .parse_size(text)
+        .map_err(|_| "expected a size such as 4096, 64K, 512MiB or 2G".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        for (text, millis) in [
+            ("5", 5000),
+            ("0.25", 250),
+            (" 5 s", 5000),
+            ("1.5m", 90_000),
+            ("1M30S", 90_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "0", "0s", "-1", "nan", "inf", "1e30", "soon", "5x"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in [
+            ("4096", 4096),
+            ("512MiB", 512 << 20),
+            ("2G", 2 << 30),
+            ("1.5 kb", 1500),
+            ("4k", 4096),
+        ] {
+            assert_eq!(size(text), Ok(bytes), "{text}");
+        }
+        assert!(size("-1").is_err() && size("big").is_err() && size("99999999999E").is_err());
+    }
+}

@@ -1,0 +1,259 @@
+//! Cgroups under v1, v2 and the hybrid of both.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
+
+use super::mounts::{self, Mount};
+use super::{Root, field, lines, number, words};
+use crate::model::{CpuGroup, MemoryGroup, Name};
+
+/// v1 writes "no limit" as a number near `i64::MAX`.
+const NO_LIMIT: u64 = 1 << 62;
+
+/// One mounted tree of cgroups.
+#[derive(Clone, Debug)]
+pub struct Hierarchy {
+    pub v2: bool,
+    /// Where it is mounted.
+    pub directory: PathBuf,
+    /// Under v1, its mount options, which name its controllers.
+    pub controllers: Vec<String>,
+    /// The path of the cgroup at `directory`.
+    top: PathBuf,
+}
+
+impl Hierarchy {
+    pub fn all(root: &Root) -> Vec<Self> {
+        let is_cgroup = |mount: &Mount| matches!(mount.kind.as_str(), "cgroup" | "cgroup2");
+        let hierarchy = |mount: Mount| Self {
+            v2: mount.kind == "cgroup2",
+            directory: root.join(mount.point),
+            controllers: mount.options,
+            // The host's tree, mounted into a cgroup namespace, shows as "/../..".
+            top: mount
+                .root
+                .components()
+                .filter(|part| *part != Component::ParentDir)
+                .collect(),
+        };
+        let mut all: Vec<_> = mounts::of(root, "self")
+            .into_iter()
+            .filter(is_cgroup)
+            .map(hierarchy)
+            .collect();
+        // Of two mounts at one place only the later shows.
+        all.reverse();
+        all
+    }
+
+    /// The hierarchy that has `controller`, such as "memory".
+    pub fn of(root: &Root, controller: &str) -> Option<Self> {
+        let has = |it: &Self| it.v2 || it.controllers.iter().any(|name| name == controller);
+        Self::all(root)
+            .into_iter()
+            .filter(has)
+            .min_by_key(|it| it.v2)
+    }
+
+    /// The directory of the cgroup at `path`, as `/proc/PID/cgroup` spells it.
+    pub fn directory_of(&self, path: &Path) -> Option<PathBuf> {
+        Some(
+            self.directory
+                .join(Path::new("/").join(path).strip_prefix(&self.top).ok()?),
+        )
+    }
+
+    pub fn path_of(&self, directory: &Path) -> Name {
+        let below = directory.strip_prefix(&self.directory).unwrap_or(directory);
+        Name::from_os(
+            self.top
+                .components()
+                .chain(below.components())
+                .collect::<PathBuf>(),
+        )
+    }
+
+    /// The directory of this process's own cgroup.
+    pub fn own_directory(&self, root: &Root) -> Option<PathBuf> {
+        lines(&root.read("proc/self/cgroup")?).find_map(|line| {
+            let mut fields = line.splitn(3, |byte| *byte == b':').skip(1);
+            let names = String::from_utf8_lossy(fields.next()?);
+            let ours = if self.v2 {
+                names.is_empty()
+            } else {
+                names
+                    .split(',')
+                    .any(|name| self.controllers.iter().any(|own| own == name))
+            };
+            self.directory_of(Path::new(OsStr::from_bytes(
+                fields.next().filter(|_| ours)?,
+            )))
+        })
+    }
+
+    /// Every cgroup's directory by its id, which is its inode number.
+    pub fn directories(&self) -> HashMap<u64, PathBuf> {
+        let top = fs::metadata(&self.directory).map(|top| (top.ino(), self.directory.clone()));
+        let mut unvisited: Vec<_> = top.into_iter().collect();
+        let mut found = HashMap::new();
+        while let Some((id, directory)) = unvisited.pop() {
+            let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+            let children =
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            unvisited.extend(children.map(|child| (child.ino(), child.path())));
+            found.insert(id, directory);
+        }
+        found
+    }
+
+    fn lineage<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a Path> {
+        directory
+            .ancestors()
+            .take_while(|ancestor| ancestor.starts_with(&self.directory))
+    }
+
+    /// The tightest memory limit on `directory` or an ancestor, and whose it is.
+    pub fn memory_limit<'a>(&'a self, directory: &'a Path) -> Option<(u64, &'a Path)> {
+        let files: &[&str] = if self.v2 {
+            &["memory.max", "memory.high"]
+        } else {
+            &["memory.limit_in_bytes"]
+        };
+        let limits = self.lineage(directory).flat_map(|cgroup| {
+            files
+                .iter()
+                .filter_map(move |file| Some((number(&read(cgroup, file)?)?, cgroup)))
+        });
+        limits
+            .filter(|(limit, _)| *limit < NO_LIMIT)
+            .min_by_key(|(limit, _)| *limit)
+    }
+
+    /// Its memory now, with `refault_bytes` counted from its creation. `None` once it is removed.
+    pub fn memory(&self, directory: &Path, host: super::proc::Meminfo) -> Option<MemoryGroup> {
+        let stat = read(directory, "memory.stat")?;
+        let page = rustix::param::page_size() as u64;
+        let mut group = MemoryGroup {
+            limit_bytes: None,
+            limited_by: None,
+            private_bytes: host.private,
+            cache_room_bytes: host.cache_room,
+            refault_bytes: field(&stat, "workingset_refault_file")
+                .map(|pages| pages.saturating_mul(page)),
+            counts_descendants: self.v2,
+        };
+        if let Some((limit, limited)) = self
+            .memory_limit(directory)
+            .filter(|(limit, _)| *limit < host.total)
+        {
+            let stat = if limited == directory {
+                stat
+            } else {
+                read(limited, "memory.stat")?
+            };
+            let sum = |keys: &[&str]| {
+                keys.iter()
+                    .filter_map(|key| field(&stat, key))
+                    .fold(0, u64::saturating_add)
+            };
+            let (private, kernel) = if self.v2 {
+                (
+                    sum(&["anon", "shmem"]),
+                    sum(&["kernel_stack", "pagetables", "slab_unreclaimable", "sock"]),
+                )
+            } else {
+                let kernel =
+                    read(limited, "memory.kmem.usage_in_bytes").and_then(|text| number(&text));
+                (sum(&["total_rss", "total_shmem"]), kernel.unwrap_or(0))
+            };
+            let cache = sum(&["active_file", "inactive_file"])
+                .max(sum(&["total_active_file", "total_inactive_file"]));
+            group.limit_bytes = Some(limit);
+            group.limited_by = Some(self.path_of(limited));
+            group.private_bytes = private;
+            group.cache_room_bytes = limit
+                .saturating_sub(private.saturating_add(kernel))
+                .max(cache)
+                .min(host.cache_room);
+        }
+        Some(group)
+    }
+
+    /// The tightest CPU quota on `directory` or an ancestor, with its throttling since its creation.
+    pub fn cpu_limit(&self, directory: &Path) -> Option<(Name, CpuGroup)> {
+        let quota = |cgroup: &Path| {
+            let text = if self.v2 {
+                read(cgroup, "cpu.max")?
+            } else {
+                [
+                    read(cgroup, "cpu.cfs_quota_us")?,
+                    read(cgroup, "cpu.cfs_period_us")?,
+                ]
+                .concat()
+            };
+            let mut numbers = words(&text).map(number::<u64>);
+            Some(numbers.next()?? as f64 / numbers.next()??.max(1) as f64)
+        };
+        let quotas = self
+            .lineage(directory)
+            .filter_map(|cgroup| Some((quota(cgroup)?, cgroup)));
+        let (quota_cpus, limited) = quotas.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let stat = read(limited, "cpu.stat")?;
+        let micros = field(&stat, "throttled_usec").map(|micros| micros.saturating_mul(1000));
+        let group = CpuGroup {
+            quota_cpus,
+            throttled_ns: micros.or(field(&stat, "throttled_time"))?,
+            throttled_periods: field(&stat, "nr_throttled")?,
+        };
+        Some((self.path_of(limited), group))
+    }
+}
+
+/// A cgroup that a user named.
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    pub hierarchy: Hierarchy,
+    pub directory: PathBuf,
+    pub id: u64,
+}
+
+impl Cgroup {
+    /// Takes a directory in any cgroup file system, or a path as in `/proc/PID/cgroup`, which is
+    /// looked for under the memory controller first.
+    pub fn find(root: &Root, path: &Path) -> Option<Self> {
+        let all = Hierarchy::all(root);
+        let at = |hierarchy: &Hierarchy, directory: PathBuf| {
+            let directory = directory
+                .canonicalize()
+                .ok()
+                .filter(|it| it.starts_with(&hierarchy.directory))?;
+            Some(Self {
+                hierarchy: hierarchy.clone(),
+                id: directory
+                    .metadata()
+                    .ok()
+                    .filter(fs::Metadata::is_dir)?
+                    .ino(),
+                directory,
+            })
+        };
+        all.iter()
+            .find_map(|hierarchy| at(hierarchy, path.to_owned()))
+            .or_else(|| {
+                let memory = Hierarchy::of(root, "memory");
+                let mut candidates = memory
+                    .iter()
+                    .chain(all.iter().filter(|it| it.v2))
+                    .chain(&all);
+                candidates.find_map(|hierarchy| at(hierarchy, hierarchy.directory_of(path)?))
+            })
+    }
+}
+
+fn read(directory: &Path, file: &str) -> Option<Vec<u8>> {
+    fs::read(directory.join(file)).ok()
+}

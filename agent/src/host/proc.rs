@@ -1,0 +1,147 @@
+//! Processes and memory in `/proc`. Names there may hold any bytes, so nothing is read as UTF-8.
+
+use std::fs;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+
+use super::{Root, field, hex, lines, number, words};
+use crate::model::Name;
+
+/// From `/proc/PID/stat`, for all the process's threads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stat {
+    pub faults: u64,
+    pub cpu_ticks: u64,
+    pub start_ticks: u64,
+}
+
+/// One line of `/proc/PID/maps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub executable: bool,
+    pub offset: u64,
+    pub device: (u32, u32),
+    /// Zero for anonymous memory.
+    pub inode: u64,
+    pub path: Name,
+}
+
+impl Root {
+    /// Whether pids in `/proc` mean what they mean to this process. After `unshare --pid` they do
+    /// not, until it is mounted anew.
+    pub fn has_own_proc(&self) -> bool {
+        let own = std::process::id().to_string();
+        fs::read_link(self.join("proc/self")).is_ok_and(|pid| pid.as_os_str() == own.as_str())
+    }
+
+    pub fn pid_namespace(&self) -> std::io::Result<u32> {
+        Ok(fs::metadata(self.join("proc/self/ns/pid"))?.ino() as u32)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        let entries = fs::read_dir(self.join("proc"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect()
+    }
+
+    pub fn stat(&self, pid: u32) -> Option<Stat> {
+        parse_stat(&self.read(format!("proc/{pid}/stat"))?)
+    }
+
+    /// The process that the thread `tid` belongs to.
+    pub fn process_of(&self, tid: u32) -> Option<u32> {
+        field(&self.read(format!("proc/{tid}/status"))?, "Tgid:")?
+            .try_into()
+            .ok()
+    }
+
+    /// Unlike the kernel's 15 bytes, this has what a kernel worker is working on.
+    pub fn long_name(&self, pid: u32) -> Option<Name> {
+        Some(Name::new(
+            self.read(format!("proc/{pid}/comm"))?.strip_suffix(b"\n")?,
+        ))
+    }
+
+    /// The bytes that each living thread has had read from storage. The process's own total would
+    /// include the children that it has reaped.
+    pub fn read_bytes_by_thread(&self, pid: u32) -> Option<Vec<(u32, u64)>> {
+        let threads = fs::read_dir(self.join(format!("proc/{pid}/task")))
+            .ok()?
+            .flatten();
+        let read = |thread: fs::DirEntry| {
+            let bytes = field(&fs::read(thread.path().join("io")).ok()?, "read_bytes:")?;
+            Some((thread.file_name().to_str()?.parse().ok()?, bytes))
+        };
+        threads.map(read).collect()
+    }
+
+    pub fn maps(&self, pid: u32) -> Option<Vec<Mapping>> {
+        Some(parse_maps(&self.read(format!("proc/{pid}/maps"))?)).filter(|maps| !maps.is_empty())
+    }
+
+    pub fn meminfo(&self) -> Meminfo {
+        let text = self.read("proc/meminfo").unwrap_or_default();
+        let bytes = |key| field(&text, key).unwrap_or(0).saturating_mul(1024);
+        let sum = |keys: &[&'static str]| {
+            keys.iter()
+                .map(|key| bytes(*key))
+                .fold(0, u64::saturating_add)
+        };
+        Meminfo {
+            total: bytes("MemTotal:"),
+            private: sum(&["AnonPages:", "Shmem:"]),
+            cache_room: sum(&["MemFree:", "Active(file):", "Inactive(file):"]),
+        }
+    }
+
+    pub fn sysctl(&self, name: &str) -> Option<i64> {
+        number(&self.read(format!("proc/sys/{}", name.replace('.', "/")))?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Meminfo {
+    pub total: u64,
+    pub private: u64,
+    pub cache_room: u64,
+}
+
+pub fn parse_stat(text: &[u8]) -> Option<Stat> {
+    // The name may itself hold ") ", so count from the last one.
+    let after_name = &text[text.iter().rposition(|byte| *byte == b')')? + 1..];
+    let column = |from_one: usize| number::<u64>(words(after_name).nth(from_one - 3)?);
+    Some(Stat {
+        faults: column(10)?.checked_add(column(12)?)?,
+        cpu_ticks: column(14)?.checked_add(column(15)?)?,
+        start_ticks: column(22)?,
+    })
+}
+
+pub fn parse_maps(text: &[u8]) -> Vec<Mapping> {
+    lines(text).filter_map(mapping).collect()
+}
+
+fn mapping(line: &[u8]) -> Option<Mapping> {
+    let pair = |field: &[u8], separator: u8| {
+        let mut halves = field.split(|byte| *byte == separator);
+        Some((hex(halves.next()?)?, hex(halves.next()?)?))
+    };
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let (start, end) = pair(fields.next()?, b'-').filter(|(start, end)| start <= end)?;
+    let executable = fields.next()?.contains(&b'x');
+    let offset = hex(fields.next()?)?;
+    let (major, minor) = pair(fields.next()?, b':')?;
+    Some(Mapping {
+        addresses: start..end,
+        executable,
+        offset,
+        device: (major.try_into().ok()?, minor.try_into().ok()?),
+        inode: number(fields.next()?)?,
+        path: Name::new(fields.next().unwrap_or_default().trim_ascii_start()),
+    })
+}

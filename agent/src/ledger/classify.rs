@@ -1,0 +1,228 @@
+//! From what the kernel shows of a thread to a cause: by flags where they are enough, else by stack.
+
+use super::cause::{Cause, CpuIn};
+
+/// Bits of `task_struct::__state`.
+pub mod state {
+    pub const INTERRUPTIBLE: u32 = 0x1;
+    pub const DEAD: u32 = 0x80;
+    pub const WAKING: u32 = 0x200;
+    /// Stopped, traced, parked, an idle kernel thread, or frozen.
+    pub const SET_ASIDE: u32 = 0x4 | 0x8 | 0x40 | 0x400 | 0x8000;
+}
+
+/// Families of system calls.
+pub mod call {
+    pub const OTHER: u8 = 0;
+    /// Entered the kernel by an exception or an interrupt.
+    pub const NONE: u8 = 1;
+    /// A kernel thread or an io_uring worker, whose saved registers mean nothing.
+    pub const KERNEL: u8 = 2;
+    pub const FUTEX: u8 = 3;
+    pub const RING: u8 = 4;
+    pub const EPOLL: u8 = 5;
+    pub const READ: u8 = 6;
+    pub const WRITE: u8 = 7;
+    pub const SYNC: u8 = 8;
+    pub const AIO_WAIT: u8 = 9;
+    pub const MAPPING: u8 = 10;
+    pub const SPAWN: u8 = 11;
+    pub const FILE_LOCK: u8 = 12;
+    /// A timed wait taken up again after a signal; it may be of any family.
+    pub const RESTART: u8 = 13;
+}
+
+/// What the functions on a kernel stack are about, as bits.
+pub mod frame {
+    pub const RECLAIM: u16 = 1 << 0;
+    pub const INSERT: u16 = 1 << 1;
+    pub const FAULT: u16 = 1 << 2;
+    pub const FILE_FAULT: u16 = 1 << 3;
+    pub const ANON_FAULT: u16 = 1 << 4;
+    pub const LOCK: u16 = 1 << 5;
+    pub const RWSEM: u16 = 1 << 6;
+    pub const VMA_LOCK: u16 = 1 << 7;
+    pub const DIRTY: u16 = 1 << 8;
+    pub const STORAGE: u16 = 1 << 9;
+    pub const FUTEX: u16 = 1 << 10;
+    pub const FROZEN: u16 = 1 << 11;
+    pub const INTERRUPT: u16 = 1 << 12;
+}
+
+/// Facts about a sleeping thread, as bits.
+pub mod fact {
+    pub const IO_WAIT: u32 = 1 << 0;
+    pub const RECLAIMING: u32 = 1 << 1;
+    pub const MEMORY_STALL: u32 = 1 << 2;
+    /// Inside `filemap_fault`.
+    pub const FILE_FAULT: u32 = 1 << 3;
+    /// A hook would have set [`FILE_FAULT`], so its absence means something.
+    pub const FILE_FAULTS_SEEN: u32 = 1 << 4;
+    /// Told to pause by `balance_dirty_pages`.
+    pub const DIRTY_PAUSE: u32 = 1 << 5;
+    /// Found among the waiters of its own `mmap_lock`.
+    pub const MMAP_LOCK_WAITER: u32 = 1 << 6;
+    /// Its `mmap_lock` has waiters, too many to look through.
+    pub const MMAP_LOCK_BUSY: u32 = 1 << 7;
+    /// Submitted block I/O since it last slept.
+    pub const SUBMITTED_IO: u32 = 1 << 8;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sleep {
+    pub state: u32,
+    pub call: u8,
+    pub facts: u32,
+}
+
+impl Sleep {
+    #[inline(always)]
+    fn has(&self, facts: u32) -> bool {
+        self.facts & facts != 0
+    }
+
+    #[inline(always)]
+    pub fn is_interruptible(&self) -> bool {
+        self.state & state::INTERRUPTIBLE != 0
+    }
+
+    /// The cause, where it is plain without a stack.
+    #[inline(always)]
+    pub fn by_flags(&self) -> Option<Cause> {
+        if self.state & state::SET_ASIDE != 0 {
+            return Some(Cause::Idle);
+        }
+        if self.has(fact::RECLAIMING) {
+            return Some(Cause::Reclaim);
+        }
+        if self.is_interruptible() {
+            return match self.call {
+                call::FUTEX => Some(Cause::Futex),
+                call::RING => Some(Cause::IoUring),
+                call::FILE_LOCK => Some(Cause::KernelLock),
+                call::NONE | call::RESTART => None,
+                call::AIO_WAIT if self.has(fact::SUBMITTED_IO) => Some(Cause::DiskIo),
+                _ if self.has(fact::IO_WAIT) => Some(Cause::DiskIo),
+                _ => Some(Cause::Idle),
+            };
+        }
+        if !self.has(fact::IO_WAIT) {
+            return self.has(fact::MMAP_LOCK_WAITER).then_some(Cause::MmapLock);
+        }
+        if self.has(fact::DIRTY_PAUSE) {
+            Some(Cause::DirtyThrottle)
+        } else if self.has(fact::FILE_FAULT) {
+            Some(Cause::FileFault)
+        } else if matches!(self.call, call::READ | call::SYNC)
+            // A write may also be waiting for its source, if that is a mapped file.
+            || self.call == call::WRITE && self.has(fact::FILE_FAULTS_SEEN)
+        {
+            Some(Cause::DiskIo)
+        } else {
+            None
+        }
+    }
+
+    /// The cause, given the [`frame`] bits of the kernel stack: none when symbols are hidden.
+    #[inline(always)]
+    pub fn by_stack(&self, frames: u16) -> Cause {
+        let on_stack = |bits: u16| frames & bits != 0;
+        let touches_mappings = matches!(self.call, call::NONE | call::MAPPING);
+        if on_stack(frame::FROZEN) {
+            Cause::Idle
+        } else if on_stack(frame::RECLAIM) {
+            Cause::Reclaim
+        } else if on_stack(frame::DIRTY) {
+            Cause::DirtyThrottle
+        } else if on_stack(frame::VMA_LOCK)
+            || on_stack(frame::RWSEM) && touches_mappings && self.has(fact::MMAP_LOCK_BUSY)
+        {
+            Cause::MmapLock
+        } else if on_stack(frame::LOCK | frame::RWSEM) {
+            Cause::KernelLock
+        } else if on_stack(frame::ANON_FAULT) {
+            Cause::AnonFault
+        } else if on_stack(frame::FILE_FAULT) || self.has(fact::FILE_FAULT) {
+            Cause::FileFault
+        } else if on_stack(frame::FAULT) {
+            Cause::AnonFault
+        } else if on_stack(frame::FUTEX) {
+            Cause::Futex
+        } else if self.has(fact::IO_WAIT) && self.call == call::NONE {
+            // Probably a fault, but nothing says on what.
+            Cause::Other
+        } else if self.has(fact::IO_WAIT) || on_stack(frame::STORAGE) || self.call == call::SYNC {
+            Cause::DiskIo
+        } else if self.has(fact::MEMORY_STALL) {
+            Cause::Reclaim
+        } else if self.is_interruptible() || self.call == call::SPAWN {
+            Cause::Idle
+        } else {
+            Cause::Other
+        }
+    }
+}
+
+/// Where a sample in the kernel belongs. The whole stack decides: the timer cannot fire under a
+/// lock held with interrupts off, so the innermost frame is often just the unlock.
+#[inline(always)]
+pub fn kernel_sample(frames: u16) -> CpuIn {
+    if frames & frame::INTERRUPT != 0 {
+        CpuIn::OtherKernel
+    } else if frames & frame::RECLAIM != 0 {
+        CpuIn::Reclaim
+    } else if frames & frame::INSERT != 0 {
+        CpuIn::PageCacheInsert
+    } else if frames & (frame::FAULT | frame::FILE_FAULT | frame::ANON_FAULT) != 0 {
+        CpuIn::Fault
+    } else {
+        CpuIn::OtherKernel
+    }
+}
+
+pub const LANDMARKS: usize = 512;
+
+/// Kernel text cut into sorted ranges, each with its [`frame`] bits.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Landmarks {
+    /// Begins with zero; unused places hold `u64::MAX`. Addresses are stored by [`Self::fold`].
+    pub starts: [u64; LANDMARKS],
+    pub frames: [u16; LANDMARKS],
+}
+
+impl Landmarks {
+    /// Drops the top bits of an address, so that a difference's sign orders any two.
+    #[inline(always)]
+    pub const fn fold(address: u64) -> u64 {
+        address & (u64::MAX >> 2)
+    }
+
+    /// A binary search without branches, which the verifier can follow in one pass.
+    #[inline(always)]
+    pub fn at(&self, address: u64) -> u16 {
+        let address = Self::fold(address);
+        let mut index = 0;
+        let mut step = LANDMARKS / 2;
+        while step > 0 {
+            let start = Self::fold(self.starts[(index + step) % LANDMARKS]);
+            let beyond = opaque(address.wrapping_sub(start) >> 63);
+            index += step & (beyond as usize).wrapping_sub(1);
+            step /= 2;
+        }
+        self.frames[index % LANDMARKS]
+    }
+}
+
+/// Hides a value from the optimiser, which would otherwise turn arithmetic back into a branch.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    let value = {
+        let mut value = value;
+        // SAFETY: the assembly is empty.
+        unsafe { core::arch::asm!("/* {0} */", inout(reg) value, options(nomem, nostack, pure)) };
+        value
+    };
+    value
+}

@@ -1,0 +1,141 @@
+//! What the agent tells the kernel programs before they load. The verifier sees these as constants,
+//! so it drops the code for whatever is absent or switched off.
+
+/// The offset of a field that this kernel lacks.
+pub const ABSENT: u32 = u32::MAX;
+
+/// One bit in a structure. The mask is zero where this kernel lacks it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bit {
+    pub byte: u32,
+    pub mask: u32,
+}
+
+/// Byte offsets into kernel structures, named `structure_field`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    pub task_state: u32,
+    pub task_flags: u32,
+    pub task_on_cpu: u32,
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_comm: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_start_time: u32,
+    pub task_exit_state: u32,
+    pub task_exec_id: u32,
+    pub task_min_flt: u32,
+    pub task_maj_flt: u32,
+    pub task_nvcsw: u32,
+    pub task_nivcsw: u32,
+    pub task_mm: u32,
+    pub task_stack: u32,
+    pub task_reclaim_state: u32,
+    pub task_bio_list: u32,
+    pub task_plug: u32,
+    pub task_cgroups: u32,
+    pub task_bpf_storage: u32,
+    pub task_in_iowait: Bit,
+    pub task_in_memstall: Bit,
+    pub task_in_execve: Bit,
+    /// In a 32-bit system call, which has other numbers.
+    pub task_compat: Bit,
+    pub regs_syscall: u32,
+    pub regs_ip: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+    pub upid_nr: u32,
+    pub upid_ns: u32,
+    pub pid_namespace_inum: u32,
+    pub mm_anon_pages: u32,
+    pub mm_lock_count: u32,
+    /// Points to the first waiter for `mmap_lock`.
+    pub mm_lock_waiters: u32,
+    pub css_set_memory: u32,
+    pub css_set_cpu: u32,
+    pub css_set_subsys: u32,
+    pub css_set_default: u32,
+    pub css_cgroup: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_id: u32,
+    pub kernfs_parent: u32,
+    pub folio_mapping: u32,
+    pub folio_index: u32,
+    pub folio_head: Bit,
+    pub folio_order: u32,
+    pub mapping_host: u32,
+    pub inode_ino: u32,
+    pub inode_generation: u32,
+    pub inode_sb: u32,
+    pub inode_mode: u32,
+    pub inode_nlink: u32,
+    pub inode_dentry: u32,
+    pub super_dev: u32,
+    pub dentry_alias: u32,
+    pub dentry_parent: u32,
+    pub dentry_name: u32,
+    pub vma_file: u32,
+    pub file_mapping: u32,
+    pub bio_opf: u32,
+    pub bio_size: u32,
+    pub bio_sector: u32,
+    pub bio_next: u32,
+    pub request_bio: u32,
+    /// Whether `sched_switch` passes the state in which the thread left.
+    pub switch_has_state: u32,
+    /// Which argument of `balance_dirty_pages` is the pause.
+    pub dirty_pause_argument: u32,
+}
+
+/// Whose files, preemptors and stacks are recorded.
+pub mod target {
+    pub const NOBODY: u32 = 0;
+    pub const EVERYBODY: u32 = 1;
+    /// The processes in the table of targets, and those that they start.
+    pub const LISTED: u32 = 2;
+    /// The processes that the agent starts, and theirs.
+    pub const CHILDREN: u32 = 3;
+    pub const CGROUP: u32 = 4;
+}
+
+/// System call numbers are below this; those of 32-bit calls are looked up this much higher.
+pub const SYSCALLS: usize = 512;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub layout: Layout,
+    pub settings: Settings,
+    /// Each system call's family, from [`super::classify::call`].
+    pub calls: [u8; 2 * SYSCALLS],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    pub target_cgroup: u64,
+    /// The controller whose hierarchy holds `target_cgroup`; [`ABSENT`] for the unified one.
+    pub target_controller: u32,
+    pub target: u32,
+    pub agent_pid: u32,
+    pub pid_namespace: u32,
+    pub page_shift: u32,
+    /// The agent is woken once this many bytes wait in the event ring.
+    pub wake_at_bytes: u32,
+    pub stacks: u32,
+    pub function_probes: u32,
+}
+
+/// What is known only once hooks have been tried.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Switches {
+    /// Facts that hold for every sleep, from [`super::classify::fact`].
+    pub facts: u32,
+    /// Refaults are counted by a function probe, so the sample is not needed.
+    pub exact_refaults: u32,
+}

@@ -1,0 +1,94 @@
+//! A bounded history of one thread, from which the futex waits that it ends are explained.
+//!
+//! It holds checkpoints of the thread's running totals, rotated like the Tower of Hanoi: a switch
+//! overwrites the slot named by the highest clock bit that changed since the last one. Sixteen
+//! slots then cover a quarter of a millisecond to many seconds, densely where recent, and the end
+//! of a long interval stays for about as long as the interval lasted.
+
+use super::add;
+use super::cause::Behind;
+
+const SLOTS: usize = 16;
+const SLOT_MASK: u64 = SLOTS as u64 - 1;
+/// At most one checkpoint per 2^18 ns.
+const TICK_SHIFT: u32 = 18;
+/// For this long, a thread's birth serves as one more checkpoint.
+const BIRTH_HORIZON_NS: u64 = 1 << 35;
+
+/// Running totals by [`Behind`], in wrapping units of 1,024 ns.
+pub type Totals = [u32; Behind::COUNT];
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct History {
+    /// When each slot was written, with the slot's number in the low bits; zero if never.
+    stamps: [u64; SLOTS],
+    totals: [Totals; SLOTS],
+}
+
+impl History {
+    /// The slot to fill when the clock has moved from `before` to `now`, if one is due.
+    #[inline(always)]
+    pub fn checkpoint(&mut self, before: u64, now: u64) -> Option<&mut Totals> {
+        let level = ((before ^ now) >> TICK_SHIFT).checked_ilog2()?;
+        let slot = u64::from(level).min(SLOT_MASK);
+        *self.stamps.get_mut(slot as usize)? = now & !SLOT_MASK | slot;
+        self.totals.get_mut(slot as usize)
+    }
+
+    /// Adds to `out` what the thread did from `from` until `until`, when its totals were `latest`.
+    #[inline(always)]
+    pub fn explain(&self, born: u64, from: u64, until: u64, latest: &Totals, out: &mut [u64]) {
+        // Seen from `from`, the nearest later stamp is the least and the nearest earlier the greatest.
+        let (mut least, mut greatest) = (u64::MAX, 0);
+        for stamp in self.stamps {
+            let distance = stamp.wrapping_sub(from);
+            least = least.min(distance);
+            greatest = greatest.max(distance);
+        }
+        let (later, earlier) = (least.wrapping_add(from), greatest.wrapping_add(from));
+
+        let (middle, at_middle) = if from <= later && later <= until {
+            (later, self.slot(later))
+        } else {
+            (until, latest)
+        };
+        share_out(at_middle, latest, until - middle, out);
+
+        if earlier != 0 && earlier < from {
+            share_out(self.slot(earlier), at_middle, middle - from, out);
+        } else {
+            let known = if until.wrapping_sub(born) < BIRTH_HORIZON_NS {
+                middle.saturating_sub(from.max(born))
+            } else {
+                0
+            };
+            share_out(&[0; Behind::COUNT], at_middle, known, out);
+            add(out, Behind::Unknown as usize, middle - from - known);
+        }
+    }
+
+    #[inline(always)]
+    fn slot(&self, stamp: u64) -> &Totals {
+        &self.totals[(stamp & SLOT_MASK) as usize]
+    }
+}
+
+/// Adds exactly `ns` to `out`, in the proportions in which the totals grew.
+#[inline(always)]
+fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64]) {
+    let grown = |i: usize| u64::from(to[i].wrapping_sub(from[i]));
+    let mut sum = 0;
+    for i in 0..Behind::COUNT {
+        sum += grown(i);
+    }
+    let scale = (ns << 16).checked_div(sum).unwrap_or(0);
+    let mut left = ns;
+    for i in 1..Behind::COUNT {
+        let part = (grown(i) * scale) >> 16;
+        add(out, i, part);
+        left -= part;
+    }
+    // On-CPU time comes last, and so takes the rounding.
+    add(out, Behind::OnCpu as usize, left);
+}

@@ -1,0 +1,39 @@
+//! The per-thread ledger: shared types and pure transitions, compiled into both the kernel
+//! programs and the agent. Only `core` may be used here.
+#![allow(dead_code, reason = "each side uses its own half")]
+
+pub mod cause;
+pub mod classify;
+pub mod clock;
+pub mod config;
+pub mod history;
+pub mod latency;
+pub mod records;
+pub mod refault;
+pub mod tables;
+#[cfg(test)]
+mod tests;
+pub mod thread;
+
+/// Adds to `counters[index]`. The kernel side cannot panic, so a bad index is dropped.
+#[inline(always)]
+pub fn add(counters: &mut [u64], index: usize, amount: u64) {
+    if let Some(counter) = counters.get_mut(index) {
+        *counter = counter.wrapping_add(amount);
+    }
+}
+
+/// Counts one event. Counts wrap; the agent takes differences long before they lap.
+#[inline(always)]
+pub fn count(counters: &mut [u32], index: usize) {
+    if let Some(counter) = counters.get_mut(index) {
+        *counter = counter.wrapping_add(1);
+    }
+}
+
+/// Spreads every bit of `a` and `b` over the result.
+#[inline(always)]
+pub fn mix(a: u64, b: u64) -> u64 {
+    let x = (a ^ b).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (x ^ (x >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9) ^ (x >> 32)
+}

@@ -1,0 +1,101 @@
+//! What the kernel side sends to the agent. Each record begins with its [`kind`].
+
+use super::latency;
+use super::tables::FileId;
+use super::thread::Record;
+
+pub mod kind {
+    /// A thread as a snapshot found it.
+    pub const LIVE: u32 = 0;
+    /// A thread about to take a new program's name.
+    pub const EXEC: u32 = 1;
+    /// A thread that has begun to exit. Sent before its parent can know.
+    pub const EXIT: u32 = 2;
+    /// A thread that has left the CPU for the last time.
+    pub const DEAD: u32 = 3;
+    pub const PATH: u32 = 4;
+    pub const STACK: u32 = 5;
+}
+
+/// The moment of a [`ThreadRecord`], and the kernel's own counters at it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stamp {
+    pub kind: u32,
+    pub runnable: u32,
+    pub now: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub voluntary_switches: u64,
+    pub involuntary_switches: u64,
+    /// The process's resident anonymous pages; negative when it has no address space.
+    pub anon_pages: i64,
+}
+
+/// Calls of one kernel function.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timed {
+    pub ns: u64,
+    pub buckets: [u32; latency::BUCKETS],
+}
+
+/// What function probes measured for a thread.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Probed {
+    pub faults: Timed,
+    pub file_faults: Timed,
+    pub insert_ns: u64,
+    pub inserts: u32,
+    pub insert_races: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ThreadRecord {
+    pub stamp: Stamp,
+    pub record: Record,
+    /// Snapshots leave this out when there are no function probes.
+    pub probed: Probed,
+}
+
+pub const PATH_BYTES: usize = 1024;
+pub const NAME_BYTES: usize = 256;
+
+/// A file's place in its file system, sent when a target first uses it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct PathRecord {
+    pub kind: u32,
+    pub pid: u32,
+    pub file: FileId,
+    pub mode: u32,
+    pub links: u32,
+    /// Whether the names reach the file system's root.
+    pub whole: u32,
+    pub length: u32,
+    /// From the file upwards, each ended by a zero.
+    pub names: [u8; PATH_BYTES + NAME_BYTES],
+}
+
+pub const KERNEL_FRAMES: usize = 48;
+pub const USER_FRAMES: usize = 96;
+
+/// A stack at which a target left the CPU, sent when first seen.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct StackRecord {
+    pub kind: u32,
+    pub pid: u32,
+    pub id: u64,
+    pub process: u64,
+    /// Changes with each exec, and with it the meaning of user addresses.
+    pub image: u64,
+    pub cause: u32,
+    /// The wait began before the window, so only the innermost user frame could be had.
+    pub seeded: u32,
+    /// Innermost first, ended by a zero.
+    pub kernel: [u64; KERNEL_FRAMES],
+    pub user: [u64; USER_FRAMES],
+}

@@ -1,0 +1,40 @@
+//! Chooses the pages whose eviction is remembered, to estimate how much is read again.
+//!
+//! One page in each run of [`STRIDE`] is watched. Its place in the run is hashed, so that no access
+//! pattern lines up with the sample, and it does not depend on the size of the folio that holds it.
+
+use super::mix;
+
+pub const STRIDE: u64 = 64;
+/// Slots of the table of fingerprints: with 4 KiB pages, room for 128 GiB of evictions.
+pub const SLOTS: u32 = 1 << 19;
+/// Runs looked at for one folio, which covers 2 MiB of 4 KiB pages.
+pub const MAX_RUNS: u64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watched {
+    pub slot: u32,
+    /// Never zero, which marks an empty slot.
+    pub fingerprint: u32,
+}
+
+/// The watched page in the `nth` run of the folio at `index`, if the folio holds it.
+#[inline(always)]
+pub fn watched(file: u64, index: u64, pages: u64, nth: u64) -> Option<Watched> {
+    let run = index / STRIDE + nth;
+    let hash = mix(file, run);
+    let page = run * STRIDE + hash % STRIDE;
+    (page.wrapping_sub(index) < pages).then_some(Watched {
+        slot: (hash >> 8) as u32 % SLOTS,
+        fingerprint: (hash >> 32) as u32 | 1,
+    })
+}
+
+/// How many runs to look at in a folio of `pages`, and how many pages each hit stands for.
+#[inline(always)]
+pub fn runs_and_weight(pages: u64) -> (u64, u64) {
+    (
+        pages.div_ceil(STRIDE).min(MAX_RUNS),
+        (pages / MAX_RUNS).max(STRIDE),
+    )
+}

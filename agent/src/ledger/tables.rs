@@ -1,0 +1,84 @@
+//! Keys and values of the tables that threads share.
+
+use super::{latency, mix};
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId {
+    pub inode: u64,
+    /// In the kernel's encoding: the major number above 20 bits of minor.
+    pub device: u32,
+    /// Tells a new file from a deleted one whose inode number it took.
+    pub generation: u32,
+}
+
+impl FileId {
+    #[inline(always)]
+    pub fn digest(&self) -> u64 {
+        let volume = u64::from(self.device) << 32 | u64::from(self.generation);
+        mix(mix(self.inode, 1), volume)
+    }
+
+    pub fn major_minor(&self) -> (u32, u32) {
+        (self.device >> 20, self.device & 0xf_ffff)
+    }
+}
+
+/// Stands for the process when kswapd or another kernel thread evicts on others' behalf.
+pub const BACKGROUND: u64 = 0;
+/// Stands for a process outside the agent's PID namespace.
+pub const OUTSIDER: u64 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileKey {
+    pub process: u64,
+    pub file: FileId,
+}
+
+/// What one process did to one file, indexed by [`column`].
+pub type FileTotals = [u64; 6];
+
+pub mod column {
+    pub const FAULTS: usize = 0;
+    pub const MAJOR_FAULTS: usize = 1;
+    pub const WAIT_NS: usize = 2;
+    pub const INSERTED: usize = 3;
+    pub const REFAULTED: usize = 4;
+    /// Bytes that this process pushed out.
+    pub const EVICTED: usize = 5;
+}
+
+/// A thread's three batches, each a run of [`column`]s.
+pub mod batch {
+    use super::column;
+
+    pub const FAULTS: usize = 0;
+    pub const INSERTS: usize = 1;
+    pub const EVICTIONS: usize = 2;
+    pub const FIRST_COLUMN: [usize; 3] = [column::FAULTS, column::INSERTED, column::EVICTED];
+}
+
+/// `holder` had a CPU for which `waiter` was queued.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PreemptorKey {
+    pub waiter: u64,
+    pub holder: u64,
+}
+
+/// A block request on its way, keyed by the address of its first bio.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Request {
+    pub process: u64,
+    pub submitted_at: u64,
+    /// Tells this bio from a later one at the same address.
+    pub sector: u64,
+}
+
+/// A process's completed block requests by latency bucket, then their total nanoseconds.
+pub type BlockTotals = [u64; latency::BUCKETS + 1];
+
+/// Nanoseconds spent at one stack: asleep, then queued.
+pub type StackTotals = [u64; 2];

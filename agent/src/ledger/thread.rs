@@ -1,0 +1,215 @@
+//! All that is kept for one thread, and the events that change it.
+
+use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Queued};
+use super::clock::{Clock, Wait};
+use super::history::{History, Totals};
+use super::tables::FileId;
+use super::{add, count, latency};
+
+/// Folio sizes are counted by order, up to this one.
+pub const FOLIO_ORDERS: usize = 14;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity {
+    /// Tells processes apart even when a pid is reused.
+    pub process: u64,
+    pub memory_cgroup: u64,
+    pub cpu_cgroup: u64,
+    /// The process's id in the agent's PID namespace.
+    pub pid: u32,
+    /// With the clock's `born`, tells threads apart. An exec does not change it.
+    pub first_tid: u32,
+    pub name: [u8; 16],
+    pub process_name: [u8; 16],
+    /// A [`Holder`]: what this thread is to another process that waits for its CPU.
+    pub class: u8,
+    pub target: u8,
+    /// Followed from its creation, so the kernel's own counters started at zero.
+    pub forked: u8,
+    /// Has been seen in epoll.
+    pub polls: u8,
+    pub padding: [u8; 4],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub behind_ns: [u64; Behind::COUNT],
+    pub queued_ns: [u64; Queued::COUNT],
+    pub holder_ns: [u64; Holder::COUNT],
+    pub block_bytes: [u64; Direction::COUNT],
+    pub writeback_bytes: u64,
+    pub refault_bytes: u64,
+    pub waits: [u32; Cause::COUNT],
+    /// Futex waits of which a good part was spent behind faults.
+    pub waits_behind_faults: u32,
+    pub samples: [u32; CpuIn::COUNT],
+    pub faults: [u32; FaultKind::COUNT],
+    pub folios: [u32; FOLIO_ORDERS],
+    pub block_requests: [u32; Direction::COUNT],
+    pub fault_waits: [u32; latency::BUCKETS],
+}
+
+/// Figures for the file that a thread dealt with last. They reach the shared table only when it
+/// turns to another file, and until then snapshots read them here.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Batch {
+    pub file: FileId,
+    pub values: [u64; 3],
+}
+
+/// The part of a thread's ledger that snapshots carry.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record {
+    pub clock: Clock,
+    /// The stack of the open wait; zero if none was taken.
+    pub stack: u64,
+    /// A [`Queued`], for the open wait.
+    pub queued: u8,
+    pub padding: [u8; 7],
+    pub identity: Identity,
+    pub counters: Counters,
+    /// Indexed by the constants of [`super::tables::batch`].
+    pub batches: [Batch; 3],
+}
+
+/// Notes that one hook leaves for another.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Marks {
+    /// One more than the thread's fault count when a fault was last counted by kind. The count
+    /// rises as a fault completes, so an equal value means the same fault, tried again.
+    pub counted_fault: u64,
+    /// Likewise, for the last fault that entered `filemap_fault`.
+    pub file_fault: u64,
+    /// One more than the major fault count at that fault, until it is known whether it was one.
+    pub majors_before: u64,
+    /// Facts for the next sleep, from [`super::classify::fact`].
+    pub facts: u32,
+    /// The family of the last interruptible sleep, which a restarted call continues.
+    pub last_call: u8,
+    pub padding: [u8; 3],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Thread {
+    pub marks: Marks,
+    pub record: Record,
+    pub history: History,
+}
+
+// With the kernel's header, a ledger must fit a 2 KiB slab object or it takes 4.
+const _: () = assert!(size_of::<Thread>() <= 1896);
+
+impl Record {
+    /// Books the open interval up to `now`, on a copy taken for a snapshot.
+    pub fn close(&mut self, now: u64, runnable: bool) -> Wait {
+        let wait = self.clock.close(now, runnable);
+        add(
+            &mut self.counters.queued_ns,
+            self.queued.into(),
+            wait.queued,
+        );
+        wait
+    }
+
+    /// The thread's own times, with its futex waits replaced by what was behind them.
+    #[inline(always)]
+    fn totals(&self, out: &mut Totals) {
+        for (i, total) in out.iter_mut().enumerate() {
+            let own = match self.clock.ns.get(i) {
+                Some(ns) if i != Cause::Futex as usize => *ns,
+                _ => 0,
+            };
+            *total = (own.wrapping_add(self.counters.behind_ns[i]) >> 10) as u32;
+        }
+    }
+
+    #[inline(always)]
+    fn behind_faults_ns(&self) -> u64 {
+        let behind = &self.counters.behind_ns;
+        behind[Behind::FileFault as usize]
+            .wrapping_add(behind[Behind::AnonFault as usize])
+            .wrapping_add(behind[Behind::Reclaim as usize])
+    }
+}
+
+impl Thread {
+    /// See [`Clock::switch_out`].
+    #[inline(always)]
+    pub fn switch_out(&mut self, now: u64, next: Cause, queued: Queued) -> bool {
+        let before = self.record.clock.since;
+        let in_order = self.record.clock.switch_out(now, next);
+        self.record.queued = queued as u8;
+        count(&mut self.record.counters.waits, next as usize);
+        self.checkpoint(before);
+        in_order
+    }
+
+    /// See [`Clock::switch_in`].
+    #[inline(always)]
+    pub fn switch_in(&mut self, now: u64) -> Option<Wait> {
+        let before = self.record.clock.since;
+        let wait = self.record.clock.switch_in(now)?;
+        let counters = &mut self.record.counters;
+        add(
+            &mut counters.queued_ns,
+            self.record.queued.into(),
+            wait.queued,
+        );
+        if wait.cause == Cause::FileFault as u8 || wait.cause == Cause::AnonFault as u8 {
+            count(&mut counters.fault_waits, latency::bucket(wait.slept));
+        }
+        self.checkpoint(before);
+        Some(wait)
+    }
+
+    /// Notes a wake-up. Returns how long a futex wait it ended, which is then to be explained.
+    #[inline(always)]
+    pub fn wake(&mut self, now: u64) -> Option<u64> {
+        let clock = &mut self.record.clock;
+        let asleep = clock.awaits_wake_up();
+        if !asleep {
+            return None;
+        }
+        clock.woken_at = now.max(clock.since);
+        (clock.doing() == Cause::Futex as u8).then(|| clock.woken_at - clock.since)
+    }
+
+    /// Explains a futex wait that no running thread ended.
+    #[inline(always)]
+    pub fn blame(&mut self, behind: Behind, waited: u64) {
+        add(&mut self.record.counters.behind_ns, behind as usize, waited);
+    }
+
+    /// Explains the futex wait of `waited` ns that has just ended by what `waker` did meanwhile.
+    #[inline(always)]
+    pub fn blame_waker(&mut self, waker: &Thread, waited: u64) {
+        let from = self.record.clock.since;
+        let until = waker.record.clock.since.max(from).min(from + waited);
+        self.blame(Behind::OnCpu, from + waited - until);
+        if until == from {
+            return;
+        }
+        let mut latest = Totals::default();
+        waker.record.totals(&mut latest);
+        let before = self.record.behind_faults_ns();
+        let (born, out) = (waker.record.clock.born, &mut self.record.counters.behind_ns);
+        waker.history.explain(born, from, until, &latest, out);
+        if self.record.behind_faults_ns().wrapping_sub(before) > waited / 8 {
+            let waits = &mut self.record.counters.waits_behind_faults;
+            *waits = waits.wrapping_add(1);
+        }
+    }
+
+    #[inline(always)]
+    fn checkpoint(&mut self, before: u64) {
+        if let Some(slot) = self.history.checkpoint(before, self.record.clock.since) {
+            self.record.totals(slot);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The limits that a process lives under.
+
+use super::Name;
+
+/// A memory cgroup. Levels are those of the moment in the window when cache had the least room.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryGroup {
+    /// The tightest limit on it or an ancestor; `None` when only the host's memory bounds it.
+    pub limit_bytes: Option<u64>,
+    /// The cgroup that has that limit.
+    pub limited_by: Option<Name>,
+    /// Anonymous and shared memory under the limit, or on the host when there is none.
+    pub private_bytes: u64,
+    /// The limit, or the host's memory, less all that cannot be dropped to make room.
+    pub cache_room_bytes: u64,
+    /// File pages read again in the window, by the kernel's count; `None` where it has none.
+    pub refault_bytes: Option<u64>,
+    /// Whether that count includes the cgroups below, as it does under v2.
+    pub counts_descendants: bool,
+}
+
+impl MemoryGroup {
+    pub fn absorb(&mut self, later: &Self) {
+        let refault_bytes = self.refault_bytes.into_iter().chain(later.refault_bytes);
+        let refault_bytes = refault_bytes.reduce(u64::saturating_add);
+        if later.cache_room_bytes <= self.cache_room_bytes {
+            *self = later.clone();
+        }
+        self.refault_bytes = refault_bytes;
+    }
+}
+
+/// A cgroup with a CPU quota.
+#[derive(Clone, Debug, Default)]
+pub struct CpuGroup {
+    pub quota_cpus: f64,
+    /// Summed over CPUs, in the window.
+    pub throttled_ns: u64,
+    pub throttled_periods: u64,
+}
+
+impl CpuGroup {
+    pub fn absorb(&mut self, later: &Self) {
+        self.quota_cpus = later.quota_cpus;
+        self.throttled_ns += later.throttled_ns;
+        self.throttled_periods += later.throttled_periods;
+    }
+}

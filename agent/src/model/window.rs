@@ -1,0 +1,185 @@
+//! All that happened on the host between two snapshots.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::{
+    CpuGroup, Figure, File, FileId, Loss, MemoryGroup, Name, Process, ProcessId, Sources, Tally,
+    seconds,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    pub cpus: u32,
+    pub memory_bytes: u64,
+    pub page_bytes: u64,
+    pub per_vma_locks: bool,
+    /// The on-CPU time that one sample stands for.
+    pub sample_period_ns: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Window {
+    pub duration_ns: u64,
+    pub host: Host,
+    pub sources: Sources,
+    /// Every process that lived in the window, target or not.
+    pub processes: BTreeMap<ProcessId, Process>,
+    /// The files of targets.
+    pub files: BTreeMap<FileId, File>,
+    pub memory: BTreeMap<Name, MemoryGroup>,
+    pub cpu_limits: BTreeMap<Name, CpuGroup>,
+    pub losses: Tally<Loss, { Loss::COUNT }>,
+}
+
+impl Window {
+    pub fn seconds(&self) -> f64 {
+        seconds(self.duration_ns)
+    }
+
+    /// Adds the window that followed this one.
+    pub fn absorb(&mut self, later: &Self) {
+        fn merge<K: Ord + Clone, V: Clone>(
+            into: &mut BTreeMap<K, V>,
+            from: &BTreeMap<K, V>,
+            absorb: fn(&mut V, &V),
+        ) {
+            for (key, value) in from {
+                into.entry(key.clone())
+                    .and_modify(|earlier| absorb(earlier, value))
+                    .or_insert_with(|| value.clone());
+            }
+        }
+        self.duration_ns += later.duration_ns;
+        self.host = later.host.clone();
+        self.sources = later.sources.clone();
+        self.losses += &later.losses;
+        merge(&mut self.processes, &later.processes, Process::absorb);
+        merge(&mut self.files, &later.files, File::clone_from);
+        merge(&mut self.memory, &later.memory, MemoryGroup::absorb);
+        merge(&mut self.cpu_limits, &later.cpu_limits, CpuGroup::absorb);
+    }
+
+    /// The targets, those with the most active time first.
+    pub fn targets(&self) -> Vec<(ProcessId, &Process)> {
+        let targets = self.processes.iter().filter(|(_, process)| process.target);
+        let mut targets: Vec<_> = targets.map(|(id, process)| (*id, process)).collect();
+        targets.sort_by_cached_key(|(_, process)| Reverse(process.usage.active_ns()));
+        targets
+    }
+
+    /// `amounts`, largest first. Processes that the agent cannot see come as one `None`.
+    pub fn ranked(&self, amounts: &BTreeMap<ProcessId, u64>) -> Vec<(Option<&Process>, u64)> {
+        let all = amounts
+            .iter()
+            .map(|(id, amount)| (self.processes.get(id), *amount));
+        let (mut ranked, unseen): (Vec<_>, Vec<_>) =
+            all.partition(|(process, _)| process.is_some());
+        ranked.push((None, unseen.iter().map(|(_, amount)| amount).sum()));
+        ranked.retain(|(_, amount)| *amount > 0);
+        ranked.sort_by_key(|(_, amount)| Reverse(*amount));
+        ranked
+    }
+
+    pub fn memory_of(&self, process: &Process) -> Option<&MemoryGroup> {
+        self.memory.get(process.cgroup.as_ref()?)
+    }
+
+    pub fn cpu_limit_of(&self, process: &Process) -> Option<&CpuGroup> {
+        self.cpu_limits.get(process.cpu_cgroup.as_ref()?)
+    }
+
+    /// The mean number of working threads that share `group`'s room for cache; at least one.
+    pub fn busy_threads(&self, group: &MemoryGroup) -> f64 {
+        let shares_room = |process: &&Process| match (&group.limited_by, &process.cgroup) {
+            (Some(limited), Some(cgroup)) => is_within(cgroup, limited),
+            (limited, _) => limited.is_none() && process.job.is_none(),
+        };
+        let sharers = self.processes.values().filter(shares_room);
+        let working: u64 = sharers.map(|process| process.usage.working_ns()).sum();
+        (working as f64 / self.duration_ns.max(1) as f64).max(1.0)
+    }
+
+    /// Bytes that the kernel's flushers wrote, for whichever process.
+    pub fn writeback_bytes(&self) -> u64 {
+        self.processes
+            .values()
+            .map(|process| process.usage.writeback_bytes)
+            .sum()
+    }
+
+    /// Raises sampled refaults to each cgroup's own count. Call it once, on the finished sum.
+    ///
+    /// The sample knows only of evictions since the probes started. What it missed is shared out
+    /// by the inserts that it left unexplained.
+    pub fn settle_refaults(&mut self) {
+        if !self.sources.is_sampled(Figure::Refaults) {
+            return;
+        }
+        // Deepest first, so that a parent only shares out what its children have not.
+        for (path, group) in self.memory.iter().rev() {
+            let counted = |process: &Process| match &process.cgroup {
+                Some(cgroup) if group.counts_descendants => is_within(cgroup, path),
+                cgroup => cgroup.as_ref() == Some(path),
+            };
+            let (mut sampled, mut inserted) = (0, 0);
+            for process in self.processes.values().filter(|process| counted(process)) {
+                sampled += process.usage.refault_bytes;
+                inserted += process.usage.inserted_bytes;
+            }
+            let missed = group.refault_bytes.unwrap_or(0).saturating_sub(sampled);
+            let share = (missed as f64 / inserted.saturating_sub(sampled).max(1) as f64).min(1.0);
+            let raise = |refaulted: &mut u64, inserted: u64| {
+                let more = inserted.saturating_sub(*refaulted) as f64 * share;
+                *refaulted = (*refaulted + more as u64).min(inserted);
+            };
+            let members = self.processes.values_mut();
+            for process in members.filter(|process| process.cgroup.as_ref() == Some(path)) {
+                raise(
+                    &mut process.usage.refault_bytes,
+                    process.usage.inserted_bytes,
+                );
+                for file in process.files.values_mut() {
+                    raise(&mut file.counts.refault_bytes, file.counts.inserted_bytes);
+                }
+            }
+        }
+    }
+}
+
+fn is_within(cgroup: &Name, ancestor: &Name) -> bool {
+    let rest = cgroup.bytes().strip_prefix(ancestor.bytes());
+    rest.is_some_and(|rest| ancestor.bytes() == b"/" || matches!(rest.first(), None | Some(b'/')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Source;
+    use super::*;
+
+    #[test]
+    fn refaults_that_the_sample_missed_go_to_the_cgroups_unexplained_inserts() {
+        let mut window = Window::default();
+        window.sources.0.insert(Figure::Refaults, Source::Sampling);
+        let group = MemoryGroup {
+            refault_bytes: Some(200),
+            ..MemoryGroup::default()
+        };
+        window.memory.insert(Name::new("/a"), group);
+        for (id, cgroup, inserted, sampled) in
+            [(1, "/a", 200, 100), (2, "/a", 300, 0), (3, "/ab", 50, 0)]
+        {
+            let process = window.processes.entry(ProcessId(id)).or_default();
+            process.cgroup = Some(Name::new(cgroup));
+            process.usage.inserted_bytes = inserted;
+            process.usage.refault_bytes = sampled;
+        }
+        window.settle_refaults();
+        let refaults: Vec<_> = window
+            .processes
+            .values()
+            .map(|p| p.usage.refault_bytes)
+            .collect();
+        assert_eq!(refaults, [125, 75, 0]);
+    }
+}

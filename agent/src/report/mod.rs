@@ -1,0 +1,3 @@
+//! An attribution as text, JSON or HTML.
+
+pub mod json;

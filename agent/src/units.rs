@@ -1,0 +1,85 @@
+//! Numbers as people read them.
+
+pub fn bytes(bytes: u64) -> String {
+    let mut value = bytes as f64;
+    for unit in ["B", "KiB", "MiB", "GiB"] {
+        if value < 1024.0 {
+            let decimals = usize::from(value < 10.0 && unit != "B");
+            return format!("{value:.decimals$} {unit}");
+        }
+        value /= 1024.0;
+    }
+    format!("{value:.1} TiB")
+}
+
+pub fn seconds(seconds: f64) -> String {
+    match seconds {
+        s if s == 0.0 => "0 s".to_owned(),
+        s if s.is_infinite() => "∞".to_owned(),
+        s if s >= 100.0 => format!("{s:.0} s"),
+        s if s >= 10.0 => format!("{s:.1} s"),
+        s if s >= 1.0 => format!("{s:.2} s"),
+        s if s >= 0.01 => format!("{:.0} ms", s * 1e3),
+        s if s >= 0.001 => format!("{:.1} ms", s * 1e3),
+        s => format!("{:.0} µs", s * 1e6),
+    }
+}
+
+pub fn nanos(ns: u64) -> String {
+    seconds(ns as f64 / 1e9)
+}
+
+pub fn count(count: f64) -> String {
+    match count {
+        n if n >= 1e6 => format!("{:.1}M", n / 1e6),
+        n if n >= 1e4 => format!("{:.0}k", n / 1e3),
+        n if n >= 10.0 || n.fract() == 0.0 => format!("{n:.0}"),
+        n => format!("{n:.1}"),
+    }
+}
+
+/// `part` of `whole`, as a share from 0; zero of nothing.
+pub fn share(part: u64, whole: u64) -> f64 {
+    if whole == 0 {
+        0.0
+    } else {
+        part as f64 / whole as f64
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    match share(part, whole) * 100.0 {
+        p if p > 0.0 && p < 0.5 => "<1%".to_owned(),
+        p => format!("{p:.0}%"),
+    }
+}
+
+/// "1 thread", "2 threads".
+pub fn plural(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_take_the_unit_that_fits() {
+        assert_eq!(
+            [bytes(0), bytes(1536), bytes(256 << 20)],
+            ["0 B", "1.5 KiB", "256 MiB"]
+        );
+        assert_eq!(
+            [nanos(42_000), nanos(2_500_000), nanos(3_000_000_000)],
+            ["42 µs", "2.5 ms", "3.00 s"]
+        );
+        assert_eq!(
+            [count(2_350_000.0), count(0.25), count(7.0)],
+            ["2.4M", "0.2", "7"]
+        );
+        assert_eq!(
+            [percent(1, 1000), percent(1, 0), percent(1, 3)],
+            ["<1%", "0%", "33%"]
+        );
+    }
+}
