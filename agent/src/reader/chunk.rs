@@ -1,0 +1,84 @@
+use std::{fmt, ops::Range, sync::Arc};
+
+use super::{arena::Lease, mapping::Mapping};
+
+/// Byte ranges of one file that are wanted in memory at the same time.
+///
+/// Make one from a range, or collect it from several. They may be empty, overlap and come in any
+/// order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    pub(super) parts: Vec<Part>,
+}
+
+/// A wanted range, and where it lies in its chunk once that is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Part {
+    pub range: Range<u64>,
+    pub at: usize,
+}
+
+impl Part {
+    pub fn len(&self) -> usize {
+        (self.range.end - self.range.start) as usize
+    }
+}
+
+impl Request {
+    /// The ranges, in the order given.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.parts.iter().map(|part| part.range.clone())
+    }
+}
+
+impl From<Range<u64>> for Request {
+    fn from(range: Range<u64>) -> Self {
+        std::iter::once(range).collect()
+    }
+}
+
+impl FromIterator<Range<u64>> for Request {
+    fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Self {
+        let parts = ranges.into_iter().map(|range| Part { range, at: 0 });
+        Self {
+            parts: parts.collect(),
+        }
+    }
+}
+
+/// The bytes of one [`Request`]. Dropping it returns its memory to the reader's window.
+///
+/// A part's address has the alignment of its file offset, up to 64 bytes.
+pub struct Chunk {
+    pub(super) memory: Memory,
+    pub(crate) parts: Vec<Part>,
+}
+
+pub(super) enum Memory {
+    Leased(Lease),
+    Mapped(Arc<Mapping>),
+}
+
+impl Chunk {
+    /// Each range's file offset and bytes, in the request's order.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = (u64, &[u8])> {
+        let memory = self.memory();
+        let parts = self.parts.iter();
+        parts.map(move |part| (part.range.start, &memory[part.at..][..part.len()]))
+    }
+
+    /// What [`Part::at`] indexes. Its address stays the same when the chunk moves.
+    pub(crate) fn memory(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Leased(lease) => lease.bytes(),
+            Memory::Mapped(mapping) => mapping.bytes(),
+        }
+    }
+}
+
+impl fmt::Debug for Chunk {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let ranges = self.parts.iter().map(|part| &part.range);
+        f.debug_list().entries(ranges).finish()
+    }
+}

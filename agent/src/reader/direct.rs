@@ -1,0 +1,85 @@
+//! Finds out whether O_DIRECT on a file really bypasses the page cache.
+
+use std::{fs::File, io, os::unix::fs::FileExt};
+
+use rustix::fs::{AtFlags, StatxFlags};
+
+use super::{
+    Source,
+    arena::{Arena, PAGE},
+};
+
+const IN_MEMORY: [u32; 2] = [0x0102_1994 /* tmpfs */, 0x8584_58f6 /* ramfs */];
+
+pub enum Direct {
+    Granted {
+        file: File,
+        align: usize,
+    },
+    /// With the sentence for the list of fallbacks.
+    Refused(String),
+}
+
+impl Direct {
+    pub fn open(source: &Source) -> Self {
+        try_open(source).unwrap_or_else(|why| {
+            let path = source.path();
+            Self::Refused(format!(
+                "no direct I/O on {path:?} ({why}): read through the page cache"
+            ))
+        })
+    }
+}
+
+fn try_open(source: &Source) -> io::Result<Direct> {
+    let refuse = |why| Err(io::Error::other(why));
+    // A device's node is on a tmpfs, but its data is not.
+    let file_system = rustix::fs::fstatfs(source.file())?.f_type as u32;
+    if source.file().metadata()?.is_file() && IN_MEMORY.contains(&file_system) {
+        return refuse("its file system lives in memory");
+    }
+    let file = match source.reopen(libc::O_DIRECT) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+            return refuse("its file system refuses O_DIRECT");
+        }
+        other => other?,
+    };
+    let align = match stated_alignment(&file) {
+        Some(0) => return refuse("its file system would buffer it all the same"),
+        Some(align) if align > PAGE => return refuse("its blocks are larger than 4 KiB"),
+        Some(align) => align.max(64),
+        None if fills_cache(&file, source.size()) => {
+            return refuse("a trial read went into the cache");
+        }
+        None => PAGE,
+    };
+    Ok(Direct::Granted { file, align })
+}
+
+/// Some file systems tell, since Linux 6.1. Zero means that direct I/O is not supported.
+fn stated_alignment(file: &File) -> Option<usize> {
+    let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
+    let stated = stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0;
+    stated.then_some(stat.stx_dio_offset_align.max(stat.stx_dio_mem_align) as usize)
+}
+
+/// Reads a page that is not cached, and looks whether it is afterwards. Compressed and journalled
+/// data accept O_DIRECT and ignore it. A file that is cached already cannot tell.
+fn fills_cache(file: &File, size: u64) -> bool {
+    let page = rustix::param::page_size() as u64;
+    let mut samples = (1..8).map(|eighth| size / 8 * eighth / page * page);
+    let Some(offset) = samples.find(|&offset| is_cached(file, offset) == Some(false)) else {
+        return false;
+    };
+    let read = Arena::single(PAGE).map(|mut lease| file.read_at(lease.bytes_mut(), offset));
+    matches!(read, Ok(Ok(_))) && is_cached(file, offset) == Some(true)
+}
+
+fn is_cached(file: &File, offset: u64) -> Option<bool> {
+    let mut options = memmap2::MmapOptions::new();
+    let page = options.offset(offset).len(1).map_raw_read_only(file).ok()?;
+    let mut state = 0;
+    // SAFETY: one mapped page, and one byte for its answer.
+    let status = unsafe { libc::mincore(page.as_mut_ptr().cast(), 1, &mut state) };
+    (status == 0).then_some(state & 1 == 1)
+}

@@ -1,0 +1,72 @@
+//! The reference reader: keeps a ring full, and hands chunks over in order.
+
+use std::collections::VecDeque;
+
+use super::{
+    Backend, Chunk, Error, Options, Requests, Result, Source,
+    plan::Plan,
+    ring::{Ring, Ticket},
+    window::{Fallbacks, Window},
+};
+
+pub struct Uring {
+    ring: Ring,
+    window: Window,
+    held: Option<Plan>,
+    /// Oldest first. Jobs that finish early wait here without taking up depth.
+    tickets: VecDeque<Ticket>,
+}
+
+impl Uring {
+    pub fn new(direct: bool, options: &Options, fallbacks: &Fallbacks) -> Result<Self> {
+        let window = Window::new(direct, options, fallbacks)?;
+        Ok(Self {
+            ring: Ring::for_window(options.depth, &window)?,
+            window,
+            held: None,
+            tickets: VecDeque::new(),
+        })
+    }
+
+    fn refill(&mut self, source: &Source, requests: Requests) -> Result<()> {
+        // Cached reads finish at once, so depth alone would let them run a whole window ahead.
+        let most = 2 * self.ring.depth();
+        while self.tickets.is_empty() || self.ring.has_room() && self.tickets.len() < most {
+            let stuck = self.tickets.is_empty();
+            match self.window.admit(&mut self.held, source, requests, stuck)? {
+                Some(job) => self.tickets.push_back(self.ring.start(job)),
+                None => break,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Backend for Uring {
+    fn next(&mut self, source: &Source, requests: Requests) -> Result<Option<Chunk>> {
+        loop {
+            self.ring.reap();
+            self.refill(source, requests)?;
+            let Some(&oldest) = self.tickets.front() else {
+                return Ok(None);
+            };
+            let outcome = self.ring.take(oldest);
+            if outcome.is_some() {
+                self.tickets.pop_front();
+            }
+            // Also when a chunk is ready: the device should work while the caller does.
+            let submitted = self.ring.submit(outcome.is_none());
+            submitted.map_err(Error::system("submit to io_uring"))?;
+            if outcome.is_some() {
+                return outcome.transpose();
+            }
+        }
+    }
+
+    fn reset(&mut self) {
+        self.held = None;
+        self.tickets.clear();
+        // On failure the ring keeps the memory, and the next submission reports the error.
+        let _ = self.ring.drain();
+    }
+}
