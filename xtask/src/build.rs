@@ -7,7 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::process::{Run, cargo};
+use crate::paths;
+use crate::process::{Run, cargo, command};
+use crate::setup::apt;
 
 pub const AGENT: &str = "pagestall";
 pub const WORKLOAD: &str = "pagestall-workload";
@@ -41,4 +43,22 @@ pub fn executables(cargo: &mut Command) -> Result<Executables> {
         Some((name.to_owned(), message["executable"].as_str()?.into()))
     });
     Ok(Executables(found.collect()))
+}
+
+/// The files that Git tracks or would add, relative to the root.
+pub fn source_files() -> Result<Vec<PathBuf>> {
+    apt::provide(&[("git", "git")])?;
+    let listing = command("git")
+        .args([
+            "ls-files",
+            "-z",
+            "--cached",
+            "--others",
+            "--exclude-standard",
+        ])
+        .read()?;
+    let files = listing.split_terminator('\0').map(PathBuf::from);
+    Ok(files
+        .filter(|file| paths::root().join(file).is_file())
+        .collect())
 }

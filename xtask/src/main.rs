@@ -1,10 +1,15 @@
 //! `cargo xtask`: builds, tests, benchmarks and packages pagestall.
 
 mod build;
+mod demo;
 mod ebpf;
+mod interrupt;
+mod package;
 mod paths;
 mod process;
+mod scratch;
 mod setup;
+mod test;
 mod vm;
 
 use std::process::ExitCode;
@@ -15,14 +20,24 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Diagnose a stalled workload, then compare the ways of reading
+    Demo,
+    /// Run every check
+    Test(test::Args),
     /// Rebuild the eBPF object in agent/bpf
     Ebpf(ebpf::Args),
     /// Run the kernel tests on other kernels, under emulation
     Vm(vm::Args),
+    /// Make a static binary and a .deb in target/dist
+    Package,
 }
 
 fn main() -> ExitCode {
+    interrupt::catch();
     let result = match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(args) => test::run(&args),
+        Task::Package => package::run(),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Vm(args) => vm::run(&args),
     };

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::paths;
+use crate::{interrupt, paths};
 
 /// A command that runs in the root of the checkout and can find the tools that setup fetched.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
@@ -68,6 +68,7 @@ impl Run for Command {
         let status = self
             .status()
             .with_context(|| format!("cannot start `{}`", describe(self)))?;
+        interrupt::check()?;
         ensure!(status.success(), "`{}` failed ({status})", describe(self));
         Ok(())
     }
@@ -78,6 +79,7 @@ impl Run for Command {
             .output()
             .with_context(|| format!("cannot start `{}`", describe(self)))?;
         let status = output.status;
+        interrupt::check()?;
         ensure!(status.success(), "`{}` failed ({status})", describe(self));
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

@@ -37,7 +37,11 @@ pub fn install(packages: &[&str]) -> Result<()> {
             .env("DEBIAN_FRONTEND", "noninteractive")
             .env("NEEDRESTART_SUSPEND", "1")
             .args(["-c", WITHOUT_SERVICES, "sh", "apt-get", "install", "-qq"])
-            .args(["--no-install-recommends", "-oDPkg::Lock::Timeout=300"])
+            .args([
+                "--no-install-recommends",
+                "-oDpkg::Use-Pty=0",
+                "-oDPkg::Lock::Timeout=300",
+            ])
             .args(missing),
     )?
     .run()

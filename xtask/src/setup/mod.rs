@@ -1,4 +1,5 @@
 //! Installs whatever a task needs and this machine lacks.
 
 pub mod apt;
+pub mod python;
 pub mod toolchain;

@@ -106,3 +106,11 @@ pub fn linters() -> Result<()> {
 fn rustup(args: &[&str]) -> bool {
     command("rustup").args(args).succeeds()
 }
+
+/// Whether the standard library for `target` is installed, or rustup can install it.
+pub fn has_std_for(target: &str) -> Result<bool> {
+    let dir = command("rustc")
+        .args(["--print=target-libdir", "--target", target])
+        .read()?;
+    Ok(Path::new(dir.trim()).is_dir() || rustup(&["target", "add", target]))
+}

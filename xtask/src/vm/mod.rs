@@ -17,9 +17,9 @@ use clap::ValueEnum;
 use self::guest::Machine;
 use self::initramfs::Contents;
 use self::kernel::Kernel;
-use crate::build;
 use crate::process::{Run, command};
 use crate::setup::apt;
+use crate::{build, interrupt};
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -123,7 +123,7 @@ pub fn run(args: &Args) -> Result<()> {
         .iter()
         .flat_map(|pass| kernels.iter().map(move |kernel| (kernel, pass)));
     let queue = Mutex::new(guests);
-    let next = || queue.lock().ok()?.next();
+    let next = || interrupt::check().ok().and(queue.lock().ok()?.next());
     let work = || {
         std::iter::from_fn(next)
             .map(|(kernel, pass)| boot(&args.machine, kernel, &contents, pass))
@@ -137,6 +137,7 @@ pub fn run(args: &Args) -> Result<()> {
             .collect()
     });
 
+    interrupt::check()?;
     for Ok(summary) | Err(summary) in &outcomes {
         eprintln!("{summary}");
     }

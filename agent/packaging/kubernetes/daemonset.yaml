@@ -1,0 +1,80 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: pagestall
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: pagestall
+  namespace: pagestall
+  labels:
+    app.kubernetes.io/name: pagestall
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: pagestall
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: pagestall
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      # A Service named pagestall would otherwise add PAGESTALL_* variables, which are options.
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: pagestall
+          # Build it from the Containerfile, and put your registry in front.
+          image: pagestall:0.1.0
+          args: [daemon]
+          env:
+            - name: PAGESTALL_LISTEN
+              value: 0.0.0.0:19435
+          ports:
+            - name: metrics
+              containerPort: 19435
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            # A node that thrashes answers slowly, and that is when its counters matter.
+            timeoutSeconds: 10
+            periodSeconds: 30
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+            limits:
+              memory: 512Mi
+          securityContext:
+            # Kubernetes gives added capabilities to uid 0 only.
+            runAsUser: 0
+            capabilities:
+              drop: [ALL]
+              add: [BPF, PERFMON, SYSLOG]
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            # SELinux's default type for containers may not load BPF programs.
+            seLinuxOptions:
+              type: spc_t
+          volumeMounts:
+            - name: cgroups
+              mountPath: /sys/fs/cgroup
+              readOnly: true
+      volumes:
+        - name: cgroups
+          hostPath:
+            path: /sys/fs/cgroup
+            type: Directory

@@ -1,0 +1,23 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: pagestall
+  namespace: pagestall
+  labels:
+    app.kubernetes.io/name: pagestall
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: pagestall
+  podMetricsEndpoints:
+    - port: metrics
+      interval: 15s
+      relabelings:
+        # The dashboards take `instance` for the host.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: instance
+        # These would name the agent's own pod, and collide in a join to kube-state-metrics.
+        - action: labeldrop
+          regex: pod|namespace|container

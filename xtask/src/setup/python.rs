@@ -1,0 +1,41 @@
+//! The virtual environment of the tests.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::apt;
+use crate::paths;
+use crate::process::{Run, command};
+
+/// A Python that has all of xtask/requirements.txt.
+pub fn interpreter() -> Result<PathBuf> {
+    let requirements = paths::root().join("xtask/requirements.txt");
+    let wanted = paths::read(&requirements)?;
+    let venv = paths::cache().join("venv");
+    let (python, stamp) = (venv.join("bin/python"), venv.join("requirements.txt"));
+    if python.is_file() && fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(python);
+    }
+    if !command(&python).args(["-c", "import pip"]).succeeds() {
+        if !command("python3")
+            .args(["-c", "import ensurepip"])
+            .succeeds()
+        {
+            apt::install(&["python3-venv"])?;
+        }
+        command("python3")
+            .args(["-m", "venv", "--clear"])
+            .arg(&venv)
+            .run()?;
+    }
+    eprintln!("installing Python packages");
+    command(&python)
+        .args(["-m", "pip", "install", "--quiet", "--requirement"])
+        .arg(requirements)
+        .run()
+        .context("cannot install the tests' Python packages, which need Python 3.11 or later")?;
+    paths::write(&stamp, wanted)?;
+    Ok(python)
+}

@@ -1,0 +1,170 @@
+//! The packages do what an operator expects of them.
+
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{all, install};
+use crate::process::{Run, as_root, command};
+use crate::scratch::Scratch;
+use crate::setup::{apt, python};
+use crate::{package, paths};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn check() -> Result<()> {
+    all([manifests(), deb()])
+}
+
+fn manifests() -> Result<()> {
+    command(python::interpreter()?)
+        .arg("xtask/src/test/manifests.py")
+        .args(paths::files_under(&package::sources().join("kubernetes"))?)
+        .run()?;
+    let daemonset = paths::read(&package::sources().join("kubernetes/daemonset.yaml"))?;
+    let image = format!("pagestall:{}\n", package::VERSION);
+    ensure!(
+        String::from_utf8_lossy(&daemonset).contains(&image),
+        "the DaemonSet's image is not {image}"
+    );
+    Ok(())
+}
+
+/// Installs into a root of its own, so that this machine gets no package and starts no service.
+fn deb() -> Result<()> {
+    apt::provide(&[("systemd-analyze", "systemd"), ("setpriv", "util-linux")])?;
+    let deb = package::build()?;
+    let scratch = Scratch::under(&std::env::temp_dir())?;
+    let root = scratch.path();
+    paths::write(&root.join("var/lib/dpkg/status"), "")?;
+    dpkg(root)?.arg("--install").arg(deb).run()?;
+
+    let enabled = root.join("etc/systemd/system/multi-user.target.wants/pagestall.service");
+    ensure!(enabled.is_symlink(), "the package did not enable its unit");
+    for file in [
+        "usr/share/man/man1/pagestall-daemon.1.gz",
+        "usr/share/bash-completion/completions/pagestall",
+    ] {
+        ensure!(root.join(file).is_file(), "the package lacks /{file}");
+    }
+    verify_unit(root)?;
+    install::attributes_a_command(&root.join(package::BINARY))?;
+    serves_metrics(root)?;
+
+    dpkg(root)?.args(["--purge", "pagestall"]).run()?;
+    for file in [
+        root.join(package::BINARY),
+        root.join(package::DEFAULTS),
+        enabled,
+    ] {
+        ensure!(
+            file.symlink_metadata().is_err(),
+            "a purge left {}",
+            file.display()
+        );
+    }
+    Ok(())
+}
+
+fn dpkg(root: &Path) -> Result<Command> {
+    as_root(
+        command("dpkg")
+            .arg(format!("--root={}", root.display()))
+            .args(["--log=/dev/null", "--force-script-chrootless"])
+            .arg("--ignore-depends=init-system-helpers")
+            // Container images tell dpkg to drop manuals.
+            .arg("--path-include=*"),
+    )
+}
+
+fn verify_unit(root: &Path) -> Result<()> {
+    let output = command("systemd-analyze")
+        .args(["verify", "--man=no", "--recursive-errors=no"])
+        .arg(format!("--root={}", root.display()))
+        .arg(root.join(package::UNIT))
+        .output()
+        .context("cannot start systemd-analyze")?;
+    // It succeeds despite settings that it cannot parse.
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success() && complaints.is_empty(),
+        "systemd-analyze verify: {complaints}"
+    );
+    Ok(())
+}
+
+/// Starts the daemon as the unit does: not as root, with its capabilities, waiting for its word.
+fn serves_metrics(root: &Path) -> Result<()> {
+    let unit = fs::read_to_string(root.join(package::UNIT))?;
+    let capabilities = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("AmbientCapabilities="))
+        .context("the unit grants no capabilities")?
+        .replace("CAP_", "+")
+        .replace(' ', ",")
+        .to_lowercase();
+    let socket = root.join("notify");
+    let notify = UnixDatagram::bind(&socket)?;
+    fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
+    notify.set_read_timeout(Some(PATIENCE))?;
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+
+    // We may not signal another user's process, so a shell does it when its input closes.
+    let mut daemon = as_root(
+        command("sh")
+            .args([
+                "-c",
+                r#""$@" & read -r _; kill $!; wait $!"#,
+                "sh",
+                "setpriv",
+            ])
+            .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
+            .arg(format!("--inh-caps={capabilities}"))
+            .arg(format!("--ambient-caps={capabilities}"))
+            .arg("--no-new-privs")
+            .arg(root.join(package::BINARY))
+            .arg("daemon")
+            .env("PAGESTALL_LISTEN", address.to_string())
+            .env("NOTIFY_SOCKET", &socket),
+    )?
+    .stdin(Stdio::piped())
+    .spawn()?;
+    let served = scrape_when_ready(&notify, address);
+    let status = daemon.wait()?;
+    served?;
+    ensure!(status.success(), "SIGTERM ended the daemon with {status}");
+    Ok(())
+}
+
+fn scrape_when_ready(notify: &UnixDatagram, address: SocketAddr) -> Result<()> {
+    let mut message = [0; 4096];
+    let length = notify
+        .recv(&mut message)
+        .context("the daemon never said that it was ready")?;
+    let message = String::from_utf8_lossy(&message[..length]);
+    ensure!(message.contains("READY=1"), "the daemon said {message:?}");
+
+    for (route, expected) in [
+        ("/healthz", ""),
+        ("/readyz", ""),
+        ("/metrics", "\npagestall_thread_seconds_total{"),
+    ] {
+        let mut stream = TcpStream::connect(address)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.write_all(format!("GET {route} HTTP/1.0\r\n\r\n").as_bytes())?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        ensure!(
+            response.split(' ').nth(1) == Some("200") && response.contains(expected),
+            "{route} answered:\n{response}"
+        );
+    }
+    Ok(())
+}
