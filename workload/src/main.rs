@@ -1,1 +1,106 @@
-fn main() {}
+//! Programs of known behaviour, for the tests, the benchmarks and the demo.
+//!
+//! Each prepares itself, runs, and prints one line of JSON: what it did, and what the kernel
+//! counted for it meanwhile (`run`) and in its whole life (`life`).
+
+mod cpu;
+mod executor;
+mod faults;
+mod futex;
+mod io;
+mod locks;
+mod processes;
+mod run;
+mod scan;
+mod sleep;
+mod sys;
+mod truth;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+use run::Run;
+
+#[derive(Parser)]
+#[command(about)]
+struct Arguments {
+    /// The process's name: any bytes, of which the kernel keeps 15
+    #[arg(long, global = true)]
+    name: Option<OsString>,
+    /// A cgroup's directory to join first; repeat it for several controllers
+    #[arg(long, global = true)]
+    cgroup: Vec<PathBuf>,
+    /// Run on this CPU only
+    #[arg(long, global = true)]
+    cpu: Option<usize>,
+    /// Stop after this long [default: when the count is reached, or never]
+    #[arg(long, global = true)]
+    seconds: Option<f64>,
+    /// Print "ready" when prepared, start at a line of input, stop at a second, exit at its end
+    #[arg(long, global = true)]
+    gate: bool,
+    #[command(subcommand)]
+    workload: Workload,
+}
+
+#[derive(Subcommand)]
+enum Workload {
+    Spin(cpu::Spin),
+    Block(sleep::Block),
+    Park(sleep::Park),
+    Nap(sleep::Nap),
+    PingPong(futex::PingPong),
+    Mutex(futex::Contend),
+    Chain(futex::Chain),
+    Touch(faults::Touch),
+    Hog(faults::Hog),
+    Userfault(faults::Userfault),
+    Scan(scan::Scan),
+    MapLock(locks::MapLock),
+    InodeLock(locks::InodeLock),
+    Read(io::Read),
+    Write(io::Write),
+    Spawn(processes::Spawn),
+    ThreadExec(processes::ThreadExec),
+    Executor(executor::Executor),
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    for cgroup in &arguments.cgroup {
+        std::fs::write(cgroup.join("cgroup.procs"), "0")
+            .with_context(|| format!("cannot join {}", cgroup.display()))?;
+    }
+    if let Some(name) = &arguments.name {
+        sys::set_name(name.as_bytes())?;
+    }
+    if let Some(cpu) = arguments.cpu {
+        sys::pin(cpu)?;
+    }
+    let run = &mut Run::new(arguments.gate, arguments.seconds);
+    let did = match arguments.workload {
+        Workload::Spin(workload) => workload.run(run),
+        Workload::Block(workload) => workload.run(run),
+        Workload::Park(workload) => workload.run(run),
+        Workload::Nap(workload) => workload.run(run),
+        Workload::PingPong(workload) => workload.run(run),
+        Workload::Mutex(workload) => workload.run(run),
+        Workload::Chain(workload) => workload.run(run),
+        Workload::Touch(workload) => workload.run(run),
+        Workload::Hog(workload) => workload.run(run),
+        Workload::Userfault(workload) => workload.run(run),
+        Workload::Scan(workload) => workload.run(run),
+        Workload::MapLock(workload) => workload.run(run),
+        Workload::InodeLock(workload) => workload.run(run),
+        Workload::Read(workload) => workload.run(run),
+        Workload::Write(workload) => workload.run(run),
+        Workload::Spawn(workload) => workload.run(run),
+        Workload::ThreadExec(workload) => workload.run(run),
+        Workload::Executor(workload) => workload.run(run),
+    }?;
+    run.finish(did)
+}

@@ -1,0 +1,1 @@
+//! Tests that change host-wide state, and so run only in a guest.

@@ -1,0 +1,1 @@
+//! Answers that depend on the kernel, checked on this host and in each guest.

@@ -1,0 +1,7 @@
+//! Tests that drive the real binary on the real kernel.
+//!
+//! `kernel` runs here and in the emulated guests, `guest` only there, and the rest only here.
+
+mod guest;
+mod kernel;
+mod support;

@@ -1,0 +1,82 @@
+//! Runs `pagestall attribute`.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use super::env;
+use super::json::Json;
+use super::process::{self, Finished, Running};
+use super::workload::{Gated, Workload};
+
+/// Its command line. Without a target it watches the whole host.
+pub struct Attribute(pub Command);
+
+impl Attribute {
+    pub fn json() -> Self {
+        Self::text().args(["--format", "json"])
+    }
+
+    pub fn text() -> Self {
+        Self(env::pagestall()).args(["attribute"])
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.0.args(arguments);
+        self
+    }
+
+    pub fn pids<'a>(self, targets: impl IntoIterator<Item = &'a Gated>) -> Self {
+        let pids = targets.into_iter().map(|target| target.pid().to_string());
+        self.args(["--pid", &pids.collect::<Vec<_>>().join(",")])
+    }
+
+    /// Runs `workload` as the command, and gives the JSON report and the workload's own account.
+    #[track_caller]
+    pub fn command(self, workload: &Workload) -> (Json, Json) {
+        let finished = self.args(["--"]).args(workload.words()).run();
+        let finished = finished.expect_code(0);
+        let truth = finished.stderr.lines().rfind(|line| line.starts_with('{'));
+        let truth = Json::parse(truth.unwrap_or(&finished.stderr));
+        (Json::parse(&finished.stdout), truth)
+    }
+
+    /// Runs it to its own end.
+    #[track_caller]
+    pub fn run(mut self) -> Finished {
+        process::run(&mut self.0)
+    }
+
+    /// Returns once the window has begun; it lasts until [`Watching::stop`].
+    #[track_caller]
+    pub fn watch(self) -> Watching {
+        self.args(["--duration", "10m"]).start()
+    }
+
+    /// Returns once the window has begun.
+    #[track_caller]
+    pub fn start(mut self) -> Watching {
+        let running = Running::start(&mut self.0);
+        let ready = running.stderr.line_with("ready");
+        assert!(ready.is_some(), "not ready: {}", running.stderr.so_far());
+        Watching(running)
+    }
+}
+
+pub struct Watching(pub Running);
+
+impl Watching {
+    /// Ends the window as Ctrl-C does, and gives the standard output.
+    #[track_caller]
+    pub fn stop(self) -> String {
+        self.0.signal(Signal::INT);
+        self.0.finish().expect_code(0).stdout
+    }
+
+    /// [`Self::stop`], for a JSON report.
+    #[track_caller]
+    pub fn report(self) -> Json {
+        Json::parse(&self.stop())
+    }
+}

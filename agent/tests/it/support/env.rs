@@ -1,0 +1,87 @@
+//! Where things are, and what kind of machine this is.
+
+use std::env::var_os;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+pub fn binary() -> PathBuf {
+    var_os("PAGESTALL_BIN").map_or_else(|| env!("CARGO_BIN_EXE_pagestall").into(), PathBuf::from)
+}
+
+/// The binary under test, unaware of any sudo that started the tests.
+pub fn pagestall() -> Command {
+    let mut command = Command::new(binary());
+    for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+pub fn workload() -> &'static Path {
+    static PATH: LazyLock<PathBuf> =
+        LazyLock::new(|| var_os("PAGESTALL_WORKLOAD").map_or_else(build_workload, PathBuf::from));
+    &PATH
+}
+
+fn build_workload() -> PathBuf {
+    let build = Command::new(env!("CARGO"))
+        .args(["build", "--quiet", "--package=pagestall-workload"])
+        .arg("--message-format=json-render-diagnostics")
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .stderr(Stdio::inherit())
+        .output()
+        .expect("cargo starts");
+    assert!(build.status.success(), "cannot build pagestall-workload");
+    let messages = serde_json::Deserializer::from_slice(&build.stdout).into_iter::<Value>();
+    let mut built = messages.filter_map(|line| Some(line.ok()?["executable"].as_str()?.into()));
+    built.next().expect("cargo names the executable")
+}
+
+/// A directory on a real disk.
+pub fn test_directory() -> PathBuf {
+    var_os("PAGESTALL_TEST_DIR").map_or_else(|| env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from)
+}
+
+/// A Python with the packages that `cargo xtask test` installs.
+pub fn python() -> Command {
+    let installed = || Path::new(&var_os("HOME").unwrap_or_default()).join(DEFAULT_PYTHON);
+    let python = var_os("PAGESTALL_PYTHON").map_or_else(installed, PathBuf::from);
+    assert!(
+        python.exists(),
+        "no {}: run `cargo xtask test`, or set PAGESTALL_PYTHON",
+        python.display()
+    );
+    Command::new(python)
+}
+
+const DEFAULT_PYTHON: &str = ".cache/pagestall/venv/bin/python";
+
+pub fn in_guest() -> bool {
+    var_os("PAGESTALL_GUEST").is_some()
+}
+
+pub fn tracepoints_only() -> bool {
+    var_os("PAGESTALL_TRACEPOINTS_ONLY").is_some_and(|value| value == "1")
+}
+
+/// Whether the kernel's BTF has a type or a function of this name.
+pub fn kernel_has(name: &str) -> bool {
+    static BTF: LazyLock<Vec<u8>> =
+        LazyLock::new(|| std::fs::read("/sys/kernel/btf/vmlinux").expect("the kernel has BTF"));
+    let mut strings = BTF.rsplit(|byte| *byte == 0);
+    strings.any(|string| string == name.as_bytes())
+}
+
+pub fn page_bytes() -> u64 {
+    rustix::param::page_size() as u64
+}
+
+/// The CPUs that this process may use.
+pub fn cpus() -> Vec<usize> {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let all = 0..rustix::thread::CpuSet::MAX_CPU;
+    all.filter(|cpu| allowed.is_set(*cpu)).collect()
+}

@@ -1,0 +1,26 @@
+//! What the tests share.
+#![expect(dead_code, reason = "its users are still being written")]
+
+pub mod attribute;
+pub mod cgroup;
+pub mod env;
+pub mod files;
+pub mod json;
+pub mod process;
+pub mod workload;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub const MIB: u64 = 1 << 20;
+
+/// Keeps other tests that hold it from competing for the CPUs and the disk. Not re-entrant.
+pub fn serial() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// [`serial`], for a test that must never touch a real host.
+pub fn guest_only() -> MutexGuard<'static, ()> {
+    assert!(env::in_guest(), "run this test with `cargo xtask vm`");
+    serial()
+}

@@ -1,0 +1,124 @@
+//! The course that every workload takes: prepare, start, work, report.
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde_json::Value;
+
+use crate::truth::{self, Counters};
+
+/// How often a busy thread looks for the order to stop.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+pub struct Run {
+    gate: bool,
+    limit: Option<Duration>,
+    started: Instant,
+    before: Counters,
+}
+
+impl Run {
+    pub fn new(gate: bool, seconds: Option<f64>) -> Self {
+        Self {
+            gate,
+            limit: seconds.map(Duration::from_secs_f64),
+            started: Instant::now(),
+            before: Counters::default(),
+        }
+    }
+
+    /// Ends the preparation. Behind a gate, it waits for the word to go.
+    pub fn start(&mut self) -> Result<()> {
+        // The first reading faults in the code that reads, which is no part of the work.
+        Counters::now()?;
+        self.before = Counters::now()?;
+        if self.gate {
+            say("ready")?;
+            while next_input()?.is_some_and(|byte| byte != b'\n') {}
+        }
+        self.started = Instant::now();
+        Ok(())
+    }
+
+    /// Counts from zero up to `count`, or until the run is over.
+    pub fn rounds(&self, count: Option<u64>) -> impl Iterator<Item = u64> {
+        let mut next_look = LOOK_EVERY;
+        (0..count.unwrap_or(u64::MAX)).take_while(move |_| {
+            let elapsed = self.started.elapsed();
+            if self.gate && elapsed >= next_look {
+                next_look = elapsed + LOOK_EVERY;
+                if has_input(Some(Duration::ZERO)) {
+                    return false;
+                }
+            }
+            self.limit.is_none_or(|limit| elapsed < limit)
+        })
+    }
+
+    /// Sleeps, in one piece, until the run is over.
+    pub fn sleep_to_the_end(&self) {
+        let left = self
+            .limit
+            .map(|limit| limit.saturating_sub(self.started.elapsed()));
+        if self.gate {
+            has_input(left);
+        } else {
+            thread::sleep(left.unwrap_or(Duration::MAX));
+        }
+    }
+
+    pub fn finish(&self, mut did: Value) -> Result<()> {
+        did["seconds"] = self.started.elapsed().as_secs_f64().into();
+        did["pid"] = std::process::id().into();
+        let now = Counters::now()?;
+        did["run"] = now.since(&self.before);
+        did["life"] = now.since(&Counters::default());
+        say(&did.to_string())?;
+        while self.gate && next_input()?.is_some() {}
+        Ok(())
+    }
+}
+
+/// Runs `work` on `count` new threads called `name`, joins them, and adds up what they return.
+pub fn on_threads(
+    name: &str,
+    count: usize,
+    work: impl Fn(usize) -> Result<u64> + Sync,
+) -> Result<u64> {
+    thread::scope(|scope| {
+        let spawn = |index| {
+            let work = &work;
+            let thread = thread::Builder::new().name(name.into());
+            thread.spawn_scoped(scope, move || {
+                let result = work(index);
+                truth::thread_is_ending();
+                result
+            })
+        };
+        let threads: Vec<_> = (0..count).map(spawn).collect::<Result<_, _>>()?;
+        let join = |thread: thread::ScopedJoinHandle<_>| {
+            thread.join().map_err(|_| anyhow!("a thread panicked"))?
+        };
+        threads.into_iter().map(join).sum()
+    })
+}
+
+fn say(line: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{line}")
+}
+
+/// Unbuffered, so that what is still unread shows in `poll`.
+fn next_input() -> io::Result<Option<u8>> {
+    let mut byte = [0];
+    let length = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte))?;
+    Ok((length > 0).then_some(byte[0]))
+}
+
+fn has_input(patience: Option<Duration>) -> bool {
+    let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
+    let stdin = io::stdin();
+    poll(&mut [PollFd::new(&stdin, PollFlags::IN)], timeout.as_ref()) != Ok(0)
+}

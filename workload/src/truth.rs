@@ -1,0 +1,84 @@
+//! The kernel's own counts for this process: getrusage, schedstat and /proc/self/io.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
+use serde_json::{Map, Value};
+
+/// The last schedstat seen of each thread, since the kernel forgets those that end.
+static THREADS: Mutex<BTreeMap<u32, [f64; 2]>> = Mutex::new(BTreeMap::new());
+
+#[derive(Default)]
+pub struct Counters(BTreeMap<&'static str, f64>);
+
+impl Counters {
+    pub fn now() -> Result<Self> {
+        for task in fs::read_dir("/proc/self/task")? {
+            note_thread(&task?.path());
+        }
+        let threads = THREADS.lock().expect("no holder panics");
+        let scheduled = |index: usize| threads.values().map(|times| times[index]).sum();
+        let io = fs::read_to_string("/proc/self/io")?;
+        let io = |key: &str| {
+            let value = io.lines().find_map(|line| line.strip_prefix(key));
+            let value = value.and_then(|value| value.trim().parse::<f64>().ok());
+            value.with_context(|| format!("/proc/self/io has no {key}"))
+        };
+        let (own, children) = (usage(libc::RUSAGE_SELF), usage(libc::RUSAGE_CHILDREN));
+        let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+        Ok(Self(BTreeMap::from([
+            ("on_cpu", scheduled(0)),
+            ("run_queue", scheduled(1)),
+            ("user_seconds", seconds(own.ru_utime)),
+            ("system_seconds", seconds(own.ru_stime)),
+            ("minor_faults", own.ru_minflt as f64),
+            ("major_faults", own.ru_majflt as f64),
+            ("voluntary_switches", own.ru_nvcsw as f64),
+            ("involuntary_switches", own.ru_nivcsw as f64),
+            ("children_minor_faults", children.ru_minflt as f64),
+            ("children_major_faults", children.ru_majflt as f64),
+            ("read_bytes", io("read_bytes:")?),
+            ("write_bytes", io("write_bytes:")?),
+        ])))
+    }
+
+    pub fn since(&self, earlier: &Self) -> Value {
+        let change = |(key, value): (&&str, &f64)| {
+            let change = value - earlier.0.get(key).unwrap_or(&0.0);
+            (key.to_string(), change.into())
+        };
+        self.0.iter().map(change).collect::<Map<_, _>>().into()
+    }
+}
+
+/// Keeps the calling thread's times.
+pub fn thread_is_ending() {
+    if let Ok(task) = fs::canonicalize("/proc/thread-self") {
+        note_thread(&task);
+    }
+}
+
+fn note_thread(task: &Path) -> Option<()> {
+    // Reading this clock brings a running thread's schedstat up to date.
+    let _ = clock_gettime(ClockId::ThreadCPUTime);
+    let id = task.file_name()?.to_str()?.parse().ok()?;
+    let text = fs::read_to_string(task.join("schedstat")).ok()?;
+    let mut fields = text.split(' ');
+    let mut seconds = || Some(fields.next()?.parse::<f64>().ok()? / 1e9);
+    let times = [seconds()?, seconds()?];
+    THREADS.lock().ok()?.insert(id, times);
+    Some(())
+}
+
+fn usage(who: libc::c_int) -> libc::rusage {
+    // SAFETY: zero is valid for every field, and the kernel writes only within the struct.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(who, &raw mut usage);
+        usage
+    }
+}
