@@ -5,6 +5,7 @@ mod host;
 mod ledger;
 mod model;
 mod report;
+mod stacks;
 mod units;
 
 fn main() -> std::process::ExitCode {
