@@ -5,6 +5,7 @@ mod host;
 mod ledger;
 mod model;
 mod report;
+mod scan;
 mod stacks;
 mod units;
 

@@ -1,0 +1,221 @@
+//! `pagestall read`, and the arguments that `ab` shares with it.
+
+use std::ffi::OsStr;
+use std::num::NonZero;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::{ValueEnum, error::ErrorKind};
+use pagestall::reader::{Advice, Method, Reader};
+
+use super::{output::Output, parse};
+use crate::report::json;
+use crate::scan::{self, Content, Length, Scan};
+
+/// By default all threads' windows add up to about this.
+const ALL_WINDOWS: usize = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Arrow IPC files (Feather v2) are decoded; any other is read as bytes
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The way of reading
+    #[arg(long, value_name = "NAME", default_value = "uring", value_parser = method(), ignore_case = true)]
+    reader: Method,
+    #[command(flatten)]
+    columns: Columns,
+    /// Threads, each with its own reader [default: one for each CPU]
+    #[arg(long, value_name = "N", value_parser = up_to(4096))]
+    threads: Option<usize>,
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+
+    /// Read Arrow files as bytes too
+    #[arg(long, conflicts_with = "Columns", help_heading = "Workload")]
+    raw: bool,
+    /// Read blocks of this size at random, such as 4K
+    #[arg(long, value_name = "SIZE", value_parser = size_from::<1>, conflicts_with = "Columns", help_heading = "Workload")]
+    random: Option<usize>,
+    /// Random blocks to read from each file [default: as many as it has]
+    #[arg(long, value_name = "N", requires = "random", help_heading = "Workload")]
+    count: Option<NonZero<u64>>,
+    /// Chooses the random blocks
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        requires = "random",
+        help_heading = "Workload"
+    )]
+    seed: u64,
+    /// Go over the files this many times
+    #[arg(long, value_name = "N", default_value = "1", help_heading = "Workload")]
+    repeat: NonZero<u64>,
+    /// Go over the files again and again for this long, and at least once
+    #[arg(long, value_parser = parse::duration, conflicts_with = "repeat", help_heading = "Workload")]
+    duration: Option<Duration>,
+
+    /// Reads in flight on each thread; for the tokio readers, tasks
+    #[arg(long, visible_alias = "tasks", value_name = "N", default_value_t = 32, value_parser = up_to(4096), help_heading = "Tuning")]
+    depth: usize,
+    /// The longest single read, a multiple of 4K
+    #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = size_from::<4096>, help_heading = "Tuning")]
+    request_size: usize,
+    /// Each thread's read buffers [default: 16M, less beyond 16 threads, and at least one batch]
+    #[arg(long, value_name = "SIZE", value_parser = size_from::<4096>, help_heading = "Tuning")]
+    window: Option<usize>,
+    /// Make uring-tokio read through the page cache
+    #[arg(long, help_heading = "Tuning")]
+    buffered: bool,
+    /// The hint that mmap-tuned gives [default: willneed]
+    #[arg(long, value_parser = advice(), ignore_case = true, help_heading = "Tuning")]
+    advice: Option<Advice>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Columns {
+    /// Read only these columns of Arrow files
+    #[arg(long, value_name = "A,B", value_parser = names)]
+    columns: Vec<Names>,
+    /// One more column, by its exact name: for names with commas or outer spaces
+    #[arg(long, value_name = "NAME")]
+    column: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Names(Vec<String>);
+
+impl Columns {
+    pub fn content(self) -> Option<Content> {
+        let listed = self.columns.into_iter().flat_map(|names| names.0);
+        let names: Vec<_> = listed.chain(self.column).collect();
+        (!names.is_empty()).then_some(Content::Columns(names))
+    }
+}
+
+fn names(text: &str) -> Result<Names, &'static str> {
+    let names = text.split(',').map(str::trim).filter(|it| !it.is_empty());
+    let names: Vec<_> = names.map(String::from).collect();
+    if names.is_empty() {
+        return Err("expected column names, such as price,size");
+    }
+    Ok(Names(names))
+}
+
+fn named<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(|it| name(*it))).try_map(move |text| {
+        let mut all = all.iter().copied();
+        let found = all.find(|it| name(*it).eq_ignore_ascii_case(&text));
+        found.ok_or("unknown name")
+    })
+}
+
+/// Allows spaces around a value, as after the commas of a list.
+#[derive(Clone)]
+pub struct Trimmed<P>(pub P);
+
+impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
+    type Value = P::Value;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<P::Value, clap::Error> {
+        let trimmed = OsStr::from_bytes(value.as_bytes().trim_ascii());
+        self.0.parse_ref(command, argument, trimmed)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
+
+pub fn method() -> impl TypedValueParser<Value = Method> {
+    Trimmed(named(Method::ALL, Method::name))
+}
+
+fn advice() -> impl TypedValueParser<Value = Advice> {
+    named(Advice::ALL, Advice::name)
+}
+
+pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+/// A multiple of `UNIT` up to 1 GiB.
+fn size_from<const UNIT: u64>(text: &str) -> Result<usize, String> {
+    match parse::size(text)? {
+        size if !(UNIT..=1 << 30).contains(&size) => Err(format!("expected {UNIT} to 1G")),
+        size if size % UNIT != 0 => Err(format!("expected a multiple of {UNIT}; 1K is 1024")),
+        size => Ok(size as usize),
+    }
+}
+
+pub fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// Ends the process as clap does for wrong usage.
+pub fn misuse(message: &str) -> ! {
+    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (method, threads) = (args.reader, args.threads.unwrap_or_else(cpus));
+    let mut options = scan::options();
+    options.depth = args.depth;
+    options.read_size = args.request_size;
+    options.buffered = args.buffered;
+    options.advice = args.advice.unwrap_or(options.advice);
+    let share = (ALL_WINDOWS / threads).clamp(1 << 20, options.window);
+    options.window = args.window.unwrap_or(share);
+    if args.buffered && options.is_direct(method) {
+        misuse("--buffered is for uring-tokio; try --reader uring-buffered or --reader pread");
+    } else if args.advice.is_some() && method != Method::MmapTuned {
+        misuse("--advice is for --reader mmap-tuned");
+    }
+    let content = match args.random {
+        Some(size) => Content::RandomBlocks {
+            size: size as u64,
+            count: args.count.map(NonZero::get),
+            seed: args.seed,
+        },
+        None if args.raw => Content::Bytes,
+        None => args.columns.content().unwrap_or(Content::Everything),
+    };
+
+    // The metadata goes past the page cache if the data does.
+    let for_metadata = match method {
+        Method::PreadDirect => method,
+        _ if options.is_direct(method) => Method::Uring,
+        _ => Method::Pread,
+    };
+    let scan = Scan::open(&args.files, &content, for_metadata, &options, threads)?;
+    if args.window.is_none() {
+        options.window = options.window.max(scan.least_window(&options));
+    }
+    let readers = (0..threads.min(scan.part_count())).map(|_| Reader::new(method, &options));
+    let mut readers = readers.collect::<Result<Vec<_>, _>>()?;
+    let passes = Length::Passes(args.repeat.get());
+    let length = args.duration.map_or(passes, Length::AtLeastOnePass);
+    let outcome = scan.run(&mut readers, length, &|_| {})?;
+    Output::open(None)?.write(&match args.format {
+        Format::Text => scan::report::text(method, &outcome),
+        Format::Json => json::to_text(&scan::report::json(method, &outcome)),
+    })
+}

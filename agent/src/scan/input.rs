@@ -1,0 +1,139 @@
+//! One file as a numbered list of requests.
+
+use anyhow::{Result, anyhow};
+use pagestall::ipc::ArrowFile;
+use pagestall::reader::{Reader, Request, Source};
+use serde::{Deserialize, Serialize};
+
+use super::checksum::mix;
+
+const PAGE: u64 = 4096;
+
+/// What to read of each file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Content {
+    /// Every column of an Arrow file, and every byte of any other.
+    Everything,
+    Bytes,
+    Columns(Vec<String>),
+    RandomBlocks {
+        size: u64,
+        /// By default, as many as the file has.
+        count: Option<u64>,
+        seed: u64,
+    },
+}
+
+pub struct Input {
+    pub source: Source,
+    shape: Shape,
+}
+
+enum Shape {
+    Sequential { step: u64 },
+    Random { size: u64, count: u64, seed: u64 },
+    Arrow(ArrowFile),
+}
+
+impl Input {
+    /// Bytes are read in requests of `step`.
+    pub fn open(source: Source, content: &Content, step: u64, reader: &mut Reader) -> Result<Self> {
+        let shape = match *content {
+            Content::Columns(ref names) => {
+                let names: Vec<_> = names.iter().map(String::as_str).collect();
+                Shape::Arrow(ArrowFile::open(reader, &source, Some(&names))?)
+            }
+            Content::Everything if ArrowFile::recognises(reader, &source)? => {
+                let file = ArrowFile::open(reader, &source, None);
+                Shape::Arrow(file.map_err(|error| anyhow!("{error} (--raw reads it as bytes)"))?)
+            }
+            Content::Everything | Content::Bytes => Shape::Sequential { step },
+            Content::RandomBlocks { size, count, seed } => {
+                let blocks = source.size().div_ceil(size);
+                let count = count.filter(|_| blocks > 0).unwrap_or(blocks);
+                let seed = mix(seed);
+                Shape::Random { size, count, seed }
+            }
+        };
+        Ok(Self { source, shape })
+    }
+
+    pub fn arrow(&self) -> Option<&ArrowFile> {
+        match &self.shape {
+            Shape::Arrow(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    pub fn request_count(&self) -> u64 {
+        match &self.shape {
+            Shape::Sequential { step } => self.source.size().div_ceil(*step),
+            Shape::Random { count, .. } => *count,
+            Shape::Arrow(file) => file.batch_count() as u64,
+        }
+    }
+
+    pub fn request(&self, index: u64) -> Request {
+        let end = self.source.size();
+        let block = |index: u64, size: u64| (index * size..end.min((index + 1) * size)).into();
+        match self.shape {
+            Shape::Sequential { step } => block(index, step),
+            Shape::Random { size, seed, .. } => {
+                block(mix(seed.wrapping_add(index)) % end.div_ceil(size), size)
+            }
+            Shape::Arrow(ref file) => file.request(index as usize),
+        }
+    }
+
+    /// Those of an Arrow file's dictionaries, which come on top of the numbered ones.
+    pub fn dictionary_requests(&self) -> &[Request] {
+        self.arrow().map_or(&[], ArrowFile::dictionary_requests)
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = Request> {
+        let numbered = (0..self.request_count()).map(|index| self.request(index));
+        self.dictionary_requests().iter().cloned().chain(numbered)
+    }
+
+    pub fn least_window(&self, max_gap: u64) -> u64 {
+        match self.shape {
+            Shape::Sequential { step } => step,
+            Shape::Random { .. } if self.request_count() == 0 => 0,
+            Shape::Random { size, .. } => {
+                size.min(self.source.size()).next_multiple_of(PAGE)
+                    + u64::from(size % PAGE != 0) * PAGE
+            }
+            Shape::Arrow(_) => {
+                let footprints = self.requests().map(|request| footprint(&request, max_gap));
+                footprints.max().unwrap_or(0)
+            }
+        }
+    }
+
+    /// Exact but for a random pick of the last, shorter block.
+    pub fn bytes(&self) -> u64 {
+        match self.shape {
+            Shape::Sequential { .. } => self.source.size(),
+            Shape::Random { size, count, .. } => size.saturating_mul(count),
+            Shape::Arrow(_) => self.requests().map(|request| bytes_of(&request)).sum(),
+        }
+    }
+}
+
+fn bytes_of(request: &Request) -> u64 {
+    request.ranges().map(|range| range.end - range.start).sum()
+}
+
+/// No less than the memory that `request` takes: its pages, and the gaps that may be read through.
+fn footprint(request: &Request, max_gap: u64) -> u64 {
+    let mut ranges: Vec<_> = request.ranges().filter(|range| !range.is_empty()).collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    let (mut total, mut covered) = (0, None);
+    for range in ranges {
+        let (start, end) = (range.start / PAGE * PAGE, range.end.next_multiple_of(PAGE));
+        let from = covered.filter(|&to| start <= to + max_gap).unwrap_or(start);
+        total += end.saturating_sub(from);
+        covered = Some(end.max(from));
+    }
+    total
+}

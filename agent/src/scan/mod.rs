@@ -1,0 +1,112 @@
+//! The consumer that every reader feeds: a checksum of the wanted bytes, and sums of columns.
+
+pub mod checksum;
+mod columns;
+mod input;
+pub mod report;
+mod run;
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pagestall::reader::{Method, Options, Reader, Source};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+pub use columns::{Sum, Totals};
+pub use input::{Content, Input};
+pub use run::{Length, Outcome, Timing, cpu_seconds};
+
+/// Files, cut up for threads.
+pub struct Scan {
+    pub inputs: Vec<Input>,
+    /// In the files' order.
+    parts: Vec<Part>,
+}
+
+/// Consecutive requests of one file, so that read-ahead works for those who use it.
+struct Part {
+    file: usize,
+    requests: Range<u64>,
+    /// Where its middle lies in all the work, from 0 to 1.
+    position: f64,
+}
+
+/// The library's defaults, with the mmap methods allowed.
+pub fn options() -> Options {
+    let mut options = Options::default();
+    // SAFETY: not guaranteed, since the files are the user's. As in any engine that maps files,
+    // one rewritten during a scan by an mmap reader, which has to be asked for, can crash it.
+    unsafe { options.allow_mmap() };
+    options
+}
+
+impl Scan {
+    /// Opens the files and reads their metadata by `method`.
+    pub fn open(
+        paths: &[PathBuf],
+        content: &Content,
+        method: Method,
+        options: &Options,
+        threads: usize,
+    ) -> Result<Self> {
+        allow_many_files();
+        let mut small = Options::default();
+        small.window = 256 << 10;
+        let mut reader = Reader::new(method, &small)?;
+        let step = options.read_size.min(options.window) as u64;
+        let open = |path| Input::open(Source::open(path)?, content, step, &mut reader);
+        let inputs = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let parts = cut(&inputs, threads);
+        Ok(Self { inputs, parts })
+    }
+
+    /// Wanted in one pass.
+    pub fn bytes(&self) -> u64 {
+        self.inputs.iter().map(Input::bytes).sum()
+    }
+
+    /// More threads than this would have nothing to do.
+    pub fn part_count(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// The smallest window that holds any one request.
+    pub fn least_window(&self, options: &Options) -> usize {
+        let each = self.inputs.iter();
+        let bytes = each.map(|input| input.least_window(options.max_gap as u64));
+        bytes.max().unwrap_or(0).min(1 << 30) as usize
+    }
+
+    /// Keeps the `index`th of `count` shares of the work. Their checksums add up to the whole's.
+    pub fn keep_share(&mut self, index: usize, count: usize) {
+        let owner = |part: &Part| ((part.position * count as f64) as usize).min(count - 1);
+        self.parts.retain(|part| owner(part) == index);
+    }
+}
+
+/// A file gets as many parts as its size deserves threads.
+fn cut(inputs: &[Input], threads: usize) -> Vec<Part> {
+    let sizes: Vec<_> = inputs.iter().map(|input| input.bytes() as f64).collect();
+    let total = sizes.iter().sum::<f64>().max(1.0);
+    let (mut parts, mut before) = (Vec::new(), 0.0);
+    for (file, (input, size)) in inputs.iter().zip(sizes).enumerate() {
+        let (share, requests) = (size / total, input.request_count());
+        let count = ((share * threads as f64 - 0.01).ceil() as u64).clamp(1, requests.max(1));
+        let edge = |part: u64| (u128::from(requests) * u128::from(part) / u128::from(count)) as u64;
+        parts.extend((0..count).map(|part| Part {
+            file,
+            requests: edge(part)..edge(part + 1),
+            position: before + share * (part as f64 + 0.5) / count as f64,
+        }));
+        before += share;
+    }
+    parts
+}
+
+/// Every file stays open, some twice. If this fails, opening one too many will say so.
+fn allow_many_files() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
+}

@@ -1,0 +1,74 @@
+//! What `read` prints.
+
+use std::fmt::Write;
+
+use pagestall::reader::Method;
+use serde_json::{Map, Value, json};
+
+use super::{Outcome, Sum};
+use crate::{model::Name, units};
+
+pub fn json(method: Method, outcome: &Outcome) -> Value {
+    let mut report = json!({
+        "schema": 1,
+        "reader": method.name(),
+        "bytes": outcome.bytes,
+        "seconds": outcome.seconds,
+        "cpu_seconds": outcome.cpu_seconds,
+        "checksum": format!("{:016x}", outcome.checksum),
+        "fallbacks": outcome.fallbacks,
+    });
+    if let Some(rows) = outcome.rows {
+        let columns = outcome.columns.iter().map(|(name, totals)| {
+            let mut column = json!({"nulls": totals.nulls});
+            if let Some(sum) = totals.sum {
+                column["sum"] = match sum {
+                    Sum::Signed(sum) => sum.into(),
+                    Sum::Unsigned(sum) => sum.into(),
+                    Sum::Float(sum) => sum.into(),
+                };
+            }
+            (name.clone(), column)
+        });
+        report["rows"] = rows.into();
+        report["columns"] = columns.collect::<Map<_, _>>().into();
+    }
+    report
+}
+
+pub fn text(method: Method, outcome: &Outcome) -> String {
+    let mut text = format!(
+        "{} read {} in {}: {:.2} GB/s, {} of CPU\nchecksum {:016x}\n",
+        method.name(),
+        units::bytes(outcome.bytes),
+        units::seconds(outcome.seconds),
+        outcome.bytes as f64 / 1e9 / outcome.seconds,
+        units::seconds(outcome.cpu_seconds),
+        outcome.checksum,
+    );
+    for fallback in &outcome.fallbacks {
+        _ = writeln!(text, "fallback: {fallback}");
+    }
+    let Some(rows) = outcome.rows else {
+        return text;
+    };
+    let names = outcome.columns.iter().map(|(name, _)| Name::new(name));
+    let names: Vec<_> = names.map(|name| name.to_string()).collect();
+    let lengths = names.iter().map(|name| name.chars().count());
+    let width = lengths.max().unwrap_or(0).clamp(6, 40);
+    _ = writeln!(
+        text,
+        "rows {rows}\n\n{:width$}  {:>10}  sum",
+        "column", "nulls"
+    );
+    for (name, (_, totals)) in names.iter().zip(&outcome.columns) {
+        let sum = match totals.sum {
+            Some(Sum::Signed(sum)) => sum.to_string(),
+            Some(Sum::Unsigned(sum)) => sum.to_string(),
+            Some(Sum::Float(sum)) => format!("{sum:?}"),
+            None => "-".to_owned(),
+        };
+        _ = writeln!(text, "{name:width$}  {:>10}  {sum}", totals.nulls);
+    }
+    text
+}
