@@ -1,6 +1,7 @@
 //! Running other programs.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -89,10 +90,15 @@ impl Run for Command {
     }
 }
 
+/// Enough of a command line to know it by.
 fn describe(command: &Command) -> String {
-    let words: Vec<_> = std::iter::once(command.get_program())
-        .chain(command.get_args())
-        .map(OsStr::to_string_lossy)
-        .collect();
-    words.join(" ")
+    let program = Path::new(command.get_program()).file_name();
+    let mut line = program.unwrap_or_default().display().to_string();
+    for word in command.get_args() {
+        line += &format!(" {}", word.display());
+    }
+    if let Some((cut, _)) = line.char_indices().nth(120) {
+        line.replace_range(cut.., "…");
+    }
+    line
 }

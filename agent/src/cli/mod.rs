@@ -1,5 +1,6 @@
 //! Arguments and wiring, one file per subcommand.
 
+mod manual;
 mod output;
 mod parse;
 mod read;
@@ -21,12 +22,18 @@ struct Cli {
 enum Command {
     /// Read files with io_uring and O_DIRECT, or with one of its rivals
     Read(read::Args),
+    /// Print the manual page
+    Man(manual::ManArgs),
+    /// Print a completion script for a shell
+    Completions(manual::CompletionsArgs),
 }
 
 pub fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let result = match Cli::parse().command {
         Command::Read(args) => read::run(args).map(done),
+        Command::Man(args) => manual::man(&args).map(done),
+        Command::Completions(args) => manual::completions(&args).map(done),
     };
     result.unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "pagestall: {error:#}");

@@ -4,4 +4,5 @@
 
 mod guest;
 mod kernel;
+mod manual;
 mod support;
