@@ -1,5 +1,6 @@
 //! The `pagestall` command.
 
+mod ab;
 mod cli;
 mod host;
 mod ledger;

@@ -1,5 +1,6 @@
 //! Arguments and wiring, one file per subcommand.
 
+mod ab;
 mod manual;
 mod output;
 mod parse;
@@ -22,6 +23,10 @@ struct Cli {
 enum Command {
     /// Read files with io_uring and O_DIRECT, or with one of its rivals
     Read(read::Args),
+    /// Compare mmap with io_uring on this host: cold, warm and under memory pressure
+    Ab(ab::Args),
+    #[command(name = crate::ab::POD_COMMAND, hide = true)]
+    AbPod,
     /// Print the manual page
     Man(manual::ManArgs),
     /// Print a completion script for a shell
@@ -34,6 +39,8 @@ pub fn main() -> ExitCode {
         Command::Read(args) => read::run(args).map(done),
         Command::Man(args) => manual::man(&args).map(done),
         Command::Completions(args) => manual::completions(&args).map(done),
+        Command::Ab(args) => ab::run(args).map(done),
+        Command::AbPod => crate::ab::pod::main().map(done),
     };
     result.unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "pagestall: {error:#}");

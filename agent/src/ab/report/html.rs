@@ -1,0 +1,80 @@
+use anyhow::Result;
+use minijinja::Environment;
+use serde_json::{Value, json};
+
+use super::super::results::{Contest, Entry, Results};
+use super::super::stats::Sample;
+use super::table;
+use crate::units;
+
+pub fn html(results: &Results) -> Result<String> {
+    let page = json!({
+        "setup": super::setup(&results.setup),
+        "scenarios": Value::from_iter(results.contests.iter().map(scenario)),
+        "not_run": super::not_run(&results.skipped),
+        "caveats": super::caveats(results),
+    });
+    // The name's ending turns escaping on.
+    Ok(Environment::new().render_named_str("page.html", include_str!("page.html"), page)?)
+}
+
+fn scenario(contest: &Contest) -> Value {
+    json!({
+        "name": contest.scenario.name(),
+        "verdict": super::verdict(contest),
+        "conditions": super::conditions(contest),
+        "winner": contest.winner().map(|entry| entry.method.name()),
+        "readers": table::heads(contest),
+        "speed": bars(contest, Entry::gb_per_second),
+        "cpu": bars(contest, Entry::cpu_per_gb),
+        "budget": budget(contest),
+        "rows": table::rows(contest),
+        "remarks": super::remarks(contest),
+    })
+}
+
+/// Lengths are shares of the chart's width.
+fn bars(contest: &Contest, figure: fn(&Entry) -> Sample) -> Value {
+    let samples: Vec<_> = contest.entries.iter().map(figure).collect();
+    let full = samples
+        .iter()
+        .map(Sample::max)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    Value::from_iter(samples.iter().map(|sample| {
+        json!({
+            "label": table::figure(sample.median()),
+            "median": sample.median() / full,
+            "min": sample.min() / full,
+            "max": sample.max() / full,
+        })
+    }))
+}
+
+fn budget(contest: &Contest) -> Option<Value> {
+    let each = contest
+        .entries
+        .iter()
+        .map(|it| it.typical().watched.as_ref());
+    let usages: Vec<_> = each
+        .map(|it| Some(&it?.process.usage))
+        .collect::<Option<_>>()?;
+    let full = usages.iter().map(|usage| usage.active_ns()).max()?;
+    let causes = table::causes(&contest.entries);
+    let stacks = usages.iter().map(|usage| {
+        let mut end = 0;
+        let parts = Value::from_iter(causes.iter().map(|cause| {
+            let (start, ns) = (end, usage.active_in(*cause));
+            end += ns;
+            json!({
+                "cause": cause.key(),
+                "label": units::nanos(ns),
+                "start": units::share(start, full),
+                "length": units::share(ns, full),
+            })
+        }));
+        let label = units::nanos(usage.active_ns());
+        json!({"parts": parts, "end": units::share(end, full), "label": label})
+    });
+    let keys = Value::from_iter(causes.iter().map(|cause| cause.key()));
+    Some(json!({"causes": keys, "stacks": Value::from_iter(stacks)}))
+}

@@ -1,0 +1,151 @@
+//! One trial: fresh processes, started together.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::console::Console;
+use super::pod::{Measured, Order, Reply};
+use super::pressure::Pressure;
+
+/// The hidden subcommand that pods run.
+pub const POD_COMMAND: &str = "ab-pod";
+
+/// Ends that say something about the reader, rather than about the files or the host.
+#[derive(Debug, thiserror::Error)]
+pub enum Unfinished {
+    #[error("it ran out of memory under the limit; raise --memory-limit")]
+    OutOfMemory,
+    #[error("it ran out of time")]
+    OutOfTime,
+}
+
+/// Its processes are killed when it is dropped.
+pub struct Trial<'a> {
+    pods: Vec<Child>,
+    /// A pod's index with its reply, or with `None` once it has ended.
+    replies: Receiver<(usize, Option<Reply>)>,
+    limited: bool,
+    console: &'a Console,
+}
+
+impl<'a> Trial<'a> {
+    /// Returns when all pods are ready to [`go`](Self::go).
+    pub fn prepare(
+        order: &Order,
+        pressure: Option<&Pressure>,
+        console: &'a Console,
+    ) -> Result<Self> {
+        let (sender, replies) = mpsc::channel();
+        let mut trial = Self {
+            pods: Vec::new(),
+            replies,
+            limited: pressure.is_some(),
+            console,
+        };
+        for pod in 0..order.pods {
+            let mut child = Command::new("/proc/self/exe")
+                .arg0("pagestall")
+                .arg(POD_COMMAND)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                // Ctrl-C is for `ab`, which then ends them.
+                .process_group(0)
+                .spawn()
+                .context("cannot start a trial's process")?;
+            let (pid, output, sender) = (child.id(), child.stdout.take(), sender.clone());
+            trial.pods.push(child);
+            let lines = BufReader::new(output.context("no pipe")?).lines();
+            std::thread::Builder::new().spawn(move || {
+                let replies = lines.map_while(|line| serde_json::from_str(&line.ok()?).ok());
+                for reply in replies.map(Some).chain([None]) {
+                    _ = sender.send((pod, reply));
+                }
+            })?;
+            if let Some(pressure) = pressure {
+                pressure.admit(pid)?;
+            }
+            let order = Order {
+                pod,
+                ..order.clone()
+            };
+            trial.tell(pod, &serde_json::to_string(&order)?);
+        }
+        trial.gather(None, &mut || Ok(()))?;
+        Ok(trial)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.pods.iter().map(Child::id).collect()
+    }
+
+    /// Runs it, calling `tick` many times a second meanwhile.
+    pub fn go(
+        &mut self,
+        patience: Option<Duration>,
+        tick: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Measured> {
+        for pod in 0..self.pods.len() {
+            self.tell(pod, "go");
+        }
+        let deadline = patience.map(|patience| Instant::now() + patience);
+        let all = self.gather(deadline, tick)?.into_iter();
+        all.reduce(Measured::beside)
+            .context("a trial gave no result")
+    }
+
+    /// A pod that is not listening has ended, which `gather` explains.
+    fn tell(&mut self, pod: usize, line: &str) {
+        if let Some(input) = &mut self.pods[pod].stdin {
+            _ = writeln!(input, "{line}");
+        }
+    }
+
+    /// Waits for one reply from each pod.
+    fn gather(
+        &mut self,
+        deadline: Option<Instant>,
+        tick: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Vec<Measured>> {
+        let (mut silent, mut results) = (self.pods.len(), Vec::new());
+        while silent > 0 {
+            let reply = self.replies.recv_timeout(Duration::from_millis(50));
+            self.console.check()?;
+            match reply {
+                Ok((_, Some(Reply::Ready))) => {}
+                Ok((_, Some(Reply::Done(measured)))) => results.push(measured),
+                Ok((_, Some(Reply::Failed(message)))) => bail!(message),
+                Ok((pod, None)) => match self.pods[pod].wait()? {
+                    status if self.limited && status.signal() == Some(libc::SIGKILL) => {
+                        bail!(Unfinished::OutOfMemory)
+                    }
+                    status => bail!("a trial's process ended early ({status})"),
+                },
+                Err(_) if deadline.is_some_and(|deadline| Instant::now() > deadline) => {
+                    bail!(Unfinished::OutOfTime)
+                }
+                Err(_) => {
+                    tick()?;
+                    continue;
+                }
+            }
+            silent -= 1;
+        }
+        Ok(results)
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        for pod in &mut self.pods {
+            _ = pod.kill();
+        }
+        for pod in &mut self.pods {
+            _ = pod.wait();
+        }
+    }
+}

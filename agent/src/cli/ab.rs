@@ -1,0 +1,135 @@
+//! `pagestall ab`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ValueEnum, builder::EnumValueParser};
+use pagestall::reader::Method;
+
+use super::read::{Columns, Trimmed, cpus, method, misuse, up_to};
+use super::{output::Output, parse};
+use crate::ab::{self, Console, Scenario, Settings, report};
+
+/// Engines run more threads than CPUs to hide the wait in faults, and share the cache among them.
+const LEAST_DEFAULT_THREADS: usize = 32;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Your own files, which are only read but get evicted from the cache [default: generated ones]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    columns: Columns,
+    /// The readers to compare [default: mmap,mmap-tuned,pread,uring]
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = method(), ignore_case = true)]
+    readers: Vec<Method>,
+    /// [default: all three]
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = Trimmed(EnumValueParser::<Scenario>::new()), ignore_case = true)]
+    scenarios: Vec<Scenario>,
+    /// Threads of each reader, over all its processes [default: one for each CPU, at least 32]
+    #[arg(long, value_name = "N", value_parser = up_to(4096))]
+    threads: Option<usize>,
+    /// Split the threads and the work over this many processes, under one limit
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(256))]
+    pods: usize,
+    /// Trials of each reader in each scenario [default: 5, or 3 when they are slow]
+    #[arg(long, value_name = "N", value_parser = up_to(1000))]
+    repeats: Option<usize>,
+    /// Where to generate files: on the disk in question
+    #[arg(long, default_value = ".")]
+    dir: PathBuf,
+    /// The size of all generated files together [default: 2G, or less on a slow or small host]
+    #[arg(long, value_parser = size, conflicts_with = "files")]
+    size: Option<u64>,
+    /// The limit that makes the pressure [default: room for two batches a thread]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    memory_limit: Option<u64>,
+    /// Do not watch the trials with eBPF
+    #[arg(long)]
+    no_attribution: bool,
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    /// Write the report here instead of to standard output
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Flip between mmap and uring under pressure this often, until stopped, for the daemon to see
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration, conflicts_with_all = ["scenarios", "repeats", "format", "output"])]
+    toggle: Option<Duration>,
+    /// Only write the files, part-0.arrow to part-7.arrow, into --dir and keep them
+    #[arg(long, conflicts_with_all = ["files", "toggle", "output"])]
+    generate_only: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Html,
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    match parse::size(text)? {
+        ..ab::LEAST_BYTES => Err(format!("expected at least {}M", ab::LEAST_BYTES >> 20)),
+        size => Ok(size),
+    }
+}
+
+/// Each of `given` once, or else `default`.
+fn chosen<T: Copy + PartialEq>(given: &[T], default: &[T]) -> Vec<T> {
+    let all = if given.is_empty() { default } else { given };
+    let firsts = (0..all.len()).filter(|&index| !all[..index].contains(&all[index]));
+    firsts.map(|index| all[index]).collect()
+}
+
+fn is_among(path: &PathBuf, files: &[PathBuf]) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path: &PathBuf| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    identity(path).is_some_and(|own| files.iter().any(|file| identity(file) == Some(own)))
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let default_threads = cpus().max(LEAST_DEFAULT_THREADS).max(args.pods);
+    let threads = args.threads.unwrap_or(default_threads);
+    if args.pods > threads {
+        misuse("--pods cannot exceed --threads, which are split over the pods");
+    } else if (args.output.as_ref()).is_some_and(|path| is_among(path, &args.files)) {
+        misuse("--output names one of the files to read, which the report would overwrite");
+    }
+    let readers: &[_] = match args.toggle {
+        Some(_) => &[Method::Mmap, Method::Uring],
+        None => &[
+            Method::Mmap,
+            Method::MmapTuned,
+            Method::Pread,
+            Method::Uring,
+        ],
+    };
+    let settings = Settings {
+        files: args.files,
+        directory: args.dir,
+        size: args.size,
+        content: args.columns.content(),
+        readers: chosen(&args.readers, readers),
+        scenarios: chosen(&args.scenarios, Scenario::value_variants()),
+        threads,
+        pods: args.pods,
+        repeats: args.repeats,
+        memory_limit: args.memory_limit,
+        attribution: !args.no_attribution,
+    };
+    // First, so that no signal comes between making something and being able to remove it.
+    let console = Console::new()?;
+    if args.generate_only {
+        return ab::generate(&settings, &console);
+    } else if let Some(phase) = args.toggle {
+        return ab::toggle(&settings, phase, &console);
+    }
+    let output = Output::open(args.output.as_deref())?;
+    let results = ab::compare(&settings, &console)?;
+    output.write(&match args.format {
+        Format::Text => report::text(&results),
+        Format::Json => report::json(&results),
+        Format::Html => report::html(&results)?,
+    })
+}
