@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests, benchmarks and packages pagestall.
 
+mod bench;
 mod build;
 mod demo;
 mod ebpf;
@@ -28,6 +29,8 @@ enum Task {
     Ebpf(ebpf::Args),
     /// Run the kernel tests on other kernels, under emulation
     Vm(vm::Args),
+    /// Measure costs and speeds beside their peers, or soak the daemon
+    Bench(bench::Args),
     /// Make a static binary and a .deb in target/dist
     Package,
 }
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test(args) => test::run(&args),
+        Task::Bench(args) => bench::run(&args),
         Task::Package => package::run(),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Vm(args) => vm::run(&args),

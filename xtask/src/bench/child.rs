@@ -1,0 +1,106 @@
+//! Programs that run beside a measurement, and end with it.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{self, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use crate::process::Run;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Killed when dropped.
+pub struct Child {
+    process: process::Child,
+    name: String,
+    /// Of both its outputs.
+    lines: Receiver<String>,
+}
+
+impl Child {
+    pub fn start(mut command: Command) -> Result<Self> {
+        let name = command.get_program().display().to_string();
+        let (output, input) = io::pipe()?;
+        command.stdin(Stdio::piped());
+        command.stdout(input.try_clone()?).stderr(input);
+        let process = command.spawn();
+        let process = process.with_context(|| format!("cannot start {name}"))?;
+        let (send, lines) = mpsc::channel();
+        thread::spawn(move || {
+            for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+                _ = send.send(String::from_utf8_lossy(&line).into_owned());
+            }
+        });
+        Ok(Self {
+            process,
+            name,
+            lines,
+        })
+    }
+
+    /// A workload that is prepared, and waits for [`Self::nudge`].
+    pub fn gated(mut workload: Command) -> Result<Self> {
+        workload.arg("--gate");
+        let child = Self::start(workload)?;
+        child.line_with("ready")?;
+        Ok(child)
+    }
+
+    /// Starts a gated workload, or stops one that has started.
+    pub fn nudge(&mut self) -> Result<()> {
+        self.check_alive()?;
+        let input = self.process.stdin.as_mut().context("no standard input")?;
+        Ok(input.write_all(b"\n")?)
+    }
+
+    /// Waits for a workload's account of its work.
+    pub fn account(&self) -> Result<Value> {
+        Ok(serde_json::from_str(&self.line_with("{")?)?)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn line_with(&self, word: &str) -> Result<String> {
+        let mut said = String::new();
+        while let Ok(line) = self.lines.recv_timeout(PATIENCE) {
+            if line.contains(word) {
+                return Ok(line);
+            }
+            said += &format!("\n  {line}");
+        }
+        bail!("{} never said `{word}`{said}", self.name)
+    }
+
+    pub fn check_alive(&mut self) -> Result<()> {
+        let ended = self.process.try_wait()?;
+        let said = || Vec::from_iter(self.lines.try_iter()).join("\n  ");
+        ensure!(ended.is_none(), "{} ended early\n  {}", self.name, said());
+        Ok(())
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+/// Runs a program whose output is JSON, perhaps after some remarks.
+pub fn json(command: &mut Command) -> Result<Value> {
+    let output = command.read()?;
+    serde_json::from_str(&output[output.find('{').unwrap_or(0)..])
+        .with_context(|| format!("{} printed no JSON", command.get_program().display()))
+}
+
+/// The number at a JSON pointer.
+pub fn number(value: &Value, pointer: &str) -> Result<f64> {
+    let number = value.pointer(pointer).and_then(Value::as_f64);
+    number.with_context(|| format!("no number at {pointer} in {value}"))
+}

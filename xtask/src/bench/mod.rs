@@ -1,0 +1,227 @@
+//! `cargo xtask bench`: each cost and speed beside its peer's, taken in turns in one run.
+
+mod cgroup;
+mod child;
+mod clocks;
+mod daemon;
+mod data;
+mod footprint;
+mod hooks;
+mod readers;
+mod scan;
+mod soak;
+mod table;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use clap::{ValueEnum, value_parser};
+
+use crate::process::{Run, as_root, cargo, command, is_root};
+use crate::scratch::Scratch;
+use crate::setup::apt;
+use crate::{build, interrupt, paths};
+use table::Report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure [default: all but the soak]
+    rows: Vec<Row>,
+    /// How many times each figure is taken
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    repeats: u32,
+    /// How long one measurement runs, roughly
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    each: Duration,
+    /// How long the soak runs
+    #[arg(long, default_value = "10m", value_parser = duration)]
+    duration: Duration,
+    /// Measure this pagestall instead of a release build of the checkout
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Use this pagestall-workload instead of building one
+    #[arg(long, value_name = "FILE")]
+    workload: Option<PathBuf>,
+    /// A directory on the disk to be measured, with 5 GiB free [default: target]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Row {
+    /// The daemon's hooks per context switch, beside offcputime and runqlat
+    Switch,
+    /// The same on a futex ping-pong
+    Futex,
+    /// The daemon's hooks per minor fault
+    Fault,
+    /// Hooks and daemon as a share of an mmap scan's CPU time
+    Scan,
+    /// The daemon's memory and scrape time with 1,000 and 10,000 threads
+    Threads,
+    /// attribute, from start to ready
+    Startup,
+    /// The uring reader beside fio, sequential
+    Sequential,
+    /// The same, random 4 KiB
+    Random,
+    /// uring-tokio beside tokio-fs, cached random 8 KiB
+    Tokio,
+    /// The daemon under churn, thrash and concurrent scrapes
+    Soak,
+}
+
+impl Row {
+    fn name(self) -> String {
+        let value = self.to_possible_value();
+        value.map(|it| it.get_name().to_owned()).unwrap_or_default()
+    }
+
+    /// Programs and their packages.
+    fn peers(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Switch => &[("offcputime", "libbpf-tools"), ("perf", "linux-perf")],
+            Self::Futex => &[("offcputime", "libbpf-tools")],
+            Self::Sequential | Self::Random => &[("fio", "fio")],
+            _ => &[],
+        }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let bare = text.parse().ok().map(Duration::from_secs);
+    let parsed = bare.or_else(|| humantime::parse_duration(text).ok());
+    let usable = parsed.filter(|it| (1..=86_400_000).contains(&it.as_millis()));
+    usable.ok_or_else(|| "expected a duration up to a day, such as 500ms, 30s or 10m".to_owned())
+}
+
+/// What every row works with.
+struct Bench {
+    agent: PathBuf,
+    workload: PathBuf,
+    scratch: Scratch,
+    repeats: u32,
+    each: Duration,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut rows = args.rows.clone();
+    if rows.is_empty() {
+        rows.extend(
+            Row::value_variants()
+                .iter()
+                .filter(|row| **row != Row::Soak),
+        );
+    }
+    for row in &rows {
+        apt::provide(row.peers())?;
+    }
+    let agent = program(args.binary.as_deref(), build::AGENT)?;
+    let workload = program(args.workload.as_deref(), build::WORKLOAD)?;
+    let dir = std::path::absolute(args.dir.clone().unwrap_or_else(paths::target))?;
+    if !is_root() {
+        // Built as the user, measured as root.
+        let mut again = command(env::current_exe()?);
+        again.arg("bench").args(rows.iter().map(|row| row.name()));
+        again.arg(format!("--repeats={}", args.repeats));
+        again.arg(format!("--each={}ms", args.each.as_millis()));
+        again.arg(format!("--duration={}ms", args.duration.as_millis()));
+        again.arg("--binary").arg(agent).arg("--dir").arg(dir);
+        return as_root(again.arg("--workload").arg(workload))?.run();
+    }
+
+    let bench = Bench {
+        agent,
+        workload,
+        scratch: Scratch::under(&dir)?,
+        repeats: args.repeats,
+        each: args.each,
+    };
+    let mut report = Report::default();
+    let mut failed = Vec::new();
+    for row in rows {
+        eprintln!("==> {}", row.name());
+        let outcome = match row {
+            Row::Switch => hooks::switch(&bench, &mut report),
+            Row::Futex => hooks::futex(&bench, &mut report),
+            Row::Fault => hooks::fault(&bench, &mut report),
+            Row::Scan => scan::run(&bench, &mut report),
+            Row::Threads => footprint::threads(&bench, &mut report),
+            Row::Startup => footprint::startup(&bench, &mut report),
+            Row::Sequential => readers::sequential(&bench, &mut report),
+            Row::Random => readers::random(&bench, &mut report),
+            Row::Tokio => readers::tokio(&bench, &mut report),
+            Row::Soak => soak::run(&bench, args.duration, &mut report),
+        };
+        if let Err(error) = outcome {
+            failed.push(row.name());
+            if interrupt::check().is_err() {
+                break;
+            }
+            eprintln!("error: {error:#}");
+        }
+    }
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    println!(
+        "Linux {}, {} CPUs. Medians of {}, with the least and the most in brackets.\n\n{report}",
+        kernel.trim(),
+        cpus(),
+        bench.repeats
+    );
+    interrupt::check()?;
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn program(given: Option<&Path>, name: &str) -> Result<PathBuf> {
+    match given {
+        Some(path) => fs::canonicalize(path).with_context(|| format!("no {}", path.display())),
+        None => {
+            let mut release = cargo(["build", "--release", "--locked", "--package", name]);
+            build::executables(&mut release)?.get(name)
+        }
+    }
+}
+
+fn cpus() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+impl Bench {
+    /// `words` is split at spaces. No setting comes from the environment: defaults are measured.
+    fn agent(&self, words: &str) -> Command {
+        let mut agent = command(&self.agent);
+        let is_setting = |name: &OsString| name.as_encoded_bytes().starts_with(b"PAGESTALL_");
+        for name in env::vars_os().map(|(name, _)| name).filter(is_setting) {
+            agent.env_remove(name);
+        }
+        agent.args(words.split_whitespace());
+        agent
+    }
+
+    fn workload(&self, words: &str) -> Command {
+        let mut workload = command(&self.workload);
+        workload.args(words.split_whitespace());
+        workload
+    }
+
+    /// Each contestant's results. They take turns, and a different one opens each round.
+    fn in_turns<C, T, const N: usize>(
+        &self,
+        contestants: [C; N],
+        mut measure: impl FnMut(&C) -> Result<T>,
+    ) -> Result<[Vec<T>; N]> {
+        let mut results = [(); N].map(|()| Vec::new());
+        for round in 0..self.repeats as usize {
+            for turn in (round..round + N).map(|turn| turn % N) {
+                interrupt::check()?;
+                results[turn].push(measure(&contestants[turn])?);
+            }
+        }
+        Ok(results)
+    }
+}
