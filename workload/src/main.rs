@@ -8,6 +8,7 @@ mod executor;
 mod faults;
 mod futex;
 mod io;
+mod landmarks;
 mod locks;
 mod processes;
 mod run;
@@ -53,6 +54,7 @@ enum Workload {
     Block(sleep::Block),
     Park(sleep::Park),
     Nap(sleep::Nap),
+    Landmarks(landmarks::Landmarks),
     PingPong(futex::PingPong),
     Mutex(futex::Contend),
     Chain(futex::Chain),
@@ -87,6 +89,7 @@ fn main() -> Result<()> {
         Workload::Block(workload) => workload.run(run),
         Workload::Park(workload) => workload.run(run),
         Workload::Nap(workload) => workload.run(run),
+        Workload::Landmarks(workload) => workload.run(run),
         Workload::PingPong(workload) => workload.run(run),
         Workload::Mutex(workload) => workload.run(run),
         Workload::Chain(workload) => workload.run(run),

@@ -5,4 +5,5 @@
 mod guest;
 mod kernel;
 mod manual;
+mod pictures;
 mod support;

@@ -1,1 +1,2 @@
 //! Answers that depend on the kernel, checked on this host and in each guest.
+mod stacks;
