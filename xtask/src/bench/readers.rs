@@ -16,7 +16,22 @@ const FILE_MIB: u64 = 2048;
 const CACHED_MIB: u64 = 256;
 const RANDOM_DEPTH: u32 = 32;
 const TASKS: u32 = 64;
-const REGISTERED: &str = "--fixedbufs --registerfiles";
+/// fio's request sizes, depths and batches, each tried with one job and with one for each CPU.
+const SEQUENTIAL: [(&str, u32, u32); 6] = [
+    ("128k", 128, 16),
+    ("256k", 64, 1),
+    ("512k", 32, 1),
+    ("512k", 32, 8),
+    ("1m", 32, 4),
+    ("4m", 8, 1),
+];
+
+fn queue(depth: u32, batch: u32) -> String {
+    format!(
+        "--iodepth={depth} --iodepth_batch_submit={batch} --iodepth_batch_complete_max={depth} \
+         --fixedbufs --registerfiles"
+    )
+}
 
 /// Bytes a second.
 fn fio(file: &Path, setting: &str, time: Duration) -> Result<f64> {
@@ -34,6 +49,8 @@ fn fio(file: &Path, setting: &str, time: Duration) -> Result<f64> {
         "--time_based",
     ]);
     fio.arg(format!("--runtime={}ms", time.as_millis().max(1)));
+    // Huge pages for its buffers, as our reader has: fewer segments can double the speed.
+    fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
     // A colon in its file name would start another.
     fio.current_dir(file.parent().unwrap_or(file));
     fio.arg("--filename").args(file.file_name());
@@ -75,6 +92,8 @@ struct Race<'a> {
 /// Pilots are noisy, so fio's best two settings both run, and the better median counts.
 fn race(bench: &Bench, race: Race, report: &mut Report) -> Result<()> {
     let file = data::noise(bench, FILE_MIB)?;
+    // A new file's first reading can be slow, which would count against the first setting.
+    read(bench, &file, "--reader uring")?;
     let mut pilots = Vec::new();
     for setting in &race.settings {
         pilots.push((fio(&file, setting, bench.each / 2)?, setting.as_str()));
@@ -117,17 +136,10 @@ pub fn sequential(bench: &Bench, report: &mut Report) -> Result<()> {
     let mut settings = Vec::new();
     for jobs in BTreeSet::from([1, cpus().min(16) as u64]) {
         let share = FILE_MIB / jobs;
-        for (size, depth) in [
-            ("128k", 128),
-            ("256k", 64),
-            ("512k", 8),
-            ("512k", 32),
-            ("1m", 32),
-            ("4m", 8),
-        ] {
+        for (size, depth, batch) in SEQUENTIAL {
             settings.push(format!(
-                "--rw=read --bs={size} --iodepth={depth} --numjobs={jobs} --size={share}m \
-                 --offset_increment={share}m {REGISTERED}"
+                "--rw=read --bs={size} --numjobs={jobs} --size={share}m --offset_increment={share}m {}",
+                queue(depth, batch)
             ));
         }
     }
@@ -141,11 +153,9 @@ pub fn sequential(bench: &Bench, report: &mut Report) -> Result<()> {
 }
 
 pub fn random(bench: &Bench, report: &mut Report) -> Result<()> {
-    let setting = |batch: u32| {
-        format!(
-            "--rw=randread --bs=4k --iodepth={RANDOM_DEPTH} --norandommap {REGISTERED} \
-             --iodepth_batch_submit={batch} --iodepth_batch_complete_max={batch}"
-        )
+    let setting = |batch| {
+        let queue = queue(RANDOM_DEPTH, batch);
+        format!("--rw=randread --bs=4k --norandommap {queue}")
     };
     let race_of = Race {
         what: format!("`read --reader uring`, random 4 KiB, one thread at depth {RANDOM_DEPTH}"),
