@@ -1,10 +1,14 @@
 //! The `pagestall` command.
 
 mod ab;
+mod attribute;
 mod cli;
+mod diagnose;
+mod doctor;
 mod host;
 mod ledger;
 mod model;
+mod probe;
 mod report;
 mod scan;
 mod stacks;

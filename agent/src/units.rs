@@ -14,7 +14,7 @@ pub fn bytes(bytes: u64) -> String {
 
 pub fn seconds(seconds: f64) -> String {
     match seconds {
-        s if s == 0.0 => "0 s".to_owned(),
+        0.0 => "0 s".to_owned(),
         s if s.is_infinite() => "∞".to_owned(),
         s if s >= 100.0 => format!("{s:.0} s"),
         s if s >= 10.0 => format!("{s:.1} s"),

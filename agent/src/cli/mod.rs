@@ -1,6 +1,9 @@
 //! Arguments and wiring, one file per subcommand.
 
 mod ab;
+mod attribute;
+mod doctor;
+mod logger;
 mod manual;
 mod output;
 mod parse;
@@ -21,6 +24,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show where a process's time went, and say what to do about it
+    Attribute(attribute::Args),
+    /// Say what this host allows, and how to get the rest
+    Doctor(doctor::Args),
     /// Read files with io_uring and O_DIRECT, or with one of its rivals
     Read(read::Args),
     /// Compare mmap with io_uring on this host: cold, warm and under memory pressure
@@ -34,8 +41,11 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    logger::install();
     let done = |()| ExitCode::SUCCESS;
     let result = match Cli::parse().command {
+        Command::Attribute(args) => attribute::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Read(args) => read::run(args).map(done),
         Command::Man(args) => manual::man(&args).map(done),
         Command::Completions(args) => manual::completions(&args).map(done),

@@ -39,16 +39,6 @@ impl Root {
         Ok(fs::metadata(self.join("proc/self/ns/pid"))?.ino() as u32)
     }
 
-    pub fn pids(&self) -> Vec<u32> {
-        let entries = fs::read_dir(self.join("proc"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect()
-    }
-
     pub fn stat(&self, pid: u32) -> Option<Stat> {
         parse_stat(&self.read(format!("proc/{pid}/stat"))?)
     }
@@ -65,19 +55,6 @@ impl Root {
         Some(Name::new(
             self.read(format!("proc/{pid}/comm"))?.strip_suffix(b"\n")?,
         ))
-    }
-
-    /// The bytes that each living thread has had read from storage. The process's own total would
-    /// include the children that it has reaped.
-    pub fn read_bytes_by_thread(&self, pid: u32) -> Option<Vec<(u32, u64)>> {
-        let threads = fs::read_dir(self.join(format!("proc/{pid}/task")))
-            .ok()?
-            .flatten();
-        let read = |thread: fs::DirEntry| {
-            let bytes = field(&fs::read(thread.path().join("io")).ok()?, "read_bytes:")?;
-            Some((thread.file_name().to_str()?.parse().ok()?, bytes))
-        };
-        threads.map(read).collect()
     }
 
     pub fn maps(&self, pid: u32) -> Option<Vec<Mapping>> {

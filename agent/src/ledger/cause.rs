@@ -29,6 +29,7 @@ macro_rules! keys {
         }
     };
 }
+#[cfg(not(target_arch = "bpf"))]
 pub(crate) use keys;
 
 keys! {

@@ -66,13 +66,16 @@ pub mod fact {
     pub const MMAP_LOCK_BUSY: u32 = 1 << 7;
     /// Submitted block I/O since it last slept.
     pub const SUBMITTED_IO: u32 = 1 << 8;
+    /// The kernel says that it waits for some other lock.
+    pub const LOCK_WAITER: u32 = 1 << 9;
 }
 
+#[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Sleep {
     pub state: u32,
-    pub call: u8,
     pub facts: u32,
+    pub call: u8,
 }
 
 impl Sleep {
@@ -107,7 +110,10 @@ impl Sleep {
             };
         }
         if !self.has(fact::IO_WAIT) {
-            return self.has(fact::MMAP_LOCK_WAITER).then_some(Cause::MmapLock);
+            if self.has(fact::MMAP_LOCK_WAITER) {
+                return Some(Cause::MmapLock);
+            }
+            return self.has(fact::LOCK_WAITER).then_some(Cause::KernelLock);
         }
         if self.has(fact::DIRTY_PAUSE) {
             Some(Cause::DirtyThrottle)
@@ -207,7 +213,7 @@ impl Landmarks {
         while step > 0 {
             let start = Self::fold(self.starts[(index + step) % LANDMARKS]);
             let beyond = opaque(address.wrapping_sub(start) >> 63);
-            index += step & (beyond as usize).wrapping_sub(1);
+            index += step * (beyond ^ 1) as usize;
             step /= 2;
         }
         self.frames[index % LANDMARKS]
@@ -220,8 +226,8 @@ pub fn opaque(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
     let value = {
         let mut value = value;
-        // SAFETY: the assembly is empty.
-        unsafe { core::arch::asm!("/* {0} */", inout(reg) value, options(nomem, nostack, pure)) };
+        // SAFETY: a move. Empty assembly would give two source lines one instruction, which BTF forbids.
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, pure)) };
         value
     };
     value

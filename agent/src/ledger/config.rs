@@ -38,6 +38,8 @@ pub struct Layout {
     pub task_plug: u32,
     pub task_cgroups: u32,
     pub task_bpf_storage: u32,
+    /// The lock that it sleeps on, with the lock's kind in the low two bits.
+    pub task_blocker: u32,
     pub task_in_iowait: Bit,
     pub task_in_memstall: Bit,
     pub task_in_execve: Bit,
@@ -55,8 +57,9 @@ pub struct Layout {
     pub mm_lock_count: u32,
     /// Points to the first waiter for `mmap_lock`.
     pub mm_lock_waiters: u32,
-    pub css_set_memory: u32,
-    pub css_set_cpu: u32,
+    /// Controllers are numbers, not offsets.
+    pub memory_controller: u32,
+    pub cpu_controller: u32,
     pub css_set_subsys: u32,
     pub css_set_default: u32,
     pub css_cgroup: u32,

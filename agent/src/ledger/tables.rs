@@ -56,7 +56,11 @@ pub mod batch {
     pub const FAULTS: usize = 0;
     pub const INSERTS: usize = 1;
     pub const EVICTIONS: usize = 2;
-    pub const FIRST_COLUMN: [usize; 3] = [column::FAULTS, column::INSERTED, column::EVICTED];
+    pub const COLUMNS: [core::ops::Range<usize>; 3] = [
+        column::FAULTS..column::INSERTED,
+        column::INSERTED..column::EVICTED,
+        column::EVICTED..column::EVICTED + 1,
+    ];
 }
 
 /// `holder` had a CPU for which `waiter` was queued.

@@ -3,7 +3,7 @@
 use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Queued};
 use super::clock::{Clock, Wait};
 use super::history::{History, Totals};
-use super::tables::FileId;
+use super::tables::{BACKGROUND, FileId, FileKey, batch};
 use super::{add, count, latency};
 
 /// Folio sizes are counted by order, up to this one.
@@ -117,6 +117,19 @@ impl Record {
         wait
     }
 
+    /// Whose batch `which` is, for `file`. A kernel thread evicts on behalf of others.
+    #[inline(always)]
+    pub fn file_key(&self, which: usize, file: FileId) -> FileKey {
+        let delegate =
+            which == batch::EVICTIONS && self.identity.class != Holder::OtherProcess as u8;
+        let process = if delegate {
+            BACKGROUND
+        } else {
+            self.identity.process
+        };
+        FileKey { process, file }
+    }
+
     /// The thread's own times, with its futex waits replaced by what was behind them.
     #[inline(always)]
     fn totals(&self, out: &mut Totals) {
@@ -148,6 +161,13 @@ impl Thread {
         count(&mut self.record.counters.waits, next as usize);
         self.checkpoint(before);
         in_order
+    }
+
+    /// The last switch-out of a thread's life.
+    #[inline(always)]
+    pub fn switch_out_for_good(&mut self, now: u64) {
+        self.record.clock.switch_out(now, Cause::Idle);
+        self.record.clock.stop();
     }
 
     /// See [`Clock::switch_in`].

@@ -1,6 +1,6 @@
 //! All that one run of `attribute` has to say.
 
-use super::{Cause, Finding, Name, Tally, Window};
+use super::{Cause, Finding, Name, Process, ProcessId, Tally, Window};
 
 #[derive(Clone, Debug, Default)]
 pub struct Attribution {
@@ -54,6 +54,22 @@ pub struct FoldedStack {
 }
 
 impl Attribution {
+    /// The targets: on the whole host those that lost or waited most first, else the most active.
+    pub fn ranked(&self) -> Vec<(ProcessId, &Process)> {
+        let mut targets = self.window.targets();
+        if self.whole_host {
+            targets.sort_by_cached_key(|(id, process)| {
+                let worst = self
+                    .findings
+                    .iter()
+                    .position(|finding| finding.processes.contains(id));
+                let waited = process.usage.active_ns() - process.usage.time_ns[Cause::OnCpu];
+                (worst.unwrap_or(usize::MAX), std::cmp::Reverse(waited))
+            });
+        }
+        targets
+    }
+
     /// Whether nothing was dropped.
     pub fn is_complete(&self) -> bool {
         self.window.losses.total() == 0

@@ -5,6 +5,7 @@
 
 mod attribution;
 mod cgroup;
+mod evictions;
 mod finding;
 mod name;
 mod process;
@@ -15,12 +16,13 @@ mod window;
 
 pub use attribution::{Attribution, Check, FoldedStack, Slice, Stacks};
 pub use cgroup::{CpuGroup, MemoryGroup};
+pub use evictions::{Eviction, Tenancy};
 pub use finding::{Finding, Kind};
 pub use name::Name;
-pub use process::{File, FileUsage, Process, ProcessId, ThreadGroup};
+pub use process::{File, FileUsage, Process, ProcessId};
 pub use sources::{Figure, Hook, Source, Sources, Table};
 pub use tally::{Histogram, Tally, seconds};
-pub use usage::{FunctionTimes, Usage};
+pub use usage::Usage;
 pub use window::{Host, Window};
 
 pub use crate::ledger::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Loss, Queued};

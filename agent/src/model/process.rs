@@ -94,10 +94,18 @@ fn add_all<K: Ord + Copy, V: Default + for<'a> AddAssign<&'a V>>(
 }
 
 impl Process {
+    /// The job of a kernel worker, until it is seen doing something in particular.
+    pub const KERNEL_WORKER: &str = "kernel worker";
+
     /// Adds the same process's next window.
     pub fn absorb(&mut self, later: &Self) {
-        self.name = later.name.clone();
-        self.job = later.job;
+        // A worker is named after its last task, which an idle spell should not erase.
+        if later.job != Some(Self::KERNEL_WORKER)
+            || self.job == later.job && later.usage.working_ns() > 0
+        {
+            self.name = later.name.clone();
+            self.job = later.job;
+        }
         self.cgroup = later.cgroup.clone().or(self.cgroup.take());
         self.cpu_cgroup = later.cpu_cgroup.clone();
         self.target |= later.target;

@@ -98,6 +98,19 @@ impl Usage {
         sum
     }
 
+    /// The part of `times` in which an async runtime's worker could run no task.
+    pub fn blocked_on_storage(times: &Tally<Cause, { Cause::COUNT }>) -> u64 {
+        [
+            Cause::DiskIo,
+            Cause::FileFault,
+            Cause::AnonFault,
+            Cause::DirtyThrottle,
+        ]
+        .map(|cause| times[cause])
+        .iter()
+        .sum()
+    }
+
     /// The window's futex time by what was behind it, and the part still pending. They add up to
     /// `time_ns[Futex]`: waits that began before the window are scaled down to fit.
     pub fn futex_split(&self) -> (Tally<Behind, { Behind::COUNT }>, u64) {

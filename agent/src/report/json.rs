@@ -26,7 +26,7 @@ pub fn to_text(value: &Value) -> String {
     text
 }
 
-pub fn attribution(report: &Attribution) -> Value {
+pub fn attribution(report: &Attribution, verdict: &str) -> Value {
     let window = &report.window;
     let sources = &window.sources;
     let mut estimated = vec!["futex_behind", "preempted_by"];
@@ -49,8 +49,9 @@ pub fn attribution(report: &Attribution) -> Value {
         "schema": 1,
         "window_seconds": window.seconds(),
         "complete": report.is_complete(),
+        "verdict": verdict,
         "findings": list(&report.findings, |found| finding(window, found)),
-        "processes": list(window.targets(), |(_, target)| process(window, target)),
+        "processes": list(report.ranked(), |(_, target)| process(window, target)),
         "host": {
             "cpus": window.host.cpus,
             "memory_bytes": window.host.memory_bytes,

@@ -4,3 +4,4 @@ pub mod flame;
 pub mod folded;
 pub mod html;
 pub mod json;
+pub mod text;

@@ -1,0 +1,89 @@
+//! Block I/O, charged to the thread that submits it.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+
+use crate::kernel::{self, Arguments, Bio, Task};
+use crate::ledger::cause::{Direction, Loss};
+use crate::ledger::classify::fact;
+use crate::ledger::tables::Request;
+use crate::ledger::{add, count, latency};
+use crate::maps::{BLOCK, REQUESTS, add_shared, entry, lose, own, thread_of};
+
+/// How far into a request to look for the bio that began it; front merges push it back.
+const BIOS_SEARCHED: usize = 8;
+
+#[btf_tracepoint]
+pub fn bio_queue(ctx: BtfTracePointContext) {
+    let (bio, task) = (Bio(Arguments(ctx.as_ptr()).pointer::<0>()), Task::current());
+    if task.is_passing_on_bios() {
+        return;
+    }
+    let (Some(direction), Some(thread)) = (bio.direction(), thread_of(task)) else {
+        return;
+    };
+    thread.marks.facts |= fact::SUBMITTED_IO;
+    add(
+        &mut thread.record.counters.block_bytes,
+        direction as usize,
+        bio.bytes(),
+    );
+    if direction == Direction::Write && task.is_flusher() {
+        thread.record.counters.writeback_bytes += bio.bytes();
+    }
+}
+
+/// A bio becomes a request: the last moment at which every kernel is in the submitter's context.
+#[btf_tracepoint]
+pub fn request_start(ctx: BtfTracePointContext) {
+    let bio = Bio(Arguments(ctx.as_ptr()).pointer::<0>());
+    let (Some(direction), Some(thread)) = (bio.direction(), thread_of(Task::current())) else {
+        return;
+    };
+    if bio.bytes() == 0 {
+        return;
+    }
+    count(
+        &mut thread.record.counters.block_requests,
+        direction as usize,
+    );
+    let request = Request {
+        process: thread.record.identity.process,
+        submitted_at: kernel::now(),
+        sector: bio.sector(),
+    };
+    if REQUESTS.insert(bio.0 as u64, request, 0).is_err() {
+        lose(Loss::BlockLatency);
+    }
+}
+
+#[btf_tracepoint]
+pub fn request_done(ctx: BtfTracePointContext) {
+    let mut bio = Bio::first_of_request(Arguments(ctx.as_ptr()).pointer::<0>());
+    // Requests that were merged into this one end with it.
+    for _ in 0..BIOS_SEARCHED {
+        if bio.0.is_null() {
+            return;
+        }
+        finish(bio);
+        bio = bio.next();
+    }
+}
+
+#[inline(never)]
+fn finish(bio: Bio) {
+    let key = bio.0 as u64;
+    let Some(&mut request) = own(REQUESTS.get_ptr_mut(key)) else {
+        return;
+    };
+    _ = REQUESTS.remove(key);
+    if request.sector != bio.sector() {
+        return;
+    }
+    let ns = kernel::now().saturating_sub(request.submitted_at);
+    if let Some(totals) = entry(&BLOCK, &request.process, Loss::BlockLatency) {
+        add_shared(&mut totals[latency::bucket(ns)], 1);
+        add_shared(&mut totals[latency::BUCKETS], ns);
+    }
+}

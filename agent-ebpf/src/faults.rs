@@ -1,0 +1,100 @@
+//! What faults touch. Their number is the kernel's own, so an anonymous fault costs next to nothing.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+
+use crate::files;
+use crate::kernel::{Arguments, Inode, Task};
+use crate::ledger::cause::{Cause, FaultKind};
+use crate::ledger::clock::Wait;
+use crate::ledger::count;
+use crate::ledger::tables::{batch, column};
+use crate::ledger::thread::Thread;
+use crate::maps::thread_of;
+use crate::sched::is_target;
+
+/// In an x86 fault's error code: the page was there, but the access was not allowed.
+const PROTECTION: u64 = 0x1;
+
+/// `filemap_fault`, where a fault on a file may have to read it.
+#[btf_tracepoint]
+pub fn file_fault(ctx: BtfTracePointContext) {
+    let task = Task::current();
+    if let Some(thread) = thread_of(task) {
+        count_once(task, thread, FaultKind::File, || {
+            Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>())
+        });
+        enter_file_fault(task, thread);
+    }
+}
+
+/// `filemap_map_pages`, where most faults on cached pages end.
+#[btf_tracepoint]
+pub fn fault_around(ctx: BtfTracePointContext) {
+    let task = Task::current();
+    if let Some(thread) = thread_of(task) {
+        count_once(task, thread, FaultKind::File, || {
+            Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>())
+        });
+    }
+}
+
+/// A write to a read-only page passes neither of those, file or not, so it cannot be told.
+#[btf_tracepoint]
+pub fn protection_fault(ctx: BtfTracePointContext) {
+    if Arguments(ctx.as_ptr()).number::<2>() & PROTECTION == 0 {
+        return;
+    }
+    let task = Task::current();
+    if let Some(thread) = thread_of(task) {
+        count_once(task, thread, FaultKind::Unknown, || None);
+    }
+}
+
+/// Counts the fault under way, unless an earlier attempt at it has been counted.
+#[inline(always)]
+pub fn count_once(
+    task: Task,
+    thread: &mut Thread,
+    kind: FaultKind,
+    inode: impl FnOnce() -> Option<Inode>,
+) {
+    let number = task.fault_number();
+    if thread.marks.counted_fault == number {
+        return;
+    }
+    thread.marks.counted_fault = number;
+    count(&mut thread.record.counters.faults, kind as usize);
+    if is_target(thread) {
+        settle_major(task, thread);
+        if let Some(inode) = inode() {
+            files::open::<{ batch::FAULTS }>(thread, inode, inode.id())[column::FAULTS] += 1;
+        }
+    }
+}
+
+#[inline(always)]
+pub fn enter_file_fault(task: Task, thread: &mut Thread) {
+    thread.marks.file_fault = task.fault_number();
+    if is_target(thread) {
+        thread.marks.majors_before = task.major_faults() + 1;
+    }
+}
+
+/// Once the last file fault has completed, books it to its file if the kernel called it major.
+#[inline(always)]
+pub fn settle_major(task: Task, thread: &mut Thread) {
+    let marks = &mut thread.marks;
+    if marks.majors_before != 0 && marks.file_fault != task.fault_number() {
+        let was_major = task.major_faults() >= core::mem::take(&mut marks.majors_before);
+        thread.record.batches[batch::FAULTS].values[column::MAJOR_FAULTS] += u64::from(was_major);
+    }
+}
+
+#[inline(always)]
+pub fn charge_wait(thread: &mut Thread, wait: &Wait) {
+    if wait.cause == Cause::FileFault as u8 && thread.marks.majors_before != 0 {
+        thread.record.batches[batch::FAULTS].values[column::WAIT_NS] += wait.slept;
+    }
+}

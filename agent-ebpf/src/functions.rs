@@ -1,0 +1,151 @@
+//! Function probes: exact times that no tracepoint gives, where the kernel allows them.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{fentry, fexit};
+use aya_ebpf::programs::{FEntryContext, FExitContext};
+
+use crate::kernel::{self, Arguments, Folio, Inode, Task};
+use crate::ledger::cause::{FaultKind, Loss};
+use crate::ledger::records::{Probed, Timed};
+use crate::ledger::{count, latency};
+use crate::maps::{CALLS, lose, thread_of};
+use crate::{faults, page_cache};
+
+const VM_FAULT_RETRY: u64 = 0x400;
+/// Out of memory, SIGBUS, poisoned memory, SIGSEGV.
+const VM_FAULT_FAILED: u64 = 0x1 | 0x2 | 0x30 | 0x40;
+const EEXIST: i32 = 17;
+
+/// Time in a function, summed over the attempts at one fault.
+#[repr(C)]
+struct Stopwatch {
+    /// Zero outside the function.
+    entered_at: u64,
+    ns: u64,
+}
+
+impl Stopwatch {
+    /// False if the entry was not seen.
+    #[inline(always)]
+    fn stop(&mut self) -> bool {
+        let entered_at = core::mem::take(&mut self.entered_at);
+        if entered_at != 0 {
+            self.ns += kernel::now().saturating_sub(entered_at).max(1);
+        }
+        entered_at != 0
+    }
+
+    #[inline(always)]
+    fn book(&mut self, timed: &mut Timed) {
+        let ns = core::mem::take(&mut self.ns);
+        if ns != 0 {
+            timed.ns += ns;
+            count(&mut timed.buckets, latency::bucket(ns));
+        }
+    }
+}
+
+/// Apart from the ledger, so that threads pay for it only when function probes are on.
+#[repr(C)]
+pub struct Calls {
+    fault: Stopwatch,
+    file_fault: Stopwatch,
+    insert: Stopwatch,
+    pub totals: Probed,
+}
+
+#[inline(always)]
+fn calls_of(task: Task) -> Option<&'static mut Calls> {
+    let calls = CALLS.get_or_create(task);
+    if calls.is_none() {
+        lose(Loss::Threads);
+    }
+    calls
+}
+
+#[fentry]
+pub fn fault_entry(ctx: FEntryContext) {
+    let task = Task::current();
+    let Some(thread) = thread_of(task) else {
+        return;
+    };
+    match Inode::of_vma(Arguments(ctx.as_ptr()).pointer::<0>()) {
+        Some(inode) => faults::count_once(task, thread, FaultKind::File, || Some(inode)),
+        None => faults::count_once(task, thread, FaultKind::Anon, || None),
+    }
+    if let Some(calls) = calls_of(task) {
+        calls.fault.entered_at = kernel::now();
+    }
+}
+
+#[fexit]
+pub fn fault_exit(ctx: FExitContext) {
+    let Some(calls) = CALLS.get(Task::current()) else {
+        return;
+    };
+    let result = Arguments(ctx.as_ptr()).number::<4>();
+    if !calls.fault.stop() || result & VM_FAULT_RETRY != 0 {
+        return;
+    }
+    if result & VM_FAULT_FAILED == 0 {
+        calls.fault.book(&mut calls.totals.faults);
+        calls.file_fault.book(&mut calls.totals.file_faults);
+    }
+    calls.fault.ns = 0;
+    calls.file_fault.ns = 0;
+}
+
+#[fentry]
+pub fn file_fault_entry(_ctx: FEntryContext) {
+    let task = Task::current();
+    let Some(thread) = thread_of(task) else {
+        return;
+    };
+    faults::enter_file_fault(task, thread);
+    if let Some(calls) = CALLS.get(task) {
+        calls.file_fault.entered_at = kernel::now();
+    }
+}
+
+#[fexit]
+pub fn file_fault_exit(_ctx: FExitContext) {
+    if let Some(calls) = CALLS.get(Task::current()) {
+        calls.file_fault.stop();
+    }
+}
+
+#[fentry]
+pub fn insert_entry(_ctx: FEntryContext) {
+    let task = Task::current();
+    if thread_of(task).is_some()
+        && let Some(calls) = calls_of(task)
+    {
+        calls.insert.entered_at = kernel::now();
+    }
+}
+
+#[fexit]
+pub fn insert_exit(ctx: FExitContext) {
+    let Some(calls) = CALLS.get(Task::current()) else {
+        return;
+    };
+    if !calls.insert.stop() {
+        return;
+    }
+    let result = Arguments(ctx.as_ptr()).number::<5>() as i32;
+    let totals = &mut calls.totals;
+    totals.insert_ns += core::mem::take(&mut calls.insert.ns);
+    totals.inserts = totals.inserts.wrapping_add((result == 0).into());
+    totals.insert_races = totals.insert_races.wrapping_add((result == -EEXIST).into());
+}
+
+/// `workingset_refault`, which follows the insert of a folio that was evicted before.
+#[fentry]
+pub fn refault(ctx: FEntryContext) {
+    let folio = Folio(Arguments(ctx.as_ptr()).pointer::<0>());
+    if folio.inode().is_some()
+        && let Some(thread) = thread_of(Task::current())
+    {
+        page_cache::count_refault(thread, 1 << folio.order());
+    }
+}

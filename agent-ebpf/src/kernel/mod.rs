@@ -1,0 +1,99 @@
+//! Every read of a kernel structure, at offsets that the agent found in BTF.
+//!
+//! Hot paths [`load`] through pointers whose type the verifier tracks, which costs one instruction.
+//! The rest [`peek`] at plain addresses.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated as helper;
+
+/// The smallest kernel stack of the supported architectures.
+const STACK_BYTES: u64 = 16 << 10;
+
+macro_rules! at {
+    ($($field:tt)+) => {
+        $crate::maps::config!(layout.$($field)+)
+    };
+}
+
+/// Whether the [`crate::ledger::config::Bit`] `$field` is set in the structure at `$base`.
+macro_rules! bit {
+    ($base:expr, $field:ident) => {{
+        let mask = at!($field.mask);
+        mask != 0 && u32::from(load::<u8>($base, at!($field.byte))) & mask != 0
+    }};
+}
+
+mod storage;
+mod task;
+
+pub use storage::{Bio, Folio, Inode};
+pub use task::Task;
+
+type Pointer = *const u8;
+
+#[inline(always)]
+fn load<T: Copy>(base: Pointer, offset: u32) -> T {
+    // SAFETY: the verifier checks the access against BTF, and a bad pointer reads as zero.
+    unsafe { base.add(offset as usize).cast::<T>().read_volatile() }
+}
+
+/// Zero when the address cannot be read.
+#[inline(always)]
+fn peek<T: Copy>(base: u64, offset: u32) -> T {
+    let mut value = core::mem::MaybeUninit::<T>::uninit();
+    let address = base.wrapping_add(offset.into()) as *const c_void;
+    // SAFETY: the helper fills `value`, with zeros on failure; `T` is an integer or an array of them.
+    unsafe {
+        helper::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address);
+        value.assume_init()
+    }
+}
+
+/// Copies a large value in one call, where a loop would take hundreds of instructions.
+#[inline(always)]
+pub fn copy<T>(to: *mut T, from: *const T) {
+    // SAFETY: the verifier checks `to`; the helper writes zeros if `from` is null.
+    unsafe { helper::bpf_probe_read_kernel(to.cast(), size_of::<T>() as u32, from.cast()) };
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: no preconditions.
+    unsafe { helper::bpf_ktime_get_ns() }
+}
+
+/// The arguments of a tracepoint or a function.
+#[derive(Clone, Copy)]
+pub struct Arguments(pub *mut c_void);
+
+impl Arguments {
+    #[inline(always)]
+    pub fn number<const N: usize>(self) -> u64 {
+        let value;
+        // SAFETY: the verifier checks `N` against the prototype. Written out because it also insists
+        // on a whole word at a fixed offset, which the optimiser would not keep.
+        unsafe {
+            core::arch::asm!("{} = *(u64 *)({} + {})", out(reg) value, in(reg) self.0, const N * 8, options(nostack));
+        }
+        value
+    }
+
+    #[inline(always)]
+    pub fn pointer<const N: usize>(self) -> Pointer {
+        self.number::<N>() as Pointer
+    }
+
+    /// Whether this program runs on `current`'s own stack, and not on an interrupt's.
+    #[inline(always)]
+    pub fn on_stack_of(self, current: Task) -> bool {
+        // Saved registers lie at the top of a task's stack. The verifier takes the difference of two
+        // pointers as a number, provided that nothing is done to either first.
+        let mut depth = current.registers() as u64;
+        // SAFETY: a subtraction.
+        unsafe {
+            core::arch::asm!("{} -= {}", inout(reg) depth, in(reg) self.0, options(nomem, nostack))
+        };
+        depth < STACK_BYTES
+    }
+}

@@ -1,0 +1,316 @@
+//! Tasks and their cgroups.
+
+use super::{Pointer, STACK_BYTES, copy, helper, load, peek};
+use crate::ledger::cause::Holder;
+use crate::ledger::classify::{call, fact};
+use crate::ledger::config::{ABSENT, SYSCALLS};
+use crate::maps::{CONFIG, config, reread};
+
+// `task_struct::flags`. Macros, so not in BTF; unchanged from 5.15 to 7.x.
+const PF_EXITING: u32 = 0x4;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_WQ_WORKER: u32 = 0x20;
+const PF_KSWAPD: u32 = 0x2_0000;
+const PF_KTHREAD: u32 = 0x20_0000;
+
+const RWSEM_HAS_WAITERS: u64 = 0x2;
+
+#[derive(Clone, Copy)]
+pub struct Task(pub Pointer);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: no preconditions.
+        Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
+    }
+
+    #[inline(always)]
+    pub fn raw<T>(self) -> *mut T {
+        self.0.cast_mut().cast()
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        load(self.0, at!(task_state))
+    }
+
+    #[inline(always)]
+    fn flags(self) -> u32 {
+        load(self.0, at!(task_flags))
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        load(self.0, at!(task_pid))
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        load::<u8>(self.0, at!(task_on_cpu)) != 0
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        self.flags() & PF_EXITING != 0
+    }
+
+    #[inline(always)]
+    pub fn is_zombie(self) -> bool {
+        load::<u32>(self.0, at!(task_exit_state)) != 0
+    }
+
+    #[inline(always)]
+    pub fn is_in_exec(self) -> bool {
+        bit!(self.0, task_in_execve)
+    }
+
+    #[inline(always)]
+    pub fn is_reclaiming(self) -> bool {
+        !load::<Pointer>(self.0, at!(task_reclaim_state)).is_null()
+    }
+
+    #[inline(always)]
+    pub fn has_storage(self) -> bool {
+        !load::<Pointer>(self.0, at!(task_bpf_storage)).is_null()
+    }
+
+    /// Inside a stacked block device, passing on a bio that has been counted already.
+    #[inline(always)]
+    pub fn is_passing_on_bios(self) -> bool {
+        !load::<Pointer>(self.0, at!(task_bio_list)).is_null()
+    }
+
+    /// Flushers are the kernel workers that batch their writes.
+    #[inline(always)]
+    pub fn is_flusher(self) -> bool {
+        self.flags() & PF_WQ_WORKER != 0 && !load::<Pointer>(self.0, at!(task_plug)).is_null()
+    }
+
+    #[inline(always)]
+    pub fn class(self) -> Holder {
+        let flags = self.flags();
+        if self.tid() == 0 {
+            Holder::IdleCpu
+        } else if flags & PF_KTHREAD == 0 {
+            Holder::OtherProcess
+        } else if flags & PF_KSWAPD != 0 {
+            Holder::Kswapd
+        } else if flags & PF_WQ_WORKER != 0 {
+            Holder::KernelWorker
+        } else {
+            Holder::KernelThread
+        }
+    }
+
+    #[inline(always)]
+    pub fn minor_faults(self) -> u64 {
+        load(self.0, at!(task_min_flt))
+    }
+
+    #[inline(always)]
+    pub fn major_faults(self) -> u64 {
+        load(self.0, at!(task_maj_flt))
+    }
+
+    /// Names the fault under way, or the next one: the counts rise as a fault completes.
+    #[inline(always)]
+    pub fn fault_number(self) -> u64 {
+        self.minor_faults() + self.major_faults() + 1
+    }
+
+    /// Voluntary and involuntary.
+    #[inline(always)]
+    pub fn switches(self) -> (u64, u64) {
+        (
+            load(self.0, at!(task_nvcsw)),
+            load(self.0, at!(task_nivcsw)),
+        )
+    }
+
+    #[inline(always)]
+    pub fn image(self) -> u64 {
+        load(self.0, at!(task_exec_id))
+    }
+
+    #[inline(always)]
+    pub(super) fn registers(self) -> Pointer {
+        // SAFETY: the verifier knows this for a task.
+        unsafe { helper::bpf_task_pt_regs(self.raw()) as Pointer }
+    }
+
+    #[inline(always)]
+    pub fn user_address(self) -> u64 {
+        if self.flags() & (PF_KTHREAD | PF_IO_WORKER) != 0 {
+            return 0;
+        }
+        load(self.registers(), at!(regs_ip))
+    }
+
+    /// The family of the system call that it is in.
+    #[inline(always)]
+    pub fn call(self) -> u8 {
+        if self.flags() & (PF_KTHREAD | PF_IO_WORKER) != 0 {
+            return call::KERNEL;
+        }
+        let number = load::<u32>(self.registers(), at!(regs_syscall));
+        if number.cast_signed() < 0 {
+            return call::NONE;
+        }
+        if number as usize >= SYSCALLS {
+            return call::OTHER;
+        }
+        let table = if bit!(self.0, task_compat) {
+            SYSCALLS
+        } else {
+            0
+        };
+        let index = crate::ledger::classify::opaque(u64::from(number)) as usize % SYSCALLS;
+        reread(&CONFIG.calls[table + index])
+    }
+
+    /// The [`fact`]s that its flags give.
+    #[inline(always)]
+    pub fn sleep_facts(self) -> u32 {
+        (u32::from(bit!(self.0, task_in_iowait)) * fact::IO_WAIT)
+            | (u32::from(bit!(self.0, task_in_memstall)) * fact::MEMORY_STALL)
+            | (u32::from(self.is_reclaiming()) * fact::RECLAIMING)
+    }
+
+    /// The [`fact`]s about the lock that it may be waiting for.
+    #[inline(never)]
+    pub fn lock_facts(self) -> u32 {
+        let mm: u64 = self.peek(at!(task_mm));
+        if at!(task_blocker) != ABSENT {
+            return match self.peek::<u64>(at!(task_blocker)) & !0b11 {
+                0 => 0,
+                lock if lock == mm + u64::from(at!(mm_lock_count)) => fact::MMAP_LOCK_WAITER,
+                _ => fact::LOCK_WAITER,
+            };
+        }
+        // A waiter's list node lives on the waiter's own stack, and one that is about to sleep is
+        // at the head of the list or near its tail.
+        if mm == 0 || peek::<u64>(mm, at!(mm_lock_count)) & RWSEM_HAS_WAITERS == 0 {
+            return 0;
+        }
+        let stack: u64 = self.peek(at!(task_stack));
+        let first: u64 = peek(mm, at!(mm_lock_waiters));
+        let mut node = first;
+        for _ in 0..8 {
+            if node.wrapping_sub(stack) < STACK_BYTES {
+                return fact::MMAP_LOCK_WAITER;
+            }
+            node = peek(node, size_of::<u64>() as u32);
+            if node == first {
+                return 0;
+            }
+        }
+        fact::MMAP_LOCK_BUSY
+    }
+
+    #[inline(always)]
+    fn peek<T: Copy>(self, offset: u32) -> T {
+        peek(self.0 as u64, offset)
+    }
+
+    #[inline(always)]
+    fn leader(self) -> u64 {
+        self.peek(at!(task_group_leader))
+    }
+
+    /// The process's start time and id. A thread that execs takes both over from the leader.
+    #[inline(always)]
+    pub fn process_key(self) -> u64 {
+        const PID_BITS: u32 = 22;
+        let started: u64 = peek(self.leader(), at!(task_start_time));
+        (started | 1) << PID_BITS | u64::from(load::<u32>(self.0, at!(task_tgid)))
+    }
+
+    #[inline(always)]
+    pub fn read_names(self, own: &mut [u8; 16], process: &mut [u8; 16]) {
+        let offset = u64::from(at!(task_comm));
+        copy(own, (self.0 as u64 + offset) as *const _);
+        copy(process, (self.leader() + offset) as *const _);
+    }
+
+    /// The process's id in the agent's PID namespace; zero if it has none there.
+    #[inline(never)]
+    pub fn visible_pid(self) -> u32 {
+        let pid: u64 = peek(self.leader(), at!(task_thread_pid));
+        let deepest: u32 = peek(pid, at!(pid_level));
+        for level in 0..8 {
+            let upid = pid + u64::from(at!(pid_numbers) + level * at!(upid_size));
+            let namespace: u32 = peek(peek(upid, at!(upid_ns)), at!(pid_namespace_inum));
+            if namespace == config!(settings.pid_namespace) {
+                return peek(upid, at!(upid_nr));
+            }
+            if level >= deepest {
+                break;
+            }
+        }
+        0
+    }
+
+    /// Negative without an address space.
+    #[inline(always)]
+    pub fn anon_pages(self) -> i64 {
+        let mm: u64 = self.peek(at!(task_mm));
+        if mm == 0 || self.flags() & PF_KTHREAD != 0 {
+            return -1;
+        }
+        peek::<i64>(mm, at!(mm_anon_pages)).max(0)
+    }
+
+    /// Its cgroup under the controller numbered `controller`, or under v2 for [`ABSENT`].
+    #[inline(always)]
+    pub fn cgroup(self, controller: u32) -> Cgroup {
+        let set: u64 = self.peek(at!(task_cgroups));
+        let cgroup = if controller == ABSENT {
+            peek(set, at!(css_set_default))
+        } else {
+            peek(
+                peek(set, at!(css_set_subsys) + controller * 8),
+                at!(css_cgroup),
+            )
+        };
+        Cgroup(peek(cgroup, at!(cgroup_kn)))
+    }
+
+    /// The ids of its memory and CPU cgroups; zero without that controller.
+    #[inline(always)]
+    pub fn cgroup_ids(self) -> (u64, u64) {
+        let id = |controller| {
+            if controller == ABSENT {
+                0
+            } else {
+                self.cgroup(controller).id()
+            }
+        };
+        (id(at!(memory_controller)), id(at!(cpu_controller)))
+    }
+}
+
+/// A cgroup's kernfs node.
+#[derive(Clone, Copy)]
+pub struct Cgroup(u64);
+
+impl Cgroup {
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        peek(self.0, at!(kernfs_id))
+    }
+
+    #[inline(always)]
+    pub fn is_within(mut self, ancestor: u64) -> bool {
+        for _ in 0..24 {
+            if self.0 == 0 {
+                break;
+            }
+            if self.id() == ancestor {
+                return true;
+            }
+            self.0 = peek(self.0, at!(kernfs_parent));
+        }
+        false
+    }
+}

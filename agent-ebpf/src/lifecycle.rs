@@ -1,0 +1,220 @@
+//! Where a thread's ledger begins and ends, and how it reaches the agent.
+
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_seq_write;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+
+use crate::kernel::{self, Arguments, Task};
+use crate::ledger::cause::{Cause, Loss};
+use crate::ledger::classify::{call, state};
+use crate::ledger::config::target;
+use crate::ledger::records::{Probed, Stamp, ThreadRecord, kind};
+use crate::ledger::thread::Thread;
+use crate::maps::{CALLS, EVENTS, TARGETS, THREADS, User, config, lose, thread_of, unhurried};
+use crate::sched::is_target;
+use crate::{faults, files, sleep, stacks};
+
+#[btf_tracepoint]
+pub fn fork(ctx: BtfTracePointContext) {
+    let arguments = Arguments(ctx.as_ptr());
+    let task = Task(arguments.pointer::<1>());
+    let pid = task.visible_pid();
+    if pid == 0 {
+        return;
+    }
+    let Some(thread) = THREADS.get_or_create(task) else {
+        if lose(Loss::Threads) == 1 {
+            aya_log_ebpf::warn!(&ctx, "no kernel memory for a new thread's ledger");
+        }
+        return;
+    };
+    if thread.record.clock.born != 0 {
+        // A snapshot got there first.
+        thread.record.identity.forked = 1;
+    } else {
+        enrol(task, thread, pid);
+        thread.record.identity.forked = 1;
+        thread.record.clock.seed(Cause::RunQueue);
+        thread.record.clock.start(kernel::now());
+    }
+    if let Some(parent) = thread_of(Task(arguments.pointer::<0>())) {
+        let agent = config!(settings.agent_pid);
+        let inherits = match config!(settings.target) {
+            target::CHILDREN if parent.record.identity.pid == agent => pid != agent,
+            target::CHILDREN | target::LISTED => parent.record.identity.target != 0,
+            _ => return,
+        };
+        thread.record.identity.target = inherits.into();
+    }
+}
+
+/// A rename inside exec: what the thread has done so far is sent under its old name.
+#[btf_tracepoint]
+pub fn exec(_ctx: BtfTracePointContext) {
+    let task = Task::current();
+    if task.is_in_exec()
+        && let Some(thread) = thread_of(task)
+    {
+        describe(task, thread);
+        send(task, thread, kind::EXEC);
+    }
+}
+
+#[btf_tracepoint]
+pub fn exit(_ctx: BtfTracePointContext) {
+    let task = Task::current();
+    if let Some(thread) = thread_of(task) {
+        faults::settle_major(task, thread);
+        files::flush_all(thread);
+        describe(task, thread);
+        send(task, thread, kind::EXIT);
+    }
+}
+
+/// Runs for each task when the agent takes a snapshot. The first one also starts the ledgers.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn snapshot(ctx: *mut c_void) -> i32 {
+    let arguments = Arguments(ctx);
+    let task = Task(arguments.pointer::<1>());
+    if task.0.is_null() {
+        return 0;
+    }
+    if thread_of(task).is_none() {
+        seed(arguments, task);
+    }
+    let Some(thread) = thread_of(task).filter(|thread| !thread.record.clock.is_dead()) else {
+        return 0;
+    };
+    if !task.is_exiting() {
+        describe(task, thread);
+    }
+    // SAFETY: the first argument points to the iterator's metadata, which begins with its file.
+    let file = unsafe { arguments.pointer::<0>().cast::<*mut c_void>().read() };
+    // The state is read before the ledger is copied: see `Clock::close`.
+    let mut stamp = Stamp::default();
+    fill_stamp(&mut stamp, task, kind::LIVE);
+    write(file, &stamp);
+    write(file, &thread.record);
+    if config!(settings.function_probes) != 0 {
+        match CALLS.get(task) {
+            Some(calls) => write(file, &calls.totals),
+            None => write(file, &NOTHING_PROBED),
+        }
+    }
+    0
+}
+
+// SAFETY: it holds only integers.
+static NOTHING_PROBED: Probed = unsafe { core::mem::zeroed() };
+
+#[inline(always)]
+fn write<T>(file: *mut c_void, value: &T) {
+    // SAFETY: `value` has that size. If the buffer is full, the kernel runs us again for this task.
+    unsafe {
+        bpf_seq_write(
+            file.cast(),
+            ptr::from_ref(value).cast(),
+            size_of::<T>() as u32,
+        )
+    };
+}
+
+#[inline(never)]
+fn seed(arguments: Arguments, task: Task) {
+    let pid = task.visible_pid();
+    if pid == 0 || task.is_zombie() {
+        return;
+    }
+    let Some(thread) = THREADS.get_or_create(task) else {
+        lose(Loss::Threads);
+        return;
+    };
+    enrol(task, thread, pid);
+    // The clock starts first: from here on a switch is booked, and outranks what we find.
+    thread.record.clock.start(kernel::now());
+    let state = task.state();
+    if task.is_on_cpu() {
+        return;
+    }
+    let cause = if is_runnable(state) {
+        Cause::RunQueue
+    } else {
+        sleep::classify(arguments, task, thread, state, User::Snapshot)
+    };
+    thread.record.clock.seed(cause);
+    if is_target(thread) {
+        stacks::note(arguments, task, thread, User::Snapshot);
+    }
+}
+
+#[inline(always)]
+fn is_runnable(state: u32) -> bool {
+    const NEW: u32 = 0x800;
+    state & !(state::WAKING | NEW) == 0
+}
+
+#[inline(never)]
+fn enrol(task: Task, thread: &mut Thread, pid: u32) {
+    thread.marks.last_call = call::NONE;
+    let identity = &mut thread.record.identity;
+    identity.pid = pid;
+    identity.process = task.process_key();
+    identity.first_tid = task.tid();
+    identity.target = match config!(settings.target) {
+        target::EVERYBODY => 1,
+        target::LISTED => TARGETS.get_ptr(pid).is_some().into(),
+        _ => 0,
+    };
+    describe(task, thread);
+}
+
+/// Refreshes what can change in a thread's life.
+#[inline(never)]
+fn describe(task: Task, thread: &mut Thread) {
+    let identity = &mut thread.record.identity;
+    task.read_names(&mut identity.name, &mut identity.process_name);
+    identity.class = task.class() as u8;
+    (identity.memory_cgroup, identity.cpu_cgroup) = task.cgroup_ids();
+    if config!(settings.target) == target::CGROUP {
+        let cgroup = task.cgroup(config!(settings.target_controller));
+        identity.target = cgroup.is_within(config!(settings.target_cgroup)).into();
+    }
+}
+
+#[inline(always)]
+fn fill_stamp(stamp: &mut Stamp, task: Task, kind: u32) {
+    stamp.kind = kind;
+    stamp.minor_faults = task.minor_faults();
+    stamp.major_faults = task.major_faults();
+    (stamp.voluntary_switches, stamp.involuntary_switches) = task.switches();
+    stamp.anon_pages = task.anon_pages();
+    stamp.now = kernel::now();
+    stamp.runnable = is_runnable(task.state()).into();
+}
+
+/// Sends the ledger of a thread that no later snapshot will find as it is.
+#[inline(never)]
+pub fn send(task: Task, thread: &Thread, kind: u32) {
+    let flags = unhurried();
+    let Some(mut slot) = EVENTS.reserve::<ThreadRecord>(0) else {
+        lose(Loss::Exits);
+        return;
+    };
+    // SAFETY: the slot holds only integers, and all of it is written below.
+    let out = unsafe { slot.assume_init_mut() };
+    fill_stamp(&mut out.stamp, task, kind);
+    kernel::copy(&raw mut out.record, &raw const thread.record);
+    if config!(settings.function_probes) != 0
+        && let Some(calls) = CALLS.get(task)
+    {
+        kernel::copy(&raw mut out.probed, &raw const calls.totals);
+    } else {
+        kernel::copy(&raw mut out.probed, &raw const NOTHING_PROBED);
+    }
+    slot.submit(flags);
+}

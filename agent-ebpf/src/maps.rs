@@ -1,0 +1,196 @@
+//! Maps and load-time settings. The agent sizes the tables.
+
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE;
+use aya_ebpf::bindings::{
+    BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, BPF_NOEXIST, BPF_RB_AVAIL_DATA,
+    BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
+};
+use aya_ebpf::helpers::generated::bpf_task_storage_get;
+use aya_ebpf::macros::{btf_map, map};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+
+use crate::functions::Calls;
+use crate::kernel::Task;
+use crate::ledger::cause::Loss;
+use crate::ledger::classify::{Landmarks, Sleep};
+use crate::ledger::config::{Config, Switches};
+use crate::ledger::records::{PathRecord, StackRecord};
+use crate::ledger::refault;
+use crate::ledger::tables::{
+    BlockTotals, FileId, FileKey, FileTotals, PreemptorKey, Request, StackTotals,
+};
+use crate::ledger::thread::Thread;
+
+#[unsafe(no_mangle)]
+// SAFETY: it holds only integers.
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// One field of [`CONFIG`], as the agent set it.
+macro_rules! config {
+    ($($field:tt)+) => {
+        $crate::maps::reread(&$crate::maps::CONFIG.$($field)+)
+    };
+}
+pub(crate) use config;
+
+/// Reads memory that the compiler believes it knows.
+#[inline(always)]
+pub fn reread<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { ptr::read_volatile(place) }
+}
+
+/// A value for each task, freed with it. aya has no type for this map.
+#[repr(C)]
+pub struct TaskStorage<T> {
+    r#type: *const [i32; BPF_MAP_TYPE_TASK_STORAGE as usize],
+    key: *const i32,
+    value: *const T,
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
+}
+
+// SAFETY: the pointers only describe the map in BTF; they are never followed.
+unsafe impl<T> Sync for TaskStorage<T> {}
+
+impl<T> TaskStorage<T> {
+    const fn new() -> Self {
+        // SAFETY: null is a valid raw pointer.
+        unsafe { core::mem::zeroed() }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, task: Task) -> Option<&'static mut T> {
+        self.lookup(task, 0)
+    }
+
+    /// A new value is all zeros.
+    #[inline(always)]
+    pub fn get_or_create(&self, task: Task) -> Option<&'static mut T> {
+        self.lookup(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into())
+    }
+
+    #[inline(always)]
+    fn lookup(&self, task: Task, flags: u64) -> Option<&'static mut T> {
+        let map: *mut c_void = ptr::from_ref(self).cast_mut().cast();
+        // SAFETY: the value outlives this program's run. Hooks that may run at once for one task
+        // write different fields, and all are plain integers.
+        unsafe {
+            bpf_task_storage_get(map, task.raw(), ptr::null_mut(), flags)
+                .cast::<T>()
+                .as_mut()
+        }
+    }
+}
+
+#[btf_map]
+pub static THREADS: TaskStorage<Thread> = TaskStorage::new();
+#[btf_map]
+pub static CALLS: TaskStorage<Calls> = TaskStorage::new();
+
+#[map]
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+#[map]
+pub static LANDMARKS: Array<Landmarks> = Array::with_max_entries(1, 0);
+#[map]
+pub static SWITCHES: Array<Switches> = Array::with_max_entries(1, 0);
+#[map]
+pub static TARGETS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static FILES: HashMap<FileKey, FileTotals> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static NAMED_FILES: LruHashMap<FileId, u8> = LruHashMap::with_max_entries(1, 0);
+#[map]
+pub static EVICTED: Array<[u32; 2]> = Array::with_max_entries(refault::SLOTS / 2, 0);
+#[map]
+pub static PREEMPTORS: HashMap<PreemptorKey, u64> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static REQUESTS: HashMap<u64, Request> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static BLOCK: HashMap<u64, BlockTotals> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static STACKS: HashMap<u64, StackTotals> = HashMap::with_max_entries(1, 0);
+#[map]
+static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::COUNT as u32, 0);
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(User::Paths as u32 + 1, 0);
+
+/// Room for what does not fit a program's 512 bytes of stack.
+#[repr(C)]
+pub struct Scratch {
+    pub sleep: Sleep,
+    pub stack: StackRecord,
+    pub path: PathRecord,
+}
+
+/// These can interrupt one another, so each has a [`Scratch`] of its own.
+#[derive(Clone, Copy)]
+pub enum User {
+    Switch,
+    Snapshot,
+    Sample,
+    Paths,
+}
+
+#[inline(always)]
+pub fn scratch(user: User) -> Option<&'static mut Scratch> {
+    own(SCRATCH.get_ptr_mut(user as u32))
+}
+
+/// A map's value, for a caller that has it to itself or can bear a lost update.
+#[inline(always)]
+pub fn own<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: map values stay allocated while a program runs, and hold only integers.
+    value.map(|value| unsafe { &mut *value })
+}
+
+/// The ledger of `task`, once it has been started.
+#[inline(always)]
+pub fn thread_of(task: Task) -> Option<&'static mut Thread> {
+    THREADS
+        .get(task)
+        .filter(|thread| thread.record.clock.born != 0)
+}
+
+/// The entry for `key`, zeroed if new. When the table is full, counts a `loss`.
+#[inline(always)]
+pub fn entry<K, V: Default>(table: &HashMap<K, V>, key: &K, loss: Loss) -> Option<&'static mut V> {
+    let found = own(table.get_ptr_mut(key)).or_else(|| {
+        _ = table.insert(key, V::default(), BPF_NOEXIST.into());
+        own(table.get_ptr_mut(key))
+    });
+    if found.is_none() {
+        lose(loss);
+    }
+    found
+}
+
+/// Adds to a counter that other CPUs may be adding to.
+#[inline(always)]
+pub fn add_shared(counter: &mut u64, amount: u64) {
+    // SAFETY: `counter` is valid and aligned. Written out because the compiler may choose the
+    // fetching form, which arm64 lacks before 5.18.
+    unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) counter, in(reg) amount) };
+}
+
+/// Returns how many such losses this CPU has had.
+#[inline(always)]
+pub fn lose(loss: Loss) -> u64 {
+    own(LOSSES.get_ptr_mut(loss as u32)).map_or(0, |count| {
+        *count += 1;
+        *count
+    })
+}
+
+/// Flags for an event that can wait until the ring has filled somewhat.
+#[inline(always)]
+pub fn unhurried() -> u64 {
+    if EVENTS.query(BPF_RB_AVAIL_DATA.into()) > config!(settings.wake_at_bytes).into() {
+        BPF_RB_FORCE_WAKEUP.into()
+    } else {
+        BPF_RB_NO_WAKEUP.into()
+    }
+}

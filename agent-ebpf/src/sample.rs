@@ -1,0 +1,30 @@
+//! On-CPU samples, classified in the kernel.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+
+use crate::kernel::{Arguments, Task};
+use crate::ledger::cause::CpuIn;
+use crate::ledger::classify::kernel_sample;
+use crate::ledger::count;
+use crate::maps::{User, scratch, thread_of};
+use crate::stacks;
+
+#[perf_event]
+pub fn sample(ctx: PerfEventContext) {
+    let task = Task::current();
+    let Some(thread) = thread_of(task) else {
+        return;
+    };
+    let Some(scratch) = scratch(User::Sample) else {
+        return;
+    };
+    let frames = &mut scratch.stack.kernel;
+    let place = match stacks::read_kernel(Arguments(ctx.as_ptr()), task, frames, User::Sample) {
+        0 => CpuIn::User,
+        1.. => kernel_sample(stacks::landmarks(frames)),
+        _ => return,
+    };
+    count(&mut thread.record.counters.samples, place as usize);
+}

@@ -1,0 +1,231 @@
+//! Context switches and wake-ups: the hooks that move the ledger.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::{Array, PerCpuArray};
+use aya_ebpf::programs::BtfTracePointContext;
+
+use crate::kernel::{self, Arguments, Task};
+use crate::ledger::cause::{Behind, Cause, Holder, Loss, Queued};
+use crate::ledger::classify::{call, state};
+use crate::ledger::records::kind;
+use crate::ledger::tables::{OUTSIDER, PreemptorKey};
+use crate::ledger::thread::Thread;
+use crate::ledger::{add, config::target};
+use crate::maps::{PREEMPTORS, User, add_shared, config, entry, lose, own, reread, thread_of};
+use crate::{faults, lifecycle, sleep, stacks};
+
+/// A run this long is remembered, to be blamed for the waits that it outlasts.
+const LONG_RUN_NS: u64 = 100_000;
+const LATE_WAKE_SLOTS: u32 = 4096;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Run {
+    process: u64,
+    ended_at: u64,
+    ns: u64,
+    /// A [`Holder`].
+    class: u64,
+}
+
+#[repr(C)]
+struct Cpu {
+    last: Run,
+    last_long: Run,
+}
+
+#[map]
+static CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
+
+/// Thread id and time of wake-ups that could not reach the ledger. Before 6.2, task storage is
+/// closed to an interrupt that arrives during another lookup.
+#[map]
+static LATE_WAKES: Array<[u64; 2]> = Array::with_max_entries(LATE_WAKE_SLOTS, 0);
+
+#[btf_tracepoint]
+pub fn switch(ctx: BtfTracePointContext) {
+    let arguments = Arguments(ctx.as_ptr());
+    let Some(cpu) = own(CPUS.get_ptr_mut(0)) else {
+        return;
+    };
+    let now = kernel::now();
+    cpu.last.ns = now - cpu.last.ended_at;
+    cpu.last.ended_at = now;
+    leave(arguments, &mut cpu.last);
+    arrive(Task(arguments.pointer::<2>()), cpu);
+    if cpu.last.ns >= LONG_RUN_NS {
+        cpu.last_long = cpu.last;
+    }
+}
+
+#[inline(never)]
+fn leave(arguments: Arguments, run: &mut Run) {
+    let task = Task(arguments.pointer::<1>());
+    let Some(thread) = thread_of(task) else {
+        run.process = OUTSIDER;
+        run.class = task.class() as u64;
+        return;
+    };
+    run.process = thread.record.identity.process;
+    run.class = thread.record.identity.class.into();
+
+    let preempted = arguments.number::<0>() as u8 != 0;
+    let state = if config!(layout.switch_has_state) != 0 {
+        arguments.number::<3>() as u32
+    } else {
+        task.state()
+    };
+    let (cause, queued) = if preempted || state & !state::WAKING == 0 {
+        (Cause::RunQueue, interrupted_in(task, thread, preempted))
+    } else if state & state::DEAD != 0 {
+        thread.switch_out_for_good(run.ended_at);
+        lifecycle::send(task, thread, kind::DEAD);
+        return;
+    } else {
+        match sleep::classify(arguments, task, thread, state, User::Switch) {
+            cause @ (Cause::FileFault | Cause::AnonFault) => (cause, Queued::WokenFromFault),
+            cause => (cause, Queued::Plain),
+        }
+    };
+    if !thread.switch_out(run.ended_at, cause, queued) {
+        lose(Loss::Switches);
+    }
+    if is_target(thread) {
+        faults::settle_major(task, thread);
+        stacks::note(arguments, task, thread, User::Switch);
+    }
+}
+
+#[inline(always)]
+fn interrupted_in(task: Task, thread: &Thread, preempted: bool) -> Queued {
+    if task.is_reclaiming() {
+        Queued::PreemptedInReclaim
+    } else if preempted
+        && (task.call() == call::NONE || thread.marks.file_fault == task.fault_number())
+    {
+        // Preempted inside the kernel, but in no system call.
+        Queued::PreemptedInFault
+    } else {
+        Queued::Plain
+    }
+}
+
+#[inline(never)]
+fn arrive(task: Task, cpu: &Cpu) {
+    let Some(thread) = thread_of(task) else {
+        return;
+    };
+    if thread.record.clock.awaits_wake_up() {
+        recover_wake_up(task, thread);
+    }
+    let Some(wait) = thread.switch_in(cpu.last.ended_at) else {
+        lose(Loss::Switches);
+        return;
+    };
+    if is_target(thread) {
+        faults::charge_wait(thread, &wait);
+        stacks::charge(thread, &wait);
+    }
+    blame_holders(thread, cpu, wait.queued);
+}
+
+#[inline(never)]
+fn recover_wake_up(task: Task, thread: &mut Thread) {
+    let tid = task.tid();
+    if let Some(&[woken, at]) = LATE_WAKES.get(tid % LATE_WAKE_SLOTS)
+        && woken == tid.into()
+        && at > thread.record.clock.since
+        && let Some(waited) = thread.wake(at)
+    {
+        thread.blame(Behind::Timeout, waited);
+    }
+}
+
+/// Shares a run-queue wait between the run that has just ended and the last long one, so that a
+/// kernel worker's few microseconds do not take the blame for a spinner's time slice.
+#[inline(always)]
+fn blame_holders(thread: &mut Thread, cpu: &Cpu, queued: u64) {
+    let (last, long) = (&cpu.last, &cpu.last_long);
+    let earlier = queued.saturating_sub(last.ns);
+    let gap = (last.ended_at - last.ns).wrapping_sub(long.ended_at);
+    let mut part = 0;
+    if gap < earlier {
+        part = if gap < long.ns {
+            earlier
+        } else {
+            earlier.min(long.ns)
+        };
+        blame_holder(thread, long, part);
+    }
+    blame_holder(thread, last, queued - part);
+}
+
+#[inline(always)]
+fn blame_holder(thread: &mut Thread, run: &Run, ns: u64) {
+    let waiter = thread.record.identity.process;
+    let class = if run.process == waiter {
+        Holder::SameProcess as u64
+    } else {
+        run.class
+    };
+    add(&mut thread.record.counters.holder_ns, class as usize, ns);
+    if is_target(thread) && run.process != waiter && reread(&run.class) != Holder::IdleCpu as u64 {
+        name_holder(waiter, run.process, ns);
+    }
+}
+
+#[inline(never)]
+fn name_holder(waiter: u64, holder: u64, ns: u64) {
+    if let Some(total) = entry(
+        &PREEMPTORS,
+        &PreemptorKey { waiter, holder },
+        Loss::Preemptors,
+    ) {
+        add_shared(total, ns);
+    }
+}
+
+#[btf_tracepoint]
+pub fn wake(ctx: BtfTracePointContext) {
+    let arguments = Arguments(ctx.as_ptr());
+    let task = Task(arguments.pointer::<0>());
+    let now = kernel::now();
+    let Some(thread) = thread_of(task) else {
+        let tid = task.tid();
+        if task.has_storage()
+            && let Some(slot) = own(LATE_WAKES.get_ptr_mut(tid % LATE_WAKE_SLOTS))
+        {
+            *slot = [tid.into(), now];
+        }
+        return;
+    };
+    let Some(waited) = thread.wake(now) else {
+        return;
+    };
+
+    // An interrupt runs on a stack of its own, except on x86 when it arrives in user code: then it
+    // shows as an entry to the kernel that is no system call.
+    let waker = Task::current();
+    let call = waker.call();
+    if call == call::NONE && !waker.is_exiting()
+        || call == call::KERNEL
+        || !arguments.on_stack_of(waker)
+    {
+        thread.blame(Behind::Timeout, waited);
+    } else if waker.is_exiting() {
+        thread.blame(Behind::Idle, waited);
+    } else if call == call::FUTEX
+        && let Some(waker) = thread_of(waker)
+    {
+        thread.blame_waker(waker, waited);
+    } else {
+        thread.blame(Behind::Unknown, waited);
+    }
+}
+
+/// Whether files, preemptors and stacks are recorded for `thread`.
+#[inline(always)]
+pub fn is_target(thread: &Thread) -> bool {
+    config!(settings.target) != target::NOBODY && thread.record.identity.target != 0
+}

@@ -1,0 +1,49 @@
+//! `pagestall doctor`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use clap::builder::FalseyValueParser;
+
+use super::output::Output;
+use crate::doctor;
+use crate::probe::{Options, Target, Tuning};
+use crate::report::json;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 0 if `attribute` and `daemon` can run here, else with 1.")]
+pub struct Args {
+    #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
+    format: Format,
+
+    /// Do not try function probes
+    #[arg(long, env = "PAGESTALL_TRACEPOINTS_ONLY", value_parser = FalseyValueParser::new())]
+    tracepoints_only: bool,
+
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let examination = doctor::examine(Options {
+        function_probes: !args.tracepoints_only,
+        tuning: args.tuning,
+        ..Options::detailed(Target::Children)
+    });
+    Output::open(None)?.write(&match args.format {
+        Format::Text => examination.text(),
+        Format::Json => json::to_text(&examination.json()),
+    })?;
+    Ok(if examination.can_attribute() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

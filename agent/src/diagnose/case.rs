@@ -1,0 +1,217 @@
+//! One process, or a pool of like ones, as the rules see it.
+
+use crate::model::{
+    Cause, CpuIn, Direction, Figure, FileId, Process, ProcessId, Queued, Usage, Window,
+};
+use crate::units;
+
+pub const MIB: u64 = 1 << 20;
+
+pub struct Words {
+    pub summary: String,
+    pub evidence: String,
+    pub advice: String,
+}
+
+pub struct Case<'a> {
+    pub window: &'a Window,
+    pub process: &'a Process,
+    pub usage: &'a Usage,
+    pub members: Vec<ProcessId>,
+    pooled: bool,
+}
+
+/// Whether `part` is at least `percent` of `whole`, and not nothing.
+pub fn at_least(part: u64, percent: u64, whole: u64) -> bool {
+    part > 0 && u128::from(part) * 100 >= u128::from(whole) * u128::from(percent)
+}
+
+/// `ns` times `part / whole`, at most all of it.
+pub fn scaled(ns: u64, part: u64, whole: u64) -> u64 {
+    (ns as f64 * units::share(part, whole).min(1.0)) as u64
+}
+
+impl<'a> Case<'a> {
+    pub fn alone(window: &'a Window, id: ProcessId, process: &'a Process) -> Self {
+        Self {
+            pooled: false,
+            ..Self::pooled(window, &[id], process)
+        }
+    }
+
+    pub fn pooled(window: &'a Window, members: &[ProcessId], process: &'a Process) -> Self {
+        Self {
+            window,
+            process,
+            usage: &process.usage,
+            members: members.to_vec(),
+            pooled: true,
+        }
+    }
+
+    /// A condition on absolute size, which only the pool has to meet.
+    pub fn sizeable(&self, condition: bool) -> bool {
+        condition || !self.pooled
+    }
+
+    pub fn time(&self, cause: Cause) -> u64 {
+        self.usage.time_ns[cause]
+    }
+
+    /// Zero when it is not known.
+    pub fn cpu(&self, place: CpuIn) -> u64 {
+        self.usage.cpu_split().map_or(0, |split| split[place])
+    }
+
+    /// Whether `place` took `percent` of the CPU time, by enough samples to say so.
+    pub fn cpu_share(&self, place: CpuIn, percent: u64) -> bool {
+        let samples = &self.usage.samples;
+        at_least(samples[place], percent, samples.total()) && self.sizeable(samples[place] >= 20)
+    }
+
+    /// Working time less plain run-queue time, which a busy host adds to any work alike.
+    pub fn own_ns(&self) -> u64 {
+        self.usage
+            .working_ns()
+            .saturating_sub(self.usage.queued_ns[Queued::Plain])
+    }
+
+    /// `ns`, if it is at least `percent` of [`Self::own_ns`].
+    pub fn takes(&self, ns: u64, percent: u64) -> Option<u64> {
+        at_least(ns, percent, self.own_ns()).then_some(ns)
+    }
+
+    /// Asleep in file faults, and queued after them.
+    pub fn file_fault_wait_ns(&self) -> u64 {
+        let (file, anon) = (self.time(Cause::FileFault), self.time(Cause::AnonFault));
+        file + scaled(
+            self.usage.queued_ns[Queued::WokenFromFault],
+            file,
+            file + anon,
+        )
+    }
+
+    pub fn paging_cpu_ns(&self) -> u64 {
+        self.cpu(CpuIn::Fault) + self.cpu(CpuIn::PageCacheInsert) + self.cpu(CpuIn::Reclaim)
+    }
+
+    /// All the time that went to getting file pages into memory.
+    pub fn paging_ns(&self) -> u64 {
+        let usage = self.usage;
+        let buffered = scaled(
+            self.time(Cause::DiskIo),
+            usage.inserted_bytes,
+            usage.block_bytes.total(),
+        );
+        let preempted =
+            usage.queued_ns[Queued::PreemptedInFault] + usage.queued_ns[Queued::PreemptedInReclaim];
+        self.file_fault_wait_ns()
+            + self.time(Cause::Reclaim)
+            + buffered
+            + self.paging_cpu_ns()
+            + preempted
+    }
+
+    /// "engine (pid 7)", or "engine (4 processes)".
+    pub fn who(&self) -> String {
+        match self.members.len() {
+            1 => label(self.process),
+            count => format!("{} ({count} processes)", self.process.name),
+        }
+    }
+
+    pub fn rate(&self, count: u64) -> String {
+        format!("{}/s", units::count(count as f64 / self.window.seconds()))
+    }
+
+    /// " The disk delivered …", or nothing where block I/O is not measured.
+    pub fn disk_note(&self) -> String {
+        let Some(mean) = self.usage.block_latency.mean_seconds() else {
+            return String::new();
+        };
+        let bytes = |direction| {
+            units::bytes((self.usage.block_bytes[direction] as f64 / self.window.seconds()) as u64)
+        };
+        format!(
+            " It read {}/s and wrote {}/s, at {} a request.",
+            bytes(Direction::Read),
+            bytes(Direction::Write),
+            units::seconds(mean)
+        )
+    }
+
+    /// " Its cgroup's limit … leaves …", or nothing where memory could not be read.
+    pub fn headroom_note(&self) -> String {
+        let Some(group) = self.window.memory_of(self.process) else {
+            return String::new();
+        };
+        let each = group.cache_room_bytes as f64 / self.window.busy_threads(group);
+        format!(
+            " Private memory takes {} of {}, which leaves {} for cache: {} per busy thread.",
+            units::bytes(group.private_bytes),
+            match group.limit_bytes {
+                Some(limit) => format!("the cgroup's {}", units::bytes(limit)),
+                None => format!("the host's {}", units::bytes(self.window.host.memory_bytes)),
+            },
+            units::bytes(group.cache_room_bytes),
+            units::bytes(each as u64)
+        )
+    }
+
+    /// " Its code was evicted too …", if so.
+    pub fn code_note(&self) -> String {
+        let is_code = |id: &FileId| self.window.files.get(id).is_some_and(|file| file.code);
+        let code = self.process.files.iter().filter(|(id, _)| is_code(id));
+        let evicted: u64 = code.map(|(_, file)| file.counts.evicted_bytes).sum();
+        if evicted < MIB {
+            return String::new();
+        }
+        format!(" Its own code was evicted too ({}).", units::bytes(evicted))
+    }
+
+    /// The command that tries the other ways of reading on its busiest data file.
+    pub fn trial(&self, scenario: &str) -> String {
+        let files = self
+            .process
+            .ranked_files()
+            .into_iter()
+            .filter_map(|(id, _)| self.window.files.get(&id));
+        let paths = files
+            .filter(|file| !file.code && !file.deleted)
+            .filter_map(|file| file.path.as_ref());
+        // Only a path that needs no quoting is safe to paste into a shell.
+        let is_plain = |path: &String| {
+            path.len() <= 60
+                && path
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c))
+        };
+        let path = paths.map(ToString::to_string).next().filter(is_plain);
+        format!(
+            "`pagestall ab --scenarios {scenario} {}`",
+            path.as_deref().unwrap_or("FILE")
+        )
+    }
+
+    /// The command that shows where in its code it waits.
+    pub fn flame_graph(&self) -> String {
+        let target = if self.process.exited {
+            "-- COMMAND".to_owned()
+        } else {
+            format!("--pid {}", self.process.pid)
+        };
+        format!("`pagestall attribute --flamegraph waits.svg {target}`")
+    }
+
+    pub fn about(&self, figure: Figure) -> &'static str {
+        if self.window.sources.is_sampled(figure) {
+            "about "
+        } else {
+            ""
+        }
+    }
+}
+
+pub fn label(process: &Process) -> String {
+    format!("{} (pid {})", process.name, process.pid)
+}

@@ -1,0 +1,134 @@
+//! From a window to findings. Pure; `docs/findings.md` gives each rule and threshold.
+//!
+//! A rule first judges each process by its shares of time alone. Those that it picks are then
+//! pooled by name and cgroup, so that 500 short children make one finding, and the pool must also
+//! be large enough to matter.
+
+mod cache;
+mod case;
+mod faults;
+#[cfg(test)]
+mod tests;
+mod waits;
+
+use std::collections::BTreeMap;
+
+use self::case::{Case, Words};
+use crate::model::{Cause, Finding, Kind, Process, Usage, Window, seconds};
+use crate::units;
+
+struct Rule {
+    kind: Kind,
+    /// The time lost, if the rule applies.
+    lost: fn(&Case) -> Option<u64>,
+    words: fn(&Case) -> Words,
+}
+
+/// Of two that lose the same time, the earlier says more.
+#[rustfmt::skip]
+const RULES: [Rule; Kind::COUNT] = [
+    Rule { kind: Kind::NoisyNeighbour, lost: cache::neighbour, words: cache::neighbour_words },
+    Rule { kind: Kind::PageCacheThrash, lost: cache::thrash, words: cache::thrash_words },
+    Rule { kind: Kind::PageCacheContention, lost: cache::contention, words: cache::contention_words },
+    Rule { kind: Kind::ExecutorStall, lost: waits::executor, words: waits::executor_words },
+    Rule { kind: Kind::ColdFileFaults, lost: faults::cold, words: faults::cold_words },
+    Rule { kind: Kind::ReadAmplification, lost: faults::amplification, words: faults::amplification_words },
+    Rule { kind: Kind::FileFaultStorm, lost: faults::file_storm, words: faults::file_storm_words },
+    Rule { kind: Kind::AnonFaultStorm, lost: faults::anon_storm, words: faults::anon_storm_words },
+    Rule { kind: Kind::FaultConvoy, lost: waits::convoy, words: waits::convoy_words },
+    Rule { kind: Kind::MmapLockContention, lost: waits::mmap_lock, words: waits::mmap_lock_words },
+    Rule { kind: Kind::DirtyThrottling, lost: waits::dirty, words: waits::dirty_words },
+    Rule { kind: Kind::DiskBound, lost: waits::disk, words: waits::disk_words },
+    Rule { kind: Kind::CpuStarved, lost: waits::starved, words: waits::starved_words },
+];
+
+/// A finding must cost this much, and a twentieth of the window.
+const LEAST_LOST_NS: u64 = 50_000_000;
+
+/// What ails the processes that `considered` picks, worst first.
+pub fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
+    let processes = window
+        .processes
+        .iter()
+        .filter(|(_, process)| process.job.is_none() && considered(process));
+    let mut pools = BTreeMap::<_, Vec<_>>::new();
+    for (id, process) in processes.filter(|(_, process)| process.usage.active_ns() > 0) {
+        let case = Case::alone(window, *id, process);
+        for (index, rule) in RULES
+            .iter()
+            .enumerate()
+            .filter(|(_, rule)| (rule.lost)(&case).is_some())
+        {
+            let culprit = cache::culprit(&case).filter(|_| rule.kind == Kind::NoisyNeighbour);
+            let key = (
+                index,
+                culprit.map(|(id, ..)| id),
+                &process.name,
+                &process.cgroup,
+            );
+            pools.entry(key).or_default().push(*id);
+        }
+    }
+    let mut findings = Vec::new();
+    for ((index, culprit, ..), members) in pools {
+        let rule = &RULES[index];
+        let pooled = Process::together(members.iter().map(|id| &window.processes[id]));
+        let case = Case::pooled(window, &members, &pooled);
+        // A victim may be a small tenant that seldom runs.
+        let leniency = if culprit.is_some() { 5 } else { 1 };
+        let least = LEAST_LOST_NS.max(window.duration_ns / 20) / leniency;
+        if let Some(lost) = (rule.lost)(&case).filter(|lost| *lost >= least) {
+            let Words {
+                summary,
+                evidence,
+                advice,
+            } = (rule.words)(&case);
+            findings.push(Finding {
+                kind: rule.kind,
+                processes: members,
+                culprit,
+                seconds_lost: seconds(lost),
+                summary,
+                evidence,
+                advice,
+            });
+        }
+    }
+    findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
+    findings
+}
+
+/// The answer in a sentence, also when there is no finding.
+pub fn verdict(window: &Window, findings: &[Finding]) -> String {
+    if let Some(worst) = findings.first() {
+        // Thrash that a neighbour causes is best told by naming the neighbour.
+        let explains = |found: &&Finding| {
+            found.kind == Kind::NoisyNeighbour && found.processes == worst.processes
+        };
+        let neighbour = findings
+            .iter()
+            .find(explains)
+            .filter(|_| worst.kind == Kind::PageCacheThrash);
+        return neighbour.unwrap_or(worst).summary.clone();
+    }
+    let targets = window.targets();
+    let usage = Usage::sum(targets.iter().map(|(_, process)| &process.usage));
+    let active = usage.active_ns();
+    let largest = Cause::ALL
+        .into_iter()
+        .max_by_key(|cause| usage.active_in(*cause))
+        .unwrap_or(Cause::OnCpu);
+    let share = units::percent(usage.active_in(largest), active);
+    if targets.is_empty() {
+        "Nothing to judge: no process of the target was alive in the window.".to_owned()
+    } else if active < window.duration_ns / 100 {
+        "No stall found: the threads were idle or parked nearly throughout.".to_owned()
+    } else if largest == Cause::OnCpu {
+        format!("No stall found: {share} of the active time was spent running.")
+    } else {
+        format!(
+            "No known kind of stall: the largest part of the active time, {share}, went to {}.",
+            largest.key()
+        )
+    }
+}

@@ -1,0 +1,176 @@
+//! Finds each field that the kernel programs read, under whichever name this kernel has it.
+
+use anyhow::{Context, Result};
+
+use super::btf::Btf;
+use crate::ledger::config::{ABSENT, Bit, Layout};
+
+/// The index of anonymous pages among a process's counters; an enum without a name.
+const MM_ANONPAGES: u32 = 1;
+const X86_TS_COMPAT: u32 = 1;
+const ARM64_TIF_32BIT: u32 = 22;
+
+struct Fields<'a>(&'a Btf<'a>);
+
+impl Fields<'_> {
+    /// The byte offset of the first of `paths` that exists.
+    fn find(&self, paths: &[&str]) -> Option<u32> {
+        paths
+            .iter()
+            .find_map(|path| Some(self.0.member(path)?.bit / 8))
+    }
+
+    fn need(&self, paths: &[&str]) -> Result<u32> {
+        self.find(paths)
+            .with_context(|| format!("its BTF has no {}", paths.join(" or ")))
+    }
+
+    /// The bit `nth` bits into the member at `path`, on a little-endian machine.
+    fn bit(&self, path: &str, nth: u32) -> Option<Bit> {
+        let bit = self.0.member(path)?.bit.checked_add(nth)?;
+        Some(Bit {
+            byte: bit / 8,
+            mask: 1 << (bit % 8),
+        })
+    }
+
+    fn folio_order(&self) -> Option<u32> {
+        // 6.1 has a field of its own, beside a `_flags_1` that does not hold it yet.
+        self.find(&["folio._folio_order", "folio._flags_1"])
+            .or_else(|| {
+                self.0
+                    .struct_size("page")?
+                    .checked_add(self.find(&["page.compound_order"])?)
+            })
+    }
+
+    fn anon_pages(&self) -> Option<u32> {
+        if let Some(counts) = self.find(&["mm_struct.rss_stat.count"]) {
+            return Some(counts + 8 * MM_ANONPAGES);
+        }
+        let counter = self
+            .0
+            .struct_size("percpu_counter")?
+            .checked_mul(MM_ANONPAGES)?;
+        counter.checked_add(
+            self.find(&["mm_struct.rss_stat"])? + self.find(&["percpu_counter.count"])?,
+        )
+    }
+}
+
+pub fn resolve(btf: &Btf) -> Result<Layout> {
+    let fields = Fields(btf);
+    let one = |path: &str| fields.need(&[path]);
+    let task = |field: &str| one(&format!("task_struct.{field}"));
+    let task_bit = |field: &str| fields.bit(&format!("task_struct.{field}"), 0);
+    let controller = |name| btf.enumerator("cgroup_subsys_id", name).unwrap_or(ABSENT);
+    let head = btf
+        .enumerator("pageflags", "PG_head")
+        .context("its BTF has no PG_head")?;
+    let is_x86 = btf.member("pt_regs.orig_ax").is_some();
+    let compat = if is_x86 {
+        fields.bit("task_struct.thread_info.status", X86_TS_COMPAT)
+    } else {
+        fields.bit("task_struct.thread_info.flags", ARM64_TIF_32BIT)
+    };
+    Ok(Layout {
+        task_state: task("__state")?,
+        task_flags: task("flags")?,
+        task_on_cpu: task("on_cpu")?,
+        task_pid: task("pid")?,
+        task_tgid: task("tgid")?,
+        task_comm: task("comm")?,
+        task_group_leader: task("group_leader")?,
+        task_thread_pid: task("thread_pid")?,
+        task_start_time: task("start_time")?,
+        task_exit_state: task("exit_state")?,
+        task_exec_id: task("self_exec_id")?,
+        task_min_flt: task("min_flt")?,
+        task_maj_flt: task("maj_flt")?,
+        task_nvcsw: task("nvcsw")?,
+        task_nivcsw: task("nivcsw")?,
+        task_mm: task("mm")?,
+        task_stack: task("stack")?,
+        task_reclaim_state: task("reclaim_state")?,
+        task_bio_list: task("bio_list")?,
+        task_plug: task("plug")?,
+        task_cgroups: task("cgroups")?,
+        task_bpf_storage: task("bpf_storage")?,
+        // In 6.16 it names only mutexes and semaphores, and would hide waits for `mmap_lock`.
+        task_blocker: fields
+            .find(&["task_struct.blocker"])
+            .filter(|_| btf.function_arguments("is_rwsem_reader_owned").is_some())
+            .unwrap_or(ABSENT),
+        task_in_iowait: task_bit("in_iowait").context("its BTF has no task_struct.in_iowait")?,
+        task_in_memstall: task_bit("in_memstall").unwrap_or_default(),
+        task_in_execve: task_bit("in_execve").unwrap_or_default(),
+        task_compat: compat.unwrap_or_default(),
+        regs_syscall: fields.need(&["pt_regs.orig_ax", "pt_regs.syscallno"])?,
+        regs_ip: fields.need(&["pt_regs.ip", "pt_regs.pc"])?,
+        pid_level: one("pid.level")?,
+        pid_numbers: one("pid.numbers")?,
+        upid_size: btf.struct_size("upid").context("its BTF has no upid")?,
+        upid_nr: one("upid.nr")?,
+        upid_ns: one("upid.ns")?,
+        pid_namespace_inum: one("pid_namespace.ns.inum")?,
+        mm_anon_pages: fields
+            .anon_pages()
+            .context("its BTF has no mm_struct.rss_stat")?,
+        mm_lock_count: fields.need(&["mm_struct.mmap_lock.count", "mm_struct.mmap_lock"])?,
+        mm_lock_waiters: fields.need(&[
+            "mm_struct.mmap_lock.wait_list",
+            "mm_struct.mmap_lock.first_waiter",
+            // A real-time kernel's locks keep no such list; nothing will be found there.
+            "mm_struct.mmap_lock",
+        ])?,
+        memory_controller: controller("memory_cgrp_id"),
+        cpu_controller: controller("cpu_cgrp_id"),
+        css_set_subsys: one("css_set.subsys")?,
+        css_set_default: one("css_set.dfl_cgrp")?,
+        css_cgroup: one("cgroup_subsys_state.cgroup")?,
+        cgroup_kn: one("cgroup.kn")?,
+        kernfs_id: one("kernfs_node.id")?,
+        kernfs_parent: fields.need(&["kernfs_node.parent", "kernfs_node.__parent"])?,
+        folio_mapping: fields.need(&["folio.mapping", "page.mapping"])?,
+        folio_index: fields.need(&["folio.index", "page.index"])?,
+        folio_head: fields
+            .bit("page.flags", head)
+            .context("its BTF has no page.flags")?,
+        folio_order: fields
+            .folio_order()
+            .context("its BTF does not show a folio's order")?,
+        mapping_host: one("address_space.host")?,
+        inode_ino: one("inode.i_ino")?,
+        inode_generation: one("inode.i_generation")?,
+        inode_sb: one("inode.i_sb")?,
+        inode_mode: one("inode.i_mode")?,
+        inode_nlink: one("inode.i_nlink")?,
+        inode_dentry: one("inode.i_dentry")?,
+        super_dev: one("super_block.s_dev")?,
+        dentry_alias: fields.need(&["dentry.d_u.d_alias", "dentry.d_alias"])?,
+        dentry_parent: one("dentry.d_parent")?,
+        dentry_name: one("dentry.d_name.name")?,
+        vma_file: one("vm_area_struct.vm_file")?,
+        file_mapping: one("file.f_mapping")?,
+        bio_opf: one("bio.bi_opf")?,
+        bio_size: one("bio.bi_iter.bi_size")?,
+        bio_sector: one("bio.bi_iter.bi_sector")?,
+        bio_next: one("bio.bi_next")?,
+        request_bio: one("request.bio")?,
+        switch_has_state: (btf.tracepoint_arguments("sched_switch") > Some(3)).into(),
+        dirty_pause_argument: btf
+            .tracepoint_arguments("balance_dirty_pages")
+            .map_or(ABSENT, |arguments| arguments.saturating_sub(2) as u32),
+    })
+}
+
+/// Whether faults can take a VMA's own lock instead of the address space's.
+pub fn has_per_vma_locks(btf: &Btf) -> bool {
+    btf.member("vm_area_struct.vm_lock_seq").is_some()
+}
+
+/// The number of a v1 controller, such as "memory".
+pub fn controller(btf: &Btf, name: &str) -> Option<u32> {
+    let name = if name == "blkio" { "io" } else { name };
+    btf.enumerator("cgroup_subsys_id", &format!("{name}_cgrp_id"))
+}

@@ -1,0 +1,148 @@
+//! The probes: the only user of aya.
+
+mod btf;
+mod cgroups;
+mod collector;
+mod files;
+mod gather;
+mod hooks;
+mod landmarks;
+mod layout;
+mod load;
+mod options;
+mod programs;
+mod sys;
+mod syscalls;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+use std::collections::HashMap;
+use std::io::{self, PipeWriter};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::collector::Collector;
+pub use self::options::{Options, Target, Tuning};
+use crate::host::Root;
+use crate::ledger::tables::StackTotals;
+use crate::model::{Hook, Table, Window};
+
+/// Attached probes. Dropping this, or the end of the process, removes them from the kernel.
+pub struct Probes {
+    collector: Arc<Mutex<Collector>>,
+    /// Reads events as they come, until the pipe is closed.
+    listener: Option<(PipeWriter, JoinHandle<()>)>,
+}
+
+impl Probes {
+    /// On return every thread has a running ledger, and the first window has begun.
+    pub fn start(options: Options) -> Result<Self> {
+        let root = Root::default();
+        raise_open_file_limit();
+        let loaded = load::load(&options, &root)?;
+        let mut collector = Collector::new(loaded, options, &root)?;
+        sys::trim_heap();
+        collector.collect()?;
+
+        let ring = collector.ring.as_fd().try_clone_to_owned()?;
+        let collector = Arc::new(Mutex::new(collector));
+        let (stopped, stop) = io::pipe()?;
+        let shared = Arc::clone(&collector);
+        let listen = move || {
+            let interval = Timespec {
+                tv_sec: 0,
+                tv_nsec: 250_000_000,
+            };
+            loop {
+                let mut waiting = [
+                    PollFd::new(&stopped, PollFlags::IN),
+                    PollFd::new(&ring, PollFlags::IN),
+                ];
+                if poll(&mut waiting, Some(&interval)).is_ok() && !waiting[0].revents().is_empty() {
+                    return;
+                }
+                lock(&shared).drain();
+            }
+        };
+        let listener = thread::Builder::new()
+            .name("events".to_owned())
+            .spawn(listen)
+            .context("cannot start a thread")?;
+        Ok(Self {
+            collector,
+            listener: Some((stop, listener)),
+        })
+    }
+
+    /// All that has happened since the last call. Calls also free room in the kernel's tables, so
+    /// make one every few seconds.
+    pub fn collect(&mut self) -> Result<Window> {
+        lock(&self.collector).collect()
+    }
+
+    /// The same, but first gives exiting threads a moment to leave the CPU for the last time.
+    pub fn collect_last(&mut self) -> Result<Window> {
+        let deadline = Instant::now() + Duration::from_millis(20);
+        let mut collector = lock(&self.collector);
+        collector.drain();
+        while collector.gather.threads.any_exiting() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+            collector.drain();
+        }
+        collector.collect()
+    }
+
+    pub fn hooks(&self) -> Vec<Hook> {
+        lock(&self.collector).programs.hooks.clone()
+    }
+
+    pub fn tables(&self) -> Vec<Table> {
+        lock(&self.collector).tables()
+    }
+
+    /// Time by stack id, from the start to the last snapshot, open waits included.
+    pub fn stack_times(&self) -> HashMap<u64, StackTotals> {
+        let mut collector = lock(&self.collector);
+        collector.drain();
+        collector.stack_times.clone()
+    }
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        if let Some((stop, listener)) = self.listener.take() {
+            drop(stop);
+            _ = listener.join();
+        }
+    }
+}
+
+fn lock(collector: &Mutex<Collector>) -> MutexGuard<'_, Collector> {
+    collector.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The limit on open files as it was before the probes raised it.
+pub fn original_open_file_limit() -> Rlimit {
+    static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
+    *ORIGINAL.get_or_init(|| getrlimit(Resource::Nofile))
+}
+
+/// Sampling takes two descriptors for each CPU, and stacks one for each mapped program.
+fn raise_open_file_limit() {
+    let limit = original_open_file_limit();
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
+}

@@ -1,0 +1,160 @@
+//! The loaded programs and their links. Nothing is pinned: closing these removes all from the kernel.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::Map;
+use aya::programs::iter::IterLink;
+use aya::programs::perf_event::{
+    PerfEventConfig, PerfEventLinkId, PerfEventScope, SamplePolicy, SoftwareEvent,
+};
+use aya::programs::tp_btf::BtfTracePointLinkId;
+use aya::programs::{Program, ProgramError};
+
+use super::hooks::{self, Spec};
+use crate::model::Hook;
+
+pub struct Programs {
+    pub ebpf: Ebpf,
+    pub hooks: Vec<Hook>,
+    pub sample_period_ns: u64,
+    /// By CPU; `None` until sampling has begun.
+    samplers: Option<BTreeMap<u32, PerfEventLinkId>>,
+    epoll_watch: Option<BtfTracePointLinkId>,
+}
+
+impl Programs {
+    pub fn new(ebpf: Ebpf, sample_hz: u32) -> Self {
+        Self {
+            ebpf,
+            hooks: Vec::new(),
+            sample_period_ns: 1_000_000_000 / u64::from(sample_hz.max(1)),
+            samplers: None,
+            epoll_watch: None,
+        }
+    }
+
+    fn program(&mut self, name: &str) -> Result<&mut Program, ProgramError> {
+        self.ebpf
+            .program_mut(name)
+            .ok_or_else(|| ProgramError::InvalidName {
+                name: name.to_owned(),
+            })
+    }
+
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.ebpf
+            .take_map(name)
+            .with_context(|| format!("the eBPF object has no map {name}"))
+    }
+
+    pub fn load(&mut self, spec: &Spec, point: &str, types: &aya::Btf) -> Result<(), ProgramError> {
+        match self.program(spec.name)? {
+            Program::BtfTracePoint(program) => program.load(point, types),
+            Program::FEntry(program) => program.load(point, types),
+            Program::FExit(program) => program.load(point, types),
+            Program::Iter(program) => program.load(point, types),
+            Program::PerfEvent(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        }?;
+        if log::log_enabled!(log::Level::Debug) {
+            let steps = self
+                .program(spec.name)?
+                .info()?
+                .verified_instruction_count();
+            log::debug!("{}: verified in {} steps", spec.name, steps.unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    pub fn attach(&mut self, name: &str) -> Result<(), ProgramError> {
+        match self.program(name)? {
+            Program::BtfTracePoint(program) => program.attach().map(drop),
+            Program::FEntry(program) => program.attach().map(drop),
+            Program::FExit(program) => program.attach().map(drop),
+            Program::PerfEvent(_) => {
+                self.samplers = Some(BTreeMap::new());
+                self.follow_cpus()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn unload(&mut self, name: &str) {
+        // One that never loaded has nothing to undo.
+        _ = match self.program(name) {
+            Ok(Program::BtfTracePoint(program)) => program.unload(),
+            Ok(Program::FEntry(program)) => program.unload(),
+            Ok(Program::FExit(program)) => program.unload(),
+            Ok(Program::PerfEvent(program)) => {
+                let unloaded = program.unload();
+                self.samplers = None;
+                unloaded
+            }
+            _ => Ok(()),
+        };
+    }
+
+    /// Samples exactly the CPUs that are online now. An event does not survive its CPU's absence.
+    pub fn follow_cpus(&mut self) -> Result<(), ProgramError> {
+        let (Some(samplers), Some(Program::PerfEvent(program))) =
+            (&mut self.samplers, self.ebpf.program_mut("sample"))
+        else {
+            return Ok(());
+        };
+        let online = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        for (_, link) in samplers.extract_if(.., |cpu, _| !online.contains(cpu)) {
+            program.detach(link)?;
+        }
+        for cpu in online {
+            if let std::collections::btree_map::Entry::Vacant(slot) = samplers.entry(cpu) {
+                let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+                let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+                slot.insert(program.attach(
+                    clock,
+                    scope,
+                    SamplePolicy::Period(self.sample_period_ns),
+                    false,
+                )?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Attaches or detaches the hook on every system call.
+    pub fn watch_epoll(&mut self, on: bool) {
+        if let Some(Program::BtfTracePoint(program)) = self.ebpf.program_mut(hooks::EPOLL_CALL) {
+            match self.epoll_watch.take() {
+                Some(link) if !on => _ = program.detach(link),
+                None if on => self.epoll_watch = program.attach().ok(),
+                unchanged => self.epoll_watch = unchanged,
+            }
+        }
+    }
+
+    /// A file from which every thread's record can be read, once.
+    pub fn snapshot(&mut self) -> Result<File> {
+        let program: &mut aya::programs::Iter = self.program("snapshot")?.try_into()?;
+        let id = program.attach()?;
+        let link: IterLink = program.take_link(id)?;
+        Ok(link.into_file()?)
+    }
+
+    /// How often the kernel has skipped one of the programs because it was already running.
+    pub fn recursion_misses(&self) -> u64 {
+        let misses = |(_, program): (&str, &Program)| {
+            let fd = program.fd().ok()?.as_fd().as_raw_fd();
+            let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
+            info.lines().find_map(|line| {
+                line.strip_prefix("recursion_misses:")?
+                    .trim()
+                    .parse::<u64>()
+                    .ok()
+            })
+        };
+        self.ebpf.programs().filter_map(misses).sum()
+    }
+}

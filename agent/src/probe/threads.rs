@@ -1,0 +1,223 @@
+//! Turns each thread's successive records into what it did in between.
+
+use std::array;
+use std::collections::HashMap;
+
+use crate::ledger::records::{Probed, Stamp, ThreadRecord, Timed, kind};
+use crate::ledger::thread::Counters;
+use crate::model::{Cause, FaultKind, Histogram, Tally, Usage};
+
+/// A thread is in a convoy once it has waited behind faults this often.
+const REPEATED_WAITS: u32 = 5;
+
+/// Raises `reported` to `now` and returns by how much. A record copied during a switch can show a
+/// little less than the one before; it is made up for later, and no counter ever falls.
+pub fn advance(reported: &mut u64, now: u64) -> u64 {
+    let growth = now.saturating_sub(*reported);
+    *reported += growth;
+    growth
+}
+
+fn advance_all<K, const N: usize>(reported: &mut [u64; N], now: &[u64; N]) -> Tally<K, N> {
+    array::from_fn(|i| advance(&mut reported[i], now[i])).into()
+}
+
+/// For counts that wrap.
+fn lap(reported: &mut u32, now: u32) -> u64 {
+    now.wrapping_sub(std::mem::replace(reported, now)).into()
+}
+
+fn lap_all<K, const N: usize>(reported: &mut [u32; N], now: &[u32; N]) -> Tally<K, N> {
+    array::from_fn(|i| lap(&mut reported[i], now[i])).into()
+}
+
+fn lap_timed(reported: &mut Timed, now: &Timed) -> Histogram {
+    Histogram {
+        counts: lap_all(&mut reported.buckets, &now.buckets),
+        sum_ns: advance(&mut reported.ns, now.ns),
+    }
+}
+
+/// What has been reported of a thread so far.
+#[derive(Default)]
+struct Reported {
+    stamp: Stamp,
+    thread_ns: u64,
+    time_ns: [u64; Cause::COUNT],
+    futex_pending_ns: u64,
+    counters: Counters,
+    probed: Option<Box<Probed>>,
+    executor: bool,
+    exiting: bool,
+    round: u64,
+}
+
+pub struct Step {
+    pub usage: Usage,
+    /// Its first record of this round.
+    pub first: bool,
+    pub in_convoy: bool,
+}
+
+pub struct Threads {
+    reported: HashMap<(u64, u32), Box<Reported>>,
+    round: u64,
+    page_bytes: u64,
+    /// The kind that is not counted in the kernel, but is what the others leave.
+    other_faults: FaultKind,
+}
+
+impl Threads {
+    pub fn new(page_bytes: u64, other_faults: FaultKind) -> Self {
+        Self {
+            reported: HashMap::new(),
+            round: 1,
+            page_bytes,
+            other_faults,
+        }
+    }
+
+    /// What the thread has done since its last record; `None` for a record that is out of date.
+    /// The record's open interval must have been closed.
+    pub fn step(&mut self, new: &ThreadRecord) -> Option<Step> {
+        let (stamp, record) = (&new.stamp, &new.record);
+        let key = (record.clock.born, record.identity.first_tid);
+        let old = self.reported.entry(key).or_insert_with(|| {
+            // The kernel's own counters of an older thread include its life before we came.
+            let stamp = if record.identity.forked == 0 {
+                *stamp
+            } else {
+                Stamp::default()
+            };
+            Box::new(Reported {
+                stamp,
+                ..Reported::default()
+            })
+        });
+        let first = std::mem::replace(&mut old.round, self.round) != self.round;
+        old.exiting |= stamp.kind == kind::EXIT;
+        let usage = (stamp.now >= old.stamp.now)
+            .then(|| old.advance(new, self.page_bytes, self.other_faults));
+        if stamp.kind == kind::DEAD {
+            self.reported.remove(&key);
+        }
+        usage.map(|usage| Step {
+            in_convoy: usage.waits_behind_faults > 0
+                && record.counters.waits_behind_faults >= REPEATED_WAITS,
+            usage,
+            first,
+        })
+    }
+
+    /// Whether a thread has begun to exit whose last record is still to come.
+    pub fn any_exiting(&self) -> bool {
+        self.reported.values().any(|thread| thread.exiting)
+    }
+
+    /// Forgets threads whose last record was lost.
+    pub fn end_round(&mut self) {
+        const MISSED_ROUNDS: u64 = 16;
+        self.reported
+            .retain(|_, thread| thread.round + MISSED_ROUNDS > self.round);
+        self.round += 1;
+    }
+}
+
+impl Reported {
+    fn advance(&mut self, new: &ThreadRecord, page_bytes: u64, other_faults: FaultKind) -> Usage {
+        let (stamp, clock, counters) = (&new.stamp, &new.record.clock, &new.record.counters);
+        let (old_stamp, old) = (&mut self.stamp, &mut self.counters);
+        old_stamp.now = stamp.now;
+        let end = if stamp.kind == kind::DEAD {
+            clock.since
+        } else {
+            stamp.now
+        };
+        let pending =
+            clock.ns[Cause::Futex as usize].saturating_sub(counters.behind_ns.iter().sum());
+        let mut usage = Usage {
+            thread_ns: advance(&mut self.thread_ns, end.saturating_sub(clock.born)),
+            time_ns: advance_all(&mut self.time_ns, &clock.ns),
+            waits: lap_all(&mut old.waits, &counters.waits),
+            voluntary_switches: advance(
+                &mut old_stamp.voluntary_switches,
+                stamp.voluntary_switches,
+            ),
+            involuntary_switches: advance(
+                &mut old_stamp.involuntary_switches,
+                stamp.involuntary_switches,
+            ),
+            futex_behind_ns: advance_all(&mut old.behind_ns, &counters.behind_ns),
+            futex_pending_ns: pending
+                .wrapping_sub(std::mem::replace(&mut self.futex_pending_ns, pending))
+                .cast_signed(),
+            waits_behind_faults: lap(&mut old.waits_behind_faults, counters.waits_behind_faults),
+            queued_ns: advance_all(&mut old.queued_ns, &counters.queued_ns),
+            holder_ns: advance_all(&mut old.holder_ns, &counters.holder_ns),
+            samples: lap_all(&mut old.samples, &counters.samples),
+            major_faults: advance(&mut old_stamp.major_faults, stamp.major_faults),
+            minor_faults: advance(&mut old_stamp.minor_faults, stamp.minor_faults),
+            folios: lap_all(&mut old.folios, &counters.folios),
+            refault_bytes: advance(&mut old.refault_bytes, counters.refault_bytes),
+            block_bytes: advance_all(&mut old.block_bytes, &counters.block_bytes),
+            block_requests: lap_all(&mut old.block_requests, &counters.block_requests),
+            writeback_bytes: advance(&mut old.writeback_bytes, counters.writeback_bytes),
+            ..Usage::default()
+        };
+        usage.inserted_bytes = (0..)
+            .zip(usage.folios.0)
+            .map(|(order, count): (u32, u64)| count * (page_bytes << order))
+            .sum();
+        usage.fault_waits = Histogram {
+            counts: lap_all(&mut old.fault_waits, &counters.fault_waits),
+            sum_ns: usage.time_ns[Cause::FileFault] + usage.time_ns[Cause::AnonFault],
+        };
+
+        // A fault is told by kind as it begins but counted as it ends, so one may be held over.
+        let mut left = usage.major_faults + usage.minor_faults;
+        for (i, reported) in old.faults.iter_mut().enumerate() {
+            let told = u64::from(counters.faults[i].wrapping_sub(*reported));
+            usage.faults.0[i] = told.min(left);
+            let held_over = u32::from(told > left);
+            *reported = counters.faults[i].wrapping_sub(held_over);
+            left -= usage.faults.0[i];
+        }
+        usage.faults[other_faults] += left;
+
+        self.advance_executor(new, &mut usage);
+        if new.probed.faults.ns != 0 || new.probed.insert_ns != 0 {
+            let (old, new, functions) = (
+                self.probed.get_or_insert_default(),
+                &new.probed,
+                &mut usage.functions,
+            );
+            functions.handle_mm_fault = lap_timed(&mut old.faults, &new.faults);
+            functions.filemap_fault = lap_timed(&mut old.file_faults, &new.file_faults);
+            functions.insert_ns = advance(&mut old.insert_ns, new.insert_ns);
+            functions.inserts = lap(&mut old.inserts, new.inserts);
+            functions.insert_races = lap(&mut old.insert_races, new.insert_races);
+        }
+        usage
+    }
+
+    /// A runtime's worker is a thread with a name of its own that has been seen in epoll. One named
+    /// after its process may be a PostgreSQL backend or a Go thread, for which blocking is normal.
+    fn advance_executor(&mut self, new: &ThreadRecord, usage: &mut Usage) {
+        let identity = &new.record.identity;
+        let own_name = identity.name.iter().take_while(|byte| **byte != 0);
+        if identity.polls == 0
+            || own_name.eq(identity.process_name.iter().take_while(|byte| **byte != 0))
+        {
+            return;
+        }
+        // A report covers the thread's whole time, also that before it was recognised.
+        let (life, times) = if !std::mem::replace(&mut self.executor, true) && identity.target != 0
+        {
+            (self.thread_ns, self.time_ns.into())
+        } else {
+            (usage.thread_ns, usage.time_ns)
+        };
+        usage.executor_ns = life;
+        usage.executor_blocked_ns = Usage::blocked_on_storage(&times);
+    }
+}
