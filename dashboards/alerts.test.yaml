@@ -1,0 +1,188 @@
+# promtool test rules dashboards/alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: lasting thrash fires and resolves; a burst or a cold start does not fire
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="page_cache_thrash"}'
+        values: 1x5 stale
+      - series: 'pagestall_finding{instance="a", name="burst", cgroup="/q", kind="page_cache_thrash"}'
+        values: 1 1 stale 1 1 stale
+      - series: 'pagestall_finding{instance="a", name="cold", cgroup="/q", kind="cold_file_faults"}'
+        values: 1x10
+    alert_rule_test:
+      - {alertname: PagestallPageCacheThrash, eval_time: 1m, exp_alerts: []}
+      - alertname: PagestallPageCacheThrash
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, name: db, cgroup: /q, kind: page_cache_thrash}
+            exp_annotations:
+              summary: A process's page cache is thrashing.
+              description: db in /q on a keeps reading what was just evicted.
+              runbook_url: docs/runbook.md#pagestallpagecachethrash
+      - {alertname: PagestallPageCacheThrash, eval_time: 6m, exp_alerts: []}
+
+  - name: little headroom fires only for a cgroup that reads, also across a restart of the daemon
+    interval: 1m
+    input_series:
+      - series: 'pagestall_cgroup_cache_room_per_thread_bytes{instance="a", cgroup="/q"}'
+        values: 2097152x20
+      - series: 'pagestall_page_cache_inserted_bytes_total{instance="a", name="db", cgroup="/q"}'
+        values: 0+600000000x6 0+600000000x13
+      - series: 'pagestall_cgroup_cache_room_per_thread_bytes{instance="a", cgroup="/still"}'
+        values: 2097152x20
+      - series: 'pagestall_page_cache_inserted_bytes_total{instance="a", name="db", cgroup="/still"}'
+        values: 9000000000x6 0x13
+      - series: 'pagestall_cgroup_cache_room_per_thread_bytes{instance="a", cgroup="/roomy"}'
+        values: 900000000x20
+      - series: 'pagestall_page_cache_inserted_bytes_total{instance="a", name="db", cgroup="/roomy"}'
+        values: 0+600000000x20
+    alert_rule_test:
+      - {alertname: PagestallCacheHeadroomLow, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallCacheHeadroomLow
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cgroup: /q}
+            exp_annotations:
+              summary: A cgroup that reads files has little room for cache.
+              description: /q on a has 2MiB for each busy thread.
+              runbook_url: docs/runbook.md#pagestallcacheheadroomlow
+
+  - name: each finding fires its own alert once it has lasted
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="file_fault_storm"}'
+        values: 1x20
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="fault_convoy"}'
+        values: 1x20
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="executor_stall"}'
+        values: 1x20
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="dirty_throttling"}'
+        values: 1x20
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="cpu_starved"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallFaultStorm, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallFaultStorm
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: file_fault_storm}
+            exp_annotations:
+              summary: Page faults take much of a process's CPU time.
+              description: db in /q on a has file_fault_storm.
+              runbook_url: docs/runbook.md#pagestallfaultstorm
+      - {alertname: PagestallFaultConvoy, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallFaultConvoy
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: fault_convoy}
+            exp_annotations:
+              summary: Threads queue up behind page faults.
+              description: db in /q on a has fault_convoy.
+              runbook_url: docs/runbook.md#pagestallfaultconvoy
+      - {alertname: PagestallExecutorStall, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallExecutorStall
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: executor_stall}
+            exp_annotations:
+              summary: An async runtime's workers block on storage.
+              description: db in /q on a has workers asleep in disk I/O or faults.
+              runbook_url: docs/runbook.md#pagestallexecutorstall
+      - {alertname: PagestallDirtyThrottling, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallDirtyThrottling
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: dirty_throttling}
+            exp_annotations:
+              summary: A process writes faster than the disk takes it.
+              description: db in /q on a is held back for dirtying pages.
+              runbook_url: docs/runbook.md#pagestalldirtythrottling
+      - {alertname: PagestallCpuStarved, eval_time: 14m, exp_alerts: []}
+      - alertname: PagestallCpuStarved
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, name: db, cgroup: /q, kind: cpu_starved}
+            exp_annotations:
+              summary: A process waits for a CPU.
+              description: db in /q on a spends much of its time in the run queue.
+              runbook_url: docs/runbook.md#pagestallcpustarved
+
+  - name: the neighbour is named, not its victim
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="noisy_neighbour"}'
+        values: 1x10
+      - series: 'pagestall_finding_culprit{instance="a", name="backup", cgroup="/q", kind="noisy_neighbour"}'
+        values: 1x10
+    alert_rule_test:
+      - {alertname: PagestallNoisyNeighbour, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallNoisyNeighbour
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: backup, cgroup: /q, kind: noisy_neighbour}
+            exp_annotations:
+              summary: A process pushes another out of the page cache.
+              description: backup in /q on a evicts the pages of others.
+              runbook_url: docs/runbook.md#pagestallnoisyneighbour
+
+  - name: a daemon that stays down fires; a restart or another job does not
+    interval: 1m
+    input_series:
+      - series: 'up{job="pagestall", instance="a"}'
+        values: 0x10
+      - series: 'up{job="pagestall", instance="b"}'
+        values: 1 1 1 1 0 0 1 1
+      - series: 'up{job="node", instance="a"}'
+        values: 0x10
+    alert_rule_test:
+      - {alertname: PagestallDown, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pagestall, instance: a}
+            exp_annotations:
+              summary: A pagestall daemon cannot be scraped.
+              description: a gives no metrics, so no other alert covers it.
+              runbook_url: docs/runbook.md#pagestalldown
+
+  - name: steady losses fire; old losses and a counter reset do not
+    interval: 1m
+    input_series:
+      - series: 'pagestall_lost_events_total{instance="a", kind="exits"}'
+        values: 0+600x30
+      - series: 'pagestall_lost_events_total{instance="b", kind="exits"}'
+        values: 90000x10 0x19
+      - series: 'pagestall_lost_events_total{instance="a", kind="recursion"}'
+        values: 0+600x30
+    alert_rule_test:
+      - {alertname: PagestallLosingEvents, eval_time: 14m, exp_alerts: []}
+      - alertname: PagestallLosingEvents
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, kind: exits}
+            exp_annotations:
+              summary: A pagestall daemon is losing events.
+              description: a loses exits events, so its figures are too low.
+              runbook_url: docs/runbook.md#pagestalllosingevents
+
+  - name: work in the overflow group fires; idle time there does not
+    interval: 1m
+    input_series:
+      - series: 'pagestall_thread_seconds_total{instance="a", name="(overflow group)", cause="on_cpu"}'
+        values: 0+120x40
+      - series: 'pagestall_thread_seconds_total{instance="b", name="(overflow group)", cause="idle"}'
+        values: 0+6000x40
+      - series: 'pagestall_thread_seconds_total{instance="b", name="db", cause="on_cpu"}'
+        values: 0+120x40
+    alert_rule_test:
+      - {alertname: PagestallOverflowBusy, eval_time: 29m, exp_alerts: []}
+      - alertname: PagestallOverflowBusy
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a}
+            exp_annotations:
+              summary: Busy processes have no series of their own.
+              description: On a, 2 working threads are in the overflow group.
+              runbook_url: docs/runbook.md#pagestalloverflowbusy

@@ -1,0 +1,121 @@
+# Put the address of your copy of the docs in front of each runbook_url.
+groups:
+  - name: pagestall-stalls
+    rules:
+      - alert: PagestallPageCacheThrash
+        expr: pagestall_finding{kind="page_cache_thrash"} > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: A process's page cache is thrashing.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} keeps reading what was just evicted."
+          runbook_url: docs/runbook.md#pagestallpagecachethrash
+
+      - alert: PagestallCacheHeadroomLow
+        expr: |
+          pagestall_cgroup_cache_room_per_thread_bytes < 8 * 2^20
+          and on (job, instance, cgroup)
+          sum by (job, instance, cgroup) (rate(pagestall_page_cache_inserted_bytes_total[5m])) > 2^20
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A cgroup that reads files has little room for cache.
+          description: "{{ $labels.cgroup }} on {{ $labels.instance }} has {{ $value | humanize1024 }}B for each busy thread."
+          runbook_url: docs/runbook.md#pagestallcacheheadroomlow
+
+      - alert: PagestallFaultStorm
+        expr: pagestall_finding{kind=~"page_cache_contention|file_fault_storm|anon_fault_storm"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Page faults take much of a process's CPU time.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has {{ $labels.kind }}."
+          runbook_url: docs/runbook.md#pagestallfaultstorm
+
+      - alert: PagestallFaultConvoy
+        expr: pagestall_finding{kind=~"fault_convoy|mmap_lock_contention"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Threads queue up behind page faults.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has {{ $labels.kind }}."
+          runbook_url: docs/runbook.md#pagestallfaultconvoy
+
+      - alert: PagestallNoisyNeighbour
+        expr: pagestall_finding_culprit{kind="noisy_neighbour"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A process pushes another out of the page cache.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} evicts the pages of others."
+          runbook_url: docs/runbook.md#pagestallnoisyneighbour
+
+      - alert: PagestallExecutorStall
+        expr: pagestall_finding{kind="executor_stall"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: An async runtime's workers block on storage.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has workers asleep in disk I/O or faults."
+          runbook_url: docs/runbook.md#pagestallexecutorstall
+
+      - alert: PagestallDirtyThrottling
+        expr: pagestall_finding{kind="dirty_throttling"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A process writes faster than the disk takes it.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} is held back for dirtying pages."
+          runbook_url: docs/runbook.md#pagestalldirtythrottling
+
+      - alert: PagestallCpuStarved
+        expr: pagestall_finding{kind="cpu_starved"} > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: A process waits for a CPU.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} spends much of its time in the run queue."
+          runbook_url: docs/runbook.md#pagestallcpustarved
+
+  - name: pagestall-daemon
+    rules:
+      - alert: PagestallDown
+        expr: up{job=~".*pagestall.*"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A pagestall daemon cannot be scraped.
+          description: "{{ $labels.instance }} gives no metrics, so no other alert covers it."
+          runbook_url: docs/runbook.md#pagestalldown
+
+      - alert: PagestallLosingEvents
+        expr: rate(pagestall_lost_events_total{kind!="recursion"}[5m]) > 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A pagestall daemon is losing events.
+          description: "{{ $labels.instance }} loses {{ $labels.kind }} events, so its figures are too low."
+          runbook_url: docs/runbook.md#pagestalllosingevents
+
+      - alert: PagestallOverflowBusy
+        expr: |
+          sum by (job, instance) (
+            rate(pagestall_thread_seconds_total{name="(overflow group)", cause!~"idle|futex"}[5m])
+          ) > 1
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: Busy processes have no series of their own.
+          description: "On {{ $labels.instance }}, {{ $value | humanize }} working threads are in the overflow group."
+          runbook_url: docs/runbook.md#pagestalloverflowbusy

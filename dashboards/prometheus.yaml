@@ -1,0 +1,11 @@
+# A Prometheus for one host: prometheus --config.file=dashboards/prometheus.yaml
+global:
+  # Short enough to follow `pagestall ab --toggle 30s`. A fleet does well with 15s.
+  scrape_interval: 5s
+  evaluation_interval: 15s
+rule_files:
+  - alerts.yaml
+scrape_configs:
+  - job_name: pagestall
+    static_configs:
+      - targets: ["127.0.0.1:19435"]

@@ -1,0 +1,140 @@
+"""Which hosts and pods stall."""
+
+from grafana_foundation_sdk.builders import dashboard, timeseries
+from parts import ALL, STALLED, WORKING, ZERO, Panel, board, budget, figure, graph, stack, total
+
+
+def linked(panel: timeseries.Panel, *labels: str) -> timeseries.Panel:
+    """Makes each line a link to the process dashboard."""
+    chosen = "".join(f"&var-{name}=${{__field.labels.{name}:percentencode}}" for name in labels)
+    url = "/d/pagestall-process?${datasource:queryparam}&${__url_time_range}" + chosen
+    return panel.data_links([dashboard.DashboardLink("Why?").url(url)])
+
+
+def worst(title: str, about: str, unit: str, query: str, legend: str, *labels: str) -> Panel:
+    return linked(graph(title, about, unit, (f"topk(10, {query})", legend)), *labels)
+
+
+def overview() -> list[Panel]:
+    with_findings = f"count(count by (instance) ({ALL.series('finding')})) or {ZERO}"
+    return [
+        figure("Hosts", "Daemons that answer.", "short", total(ALL.series("build_info")), None),
+        figure("Hosts with findings", "Hosts with any finding now.", "short", with_findings, 1),
+        figure(
+            "Stalled share",
+            "Of the time that threads work, the part spent waiting for a CPU, memory, storage "
+            "or a kernel lock.",
+            "percentunit",
+            f"{ALL.time(STALLED)} / {ALL.time(WORKING)}",
+            0.5,
+        ),
+        figure(
+            "Read again",
+            "Page cache that was evicted and then read again.",
+            "binBps",
+            ALL.rate("page_cache_refault_bytes_total"),
+            None,
+        ),
+        budget(
+            "Time budget",
+            "The mean number of threads in each state, without idle and futex waits.",
+            ALL.time(WORKING, by="cause"),
+        ),
+        graph(
+            "Findings",
+            "Threads' worth of time that each kind of finding costs.",
+            "short",
+            (ALL.findings("kind"), "{{kind}}"),
+            width=12,
+        ),
+    ]
+
+
+def who() -> list[Panel]:
+    # A pod by its uid, and anything else by its cgroup.
+    owner = ALL.time(STALLED, by="instance, cgroup, pod_uid")
+    owner = f'label_replace({owner}, "owner", "$1", "cgroup", "(.*)")'
+    owner = f'label_replace({owner}, "owner", "pod $1", "pod_uid", "(.+)")'
+    stalled = "The mean number of threads that wait for a CPU, memory, storage or a kernel lock."
+    room = ALL.series("cgroup_cache_room_per_thread_bytes")
+    group = ("{{instance}} {{name}}", "instance", "name")
+    return [
+        worst(
+            "Hosts", stalled, "short", ALL.time(STALLED, by="instance"), "{{instance}}", "instance"
+        ),
+        worst(
+            "Pods and cgroups",
+            stalled,
+            "short",
+            total(owner, "instance, owner"),
+            "{{instance}} {{owner}}",
+            "instance",
+        ),
+        worst("Processes", stalled, "short", ALL.time(STALLED, by="instance, name"), *group),
+        linked(
+            graph(
+                "Least cache per busy thread",
+                "Room for page cache divided by the busy threads that share it. It falls before "
+                "a collapse.",
+                "bytes",
+                (f"bottomk(10, {room})", "{{instance}} {{cgroup}}"),
+            ),
+            "instance",
+            "cgroup",
+        ),
+        worst(
+            "Most read again",
+            "Bytes inserted again after their eviction: the measure of thrash.",
+            "binBps",
+            ALL.rate("page_cache_refault_bytes_total", by="instance, name"),
+            *group,
+        ),
+        worst(
+            "Most inserted",
+            "Who fills the page cache, and so pushes others out.",
+            "binBps",
+            ALL.rate("page_cache_inserted_bytes_total", by="instance, name"),
+            *group,
+        ),
+    ]
+
+
+def agents() -> list[Panel]:
+    tables = f"{ALL.series('table_entries')} / {ALL.series('table_capacity_entries')}"
+    groups = f"{ALL.series('groups')} / {ALL.series('max_groups')}"
+    return [
+        stack(
+            "Lost events",
+            "What the probes could not record. While there are any, figures are too low.",
+            "ops",
+            (ALL.rate("lost_events_total", by="kind"), "{{kind}}"),
+            width=6,
+        ),
+        graph(
+            "Occupancy",
+            "The fullest of each kernel table, and of the places for groups.",
+            "percentunit",
+            (f"max by (table) ({tables})", "{{table}}"),
+            (f"max({groups})", "groups"),
+            width=6,
+        ),
+        graph(
+            "Hooks",
+            "The share of hosts on which each hook is attached.",
+            "percentunit",
+            (f"avg by (hook) ({ALL.series('hook_up')})", "{{hook}}"),
+            width=6,
+        ),
+        graph(
+            "Scrape time",
+            "The slowest daemons' time to collect and encode.",
+            "s",
+            (f"topk(5, {ALL.series('scrape_duration_seconds')})", "{{instance}}"),
+            width=6,
+        ),
+    ]
+
+
+def build() -> dashboard.Dashboard:
+    rows = {"Overview": overview(), "Who stalls": who(), "The agents": agents()}
+    return board("fleet", "Fleet", "Which hosts, pods and processes stall.", rows)

@@ -1,0 +1,147 @@
+"""Why a process stalls."""
+
+from grafana_foundation_sdk.builders import dashboard
+from parts import ALL, WORKING, ZERO, Panel, Query, Scope, board, budget, graph, stack, variable
+
+GROUP = Scope('name=~"$name"', 'cgroup=~"$cgroup"')
+
+
+def split(metric: str, label: str) -> Query:
+    return GROUP.rate(metric, by=label), f"{{{{{label}}}}}"
+
+
+def quantiles(metric: str) -> list[Query]:
+    return [(GROUP.quantile(p / 100, metric), f"p{p}") for p in (50, 95, 99)]
+
+
+def of_cgroups(expression: str) -> str:
+    """Keeps the cgroups that the chosen processes are in."""
+    return f"({expression} and on (job, instance, cgroup) {GROUP.series('threads')})"
+
+
+def time() -> list[Panel]:
+    behind = GROUP.rate("futex_behind_seconds_total", 'cause!~"idle|timeout"', by="cause")
+    return [
+        budget(
+            "Time budget",
+            "The mean number of threads in each state, without idle and futex waits.",
+            GROUP.time(WORKING, by="cause"),
+        ),
+        budget(
+            "Behind futex waits",
+            "Futex waits by what held up the waker, counted when they end. Timeouts and joins "
+            "are left out.",
+            behind,
+        ),
+        graph(
+            "Findings",
+            "Threads' worth of time that each kind of finding costs.",
+            "short",
+            (GROUP.findings("kind"), "{{kind}}"),
+        ),
+        graph(
+            "Threads",
+            "All threads, and the mean number that work, wait on a futex or are idle.",
+            "short",
+            (f"sum({GROUP.series('threads')})", "all"),
+            (GROUP.time(WORKING), "working"),
+            (GROUP.time('cause=~"idle|futex"', by="cause"), "{{cause}}"),
+        ),
+        graph(
+            "Blocked async workers",
+            "The mean number of an async runtime's workers asleep in disk I/O or faults.",
+            "short",
+            (f"{GROUP.rate('executor_blocked_seconds_total')} or {ZERO}", "blocked"),
+        ),
+    ]
+
+
+def cpu() -> list[Panel]:
+    throttled = f"rate({ALL.series('cgroup_cpu_throttled_seconds_total')}[$__rate_interval])"
+    return [
+        stack(
+            "On CPU",
+            "CPUs' worth of time by the code that ran, from samples.",
+            "short",
+            split("on_cpu_seconds_total", "code"),
+            width=6,
+        ),
+        stack(
+            "Queued behind",
+            "Threads waiting for a CPU, by who had it.",
+            "short",
+            split("preempted_seconds_total", "preemptor"),
+            width=6,
+        ),
+        graph(
+            "Queued after",
+            "Threads waiting for a CPU, by what they had been doing; and the most that any of "
+            "their cgroups was held back by its quota.",
+            "short",
+            split("run_queue_seconds_total", "state"),
+            (f"max{of_cgroups(throttled)} or {ZERO}", "throttled"),
+            width=6,
+        ),
+        stack(
+            "Context switches",
+            "Sleeps, which are voluntary, and preemptions.",
+            "ops",
+            split("context_switches_total", "kind"),
+            width=6,
+        ),
+    ]
+
+
+def memory() -> list[Panel]:
+    def cgroups(metric: str, legend: str) -> Query:
+        return f"min{of_cgroups(ALL.series(metric))}", legend
+
+    limit, _ = cgroups("cgroup_memory_limit_bytes", "")
+    return [
+        graph(
+            "Page cache",
+            "When most of what is inserted is being read again, the cache is thrashing.",
+            "binBps",
+            (GROUP.rate("page_cache_inserted_bytes_total"), "inserted"),
+            (GROUP.rate("page_cache_evicted_bytes_total"), "evicted"),
+            (GROUP.rate("page_cache_refault_bytes_total"), "read again"),
+        ),
+        graph(
+            "Headroom",
+            "The processes' private memory, and the tightest limit and room among their cgroups.",
+            "bytes",
+            (f"{limit} or min({ALL.series('host_memory_bytes')})", "limit"),
+            (f"sum({GROUP.series('private_memory_bytes')})", "private"),
+            cgroups("cgroup_cache_room_bytes", "room for cache"),
+            cgroups("cgroup_cache_room_per_thread_bytes", "room per busy thread"),
+        ),
+        graph(
+            "Page faults",
+            "Major and minor faults, and the same faults by the memory that they touched.",
+            "ops",
+            split("page_faults_total", "kind"),
+            split("page_faults_by_memory_total", "memory"),
+        ),
+        graph("Fault waits", "Sleeps in page faults.", "s", *quantiles("fault_wait_seconds")),
+        graph(
+            "Block I/O",
+            "Bytes that these processes submitted.",
+            "binBps",
+            split("block_io_bytes_total", "direction"),
+        ),
+        graph(
+            "Block latency",
+            "If it stays low while threads stall, the disk is not the cause.",
+            "s",
+            *quantiles("block_io_latency_seconds"),
+        ),
+    ]
+
+
+def build() -> dashboard.Dashboard:
+    rows = {"Time": time(), "CPU": cpu(), "Memory and storage": memory()}
+    return (
+        board("process", "Process", "Why the chosen processes stall.", rows)
+        .with_variable(variable("name", ALL.series("threads"), ".*"))
+        .with_variable(variable("cgroup", ALL.series("threads", 'name=~"$name"'), ".*"))
+    )
