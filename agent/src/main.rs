@@ -1,5 +1,6 @@
 //! The `pagestall` command.
 
+mod exporter;
 mod ab;
 mod attribute;
 mod cli;

@@ -1,5 +1,6 @@
 //! Arguments and wiring, one file per subcommand.
 
+mod daemon;
 mod ab;
 mod attribute;
 mod doctor;
@@ -28,6 +29,8 @@ enum Command {
     Attribute(attribute::Args),
     /// Say what this host allows, and how to get the rest
     Doctor(doctor::Args),
+    /// Watch every process all the time, and serve Prometheus metrics
+    Daemon(daemon::Args),
     /// Read files with io_uring and O_DIRECT, or with one of its rivals
     Read(read::Args),
     /// Compare mmap with io_uring on this host: cold, warm and under memory pressure
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Attribute(args) => attribute::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Daemon(args) => daemon::run(args).map(done),
         Command::Read(args) => read::run(args).map(done),
         Command::Man(args) => manual::man(&args).map(done),
         Command::Completions(args) => manual::completions(&args).map(done),

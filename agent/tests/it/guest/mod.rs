@@ -1,1 +1,3 @@
 //! Tests that change host-wide state, and so run only in a guest.
+
+mod daemon;

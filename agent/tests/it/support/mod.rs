@@ -3,6 +3,7 @@
 
 pub mod attribute;
 pub mod cgroup;
+pub mod daemon;
 pub mod env;
 pub mod files;
 pub mod json;

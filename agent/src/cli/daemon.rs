@@ -1,0 +1,125 @@
+//! `pagestall daemon`.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::builder::BoolishValueParser;
+use clap::value_parser;
+
+use super::parse;
+use crate::exporter::{self, Grouping};
+use crate::probe::{Options, Tuning};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve: HOST:PORT, PORT for loopback, or :PORT for every interface. Port 0 picks one
+    #[arg(long, env = "PAGESTALL_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:19435", value_parser = Listen::parse)]
+    listen: Listen,
+
+    /// The most groups (process name and cgroup) with series of their own; the rest share one
+    #[arg(long, env = "PAGESTALL_MAX_GROUPS", value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    max_groups: u32,
+
+    /// How long a group's series outlive its last process
+    #[arg(long, env = "PAGESTALL_EXPIRE_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse::duration)]
+    expire_after: Duration,
+
+    /// Make each process a group of its own, with a pid label
+    #[arg(long, env = "PAGESTALL_PER_PID", value_parser = BoolishValueParser::new())]
+    per_pid: bool,
+
+    /// Time faults and cache inserts and count refaults exactly, where the kernel allows
+    /// function probes. Each fault costs more
+    #[arg(long, env = "PAGESTALL_FUNCTION_PROBES", value_parser = BoolishValueParser::new())]
+    function_probes: bool,
+
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let listener = args.listen.bind()?;
+    let probes = Options {
+        function_probes: args.function_probes,
+        tuning: args.tuning,
+        ..Options::always_on()
+    };
+    let grouping = Grouping {
+        max_groups: args.max_groups as usize,
+        expire_after: args.expire_after,
+        per_pid: args.per_pid,
+    };
+    exporter::run(listener, probes, grouping)
+}
+
+/// The addresses that a spelling stands for, best first.
+#[derive(Clone, Debug)]
+struct Listen(Vec<SocketAddr>);
+
+impl Listen {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
+        let addresses = match (host, port.parse::<u16>()) {
+            (_, Err(_)) => Vec::new(),
+            ("localhost", Ok(port)) => vec![(Ipv4Addr::LOCALHOST, port).into()],
+            // The first takes IPv4 too; the second is for hosts without IPv6.
+            ("", Ok(port)) => vec![
+                (Ipv6Addr::UNSPECIFIED, port).into(),
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+            ],
+            _ => text
+                .to_socket_addrs()
+                .map_err(|error| format!("cannot resolve the host ({error}); give an IP address"))?
+                .collect(),
+        };
+        if addresses.is_empty() {
+            return Err("expected an address and a port up to 65535, such as 127.0.0.1:19435, [::1]:19435 or :19435".to_owned());
+        }
+        Ok(Self(addresses))
+    }
+
+    fn bind(&self) -> Result<TcpListener> {
+        let mut failure = anyhow!("--listen names no address");
+        for address in &self.0 {
+            let error = match TcpListener::bind(address) {
+                Ok(listener) => return Ok(listener),
+                Err(error) => error,
+            };
+            let remedy = match error.kind() {
+                ErrorKind::AddrInUse => "stop what holds the port, or choose another with --listen",
+                ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",
+                _ => "give --listen one of this host's addresses",
+            };
+            failure = anyhow!("cannot listen on {address}: {error}; {remedy}");
+            // Half of an address in use must not pass for success on the other half.
+            if error.kind() == ErrorKind::AddrInUse {
+                break;
+            }
+        }
+        Err(failure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Listen;
+
+    #[test]
+    fn spellings_of_an_address() {
+        for (text, first) in [
+            ("127.0.0.1:0", "127.0.0.1:0"),
+            ("localhost:9435", "127.0.0.1:9435"),
+            ("9435", "127.0.0.1:9435"),
+            ("[::1]:9435", "[::1]:9435"),
+            (":9435", "[::]:9435"),
+        ] {
+            assert_eq!(Listen::parse(text).unwrap().0[0].to_string(), first);
+        }
+        for text in ["", ":", "localhost", "127.0.0.1", "[::1]", ":65536", ":-1"] {
+            assert!(Listen::parse(text).is_err(), "{text}");
+        }
+    }
+}

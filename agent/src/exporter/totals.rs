@@ -1,0 +1,144 @@
+//! All that the daemon has seen, and the view of it that one scrape gets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::cgroups::{Cgroup, Cgroups};
+use super::container;
+use super::groups::{Grouping, Groups, Key, Labels, Levels};
+use super::recent::Recent;
+use crate::diagnose;
+use crate::model::{Hook, Host, Kind, Loss, ProcessId, Sources, Table, Tally, Usage, Window};
+
+pub struct GroupView {
+    pub usage: Arc<Usage>,
+    pub levels: Levels,
+    /// Its part of each finding's lost time, per second.
+    pub findings: BTreeMap<Kind, f64>,
+    pub blamed_for: BTreeSet<Kind>,
+}
+
+pub struct CgroupView {
+    pub cgroup: Cgroup,
+    pub busy_threads: f64,
+}
+
+/// What the collector knows of itself and the probes.
+#[derive(Clone, Default)]
+pub struct Health {
+    pub hooks: Vec<Hook>,
+    pub tables: Vec<Table>,
+    /// Since the Unix epoch.
+    pub started: Duration,
+    pub collections: u64,
+    pub failures: u64,
+    pub collecting: Duration,
+    pub scrape_began: Option<Instant>,
+}
+
+pub struct Snapshot {
+    pub groups: Vec<(Labels, GroupView)>,
+    pub cgroups: Vec<(Labels, CgroupView)>,
+    pub host: Host,
+    pub sources: Sources,
+    pub losses: Tally<Loss, { Loss::COUNT }>,
+    pub max_groups: usize,
+    pub displaced: u64,
+    pub health: Health,
+}
+
+pub struct Totals {
+    groups: Groups,
+    cgroups: Cgroups,
+    recent: Recent,
+    losses: Tally<Loss, { Loss::COUNT }>,
+}
+
+impl Totals {
+    pub fn new(grouping: Grouping) -> Self {
+        Self {
+            groups: Groups::new(grouping),
+            cgroups: Cgroups::default(),
+            recent: Recent::default(),
+            losses: Tally::default(),
+        }
+    }
+
+    pub fn add(&mut self, window: Window) {
+        self.losses += &window.losses;
+        self.groups.add(&window);
+        self.cgroups.add(&window, &self.groups.cgroups());
+        self.recent.add(window);
+    }
+
+    pub fn snapshot(&mut self, health: Health) -> Snapshot {
+        let recent = self.recent.sum();
+        let view = |(key, usage, levels)| {
+            let view = GroupView {
+                usage,
+                levels,
+                findings: BTreeMap::new(),
+                blamed_for: BTreeSet::new(),
+            };
+            (key, view)
+        };
+        let mut groups: Vec<_> = self.groups.show().into_iter().map(view).collect();
+        self.add_findings(&recent, &mut groups);
+
+        let keys = groups.iter().filter_map(|(key, _)| key.as_ref());
+        let paths: BTreeSet<_> = keys.map(|key| &key.cgroup).collect();
+        let cgroups = paths.into_iter().filter_map(|path| {
+            let cgroup = self.cgroups.get(path)?.clone();
+            let memory = cgroup.memory.as_ref();
+            let view = CgroupView {
+                busy_threads: memory.map_or(1.0, |memory| recent.busy_threads(memory)),
+                cgroup,
+            };
+            Some((container::labels(path.to_string()), view))
+        });
+        let labelled = |(key, view): (Option<Key>, _)| {
+            let labels = key.map_or_else(Key::overflow_labels, |key| key.labels());
+            (labels, view)
+        };
+        Snapshot {
+            cgroups: cgroups.collect(),
+            groups: groups.into_iter().map(labelled).collect(),
+            host: recent.host,
+            sources: recent.sources,
+            losses: self.losses,
+            max_groups: self.groups.grouping.max_groups,
+            displaced: self.groups.displaced,
+            health,
+        }
+    }
+
+    /// `groups` are as [`Groups::show`] orders them: by key, and then the overflow group.
+    fn add_findings(&self, recent: &Window, groups: &mut [(Option<Key>, GroupView)]) {
+        // The moment after the start is too short to judge by.
+        if recent.seconds() < 1.0 {
+            return;
+        }
+        let overflow = groups.len() - 1;
+        let locate = |groups: &[(Option<Key>, GroupView)], id: &ProcessId| {
+            let process = recent.processes.get(id)?;
+            let key = Some(Key::of(process, self.groups.grouping.per_pid));
+            let found = groups[..overflow].binary_search_by(|(other, _)| other.cmp(&key));
+            let active_ns = process.usage.active_ns().max(1);
+            Some((found.unwrap_or(overflow), active_ns as f64))
+        };
+        for finding in diagnose::findings(recent, |_| true) {
+            let sufferers = finding.processes.iter();
+            let sufferers: Vec<_> = sufferers.filter_map(|id| locate(groups, id)).collect();
+            let all_active: f64 = sufferers.iter().map(|(_, active)| active).sum();
+            let threads = finding.seconds_lost / recent.seconds();
+            for (index, active) in sufferers {
+                let findings = &mut groups[index].1.findings;
+                *findings.entry(finding.kind).or_default() += threads * active / all_active;
+            }
+            if let Some((index, _)) = finding.culprit.and_then(|id| locate(groups, &id)) {
+                groups[index].1.blamed_for.insert(finding.kind);
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The daemon's answers that depend on the kernel.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::support::cgroup::Cgroup;
+use crate::support::daemon::Daemon;
+use crate::support::files::Scratch;
+use crate::support::workload::Workload;
+use crate::support::{MIB, env, serial};
+
+#[test]
+fn an_open_wait_rises_at_every_scrape() {
+    let _turn = serial();
+    let _blocked = Workload::new("block --on futex").named("d-blocked").ready();
+    let launch = Instant::now();
+    let daemon = Daemon::start("");
+    let futex = [("name", "d-blocked"), ("cause", "futex")];
+    // The wait's length, and the span of time in which it was read.
+    let read = || {
+        let asked = Instant::now();
+        let seconds = daemon.scrape().sum("thread_seconds_total", &futex);
+        (seconds, asked, Instant::now())
+    };
+    let mut last = read();
+    assert!(last.0 <= launch.elapsed().as_secs_f64());
+    for _ in 0..3 {
+        thread::sleep(Duration::from_millis(300));
+        let now = read();
+        let elapsed = (now.1 - last.2).as_secs_f64()..=(now.2 - last.1).as_secs_f64();
+        assert!(elapsed.contains(&(now.0 - last.0)), "{last:?} {now:?}");
+        last = now;
+    }
+    let ended = daemon.scrape();
+    assert_eq!(ended.sum("futex_behind_seconds_total", &futex[..1]), 0.0);
+}
+
+#[test]
+fn one_name_in_two_cgroups_is_two_groups() {
+    two_cgroups(env::pagestall());
+}
+
+/// Each group has its own figures and its own cgroup's limit.
+pub fn two_cgroups(pagestall: Command) {
+    let _turn = serial();
+    let scratch = Scratch::new();
+    let daemon = Daemon::under(pagestall, "");
+    let sides = [(8, 100), (24, 200)].map(|(mib, limit)| {
+        let cgroup = Cgroup::memory(Some(limit));
+        let reader = Workload::new("read --passes 1").arg(scratch.cold_file(mib.to_string(), mib));
+        let reader = reader.named("d-twin").inside(&cgroup).ready();
+        (reader, cgroup, mib, limit)
+    });
+    let before = daemon.scrape();
+    sides.iter().for_each(|side| _ = side.0.run());
+    let after = daemon.scrape();
+    for (_, cgroup, mib, limit) in &sides {
+        let group = [("name", "d-twin"), ("cgroup", cgroup.path())];
+        for metric in ["page_cache_inserted_bytes_total", "block_io_bytes_total"] {
+            let ratio = after.rise(&before, metric, &group) / (mib * MIB) as f64;
+            assert!((0.98..1.02).contains(&ratio), "{metric}: {ratio}");
+        }
+        let limit = (limit * MIB) as f64;
+        assert_eq!(after.sum("cgroup_memory_limit_bytes", &group[1..]), limit);
+        let room = after.sum("cgroup_cache_room_bytes", &group[1..]);
+        assert!((0.9 * limit..limit).contains(&room), "{room}");
+    }
+}
+
+#[test]
+fn three_capabilities_are_enough() {
+    let _turn = serial();
+    // Where any user can run it.
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(directory.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let binary = directory.path().join("pagestall");
+    fs::copy(env::binary(), &binary).unwrap();
+    let granted = "-all,+bpf,+perfmon,+syslog";
+    let mut command = Command::new("setpriv");
+    command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
+    for set in ["--bounding-set", "--inh-caps", "--ambient-caps"] {
+        command.args([set, granted]);
+    }
+    command.arg(binary).current_dir("/");
+
+    let as_root = Daemon::start("").scrape();
+    let daemon = Daemon::under(command, "");
+    let cgroup = Cgroup::memory(Some(100));
+    let toucher = Workload::new("touch --faults 3000").named("d-toucher");
+    let toucher = toucher.inside(&cgroup).ready();
+    let before = daemon.scrape();
+    let faults = toucher.run().number("run.minor_faults");
+    let after = daemon.scrape();
+
+    let group = [("name", "d-toucher"), ("cgroup", cgroup.path())];
+    let ratio = after.rise(&before, "page_faults_total", &group) / faults;
+    assert!((0.99..1.01).contains(&ratio), "{ratio}");
+    assert!(after.has("cgroup_memory_limit_bytes", &group[1..]));
+    for metric in ["hook_up", "source_info"] {
+        assert_eq!(after.select(metric, &[]), as_root.select(metric, &[]));
+    }
+}
+
+#[test]
+fn function_probes_are_opt_in_and_the_source_is_named() {
+    let _turn = serial();
+    let figure = ("figure", "functions.handle_mm_fault");
+    for flags in ["", "--function-probes"] {
+        let daemon = Daemon::start(flags);
+        let toucher = Workload::new("touch --faults 3000")
+            .named("d-timed")
+            .ready();
+        let before = daemon.scrape();
+        let faults = toucher.run().number("run.minor_faults");
+        let after = daemon.scrape();
+
+        let probed = after.has("source_info", &[figure, ("source", "function_probes")]);
+        // A guest's kernel allows them; a host's may not.
+        if flags.is_empty() || env::in_guest() {
+            assert_eq!(probed, !flags.is_empty());
+        }
+        let metric = "handle_mm_fault_seconds_count";
+        if probed {
+            let ratio = after.rise(&before, metric, &[("name", "d-timed")]) / faults;
+            assert!((0.98..1.02).contains(&ratio), "{ratio}");
+        } else {
+            assert!(after.has("source_info", &[figure, ("source", "none")]));
+            assert!(!after.has(metric, &[]));
+        }
+    }
+}
