@@ -2,11 +2,17 @@
 //!
 //! `kernel` runs here and in the emulated guests, `guest` only there, and the rest only here.
 
+mod ab;
 mod daemon;
 mod dashboards;
 mod guest;
+mod ipc;
+mod ipc_corrupt;
 mod kernel;
 mod manual;
 mod pictures;
 mod prometheus;
+mod read;
+mod reader;
+mod reader_async;
 mod support;

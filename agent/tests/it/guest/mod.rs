@@ -1,3 +1,5 @@
 //! Tests that change host-wide state, and so run only in a guest.
 
+mod ab;
 mod daemon;
+mod reader;

@@ -1,0 +1,278 @@
+//! `pagestall ab`, run small. How fast each reader is belongs to the benchmarks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::ipc::{files_in, wide_batch, write_batch};
+use crate::read::{self, assert_fails, inside, refusing, report};
+use crate::support::process::{Running, run, wait_for};
+use crate::support::{MIB, cgroup::Cgroup, env, files::Scratch, json::Json, serial};
+
+pub fn ab(scratch: &Scratch, flags: &str) -> Command {
+    let mut command = env::pagestall();
+    command.arg("ab").arg("--dir").arg(scratch.path());
+    command.args(flags.split_whitespace());
+    command
+}
+
+pub fn result(report: &Json, scenario: &str, reader: &str) -> Json {
+    let mut results = report.list("results").into_iter();
+    let found = results.find(|it| it.at("scenario") == scenario && it.at("reader") == reader);
+    found.unwrap_or_else(|| panic!("no {reader} in {scenario}: {report}"))
+}
+
+pub fn child_cgroups(cgroup: &Path) -> Vec<PathBuf> {
+    let mut children = files_in(cgroup);
+    children.retain(|path| path.is_dir());
+    children
+}
+
+/// Checks a run of mmap and uring under pressure.
+pub fn assert_only_mmap_fills_the_cache(report: &Json) {
+    let [mmap, uring] = ["mmap", "uring"].map(|reader| result(report, "pressure", reader));
+    assert_eq!(mmap.at("checksum"), uring.at("checksum"));
+    let (wanted, limit) = (mmap.number("bytes"), mmap.number("memory_limit_bytes"));
+    let inserted = |result: &Json| result.number("attribution.page_cache.inserted_bytes");
+    assert!(inserted(&mmap) >= wanted && wanted > limit, "{mmap}");
+    assert!(inserted(&uring) < 0.02 * inserted(&mmap), "{uring}");
+    assert!(uring.number("storage_bytes.0") < 1.1 * wanted, "{uring}");
+    assert_eq!(uring.at("fallbacks"), &json!([]));
+    for result in [mmap, uring] {
+        assert!(result.number("cached_share.0") < 0.01);
+        assert_eq!(
+            result.number("attribution.memory.cgroup.limit_bytes"),
+            limit
+        );
+    }
+}
+
+#[test]
+fn the_default_run_covers_four_readers_in_three_scenarios_and_cleans_up() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(None));
+    let command = ab(&scratch, "--size 128M --threads 8 --repeats 2");
+    let report = report(&mut inside(cgroup.directory(), &command));
+    assert_only_mmap_fills_the_cache(&report);
+    for scenario in ["cold", "warm", "pressure"] {
+        for reader in ["mmap", "mmap-tuned", "pread", "uring"] {
+            let result = result(&report, scenario, reader);
+            let (passes, cached) = if scenario == "warm" {
+                (3, 1.0)
+            } else {
+                (1, 0.0)
+            };
+            assert_eq!(result.at("bytes"), passes * 48 * MIB);
+            assert_eq!(result.at("checksum"), report.at("results.0.checksum"));
+            assert_eq!(result.list("cpu_seconds").len(), 2);
+            assert!((result.number("cached_share.1") - cached).abs() < 0.01);
+            assert!(result.number("query_seconds.p99") >= result.number("query_seconds.p50"));
+            let pilots = if reader == "mmap-tuned" { 5 } else { 0 };
+            assert_eq!(result.list("pilots").len(), pilots);
+            let attributed = result.total("attribution.seconds");
+            let lived = result.number("attribution.thread_seconds");
+            assert!(
+                lived > 0.0 && (attributed / lived - 1.0).abs() < 0.01,
+                "{result}"
+            );
+        }
+        let verdict = report.entry("verdicts", "scenario", scenario);
+        assert!(verdict.at("baseline") == "mmap" && verdict.number("speedup") >= 1.0);
+    }
+    assert_eq!(
+        result(&report, "warm", "pread").at("storage_bytes"),
+        &json!([0, 0])
+    );
+    assert!(files_in(scratch.path()).is_empty() && child_cgroups(cgroup.directory()).is_empty());
+}
+
+#[test]
+fn the_naive_port_shows_its_anonymous_faults() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let flags = "--size 256M --threads 2 --repeats 1 --scenarios pressure --readers";
+    let report = report(ab(&scratch, flags).arg("uring-naive, uring"));
+    let faults = |reader| result(&report, "pressure", reader).number("attribution.faults.anon");
+    let pages = (96 * MIB / env::page_bytes()) as f64;
+    assert!(faults("uring-naive") >= pages && faults("uring") < pages / 10.0);
+    // One trial each cannot show the noise.
+    assert_eq!(report.at("verdicts.0.winner"), &json!(null));
+}
+
+#[test]
+fn pods_share_the_work_on_a_users_files_and_leave_them_as_they_were() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let files = ["a", "b"].map(|name| scratch.join(name));
+    write_batch(&files[0], &wide_batch(600_000));
+    write_batch(&files[1], &wide_batch(1000));
+    let state = |path: &PathBuf| {
+        (
+            fs::read(path).unwrap(),
+            path.metadata().unwrap().modified().unwrap(),
+        )
+    };
+    let before = files.each_ref().map(state);
+    let alone = report(read::command(&files[0], "--columns c1,c2,flag").arg(&files[1]));
+
+    let flags =
+        "--columns c1,c2,flag --pods 3 --threads 4 --repeats 1 --readers mmap,uring --format json";
+    let finished = run(ab(&scratch, flags).args(&files)).expect_code(0);
+    assert!(finished.stderr.lines().next().unwrap().contains("evict"));
+    let report = Json::parse(&finished.stdout);
+    assert_eq!(
+        (report.at("setup.pods"), report.list("results").len()),
+        (&json!(3), 6)
+    );
+    let uring = result(&report, "pressure", "uring");
+    assert_eq!(uring.at("checksum"), alone.at("checksum"));
+    assert_eq!(uring.at("bytes"), alone.at("bytes"));
+    assert!(uring.number("attribution.block_io.read_bytes") >= alone.number("bytes"));
+    assert!(files.each_ref().map(state) == before);
+}
+
+#[test]
+fn what_the_host_refuses_is_left_out_with_its_reason() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(200)));
+    let flags = "--size 16M --threads 2 --repeats 1 --readers pread,uring --memory-limit 1G";
+    let mut command = inside(cgroup.directory(), &ab(&scratch, flags));
+    refusing(&mut command, libc::SYS_bpf, libc::EPERM);
+    let report = report(refusing(
+        &mut command,
+        libc::SYS_io_uring_setup,
+        libc::EPERM,
+    ));
+    assert_eq!(report.list("results").len(), 2);
+    assert_eq!(
+        result(&report, "cold", "pread").at("attribution"),
+        &json!(null)
+    );
+    let reason = |key, value| {
+        report
+            .entry("skipped", key, value)
+            .text("reason")
+            .to_owned()
+    };
+    assert!(reason("reader", "uring").contains("io_uring is not available"));
+    assert!(reason("scenario", "pressure").contains("the caller's own, 200 MiB"));
+    assert!(report.at("caveats").to_string().contains("No attribution"));
+}
+
+#[test]
+fn an_interrupt_leaves_nothing_behind() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(None));
+    for (stage, size, signal) in [
+        ("writing", "2G", Signal::INT),
+        ("pressure...", "64M", Signal::TERM),
+    ] {
+        let mut command = ab(&scratch, "--scenarios pressure --repeats 1000 --size");
+        command
+            .arg(size)
+            .arg("--output")
+            .arg(scratch.join("report"));
+        let running = Running::start(&mut inside(cgroup.directory(), &command));
+        running.stderr.line_with(stage).unwrap();
+        running.signal(signal);
+        assert!(
+            running
+                .finish()
+                .expect_code(1)
+                .stderr
+                .contains("interrupted")
+        );
+        assert!(
+            files_in(scratch.path()).is_empty() && child_cgroups(cgroup.directory()).is_empty()
+        );
+    }
+}
+
+#[test]
+fn toggle_flips_between_named_processes_until_stopped() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(None));
+    let command = ab(&scratch, "--toggle 400ms --size 64M --threads 4");
+    let running = Running::start(&mut inside(cgroup.directory(), &command));
+    let own_name = format!("pagestall-ab-{}", running.pid());
+    // Under v2 with other processes about, it is made beside the caller's.
+    let places = [
+        cgroup.directory().join(&own_name),
+        cgroup.directory().with_file_name(own_name),
+    ];
+    let member = || {
+        let pids = places
+            .iter()
+            .find_map(|it| fs::read_to_string(it.join("cgroup.procs")).ok())?;
+        fs::read_to_string(format!("/proc/{}/comm", pids.lines().next()?)).ok()
+    };
+    for name in ["ab-mmap\n", "ab-uring\n", "ab-mmap\n"] {
+        wait_for(name, || member().filter(|found| found == name));
+    }
+    running.signal(Signal::INT);
+    let finished = running.finish().expect_code(0);
+    assert!(
+        finished
+            .stdout
+            .starts_with("ab-mmap for 400 ms\nab-uring for 400 ms\n")
+    );
+    assert!(files_in(scratch.path()).is_empty() && !places.iter().any(|it| it.exists()));
+}
+
+#[test]
+fn text_and_html_show_the_figures_and_keep_names_as_text() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let (path, name) = (scratch.join("data"), "<script>\x1b[2J");
+    let values = wide_batch(500_000).column(0).clone();
+    let batch = arrow_array::RecordBatch::try_from_iter([(name, values)]).unwrap();
+    write_batch(&path, &batch);
+    let render = |format| {
+        let mut command = ab(
+            &scratch,
+            "--scenarios cold --readers mmap,uring --repeats 1",
+        );
+        command
+            .args(["--column", name, "--format", format])
+            .arg(&path);
+        let page = run(&mut command).expect_code(0).stdout;
+        for words in [
+            "No winner",
+            "query p99",
+            "CPU seconds per GB",
+            "on_cpu",
+            "cannot see",
+        ] {
+            assert!(page.contains(words), "no {words} in {page}");
+        }
+        assert!(!page.contains('\x1b'));
+        page
+    };
+    assert!(render("text").contains(r"<script>\x1b[2J"));
+    let html = render("html");
+    assert_eq!(html.matches(r#"<svg role="img""#).count(), 3);
+    assert!(html.contains("&lt;script&gt;") && !html.contains("<script"));
+    assert!(!html.contains("src=") && !html.contains("http:") && !html.contains("NaN"));
+}
+
+#[test]
+fn bad_requests_fail_before_the_work() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let file = scratch.cold_file("data", 1).display().to_string();
+    for (flags, code, words) in [
+        ("--size 1000T", 1, "free space"),
+        ("--output /nonexistent/report", 1, "cannot write"),
+        ("--columns price", 1, "c0 to c15"),
+        ("--size 8M --memory-limit 1M", 1, "at least"),
+        (&format!("{file} {file}"), 1, "named twice"),
+        (&format!("{file} --columns a"), 1, "not an Arrow IPC file"),
+        (&format!("{file} --output {file}"), 2, "overwrite"),
+        ("--pods 3 --threads 2", 2, "--pods"),
+        ("--repeats 0", 2, "--repeats"),
+        ("--scenarios hot", 2, "pressure"),
+    ] {
+        assert_fails(&mut ab(&scratch, flags), code, &[words]);
+    }
+    assert_fails(
+        env::pagestall().args(["ab", "--dir", "/dev/shm"]),
+        1,
+        &["tmpfs"],
+    );
+    assert_eq!(files_in(scratch.path()).len(), 1);
+}

@@ -1,0 +1,161 @@
+//! Arrow files through the library, against arrow's own reader.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt8Array};
+use arrow_ipc::{reader::FileReader, writer::FileWriter};
+use arrow_select::concat::concat_batches;
+use pagestall::ipc::{ArrowFile, Error, Problem};
+use pagestall::reader::{Method, Reader, Source};
+
+use crate::reader::options;
+use crate::support::{MIB, env, files::Scratch, process::run, serial};
+
+/// The files of ipc_samples.py.
+pub fn samples() -> Scratch {
+    let scratch = Scratch::new();
+    let script = include_str!("ipc_samples.py");
+    run(env::python().args(["-c", script]).arg(scratch.path())).expect_code(0);
+    scratch
+}
+
+pub fn files_in(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten();
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+pub fn write_batch(path: &Path, batch: &RecordBatch) {
+    let mut writer = FileWriter::try_new(File::create(path).unwrap(), &batch.schema()).unwrap();
+    writer.write(batch).unwrap();
+    writer.finish().unwrap();
+}
+
+pub fn decode(
+    reader: &mut Reader,
+    path: &Path,
+    columns: Option<&[&str]>,
+) -> Result<Vec<RecordBatch>, Error> {
+    let file = ArrowFile::open(reader, &Source::open(path).unwrap(), columns)?;
+    file.read(reader).collect()
+}
+
+fn every_reader() -> Vec<Reader> {
+    let new = |method: &Method| Reader::new(*method, &options()).unwrap();
+    Method::ALL.iter().map(new).collect()
+}
+
+/// Whole, each column alone, and all columns backwards.
+fn assert_decodes_as_arrow_does(readers: &mut [Reader], path: &Path) {
+    let theirs = FileReader::try_new(File::open(path).unwrap(), None).unwrap();
+    let schema = theirs.schema();
+    let expected: Vec<_> = theirs.map(Result::unwrap).collect();
+    for reader in &mut *readers {
+        assert!(decode(reader, path, None).unwrap() == expected, "{path:?}");
+    }
+    let names: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
+    let backwards: Vec<_> = names.iter().rev().copied().collect();
+    for (turn, chosen) in names.chunks(1).chain([&backwards[..]]).enumerate() {
+        let mut indices = Vec::new();
+        for name in chosen {
+            let same = (0..names.len()).filter(|at| names[*at] == *name && !indices.contains(at));
+            indices.extend(same.collect::<Vec<_>>());
+        }
+        let projected = expected.iter().map(|it| it.project(&indices).unwrap());
+        let ours = decode(&mut readers[turn % readers.len()], path, Some(chosen));
+        assert!(
+            ours.unwrap().into_iter().eq(projected),
+            "{path:?} {chosen:?}"
+        );
+    }
+}
+
+#[test]
+fn the_integration_corpus_decodes_as_arrow_decodes_it() {
+    let Some(corpus) = std::env::var_os("PAGESTALL_ARROW_TESTING") else {
+        // Past the harness's capture, so that it shows.
+        let notice = "SKIPPED: the Arrow corpus; set PAGESTALL_ARROW_TESTING to the directory \
+                      data/arrow-ipc-stream/integration of apache/arrow-testing";
+        return writeln!(std::io::stderr(), "{notice}").unwrap();
+    };
+    let (_turn, mut readers, mut decoded) = (serial(), every_reader(), 0);
+    for directory in files_in(Path::new(&corpus)) {
+        for path in files_in(&directory) {
+            if path.extension().is_none_or(|it| it != "arrow_file") {
+                continue;
+            } else if directory.to_string_lossy().ends_with("bigendian") {
+                let error = decode(&mut readers[0], &path, None).unwrap_err();
+                assert!(matches!(error.problem(), Problem::BigEndian), "{error}");
+            } else {
+                assert_decodes_as_arrow_does(&mut readers, &path);
+                decoded += 1;
+            }
+        }
+    }
+    assert!(decoded > 50, "only {decoded} files in {corpus:?}");
+}
+
+#[test]
+fn files_of_pyarrow_and_polars_decode_as_arrow_decodes_them() {
+    let (_turn, samples, mut readers) = (serial(), samples(), every_reader());
+    let files = files_in(&samples.join("good"));
+    assert_eq!(files.len(), 11);
+    for path in files {
+        assert_decodes_as_arrow_does(&mut readers, &path);
+    }
+}
+
+/// Eight Int64 columns `c0`…, a flag and a byte column, those two with nulls.
+pub fn wide_batch(rows: i64) -> RecordBatch {
+    let ints = (0..8).map(|column| {
+        let values = Int64Array::from_iter_values((0..rows).map(|row| row * 8 + column));
+        (format!("c{column}"), Arc::new(values) as ArrayRef)
+    });
+    let flags = BooleanArray::from_iter((0..rows).map(|r| (r % 11 != 0).then_some(r % 3 == 0)));
+    let bytes =
+        UInt8Array::from_iter((0..rows).map(|r| (r < 5000 || r % 2 == 0).then_some(r as u8)));
+    let rest: [(_, ArrayRef); 2] = [
+        ("flag".into(), Arc::new(flags)),
+        ("byte".into(), Arc::new(bytes)),
+    ];
+    RecordBatch::try_from_iter(ints.chain(rest)).unwrap()
+}
+
+#[test]
+fn one_large_batch_is_read_in_slices_that_fit_the_window() {
+    let (_turn, scratch, batch) = (serial(), Scratch::new(), wide_batch(300_001));
+    let path = scratch.join("large");
+    write_batch(&path, &batch);
+    let mut options = options();
+    options.window = 3 * MIB as usize;
+    let mut reader = Reader::new(Method::Uring, &options).unwrap();
+    let file = ArrowFile::open(&mut reader, &Source::open(&path).unwrap(), None).unwrap();
+    assert!(file.read(&mut reader).all(|slice| slice.is_ok()));
+    assert_eq!(reader.fallbacks(), [""; 0]);
+    let slices = decode(&mut reader, &path, None).unwrap();
+    assert!(slices.len() > 8);
+    assert!(concat_batches(file.schema(), &slices).unwrap() == batch);
+}
+
+#[test]
+fn values_stay_where_they_were_read() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let path = scratch.join("small");
+    write_batch(&path, &wide_batch(1001));
+    let source = Source::open(path).unwrap();
+    for mut reader in every_reader() {
+        let file = ArrowFile::open(&mut reader, &source, Some(&["c3"])).unwrap();
+        let chunk = reader
+            .read(&source, [file.request(0)])
+            .next()
+            .unwrap()
+            .unwrap();
+        let read_to = chunk.parts().last().unwrap().1.as_ptr();
+        let batch = file.decode(0, chunk).unwrap();
+        assert_eq!(batch.column(0).to_data().buffers()[0].as_ptr(), read_to);
+    }
+}

@@ -1,0 +1,116 @@
+"""Writes sample files into the directory named by the first argument.
+
+`good/` has Arrow IPC files as pyarrow and Polars write them, and `other/` has lookalikes.
+"""
+
+import datetime
+import decimal
+import json
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa  # type: ignore[import-untyped]
+from pyarrow import compute, feather, parquet
+
+
+def numbers(rows: int) -> Any:
+    """Columns to sum, and one that cannot be."""
+    return pa.table(
+        {
+            "id": pa.array(range(rows), pa.int64()),
+            "small": pa.array([None if i % 7 == 0 else i % 200 - 150 for i in range(rows)], pa.int16()),
+            "wraps": pa.array([2**64 - 1 - i for i in range(rows)], pa.uint64()),
+            "unit price": pa.array([None if i % 5 == 0 else i / 4 for i in range(rows)]),
+            "name": [None if i % 3 == 0 else f"name {i} " * (i % 4) for i in range(rows)],
+        }
+    )
+
+
+def every_type() -> Any:
+    """Four rows of each kind of layout."""
+    ints = [1, None, 3, 4]
+    texts = ["a", None, "a string too long to be inlined in a view", "a"]
+    lists = [[1], None, [], [2, None]]
+    tags = pa.array([0, 1, 1, 0], pa.int8())
+    both = [pa.array(ints), pa.array(texts)]
+    flat = [pa.int8(), pa.uint32(), pa.float64(), pa.date32(), pa.timestamp("us", "UTC"), pa.duration("s")]
+    strings = [pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.binary_view()]
+    nested = [make(pa.int32()) for make in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)]
+    arrays = [
+        *(pa.array(ints, kind) for kind in flat),
+        *(pa.array(texts, kind) for kind in strings),
+        *(pa.array(lists, kind) for kind in nested),
+        pa.nulls(4),
+        pa.array([True, None, False, True]),
+        pa.array([b"abc", None, b"def", b"ghi"], pa.binary(3)),
+        pa.array([decimal.Decimal("1.5")] * 4, pa.decimal128(9, 2)),
+        pa.array([decimal.Decimal("1.5")] * 4, pa.decimal256(50, 2)),
+        pa.array([(1, 2, 3)] * 4, pa.month_day_nano_interval()),
+        pa.array([[1, 2], None, [3, 4], [5, None]], pa.list_(pa.int16(), 2)),
+        pa.array([{"a": 1, "b": "x"}, None, {"a": None}, {"b": "y"}]),
+        pa.array([[("k", 1)], None, [], [("l", None)]], pa.map_(pa.string(), pa.int32())),
+        pa.array(texts).dictionary_encode(),
+        pa.array([["x"], None, [], ["y", "x"]], pa.list_(pa.dictionary(pa.int8(), pa.string()))),
+        pa.UnionArray.from_sparse(tags, both),
+        pa.UnionArray.from_dense(tags, pa.array([0, 0, 2, 3], pa.int32()), both),
+        compute.run_end_encode(pa.array([7, 7, None, 8])),
+    ]
+    return pa.table(arrays, names=[f"f{i}" for i in range(len(arrays))])
+
+
+def write(path: Path, tables: list[Any], **options: Any) -> None:
+    """Writes each table as one batch."""
+    with pa.ipc.new_file(path, tables[0].schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def totals(column: Any) -> dict[str, Any]:
+    """What `read` should report."""
+    if pa.types.is_string(column.type):
+        return {"nulls": column.null_count}
+    return {"nulls": column.null_count, "sum": compute.sum(column).as_py()}
+
+
+def main(root: Path) -> None:
+    """Writes them all."""
+    good, other = root / "good", root / "other"
+    good.mkdir()
+    other.mkdir()
+    table = numbers(70_000)
+    feather.write_feather(table, good / "numbers-feather")
+    write(good / "numbers-pyarrow", [table.slice(0, 30_000), table.slice(30_000, 0), table.slice(30_000)])
+    pl.DataFrame(table).write_ipc(good / "numbers-polars")
+    expected = {name: totals(table[name]) for name in table.column_names}
+    (root / "numbers.json").write_text(json.dumps(expected))
+
+    for codec in (None, "lz4", "zstd"):
+        write(good / f"types-{codec}", [every_type()] * 2, compression=codec)
+    write(good / "types-legacy", [every_type()], use_legacy_format=True)
+    growing = [pa.table({"d": pa.array(list(text)).dictionary_encode()}) for text in ("ab", "abc", "abcd")]
+    write(good / "deltas", growing, emit_dictionary_deltas=True)
+    write(good / "no-columns", [pa.table({})])
+    frame = pl.DataFrame(
+        {
+            "kind": pl.Series(["a", None, "b"], dtype=pl.Categorical),
+            "day": [datetime.date(2020, 1, 1), None, None],
+            "nested": [[{"x": "a string too long to be inlined"}], [], None],
+            "nothing": [None, None, None],
+        }
+    )
+    frame.write_ipc(good / "types-polars")
+    frame.write_ipc(good / "types-polars-zstd", compression="zstd")
+
+    small = numbers(10)
+    parquet.write_table(small, other / "parquet")
+    with warnings.catch_warnings(action="ignore"):
+        feather.write_feather(small, other / "feather-v1", version=1)
+    with pa.ipc.new_stream(other / "stream", small.schema) as writer:
+        writer.write_table(small)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,254 @@
+//! `pagestall read`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use pagestall::reader::Method;
+use serde_json::json;
+
+use crate::ipc::{samples, wide_batch, write_batch};
+use crate::reader::{cached_bytes, pattern};
+use crate::support::files::{Scratch, chill};
+use crate::support::process::{Running, run, wait_for};
+use crate::support::{MIB, cgroup::Cgroup, env, json::Json, serial};
+
+pub fn command(file: &Path, flags: &str) -> Command {
+    let mut command = env::pagestall();
+    command.arg("read").arg(file).args(flags.split_whitespace());
+    command
+}
+
+#[track_caller]
+pub fn report(command: &mut Command) -> Json {
+    Json::parse(&run(command.arg("--format=json")).expect_code(0).stdout)
+}
+
+#[track_caller]
+pub fn assert_fails(command: &mut Command, code: i32, words: &[&str]) {
+    let finished = run(command).expect_code(code);
+    assert_eq!(finished.stdout, "");
+    for word in words {
+        assert!(finished.stderr.contains(word), "{}", finished.stderr);
+    }
+}
+
+/// Makes one system call fail in the child, as a container's seccomp profile does.
+pub fn refusing(command: &mut Command, call: libc::c_long, errno: i32) -> &mut Command {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, jf, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, 1, call as u32),
+        step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | errno as u32),
+        step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let install = move || {
+        rustix::thread::set_no_new_privs(true)?;
+        let program = libc::sock_fprog {
+            len: filter.len() as u16,
+            filter: filter.as_mut_ptr(),
+        };
+        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+        // SAFETY: `program` points to that many instructions.
+        match unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) } {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        }
+    };
+    // SAFETY: two system calls, and no allocation.
+    unsafe { command.pre_exec(install) }
+}
+
+/// Starts `command` inside `cgroup`.
+pub fn inside(cgroup: &Path, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"echo $$ > "$0/cgroup.procs" && exec "$@""#]);
+    shell
+        .arg(cgroup)
+        .arg(command.get_program())
+        .args(command.get_args());
+    shell
+}
+
+#[test]
+fn the_checksum_depends_on_the_bytes_alone() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let path = scratch.join(OsStr::from_bytes(b"odd \xff\n name"));
+    fs::write(&path, pattern(3 * MIB + 77)).unwrap();
+    let checksum = |flags: &str, bytes: u64| {
+        let report = report(&mut command(&path, flags));
+        assert_eq!(
+            (report.at("bytes"), report.at("fallbacks")),
+            (&json!(bytes), &json!([]))
+        );
+        assert!(report.0.get("rows").is_none());
+        report.text("checksum").to_owned()
+    };
+    let (whole, random) = (checksum("", 3 * MIB + 77), "--random 77 --count 500");
+    let of_blocks = checksum(random, 38_500);
+    assert_ne!(checksum(&format!("{random} --seed 1"), 38_500), of_blocks);
+    for (index, method) in Method::ALL.iter().enumerate() {
+        let flags = format!("--reader {} --threads {}", method.name(), index % 4 + 1);
+        let twice = format!("{flags} --request-size 12K --depth 3 --repeat 2");
+        assert_eq!(checksum(&twice, 6 * MIB + 154), whole);
+        assert_eq!(checksum(&format!("{flags} {random}"), 38_500), of_blocks);
+    }
+    let file = File::options().write(true).open(&path).unwrap();
+    file.write_all_at(&[0], 3 * MIB + 76).unwrap();
+    assert_ne!(checksum("", 3 * MIB + 77), whole);
+}
+
+#[test]
+fn sums_and_nulls_are_pyarrows() {
+    let (_turn, samples) = (serial(), samples());
+    let expected = Json::parse(&fs::read_to_string(samples.join("numbers.json")).unwrap());
+    for writer in ["feather", "pyarrow", "polars"] {
+        let path = samples.join(format!("good/numbers-{writer}"));
+        let all = report(&mut command(&path, ""));
+        assert_eq!(
+            (all.at("rows"), all.at("columns")),
+            (&json!(70_000), &expected.0)
+        );
+        for method in Method::ALL {
+            let other = report(command(&path, "--threads 3 --reader").arg(method.name()));
+            assert_eq!(other.at("checksum"), all.at("checksum"));
+            assert_eq!(other.at("columns"), &expected.0);
+        }
+        let two = report(command(&path, "--columns").arg("unit price, id,id,"));
+        let chosen = json!({"unit price": expected.at("unit price"), "id": expected.at("id")});
+        assert_eq!(two.at("columns"), &chosen);
+        let raw = report(&mut command(&path, "--raw"));
+        assert_eq!(raw.at("bytes"), path.metadata().unwrap().len());
+    }
+    let text = run(&mut command(&samples.join("good/numbers-polars"), "")).expect_code(0);
+    assert!(text.stdout.contains("rows 70000") && text.stdout.contains("2449965000"));
+}
+
+#[test]
+fn only_the_named_columns_are_read() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let path = scratch.join("wide");
+    write_batch(&path, &wide_batch(200_000));
+    chill(&path);
+    // The shell's count includes the children that it has waited for.
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#""$@" && cat /proc/$$/io >&2"#, "-"]);
+    shell
+        .arg(env::binary())
+        .arg("read")
+        .arg(&path)
+        .arg("--columns=c1,c6");
+    // The first run may have to read the programs themselves.
+    run(&mut shell).expect_code(0);
+    let counts = run(&mut shell).expect_code(0).stderr;
+    let read = counts
+        .lines()
+        .find_map(|line| line.strip_prefix("read_bytes: "));
+    let read: u64 = read.unwrap().parse().unwrap();
+    assert!((3_200_000..3_300_000).contains(&read), "{counts}");
+    assert_eq!(cached_bytes(&path), 0);
+}
+
+#[test]
+fn memory_does_not_grow_with_the_file() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(24)));
+    let (bytes, one_batch) = (scratch.cold_file("bytes", 96), scratch.join("one-batch"));
+    write_batch(&one_batch, &wide_batch(1_000_000));
+    for path in [bytes, one_batch] {
+        for reader in ["uring", "uring-tokio"] {
+            let mut read = command(&path, "--threads 2 --window 4M --reader");
+            let report = report(&mut inside(cgroup.directory(), read.arg(reader)));
+            assert!(report.number("bytes") > 64e6);
+            assert_eq!(report.at("fallbacks"), &json!([]));
+        }
+    }
+}
+
+#[test]
+fn uring_tokio_starts_no_thread_of_its_own() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let flags = "--reader uring-tokio --threads 1 --duration 1m";
+    let running = Running::start(&mut command(&scratch.cold_file("data", 8), flags));
+    let proc = Path::new("/proc").join(running.pid().to_string());
+    let read = || crate::support::cgroup::counter(proc.join("io"), "read_bytes:");
+    wait_for("a few passes", || (read() > 64e6).then_some(()));
+    let tasks = fs::read_dir(proc.join("task")).unwrap();
+    let names = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    // The main thread and the one that scans. The kernel may add workers.
+    assert_eq!(names.filter(|name| !name.starts_with("iou-")).count(), 2);
+}
+
+#[test]
+fn what_the_kernel_refuses_is_reported() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let path = scratch.cold_file("data", 2);
+    let checksum = report(&mut command(&path, "")).at("checksum").clone();
+    let fallback = |command: &mut Command, words: &str| {
+        let report = report(command);
+        assert_eq!(report.at("checksum"), &checksum);
+        assert!(report.text("fallbacks.0").contains(words), "{report}");
+    };
+    let in_memory = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    fs::copy(&path, &in_memory).unwrap();
+    for reader in ["uring", "uring-tokio"] {
+        let flags = format!("--reader {reader}");
+        fallback(&mut command(in_memory.path(), &flags), "no direct I/O");
+        let mut read = command(&path, &flags);
+        let unregistered = refusing(&mut read, libc::SYS_io_uring_register, libc::ENOMEM);
+        fallback(unregistered, "no registered buffers");
+        let mut read = command(&path, &flags);
+        let refused = refusing(&mut read, libc::SYS_io_uring_setup, libc::EPERM);
+        assert_fails(refused, 1, &["io_uring is not available", "seccomp"]);
+    }
+}
+
+#[test]
+fn bad_input_is_named_with_its_cause() {
+    let (_turn, samples) = (serial(), samples());
+    let fifo = samples.join("fifo");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, 0o600.into()).unwrap();
+    fs::write(samples.join("empty"), "").unwrap();
+    fs::write(samples.join("cut"), b"ARROW1\0\0 and no more than that").unwrap();
+    for (name, flags, cause) in [
+        ("missing", "", "No such file"),
+        ("good", "", "directory"),
+        ("fifo", "", "pipe"),
+        ("/proc/self/status", "", "its size"),
+        ("cut", "", "cut short"),
+        ("empty", "--columns id", "is empty"),
+        ("other/parquet", "--columns id", "Parquet"),
+        ("other/stream", "--columns id", "Arrow stream"),
+        ("other/feather-v1", "--columns id", "Feather v1"),
+        (
+            "good/numbers-polars",
+            "--columns id,Name",
+            r#""Name"; its columns are ["id", "small""#,
+        ),
+    ] {
+        assert_fails(&mut command(&samples.join(name), flags), 1, &[name, cause]);
+    }
+    let empty = samples.join("empty");
+    assert_eq!(report(&mut command(&empty, "")).at("bytes"), 0);
+    for flags in [
+        "--threads 0",
+        "--reader fast",
+        "--columns ,",
+        "--random 0",
+        "--random 4K --columns id",
+        "--request-size 5000",
+        "--buffered",
+        "--advice random",
+    ] {
+        assert_fails(&mut command(&empty, flags), 2, &["error"]);
+    }
+}
