@@ -12,9 +12,8 @@ use super::{
 /// io_uring for plain tokio: no blocked worker, no blocking pool and no thread of its own.
 ///
 /// Clones share one ring and one window. A task on the runtime submits the reads that all other
-/// tasks have queued in one system call, and learns of completions through the runtime's epoll.
-/// Cached reads are copied inside that call, so for more than one core's worth of them make
-/// several readers.
+/// tasks have queued in batches, and learns of completions through the runtime's epoll. Cached
+/// reads are copied as it submits them, so for more than one core's worth make several readers.
 ///
 /// ```no_run
 /// use pagestall::reader::{AsyncReader, Options, Source};

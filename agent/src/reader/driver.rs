@@ -67,7 +67,7 @@ impl Driver {
         Ok(Self(shared))
     }
 
-    /// Queues the job. The task submits all that are queued by the time it runs in one system call.
+    /// Queues the job. The task submits all that are queued by the time it runs together.
     pub fn start(&self, job: Job) -> Pending {
         let ticket = lock(&self.0.state).ring.start(job);
         self.0.work.notify_one();

@@ -18,6 +18,10 @@ use super::{
     window::{Job, Window},
 };
 
+/// Direct reads go to the kernel this many at a time. The device sees none of a system call's reads
+/// before the last is prepared, so with more it idles; random 4 KiB reads then lose a fifth.
+const DIRECT_BURST: usize = 4;
+
 /// Names a job until it is taken or abandoned.
 pub type Ticket = usize;
 
@@ -33,6 +37,8 @@ struct Entry {
 pub struct Ring {
     ring: IoUring,
     depth: usize,
+    /// The most reads to submit in one system call.
+    burst: usize,
     registered: Option<Arc<Arena>>,
     entries: Slab<Entry>,
     waiting: VecDeque<(Ticket, Read)>,
@@ -47,6 +53,7 @@ impl Ring {
             // The completion queue is twice as long, so it cannot overflow.
             ring: IoUring::new(depth as u32).map_err(Error::UringUnavailable)?,
             depth,
+            burst: depth,
             registered: None,
             entries: Slab::new(),
             waiting: VecDeque::new(),
@@ -58,6 +65,9 @@ impl Ring {
     /// A ring with the window's pages pinned once, which spares pinning them for every read.
     pub fn for_window(depth: usize, window: &Window) -> Result<Self> {
         let mut this = Self::new(depth)?;
+        if window.planner.direct {
+            this.burst = DIRECT_BURST;
+        }
         let arena = &window.arena;
         arena.prefault();
         // SAFETY: `registered` keeps the memory mapped for as long as the ring exists.
@@ -71,10 +81,6 @@ impl Ring {
         Ok(this)
     }
 
-    pub fn depth(&self) -> usize {
-        self.depth
-    }
-
     /// Whether another job's reads would start at once.
     pub fn has_room(&self) -> bool {
         self.in_flight.len() + self.waiting.len() < self.depth
@@ -86,8 +92,11 @@ impl Ring {
 
     /// Whether `submit` has something to give to the kernel.
     pub fn can_submit(&mut self) -> bool {
-        let startable = !self.waiting.is_empty() && self.in_flight.len() < self.depth;
-        startable || !self.ring.submission().is_empty()
+        self.can_start() || !self.ring.submission().is_empty()
+    }
+
+    fn can_start(&self) -> bool {
+        !self.waiting.is_empty() && self.in_flight.len() < self.depth
     }
 
     /// Queues a job's reads for the next `submit`.
@@ -104,10 +113,30 @@ impl Ring {
         ticket
     }
 
-    /// Submits what the depth allows in one system call, which may also `wait` for an answer.
+    /// Submits what the depth allows, and may then `wait` for an answer.
     pub fn submit(&mut self, wait: bool) -> io::Result<()> {
+        loop {
+            self.queue_burst();
+            let last = !self.can_start();
+            let wait = wait && last && !self.in_flight.is_empty();
+            if !wait && self.ring.submission().is_empty() {
+                return Ok(());
+            }
+            match self.ring.submit_and_wait(wait.into()) {
+                Ok(_) if !last => {}
+                // The submissions stay queued, and every caller loops.
+                Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::EAGAIN)) => {
+                    return Ok(());
+                }
+                other => return other.map(drop),
+            }
+        }
+    }
+
+    fn queue_burst(&mut self) {
+        let most = self.depth.min(self.in_flight.len() + self.burst);
         let mut queue = self.ring.submission();
-        while self.in_flight.len() < self.depth
+        while self.in_flight.len() < most
             && let Some((ticket, read)) = self.waiting.pop_front()
         {
             let job = &self.entries[ticket].job;
@@ -125,16 +154,6 @@ impl Ring {
             // the descriptor, and stays in `entries` until this read's completion is reaped.
             let pushed = unsafe { queue.push(&submission.user_data(key as u64)) };
             pushed.expect("the queue holds `depth` submissions");
-        }
-        let (queued, wait) = (!queue.is_empty(), wait && !self.in_flight.is_empty());
-        drop(queue);
-        if !queued && !wait {
-            return Ok(());
-        }
-        match self.ring.submit_and_wait(wait.into()) {
-            // The submissions stay queued, and every caller loops.
-            Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::EAGAIN)) => Ok(()),
-            other => other.map(drop),
         }
     }
 

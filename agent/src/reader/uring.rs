@@ -15,6 +15,7 @@ pub struct Uring {
     held: Option<Plan>,
     /// Oldest first. Jobs that finish early wait here without taking up depth.
     tickets: VecDeque<Ticket>,
+    most_tickets: usize,
 }
 
 impl Uring {
@@ -25,12 +26,14 @@ impl Uring {
             window,
             held: None,
             tickets: VecDeque::new(),
+            // One slow read must not stop the rest. But cached reads finish at once, and running
+            // far ahead would only push them out of the CPU's cache.
+            most_tickets: options.depth * if direct { 8 } else { 2 },
         })
     }
 
     fn refill(&mut self, source: &Source, requests: Requests) -> Result<()> {
-        // Cached reads finish at once, so depth alone would let them run a whole window ahead.
-        let most = 2 * self.ring.depth();
+        let most = self.most_tickets;
         while self.tickets.is_empty() || self.ring.has_room() && self.tickets.len() < most {
             let stuck = self.tickets.is_empty();
             match self.window.admit(&mut self.held, source, requests, stuck)? {
