@@ -15,8 +15,7 @@ use super::{output::Output, parse};
 use crate::report::json;
 use crate::scan::{self, Content, Length, Scan};
 
-/// By default all threads' windows add up to about this.
-const ALL_WINDOWS: usize = 256 << 20;
+const MIB: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,7 +64,7 @@ pub struct Args {
     /// The longest single read, a multiple of 4K
     #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = size_from::<4096>, help_heading = "Tuning")]
     request_size: usize,
-    /// Each thread's read buffers [default: 16M, less beyond 16 threads, and at least one batch]
+    /// Each thread's read buffers [default: 16M over all threads, more for many threads or large batches]
     #[arg(long, value_name = "SIZE", value_parser = size_from::<4096>, help_heading = "Tuning")]
     window: Option<usize>,
     /// Make uring-tokio read through the page cache
@@ -175,6 +174,13 @@ pub fn misuse(message: &str) -> ! {
     clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
 }
 
+/// The threads share a device, which more bytes in flight make no faster. Where memory allows,
+/// each can read two requests ahead of the one that it is consuming.
+fn default_window(threads: usize, request: usize) -> usize {
+    let wanted = (16 * MIB / threads).max(4 * MIB).max(3 * request);
+    wanted.min(256 * MIB / threads).max(request).max(4096)
+}
+
 pub fn run(args: Args) -> Result<()> {
     let (method, threads) = (args.reader, args.threads.unwrap_or_else(cpus));
     let mut options = scan::options();
@@ -182,8 +188,7 @@ pub fn run(args: Args) -> Result<()> {
     options.read_size = args.request_size;
     options.buffered = args.buffered;
     options.advice = args.advice.unwrap_or(options.advice);
-    let share = (ALL_WINDOWS / threads).clamp(1 << 20, options.window);
-    options.window = args.window.unwrap_or(share);
+    options.window = args.window.unwrap_or(options.window);
     if args.buffered && options.is_direct(method) {
         misuse("--buffered is for uring-tokio; try --reader uring-buffered or --reader pread");
     } else if args.advice.is_some() && method != Method::MmapTuned {
@@ -206,10 +211,11 @@ pub fn run(args: Args) -> Result<()> {
         _ => Method::Pread,
     };
     let scan = Scan::open(&args.files, &content, for_metadata, &options, threads)?;
+    let threads = threads.min(scan.part_count());
     if args.window.is_none() {
-        options.window = options.window.max(scan.least_window(&options));
+        options.window = default_window(threads, scan.least_window(&options));
     }
-    let readers = (0..threads.min(scan.part_count())).map(|_| Reader::new(method, &options));
+    let readers = (0..threads).map(|_| Reader::new(method, &options));
     let mut readers = readers.collect::<Result<Vec<_>, _>>()?;
     let passes = Length::Passes(args.repeat.get());
     let length = args.duration.map_or(passes, Length::AtLeastOnePass);
