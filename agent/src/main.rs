@@ -1,11 +1,11 @@
 //! The `pagestall` command.
 
-mod exporter;
 mod ab;
 mod attribute;
 mod cli;
 mod diagnose;
 mod doctor;
+mod exporter;
 mod host;
 mod ledger;
 mod model;

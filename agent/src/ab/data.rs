@@ -24,10 +24,10 @@ const BATCH_BYTES: u64 = COLUMNS * ROWS * 8;
 const CHOSEN: [&str; 6] = ["c1", "c2", "c5", "c8", "c11", "c14"];
 
 pub const LEAST_BYTES: u64 = FILES * BATCH_BYTES;
-const DEFAULT_BYTES: u64 = 2 << 30;
+const DEFAULT_BYTES: u64 = 1 << 30;
 /// Unless a size is given, the first file ends after this long. A run reads the data about 70
 /// times, so this keeps it to two minutes on a slow disk too.
-const FILE_TIME: Duration = Duration::from_millis(400);
+const FILE_TIME: Duration = Duration::from_millis(300);
 const SYNC_BATCHES: u64 = 16;
 
 /// Removes its files when dropped.

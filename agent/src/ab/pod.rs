@@ -98,14 +98,13 @@ fn work() -> Result<()> {
     )?;
     scan.keep_share(order.pod, order.pods);
     let threads = (order.pod..order.threads).step_by(order.pods);
-    let threads = threads.take(scan.part_count());
+    let threads = threads.len().min(scan.part_count());
     send(&Reply::Ready)?;
     receive()?.context("`ab` has ended")?;
 
     // The clock includes setting the readers up, which costs io_uring the most.
     let (before, start) = (Counters::now(), Instant::now());
-    let readers = threads.map(|_| Reader::new(method, &options));
-    let mut readers = readers.collect::<Result<Vec<_>, _>>()?;
+    let mut readers = Reader::for_threads(method, &options, threads)?;
     let queries = Mutex::new(BTreeMap::new());
     let outcome = scan.run(&mut readers, order.length, &|part: Timing| {
         if let Length::Passes(_) = order.length {

@@ -1,8 +1,15 @@
 //! The agent's own probes, pointed at the trials.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
+use crate::diagnose;
 use crate::model::{Finding, Process, Window};
+use crate::probe::{Options, Probes, Target};
+
+/// Collecting frees the kernel's tables, but takes CPU from the trial.
+const COLLECT_EVERY: Duration = Duration::from_secs(2);
 
 /// One trial as the probes saw it.
 pub struct Watched {
@@ -12,26 +19,68 @@ pub struct Watched {
     pub findings: Vec<Finding>,
 }
 
-pub struct Watch;
+pub struct Watch {
+    /// Or why there are none.
+    probes: Result<Probes, String>,
+    window: Window,
+    collected: Instant,
+}
 
 impl Watch {
-    pub fn start(_wanted: bool) -> Self {
-        Self
+    pub fn start(wanted: bool) -> Self {
+        let probes = if wanted {
+            let mut options = Options::detailed(Target::Children);
+            // They would add to the cost of every fault, and so slow mmap alone.
+            options.function_probes = false;
+            Probes::start(options).map_err(|error| format!("{error:#}"))
+        } else {
+            Err("--no-attribution was given".into())
+        };
+        Self {
+            probes,
+            window: Window::default(),
+            collected: Instant::now(),
+        }
     }
 
     pub fn why_off(&self) -> Option<&str> {
-        Some("this build has no probes")
+        self.probes.as_ref().err().map(String::as_str)
     }
 
     pub fn begin(&mut self) -> Result<()> {
+        self.collect(Probes::collect)?;
+        self.window = Window::default();
         Ok(())
     }
 
     pub fn tick(&mut self) -> Result<()> {
-        Ok(())
+        if self.collected.elapsed() < COLLECT_EVERY {
+            return Ok(());
+        }
+        self.collect(Probes::collect)
     }
 
-    pub fn end(&mut self, _pids: &[u32]) -> Result<Option<Watched>> {
-        Ok(None)
+    pub fn end(&mut self, pids: &[u32]) -> Result<Option<Watched>> {
+        self.collect(Probes::collect_last)?;
+        let mut window = std::mem::take(&mut self.window);
+        window.settle_refaults();
+        let is_pod = |process: &Process| process.target && pids.contains(&process.pid);
+        let pods: Vec<_> = window.processes.values().filter(|it| is_pod(it)).collect();
+        if pods.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Watched {
+            process: Process::together(pods),
+            findings: diagnose::findings(&window, is_pod),
+            window,
+        }))
+    }
+
+    fn collect(&mut self, collect: fn(&mut Probes) -> Result<Window>) -> Result<()> {
+        if let Ok(probes) = &mut self.probes {
+            self.window.absorb(&collect(probes)?);
+        }
+        self.collected = Instant::now();
+        Ok(())
     }
 }

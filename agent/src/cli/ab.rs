@@ -39,7 +39,7 @@ pub struct Args {
     /// Where to generate files: on the disk in question
     #[arg(long, default_value = ".")]
     dir: PathBuf,
-    /// The size of all generated files together [default: 2G, or less on a slow or small host]
+    /// The size of all generated files together [default: 1G, or less on a slow or small host]
     #[arg(long, value_parser = size, conflicts_with = "files")]
     size: Option<u64>,
     /// The limit that makes the pressure [default: room for two batches a thread]

@@ -1,8 +1,8 @@
 //! Arguments and wiring, one file per subcommand.
 
-mod daemon;
 mod ab;
 mod attribute;
+mod daemon;
 mod doctor;
 mod logger;
 mod manual;

@@ -215,8 +215,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.window.is_none() {
         options.window = default_window(threads, scan.least_window(&options));
     }
-    let readers = (0..threads).map(|_| Reader::new(method, &options));
-    let mut readers = readers.collect::<Result<Vec<_>, _>>()?;
+    let mut readers = Reader::for_threads(method, &options, threads)?;
     let passes = Length::Passes(args.repeat.get());
     let length = args.duration.map_or(passes, Length::AtLeastOnePass);
     let outcome = scan.run(&mut readers, length, &|_| {})?;

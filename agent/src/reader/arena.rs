@@ -11,35 +11,53 @@ use super::{Error, Result, lock};
 
 /// The unit and alignment of leases.
 pub const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
 
 pub struct Arena {
-    memory: MmapRaw,
-    /// Sorted, and never adjacent.
+    /// Other arenas may have other spans of it.
+    memory: Arc<MmapRaw>,
+    span: Range<usize>,
+    /// Runs of `span`: sorted, and never adjacent.
     free: Mutex<Vec<Range<usize>>>,
 }
 
 impl Arena {
-    /// Maps memory that is not faulted in yet.
-    fn map(len: usize) -> Result<Arc<Self>> {
+    /// `count` arenas of `len` bytes side by side, not faulted in yet. With `huge` they lie on huge
+    /// pages where the kernel offers them, which even small ones can by sharing.
+    pub fn several(count: usize, len: usize, huge: bool) -> Result<Vec<Arc<Self>>> {
         let len = len.max(1).next_multiple_of(PAGE);
-        let memory = MmapMut::map_anon(len).map_err(Error::system("allocate read buffers"))?;
-        Ok(Arc::new(Self {
-            memory: memory.into(),
-            free: Mutex::new(Vec::from_iter(Some(0..len))),
-        }))
+        let (total, align) = (
+            len.saturating_mul(count),
+            if huge { HUGE_PAGE } else { PAGE },
+        );
+        let memory = MmapMut::map_anon(total.saturating_add(align - PAGE));
+        let memory = Arc::new(MmapRaw::from(
+            memory.map_err(Error::system("allocate read buffers"))?,
+        ));
+        let first = memory.as_ptr().addr().wrapping_neg() % align;
+        if huge {
+            // Only an offer: reads work the same on small pages.
+            let _ = memory.advise_range(memmap2::Advice::HugePage, first, total);
+        }
+        let arena = |start: usize| Self {
+            memory: memory.clone(),
+            span: start..start + len,
+            free: Mutex::new(Vec::from_iter(Some(start..start + len))),
+        };
+        Ok((first..first + total)
+            .step_by(len)
+            .map(arena)
+            .map(Arc::new)
+            .collect())
     }
 
-    /// An arena for reuse, of huge pages where the kernel offers them.
-    pub fn new(len: usize) -> Result<Arc<Self>> {
-        let arena = Self::map(len)?;
-        // Only an offer: reads work the same on small pages.
-        let _ = arena.memory.advise(memmap2::Advice::HugePage);
-        Ok(arena)
+    pub fn new(len: usize, huge: bool) -> Result<Arc<Self>> {
+        Ok(Self::several(1, len, huge)?.remove(0))
     }
 
     /// Fresh memory that is unmapped again with its lease.
     pub fn single(len: usize) -> Result<Lease> {
-        let arena = Self::map(len)?;
+        let arena = Self::new(len, false)?;
         let run = lock(&arena.free).remove(0);
         Ok(Lease { arena, run })
     }
@@ -56,12 +74,16 @@ impl Arena {
     }
 
     pub fn len(&self) -> usize {
-        self.memory.len()
+        self.span.len()
     }
 
     pub fn iovec(&self) -> libc::iovec {
         libc::iovec {
-            iov_base: self.memory.as_mut_ptr().cast(),
+            iov_base: self
+                .memory
+                .as_mut_ptr()
+                .wrapping_add(self.span.start)
+                .cast(),
             iov_len: self.len(),
         }
     }
@@ -136,7 +158,7 @@ mod tests {
     #[test]
     fn released_runs_join_up_in_any_order() {
         for order in [[0, 1, 2], [2, 1, 0], [0, 2, 1], [1, 0, 2]] {
-            let arena = Arena::new(3 * PAGE).unwrap();
+            let arena = Arena::new(3 * PAGE, true).unwrap();
             let mut leases = [1, PAGE, 7].map(|len| arena.lease(len));
             assert!(arena.lease(1).is_none());
             for index in order {

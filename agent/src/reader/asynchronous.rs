@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use super::{
     Chunk, Method, Options, Request, Result, Source,
-    arena::Lease,
+    arena::{Arena, Lease},
     driver::Driver,
     plan::Plan,
     ring::Ring,
-    window::{Fallbacks, Window},
+    window::Window,
 };
 
 /// io_uring for plain tokio: no blocked worker, no blocking pool and no thread of its own.
@@ -46,13 +46,14 @@ impl AsyncReader {
     /// If the runtime was built without I/O.
     pub fn new(options: &Options) -> Result<Self> {
         options.check(Method::UringTokio)?;
-        Self::with_fallbacks(options, &Fallbacks::default())
+        let direct = !options.buffered;
+        let arena = Arena::new(options.window, direct)?;
+        Self::with(Window::new(arena, direct, options), options.depth)
     }
 
-    pub(super) fn with_fallbacks(options: &Options, fallbacks: &Fallbacks) -> Result<Self> {
-        let window = Window::new(!options.buffered, options, fallbacks)?;
+    pub(super) fn with(window: Window, depth: usize) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
-            driver: Driver::spawn(Ring::for_window(options.depth, &window)?)?,
+            driver: Driver::spawn(Ring::for_window(depth, &window)?)?,
             window,
             line: tokio::sync::Mutex::new(()),
         })))

@@ -9,7 +9,7 @@ pub enum Error {
     #[non_exhaustive]
     Open { path: PathBuf, cause: io::Error },
 
-    #[error("cannot read {path:?} at byte {offset}: {cause}")]
+    #[error("cannot read {path:?} at byte {offset}: {cause}{}", drive_hint(cause))]
     #[non_exhaustive]
     Read {
         path: PathBuf,
@@ -44,6 +44,14 @@ pub enum Error {
 
     #[error("{0}")]
     InvalidOption(&'static str),
+}
+
+/// The block layer reports a medium error as "No data available".
+fn drive_hint(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EIO | libc::ENODATA) => "; the drive may be failing, see the kernel's log",
+        _ => "",
+    }
 }
 
 impl Error {

@@ -65,7 +65,8 @@ pub use error::Error;
 pub use options::{Advice, Method, Options};
 pub use source::Source;
 
-use window::Fallbacks;
+use arena::Arena;
+use window::{Fallbacks, Window};
 
 type Result<T> = std::result::Result<T, Error>;
 type Requests<'a> = &'a mut dyn Iterator<Item = Request>;
@@ -93,21 +94,34 @@ impl Reader {
     /// When an option is out of range, or the kernel refuses io_uring or the memory. Another
     /// method is never substituted.
     pub fn new(method: Method, options: &Options) -> Result<Self> {
+        Ok(Self::for_threads(method, options, 1)?.remove(0))
+    }
+
+    /// `count` readers whose windows lie side by side, so that windows of under 2 MiB get huge
+    /// pages too. A direct read into a huge page is one piece for the device instead of many.
+    ///
+    /// # Errors
+    ///
+    /// As [`Reader::new`].
+    pub fn for_threads(method: Method, options: &Options, count: usize) -> Result<Vec<Self>> {
         options.check(method)?;
-        let fallbacks = Fallbacks::default();
-        let (direct, notes) = (options.is_direct(method), &fallbacks);
+        // Buffered readers use only the start of their window, and need the rest as cache.
+        let direct = options.is_direct(method);
+        let arenas = Arena::several(count, options.window, direct)?.into_iter();
+        let windows = arenas.map(|arena| Window::new(arena, direct, options));
+        windows.map(|it| Self::with(it, method, options)).collect()
+    }
+
+    fn with(window: Window, method: Method, options: &Options) -> Result<Self> {
+        let (fallbacks, depth) = (window.planner.fallbacks.clone(), options.depth);
         let backend: Box<dyn Backend> = match method {
-            Method::Mmap => Box::new(mmap::Mmap::new(Advice::Normal, options, notes)),
-            Method::MmapTuned => Box::new(mmap::Mmap::new(options.advice, options, notes)),
-            Method::Pread | Method::PreadDirect => {
-                Box::new(pread::Pread::new(direct, options, notes)?)
-            }
-            Method::Uring | Method::UringBuffered => {
-                Box::new(uring::Uring::new(direct, options, notes)?)
-            }
-            Method::UringNaive => Box::new(naive::Naive::new(options, notes)?),
-            Method::UringTokio => Box::new(tasks::Tasks::uring(options, notes)?),
-            Method::TokioFs => Box::new(tasks::Tasks::tokio_fs(options, notes)?),
+            Method::Mmap => Box::new(mmap::Mmap::new(Advice::Normal, options, &fallbacks)),
+            Method::MmapTuned => Box::new(mmap::Mmap::new(options.advice, options, &fallbacks)),
+            Method::Pread | Method::PreadDirect => Box::new(pread::Pread(window)),
+            Method::Uring | Method::UringBuffered => Box::new(uring::Uring::new(window, depth)?),
+            Method::UringNaive => Box::new(naive::Naive::new(options, &fallbacks)?),
+            Method::UringTokio => Box::new(tasks::Tasks::uring(window, depth)?),
+            Method::TokioFs => Box::new(tasks::Tasks::tokio_fs(window, depth)?),
         };
         Ok(Self { backend, fallbacks })
     }

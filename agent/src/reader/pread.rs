@@ -2,18 +2,9 @@
 
 use std::{mem, os::unix::fs::FileExt};
 
-use super::{
-    Backend, Chunk, Options, Requests, Result, Source,
-    window::{Fallbacks, Window},
-};
+use super::{Backend, Chunk, Requests, Result, Source, window::Window};
 
-pub struct Pread(Window);
-
-impl Pread {
-    pub fn new(direct: bool, options: &Options, fallbacks: &Fallbacks) -> Result<Self> {
-        Window::new(direct, options, fallbacks).map(Self)
-    }
-}
+pub struct Pread(pub Window);
 
 impl Backend for Pread {
     fn next(&mut self, source: &Source, requests: Requests) -> Result<Option<Chunk>> {

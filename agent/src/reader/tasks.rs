@@ -5,10 +5,10 @@ use std::{collections::VecDeque, io, sync::Arc};
 use tokio::{runtime::Runtime, task::JoinHandle};
 
 use super::{
-    AsyncReader, Backend, Chunk, Error, Options, Requests, Result, Source,
+    AsyncReader, Backend, Chunk, Error, Requests, Result, Source,
     plan::Plan,
     tokio_fs::Files,
-    window::{Fallbacks, Job, Window},
+    window::{Job, Window},
 };
 
 /// New tasks are given a turn once they want this many bytes. Until then they wait for one that
@@ -46,33 +46,29 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn uring(options: &Options, fallbacks: &Fallbacks) -> Result<Self> {
-        Self::new(options, || {
-            let reader = AsyncReader::with_fallbacks(options, fallbacks)?;
-            Ok((reader.0.window.clone(), Way::Uring(reader)))
+    pub fn uring(window: Window, depth: usize) -> Result<Self> {
+        Self::new(window.clone(), depth, || {
+            AsyncReader::with(window, depth).map(Way::Uring)
         })
     }
 
-    pub fn tokio_fs(options: &Options, fallbacks: &Fallbacks) -> Result<Self> {
-        Self::new(options, || {
-            let window = Window::new(false, options, fallbacks)?;
-            Ok((window, Way::TokioFs(Arc::default())))
-        })
+    pub fn tokio_fs(window: Window, depth: usize) -> Result<Self> {
+        Self::new(window, depth, || Ok(Way::TokioFs(Arc::default())))
     }
 
-    fn new(options: &Options, set_up: impl FnOnce() -> Result<(Window, Way)>) -> Result<Self> {
+    fn new(window: Window, depth: usize, set_up: impl FnOnce() -> Result<Way>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_io()
             .build()
             .map_err(Error::system("start a tokio runtime"))?;
-        let (window, way) = {
+        let way = {
             let _context = runtime.enter();
             set_up()?
         };
         Ok(Self {
             way,
             window,
-            depth: options.depth,
+            depth,
             held: None,
             running: VecDeque::new(),
             bytes_unstarted: 0,

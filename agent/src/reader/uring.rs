@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use super::{
-    Backend, Chunk, Error, Options, Requests, Result, Source,
+    Backend, Chunk, Error, Requests, Result, Source,
     plan::Plan,
     ring::{Ring, Ticket},
-    window::{Fallbacks, Window},
+    window::Window,
 };
 
 pub struct Uring {
@@ -19,16 +19,16 @@ pub struct Uring {
 }
 
 impl Uring {
-    pub fn new(direct: bool, options: &Options, fallbacks: &Fallbacks) -> Result<Self> {
-        let window = Window::new(direct, options, fallbacks)?;
+    pub fn new(window: Window, depth: usize) -> Result<Self> {
+        let direct = window.planner.direct;
         Ok(Self {
-            ring: Ring::for_window(options.depth, &window)?,
+            ring: Ring::for_window(depth, &window)?,
             window,
             held: None,
             tickets: VecDeque::new(),
             // One slow read must not stop the rest. But cached reads finish at once, and running
             // far ahead would only push them out of the CPU's cache.
-            most_tickets: options.depth * if direct { 8 } else { 2 },
+            most_tickets: depth * if direct { 8 } else { 2 },
         })
     }
 

@@ -100,16 +100,14 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn new(direct: bool, options: &Options, fallbacks: &Fallbacks) -> Result<Self> {
-        Ok(Self {
-            arena: Arena::new(options.window)?,
-            planner: Planner {
-                direct,
-                max_gap: options.max_gap,
-                read_size: options.read_size,
-                fallbacks: fallbacks.clone(),
-            },
-        })
+    pub fn new(arena: Arc<Arena>, direct: bool, options: &Options) -> Self {
+        let planner = Planner {
+            direct,
+            max_gap: options.max_gap,
+            read_size: options.read_size,
+            fallbacks: Fallbacks::default(),
+        };
+        Self { arena, planner }
     }
 
     /// Memory for `plan`. When `stuck`, because no read is under way that could free some, it comes

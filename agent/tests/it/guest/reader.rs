@@ -65,7 +65,7 @@ fn a_read_error_from_the_drive_is_an_error_for_every_reader() {
     let path = PathBuf::from(std::env::var_os("PAGESTALL_BAD_FILE").unwrap());
     for method in Method::ALL {
         let mut read = command(&path, "--window 2M --reader");
-        let words = [path.to_str().unwrap(), "at byte", "os error 5"];
+        let words = [path.to_str().unwrap(), "at byte", "the drive"];
         assert_fails(read.arg(method.name()), 1, &words);
     }
 }
