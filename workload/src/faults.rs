@@ -22,9 +22,9 @@ pub struct Touch {
     /// Fault on this file, which is read beforehand, instead of on anonymous memory
     #[arg(long)]
     file: Option<PathBuf>,
-    /// Run at real-time priority, so that ordinary threads never preempt it
+    /// Never leave the CPU: run at real-time priority, and spin at the gate
     #[arg(long)]
-    realtime: bool,
+    restless: bool,
 }
 
 impl Touch {
@@ -38,7 +38,8 @@ impl Touch {
             (0..file.pages()).for_each(|page| file.touch(page));
             file.pages().div_ceil(stride) as u64
         });
-        if self.realtime {
+        if self.restless {
+            run.spin_at_the_gate();
             let priority = libc::sched_param { sched_priority: 1 };
             // SAFETY: the parameter outlives the call.
             check(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) }.into())
@@ -80,19 +81,16 @@ pub fn dirty(memory: &mut [u8]) {
 pub struct Hog {
     #[arg(long)]
     mib: usize,
-    /// Fill it while preparing and push it out to swap, so that the run reads it back
+    /// Fill it while preparing too, so that the run only touches it again
     #[arg(long)]
-    swapped: bool,
+    filled: bool,
 }
 
 impl Hog {
     pub fn run(self, run: &mut Run) -> Result<Value> {
         let memory = Box::leak(Box::new(sys::small_pages(self.mib * MIB)?));
-        if self.swapped {
+        if self.filled {
             dirty(memory);
-            let advice = rustix::mm::Advice::LinuxPageOut;
-            // SAFETY: paging out leaves the contents as they are.
-            unsafe { rustix::mm::madvise(memory.as_mut_ptr().cast(), memory.len(), advice) }?;
         }
         run.start()?;
         dirty(memory);

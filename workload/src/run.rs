@@ -15,6 +15,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Run {
     gate: bool,
+    spins: bool,
     limit: Option<Duration>,
     started: Instant,
     before: Counters,
@@ -24,10 +25,15 @@ impl Run {
     pub fn new(gate: bool, seconds: Option<f64>) -> Self {
         Self {
             gate,
+            spins: false,
             limit: seconds.map(Duration::from_secs_f64),
             started: Instant::now(),
             before: Counters::default(),
         }
+    }
+
+    pub fn spin_at_the_gate(&mut self) {
+        self.spins = true;
     }
 
     /// Ends the preparation. Behind a gate, it waits for the word to go.
@@ -37,7 +43,7 @@ impl Run {
         self.before = Counters::now()?;
         if self.gate {
             say("ready")?;
-            while next_input()?.is_some_and(|byte| byte != b'\n') {}
+            while self.next_input()?.is_some_and(|byte| byte != b'\n') {}
         }
         self.started = Instant::now();
         Ok(())
@@ -77,8 +83,16 @@ impl Run {
         did["run"] = now.since(&self.before);
         did["life"] = now.since(&Counters::default());
         say(&did.to_string())?;
-        while self.gate && next_input()?.is_some() {}
+        while self.gate && self.next_input()?.is_some() {}
         Ok(())
+    }
+
+    /// Unbuffered, so that what is still unread shows in `poll`.
+    fn next_input(&self) -> io::Result<Option<u8>> {
+        while self.spins && !has_input(Some(Duration::ZERO)) {}
+        let mut byte = [0];
+        let length = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte))?;
+        Ok((length > 0).then_some(byte[0]))
     }
 }
 
@@ -108,13 +122,6 @@ pub fn on_threads(
 
 fn say(line: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
-}
-
-/// Unbuffered, so that what is still unread shows in `poll`.
-fn next_input() -> io::Result<Option<u8>> {
-    let mut byte = [0];
-    let length = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte))?;
-    Ok((length > 0).then_some(byte[0]))
 }
 
 fn has_input(patience: Option<Duration>) -> bool {

@@ -12,7 +12,7 @@ use io_uring::{IoUring, opcode, types};
 use rustix::fs::{FlockOperation, MemfdFlags, flock, memfd_create};
 use serde_json::{Value, json};
 
-use crate::run::Run;
+use crate::run::{Run, on_threads};
 use crate::{faults, sys};
 
 /// Block one thread, called "blocked", for ever; it is asleep before the workload is ready
@@ -129,7 +129,7 @@ pub fn park(threads: usize, timeout: Option<Duration>) -> Result<()> {
     Ok(())
 }
 
-/// Sleep again and again
+/// Sleep again and again, on a thread called "napper"
 #[derive(clap::Args)]
 pub struct Nap {
     #[arg(long)]
@@ -148,6 +148,9 @@ impl Nap {
             thread::sleep(Duration::from_micros(self.micros));
             sys::compute_for(Duration::from_micros(self.work_micros));
         };
-        Ok(json!({"naps": run.rounds(self.count).inspect(nap).count()}))
+        let naps = on_threads("napper", 1, |_| {
+            Ok(run.rounds(self.count).inspect(nap).count() as u64)
+        })?;
+        Ok(json!({"naps": naps}))
     }
 }

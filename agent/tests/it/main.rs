@@ -3,8 +3,11 @@
 //! `kernel` runs here and in the emulated guests, `guest` only there, and the rest only here.
 
 mod ab;
+mod cli;
+mod collapse;
 mod daemon;
 mod dashboards;
+mod findings;
 mod guest;
 mod ipc;
 mod ipc_corrupt;

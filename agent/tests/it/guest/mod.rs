@@ -2,4 +2,9 @@
 
 mod ab;
 mod daemon;
+mod degraded;
+mod machine;
+mod memory;
 mod reader;
+mod setting;
+mod sources;

@@ -1,3 +1,12 @@
 //! Answers that depend on the kernel, checked on this host and in each guest.
+
+mod cpu;
 pub mod daemon;
+mod files;
+mod futex;
+mod host;
+mod io;
+mod lifetimes;
+mod pressure;
+mod sleeps;
 mod stacks;

@@ -78,6 +78,10 @@ impl Cgroup {
         &self.directory
     }
 
+    pub fn is_v2(&self) -> bool {
+        self.v2
+    }
+
     /// As /proc/PID/cgroup gives it.
     pub fn path(&self) -> &str {
         &self.path

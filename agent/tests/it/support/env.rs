@@ -75,6 +75,12 @@ pub fn kernel_has(name: &str) -> bool {
     strings.any(|string| string == name.as_bytes())
 }
 
+/// Whether faults can be told apart by what they touched, and file by file. A host before 6.12
+/// that refuses function probes runs these tests with PAGESTALL_TRACEPOINTS_ONLY=1.
+pub fn sees_file_faults() -> bool {
+    !tracepoints_only() || kernel_has("btf_trace_mm_filemap_fault")
+}
+
 pub fn page_bytes() -> u64 {
     rustix::param::page_size() as u64
 }

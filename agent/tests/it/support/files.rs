@@ -37,6 +37,13 @@ impl Scratch {
         path
     }
 
+    /// A new file of holes: reading it fills the cache and leaves the disk alone.
+    pub fn sparse_file(&self, name: impl AsRef<Path>, mib: u64) -> PathBuf {
+        let path = self.join(name);
+        File::create(&path).unwrap().set_len(mib * MIB).unwrap();
+        path
+    }
+
     /// A new file that is on the disk, and in the cache.
     pub fn warm_file(&self, name: impl AsRef<Path>, mib: u64) -> PathBuf {
         let path = self.cold_file(name, mib);
@@ -50,4 +57,15 @@ pub fn chill(path: &Path) {
     let file = File::open(path).unwrap();
     file.sync_all().unwrap();
     fadvise(&file, 0, None, Advice::DontNeed).unwrap();
+}
+
+/// How much of a file is in the cache, by mincore.
+pub fn cached_bytes(path: &Path) -> f64 {
+    // SAFETY: the contents are never read.
+    let map = unsafe { memmap2::Mmap::map(&File::open(path).unwrap()) }.unwrap();
+    let mut pages = vec![0; map.len().div_ceil(env::page_bytes() as usize)];
+    // SAFETY: `pages` has a byte for each page of the mapping.
+    let status = unsafe { libc::mincore(map.as_ptr() as _, map.len(), pages.as_mut_ptr()) };
+    assert_eq!(status, 0);
+    pages.iter().filter(|page| *page & 1 == 1).count() as f64 * env::page_bytes() as f64
 }

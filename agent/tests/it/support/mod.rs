@@ -3,11 +3,14 @@
 
 pub mod attribute;
 pub mod cgroup;
+pub mod check;
 pub mod daemon;
 pub mod env;
 pub mod files;
 pub mod json;
+pub mod names;
 pub mod process;
+pub mod scene;
 pub mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

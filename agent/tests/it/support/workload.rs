@@ -33,6 +33,10 @@ impl Workload {
         self.arg("--name").arg(name)
     }
 
+    pub fn on_cpu(self, cpu: usize) -> Self {
+        self.arg("--cpu").arg(cpu.to_string())
+    }
+
     pub fn inside(self, cgroup: &Cgroup) -> Self {
         self.arg("--cgroup").arg(cgroup.directory())
     }

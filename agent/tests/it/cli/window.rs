@@ -1,0 +1,131 @@
+//! When the window ends, and what is in it.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::support::attribute::Attribute;
+use crate::support::cgroup::Cgroup;
+use crate::support::check::{self, near, within};
+use crate::support::json::Json;
+use crate::support::workload::Workload;
+use crate::support::{process, serial};
+
+#[test]
+fn a_thread_blocked_for_the_whole_duration_has_all_of_it() {
+    let _turn = serial();
+    let blocked = Workload::new("block --on userfault").ready();
+    let attribute = Attribute::json()
+        .pids([&blocked])
+        .args(["--duration", "5s"]);
+    let report = Json::parse(&attribute.run().expect_code(0).stdout);
+    assert_eq!(report.at("schema"), 1);
+    near("window", report.number("window_seconds"), 5.0, 2.0);
+    near(
+        "blocked",
+        report.number("processes.0.seconds.anon_fault"),
+        5.0,
+        2.0,
+    );
+}
+
+#[test]
+fn a_signal_gives_the_report_so_far_and_spares_the_target() {
+    let _turn = serial();
+    let mut target = Workload::new("nap").start();
+    for signal in [Signal::INT, Signal::TERM] {
+        let watching = Attribute::json().pids([&target]).watch();
+        let start = Instant::now();
+        sleep(Duration::from_millis(600));
+        watching.0.signal(signal);
+        let waited = start.elapsed().as_secs_f64();
+        let report = Json::parse(&watching.0.finish().expect_code(0).stdout);
+        within(
+            "window",
+            report.number("window_seconds"),
+            waited - 0.01..waited + 0.4,
+        );
+        assert!(target.0.is_alive());
+    }
+}
+
+#[test]
+fn the_exit_of_the_last_target_ends_it() {
+    let _turn = serial();
+    let [first, last] = [(); 2].map(|()| Workload::new("touch --faults 5000").ready());
+    let pids = [first.pid(), last.pid()];
+    let mut watching = Attribute::json().pids([&first, &last]).watch();
+    first.run();
+    first.0.finish();
+    sleep(Duration::from_millis(1500));
+    assert!(watching.0.is_alive());
+    last.run();
+    last.0.finish();
+    let report = Json::parse(&watching.0.finish().expect_code(0).stdout);
+    within("window", report.number("window_seconds"), 1.5..3.5);
+    for pid in pids {
+        let process = report.entry("processes", "pid", pid);
+        assert_eq!(process.at("exited"), true);
+        near("faults", check::faults(&process), 5000.0, 1.0);
+    }
+}
+
+#[test]
+fn a_cgroup_takes_in_newcomers_and_may_be_named_by_its_path() {
+    let _turn = serial();
+    let cgroup = Cgroup::memory(None);
+    let resident = Workload::new("nap").inside(&cgroup).start();
+    let _outsider = Workload::new("nap").start();
+    let watching = Attribute::json().args(["--cgroup", cgroup.path()]).watch();
+    let mut newcomer = Workload::new("touch --faults 20000").inside(&cgroup);
+    let truth = Json::parse(&process::run(&mut newcomer.0).expect_code(0).stdout);
+    let report = watching.report();
+    assert_eq!(report.list("processes").len(), 2);
+    report.entry("processes", "pid", resident.pid());
+    let newcomer = report.entry("processes", "pid", truth.at("pid").clone());
+    near(
+        "faults",
+        check::faults(&newcomer),
+        truth.number("life.minor_faults"),
+        1.0,
+    );
+}
+
+#[test]
+fn a_target_in_a_pid_namespace_below_has_the_callers_pid() {
+    let _turn = serial();
+    let workload = Workload::new("touch --faults 20000").named("inner");
+    let attribute = Attribute::json().args(["--", "unshare", "--pid", "--fork"]);
+    let finished = attribute.args(workload.words()).run().expect_code(0);
+    let report = Json::parse(&finished.stdout);
+    let inner = report.entry("processes", "name", "inner");
+    within("its pid", inner.number("pid"), 2.0..);
+    near("faults", check::faults(&inner), 20_000.0, 2.0);
+}
+
+#[test]
+fn inside_a_pid_namespace_targets_are_found_by_the_callers_pids() {
+    let _turn = serial();
+    let script =
+        r#""$1" --name inner nap & sleep 0.3; exec "$0" attribute --format json --duration 0.5 $2"#;
+    for target in ["--pid=2", ""] {
+        let mut inside = std::process::Command::new("unshare");
+        inside.args(["--pid", "--kill-child", "--mount-proc", "sh", "-c", script]);
+        inside
+            .arg(crate::support::env::binary())
+            .arg(crate::support::env::workload())
+            .arg(target);
+        let report = Json::parse(&process::run(&mut inside).expect_code(0).stdout);
+        let inner = report.entry("processes", "pid", 2);
+        assert_eq!(inner.text("name"), "inner");
+        near(
+            "two threads",
+            inner.number("thread_seconds"),
+            2.0 * report.number("window_seconds"),
+            0.5,
+        );
+        // It, and perhaps the agent: nothing from outside.
+        assert!(report.list("processes").len() <= 2);
+    }
+}

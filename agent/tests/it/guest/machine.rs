@@ -1,0 +1,160 @@
+//! A machine that changes under the agent: pids come round again, CPUs arrive, disks are stacked.
+
+use std::fs;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use super::setting::Setting;
+use crate::support::attribute::Attribute;
+use crate::support::check::{self, near, timing, within};
+use crate::support::scene::Cast;
+use crate::support::workload::Workload;
+use crate::support::{guest_only, process};
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn a_reused_pid_starts_afresh_and_the_idle_task_is_left_out() {
+    let _turn = guest_only();
+    let first = Workload::new("touch --faults 20000").named("first").ready();
+    let pid = first.pid();
+    let watching = Attribute::json().watch();
+    first.run();
+    first.0.finish();
+    sleep(Duration::from_secs(5));
+    let second = process::wait_for("the same pid", || {
+        fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string()).unwrap();
+        let second = Workload::new("touch --faults 5000").named("second").ready();
+        (second.pid() == pid).then_some(second)
+    });
+    let truth = second.run();
+    let report = watching.report();
+
+    let holders = report
+        .list("processes")
+        .into_iter()
+        .filter(|process| process.at("pid") == pid);
+    let holders: Vec<_> = holders.collect();
+    assert_eq!(holders.len(), 2);
+    let named = |name| {
+        holders
+            .iter()
+            .find(|process| process.text("name") == name)
+            .unwrap()
+    };
+    near("the first", check::faults(named("first")), 20_000.0, 1.0);
+    near(
+        "the second",
+        check::faults(named("second")),
+        truth.number("life.minor_faults"),
+        1.0,
+    );
+    assert_eq!(named("first").at("exited"), true);
+    assert_eq!(named("second").at("exited"), false);
+    within(
+        "its life",
+        named("second").number("thread_seconds"),
+        ..report.number("window_seconds") - 5.0,
+    );
+    assert!(report.find("processes", "pid", 0).is_none());
+}
+
+/// A device-mapper stripe over the two spare disks.
+struct Stripe(Vec<String>);
+
+impl Stripe {
+    fn new() -> Self {
+        let disks = std::env::var("PAGESTALL_SPARE_DISKS").unwrap();
+        let disks: Vec<_> = disks.split(' ').map(String::from).collect();
+        let table = format!("0 409600 striped 2 128 {} 0 {} 0", disks[0], disks[1]);
+        let mut create = Command::new("dmsetup");
+        process::run(create.args(["create", "stripe", "--table", &table])).expect_code(0);
+        Self(disks)
+    }
+
+    /// Reads completed and bytes read, over both disks.
+    fn diskstats(&self) -> [f64; 2] {
+        let field = |disk: &String, index| {
+            let stat = fs::read_to_string(disk.replace("/dev/", "/sys/block/") + "/stat").unwrap();
+            stat.split_whitespace()
+                .nth(index)
+                .unwrap()
+                .parse::<f64>()
+                .unwrap()
+        };
+        let both = |index| self.0.iter().map(|disk| field(disk, index)).sum::<f64>();
+        [both(0), both(2) * 512.0]
+    }
+}
+
+impl Drop for Stripe {
+    fn drop(&mut self) {
+        _ = Command::new("dmsetup").args(["remove", "stripe"]).status();
+    }
+}
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn a_read_from_a_stripe_counts_once() {
+    let _turn = guest_only();
+    let stripe = Stripe::new();
+    let cast = Cast::new([(
+        "reader",
+        Workload::new("read /dev/mapper/stripe --direct --mib 32 --passes 1"),
+    )]);
+    let before = stripe.diskstats();
+    let scene = cast.play(|cast| cast.run(&["reader"]));
+    let after = stripe.diskstats();
+    scene.is_sound();
+    scene.agrees("reader", "block_io.read_bytes", "bytes", 2.0);
+    let reader = scene.process("reader");
+    near(
+        "requests",
+        reader.number("block_io.read_requests"),
+        after[0] - before[0],
+        2.0,
+    );
+    near(
+        "bytes",
+        reader.number("block_io.read_bytes"),
+        after[1] - before[1],
+        2.0,
+    );
+}
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn a_cpu_that_comes_online_is_counted() {
+    let _turn = guest_only();
+    let offline = Setting::new("/sys/devices/system/cpu/cpu1/online", 0);
+    let watching = Attribute::json().watch();
+    drop(offline);
+    // Sampling can only start on it at the agent's next look.
+    sleep(Duration::from_millis(1500));
+    let spinner = Workload::new("spin --seconds 1.5").on_cpu(1).start();
+    let spun = spinner.truth();
+    let faulter = Workload::new("touch --faults 20000").on_cpu(1).start();
+    let faulted = faulter.truth();
+    let report = watching.report();
+
+    let spinner = report.entry("processes", "pid", spinner.pid());
+    check::adds_up(&spinner);
+    near(
+        "on_cpu",
+        spinner.number("seconds.on_cpu"),
+        spun.number("life.on_cpu"),
+        timing(5.0),
+    );
+    within(
+        "user code",
+        spinner.number("on_cpu_in.user") / spun.number("run.on_cpu"),
+        0.8..,
+    );
+    let faulter = report.entry("processes", "pid", faulter.pid());
+    near(
+        "faults",
+        check::faults(&faulter),
+        faulted.number("life.minor_faults"),
+        1.0,
+    );
+}

@@ -1,0 +1,139 @@
+//! A futex wait is charged to what held up its waker.
+
+use std::sync::LazyLock;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::support::check::{near, timing, within};
+use crate::support::files::Scratch;
+use crate::support::scene::{Cast, Scene};
+use crate::support::workload::Workload;
+use crate::support::{env, serial};
+
+static SCENE: LazyLock<Scene> = LazyLock::new(|| {
+    let _turn = serial();
+    let scratch = Scratch::new();
+    let cold = |name, words| (name, Workload::new(words).arg(scratch.cold_file(name, 16)));
+    let spinners = format!("spin --threads {}", 2 * env::cpus().len());
+    let cast = Cast::new([
+        cold("over-faults", "mutex --seconds 1.5 --file"),
+        ("over-compute", Workload::new("mutex --seconds 1")),
+        cold("chain", "chain --seconds 1 --file"),
+        cold("joiner", "scan --advice random --chill --seconds 1"),
+        cold(
+            "parked",
+            "scan --advice random --chill --seconds 1 --parked 64",
+        ),
+        ("timeouts", Workload::new("park --threads 4 --timeout-ms 5")),
+        ("spinners", Workload::new(&spinners)),
+        ("ping-pong", Workload::new("ping-pong")),
+        cold("direct", "read --direct --seconds 1"),
+    ]);
+    cast.play(|cast| {
+        for name in ["over-faults", "over-compute", "chain", "joiner", "parked"] {
+            cast.run(&[name]);
+        }
+        // The timers of "timeouts" now interrupt spinners, and then threads inside futex calls.
+        cast.beside(&["spinners"], || cast.run(&["direct"]));
+        cast.beside(&["ping-pong"], || sleep(Duration::from_millis(700)));
+    })
+});
+
+fn behind(name: &str, cause: &str) -> f64 {
+    SCENE.process(name).number(&format!("futex_behind.{cause}"))
+}
+
+/// Of the time that `waiters` waited, the part in which their waker slept in faults.
+fn waited_for_faults(name: &str, waiters: &str) -> f64 {
+    let asleep = SCENE.process(name).number("seconds.file_fault");
+    SCENE.threads(name, waiters).number("seconds.futex") * asleep
+        / SCENE.truth(name).number("seconds")
+}
+
+#[test]
+fn causes_add_up() {
+    SCENE.is_sound();
+}
+
+#[test]
+fn a_mutex_held_across_faults_is_behind_file_fault() {
+    let share = behind("over-faults", "file_fault") / waited_for_faults("over-faults", "contender");
+    within("charged to file_fault", share, 0.8..=1.25);
+}
+
+#[test]
+fn a_mutex_held_across_computation_is_behind_on_cpu() {
+    let waited = SCENE
+        .threads("over-compute", "contender")
+        .number("seconds.futex");
+    let truth = SCENE.truth("over-compute");
+    let computing = truth.number("run.on_cpu") / truth.number("seconds");
+    let share = behind("over-compute", "on_cpu") / (waited * computing.min(1.0));
+    within("charged to on_cpu", share, 0.8..=1.25);
+    assert_eq!(behind("over-compute", "file_fault"), 0.0);
+    assert!(!SCENE.finds("over-compute", "fault_convoy"));
+}
+
+#[test]
+fn the_cause_is_passed_down_a_chain() {
+    // Only the first of three waiters is woken by the thread that faults.
+    let share = behind("chain", "file_fault") / waited_for_faults("chain", "waiter");
+    within("charged to file_fault", share, 0.8..=1.25);
+}
+
+#[test]
+fn a_join_is_parked_and_no_convoy() {
+    let joined = SCENE.truth("joiner").number("seconds");
+    near("the join", behind("joiner", "idle"), joined, timing(5.0));
+    near(
+        "parked",
+        SCENE.process("joiner").number("parked_seconds"),
+        joined,
+        timing(5.0),
+    );
+    assert!(!SCENE.finds("joiner", "fault_convoy"));
+}
+
+#[test]
+fn parked_threads_do_not_hide_one_that_faults() {
+    let parked = 64.0 * SCENE.report.number("window_seconds");
+    near("pending", behind("parked", "pending"), parked, 0.5);
+    assert_eq!(SCENE.threads("parked", "parked").number("count"), 65.0);
+    assert!(!SCENE.finds("parked", "fault_convoy"));
+}
+
+#[test]
+fn a_timer_is_never_taken_for_the_thread_it_interrupted() {
+    let process = SCENE.process("timeouts");
+    let ended = process.number("seconds.futex") - behind("timeouts", "pending");
+    // The four waits that were open as the window began may be unknown.
+    let known = ended - behind("timeouts", "unknown");
+    near("timeouts", behind("timeouts", "timeout"), known, 0.01);
+    near("known", known, ended, 0.5);
+}
+
+#[test]
+fn a_disk_interrupt_is_never_taken_for_a_spinner() {
+    let process = SCENE.process("direct");
+    assert!(process.number("seconds.disk_io") > 0.0);
+    assert_eq!(process.total("futex_behind"), 0.0);
+    // What spinners can do is keep it from a CPU once its read is done.
+    let run = SCENE.truth("direct").number("seconds");
+    let awake = process.number("seconds.on_cpu") + process.number("seconds.run_queue");
+    near("awake", awake + SCENE.asleep("direct"), run, timing(5.0));
+}
+
+#[test]
+fn queueing_after_a_fault_is_set_apart() {
+    let woken = |name| {
+        SCENE
+            .process(name)
+            .number("run_queue_after.woken_from_fault")
+    };
+    let queued = SCENE
+        .threads("joiner", "scanner")
+        .number("seconds.run_queue");
+    assert!(woken("joiner") > 0.0);
+    within("woken from a fault", woken("joiner"), ..=queued * 1.005);
+    assert_eq!(woken("direct") + woken("spinners"), 0.0);
+}

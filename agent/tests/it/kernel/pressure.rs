@@ -1,0 +1,235 @@
+//! Under a memory limit: what is evicted, what is read again, and who is to blame.
+
+use std::sync::LazyLock;
+
+use crate::support::attribute::Attribute;
+use crate::support::cgroup::Cgroup;
+use crate::support::check::{near, sum, within};
+use crate::support::files::{Scratch, cached_bytes};
+use crate::support::json::Json;
+use crate::support::scene::{Cast, Scene};
+use crate::support::workload::Workload;
+use crate::support::{MIB, env, serial};
+
+const EQUALS: [&str; 4] = ["equal-1", "equal-2", "equal-3", "equal-4"];
+const LIMIT_MIB: u64 = 32;
+const FILE_MIB: u64 = 16;
+
+struct Thrash {
+    scene: Scene,
+    cgroup: String,
+    refault_bytes: f64,
+    private_bytes: f64,
+    /// What was left in the cache of the four files.
+    cached_bytes: f64,
+}
+
+/// Four equal processes, watched as a cgroup, whose files together are twice its limit.
+static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
+    let _turn = serial();
+    let scratch = Scratch::new();
+    let cgroup = Cgroup::memory(Some(LIMIT_MIB));
+    let seconds = if env::in_guest() { 6 } else { 3 };
+    let cast = Cast::new(EQUALS.map(|name| {
+        let scan = Workload::new(&format!("scan --random --threads 2 --seconds {seconds}"));
+        (
+            name,
+            scan.arg(scratch.cold_file(name, FILE_MIB)).inside(&cgroup),
+        )
+    }));
+    let attribute = Attribute::json()
+        .args(["--cgroup"])
+        .args([cgroup.directory()]);
+    let scene = cast.play_under(attribute, |cast| cast.run(&EQUALS));
+    Thrash {
+        scene,
+        cgroup: cgroup.path().into(),
+        refault_bytes: cgroup.refault_bytes(),
+        private_bytes: cgroup.stat("memory.stat", "rss", "anon"),
+        cached_bytes: EQUALS
+            .iter()
+            .map(|name| cached_bytes(&scratch.join(name)))
+            .sum(),
+    }
+});
+
+fn equals() -> Vec<Json> {
+    THRASH.scene.report.list("processes")
+}
+
+#[test]
+fn a_cgroup_target_is_its_processes() {
+    THRASH.scene.is_sound();
+    assert_eq!(THRASH.scene.strangers, 0);
+    for name in EQUALS {
+        assert_eq!(THRASH.scene.process(name).text("cgroup"), THRASH.cgroup);
+        THRASH
+            .scene
+            .agrees(name, "block_io.read_bytes", "run.read_bytes", 2.0);
+        THRASH
+            .scene
+            .agrees(name, "faults.major", "run.major_faults", 1.0);
+    }
+}
+
+#[test]
+fn equals_that_thrash_have_no_culprit() {
+    let findings = THRASH.scene.report.list("findings");
+    assert_eq!(findings[0].text("kind"), "page_cache_thrash");
+    for name in EQUALS {
+        assert!(THRASH.scene.finds(name, "page_cache_thrash"), "{name}");
+    }
+    for finding in findings {
+        assert!(finding.at("culprit").is_null(), "{finding}");
+        assert!(
+            !["noisy_neighbour", "disk_bound"].contains(&finding.text("kind")),
+            "{finding}"
+        );
+    }
+}
+
+#[test]
+fn evictions_are_what_came_in_and_did_not_stay() {
+    let gone = sum(&equals(), "page_cache.inserted_bytes") - THRASH.cached_bytes;
+    near(
+        "evicted",
+        sum(&equals(), "page_cache.evicted_bytes"),
+        gone,
+        5.0,
+    );
+    for process in equals() {
+        let evicted = process.number("page_cache.evicted_bytes");
+        near(
+            "by evictor",
+            sum(&process.list("evicted_by"), "bytes"),
+            evicted,
+            2.0,
+        );
+        near(
+            "by file",
+            sum(&process.list("files"), "evicted_bytes"),
+            evicted,
+            2.0,
+        );
+    }
+}
+
+#[test]
+fn refaults_match_memory_stat() {
+    let by_cgroup = equals()[0].number("memory.cgroup.refault_bytes");
+    near("the cgroup's", by_cgroup, THRASH.refault_bytes, 2.0);
+    let marked = THRASH.scene.report.list("estimated");
+    let estimated = marked
+        .iter()
+        .any(|figure| figure.0 == "page_cache.refault_bytes");
+    assert!(
+        estimated || !env::tracepoints_only(),
+        "an estimate is not marked"
+    );
+    assert!(
+        !estimated || env::tracepoints_only() || !env::in_guest(),
+        "refaults are not exact"
+    );
+    let percent = if estimated { 10.0 } else { 2.0 };
+    near(
+        "the processes'",
+        sum(&equals(), "page_cache.refault_bytes"),
+        THRASH.refault_bytes,
+        percent,
+    );
+}
+
+#[test]
+fn the_headroom_is_shown() {
+    let (limit, slack) = ((LIMIT_MIB * MIB) as f64, MIB as f64);
+    for process in equals() {
+        let memory = |key: &str| process.number(&format!("memory.cgroup.{key}"));
+        assert_eq!(memory("limit_bytes"), limit);
+        let private = THRASH.private_bytes;
+        within(
+            "private",
+            memory("private_bytes"),
+            private - slack..=private + slack,
+        );
+        // The kernel's own memory for these processes counts against the limit too.
+        let room = memory("cache_room_bytes");
+        within(
+            "room",
+            room,
+            THRASH.cached_bytes - 3.0 * slack..=limit - private + slack,
+        );
+        near(
+            "room for each",
+            memory("cache_room_per_busy_thread_bytes"),
+            room / 8.0,
+            25.0,
+        );
+        // The program and its libraries are mapped too.
+        let file = (FILE_MIB * MIB) as f64;
+        within(
+            "mapped",
+            process.number("memory.mapped_bytes"),
+            file..=file + 12.0 * slack,
+        );
+    }
+}
+
+#[test]
+fn reclaim_shows_on_the_cpu_and_in_the_queue() {
+    let on_cpu = |part: &str| sum(&equals(), &format!("on_cpu_in.{part}"));
+    let total = sum(&equals(), "seconds.on_cpu");
+    within("reclaim's share", on_cpu("reclaim") / total, 0.1..);
+    within("user code's share", on_cpu("user") / total, ..0.3);
+    assert!(on_cpu("fault") > 0.0 && on_cpu("page_cache_insert") > 0.0);
+    let queued = |after: &str| sum(&equals(), &format!("run_queue_after.{after}"));
+    within(
+        "plain queueing",
+        queued("plain") / sum(&equals(), "seconds.run_queue"),
+        ..0.5,
+    );
+    assert!(queued("woken_from_fault") > 0.0 && queued("preempted_in_reclaim") > 0.0);
+}
+
+#[test]
+fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
+    let _turn = serial();
+    let scratch = Scratch::new();
+    let cgroup = Cgroup::memory(Some(LIMIT_MIB));
+    let seconds = if env::in_guest() { 8 } else { 4 };
+    let table = scratch.cold_file("table", 12);
+    let tenant = format!("scan --random --advice random --work-micros 2000 --seconds {seconds}");
+    let cast = Cast::new([
+        ("tenant", Workload::new(&tenant).arg(&table).inside(&cgroup)),
+        (
+            "backup",
+            Workload::new("read")
+                .arg(scratch.sparse_file("archive", 1 << 16))
+                .inside(&cgroup),
+        ),
+    ]);
+    let attribute = Attribute::json().pids([&cast["tenant"]]);
+    let scene = cast.play_under(attribute, |cast| {
+        cast.beside(&["backup"], || cast.run(&["tenant"]))
+    });
+
+    let tenant = scene.process("tenant");
+    let file = tenant.entry("files", "path", table.to_str());
+    for (suffered, evicted) in [
+        (&tenant, "page_cache.evicted_bytes"),
+        (&file, "evicted_bytes"),
+    ] {
+        let first = &suffered.list("evicted_by")[0];
+        assert_eq!(
+            (first.at("pid"), first.text("name")),
+            (&scene.pid("backup").into(), "backup")
+        );
+        within(
+            "the reader's share",
+            first.number("bytes") / suffered.number(evicted),
+            0.8..,
+        );
+    }
+    let finding = scene.report.entry("findings", "kind", "noisy_neighbour");
+    assert_eq!(finding.at("culprit.pid"), scene.pid("backup"));
+    assert!(scene.finds("tenant", "noisy_neighbour"));
+}
