@@ -125,12 +125,14 @@ impl Space {
         };
         code.retain(|mapping| mapping.executable);
         code.shrink_to_fit();
-        // With nothing in common, it has called exec since the stack was taken.
+        // With no file in common, it has called exec since the stack was taken. In the middle of
+        // an exec it has no files at all.
+        let mut known = self.code.iter().filter(|old| old.inode != 0).peekable();
         let kept = |old: &Mapping| {
-            let mut files = code.iter().filter(|new| new.inode != 0);
-            files.any(|new| (new.inode, &new.addresses) == (old.inode, &old.addresses))
+            let mut now = code.iter();
+            now.any(|new| (new.inode, &new.addresses) == (old.inode, &old.addresses))
         };
-        if self.code.is_empty() || self.code.iter().any(kept) {
+        if known.peek().is_none() || known.any(kept) {
             (self.task, self.code) = (task, code);
         }
     }

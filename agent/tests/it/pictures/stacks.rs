@@ -47,7 +47,7 @@ fn one_long_wait_shows_among_ten_thousand_tiny_ones() {
     assert!((2.99..3.1).contains(&seconds), "{seconds}");
     assert!(folded.seconds_in("pagestall_workload::landmarks::tiny_wait") > 0.01);
     assert!(svg.contains(&format!("<title>{LONG_WAIT} (3.0")), "{svg}");
-    assert_eq!(report.at("complete"), true);
+    assert_eq!(report.number("losses.stacks"), 0.0);
     assert!(folded.seconds_in("[no stack]") < 0.1, "{folded:#?}");
     folded.assert_adds_up_to(&report);
 }
