@@ -45,8 +45,8 @@ impl Daemon {
         Ok(total)
     }
 
-    /// Resident memory, and its maps in the kernel.
-    pub fn mib(&self) -> Result<f64> {
+    /// Its resident memory, its maps, and what those hang on each thread.
+    pub fn mib(&self) -> Result<[f64; 3]> {
         let mut bytes = 0;
         let mut is_map = false;
         for line in fs::read_to_string(format!("/proc/{}/smaps", self.pid()))?.lines() {
@@ -70,10 +70,12 @@ impl Daemon {
             {
                 // The kernel's figure leaves out what hangs on each thread.
                 let each = (value + STORAGE_HEADER).next_power_of_two() + STORAGE_OWNER;
-                maps.insert(id, size + u64::from(kind == TASK_STORAGE) * threads * each);
+                maps.insert(id, (size, u64::from(kind == TASK_STORAGE) * threads * each));
             }
         }
-        Ok((bytes + maps.values().sum::<u64>()) as f64 / f64::from(1 << 20))
+        let (fixed, storage): (Vec<_>, Vec<_>) = maps.into_values().unzip();
+        let parts = [bytes, fixed.iter().sum(), storage.iter().sum()];
+        Ok(parts.map(|bytes| bytes as f64 / f64::from(1 << 20)))
     }
 }
 

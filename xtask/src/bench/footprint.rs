@@ -33,7 +33,8 @@ pub fn threads(bench: &Bench, report: &mut Report) -> Result<()> {
             seen >= f64::from(threads),
             "the scrape did not cover all {threads} threads"
         );
-        Ok([daemon.mib()?, millis])
+        let [resident, maps, storage] = daemon.mib()?;
+        Ok([resident + maps + storage, millis, resident, maps, storage])
     })?;
     let figures = [
         ("Daemon's memory, maps included", "MiB", 64.0),
@@ -53,11 +54,13 @@ pub fn threads(bench: &Bench, report: &mut Report) -> Result<()> {
             holds: many.median() <= reach && growth <= 10.0,
         });
     }
-    report.notes.push(
-        "The daemon's memory is its resident set, its maps by the kernel's account, and a \
-         computed size for each thread's storage, which that account leaves out."
-            .to_owned(),
-    );
+    let [resident, maps, storage] =
+        [2, 3, 4].map(|at| digits(Samples::from_iter(many.iter().map(|run| run[at])).median()));
+    report.notes.push(format!(
+        "With 10,000 threads the daemon has {resident} MiB resident, {maps} MiB of maps by the \
+         kernel's account, and a computed {storage} MiB of storage on the threads, which that \
+         account leaves out."
+    ));
     Ok(())
 }
 

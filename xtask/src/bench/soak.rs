@@ -128,7 +128,7 @@ fn watch(daemon: &mut Daemon, loads: &mut [Child], duration: Duration) -> Result
         interrupt::check()?;
         daemon.child.check_alive()?;
         loads.iter_mut().try_for_each(Child::check_alive)?;
-        let mib = daemon.mib()?;
+        let mib = daemon.mib()?.iter().sum();
         memory.push(mib);
         if start.elapsed() >= next_word {
             next_word += duration / 10;

@@ -26,7 +26,7 @@ const MAX_NAMED: usize = 4;
 
 pub fn render(report: &Attribution, verdict: &str) -> anyhow::Result<String> {
     let window = &report.window;
-    let targets: Vec<_> = window.targets().into_iter().map(|(_, p)| p).collect();
+    let targets: Vec<_> = report.ranked().into_iter().map(|(_, p)| p).collect();
     let all = Process::together(targets.iter().copied());
     let title = format!("Off-CPU time of {}", report.scope);
     let page = json!({

@@ -47,7 +47,7 @@ pub fn memory(window: &Window, targets: &[&Process]) -> Value {
                 ["Private memory", bytes(group.private_bytes)],
                 ["Left for page cache", bytes(group.cache_room_bytes)],
                 [
-                    format!("The same per busy thread ({})", units::count(busy)),
+                    format!("Left for each busy thread ({} on average)", units::count(busy)),
                     bytes((group.cache_room_bytes as f64 / busy) as u64),
                 ],
                 [
@@ -133,9 +133,9 @@ fn time_row(name: String, threads: u32, usage: &Usage, longest: u64) -> Value {
     })
 }
 
-/// `targets` has the busiest first.
 pub fn processes(window: &Window, targets: &[&Process]) -> Value {
-    let longest = targets.first().map_or(0, |first| first.usage.active_ns());
+    let active = targets.iter().map(|process| process.usage.active_ns());
+    let longest = active.max().unwrap_or(0);
     let rows = targets.iter().map(|process| {
         let usage = &process.usage;
         let mut row = time_row(who(Some(process)), process.threads, usage, longest);

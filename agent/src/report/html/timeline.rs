@@ -29,7 +29,7 @@ pub fn chart(report: &Attribution) -> Value {
         json!({"grow": grow(column), "tip": tip, "parts": parts})
     });
     let ticks = columns.chunks(columns.len().div_ceil(TICKS)).map(|group| {
-        let start = units::count((seconds(group[0].start_ns) * 10.0).round() / 10.0);
+        let start = seconds(group[0].start_ns).round();
         json!({"label": format!("{start} s"), "grow": group.iter().map(grow).sum::<u64>()})
     });
     let seen = |cause: &Cause| columns.iter().any(|column| column.active_ns[*cause] > 0);
