@@ -1,7 +1,7 @@
 //! The last few seconds of the busy processes: what current findings are made from.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use crate::model::{Name, Process, ProcessId, Window};
 
@@ -20,9 +20,12 @@ pub struct Recent {
 impl Recent {
     pub fn add(&mut self, mut window: Window) {
         // Once a process is in, its quiet moments count too, or its shares would be inflated.
-        let known = |id: &ProcessId| self.slices.iter().any(|it| it.processes.contains_key(id));
+        let known = self.slices.iter().flat_map(|it| it.processes.keys());
+        let known: BTreeSet<_> = known.copied().collect();
         let negligible = window.duration_ns / 1000;
-        keep_busiest(&mut window, |id, weight| weight > negligible || known(id));
+        keep_busiest(&mut window, |id, weight| {
+            weight > negligible || known.contains(id)
+        });
         match self.slices.back_mut() {
             Some(slice) if slice.duration_ns < SLICE_NS => {
                 slice.absorb(&window);

@@ -43,7 +43,7 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["figure", "source"]),
     gauge::<Of>(
         "pagestall_hook_up",
-        "1 for a hook that is attached, 0 for one that is off. pagestall doctor says why.",
+        "1 for a hook that is attached, 0 for one that is refused or not in use, as function probes are by default.",
         |all, out| {
             for hook in &all.health.hooks {
                 out.add([hook.name, hook.point], u64::from(hook.off.is_none()));

@@ -83,7 +83,7 @@ pub const TIME: &[Family<Of>] = &[
     .once_used(),
     counter::<Of>(
         "pagestall_executor_seconds_total",
-        "Life of the threads that are an async runtime's workers.",
+        "Life of the threads that are an async runtime's workers. A worker is known from its first sleep in epoll.",
         |group, out| out.only(seconds(group.usage.executor_ns)),
     )
     .once_used(),

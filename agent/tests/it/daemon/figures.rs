@@ -1,8 +1,10 @@
 //! Each family of metrics against a workload of known behaviour.
 
+use std::fs;
+
 use crate::support::cgroup::Cgroup;
 use crate::support::daemon::Daemon;
-use crate::support::files::Scratch;
+use crate::support::files::{Scratch, chill};
 use crate::support::process::wait_for;
 use crate::support::workload::Workload;
 use crate::support::{MIB, serial};
@@ -67,9 +69,10 @@ fn cpu_time_its_split_and_throttling() {
 fn thrash_shows_in_the_counters_and_as_a_finding() {
     let _turn = serial();
     let scratch = Scratch::new();
+    // Written before the daemon looks, or the test would share the file's evictions.
+    let scan = Workload::new("scan --threads 4").arg(scratch.cold_file("data", 96));
     let daemon = Daemon::start("");
     let cgroup = Cgroup::memory(Some(32));
-    let scan = Workload::new("scan --threads 4").arg(scratch.cold_file("data", 96));
     let scan = scan.named("d-thrasher").inside(&cgroup).ready();
     let before = daemon.scrape();
     let refaults_before = cgroup.refault_bytes();
@@ -156,4 +159,34 @@ fn what_is_not_measured_has_no_series() {
         assert!(!metrics.has(metric, &[]), "{metric}");
     }
     assert!(metrics.has("page_cache_inserted_bytes_total", &[]));
+}
+
+#[test]
+fn a_small_table_keeps_the_totals_counts_its_losses_and_empties() {
+    let _turn = serial();
+    const FILE_BYTES: usize = 64 << 10;
+    let scratch = Scratch::new();
+    let files = Vec::from_iter((0..600).map(|n| scratch.join(n.to_string())));
+    for file in &files {
+        fs::write(file, [1; FILE_BYTES]).unwrap();
+    }
+    files.iter().for_each(|file| chill(file));
+    let mut scan = Workload::new("scan --passes 1").named("d-many-files");
+    scan.0.args(&files);
+    let scan = scan.ready();
+
+    let daemon = Daemon::start("--table-size 128");
+    let before = daemon.scrape();
+    scan.run();
+    let after = daemon.scrape();
+    let group = [("name", "d-many-files")];
+    let inserted = after.rise(&before, "page_cache_inserted_bytes_total", &group);
+    assert_near("inserts", inserted, (files.len() * FILE_BYTES) as f64, 0.02);
+    // A collection on the timer may have emptied the table once.
+    assert!(after.rise(&before, "lost_events_total", &[("kind", "files")]) >= 300.0);
+    let table = [("table", "files")];
+    assert_eq!(after.sum("table_capacity_entries", &table), 128.0);
+    wait_for("the table to empty", || {
+        (daemon.scrape().sum("table_entries", &table) < 32.0).then_some(())
+    });
 }
