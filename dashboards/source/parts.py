@@ -141,6 +141,8 @@ def figure(title: str, about: str, unit: str, expression: str, warn: float | Non
 def variable(name: str, series: str, everything: str = ".+") -> dashboard.QueryVariable:
     return (
         dashboard.QueryVariable(name)
+        # The SDK would give all variables one id, and Grafana keeps them by id.
+        .id(name)
         .label(name.capitalize())
         .datasource(DATASOURCE)
         .query(f"label_values({series}, {name})")
@@ -166,7 +168,10 @@ def board(uid: str, title: str, about: str, rows: dict[str, list[Panel]]) -> das
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .link(siblings.tags(["pagestall"]).include_vars(True).keep_time(True))
         .with_variable(
-            dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+            dashboard.DatasourceVariable("datasource")
+            .id("datasource")
+            .label("Data source")
+            .type("prometheus")
         )
         .with_variable(variable("job", "pagestall_build_info"))
         .with_variable(variable("instance", 'pagestall_build_info{job=~"$job"}'))

@@ -93,6 +93,7 @@ fn variables_follow_the_linters_rules() {
         let board = Json::parse(&read(board));
         assert_eq!(board.at("editable"), false);
         let variables = board.list("templating.list");
+        assert!(variables.iter().all(|it| it.text("id") == it.text("name")));
         let sources = variables
             .iter()
             .filter(|it| it.text("type") == "datasource");
