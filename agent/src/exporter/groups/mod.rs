@@ -37,6 +37,15 @@ pub struct Levels {
     pub private_bytes: u64,
 }
 
+impl Levels {
+    fn add(&mut self, other: Self) {
+        self.processes += other.processes;
+        self.threads += other.threads;
+        self.convoy_threads += other.convoy_threads;
+        self.private_bytes += other.private_bytes;
+    }
+}
+
 /// The counters of a group that has a place.
 #[derive(Default)]
 struct Place {
@@ -50,10 +59,12 @@ impl Place {
     fn add(&mut self, process: &Process) {
         self.unshown += &process.usage;
         if !process.exited {
-            self.levels.processes += 1;
-            self.levels.threads += process.threads;
-            self.levels.convoy_threads += process.convoy_threads;
-            self.levels.private_bytes += process.private_bytes;
+            self.levels.add(Levels {
+                processes: 1,
+                threads: process.threads,
+                convoy_threads: process.convoy_threads,
+                private_bytes: process.private_bytes,
+            });
         }
     }
 
@@ -84,6 +95,7 @@ impl Group {
     fn retire(&mut self, overflow: &mut Place) {
         if let Some(place) = self.place.take() {
             overflow.unshown += &place.unshown;
+            overflow.levels.add(place.levels);
             self.retired = place.shown;
         }
     }
@@ -118,20 +130,26 @@ impl Groups {
                 place.levels = Levels::default();
             }
         }
+        let mut unplaced = Vec::new();
         for process in window.processes.values() {
             let group = self.all.entry(Key::of(process, per_pid)).or_default();
             group.standing.add(process, elapsed);
+            match &mut group.place {
+                Some(place) => place.add(process),
+                None => unplaced.push(process),
+            }
         }
-        self.assign_places();
-        for process in window.processes.values() {
-            let group = self.all.get_mut(&Key::of(process, per_pid));
-            let place = group.and_then(|group| group.place.as_deref_mut());
+        let any_admitted = self.assign_places();
+        for process in unplaced {
+            let group = any_admitted.then(|| self.all.get_mut(&Key::of(process, per_pid)));
+            let place = group.flatten().and_then(|group| group.place.as_deref_mut());
             place.unwrap_or(&mut self.overflow).add(process);
         }
         self.forget();
     }
 
-    fn assign_places(&mut self) {
+    /// Returns whether any group got one.
+    fn assign_places(&mut self) -> bool {
         let expiry = self.grouping.expire_after.as_secs_f64();
         let (mut placed, mut waiting) = (Vec::new(), Vec::new());
         for group in self.all.values_mut() {
@@ -144,8 +162,12 @@ impl Groups {
             }
         }
         let free = self.grouping.max_groups.saturating_sub(placed.len());
-        waiting.sort_unstable_by(|a, b| b.standing.claim().total_cmp(&a.standing.claim()));
         placed.sort_unstable_by(|a, b| b.standing.bar().total_cmp(&a.standing.bar()));
+        if let (0, Some(weakest)) = (free, placed.last()) {
+            waiting.retain(|group| group.standing.clears(weakest.standing.bar()));
+        }
+        waiting.sort_unstable_by(|a, b| b.standing.claim().total_cmp(&a.standing.claim()));
+        let any_admitted = !waiting.is_empty();
         for (rank, group) in waiting.into_iter().enumerate() {
             if rank < free {
                 group.admit();
@@ -157,6 +179,7 @@ impl Groups {
                 self.displaced += 1;
             }
         }
+        any_admitted
     }
 
     /// Bounds what is kept of groups without a place.

@@ -17,6 +17,12 @@ fn assert_near(what: &str, ours: f64, truth: f64, tolerance: f64) {
     );
 }
 
+fn stolen_seconds() -> f64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    let ticks: f64 = stat.split_whitespace().nth(8).unwrap().parse().unwrap();
+    ticks / rustix::param::clock_ticks_per_second() as f64
+}
+
 #[test]
 fn cpu_time_its_split_and_throttling() {
     let _turn = serial();
@@ -27,18 +33,18 @@ fn cpu_time_its_split_and_throttling() {
     let spinner = spinner.inside(&memory).inside(&cpu).ready();
     let before = daemon.scrape();
     let throttled_before = cpu.throttled_seconds();
+    let stolen_before = stolen_seconds();
     let truth = spinner.run();
+    let stolen = stolen_seconds() - stolen_before;
     let after = daemon.scrape();
 
     let name = ("name", "d-spinner");
     let rise = |metric, label| after.rise(&before, metric, &[name, label]);
-    let on_cpu = truth.number("run.on_cpu");
-    assert_near(
-        "on CPU",
-        rise("thread_seconds_total", ("cause", "on_cpu")),
-        on_cpu,
-        0.05,
-    );
+    let on_cpu = rise("thread_seconds_total", ("cause", "on_cpu"));
+    // The scheduler leaves out what a hypervisor took while the thread had the CPU.
+    let scheduled = truth.number("run.on_cpu");
+    let allowed = 0.95 * scheduled..1.05 * scheduled + stolen;
+    assert!(allowed.contains(&on_cpu), "{on_cpu}, not {allowed:?}");
     // About 28 samples, which the quota's period can beat against.
     assert_near(
         "user",
