@@ -48,12 +48,16 @@ impl AsyncReader {
         options.check(Method::UringTokio)?;
         let direct = !options.buffered;
         let arena = Arena::new(options.window, direct)?;
-        Self::with(Window::new(arena, direct, options), options.depth)
+        let window = Window::new(arena, direct, options);
+        let mut ring = Ring::for_window(options.depth, &window)?;
+        // Now, rather than in some task's first read.
+        ring.register();
+        Self::with(window, ring)
     }
 
-    pub(super) fn with(window: Window, depth: usize) -> Result<Self> {
+    pub(super) fn with(window: Window, ring: Ring) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
-            driver: Driver::spawn(Ring::for_window(depth, &window)?)?,
+            driver: Driver::spawn(ring)?,
             window,
             line: tokio::sync::Mutex::new(()),
         })))

@@ -39,6 +39,7 @@ pub struct Ring {
     depth: usize,
     /// The most reads to submit in one system call.
     burst: usize,
+    unregistered: Option<Window>,
     registered: Option<Arc<Arena>>,
     entries: Slab<Entry>,
     waiting: VecDeque<(Ticket, Read)>,
@@ -54,6 +55,7 @@ impl Ring {
             ring: IoUring::new(depth as u32).map_err(Error::UringUnavailable)?,
             depth,
             burst: depth,
+            unregistered: None,
             registered: None,
             entries: Slab::new(),
             waiting: VecDeque::new(),
@@ -62,23 +64,34 @@ impl Ring {
         })
     }
 
-    /// A ring with the window's pages pinned once, which spares pinning them for every read.
+    /// A ring that will [`register`](Self::register) the window before its first job.
     pub fn for_window(depth: usize, window: &Window) -> Result<Self> {
         let mut this = Self::new(depth)?;
         if window.planner.direct {
             this.burst = DIRECT_BURST;
         }
+        this.unregistered = Some(window.clone());
+        Ok(this)
+    }
+
+    /// Pins the window's pages once, which spares pinning them for every read.
+    ///
+    /// It waits for the first job so that the pages are local to the thread that reads, and so that
+    /// all threads' rings exist by then: some kernels count rings against the same `ulimit -l`.
+    pub fn register(&mut self) {
+        let Some(window) = self.unregistered.take() else {
+            return;
+        };
         let arena = &window.arena;
         arena.prefault();
         // SAFETY: `registered` keeps the memory mapped for as long as the ring exists.
-        match unsafe { this.ring.submitter().register_buffers(&[arena.iovec()]) } {
-            Ok(()) => this.registered = Some(arena.clone()),
+        match unsafe { self.ring.submitter().register_buffers(&[arena.iovec()]) } {
+            Ok(()) => self.registered = Some(arena.clone()),
             Err(error) => window.planner.fallbacks.add(&format!(
                 "no registered buffers ({error}): reads take more CPU \
                  (raise `ulimit -l` above the windows of all threads together)"
             )),
         }
-        Ok(this)
     }
 
     /// Whether another job's reads would start at once.
@@ -101,6 +114,7 @@ impl Ring {
 
     /// Queues a job's reads for the next `submit`.
     pub fn start(&mut self, mut job: Job) -> Ticket {
+        self.register();
         let reads = mem::take(&mut job.plan.reads);
         let ticket = self.entries.insert(Entry {
             job,

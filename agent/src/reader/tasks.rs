@@ -7,6 +7,7 @@ use tokio::{runtime::Runtime, task::JoinHandle};
 use super::{
     AsyncReader, Backend, Chunk, Error, Requests, Result, Source,
     plan::Plan,
+    ring::Ring,
     tokio_fs::Files,
     window::{Job, Window},
 };
@@ -47,8 +48,9 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn uring(window: Window, depth: usize) -> Result<Self> {
+        let ring = Ring::for_window(depth, &window)?;
         Self::new(window.clone(), depth, || {
-            AsyncReader::with(window, depth).map(Way::Uring)
+            AsyncReader::with(window, ring).map(Way::Uring)
         })
     }
 

@@ -9,19 +9,20 @@ import json
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
 
 import polars as pl
-import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow as pa
 from pyarrow import compute, feather, parquet
 
 
-def numbers(rows: int) -> Any:
+def numbers(rows: int) -> pa.Table:
     """Columns to sum, and one that cannot be."""
     return pa.table(
         {
             "id": pa.array(range(rows), pa.int64()),
-            "small": pa.array([None if i % 7 == 0 else i % 200 - 150 for i in range(rows)], pa.int16()),
+            "small": pa.array(
+                [None if i % 7 == 0 else i % 200 - 150 for i in range(rows)], pa.int16()
+            ),
             "wraps": pa.array([2**64 - 1 - i for i in range(rows)], pa.uint64()),
             "unit price": pa.array([None if i % 5 == 0 else i / 4 for i in range(rows)]),
             "name": [None if i % 3 == 0 else f"name {i} " * (i % 4) for i in range(rows)],
@@ -29,16 +30,25 @@ def numbers(rows: int) -> Any:
     )
 
 
-def every_type() -> Any:
+def every_type() -> pa.Table:
     """Four rows of each kind of layout."""
     ints = [1, None, 3, 4]
     texts = ["a", None, "a string too long to be inlined in a view", "a"]
     lists = [[1], None, [], [2, None]]
     tags = pa.array([0, 1, 1, 0], pa.int8())
     both = [pa.array(ints), pa.array(texts)]
-    flat = [pa.int8(), pa.uint32(), pa.float64(), pa.date32(), pa.timestamp("us", "UTC"), pa.duration("s")]
+    flat = [
+        pa.int8(),
+        pa.uint32(),
+        pa.float64(),
+        pa.date32(),
+        pa.timestamp("us", "UTC"),
+        pa.duration("s"),
+    ]
     strings = [pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.binary_view()]
-    nested = [make(pa.int32()) for make in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)]
+    nested = [
+        make(pa.int32()) for make in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)
+    ]
     arrays = [
         *(pa.array(ints, kind) for kind in flat),
         *(pa.array(texts, kind) for kind in strings),
@@ -61,14 +71,16 @@ def every_type() -> Any:
     return pa.table(arrays, names=[f"f{i}" for i in range(len(arrays))])
 
 
-def write(path: Path, tables: list[Any], **options: Any) -> None:
+def write(path: Path, tables: list[pa.Table], **options: object) -> None:
     """Writes each table as one batch."""
-    with pa.ipc.new_file(path, tables[0].schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+    with pa.ipc.new_file(
+        path, tables[0].schema, options=pa.ipc.IpcWriteOptions(**options)
+    ) as writer:
         for table in tables:
             writer.write_table(table)
 
 
-def totals(column: Any) -> dict[str, Any]:
+def totals(column: pa.ChunkedArray) -> dict[str, float]:
     """What `read` should report."""
     if pa.types.is_string(column.type):
         return {"nulls": column.null_count}
@@ -82,7 +94,10 @@ def main(root: Path) -> None:
     other.mkdir()
     table = numbers(70_000)
     feather.write_feather(table, good / "numbers-feather")
-    write(good / "numbers-pyarrow", [table.slice(0, 30_000), table.slice(30_000, 0), table.slice(30_000)])
+    write(
+        good / "numbers-pyarrow",
+        [table.slice(0, 30_000), table.slice(30_000, 0), table.slice(30_000)],
+    )
     pl.DataFrame(table).write_ipc(good / "numbers-polars")
     expected = {name: totals(table[name]) for name in table.column_names}
     (root / "numbers.json").write_text(json.dumps(expected))
@@ -90,7 +105,9 @@ def main(root: Path) -> None:
     for codec in (None, "lz4", "zstd"):
         write(good / f"types-{codec}", [every_type()] * 2, compression=codec)
     write(good / "types-legacy", [every_type()], use_legacy_format=True)
-    growing = [pa.table({"d": pa.array(list(text)).dictionary_encode()}) for text in ("ab", "abc", "abcd")]
+    growing = [
+        pa.table({"d": pa.array(list(text)).dictionary_encode()}) for text in ("ab", "abc", "abcd")
+    ]
     write(good / "deltas", growing, emit_dictionary_deltas=True)
     write(good / "no-columns", [pa.table({})])
     frame = pl.DataFrame(

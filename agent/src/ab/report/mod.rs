@@ -11,7 +11,7 @@ pub use html::html;
 pub use json::json;
 pub use text::text;
 
-use super::results::{Contest, Entry, Memory, Results, Setup, Skipped};
+use super::results::{Contest, Entry, Memory, Record, Results, Setup, Skipped};
 use crate::{model::Name, scan, units};
 
 fn setup(setup: &Setup) -> String {
@@ -137,11 +137,8 @@ fn caveats(results: &Results) -> Vec<String> {
             "The cache's state is unconfirmed: mincore only tells a file's owner or writer.".into(),
         );
     }
-    if trials.any(|it| {
-        it.watched
-            .as_ref()
-            .is_some_and(|it| it.window.losses.total() > 0)
-    }) {
+    let whole = |trial: &Record| (trial.watched.iter()).any(|it| it.window.losses.total() == 0);
+    if results.unwatched.is_none() && !trials.all(whole) {
         caveats.push("The probes lost events, so the attribution is incomplete.".into());
     }
     let queries = |entry: &Entry| entry.typical().measured.query_seconds.len() * entry.trials.len();
