@@ -38,6 +38,9 @@ struct Arguments {
     /// Run on this CPU only
     #[arg(long, global = true)]
     cpu: Option<usize>,
+    /// Run at the highest ordinary priority, so that a busy machine hardly holds it up
+    #[arg(long, global = true)]
+    favoured: bool,
     /// Stop after this long [default: when the count is reached, or never]
     #[arg(long, global = true)]
     seconds: Option<f64>,
@@ -82,6 +85,9 @@ fn main() -> Result<()> {
     }
     if let Some(cpu) = arguments.cpu {
         sys::pin(cpu)?;
+    }
+    if arguments.favoured {
+        rustix::process::setpriority_process(None, -20)?;
     }
     let run = &mut Run::new(arguments.gate, arguments.seconds);
     let did = match arguments.workload {

@@ -33,6 +33,7 @@ impl Counters {
         Ok(Self(BTreeMap::from([
             ("on_cpu", scheduled(0)),
             ("run_queue", scheduled(1)),
+            ("host_steal", steal()?),
             ("user_seconds", seconds(own.ru_utime)),
             ("system_seconds", seconds(own.ru_stime)),
             ("minor_faults", own.ru_minflt as f64),
@@ -53,6 +54,13 @@ impl Counters {
         };
         self.0.iter().map(change).collect::<Map<_, _>>().into()
     }
+}
+
+/// Seconds for which a hypervisor held back any of the CPUs, which schedstat gives to no thread.
+fn steal() -> Result<f64> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let ticks: f64 = stat.split_whitespace().nth(8).unwrap_or("0").parse()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
 /// Keeps the calling thread's times.

@@ -77,6 +77,8 @@ fn one_screen_names_the_thrash_and_blames_nothing_else() {
             ["disk_bound", "fault_convoy", "noisy_neighbour"].contains(&finding.text("kind"));
         assert!(!misleads && finding.at("culprit").is_null(), "{finding}");
     }
+    let mismatch = report.find("reconciliation", "agrees", false);
+    assert!(mismatch.is_none(), "{}", report.at("reconciliation"));
     let processes = report.list("processes");
     processes.iter().for_each(check::adds_up);
     let room = processes[0].number("memory.cgroup.cache_room_bytes") / MIB as f64;

@@ -10,11 +10,11 @@ use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
 use crate::support::{env, serial};
 
-/// Watches one workload, called "engine", for two seconds.
+/// Watches one workload, called "engine", for two seconds and ahead of the machine's other work.
 fn watch(workload: Workload) -> Scene {
-    let cast = Cast::new([("engine", workload.arg("--seconds=2"))]);
+    let cast = Cast::new([("engine", workload.arg("--seconds=2").arg("--favoured"))]);
     let scene = cast.play(|cast| cast.run(&["engine"]));
-    println!("{}", scene.report.at("findings"));
+    println!("{}", scene.report.text("verdict"));
     scene
 }
 
@@ -38,6 +38,10 @@ fn provokes(kind: &str, workload: Workload) -> Json {
             .contains(|c: char| c.is_ascii_digit())
     );
     assert!(!finding.text("advice").is_empty());
+    // A convoy is told beside the faults behind it; any other is the answer by itself.
+    if kind != "fault_convoy" {
+        assert_eq!(scene.report.text("verdict"), finding.text("summary"));
+    }
     finding
 }
 
@@ -66,10 +70,7 @@ fn healthy_processes_get_none() {
         Workload::new("scan --work-micros 100").arg(&cached),
         Workload::new("read").arg(&cached),
     ] {
-        let mut kinds = watch(workload).kinds("engine");
-        // On a machine that is busy with other work, this one is true.
-        kinds.retain(|kind| kind != "cpu_starved");
-        assert_eq!(kinds, [""; 0]);
+assert_eq!(watch(workload).kinds("engine"), [""; 0]);
     }
 }
 
@@ -115,8 +116,7 @@ fn parked_threads_leave_the_faults_as_the_headline() {
     let _turn = serial();
     let scratch = Scratch::new();
     let scan = Workload::new("scan --advice random --passes 1 --parked 64");
-    let mut kinds = watch(scan.arg(scratch.cold_file("data", 256))).kinds("engine");
-    kinds.retain(|kind| kind != "cpu_starved");
+    let kinds = watch(scan.arg(scratch.cold_file("data", 256))).kinds("engine");
     assert_eq!(kinds, ["cold_file_faults"]);
 }
 
@@ -247,10 +247,7 @@ fn cpu_starved() {
     let quota = Cgroup::cpu(0.2);
     let throttled = provokes("cpu_starved", Workload::new("spin").inside(&quota));
     mentions(&throttled.to_string(), &["throttl"]);
-    // As fully occupied, but first in line whatever else this machine is doing.
-    let mut favoured = std::process::Command::new("nice");
-    favoured.arg("-n-20").arg(env::workload());
-    spares(&["cpu_starved"], Workload::under(favoured, "spin"));
+spares(&["cpu_starved"], Workload::new("spin"));
 }
 
 #[test]

@@ -85,15 +85,9 @@ fn swap_in_is_an_anonymous_fault() {
         process.number("faults.anon"),
         0.99 * process.number("faults.major")..,
     );
-    let run = scene.truth("sleeper").number("seconds");
     let anon_fault = process.number("seconds.anon_fault");
     assert!(anon_fault > 0.0);
-    near(
-        "with its anon_fault",
-        run - scene.asleep("sleeper") + anon_fault,
-        run,
-        timing(5.0),
-    );
+scene.slept_for("sleeper", anon_fault);
     for cause in ["seconds.file_fault", "seconds.disk_io", "seconds.reclaim"] {
         within(cause, process.number(cause), ..=0.02 * anon_fault);
     }

@@ -22,7 +22,7 @@ struct Played {
 static PLAYED: LazyLock<Played> = LazyLock::new(|| {
     let _turn = serial();
     let quota = Cgroup::cpu(0.25);
-    let pinned = |words| Workload::new(words).on_cpu(env::cpus()[0]);
+    let pinned = |words| Workload::new(words).arg("--favoured").on_cpu(env::cpus()[0]);
     let cast = Cast::new([
         ("spinner", Workload::new("spin --seconds 0.7")),
         ("in-kernel", Workload::new("spin --in-kernel --seconds 0.7")),
@@ -91,7 +91,9 @@ fn cpu_time_matches_schedstat() {
         "crowd",
         "throttled",
     ] {
-        scene().agrees(name, "seconds.on_cpu", "run.on_cpu", timing(5.0));
+        let on_cpu = scene().process(name).number("seconds.on_cpu");
+        let truth = scene().truth(name);
+        near(name, on_cpu, check::with_steal(truth, truth.number("run.on_cpu"), on_cpu), timing(5.0));
     }
 }
 
@@ -107,6 +109,7 @@ fn a_wake_heavy_load_matches_schedstat_in_sum() {
     let (process, truth) = (scene().process("ping-pong"), scene().truth("ping-pong"));
     let runnable = process.number("seconds.on_cpu") + process.number("seconds.run_queue");
     let by_kernel = truth.number("run.on_cpu") + truth.number("run.run_queue");
+    let by_kernel = check::with_steal(truth, by_kernel, runnable);
     near("ping-pong runnable", runnable, by_kernel, timing(5.0));
 }
 
@@ -198,7 +201,9 @@ fn throttling_is_shown() {
     assert_eq!(process.number("cpu_limit.quota_cpus"), 0.25);
     let throttled = process.number("cpu_limit.throttled_seconds");
     near("throttled", throttled, PLAYED.throttled_seconds, 5.0);
-    let runnable = process.number("seconds.on_cpu") + process.number("seconds.run_queue");
+    let queued = process.number("seconds.run_queue");
+    near("plain", process.number("run_queue_after.plain"), queued, 2.0);
+    let runnable = process.number("seconds.on_cpu") + queued;
     near(
         "runnable",
         runnable,

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use rustix::fs::{major, minor};
 
+use crate::support::cgroup::Cgroup;
 use crate::support::check::{near, within};
 use crate::support::files::Scratch;
 use crate::support::json::Json;
@@ -43,7 +44,8 @@ static PLAYED: LazyLock<Played> = LazyLock::new(|| {
     ]);
     contained.arg(env::workload());
 
-    let cast = Cast::new([
+    let cgroup = Cgroup::memory(None);
+    let parts = [
         ("two-files", scan().arg(&small).arg(large)),
         (
             "deleter",
@@ -59,7 +61,8 @@ static PLAYED: LazyLock<Played> = LazyLock::new(|| {
         ),
         ("truncated", Workload::new("read --passes 1").arg(&cut)),
         ("removed", Workload::new("read --passes 1").arg(&removed)),
-    ]);
+    ];
+    let cast = Cast::new(parts.map(|(name, workload)| (name, workload.inside(&cgroup))));
     let scene = cast.play(|cast| {
         cast.run(&["two-files"]);
         cast.run(&["deleter", "contained", "advised", "truncated", "removed"]);

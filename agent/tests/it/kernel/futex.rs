@@ -117,10 +117,8 @@ fn a_disk_interrupt_is_never_taken_for_a_spinner() {
     let process = SCENE.process("direct");
     assert!(process.number("seconds.disk_io") > 0.0);
     assert_eq!(process.total("futex_behind"), 0.0);
-    // What spinners can do is keep it from a CPU once its read is done.
-    let run = SCENE.truth("direct").number("seconds");
-    let awake = process.number("seconds.on_cpu") + process.number("seconds.run_queue");
-    near("awake", awake + SCENE.asleep("direct"), run, timing(5.0));
+    // All that spinners can do is keep it from a CPU once its read is done.
+    SCENE.slept_for("direct", process.number("seconds.disk_io"));
 }
 
 #[test]

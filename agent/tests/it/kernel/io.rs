@@ -33,7 +33,7 @@ static PLAYED: LazyLock<Played> = LazyLock::new(|| {
         ("anon", Workload::new("touch --faults 10000")),
         (
             "mapped",
-            Workload::new("touch --faults 5000 --file").arg(cached),
+            Workload::new("touch --faults 20000 --file").arg(cached),
         ),
         cold("major", "scan --advice random --passes 1"),
         cold("read-around", "scan --passes 1"),

@@ -113,15 +113,8 @@ fn a_ring_waiting_on_a_pipe_is_no_disk_time() {
 /// All the sleep of `name`'s one working thread is under `cause`, to 5% of the run.
 fn slept_in(name: &str, cause: &str) {
     let got = SCENE.process(name).number(&format!("seconds.{cause}"));
-    let (asleep, run) = (SCENE.asleep(name), SCENE.truth(name).number("seconds"));
     assert!(got > 0.0, "{name} has no {cause}");
-    // schedstat books part of each wake-up as running, so the error goes with the run's length.
-    near(
-        &format!("{name} with its {cause}"),
-        run - asleep + got,
-        run,
-        timing(5.0),
-    );
+    SCENE.slept_for(name, got);
 }
 
 #[test]
@@ -198,8 +191,7 @@ fn mappers_sleep_in_mmap_lock() {
 #[test]
 fn a_memory_limit_sleeps_in_reclaim() {
     let process = SCENE.process("reclaimer");
-    let share = process.number("seconds.reclaim") / SCENE.asleep("reclaimer");
-    within("reclaim's share", share, 0.8..=1.0 + timing(0.1));
+    slept_in("reclaimer", "reclaim");
     let run = SCENE.truth("reclaimer").number("seconds");
     near("active time", active_seconds(&process), run, timing(5.0));
 }

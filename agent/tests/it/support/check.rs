@@ -28,6 +28,12 @@ pub fn timing(percent: f64) -> f64 {
     percent * if env::in_guest() { 3.0 } else { 1.0 }
 }
 
+/// `scheduled` time, plus as much of the host's steal time as `got` may include: a thread whose
+/// virtual CPU is held back stays on that CPU, but schedstat does not count it.
+pub fn with_steal(truth: &Json, scheduled: f64, got: f64) -> f64 {
+    got.clamp(scheduled, scheduled + truth.number("run.host_steal"))
+}
+
 /// A process's thread time, less what was idle or parked.
 pub fn active_seconds(process: &Json) -> f64 {
     process.number("thread_seconds")

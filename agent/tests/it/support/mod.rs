@@ -1,5 +1,4 @@
 //! What the tests share.
-#![expect(dead_code, reason = "its users are still being written")]
 
 pub mod attribute;
 pub mod cgroup;

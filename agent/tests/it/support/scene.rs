@@ -129,6 +129,16 @@ impl Scene {
         truth.number("seconds") - truth.number("run.on_cpu") - truth.number("run.run_queue")
     }
 
+    /// Checks a workload's whole sleep. schedstat books part of each wake-up as running, so the
+    /// error is taken as a share of the run.
+    #[track_caller]
+    pub fn slept_for(&self, name: &str, seconds: f64) {
+        let truth = self.truth(name);
+        let run = truth.number("seconds");
+        let awake = check::with_steal(truth, run - self.asleep(name), run - seconds);
+        check::near(&format!("{name} awake and asleep"), awake + seconds, run, check::timing(5.0));
+    }
+
     /// What holds for every report of a healthy host.
     #[track_caller]
     pub fn is_sound(&self) {
