@@ -70,7 +70,7 @@ fn healthy_processes_get_none() {
         Workload::new("scan --work-micros 100").arg(&cached),
         Workload::new("read").arg(&cached),
     ] {
-assert_eq!(watch(workload).kinds("engine"), [""; 0]);
+        assert_eq!(watch(workload).kinds("engine"), [""; 0]);
     }
 }
 
@@ -247,7 +247,7 @@ fn cpu_starved() {
     let quota = Cgroup::cpu(0.2);
     let throttled = provokes("cpu_starved", Workload::new("spin").inside(&quota));
     mentions(&throttled.to_string(), &["throttl"]);
-spares(&["cpu_starved"], Workload::new("spin"));
+    spares(&["cpu_starved"], Workload::new("spin"));
 }
 
 #[test]

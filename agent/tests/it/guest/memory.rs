@@ -87,7 +87,7 @@ fn swap_in_is_an_anonymous_fault() {
     );
     let anon_fault = process.number("seconds.anon_fault");
     assert!(anon_fault > 0.0);
-scene.slept_for("sleeper", anon_fault);
+    scene.slept_for("sleeper", anon_fault);
     for cause in ["seconds.file_fault", "seconds.disk_io", "seconds.reclaim"] {
         within(cause, process.number(cause), ..=0.02 * anon_fault);
     }

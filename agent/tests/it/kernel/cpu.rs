@@ -22,7 +22,11 @@ struct Played {
 static PLAYED: LazyLock<Played> = LazyLock::new(|| {
     let _turn = serial();
     let quota = Cgroup::cpu(0.25);
-    let pinned = |words| Workload::new(words).arg("--favoured").on_cpu(env::cpus()[0]);
+    let pinned = |words| {
+        Workload::new(words)
+            .arg("--favoured")
+            .on_cpu(env::cpus()[0])
+    };
     let cast = Cast::new([
         ("spinner", Workload::new("spin --seconds 0.7")),
         ("in-kernel", Workload::new("spin --in-kernel --seconds 0.7")),
@@ -93,7 +97,12 @@ fn cpu_time_matches_schedstat() {
     ] {
         let on_cpu = scene().process(name).number("seconds.on_cpu");
         let truth = scene().truth(name);
-        near(name, on_cpu, check::with_steal(truth, truth.number("run.on_cpu"), on_cpu), timing(5.0));
+        near(
+            name,
+            on_cpu,
+            check::with_steal(truth, truth.number("run.on_cpu"), on_cpu),
+            timing(5.0),
+        );
     }
 }
 
@@ -202,7 +211,12 @@ fn throttling_is_shown() {
     let throttled = process.number("cpu_limit.throttled_seconds");
     near("throttled", throttled, PLAYED.throttled_seconds, 5.0);
     let queued = process.number("seconds.run_queue");
-    near("plain", process.number("run_queue_after.plain"), queued, 2.0);
+    near(
+        "plain",
+        process.number("run_queue_after.plain"),
+        queued,
+        2.0,
+    );
     let runnable = process.number("seconds.on_cpu") + queued;
     near(
         "runnable",

@@ -136,7 +136,12 @@ impl Scene {
         let truth = self.truth(name);
         let run = truth.number("seconds");
         let awake = check::with_steal(truth, run - self.asleep(name), run - seconds);
-        check::near(&format!("{name} awake and asleep"), awake + seconds, run, check::timing(5.0));
+        check::near(
+            &format!("{name} awake and asleep"),
+            awake + seconds,
+            run,
+            check::timing(5.0),
+        );
     }
 
     /// What holds for every report of a healthy host.
