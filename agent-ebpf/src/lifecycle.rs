@@ -95,9 +95,15 @@ fn snapshot(ctx: *mut c_void) -> i32 {
     }
     // SAFETY: the first argument points to the iterator's metadata, which begins with its file.
     let file = unsafe { arguments.pointer::<0>().cast::<*mut c_void>().read() };
-    // The state is read before the ledger is copied: see `Clock::close`.
+    // The stamp comes first: after a later switch, the copy has no open interval to misjudge.
     let mut stamp = Stamp::default();
     fill_stamp(&mut stamp, task, kind::LIVE);
+    stamp.found = find(
+        arguments,
+        task,
+        thread,
+        thread.record.clock.doing() == Cause::OnCpu as u8,
+    );
     write(file, &stamp);
     write(file, &thread.record);
     if config!(settings.function_probes) != 0 {
@@ -137,30 +143,36 @@ fn seed(arguments: Arguments, task: Task) {
     enrol(task, thread, pid);
     // The clock starts first: from here on a switch is booked, and outranks what we find.
     thread.record.clock.start(kernel::now());
-    let state = task.state();
-    if task.is_on_cpu() {
-        return;
-    }
-    let cause = if is_runnable(state) {
-        Cause::RunQueue
-    } else {
-        sleep::classify(arguments, task, thread, state, User::Snapshot)
-    };
-    thread.record.clock.seed(cause);
-    if is_target(thread) {
+    let cause = find(arguments, task, thread, true);
+    thread
+        .record
+        .clock
+        .seed(Cause::from_index(cause).unwrap_or(Cause::Other));
+    if is_target(thread) && cause != Cause::OnCpu as u32 {
         stacks::note(arguments, task, thread, User::Snapshot);
     }
 }
 
-#[inline(always)]
-fn is_runnable(state: u32) -> bool {
+/// The [`Cause`] that the kernel shows for `task`. A sleep is classified only if that is `needed`.
+#[inline(never)]
+fn find(arguments: Arguments, task: Task, thread: &mut Thread, needed: bool) -> u32 {
     const NEW: u32 = 0x800;
-    state & !(state::WAKING | NEW) == 0
+    let state = task.state();
+    if task.is_on_cpu() {
+        Cause::OnCpu as u32
+    } else if state & !(state::WAKING | NEW) == 0 {
+        Cause::RunQueue as u32
+    } else if needed {
+        sleep::classify(arguments, task, thread, state, User::Snapshot)
+    } else {
+        Cause::Other as u32
+    }
 }
 
 #[inline(never)]
 fn enrol(task: Task, thread: &mut Thread, pid: u32) {
     thread.marks.last_call = call::NONE;
+    thread.record.runtime = task.runtime();
     let identity = &mut thread.record.identity;
     identity.pid = pid;
     identity.process = task.process_key();
@@ -194,7 +206,8 @@ fn fill_stamp(stamp: &mut Stamp, task: Task, kind: u32) {
     (stamp.voluntary_switches, stamp.involuntary_switches) = task.switches();
     stamp.anon_pages = task.anon_pages();
     stamp.now = kernel::now();
-    stamp.runnable = is_runnable(task.state()).into();
+    stamp.runtime = task.runtime();
+    stamp.found = Cause::OnCpu as u32;
 }
 
 /// Sends the ledger of a thread that no later snapshot will find as it is.

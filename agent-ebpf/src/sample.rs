@@ -9,7 +9,7 @@ use crate::ledger::cause::CpuIn;
 use crate::ledger::classify::kernel_sample;
 use crate::ledger::count;
 use crate::maps::{User, scratch, thread_of};
-use crate::stacks;
+use crate::{once, stacks};
 
 #[perf_event]
 pub fn sample(ctx: PerfEventContext) {
@@ -20,10 +20,15 @@ pub fn sample(ctx: PerfEventContext) {
     let Some(scratch) = scratch(User::Sample) else {
         return;
     };
-    let frames = &mut scratch.stack.kernel;
-    let place = match stacks::read_kernel(Arguments(ctx.as_ptr()), task, frames, User::Sample) {
+    let stack = &mut scratch.stack;
+    let place = match stacks::read_kernel(
+        Arguments(ctx.as_ptr()),
+        task,
+        &mut stack.kernel,
+        User::Sample,
+    ) {
         0 => CpuIn::User,
-        1.. => kernel_sample(stacks::landmarks(frames)),
+        1.. => kernel_sample(once::landmarks(stack) as u16),
         _ => return,
     };
     count(&mut thread.record.counters.samples, place as usize);

@@ -2,7 +2,7 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map};
-use aya_ebpf::maps::{Array, PerCpuArray};
+use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::BtfTracePointContext;
 
 use crate::kernel::{self, Arguments, Task};
@@ -13,11 +13,10 @@ use crate::ledger::tables::{OUTSIDER, PreemptorKey};
 use crate::ledger::thread::Thread;
 use crate::ledger::{add, config::target};
 use crate::maps::{PREEMPTORS, User, add_shared, config, entry, lose, own, reread, thread_of};
-use crate::{faults, lifecycle, sleep, stacks};
+use crate::{faults, lifecycle, once, repair, sleep, stacks};
 
 /// A run this long is remembered, to be blamed for the waits that it outlasts.
 const LONG_RUN_NS: u64 = 100_000;
-const LATE_WAKE_SLOTS: u32 = 4096;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -37,11 +36,6 @@ struct Cpu {
 
 #[map]
 static CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
-
-/// Thread id and time of wake-ups that could not reach the ledger. Before 6.2, task storage is
-/// closed to an interrupt that arrives during another lookup.
-#[map]
-static LATE_WAKES: Array<[u64; 2]> = Array::with_max_entries(LATE_WAKE_SLOTS, 0);
 
 #[btf_tracepoint]
 pub fn switch(ctx: BtfTracePointContext) {
@@ -70,27 +64,36 @@ fn leave(arguments: Arguments, run: &mut Run) {
     run.process = thread.record.identity.process;
     run.class = thread.record.identity.class.into();
 
+    if !thread.record.clock.may_leave() {
+        repair::arrival(task, thread, run.ended_at);
+    }
+    thread.record.runtime = task.runtime();
+
     let preempted = arguments.number::<0>() as u8 != 0;
-    let state = if config!(layout.switch_has_state) != 0 {
-        arguments.number::<3>() as u32
-    } else {
-        task.state()
-    };
+    // The argument is safe from a racing waker, but stale when a signal has cancelled the sleep.
+    let mut state = task.state();
+    if state != 0 && config!(layout.switch_has_state) != 0 {
+        state = arguments.number::<3>() as u32;
+    }
     let (cause, queued) = if preempted || state & !state::WAKING == 0 {
-        (Cause::RunQueue, interrupted_in(task, thread, preempted))
+        (Cause::RunQueue as u32, interrupted_in(task, thread))
     } else if state & state::DEAD != 0 {
         thread.switch_out_for_good(run.ended_at);
         lifecycle::send(task, thread, kind::DEAD);
         return;
     } else {
-        match sleep::classify(arguments, task, thread, state, User::Switch) {
-            cause @ (Cause::FileFault | Cause::AnonFault) => (cause, Queued::WokenFromFault),
-            cause => (cause, Queued::Plain),
-        }
+        let cause = sleep::classify(arguments, task, thread, state, User::Switch);
+        let in_fault = cause == Cause::FileFault as u32 || cause == Cause::AnonFault as u32;
+        (
+            cause,
+            if in_fault {
+                Queued::WokenFromFault
+            } else {
+                Queued::Plain
+            },
+        )
     };
-    if !thread.switch_out(run.ended_at, cause, queued) {
-        lose(Loss::Switches);
-    }
+    once::switch_out(thread, run.ended_at, cause, queued as u32);
     if is_target(thread) {
         faults::settle_major(task, thread);
         stacks::note(arguments, task, thread, User::Switch);
@@ -98,13 +101,10 @@ fn leave(arguments: Arguments, run: &mut Run) {
 }
 
 #[inline(always)]
-fn interrupted_in(task: Task, thread: &Thread, preempted: bool) -> Queued {
+fn interrupted_in(task: Task, thread: &Thread) -> Queued {
     if task.is_reclaiming() {
         Queued::PreemptedInReclaim
-    } else if preempted
-        && (task.call() == call::NONE || thread.marks.file_fault == task.fault_number())
-    {
-        // Preempted inside the kernel, but in no system call.
+    } else if task.is_in_user_fault() || thread.marks.file_fault == task.fault_number() {
         Queued::PreemptedInFault
     } else {
         Queued::Plain
@@ -116,30 +116,20 @@ fn arrive(task: Task, cpu: &Cpu) {
     let Some(thread) = thread_of(task) else {
         return;
     };
-    if thread.record.clock.awaits_wake_up() {
-        recover_wake_up(task, thread);
+    if !thread.record.clock.may_arrive() {
+        repair::departure(task, thread, cpu.last.ended_at);
     }
-    let Some(wait) = thread.switch_in(cpu.last.ended_at) else {
+    if thread.record.clock.woken_at == 0 && thread.record.clock.awaits_wake_up() {
         lose(Loss::Switches);
-        return;
-    };
+    }
+    let wait = thread.switch_in(cpu.last.ended_at);
+    thread.record.runtime = task.runtime();
+    thread.marks.sleeps = task.sleeps();
     if is_target(thread) {
         faults::charge_wait(thread, &wait);
         stacks::charge(thread, &wait);
     }
     blame_holders(thread, cpu, wait.queued);
-}
-
-#[inline(never)]
-fn recover_wake_up(task: Task, thread: &mut Thread) {
-    let tid = task.tid();
-    if let Some(&[woken, at]) = LATE_WAKES.get(tid % LATE_WAKE_SLOTS)
-        && woken == tid.into()
-        && at > thread.record.clock.since
-        && let Some(waited) = thread.wake(at)
-    {
-        thread.blame(Behind::Timeout, waited);
-    }
 }
 
 /// Shares a run-queue wait between the run that has just ended and the last long one, so that a
@@ -190,16 +180,13 @@ fn name_holder(waiter: u64, holder: u64, ns: u64) {
 pub fn wake(ctx: BtfTracePointContext) {
     let arguments = Arguments(ctx.as_ptr());
     let task = Task(arguments.pointer::<0>());
-    let now = kernel::now();
     let Some(thread) = thread_of(task) else {
-        let tid = task.tid();
-        if task.has_storage()
-            && let Some(slot) = own(LATE_WAKES.get_ptr_mut(tid % LATE_WAKE_SLOTS))
-        {
-            *slot = [tid.into(), now];
-        }
         return;
     };
+    let now = kernel::now();
+    if !thread.record.clock.may_arrive() && !task.is_on_cpu() {
+        repair::departure(task, thread, now);
+    }
     let Some(waited) = thread.wake(now) else {
         return;
     };
@@ -218,9 +205,18 @@ pub fn wake(ctx: BtfTracePointContext) {
     } else if call == call::FUTEX
         && let Some(waker) = thread_of(waker)
     {
-        thread.blame_waker(waker, waited);
+        once::blame_waker(thread, waker, waited);
     } else {
         thread.blame(Behind::Unknown, waited);
+    }
+}
+
+/// The end of a wake-up, when the thread joins a run queue: a microsecond or a few after `wake`.
+/// Reports use it to cut waits where the scheduler does; the daemon saves its cost.
+#[btf_tracepoint]
+pub fn runnable(ctx: BtfTracePointContext) {
+    if let Some(thread) = thread_of(Task(Arguments(ctx.as_ptr()).pointer::<0>())) {
+        thread.enqueue(kernel::now());
     }
 }
 

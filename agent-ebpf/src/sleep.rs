@@ -9,8 +9,9 @@ use crate::ledger::cause::Cause;
 use crate::ledger::classify::{Sleep, call, fact, state};
 use crate::ledger::thread::Thread;
 use crate::maps::{SWITCHES, User, config, reread, scratch, thread_of};
-use crate::stacks;
+use crate::{once, stacks};
 
+/// Returns a [`Cause`].
 #[inline(always)]
 pub fn classify(
     arguments: Arguments,
@@ -18,7 +19,7 @@ pub fn classify(
     thread: &mut Thread,
     state: u32,
     user: User,
-) -> Cause {
+) -> u32 {
     let mut call = task.call();
     let noted = core::mem::take(&mut thread.marks.facts);
     if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == state::INTERRUPTIBLE {
@@ -28,46 +29,37 @@ pub fn classify(
         thread.marks.last_call = call;
         // Nearly all switches end here.
         if call == call::FUTEX {
-            return Cause::Futex;
+            thread.wait_on_futex(task.first_argument());
+            return Cause::Futex as u32;
         }
         if call == call::EPOLL {
             thread.record.identity.polls = 1;
         }
     }
     let Some(scratch) = scratch(user) else {
-        return Cause::Other;
+        return Cause::Other as u32;
     };
 
-    // The facts go through memory, or the verifier would follow every combination of them.
-    scratch.sleep = Sleep {
+    let sleep = &mut scratch.sleep;
+    *sleep = Sleep {
         state,
         facts: noted | task.sleep_facts(),
         call,
+        padding: [0; 3],
     };
-    if reread(&scratch.sleep.state) & state::INTERRUPTIBLE == 0
-        || reread(&scratch.sleep.call) == call::NONE
-    {
-        gather(task, thread, &mut scratch.sleep, user);
+    // Read back, so that the verifier forgets by which path it came.
+    if reread(&sleep.state) & state::INTERRUPTIBLE == 0 || reread(&sleep.call) == call::NONE {
+        gather(task, thread, sleep, user);
     }
-    if let Some(cause) = recall(&scratch.sleep).by_flags() {
+    if let Some(cause) = once::cause_by_flags(sleep).checked_sub(1) {
         return cause;
     }
     stacks::read_kernel(arguments, task, &mut scratch.stack.kernel, user);
-    let frames = stacks::landmarks(&scratch.stack.kernel);
-    let cause = recall(&scratch.sleep).by_stack(frames);
-    if cause == Cause::Futex {
+    let cause = once::cause_by_stack(sleep, once::landmarks(&raw mut scratch.stack));
+    if cause == Cause::Futex as u32 {
         thread.marks.last_call = call::FUTEX;
     }
     cause
-}
-
-#[inline(always)]
-fn recall(sleep: &Sleep) -> Sleep {
-    Sleep {
-        state: reread(&sleep.state),
-        facts: reread(&sleep.facts),
-        call: reread(&sleep.call),
-    }
 }
 
 #[inline(always)]

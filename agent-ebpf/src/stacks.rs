@@ -9,7 +9,9 @@ use crate::ledger::clock::Wait;
 use crate::ledger::mix;
 use crate::ledger::records::{KERNEL_FRAMES, StackRecord, kind};
 use crate::ledger::thread::Thread;
-use crate::maps::{EVENTS, LANDMARKS, STACKS, User, add_shared, config, lose, own, scratch};
+use crate::maps::{EVENTS, STACKS, User, add_shared, config, lose, own, scratch};
+
+use crate::once;
 
 pub type Frames = [u64; KERNEL_FRAMES];
 
@@ -24,22 +26,6 @@ pub fn read_kernel(arguments: Arguments, task: Task, frames: &mut Frames, user: 
             _ => bpf_get_stack(arguments.0, buffer, size, 0),
         }
     }
-}
-
-/// The [`crate::ledger::classify::frame`] bits of a stack.
-#[inline(never)]
-pub fn landmarks(frames: &Frames) -> u16 {
-    let Some(landmarks) = LANDMARKS.get(0) else {
-        return 0;
-    };
-    let mut bits = 0;
-    for &address in frames {
-        if address == 0 {
-            break;
-        }
-        bits |= landmarks.at(address);
-    }
-    bits
 }
 
 /// Notes the stack of the wait that `thread` has just begun, or was found in.
@@ -70,11 +56,12 @@ pub fn note(arguments: Arguments, task: Task, thread: &mut Thread, user: User) {
     }
     stack.seeded = seeded.into();
     stack.image = task.image();
-    register(stack, thread);
+    once::register_stack(stack, thread);
 }
 
-#[inline(never)]
-fn register(stack: &mut StackRecord, thread: &mut Thread) {
+/// Gives `thread` the id of `stack`, and sends the stack if it is new.
+#[inline(always)]
+pub fn register(stack: &mut StackRecord, thread: &mut Thread) {
     stack.kind = kind::STACK;
     stack.pid = thread.record.identity.pid;
     stack.process = thread.record.identity.process;

@@ -87,7 +87,7 @@ impl Inode {
                 return;
             }
             let name: u64 = peek(dentry, at!(dentry_name));
-            let offset = crate::ledger::classify::opaque(used) as usize % PATH_BYTES;
+            let offset = crate::ledger::opaque(used) as usize % PATH_BYTES;
             // SAFETY: `names` has room for one more name beyond `PATH_BYTES`.
             let copied = unsafe {
                 let to = path.names.as_mut_ptr().add(offset);

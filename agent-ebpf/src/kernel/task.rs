@@ -65,14 +65,25 @@ impl Task {
         bit!(self.0, task_in_execve)
     }
 
+    /// Always false on kernels from 6.12 that are built without cgroup v1's memory controller.
+    #[inline(always)]
+    pub fn is_in_user_fault(self) -> bool {
+        bit!(self.0, task_in_user_fault)
+    }
+
     #[inline(always)]
     pub fn is_reclaiming(self) -> bool {
         !load::<Pointer>(self.0, at!(task_reclaim_state)).is_null()
     }
 
     #[inline(always)]
-    pub fn has_storage(self) -> bool {
-        !load::<Pointer>(self.0, at!(task_bpf_storage)).is_null()
+    pub fn runtime(self) -> u64 {
+        load(self.0, at!(task_runtime))
+    }
+
+    #[inline(always)]
+    pub fn first_argument(self) -> u64 {
+        load(self.registers(), at!(regs_first_argument))
     }
 
     /// Inside a stacked block device, passing on a bio that has been counted already.
@@ -117,6 +128,12 @@ impl Task {
     #[inline(always)]
     pub fn fault_number(self) -> u64 {
         self.minor_faults() + self.major_faults() + 1
+    }
+
+    /// The low bits of its count of voluntary switches.
+    #[inline(always)]
+    pub fn sleeps(self) -> u8 {
+        load::<u64>(self.0, at!(task_nvcsw)) as u8
     }
 
     /// Voluntary and involuntary.
@@ -165,7 +182,7 @@ impl Task {
         } else {
             0
         };
-        let index = crate::ledger::classify::opaque(u64::from(number)) as usize % SYSCALLS;
+        let index = crate::ledger::opaque(u64::from(number)) as usize % SYSCALLS;
         reread(&CONFIG.calls[table + index])
     }
 
@@ -182,11 +199,14 @@ impl Task {
     pub fn lock_facts(self) -> u32 {
         let mm: u64 = self.peek(at!(task_mm));
         if at!(task_blocker) != ABSENT {
-            return match self.peek::<u64>(at!(task_blocker)) & !0b11 {
-                0 => 0,
-                lock if lock == mm + u64::from(at!(mm_lock_count)) => fact::MMAP_LOCK_WAITER,
-                _ => fact::LOCK_WAITER,
-            };
+            match self.peek::<u64>(at!(task_blocker)) & !0b11 {
+                // Not kept for every lock, nor for killable waits.
+                0 => {}
+                lock if lock == mm + u64::from(at!(mm_lock_count)) => {
+                    return fact::MMAP_LOCK_WAITER;
+                }
+                _ => return fact::LOCK_WAITER,
+            }
         }
         // A waiter's list node lives on the waiter's own stack, and one that is about to sleep is
         // at the head of the list or near its tail.

@@ -24,6 +24,7 @@ pub struct Reconciler {
     older: BTreeSet<ProcessId>,
     start: [Readings; 2],
     before_end: Readings,
+    stolen_before: f64,
 }
 
 impl Reconciler {
@@ -34,6 +35,7 @@ impl Reconciler {
             older: BTreeSet::new(),
             start: Default::default(),
             before_end: Readings::new(),
+            stolen_before: stolen_seconds(),
         };
         let known = probes.collect()?;
         let before = reconciler.read(&known);
@@ -59,12 +61,14 @@ impl Reconciler {
 
     /// `command` is the kernel's account of a command that has exited.
     pub fn finish(self, window: &Window, command: Option<libc::rusage>) -> Vec<Check> {
+        // The scheduler leaves out of a thread's CPU time what a hypervisor took; the ledger cannot.
+        let stolen = stolen_seconds() - self.stolen_before;
         if let Some(usage) = command {
-            return against_rusage(window, &usage);
+            return against_rusage(window, &usage, stolen);
         }
         let (mut least, mut most, mut ledger) = ([0.0; 2], [0.0; 2], Usage::default());
         let mut compared = 0.0;
-        let tick = 1.0 / rustix::param::clock_ticks_per_second() as f64;
+        let tick = tick_seconds();
         for (id, after_end) in self.read(window) {
             let at_start = |readings: &Readings| match readings.get(&id) {
                 Some(stat) => Some(*stat),
@@ -93,17 +97,25 @@ impl Reconciler {
         // Each process's two times are rounded to ticks; the errors add up like a random walk.
         let rounding = 3.0 * tick * f64::sqrt(compared);
         vec![
-            cpu_check(&ledger, least[0], most[0], rounding),
+            cpu_check(&ledger, least[0], most[0], rounding, stolen),
             count_check("faults", faults(&ledger), least[1], most[1]),
         ]
     }
+}
+
+fn tick_seconds() -> f64 {
+    1.0 / rustix::param::clock_ticks_per_second() as f64
+}
+
+fn stolen_seconds() -> f64 {
+    Root::default().stolen_ticks().unwrap_or(0) as f64 * tick_seconds()
 }
 
 fn faults(usage: &Usage) -> u64 {
     usage.major_faults + usage.minor_faults
 }
 
-fn against_rusage(window: &Window, kernel: &libc::rusage) -> Vec<Check> {
+fn against_rusage(window: &Window, kernel: &libc::rusage, stolen: f64) -> Vec<Check> {
     let targets = window.targets();
     let ledger = Usage::sum(targets.iter().map(|(_, process)| &process.usage));
     // The kernel's account leaves out descendants that nobody waited for.
@@ -123,7 +135,7 @@ fn against_rusage(window: &Window, kernel: &libc::rusage) -> Vec<Check> {
         kernel.ru_inblock as f64 * 512.0,
     );
     let mut checks = vec![
-        cpu_check(&ledger, cpu, most(cpu), 0.02),
+        cpu_check(&ledger, cpu, most(cpu), 0.02, stolen),
         count_check("faults", faults(&ledger), fault_count, most(fault_count)),
     ];
     if window.sources.has(Figure::BlockBytes) {
@@ -145,7 +157,7 @@ fn middle(least: f64, most: f64) -> f64 {
     }
 }
 
-fn cpu_check(usage: &Usage, least: f64, most: f64, rounding: f64) -> Check {
+fn cpu_check(usage: &Usage, least: f64, most: f64, rounding: f64, stolen: f64) -> Check {
     // The scheduler books part of each wake-up as running, where the ledger has it queued.
     let waking = usage.holder_ns[Holder::IdleCpu] + 10_000 * usage.voluntary_switches;
     let ledger = seconds(usage.time_ns[Cause::OnCpu]);
@@ -155,7 +167,7 @@ fn cpu_check(usage: &Usage, least: f64, most: f64, rounding: f64) -> Check {
         ledger,
         kernel: middle(least, most),
         agrees: at_most >= least * (1.0 - CPU_TOLERANCE) - rounding
-            && ledger <= most * (1.0 + CPU_TOLERANCE) + rounding,
+            && ledger <= most * (1.0 + CPU_TOLERANCE) + rounding + stolen,
     }
 }
 

@@ -101,15 +101,24 @@ pub fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<F
 /// The answer in a sentence, also when there is no finding.
 pub fn verdict(window: &Window, findings: &[Finding]) -> String {
     if let Some(worst) = findings.first() {
-        // Thrash that a neighbour causes is best told by naming the neighbour.
-        let explains = |found: &&Finding| {
-            found.kind == Kind::NoisyNeighbour && found.processes == worst.processes
+        // Where one finding explains another, it makes the better headline.
+        let cause = match worst.kind {
+            Kind::PageCacheThrash => Kind::NoisyNeighbour,
+            Kind::ColdFileFaults => Kind::ReadAmplification,
+            Kind::DiskBound => Kind::ExecutorStall,
+            kind => kind,
         };
-        let neighbour = findings
+        let explains = |found: &&Finding| {
+            found.kind == cause
+                && found.processes == worst.processes
+                && found.seconds_lost >= worst.seconds_lost / 3.0
+        };
+        return findings
             .iter()
             .find(explains)
-            .filter(|_| worst.kind == Kind::PageCacheThrash);
-        return neighbour.unwrap_or(worst).summary.clone();
+            .unwrap_or(worst)
+            .summary
+            .clone();
     }
     let targets = window.targets();
     let usage = Usage::sum(targets.iter().map(|(_, process)| &process.usage));

@@ -2,19 +2,17 @@
 
 use super::case::{Case, Words, at_least, label};
 use super::faults::thrashes;
-use crate::model::{Behind, Cause, Direction, Holder, Queued};
+use crate::model::{Cause, Direction, Holder, Queued};
 use crate::units::{self, bytes, nanos, percent};
 
 fn behind_faults_ns(case: &Case) -> u64 {
-    let (behind, _) = case.usage.futex_split();
-    behind[Behind::FileFault] + behind[Behind::AnonFault] + behind[Behind::Reclaim]
+    case.usage.convoy_ns.min(case.usage.active_in(Cause::Futex))
 }
 
 pub fn convoy(case: &Case) -> Option<u64> {
     let (usage, lost) = (case.usage, behind_faults_ns(case));
-    let repeated =
-        case.process.convoy_threads >= 2 && case.sizeable(usage.waits_behind_faults >= 20);
-    (repeated && at_least(lost, 20, usage.active_ns())).then_some(lost)
+    let repeated = case.process.convoy_threads >= 2 && case.sizeable(usage.convoy_waits >= 20);
+    (repeated && at_least(lost, 15, usage.active_ns())).then_some(lost)
 }
 
 pub fn convoy_words(case: &Case) -> Words {
@@ -27,7 +25,7 @@ pub fn convoy_words(case: &Case) -> Words {
         evidence: format!(
             "{} threads waited {} times for a thread that was in a fault: {}, or {} of their futex time.",
             case.process.convoy_threads,
-            units::count(case.usage.waits_behind_faults as f64),
+            units::count(case.usage.convoy_waits as f64),
             nanos(lost),
             percent(lost, case.time(Cause::Futex))
         ),

@@ -76,6 +76,11 @@ impl Root {
         }
     }
 
+    /// For how many clock ticks a hypervisor has kept this host's CPUs from running.
+    pub fn stolen_ticks(&self) -> Option<u64> {
+        number(words(&self.read("proc/stat")?).nth(8)?)
+    }
+
     pub fn sysctl(&self, name: &str) -> Option<i64> {
         number(&self.read(format!("proc/sys/{}", name.replace('.', "/")))?)
     }

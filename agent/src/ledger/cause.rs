@@ -14,6 +14,12 @@ macro_rules! keys {
             pub const COUNT: usize = [$($key),+].len();
             pub const ALL: [Self; Self::COUNT] = [$(Self::$variant),+];
 
+            #[allow(dead_code, reason = "only some cross to the kernel side")]
+            #[inline(always)]
+            pub fn from_index(index: u32) -> Option<Self> {
+                Self::ALL.get($crate::ledger::opaque(index.into()) as usize).copied()
+            }
+
             /// Its name in JSON and in metric labels.
             pub const fn key(self) -> &'static str {
                 match self {
@@ -137,7 +143,8 @@ keys! {
     Loss {
         /// The kernel had no memory for a new thread's ledger.
         Threads = "threads",
-        /// A context switch was not seen; the time around it went to `other`.
+        /// The kernel did not report a context switch or a wake-up. The ledger has made up for it
+        /// from the scheduler's own counters, so no time is missing.
         Switches = "switches",
         /// The last figures of an exiting thread did not fit the event ring.
         Exits = "exits",

@@ -1,10 +1,12 @@
 //! From what the kernel shows of a thread to a cause: by flags where they are enough, else by stack.
 
 use super::cause::{Cause, CpuIn};
+use super::opaque;
 
 /// Bits of `task_struct::__state`.
 pub mod state {
     pub const INTERRUPTIBLE: u32 = 0x1;
+    pub const UNINTERRUPTIBLE: u32 = 0x2;
     pub const DEAD: u32 = 0x80;
     pub const WAKING: u32 = 0x200;
     /// Stopped, traced, parked, an idle kernel thread, or frozen.
@@ -76,6 +78,7 @@ pub struct Sleep {
     pub state: u32,
     pub facts: u32,
     pub call: u8,
+    pub padding: [u8; 3],
 }
 
 impl Sleep {
@@ -212,23 +215,10 @@ impl Landmarks {
         let mut step = LANDMARKS / 2;
         while step > 0 {
             let start = Self::fold(self.starts[(index + step) % LANDMARKS]);
-            let beyond = opaque(address.wrapping_sub(start) >> 63);
-            index += step * (beyond ^ 1) as usize;
+            let reached = opaque(opaque(!address.wrapping_sub(start)) >> 63);
+            index += step * reached as usize;
             step /= 2;
         }
         self.frames[index % LANDMARKS]
     }
-}
-
-/// Hides a value from the optimiser, which would otherwise turn arithmetic back into a branch.
-#[inline(always)]
-pub fn opaque(value: u64) -> u64 {
-    #[cfg(target_arch = "bpf")]
-    let value = {
-        let mut value = value;
-        // SAFETY: a move. Empty assembly would give two source lines one instruction, which BTF forbids.
-        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, pure)) };
-        value
-    };
-    value
 }

@@ -17,6 +17,7 @@ pub struct Clock {
     pub born: u64,
     /// When the open interval began. `ns` always adds up to `since - born`.
     pub since: u64,
+    /// Zero until a wake-up is seen after the last switch-in.
     pub woken_at: u64,
     /// [`UNSEEN`], [`DEAD`], or one more than the open interval's cause.
     state: u8,
@@ -68,47 +69,70 @@ impl Clock {
         self.doing() > Cause::RunQueue as u8 && self.woken_at < self.since
     }
 
-    /// Ends a run and opens a wait. False when the run's beginning had been missed.
+    /// Whether a switch-out would be in order now.
     #[inline(always)]
-    pub fn switch_out(&mut self, now: u64, next: Cause) -> bool {
-        let in_order = self.state == UNSEEN || self.state == Cause::OnCpu as u8 + 1;
-        let ran = now.saturating_sub(self.since);
-        let cause = if in_order { Cause::OnCpu } else { Cause::Other };
-        add(&mut self.ns, cause as usize, ran);
-        self.since += ran;
-        self.state = next as u8 + 1;
-        in_order
+    pub fn may_leave(&self) -> bool {
+        self.state == UNSEEN || !self.may_arrive()
     }
 
-    /// Ends a wait, cut at the wake-up, and opens a run. `None` when its beginning had been missed.
-    ///
-    /// A wake-up older than the wait raced with the switch-out, or a signal cancelled the sleep:
-    /// either way the thread was runnable throughout.
+    /// Whether a switch-in would be in order now.
     #[inline(always)]
-    pub fn switch_in(&mut self, now: u64) -> Option<Wait> {
-        let cause = self.doing();
-        let waited = now.saturating_sub(self.since);
-        let wait = if self.state == Cause::OnCpu as u8 + 1 {
-            add(&mut self.ns, Cause::Other as usize, waited);
-            None
+    pub fn may_arrive(&self) -> bool {
+        self.state != Cause::OnCpu as u8 + 1
+    }
+
+    /// Ends a run and opens a wait.
+    #[inline(always)]
+    pub fn switch_out(&mut self, now: u64, next: Cause) {
+        let ran = now.saturating_sub(self.since);
+        if self.may_leave() {
+            self.ns[Cause::OnCpu as usize] += ran;
         } else {
-            let slept = if cause > Cause::RunQueue as u8 {
-                self.woken_at.saturating_sub(self.since).min(waited)
-            } else {
-                0
-            };
-            let queued = waited - slept;
-            add(&mut self.ns, cause.into(), slept);
-            add(&mut self.ns, Cause::RunQueue as usize, queued);
-            Some(Wait {
-                cause,
-                slept,
-                queued,
-            })
+            self.ns[Cause::Other as usize] += ran;
+        }
+        self.since += ran;
+        self.state = next as u8 + 1;
+    }
+
+    /// Ends a wait, cut at the wake-up, and opens a run.
+    ///
+    /// A wake-up older than the wait raced with the switch-out, so the thread was runnable
+    /// throughout. Where none was seen, the sleep is taken to have lasted until now.
+    #[inline(always)]
+    pub fn switch_in(&mut self, now: u64) -> Wait {
+        let cause = if self.may_arrive() {
+            self.doing()
+        } else {
+            Cause::Other as u8
         };
+        let waited = now.saturating_sub(self.since);
+        let slept = match core::mem::take(&mut self.woken_at) {
+            _ if cause <= Cause::RunQueue as u8 => 0,
+            0 => waited,
+            woken_at => woken_at.saturating_sub(self.since).min(waited),
+        };
+        let queued = waited - slept;
+        add(&mut self.ns, cause.into(), slept);
+        self.ns[Cause::RunQueue as usize] += queued;
         self.since += waited;
         self.state = Cause::OnCpu as u8 + 1;
-        wait
+        Wait {
+            cause,
+            slept,
+            queued,
+        }
+    }
+
+    /// When a switch-out that was not reported took place, if the thread `ran` before it.
+    #[inline(always)]
+    pub fn missed_departure(&self, now: u64, ran: u64) -> u64 {
+        self.since.saturating_add(ran).min(now)
+    }
+
+    /// When a switch-in that was not reported took place, if the thread `ran` after it.
+    #[inline(always)]
+    pub fn missed_arrival(&self, now: u64, ran: u64) -> u64 {
+        now.saturating_sub(ran).max(self.woken_at).min(now)
     }
 
     /// Stops the clock for good, after the thread's last switch-out.
@@ -119,8 +143,9 @@ impl Clock {
 
     /// Books the open interval up to `now`, on a copy taken for a snapshot.
     ///
-    /// `runnable` is the kernel's word, which tells a sleep from a wake-up that came early.
-    pub fn close(&mut self, now: u64, runnable: bool) -> Wait {
+    /// `found` is what the kernel shows the thread doing, and `ran` its CPU time since the last
+    /// switch that was seen: together they reveal a switch that was not.
+    pub fn close(&mut self, now: u64, found: Found, ran: u64) -> Wait {
         if self.is_dead() {
             return Wait::default();
         }
@@ -131,12 +156,30 @@ impl Clock {
             .fold(self.born, |sum, ns| sum.wrapping_add(*ns));
         self.since = self.since.max(booked);
         if self.doing() == Cause::OnCpu as u8 {
-            self.switch_out(now, Cause::RunQueue);
-            return Wait::default();
+            let Found::Waiting(cause) = found else {
+                self.switch_out(now, Cause::RunQueue);
+                return Wait::default();
+            };
+            self.switch_out(self.missed_departure(now, ran), cause);
         }
-        if self.awaits_wake_up() && !runnable {
-            self.woken_at = now;
+        match found {
+            Found::Running => {
+                let wait = self.switch_in(self.missed_arrival(now, ran));
+                self.switch_out(now, Cause::RunQueue);
+                return wait;
+            }
+            // An older wake-up was not for this sleep.
+            Found::Waiting(cause) if cause != Cause::RunQueue && self.awaits_wake_up() => {
+                self.woken_at = 0
+            }
+            Found::Waiting(_) => {}
         }
-        self.switch_in(now).unwrap_or_default()
+        self.switch_in(now)
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Found {
+    Running,
+    Waiting(Cause),
 }

@@ -27,6 +27,7 @@ pub struct Layout {
     pub task_start_time: u32,
     pub task_exit_state: u32,
     pub task_exec_id: u32,
+    pub task_runtime: u32,
     pub task_min_flt: u32,
     pub task_maj_flt: u32,
     pub task_nvcsw: u32,
@@ -37,15 +38,17 @@ pub struct Layout {
     pub task_bio_list: u32,
     pub task_plug: u32,
     pub task_cgroups: u32,
-    pub task_bpf_storage: u32,
+
     /// The lock that it sleeps on, with the lock's kind in the low two bits.
     pub task_blocker: u32,
     pub task_in_iowait: Bit,
     pub task_in_memstall: Bit,
     pub task_in_execve: Bit,
+    pub task_in_user_fault: Bit,
     /// In a 32-bit system call, which has other numbers.
     pub task_compat: Bit,
     pub regs_syscall: u32,
+    pub regs_first_argument: u32,
     pub regs_ip: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,

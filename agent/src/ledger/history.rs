@@ -5,7 +5,6 @@
 //! slots then cover a quarter of a millisecond to many seconds, densely where recent, and the end
 //! of a long interval stays for about as long as the interval lasted.
 
-use super::add;
 use super::cause::Behind;
 
 const SLOTS: usize = 16;
@@ -31,14 +30,21 @@ impl History {
     #[inline(always)]
     pub fn checkpoint(&mut self, before: u64, now: u64) -> Option<&mut Totals> {
         let level = ((before ^ now) >> TICK_SHIFT).checked_ilog2()?;
-        let slot = u64::from(level).min(SLOT_MASK);
+        let slot = super::opaque(u64::from(level).min(SLOT_MASK)) & SLOT_MASK;
         *self.stamps.get_mut(slot as usize)? = now & !SLOT_MASK | slot;
         self.totals.get_mut(slot as usize)
     }
 
     /// Adds to `out` what the thread did from `from` until `until`, when its totals were `latest`.
     #[inline(always)]
-    pub fn explain(&self, born: u64, from: u64, until: u64, latest: &Totals, out: &mut [u64]) {
+    pub fn explain(
+        &self,
+        born: u64,
+        from: u64,
+        until: u64,
+        latest: &Totals,
+        out: &mut [u64; Behind::COUNT],
+    ) {
         // Seen from `from`, the nearest later stamp is the least and the nearest earlier the greatest.
         let (mut least, mut greatest) = (u64::MAX, 0);
         for stamp in self.stamps {
@@ -64,7 +70,7 @@ impl History {
                 0
             };
             share_out(&[0; Behind::COUNT], at_middle, known, out);
-            add(out, Behind::Unknown as usize, middle - from - known);
+            out[Behind::Unknown as usize] += middle - from - known;
         }
     }
 
@@ -76,7 +82,7 @@ impl History {
 
 /// Adds exactly `ns` to `out`, in the proportions in which the totals grew.
 #[inline(always)]
-fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64]) {
+fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64; Behind::COUNT]) {
     let grown = |i: usize| u64::from(to[i].wrapping_sub(from[i]));
     let mut sum = 0;
     for i in 0..Behind::COUNT {
@@ -84,11 +90,11 @@ fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64]) {
     }
     let scale = (ns << 16).checked_div(sum).unwrap_or(0);
     let mut left = ns;
-    for i in 1..Behind::COUNT {
+    for (i, total) in out.iter_mut().enumerate().skip(1) {
         let part = (grown(i) * scale) >> 16;
-        add(out, i, part);
+        *total += part;
         left -= part;
     }
     // On-CPU time comes last, and so takes the rounding.
-    add(out, Behind::OnCpu as usize, left);
+    out[Behind::OnCpu as usize] += left;
 }

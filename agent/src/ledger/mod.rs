@@ -18,7 +18,7 @@ pub mod thread;
 /// Adds to `counters[index]`. The kernel side cannot panic, so a bad index is dropped.
 #[inline(always)]
 pub fn add(counters: &mut [u64], index: usize, amount: u64) {
-    if let Some(counter) = counters.get_mut(index) {
+    if let Some(counter) = counters.get_mut(opaque(index as u64) as usize) {
         *counter = counter.wrapping_add(amount);
     }
 }
@@ -26,7 +26,7 @@ pub fn add(counters: &mut [u64], index: usize, amount: u64) {
 /// Counts one event. Counts wrap; the agent takes differences long before they lap.
 #[inline(always)]
 pub fn count(counters: &mut [u32], index: usize) {
-    if let Some(counter) = counters.get_mut(index) {
+    if let Some(counter) = counters.get_mut(opaque(index as u64) as usize) {
         *counter = counter.wrapping_add(1);
     }
 }
@@ -36,4 +36,18 @@ pub fn count(counters: &mut [u32], index: usize) {
 pub fn mix(a: u64, b: u64) -> u64 {
     let x = (a ^ b).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (x ^ (x >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9) ^ (x >> 32)
+}
+
+/// Hides a value from the optimiser, which would otherwise turn arithmetic into a branch, or check
+/// the bounds of one copy of an index and use another: older verifiers cannot follow that.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    let value = {
+        let mut value = value;
+        // SAFETY: a move. Empty assembly would give two source lines one instruction, which BTF forbids.
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, pure)) };
+        value
+    };
+    value
 }

@@ -22,8 +22,12 @@ pub mod kind {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamp {
     pub kind: u32,
-    pub runnable: u32,
+    /// The [`super::cause::Cause`] that the kernel shows. For a sleep that the ledger already knows
+    /// of it is just `Other`.
+    pub found: u32,
     pub now: u64,
+    /// The scheduler's count of its CPU time.
+    pub runtime: u64,
     pub minor_faults: u64,
     pub major_faults: u64,
     pub voluntary_switches: u64,

@@ -1,7 +1,7 @@
 //! All that is kept for one thread, and the events that change it.
 
 use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Queued};
-use super::clock::{Clock, Wait};
+use super::clock::{Clock, Found, Wait};
 use super::history::{History, Totals};
 use super::tables::{BACKGROUND, FileId, FileKey, batch};
 use super::{add, count, latency};
@@ -41,9 +41,11 @@ pub struct Counters {
     pub block_bytes: [u64; Direction::COUNT],
     pub writeback_bytes: u64,
     pub refault_bytes: u64,
+    /// The time behind faults of the waits counted in `convoy_waits`.
+    pub convoy_ns: u64,
     pub waits: [u32; Cause::COUNT],
-    /// Futex waits of which a good part was spent behind faults.
-    pub waits_behind_faults: u32,
+    /// Waits for a lock of which a good part was spent behind faults.
+    pub convoy_waits: u32,
     pub samples: [u32; CpuIn::COUNT],
     pub faults: [u32; FaultKind::COUNT],
     pub folios: [u32; FOLIO_ORDERS],
@@ -67,6 +69,8 @@ pub struct Record {
     pub clock: Clock,
     /// The stack of the open wait; zero if none was taken.
     pub stack: u64,
+    /// The scheduler's count of its CPU time at the last switch that was seen.
+    pub runtime: u64,
     /// A [`Queued`], for the open wait.
     pub queued: u8,
     pub padding: [u8; 7],
@@ -91,7 +95,14 @@ pub struct Marks {
     pub facts: u32,
     /// The family of the last interruptible sleep, which a restarted call continues.
     pub last_call: u8,
-    pub padding: [u8; 3],
+    /// Has slept in a fault since its last futex wait began.
+    pub faulted: u8,
+    /// The same, as it was when that wait began.
+    pub faulted_before: u8,
+    /// The low bits of its count of voluntary switches, at the last switch-in.
+    pub sleeps: u8,
+    /// Stands for the address of its last futex wait.
+    pub futex: u64,
 }
 
 #[repr(C)]
@@ -107,8 +118,10 @@ const _: () = assert!(size_of::<Thread>() <= 1896);
 
 impl Record {
     /// Books the open interval up to `now`, on a copy taken for a snapshot.
-    pub fn close(&mut self, now: u64, runnable: bool) -> Wait {
-        let wait = self.clock.close(now, runnable);
+    pub fn close(&mut self, now: u64, found: Found, runtime: u64) -> Wait {
+        let wait = self
+            .clock
+            .close(now, found, runtime.saturating_sub(self.runtime));
         add(
             &mut self.counters.queued_ns,
             self.queued.into(),
@@ -154,13 +167,12 @@ impl Record {
 impl Thread {
     /// See [`Clock::switch_out`].
     #[inline(always)]
-    pub fn switch_out(&mut self, now: u64, next: Cause, queued: Queued) -> bool {
+    pub fn switch_out(&mut self, now: u64, next: Cause, queued: Queued) {
         let before = self.record.clock.since;
-        let in_order = self.record.clock.switch_out(now, next);
+        self.record.clock.switch_out(now, next);
         self.record.queued = queued as u8;
         count(&mut self.record.counters.waits, next as usize);
         self.checkpoint(before);
-        in_order
     }
 
     /// The last switch-out of a thread's life.
@@ -172,9 +184,9 @@ impl Thread {
 
     /// See [`Clock::switch_in`].
     #[inline(always)]
-    pub fn switch_in(&mut self, now: u64) -> Option<Wait> {
-        let before = self.record.clock.since;
-        let wait = self.record.clock.switch_in(now)?;
+    pub fn switch_in(&mut self, now: u64) -> Wait {
+        let (before, woken) = (self.record.clock.since, self.record.clock.woken_at != 0);
+        let wait = self.record.clock.switch_in(now);
         let counters = &mut self.record.counters;
         add(
             &mut counters.queued_ns,
@@ -183,27 +195,57 @@ impl Thread {
         );
         if wait.cause == Cause::FileFault as u8 || wait.cause == Cause::AnonFault as u8 {
             count(&mut counters.fault_waits, latency::bucket(wait.slept));
+            self.marks.faulted = 1;
+        } else if wait.cause == Cause::Futex as u8 && !woken {
+            self.blame(Behind::Unknown, wait.slept);
         }
         self.checkpoint(before);
-        Some(wait)
+        wait
+    }
+
+    /// Notes that the sleep about to begin is on the futex at `address`.
+    #[inline(always)]
+    pub fn wait_on_futex(&mut self, address: u64) {
+        self.marks.futex = address;
+        self.marks.faulted_before = core::mem::take(&mut self.marks.faulted);
     }
 
     /// Notes a wake-up. Returns how long a futex wait it ended, which is then to be explained.
     #[inline(always)]
     pub fn wake(&mut self, now: u64) -> Option<u64> {
         let clock = &mut self.record.clock;
-        let asleep = clock.awaits_wake_up();
-        if !asleep {
+        if clock.doing() <= Cause::RunQueue as u8 {
+            // Perhaps for a sleep whose switch-out is still to come.
+            clock.woken_at = clock.since;
+            return None;
+        }
+        if !clock.awaits_wake_up() {
             return None;
         }
         clock.woken_at = now.max(clock.since);
         (clock.doing() == Cause::Futex as u8).then(|| clock.woken_at - clock.since)
     }
 
+    /// Moves the wake-up on to `now`, when it has been carried out.
+    #[inline(always)]
+    pub fn enqueue(&mut self, now: u64) {
+        let clock = &mut self.record.clock;
+        let from = clock.woken_at.max(clock.since);
+        if clock.doing() <= Cause::RunQueue as u8 || now <= from {
+            return;
+        }
+        let seen = core::mem::replace(&mut clock.woken_at, now) != 0;
+        if clock.doing() == Cause::Futex as u8 {
+            // Its waker was running, to wake it.
+            self.record.counters.behind_ns
+                [if seen { Behind::OnCpu } else { Behind::Unknown } as usize] += now - from;
+        }
+    }
+
     /// Explains a futex wait that no running thread ended.
     #[inline(always)]
     pub fn blame(&mut self, behind: Behind, waited: u64) {
-        add(&mut self.record.counters.behind_ns, behind as usize, waited);
+        self.record.counters.behind_ns[behind as usize] += waited;
     }
 
     /// Explains the futex wait of `waited` ns that has just ended by what `waker` did meanwhile.
@@ -220,10 +262,20 @@ impl Thread {
         let before = self.record.behind_faults_ns();
         let (born, out) = (waker.record.clock.born, &mut self.record.counters.behind_ns);
         waker.history.explain(born, from, until, &latest, out);
-        if self.record.behind_faults_ns().wrapping_sub(before) > waited / 8 {
-            let waits = &mut self.record.counters.waits_behind_faults;
-            *waits = waits.wrapping_add(1);
+        let behind_faults = self.record.behind_faults_ns().wrapping_sub(before);
+        if behind_faults > waited / 8 && self.shares_lock_with(waker) {
+            let counters = &mut self.record.counters;
+            counters.convoy_waits = counters.convoy_waits.wrapping_add(1);
+            counters.convoy_ns += behind_faults;
         }
+    }
+
+    /// Whether the two take turns, as at a lock; a pool and its clients do not. Either they wait on
+    /// the same futex, or, where each waiter has its own, both fault between their waits.
+    #[inline(always)]
+    fn shares_lock_with(&self, waker: &Thread) -> bool {
+        self.marks.futex == waker.marks.futex
+            || self.marks.faulted_before != 0 && waker.marks.faulted != 0 && waker.marks.futex != 0
     }
 
     #[inline(always)]

@@ -39,7 +39,9 @@ additive! {
         futex_behind_ns: Tally<Behind, { Behind::COUNT }>,
         /// The change in the length of open futex waits.
         futex_pending_ns: i64,
-        waits_behind_faults: u64,
+        /// Waits for a lock whose holder was in a fault, and their time behind faults.
+        convoy_waits: u64,
+        convoy_ns: u64,
 
         /// Run-queue time by what the thread had been doing.
         queued_ns: Tally<Queued, { Queued::COUNT }>,
@@ -123,10 +125,11 @@ impl Usage {
         (split, futex - split.total())
     }
 
-    /// Futex time that held nobody up: open waits, timeouts, joins, and waits for an idle waker.
+    /// Futex time not known to be a stall: open waits, timeouts, joins, waits for an idle waker, and
+    /// those that a signal ended.
     pub fn parked_ns(&self) -> u64 {
         let (behind, pending) = self.futex_split();
-        pending + behind[Behind::Timeout] + behind[Behind::Idle]
+        pending + behind[Behind::Timeout] + behind[Behind::Idle] + behind[Behind::Unknown]
     }
 
     /// Thread time less idle and parked time: what shares are taken of.

@@ -129,11 +129,15 @@ impl Window {
             }
             let missed = group.refault_bytes.unwrap_or(0).saturating_sub(sampled);
             let share = (missed as f64 / inserted.saturating_sub(sampled).max(1) as f64).min(1.0);
+            // So little is the lag of the kernel's counter, or another process's doing.
+            let share = if share < 0.02 { 0.0 } else { share };
             let raise = |refaulted: &mut u64, inserted: u64| {
                 let more = inserted.saturating_sub(*refaulted) as f64 * share;
                 *refaulted = (*refaulted + more as u64).min(inserted);
             };
             let members = self.processes.values_mut();
+            // One that is not being evicted now has no part in it.
+            let members = members.filter(|process| process.usage.evicted_bytes > 0);
             for process in members.filter(|process| process.cgroup.as_ref() == Some(path)) {
                 raise(
                     &mut process.usage.refault_bytes,
@@ -173,6 +177,7 @@ mod tests {
             process.cgroup = Some(Name::new(cgroup));
             process.usage.inserted_bytes = inserted;
             process.usage.refault_bytes = sampled;
+            process.usage.evicted_bytes = inserted;
         }
         window.settle_refaults();
         let refaults: Vec<_> = window

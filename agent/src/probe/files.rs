@@ -82,7 +82,7 @@ impl Files {
         let file = File {
             path: path.filter(|_| record.whole != 0).map(Name::from_os),
             deleted: record.links == 0 && !block_device,
-            code: leaf.ends_with(b".so") || leaf.windows(4).any(|part| part == b".so."),
+            code: looks_like_code(leaf, record.mode),
             block_device,
         };
         self.named.insert(record.file, file);
@@ -157,4 +157,12 @@ impl Files {
         };
         used.chain(newly_named).map(describe).collect()
     }
+}
+
+/// For a file that was unmapped again before its process's maps were read. Some file systems mark
+/// every file executable, so a program must also lack an extension, bar a version: `python3.11`.
+fn looks_like_code(name: &[u8], mode: u32) -> bool {
+    let mut extensions = name.split(|byte| *byte == b'.').skip(1);
+    let is_version = |part: &[u8]| part.iter().all(u8::is_ascii_digit);
+    extensions.clone().any(|part| part == b"so") || mode & 0o111 != 0 && extensions.all(is_version)
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::cgroups::Cgroups;
 use super::threads::Threads;
 use crate::host::Root;
-use crate::ledger::clock::Wait;
+use crate::ledger::clock::{Found, Wait};
 use crate::ledger::records::{ThreadRecord, kind};
 use crate::model::{Cause, FaultKind, Holder, Name, Process, ProcessId, Usage, Window};
 
@@ -36,7 +36,11 @@ impl Gather {
 
     /// Adds what the thread has done since its last record. Returns the wait that is still open.
     pub fn add(&mut self, new: &mut ThreadRecord) -> Wait {
-        let open = new.record.close(new.stamp.now, new.stamp.runnable != 0);
+        let found = match Cause::from_index(new.stamp.found) {
+            None | Some(Cause::OnCpu) => Found::Running,
+            Some(cause) => Found::Waiting(cause),
+        };
+        let open = new.record.close(new.stamp.now, found, new.stamp.runtime);
         let Some(step) = self.threads.step(new) else {
             return open;
         };

@@ -69,6 +69,7 @@ pub const OPTIONAL: &[&[Spec]] = &[
         spec("fault_around", Attach::Tracepoint, &["mm_filemap_map_pages"], &[3]),
     ],
     &[spec("protection_fault", Attach::Tracepoint, &["page_fault_user"], &[3])],
+    &[spec("runnable", Attach::Tracepoint, &["sched_wakeup"], &[])],
     &[spec("insert", Attach::Tracepoint, &["mm_filemap_add_to_page_cache"], &[1])],
     &[spec("evict", Attach::Tracepoint, &["mm_filemap_delete_from_page_cache"], &[1])],
     &[spec("dirty_pause", Attach::Tracepoint, &["balance_dirty_pages"], &[8, 12])],

@@ -85,6 +85,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         task_start_time: task("start_time")?,
         task_exit_state: task("exit_state")?,
         task_exec_id: task("self_exec_id")?,
+        task_runtime: task("se.sum_exec_runtime")?,
         task_min_flt: task("min_flt")?,
         task_maj_flt: task("maj_flt")?,
         task_nvcsw: task("nvcsw")?,
@@ -95,17 +96,15 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         task_bio_list: task("bio_list")?,
         task_plug: task("plug")?,
         task_cgroups: task("cgroups")?,
-        task_bpf_storage: task("bpf_storage")?,
-        // In 6.16 it names only mutexes and semaphores, and would hide waits for `mmap_lock`.
-        task_blocker: fields
-            .find(&["task_struct.blocker"])
-            .filter(|_| btf.function_arguments("is_rwsem_reader_owned").is_some())
-            .unwrap_or(ABSENT),
+
+        task_blocker: fields.find(&["task_struct.blocker"]).unwrap_or(ABSENT),
         task_in_iowait: task_bit("in_iowait").context("its BTF has no task_struct.in_iowait")?,
         task_in_memstall: task_bit("in_memstall").unwrap_or_default(),
         task_in_execve: task_bit("in_execve").unwrap_or_default(),
+        task_in_user_fault: task_bit("in_user_fault").unwrap_or_default(),
         task_compat: compat.unwrap_or_default(),
         regs_syscall: fields.need(&["pt_regs.orig_ax", "pt_regs.syscallno"])?,
+        regs_first_argument: fields.need(&["pt_regs.di", "pt_regs.orig_x0"])?,
         regs_ip: fields.need(&["pt_regs.ip", "pt_regs.pc"])?,
         pid_level: one("pid.level")?,
         pid_numbers: one("pid.numbers")?,

@@ -116,8 +116,10 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 probes_refused.clone()
             } else if first.name == "sample" && landmarks.is_none() {
                 Some(HIDDEN_SYMBOLS.to_owned())
-            } else if first.name == hooks::EPOLL_CALL && matches!(options.target, Target::Nobody) {
-                Some("used only for a report's targets".to_owned())
+            } else if [hooks::EPOLL_CALL, "runnable"].contains(&first.name)
+                && matches!(options.target, Target::Nobody)
+            {
+                Some("used only for reports".to_owned())
             } else if let Some(reason) = hooks::needless(first, &programs.hooks) {
                 Some(reason.to_owned())
             } else {
@@ -218,7 +220,11 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
     EbpfLoader::new()
         .btf(None)
         .allow_unsupported_maps()
-        .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
+        .verifier_log_level(match log::max_level() {
+            // A refused program is verified again for each doubling of its log, so ask only if it will be read.
+            log::LevelFilter::Debug | log::LevelFilter::Trace => VerifierLogLevel::default(),
+            _ => VerifierLogLevel::DISABLE,
+        })
         .override_global("CONFIG", config, true)
         .map_max_entries("EVENTS", sizes.ring_bytes)
         .map_max_entries("TARGETS", targets as u32)

@@ -102,8 +102,7 @@ impl Threads {
             self.reported.remove(&key);
         }
         usage.map(|usage| Step {
-            in_convoy: usage.waits_behind_faults > 0
-                && record.counters.waits_behind_faults >= REPEATED_WAITS,
+            in_convoy: usage.convoy_waits > 0 && record.counters.convoy_waits >= REPEATED_WAITS,
             usage,
             first,
         })
@@ -151,7 +150,8 @@ impl Reported {
             futex_pending_ns: pending
                 .wrapping_sub(std::mem::replace(&mut self.futex_pending_ns, pending))
                 .cast_signed(),
-            waits_behind_faults: lap(&mut old.waits_behind_faults, counters.waits_behind_faults),
+            convoy_waits: lap(&mut old.convoy_waits, counters.convoy_waits),
+            convoy_ns: advance(&mut old.convoy_ns, counters.convoy_ns),
             queued_ns: advance_all(&mut old.queued_ns, &counters.queued_ns),
             holder_ns: advance_all(&mut old.holder_ns, &counters.holder_ns),
             samples: lap_all(&mut old.samples, &counters.samples),

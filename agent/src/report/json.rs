@@ -58,7 +58,11 @@ pub fn attribution(report: &Attribution, verdict: &str) -> Value {
             "per_vma_locks": window.host.per_vma_locks,
             "writeback_bytes": sources.known(Figure::BlockBytes, window.writeback_bytes()),
         },
-        "losses": object(Loss::ALL, |loss| (loss.key(), window.losses[loss].into())),
+        "losses": object(
+            Loss::ALL.into_iter().filter(|loss| *loss != Loss::Switches),
+            |loss| (loss.key(), window.losses[loss].into()),
+        ),
+        "repaired_switches": window.losses[Loss::Switches],
         "reconciliation": list(&report.checks, |check| json!({
             "figure": check.figure, "ledger": check.ledger, "proc": check.kernel, "agrees": check.agrees,
         })),

@@ -13,7 +13,7 @@ pub fn list(report: &Attribution, usage: &Usage) -> Value {
     let mut add = |tag: &str, grave: bool, text: String| {
         caveats.push(json!({"tag": tag, "grave": grave, "text": text}));
     };
-    for loss in Loss::ALL.into_iter().filter(|l| window.losses[*l] > 0) {
+    for (loss, _) in report.dropped() {
         let count = window.losses[loss];
         add(
             "lost",

@@ -78,7 +78,10 @@ fn details(report: &Attribution, all: &Process, cause: Cause) -> Vec<String> {
                 .iter()
                 .map(|queued| (queued.key().replace('_', " "), usage.queued_ns[*queued]));
             vec![
-                after("behind ", shares(holders(report, all), ns, 2)),
+                after(
+                    "behind ",
+                    shares(holders(report, all), ns.max(usage.holder_ns.total()), 2),
+                ),
                 shares(doing, ns, 2),
                 throttling(report, all),
             ]
@@ -87,7 +90,7 @@ fn details(report: &Attribution, all: &Process, cause: Cause) -> Vec<String> {
             let (behind, _) = usage.futex_split();
             let stalled = Behind::ALL
                 .into_iter()
-                .filter(|key| !matches!(key, Behind::Timeout | Behind::Idle));
+                .filter(|key| !matches!(key, Behind::Timeout | Behind::Idle | Behind::Unknown));
             vec![after(
                 "behind ",
                 shares(stalled.map(|key| (key.key(), behind[key])), ns, 3),

@@ -53,7 +53,7 @@ fn compose(report: &Attribution, verdict: &str, all: &Process, room: Room) -> St
             plural(all.threads as usize, "thread", "threads")
         ),
     );
-    findings(&mut page, report, room);
+    findings(&mut page, report, verdict, room);
     if count > 0 {
         if report.whole_host {
             tables::processes(&mut page, report, room.rows + 2);
@@ -72,7 +72,7 @@ fn compose(report: &Attribution, verdict: &str, all: &Process, room: Room) -> St
     page.finish()
 }
 
-fn findings(page: &mut Page, report: &Attribution, room: Room) {
+fn findings(page: &mut Page, report: &Attribution, verdict: &str, room: Room) {
     let (shown, rest) = report
         .findings
         .split_at(room.findings.min(report.findings.len()));
@@ -84,7 +84,7 @@ fn findings(page: &mut Page, report: &Attribution, room: Room) {
         );
         page.gap();
         page.item(&format!("Finding {}", index + 1), &lost);
-        if index > 0 && finding.processes != shown[0].processes {
+        if finding.summary != verdict && (index == 0 || finding.processes != shown[0].processes) {
             page.item("", &finding.summary);
         }
         page.item("", &finding.evidence);
@@ -116,16 +116,21 @@ fn findings(page: &mut Page, report: &Attribution, room: Room) {
 fn caveats(page: &mut Page, report: &Attribution) {
     let (window, sources) = (&report.window, &report.window.sources);
     page.gap();
-    let lost = Loss::ALL
-        .into_iter()
-        .filter(|loss| window.losses[*loss] > 0);
-    let lost: Vec<_> = lost
-        .map(|loss| format!("{} {}", window.losses[loss], loss.key()))
+    let lost: Vec<_> = report
+        .dropped()
+        .map(|(loss, count)| format!("{count} {}", loss.key()))
         .collect();
     if !lost.is_empty() {
+        let remedy = |(loss, _)| match loss {
+            Loss::Files | Loss::Preemptors | Loss::BlockLatency => Some(" Raise --table-size."),
+            Loss::Stacks => Some(" Raise --stack-table-size."),
+            _ => None,
+        };
+        let remedies: std::collections::BTreeSet<_> = report.dropped().filter_map(remedy).collect();
         let text = format!(
-            "records were dropped: {}. A larger --table-size or --stack-table-size may help.",
-            lost.join(", ")
+            "records were dropped: {}.{}",
+            lost.join(", "),
+            String::from_iter(remedies)
         );
         page.item("Incomplete", &text);
     }
@@ -172,8 +177,12 @@ fn caveats(page: &mut Page, report: &Attribution) {
     } else {
         ""
     };
+    let repaired = match window.losses[Loss::Switches] {
+        0 => String::new(),
+        count => format!("; {count} switches inferred"),
+    };
     page.item(
         "Sources",
-        &format!("{probes}{checked}; ~ marks an estimate"),
+        &format!("{probes}{checked}{repaired}; ~ is an estimate"),
     );
 }

@@ -1,0 +1,56 @@
+//! Makes up for context switches that never reached the ledger.
+//!
+//! Before 6.2, task storage is closed while another lookup is under way on that CPU, and some
+//! kernels leave certain switches untraced. The scheduler's count of the thread's CPU time says
+//! when the switch was.
+
+use crate::kernel::Task;
+use crate::ledger::cause::{Cause, Loss, Queued};
+use crate::ledger::classify::{Sleep, call, fact, state};
+use crate::ledger::thread::Thread;
+use crate::maps::lose;
+use crate::{once, stacks};
+
+#[inline(always)]
+fn ran(task: Task, thread: &mut Thread) -> u64 {
+    let runtime = task.runtime();
+    runtime.saturating_sub(core::mem::replace(&mut thread.record.runtime, runtime))
+}
+
+/// For a thread that is leaving the CPU, but was not seen to get it.
+#[inline(never)]
+pub fn arrival(task: Task, thread: &mut Thread, now: u64) {
+    lose(Loss::Switches);
+    let ran = ran(task, thread);
+    let wait = thread.switch_in(thread.record.clock.missed_arrival(now, ran));
+    stacks::charge(thread, &wait);
+}
+
+/// For a thread that is off the CPU, but was not seen to leave. It has not run since, so its
+/// registers and flags still show what it waited for.
+#[inline(never)]
+pub fn departure(task: Task, thread: &mut Thread, now: u64) {
+    lose(Loss::Switches);
+    let mut cause = Cause::RunQueue as u32;
+    if task.sleeps() != thread.marks.sleeps {
+        let mut sleep = Sleep {
+            state: state::INTERRUPTIBLE,
+            facts: task.sleep_facts(),
+            call: task.call(),
+            padding: [0; 3],
+        };
+        if sleep.facts & fact::IO_WAIT != 0 && sleep.call != call::RING {
+            sleep.state = state::UNINTERRUPTIBLE;
+        }
+        if thread.marks.file_fault == task.fault_number() {
+            sleep.facts |= fact::FILE_FAULT;
+        }
+        cause = once::cause_by_flags(&raw mut sleep)
+            .checked_sub(1)
+            .unwrap_or(Cause::Other as u32);
+    }
+    let ran = ran(task, thread);
+    thread.record.clock.woken_at = 0;
+    let at = thread.record.clock.missed_departure(now, ran);
+    once::switch_out(thread, at, cause, Queued::Plain as u32);
+}
