@@ -1,1 +1,165 @@
+//! Rules on models: what two cores cannot provoke, and how findings are pooled and told.
 
+use super::{findings, verdict};
+use crate::model::{
+    Cause, CpuIn, Figure, Holder, Kind, Name, Process, ProcessId, Queued, Source, Window,
+};
+
+const SECOND: u64 = 1_000_000_000;
+const GIB: u64 = 1 << 30;
+
+fn window(processes: impl IntoIterator<Item = Process>) -> Window {
+    let mut window = Window {
+        duration_ns: 10 * SECOND,
+        ..Window::default()
+    };
+    window.host.page_bytes = 4096;
+    window.sources.0 = Figure::ALL
+        .map(|figure| (figure, Source::Tracepoints))
+        .into();
+    for (pid, process) in (10..).zip(processes) {
+        window.processes.insert(
+            ProcessId(pid.into()),
+            Process {
+                pid,
+                target: true,
+                ..process
+            },
+        );
+    }
+    window
+}
+
+fn named(name: &str) -> Process {
+    Process {
+        name: Name::new(name),
+        ..Process::default()
+    }
+}
+
+fn kinds(window: &Window) -> Vec<Kind> {
+    findings(window, |_| true)
+        .iter()
+        .map(|finding| finding.kind)
+        .collect()
+}
+
+/// Ten seconds of the collapse that Conviva reported on 192 cores: 2.35 M minor faults and 2 M
+/// switches a second, 3.44 GB/s read, and of the blocked time 30.9% on futexes, 29.3% preempted and
+/// 6.9% on the disk. There, 78% of samples were in insertion.
+fn incident(insert_percent: u64) -> Process {
+    let mut engine = named("engine");
+    let usage = &mut engine.usage;
+    usage.time_ns[Cause::OnCpu] = 1920 * SECOND;
+    usage.time_ns[Cause::Futex] = 618 * SECOND;
+    usage.time_ns[Cause::RunQueue] = 586 * SECOND;
+    usage.time_ns[Cause::FileFault] = 138 * SECOND;
+    usage.queued_ns[Queued::Plain] = 586 * SECOND;
+    usage.samples[CpuIn::PageCacheInsert] = 3820 * insert_percent;
+    usage.samples[CpuIn::User] = 3820 * (100 - insert_percent);
+    usage.minor_faults = 23_500_000;
+    usage.voluntary_switches = 20_000_000;
+    usage.inserted_bytes = 34_400_000_000;
+    usage.folios[0_usize] = usage.inserted_bytes / 4096;
+    engine
+}
+
+#[test]
+fn the_incident_is_contention_and_not_the_disk() {
+    let window = window([incident(78)]);
+    let found = findings(&window, |_| true);
+    assert_eq!(found[0].kind, Kind::PageCacheContention);
+    assert!((found[0].seconds_lost - 0.78 * 1920.0).abs() < 1.0);
+    assert!(
+        found[0].evidence.contains("78%") && found[0].evidence.contains("2.4M/s"),
+        "{}",
+        found[0].evidence
+    );
+    assert!(
+        !kinds(&window)
+            .iter()
+            .any(|kind| matches!(kind, Kind::DiskBound | Kind::CpuStarved))
+    );
+}
+
+#[test]
+fn the_same_load_with_cheap_inserts_is_no_contention() {
+    assert_eq!(kinds(&window([incident(8)])), []);
+}
+
+fn thrasher(name: &str, inserted: u64, evicted_by: &[(u64, u64)]) -> Process {
+    let mut process = named(name);
+    process.usage.time_ns[Cause::FileFault] = 8 * SECOND;
+    process.usage.inserted_bytes = inserted;
+    process.usage.refault_bytes = inserted / 10 * 9;
+    process.usage.evicted_bytes = evicted_by.iter().map(|(_, bytes)| bytes).sum();
+    process.evicted_by = evicted_by
+        .iter()
+        .map(|(id, bytes)| (ProcessId(*id), *bytes))
+        .collect();
+    process
+}
+
+#[test]
+fn equals_that_evict_one_another_make_one_finding_and_no_culprit() {
+    // The first is unlucky: the second did most of its evicting.
+    let shares = [(10, GIB), (11, 3 * GIB)];
+    let found = findings(
+        &window([0, 1].map(|_| thrasher("engine", 4 * GIB, &shares))),
+        |_| true,
+    );
+    assert_eq!(found.len(), 1);
+    assert_eq!(
+        (found[0].kind, found[0].processes.len(), found[0].culprit),
+        (Kind::PageCacheThrash, 2, None)
+    );
+}
+
+#[test]
+fn a_greedy_neighbour_makes_the_headline() {
+    let mut backup = named("backup");
+    backup.usage.inserted_bytes = 10 * GIB;
+    let window = window([
+        thrasher("engine", GIB, &[(10, GIB / 10), (11, GIB)]),
+        backup,
+    ]);
+    let found = findings(&window, |_| true);
+    assert_eq!(found[1].culprit, Some(ProcessId(11)));
+    assert_eq!(
+        verdict(&window, &found),
+        "engine (pid 10) is pushed out of the page cache by backup (pid 11)."
+    );
+}
+
+#[test]
+fn short_children_are_judged_together() {
+    let mut child = named("cat");
+    child.usage.time_ns[Cause::DiskIo] = SECOND / 100;
+    assert_eq!(kinds(&window([child.clone()])), []);
+    assert_eq!(kinds(&window(vec![child; 500])), [Kind::DiskBound]);
+}
+
+#[test]
+fn waking_an_idle_cpu_is_not_starvation() {
+    for (holder, expected) in [
+        (Holder::IdleCpu, vec![]),
+        (Holder::OtherProcess, vec![Kind::CpuStarved]),
+    ] {
+        let mut process = named("server");
+        process.usage.time_ns[Cause::OnCpu] = SECOND;
+        process.usage.time_ns[Cause::RunQueue] = SECOND;
+        process.usage.queued_ns[Queued::Plain] = SECOND;
+        process.usage.holder_ns[holder] = SECOND;
+        assert_eq!(kinds(&window([process])), expected);
+    }
+}
+
+#[test]
+fn the_manual_has_every_kind() {
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/findings.md"))
+            .unwrap();
+    for kind in Kind::ALL {
+        assert!(manual.contains(&format!("`{}`", kind.key())), "{kind:?}");
+    }
+}

@@ -76,6 +76,11 @@ impl<'a> Btf<'a> {
         Ok(btf)
     }
 
+    #[cfg(test)]
+    pub fn type_count(&self) -> usize {
+        self.types.len()
+    }
+
     fn is_named(&self, offset: u32, name: &str) -> bool {
         let rest = self
             .strings

@@ -25,7 +25,7 @@ pub const TIME: &[Family<Of>] = &[
     counter::<Of>(
         "pagestall_futex_waits_behind_faults_total",
         "Futex waits whose waker was held up by page faults.",
-        |group, out| out.only(group.usage.waits_behind_faults),
+        |group, out| out.only(group.usage.convoy_waits),
     )
     .once_used(),
     counter::<Of>(
