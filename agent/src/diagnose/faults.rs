@@ -34,14 +34,9 @@ fn cold_ns(case: &Case) -> Option<u64> {
         case.usage.faults[FaultKind::File],
         all_faults(case),
     );
-    Some(
-        waited
-            + if is_warm(case) {
-                0
-            } else {
-                cpu + case.cpu(CpuIn::PageCacheInsert)
-            },
-    )
+    // Contended insertion is a finding of its own.
+    let inserting = cache::contention(case).map_or(case.cpu(CpuIn::PageCacheInsert), |_| 0);
+    Some(waited + if is_warm(case) { 0 } else { cpu + inserting })
 }
 
 pub fn cold(case: &Case) -> Option<u64> {

@@ -122,12 +122,12 @@ fn what_the_waker_did_before_the_wait_is_not_blamed() {
 #[test]
 fn a_wait_older_than_the_history_is_partly_unknown() {
     let [mut waker, mut waiter] = [running_thread(); 2];
-    for second in 0..600 {
+    for step in 0..1_200_000 {
         sleep(
             &mut waker,
             Cause::FileFault,
-            second * 1000 * MS + MS,
-            (second + 1) * 1000 * MS,
+            step * MS / 2 + 1000,
+            (step + 1) * MS / 2,
         );
     }
     wait_for(&mut waiter, &waker, 0, 600_000 * MS);

@@ -101,6 +101,16 @@ impl Tenancy {
                 }
             }
         }
+        // A weight stands for what its user still has cached.
+        for eviction in evictions {
+            if let Some(users) = self.users.get_mut(&eviction.file) {
+                let left = (1.0 - eviction.bytes as f64 / users.total()).max(0.0);
+                users
+                    .0
+                    .iter_mut()
+                    .for_each(|(_, weight)| *weight = (*weight * left).max(1.0));
+            }
+        }
         self.age(window);
     }
 

@@ -10,6 +10,7 @@ mod finding;
 mod name;
 mod process;
 mod sources;
+mod sparse;
 mod tally;
 mod usage;
 mod window;

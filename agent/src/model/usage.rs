@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use super::sparse::Sparse;
 use super::{Behind, Cause, CpuIn, Direction, FaultKind, Histogram, Holder, Queued, Tally};
 use crate::ledger::thread::FOLIO_ORDERS;
 
@@ -55,7 +56,7 @@ additive! {
         /// The same faults, by what they touched.
         faults: Tally<FaultKind, { FaultKind::COUNT }>,
         /// Sleeps in file and anonymous faults.
-        fault_waits: Histogram,
+        fault_waits: Sparse<Histogram>,
 
         inserted_bytes: u64,
         /// Inserted folios by order: their size is the page size shifted left by it.
@@ -68,7 +69,7 @@ additive! {
 
         block_bytes: Tally<Direction, { Direction::COUNT }>,
         block_requests: Tally<Direction, { Direction::COUNT }>,
-        block_latency: Histogram,
+        block_latency: Sparse<Histogram>,
         /// The part of the written bytes that was a flusher's writeback.
         writeback_bytes: u64,
 
@@ -77,7 +78,7 @@ additive! {
         /// Their sleep in disk I/O and faults.
         executor_blocked_ns: u64,
 
-        functions: FunctionTimes,
+        functions: Sparse<FunctionTimes>,
     }
 }
 

@@ -259,7 +259,8 @@ impl Collector {
                 process.usage.block_latency = model::Histogram {
                     counts: counts.into(),
                     sum_ns,
-                };
+                }
+                .into();
             }
         }
         Ok(())

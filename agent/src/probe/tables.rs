@@ -36,11 +36,9 @@ impl<K: Pod, V: Pod> Table<K, V> {
         Ok(entries)
     }
 
-    pub fn take(&mut self, key: &K) -> Option<V> {
+    pub fn take(&self, key: &K) -> Option<V> {
         // SAFETY: the sizes were checked in `new`.
-        let value = unsafe { sys::take(self.map.map().fd().as_fd(), key) }?;
-        self.entries = self.entries.saturating_sub(1);
-        Some(value)
+        unsafe { sys::take(self.map.map().fd().as_fd(), key) }
     }
 
     pub fn status(&self) -> model::Table {

@@ -171,7 +171,8 @@ impl Reported {
         usage.fault_waits = Histogram {
             counts: lap_all(&mut old.fault_waits, &counters.fault_waits),
             sum_ns: usage.time_ns[Cause::FileFault] + usage.time_ns[Cause::AnonFault],
-        };
+        }
+        .into();
 
         // A fault is told by kind as it begins but counted as it ends, so one may be held over.
         let mut left = usage.major_faults + usage.minor_faults;

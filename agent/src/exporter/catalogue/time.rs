@@ -23,8 +23,8 @@ pub const TIME: &[Family<Of>] = &[
     )
     .by(&["cause"]),
     counter::<Of>(
-        "pagestall_futex_waits_behind_faults_total",
-        "Futex waits whose waker was held up by page faults.",
+        "pagestall_futex_convoy_waits_total",
+        "Waits for a lock whose holder was held up by page faults.",
         |group, out| out.only(group.usage.convoy_waits),
     )
     .once_used(),
