@@ -25,7 +25,7 @@ impl Console {
             signal_hook::flag::register(signal, Arc::clone(&stop))
                 .context("cannot catch signals")?;
         }
-        let style = ProgressStyle::with_template("{prefix:9} {bar:30} {percent:>3}% {msg}")?;
+        let style = ProgressStyle::with_template("{prefix:9} {bar:30} {percent:>3}% {wide_msg}")?;
         let bar = ProgressBar::no_length().with_style(style);
         let bar = bar.with_finish(ProgressFinish::AndClear);
         Ok(Self { bar, stop })
@@ -47,8 +47,9 @@ impl Console {
         if self.bar.is_hidden() {
             self.say(&format!("{stage}..."));
         }
-        self.bar.reset();
         self.bar.set_prefix(stage);
+        self.bar.set_message("");
+        self.bar.reset();
         self.bar.set_length(steps as u64);
     }
 

@@ -178,7 +178,8 @@ fn referee<'a>(bench: &'a Bench, scenario: Scenario, console: &'a Console) -> Re
             limit,
             room_per_thread: bench.room_per_thread(limit),
         };
-        console.say(&format!("pressure is {}", report::memory(memory)));
+        let (what, place) = (report::memory(memory), cgroup.directory());
+        console.say(&format!("pressure is {what}, in {place}"));
         pressure = Some((cgroup, memory));
     }
     Ok(Referee {

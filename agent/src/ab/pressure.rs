@@ -73,6 +73,10 @@ impl Pressure {
         Ok(pressure)
     }
 
+    pub fn directory(&self) -> Name {
+        Name::from_os(&self.directory)
+    }
+
     pub fn admit(&self, pid: u32) -> Result<()> {
         write(&self.directory, "cgroup.procs", &pid.to_string())
     }

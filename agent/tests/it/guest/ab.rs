@@ -5,14 +5,21 @@ use std::process::Command;
 
 use crate::ab::{ab, assert_only_mmap_fills_the_cache, child_cgroups, result};
 use crate::read::{inside, report};
-use crate::support::process::{Running, wait_for};
-use crate::support::{cgroup::Cgroup, files::Scratch, guest_only, json::Json};
+use crate::support::process::{Running, run, wait_for};
+use crate::support::{cgroup::Cgroup, files::Scratch, guest_only};
 
-const SMALL: &str = "--threads 2 --repeats 1 --readers uring --size 8M";
+const SMALL: &str = "--threads 2 --repeats 1 --readers uring --size 8M --no-attribution";
 
-fn trials_cgroup(report: &Json) -> String {
-    let uring = result(report, "pressure", "uring");
-    uring.text("attribution.cgroup").to_owned()
+/// Runs it, and gives the path of the cgroup that it made and removed.
+fn trials_cgroup(command: &mut Command) -> String {
+    let finished = run(command).expect_code(0);
+    assert!(finished.stdout.contains("PRESSURE"), "{finished:#?}");
+    let mut lines = finished.stderr.lines();
+    let (_, path) = lines
+        .find_map(|it| it.split_once(" in /sys/fs/cgroup"))
+        .unwrap();
+    assert!(!fs::exists(format!("/sys/fs/cgroup{path}")).unwrap());
+    path.to_owned()
 }
 
 #[test]
@@ -22,7 +29,8 @@ fn pressure_under_cgroup_v2() {
     let flags = "--scenarios pressure --threads 4 --repeats 1 --readers mmap,uring --size 64M";
     let report = report(&mut ab(&scratch, flags));
     assert_only_mmap_fills_the_cache(&report);
-    let cgroup = trials_cgroup(&report);
+    let uring = result(&report, "pressure", "uring");
+    let cgroup = uring.text("attribution.cgroup");
     assert!(cgroup.starts_with("/pagestall-ab-"), "{cgroup}");
     assert!(!fs::exists(format!("/sys/fs/cgroup{cgroup}")).unwrap());
 }
@@ -32,11 +40,11 @@ fn pressure_under_cgroup_v2() {
 fn alone_in_a_cgroup_it_stays_inside_and_restores_it() {
     let (_turn, scratch, own) = (guest_only(), Scratch::new(), Cgroup::memory(Some(300)));
     let mut command = ab(&scratch, SMALL);
-    let report = report(&mut inside(
+    let made = trials_cgroup(&mut inside(
         own.directory(),
         command.arg("--scenarios=pressure"),
     ));
-    assert!(trials_cgroup(&report).starts_with(&format!("{}/", own.path())));
+    assert!(made.starts_with(&format!("{}/", own.path())));
     assert!(child_cgroups(own.directory()).is_empty());
     let enabled = fs::read_to_string(own.directory().join("cgroup.subtree_control"));
     assert_eq!(enabled.unwrap().trim(), "");
@@ -51,8 +59,8 @@ fn in_a_shared_cgroup_it_goes_beside_unless_that_escapes_a_limit() {
     wait_for("company", || members().lines().next().map(drop));
     let mut command = ab(&scratch, SMALL);
     command.arg("--scenarios=cold,pressure");
-    let beside = report(&mut inside(own.directory(), &command));
-    assert!(trials_cgroup(&beside).starts_with("/pagestall-ab-"));
+    let beside = trials_cgroup(&mut inside(own.directory(), &command));
+    assert!(beside.starts_with("/pagestall-ab-"));
 
     own.limit_memory(300 << 20);
     let limited = report(&mut inside(own.directory(), &command));
