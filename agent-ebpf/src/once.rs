@@ -4,7 +4,6 @@
 //! kernels seconds. A global one it checks once. In exchange, it takes only numbers and pointers
 //! that may be null, and must return a number.
 
-use crate::ledger::cause::{Cause, Queued};
 use crate::ledger::classify::Sleep;
 use crate::ledger::records::StackRecord;
 use crate::ledger::thread::Thread;
@@ -47,18 +46,13 @@ global! {
         Some(bits.into())
     }
 
-    /// One more than the [`Cause`] that flags alone give; zero if they give none.
+    /// One more than the [`crate::ledger::cause::Cause`] that flags alone give; zero if they give none.
     fn cause_by_flags(sleep: *mut Sleep) -> u32 {
         Some(checked(sleep)?.by_flags()? as u32 + 1)
     }
 
     fn cause_by_stack(sleep: *mut Sleep, frames: u32) -> u32 {
         Some(checked(sleep)?.by_stack(frames as u16) as u32)
-    }
-
-    fn switch_out(thread: *mut Thread, now: u64, cause: u32, queued: u32) -> u32 {
-        checked(thread)?.switch_out(now, Cause::from_index(cause)?, Queued::from_index(queued)?);
-        None
     }
 
     fn blame_waker(thread: *mut Thread, waker: *mut Thread, waited: u64) -> u32 {

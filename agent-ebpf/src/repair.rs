@@ -36,7 +36,7 @@ pub fn departure(task: Task, thread: &mut Thread, now: u64) {
         let mut sleep = Sleep {
             state: state::INTERRUPTIBLE,
             facts: task.sleep_facts(),
-            call: task.call(),
+            call: task.entry().call(),
             padding: [0; 3],
         };
         if sleep.facts & fact::IO_WAIT != 0 && sleep.call != call::RING {
@@ -52,5 +52,9 @@ pub fn departure(task: Task, thread: &mut Thread, now: u64) {
     let ran = ran(task, thread);
     thread.record.clock.woken_at = 0;
     let at = thread.record.clock.missed_departure(now, ran);
-    once::switch_out(thread, at, cause, Queued::Plain as u32);
+    thread.switch_out(
+        at,
+        Cause::from_index(cause).unwrap_or(Cause::Other),
+        Queued::Plain,
+    );
 }

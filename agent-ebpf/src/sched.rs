@@ -1,4 +1,7 @@
 //! Context switches and wake-ups: the hooks that move the ledger.
+//!
+//! Their common paths call no function of ours: where returns are hardened against speculation,
+//! each call costs tens of nanoseconds.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map};
@@ -53,7 +56,7 @@ pub fn switch(ctx: BtfTracePointContext) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn leave(arguments: Arguments, run: &mut Run) {
     let task = Task(arguments.pointer::<1>());
     let Some(thread) = thread_of(task) else {
@@ -93,7 +96,11 @@ fn leave(arguments: Arguments, run: &mut Run) {
             },
         )
     };
-    once::switch_out(thread, run.ended_at, cause, queued as u32);
+    thread.switch_out(
+        run.ended_at,
+        Cause::from_index(cause).unwrap_or(Cause::Other),
+        queued,
+    );
     if is_target(thread) {
         faults::settle_major(task, thread);
         stacks::note(arguments, task, thread, User::Switch);
@@ -111,7 +118,7 @@ fn interrupted_in(task: Task, thread: &Thread) -> Queued {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn arrive(task: Task, cpu: &Cpu) {
     let Some(thread) = thread_of(task) else {
         return;
@@ -194,10 +201,11 @@ pub fn wake(ctx: BtfTracePointContext) {
     // An interrupt runs on a stack of its own, except on x86 when it arrives in user code: then it
     // shows as an entry to the kernel that is no system call.
     let waker = Task::current();
-    let call = waker.call();
+    let entry = waker.entry();
+    let call = entry.call();
     if call == call::NONE && !waker.is_exiting()
         || call == call::KERNEL
-        || !arguments.on_stack_of(waker)
+        || !arguments.on_stack_of(entry)
     {
         thread.blame(Behind::Timeout, waited);
     } else if waker.is_exiting() {
@@ -205,7 +213,11 @@ pub fn wake(ctx: BtfTracePointContext) {
     } else if call == call::FUTEX
         && let Some(waker) = thread_of(waker)
     {
-        once::blame_waker(thread, waker, waited);
+        if waker.record.clock.since <= thread.record.clock.since {
+            thread.blame(Behind::OnCpu, waited);
+        } else {
+            once::blame_waker(thread, waker, waited);
+        }
     } else {
         thread.blame(Behind::Unknown, waited);
     }

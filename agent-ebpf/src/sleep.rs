@@ -20,20 +20,33 @@ pub fn classify(
     state: u32,
     user: User,
 ) -> u32 {
-    let mut call = task.call();
+    let entry = task.entry();
+    let mut call = entry.call();
     let noted = core::mem::take(&mut thread.marks.facts);
     if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == state::INTERRUPTIBLE {
         if call == call::RESTART && thread.marks.last_call != call::NONE {
             call = thread.marks.last_call;
         }
         thread.marks.last_call = call;
-        // Nearly all switches end here.
+
         if call == call::FUTEX {
-            thread.wait_on_futex(task.first_argument());
+            thread.wait_on_futex(entry.first_argument());
             return Cause::Futex as u32;
         }
         if call == call::EPOLL {
             thread.record.identity.polls = 1;
+        }
+        // Nearly all other sleeps end here, without a call.
+        let facts = noted | task.sleep_facts();
+        if let Some(cause) = (Sleep {
+            state: state::INTERRUPTIBLE,
+            facts,
+            call,
+            padding: [0; 3],
+        })
+        .by_flags()
+        {
+            return cause as u32;
         }
     }
     let Some(scratch) = scratch(user) else {
@@ -96,7 +109,7 @@ pub fn dirty_pause(ctx: BtfTracePointContext) {
 #[btf_tracepoint]
 pub fn epoll_call(_ctx: BtfTracePointContext) {
     let task = Task::current();
-    if task.call() == call::EPOLL
+    if task.entry().call() == call::EPOLL
         && let Some(thread) = thread_of(task)
     {
         thread.record.identity.polls = 1;

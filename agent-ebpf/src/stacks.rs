@@ -41,7 +41,7 @@ pub fn note(arguments: Arguments, task: Task, thread: &mut Thread, user: User) {
     if seeded {
         // The kernel cannot unwind another task's user stack.
         kernel::copy(&raw mut stack.user, core::ptr::null());
-        stack.user[0] = task.user_address();
+        stack.user[0] = task.entry().user_address();
     } else {
         let size = size_of_val(&stack.user) as u32;
         // SAFETY: the buffer has that size.

@@ -86,10 +86,10 @@ impl Arguments {
 
     /// Whether this program runs on `current`'s own stack, and not on an interrupt's.
     #[inline(always)]
-    pub fn on_stack_of(self, current: Task) -> bool {
-        // Saved registers lie at the top of a task's stack. The verifier takes the difference of two
-        // pointers as a number, provided that nothing is done to either first.
-        let mut depth = current.registers() as u64;
+    pub fn on_stack_of(self, current: task::Entry) -> bool {
+        // The verifier takes the difference of two pointers as a number, provided that nothing is
+        // done to either first.
+        let mut depth = current.registers as u64;
         // SAFETY: a subtraction.
         unsafe {
             core::arch::asm!("{} -= {}", inout(reg) depth, in(reg) self.0, options(nomem, nostack))

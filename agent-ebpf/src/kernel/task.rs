@@ -81,11 +81,6 @@ impl Task {
         load(self.0, at!(task_runtime))
     }
 
-    #[inline(always)]
-    pub fn first_argument(self) -> u64 {
-        load(self.registers(), at!(regs_first_argument))
-    }
-
     /// Inside a stacked block device, passing on a bio that has been counted already.
     #[inline(always)]
     pub fn is_passing_on_bios(self) -> bool {
@@ -150,40 +145,15 @@ impl Task {
         load(self.0, at!(task_exec_id))
     }
 
+    /// How it entered the kernel.
     #[inline(always)]
-    pub(super) fn registers(self) -> Pointer {
+    pub fn entry(self) -> Entry {
         // SAFETY: the verifier knows this for a task.
-        unsafe { helper::bpf_task_pt_regs(self.raw()) as Pointer }
-    }
-
-    #[inline(always)]
-    pub fn user_address(self) -> u64 {
-        if self.flags() & (PF_KTHREAD | PF_IO_WORKER) != 0 {
-            return 0;
+        let registers = unsafe { helper::bpf_task_pt_regs(self.raw()) as Pointer };
+        Entry {
+            task: self,
+            registers,
         }
-        load(self.registers(), at!(regs_ip))
-    }
-
-    /// The family of the system call that it is in.
-    #[inline(always)]
-    pub fn call(self) -> u8 {
-        if self.flags() & (PF_KTHREAD | PF_IO_WORKER) != 0 {
-            return call::KERNEL;
-        }
-        let number = load::<u32>(self.registers(), at!(regs_syscall));
-        if number.cast_signed() < 0 {
-            return call::NONE;
-        }
-        if number as usize >= SYSCALLS {
-            return call::OTHER;
-        }
-        let table = if bit!(self.0, task_compat) {
-            SYSCALLS
-        } else {
-            0
-        };
-        let index = crate::ledger::opaque(u64::from(number)) as usize % SYSCALLS;
-        reread(&CONFIG.calls[table + index])
     }
 
     /// The [`fact`]s that its flags give.
@@ -307,6 +277,56 @@ impl Task {
             }
         };
         (id(at!(memory_controller)), id(at!(cpu_controller)))
+    }
+}
+
+/// The registers that a task saved on entering the kernel, at the top of its stack.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    task: Task,
+    pub(super) registers: Pointer,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn is_from_user(self) -> bool {
+        self.task.flags() & (PF_KTHREAD | PF_IO_WORKER) == 0
+    }
+
+    #[inline(always)]
+    pub fn user_address(self) -> u64 {
+        if self.is_from_user() {
+            load(self.registers, at!(regs_ip))
+        } else {
+            0
+        }
+    }
+
+    #[inline(always)]
+    pub fn first_argument(self) -> u64 {
+        load(self.registers, at!(regs_first_argument))
+    }
+
+    /// The family of the system call.
+    #[inline(always)]
+    pub fn call(self) -> u8 {
+        if !self.is_from_user() {
+            return call::KERNEL;
+        }
+        let number = load::<u32>(self.registers, at!(regs_syscall));
+        if number.cast_signed() < 0 {
+            return call::NONE;
+        }
+        if number as usize >= SYSCALLS {
+            return call::OTHER;
+        }
+        let table = if bit!(self.task.0, task_compat) {
+            SYSCALLS
+        } else {
+            0
+        };
+        let index = crate::ledger::opaque(u64::from(number)) as usize % SYSCALLS;
+        reread(&CONFIG.calls[table + index])
     }
 }
 
