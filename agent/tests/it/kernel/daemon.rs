@@ -99,8 +99,18 @@ fn three_capabilities_are_enough() {
     let ratio = after.rise(&before, "page_faults_total", &group) / faults;
     assert!((0.99..1.01).contains(&ratio), "{ratio}");
     assert!(after.has("cgroup_memory_limit_bytes", &group[1..]));
-    for metric in ["hook_up", "source_info"] {
-        assert_eq!(after.select(metric, &[]), as_root.select(metric, &[]));
+    // Above 2, Debian's kernels keep sampling for CAP_SYS_ADMIN. All else is as for root.
+    let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let paranoid = paranoid.trim().parse::<i32>().unwrap() > 2;
+    for (metric, key, sampling) in [
+        ("hook_up", "hook", "sample"),
+        ("source_info", "figure", "on_cpu_in"),
+    ] {
+        let [mut ours, mut roots] = [&after, &as_root].map(|it| it.select(metric, &[]));
+        for series in [&mut ours, &mut roots] {
+            series.retain(|(labels, _)| !paranoid || labels[key] != sampling);
+        }
+        assert_eq!(ours, roots);
     }
 }
 
