@@ -45,8 +45,8 @@ impl Daemon {
         Ok(total)
     }
 
-    /// Its resident memory, its maps, and what those hang on each thread.
-    pub fn mib(&self) -> Result<[f64; 3]> {
+    /// Its resident memory, and its maps in the kernel.
+    pub fn mib(&self) -> Result<[f64; 2]> {
         let mut bytes = 0;
         let mut is_map = false;
         for line in fs::read_to_string(format!("/proc/{}/smaps", self.pid()))?.lines() {
@@ -68,13 +68,16 @@ impl Daemon {
             let fields = ["map_id:", "map_type:", "memlock:", "value_size:"];
             if let [Some(id), Some(kind), Some(size), Some(value)] = fields.map(|f| field(&info, f))
             {
-                // The kernel's figure leaves out what hangs on each thread.
-                let each = (value + STORAGE_HEADER).next_power_of_two() + STORAGE_OWNER;
-                maps.insert(id, (size, u64::from(kind == TASK_STORAGE) * threads * each));
+                maps.insert(id, (size, (kind == TASK_STORAGE).then_some(value)));
             }
         }
-        let (fixed, storage): (Vec<_>, Vec<_>) = maps.into_values().unzip();
-        let parts = [bytes, fixed.iter().sum(), storage.iter().sum()];
+        // Older kernels leave out what hangs on each thread. Only the ledger, the largest, is on all.
+        if let Some((size, Some(value))) = maps.values_mut().max_by_key(|(_, value)| *value)
+            && *size < threads * *value / 2
+        {
+            *size += threads * ((*value + STORAGE_HEADER).next_power_of_two() + STORAGE_OWNER);
+        }
+        let parts = [bytes, maps.values().map(|(size, _)| size).sum()];
         Ok(parts.map(|bytes| bytes as f64 / f64::from(1 << 20)))
     }
 }

@@ -33,8 +33,8 @@ pub fn threads(bench: &Bench, report: &mut Report) -> Result<()> {
             seen >= f64::from(threads),
             "the scrape did not cover all {threads} threads"
         );
-        let [resident, maps, storage] = daemon.mib()?;
-        Ok([resident + maps + storage, millis, resident, maps, storage])
+        let [resident, maps] = daemon.mib()?;
+        Ok([resident + maps, millis, resident, maps])
     })?;
     let figures = [
         ("Daemon's memory, maps included", "MiB", 64.0),
@@ -54,12 +54,10 @@ pub fn threads(bench: &Bench, report: &mut Report) -> Result<()> {
             holds: many.median() <= reach && growth <= 10.0,
         });
     }
-    let [resident, maps, storage] =
-        [2, 3, 4].map(|at| digits(Samples::from_iter(many.iter().map(|run| run[at])).median()));
+    let [resident, maps] =
+        [2, 3].map(|at| digits(Samples::from_iter(many.iter().map(|run| run[at])).median()));
     report.notes.push(format!(
-        "With 10,000 threads the daemon has {resident} MiB resident, {maps} MiB of maps by the \
-         kernel's account, and a computed {storage} MiB of storage on the threads, which that \
-         account leaves out."
+        "With 10,000 threads the daemon has {resident} MiB resident and {maps} MiB in its maps."
     ));
     Ok(())
 }

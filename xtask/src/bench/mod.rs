@@ -143,7 +143,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let mut report = Report::default();
     let mut failed = Vec::new();
-    for row in rows {
+    for &row in &rows {
         eprintln!("==> {}", row.name());
         let outcome = match row {
             Row::Switch => hooks::switch(&bench, &mut report),
@@ -166,11 +166,14 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let taken = match rows[..] {
+        [Row::Soak] => String::new(),
+        _ => format!(" of {}", bench.repeats),
+    };
     println!(
-        "Linux {}, {} CPUs. Medians of {}, with the least and the most in brackets.\n\n{report}",
+        "Linux {}, {} CPUs. Medians{taken}, with the least and the most in brackets.\n\n{report}",
         kernel.trim(),
         cpus(),
-        bench.repeats
     );
     interrupt::check()?;
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));

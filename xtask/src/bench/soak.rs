@@ -21,6 +21,7 @@ const SCRAPERS: u64 = 4;
 const COUNTED: &str = "soak-counted";
 /// The faults of the churner's own report, which come after its count was taken.
 const REPORT_FAULTS: f64 = 200.0;
+const LOST: &str = "pagestall_lost_events_total";
 const FLAT: f64 = 1.05;
 /// Lets connections close, and keeps a scrape from being answered from the one before.
 const SETTLE: Duration = Duration::from_millis(1500);
@@ -104,14 +105,24 @@ pub fn run(bench: &Bench, duration: Duration, report: &mut Report) -> Result<()>
     report
         .notes
         .extend(examples.map(|it| format!("Soak: {it}")));
+    let kinds = after
+        .0
+        .keys()
+        .filter_map(|series| series.strip_prefix(LOST));
+    let losses = kinds.filter(|kind| rise(LOST, kind) > 0.0);
+    let losses = Vec::from_iter(losses.map(|kind| format!("{} `{kind}`", rise(LOST, kind))));
     let refaults = rise("pagestall_page_cache_refault_bytes_total", "soak-thrash");
     report.notes.push(format!(
         "The soak ran for {}, with {} uniquely named processes and {} GB of refaults. \
-         The daemon reported {} lost events.",
+         Losses that the daemon reported: {}.",
         humantime::format_duration(duration),
         number(&unique, "/children")?,
         digits(refaults / 1e9),
-        rise("pagestall_lost_events_total", ""),
+        if losses.is_empty() {
+            "none".to_owned()
+        } else {
+            losses.join(", ")
+        },
     ));
     let holds = lines.iter().all(|line| line.holds);
     report.lines.extend(lines);
@@ -166,7 +177,7 @@ fn faults(churner: &Value, rise: impl Fn(&str, &str) -> f64) -> Result<Line> {
         "pagestall_page_faults_total",
         &format!("name=\"{COUNTED}\""),
     );
-    let lost = ["\"threads\"", "\"exits\""].map(|kind| rise("pagestall_lost_events_total", kind));
+    let lost = ["\"threads\"", "\"exits\""].map(|kind| rise(LOST, kind));
     let lost = lost[0] + lost[1];
     let excused = lost * (theirs / children).ceil();
     Ok(Line {
