@@ -39,6 +39,8 @@ struct Stack {
     cause: Cause,
     kernel: Vec<u64>,
     user: Vec<Place>,
+    /// The wait began before the probes did.
+    seeded: bool,
     /// Whether it was left to frame pointers to end the user stack.
     walked: bool,
 }
@@ -85,12 +87,8 @@ impl Collector {
                 };
                 let waits = waits.remove(&(id, cause)).unwrap_or_default();
                 let ledger = process.usage.time_ns[cause];
-                // Open waits go on growing between the window's end and the reading of the stacks.
-                let recorded: u128 = waits.iter().map(|(_, ns)| u128::from(*ns)).sum();
-                let whole = recorded.max(ledger.into()).max(1);
                 let mut rest = ledger;
-                for (stack, ns) in waits {
-                    let ns = (u128::from(ns) * u128::from(ledger) / whole) as u64;
+                for (stack, ns) in fit(waits, ledger) {
                     let frames = symbols.frames(stack);
                     if !frames.is_empty() {
                         add(frames, ns);
@@ -124,6 +122,7 @@ impl Seen {
             process: ProcessId(record.process),
             cause: cause.copied().unwrap_or(Cause::Other),
             kernel: call_sites(&record.kernel),
+            seeded: record.seeded != 0,
             walked: record.seeded == 0
                 && user
                     .as_ref()
@@ -132,6 +131,23 @@ impl Seen {
         };
         self.stacks.insert(record.id, stack);
     }
+}
+
+/// Cuts `waits` down to the window's `ledger` time. Stacks are timed from a little before the window
+/// to a little after it, so the excess is mostly in waits that were already under way.
+fn fit(mut waits: Vec<(&Stack, u64)>, ledger: u64) -> Vec<(&Stack, u64)> {
+    let mut room = u128::from(ledger);
+    for seeded in [false, true] {
+        let alike = waits.iter_mut().filter(|(stack, _)| stack.seeded == seeded);
+        let times = Vec::from_iter(alike.map(|(_, ns)| ns));
+        let recorded: u128 = times.iter().map(|ns| u128::from(**ns)).sum();
+        let kept = recorded.min(room);
+        for ns in times {
+            *ns = (u128::from(*ns) * kept / recorded.max(1)) as u64;
+        }
+        room -= kept;
+    }
+    waits
 }
 
 /// All frames but the first are return addresses, which may lie just past their function's end.

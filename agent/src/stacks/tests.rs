@@ -82,6 +82,26 @@ fn frame_pointers_are_not_blamed_for_old_waits_or_vanished_processes() {
 }
 
 #[test]
+fn time_from_before_the_window_comes_off_the_waits_that_began_there() {
+    let (inside, mut seeded) = (
+        record(1, Cause::Idle, &[landmark()]),
+        record(2, Cause::Idle, &[1]),
+    );
+    seeded.seeded = 1;
+    let (lines, _) = finish(
+        &[(inside, [30, 0]), (seeded, [50, 0])],
+        &[(Cause::Idle, 40)],
+    );
+    assert_eq!(
+        lines,
+        [
+            "idle;engine;[unknown] 10",
+            "idle;engine;pagestall::stacks::tests::landmark 30"
+        ]
+    );
+}
+
+#[test]
 fn only_the_mapped_regular_file_is_read() {
     let directory = tempfile::tempdir().unwrap();
     let (fifo, file) = (directory.path().join("fifo"), directory.path().join("file"));
