@@ -58,7 +58,7 @@ pub fn of_kernel(window: &Window) -> Vec<Check> {
         Some(reason) => Check::failed(
             "function_probes",
             reason,
-            "every diagnosis works without them; exact times need a kernel that allows fentry",
+            "the rest works without them; exact times need a kernel that allows fentry",
         ),
     };
     let locks = if window.host.per_vma_locks {
