@@ -81,7 +81,7 @@ pub fn exit(_ctx: BtfTracePointContext) {
 fn snapshot(ctx: *mut c_void) -> i32 {
     let arguments = Arguments(ctx);
     let task = Task(arguments.pointer::<1>());
-    if task.0.is_null() {
+    if task.0.is_null() || task.state() & state::DEAD != 0 {
         return 0;
     }
     if thread_of(task).is_none() {

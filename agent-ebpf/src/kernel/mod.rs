@@ -91,9 +91,7 @@ impl Arguments {
         // done to either first.
         let mut depth = current.registers as u64;
         // SAFETY: a subtraction.
-        unsafe {
-            core::arch::asm!("{} -= {}", inout(reg) depth, in(reg) self.0, options(nomem, nostack))
-        };
+        unsafe { core::arch::asm!("{} -= {}", inout(reg) depth, in(reg) self.0, options(nostack)) };
         depth < STACK_BYTES
     }
 }

@@ -12,7 +12,9 @@ fn behind_faults_ns(case: &Case) -> u64 {
 pub fn convoy(case: &Case) -> Option<u64> {
     let (usage, lost) = (case.usage, behind_faults_ns(case));
     let repeated = case.process.convoy_threads >= 2 && case.sizeable(usage.convoy_waits >= 20);
-    (repeated && at_least(lost, 15, usage.active_ns())).then_some(lost)
+    // In thrash every thread faults, so some waiting behind faults is only a symptom.
+    let least = if thrashes(case) { 50 } else { 15 };
+    (repeated && at_least(lost, least, usage.active_ns())).then_some(lost)
 }
 
 pub fn convoy_words(case: &Case) -> Words {

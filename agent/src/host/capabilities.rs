@@ -17,3 +17,9 @@ pub fn lacking_for_probes() -> Vec<&'static str> {
         .filter(|(capability, _)| !has(*capability) && !has(CapabilitySet::SYS_ADMIN));
     lacking.map(|(_, name)| name).collect()
 }
+
+/// Whether executing this binary raised the caller's privileges.
+pub fn come_from_the_file() -> bool {
+    // SAFETY: no preconditions.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}

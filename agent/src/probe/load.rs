@@ -65,6 +65,12 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
             lacking.join(" and ")
         );
     }
+    // Made-up offsets would let any user read kernel memory with the binary's capabilities.
+    if options.tuning.btf.is_some() && capabilities::come_from_the_file() {
+        bail!(
+            "--btf is refused when pagestall's privileges come from setcap or setuid: run it with sudo"
+        );
+    }
     let path = options
         .tuning
         .btf

@@ -45,13 +45,14 @@ pub fn attribution(report: &Attribution, verdict: &str) -> Value {
             "files.evicted_by",
         ]);
     }
+    let busy_threads = busy_threads(window);
     json!({
         "schema": 1,
         "window_seconds": window.seconds(),
         "complete": report.is_complete(),
         "verdict": verdict,
         "findings": list(&report.findings, |found| finding(window, found)),
-        "processes": list(report.ranked(), |(_, target)| process(window, target)),
+        "processes": list(report.ranked(), |(_, target)| entry(window, target, &busy_threads)),
         "host": {
             "cpus": window.host.cpus,
             "memory_bytes": window.host.memory_bytes,
@@ -78,6 +79,23 @@ pub fn attribution(report: &Attribution, verdict: &str) -> Value {
 
 /// One entry of `processes`.
 pub fn process(window: &Window, process: &Process) -> Value {
+    entry(window, process, &busy_threads(window))
+}
+
+/// By cgroup. Each takes a pass over all processes, so it is not worked out for each of them.
+fn busy_threads(window: &Window) -> BTreeMap<&Name, f64> {
+    window
+        .memory
+        .iter()
+        .map(|(path, group)| (path, window.busy_threads(group)))
+        .collect()
+}
+
+fn entry(window: &Window, process: &Process, busy_threads: &BTreeMap<&Name, f64>) -> Value {
+    let busy = process
+        .cgroup
+        .as_ref()
+        .and_then(|path| busy_threads.get(path));
     let (usage, sources) = (&process.usage, &window.sources);
     let (behind, pending) = usage.futex_split();
     let mut futex_behind = times(Behind::ALL, Behind::key, |key| behind[key]);
@@ -143,7 +161,7 @@ pub fn process(window: &Window, process: &Process) -> Value {
                 "limit_bytes": group.limit_bytes,
                 "private_bytes": group.private_bytes,
                 "cache_room_bytes": group.cache_room_bytes,
-                "cache_room_per_busy_thread_bytes": (group.cache_room_bytes as f64 / window.busy_threads(group)) as u64,
+                "cache_room_per_busy_thread_bytes": busy.map(|busy| (group.cache_room_bytes as f64 / busy) as u64),
                 "refault_bytes": group.refault_bytes,
             })),
         },

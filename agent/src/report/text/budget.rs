@@ -19,7 +19,8 @@ pub fn write(page: &mut Page, report: &Attribution, all: &Process) {
         ),
     );
     let mut causes = Cause::ALL.map(|cause| (cause, usage.active_in(cause)));
-    causes.sort_by_key(|(_, ns)| std::cmp::Reverse(*ns));
+    // Futex waits come last, since they repeat what their wakers were doing.
+    causes.sort_by_key(|(cause, ns)| (*cause == Cause::Futex, std::cmp::Reverse(*ns)));
     for (cause, ns) in causes
         .into_iter()
         .filter(|(_, ns)| *ns > 0 && *ns >= active / 200)

@@ -152,7 +152,7 @@ fn block_io(window: &Window, all: &Process) -> String {
     };
     if let Some(latency) = latency(&usage.block_latency) {
         text += &format!(
-            "; {} requests, {latency}",
+            "; requests {}, {latency}",
             units::count(usage.block_requests.total() as f64)
         );
     }

@@ -179,10 +179,10 @@ fn caveats(page: &mut Page, report: &Attribution) {
     };
     let repaired = match window.losses[Loss::Switches] {
         0 => String::new(),
-        count => format!("; {count} switches inferred"),
+        count => format!("; switches inferred: {count}"),
     };
     page.item(
         "Sources",
-        &format!("{probes}{checked}{repaired}; ~ is an estimate"),
+        &format!("{probes}{checked}{repaired}; ~ estimate"),
     );
 }

@@ -37,6 +37,11 @@ impl Page {
             .map(glue)
             .collect::<Vec<_>>()
             .join("`");
+        // So does a number with its unit.
+        let units = ["KiB", "MiB", "GiB", "TiB", "ms", "µs"];
+        let text = units.iter().fold(text, |text, unit| {
+            text.replace(&format!(" {unit}"), &format!("{GLUE}{unit}"))
+        });
         let indent = " ".repeat(display_width(lead));
         let options = textwrap::Options::new(WIDTH)
             .initial_indent(lead)
