@@ -114,7 +114,7 @@ pub fn run(bench: &Bench, duration: Duration, report: &mut Report) -> Result<()>
     let refaults = rise("pagestall_page_cache_refault_bytes_total", "soak-thrash");
     report.notes.push(format!(
         "The soak ran for {}, with {} uniquely named processes and {} GB of refaults. \
-         Losses that the daemon reported: {}.",
+         Events that the daemon reported lost or, for switches, repaired: {}.",
         humantime::format_duration(duration),
         number(&unique, "/children")?,
         digits(refaults / 1e9),

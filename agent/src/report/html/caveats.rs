@@ -28,6 +28,13 @@ pub fn list(report: &Attribution, usage: &Usage) -> Value {
         let text = format!("{figure} is {ours:.decimals$} here, but {theirs:.decimals$} in /proc.");
         add("mismatch", true, text);
     }
+    if let count @ 1.. = window.losses[Loss::Switches] {
+        let text = format!(
+            "{} ({count}); the ledger made up for them.",
+            consequence(Loss::Switches)
+        );
+        add("repaired", false, text);
+    }
     let other = usage.time_ns[Cause::Other];
     if units::share(other, usage.active_ns()) >= 0.01 {
         add(
@@ -66,7 +73,7 @@ pub fn list(report: &Attribution, usage: &Usage) -> Value {
 fn consequence(loss: Loss) -> &'static str {
     match loss {
         Loss::Threads => "some threads are missing, since the kernel had no memory for them",
-        Loss::Switches => "some context switches were not seen, and their time went to other",
+        Loss::Switches => "the kernel did not report some context switches",
         Loss::Exits => "the last figures of some exiting threads are missing",
         Loss::Files => "some files are missing; raise --table-size",
         Loss::Paths => "some files have no path",

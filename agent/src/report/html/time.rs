@@ -88,7 +88,8 @@ pub fn set_apart(usage: &Usage) -> Value {
 pub fn futex(usage: &Usage) -> Value {
     let (behind, _) = usage.futex_split();
     let stalled = Behind::ALL.into_iter();
-    let stalled = stalled.filter(|key| !matches!(key, Behind::Timeout | Behind::Idle));
+    let stalled =
+        stalled.filter(|key| !matches!(key, Behind::Timeout | Behind::Idle | Behind::Unknown));
     split(stalled.map(|key| {
         let about = Cause::ALL.get(usize::from(key)).map_or("", |c| meaning(*c));
         bar(key.key(), key.key(), about, behind[key])
@@ -138,7 +139,7 @@ pub fn holders(window: &Window, all: &Process, targets: &[&Process]) -> Value {
     let unnamed = [
         ("its own threads", held[Holder::SameProcess]),
         ("nobody (waking or throttled)", held[Holder::IdleCpu]),
-        ("other processes", rest.iter().map(|(_, ns)| ns).sum()),
+        ("all the rest", rest.iter().map(|(_, ns)| ns).sum()),
     ];
     let parts = named.chain(unnamed.map(|(label, ns)| (label.to_owned(), ns)));
     let mut parts: Vec<_> = parts.collect();
