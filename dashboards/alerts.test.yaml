@@ -154,6 +154,8 @@ tests:
         values: 0+600x30
       - series: 'pagestall_lost_events_total{instance="b", kind="exits"}'
         values: 90000x10 0x19
+      - series: 'pagestall_lost_events_total{instance="a", kind="switches"}'
+        values: 0+600x30
       - series: 'pagestall_lost_events_total{instance="a", kind="recursion"}'
         values: 0+600x30
     alert_rule_test:

@@ -98,7 +98,7 @@ groups:
           runbook_url: docs/runbook.md#pagestalldown
 
       - alert: PagestallLosingEvents
-        expr: rate(pagestall_lost_events_total{kind!="recursion"}[5m]) > 1
+        expr: rate(pagestall_lost_events_total{kind!~"recursion|switches"}[5m]) > 1
         for: 15m
         labels:
           severity: warning

@@ -105,7 +105,8 @@ def agents() -> list[Panel]:
     return [
         stack(
             "Lost events",
-            "What the probes could not record. While there are any, figures are too low.",
+            "What the probes could not record. Figures are then too low, except for switches, "
+            "which are repaired.",
             "ops",
             (ALL.rate("lost_events_total", by="kind"), "{{kind}}"),
             width=6,

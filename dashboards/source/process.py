@@ -20,7 +20,7 @@ def of_cgroups(expression: str) -> str:
 
 
 def time() -> list[Panel]:
-    behind = GROUP.rate("futex_behind_seconds_total", 'cause!~"idle|timeout"', by="cause")
+    behind = GROUP.rate("futex_behind_seconds_total", 'cause!~"idle|timeout|unknown"', by="cause")
     return [
         budget(
             "Time budget",
@@ -29,7 +29,7 @@ def time() -> list[Panel]:
         ),
         budget(
             "Behind futex waits",
-            "Futex waits by what held up the waker, counted when they end. Timeouts and joins "
+            "Futex waits by what held up the waker, counted when they end. Parked threads "
             "are left out.",
             behind,
         ),

@@ -53,7 +53,7 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["hook", "point"]),
     counter::<Of>(
         "pagestall_lost_events_total",
-        "What the probes could not record.",
+        "What the probes could not record. Switches that the kernel did not report are repaired from the thread's own counters.",
         |all, out| out.each(Loss::ALL.map(Loss::key), all.losses.0),
     )
     .by(&["kind"]),

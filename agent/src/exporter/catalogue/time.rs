@@ -15,7 +15,7 @@ pub const TIME: &[Family<Of>] = &[
     .by(&["cause"]),
     counter::<Of>(
         "pagestall_futex_behind_seconds_total",
-        "Futex waits that have ended, by what held up the waker. Timeout and idle are parked time.",
+        "Futex waits that have ended, by what held up the waker. Timeout, idle and unknown are parked time.",
         |group, out| {
             let ns = group.usage.futex_behind_ns.0;
             out.each(Behind::ALL.map(Behind::key), ns.map(seconds));
