@@ -227,9 +227,9 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
         .btf(None)
         .allow_unsupported_maps()
         .verifier_log_level(match log::max_level() {
-            // A refused program is verified again for each doubling of its log, so ask only if it will be read.
+            // A refused program is verified again for each doubling of its log, so trace only if that will be read.
             log::LevelFilter::Debug | log::LevelFilter::Trace => VerifierLogLevel::default(),
-            _ => VerifierLogLevel::DISABLE,
+            _ => VerifierLogLevel::STATS,
         })
         .override_global("CONFIG", config, true)
         .map_max_entries("EVENTS", sizes.ring_bytes)
