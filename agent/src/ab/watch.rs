@@ -48,6 +48,10 @@ impl Watch {
     }
 
     pub fn begin(&mut self) -> Result<()> {
+        // What one trial evicted must not look like thrash in the next.
+        if let Ok(probes) = &self.probes {
+            probes.forget_evictions()?;
+        }
         self.collect(Probes::collect)?;
         self.window = Window::default();
         Ok(())

@@ -50,6 +50,17 @@ fn a_wait_is_cut_at_the_wake_up() {
 }
 
 #[test]
+fn the_rest_of_a_timers_wake_up_is_timeout_too() {
+    let mut thread = running_thread();
+    thread.switch_out(BORN, Cause::Futex, Queued::Plain);
+    let waited = thread.wake(BORN + 40).unwrap();
+    thread.blame(Behind::Timeout, waited);
+    thread.enqueue(BORN + 100);
+    thread.switch_in(BORN + 100);
+    assert_eq!(share(&thread, Behind::Timeout), 1.0);
+}
+
+#[test]
 fn a_wake_up_before_the_switch_out_leaves_no_sleep() {
     let mut thread = running_thread();
     assert_eq!(thread.wake(BORN + 9), None);

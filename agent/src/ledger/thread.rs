@@ -73,7 +73,9 @@ pub struct Record {
     pub runtime: u64,
     /// A [`Queued`], for the open wait.
     pub queued: u8,
-    pub padding: [u8; 7],
+    /// The [`Behind`] to which the end of its last futex wait went.
+    pub woken_by: u8,
+    pub padding: [u8; 6],
     pub identity: Identity,
     pub counters: Counters,
     /// Indexed by the constants of [`super::tables::batch`].
@@ -236,9 +238,16 @@ impl Thread {
         }
         let seen = core::mem::replace(&mut clock.woken_at, now) != 0;
         if clock.doing() == Cause::Futex as u8 {
-            // Its waker was running, to wake it.
-            self.record.counters.behind_ns
-                [if seen { Behind::OnCpu } else { Behind::Unknown } as usize] += now - from;
+            let behind = if seen {
+                self.record.woken_by
+            } else {
+                Behind::Unknown as u8
+            };
+            add(
+                &mut self.record.counters.behind_ns,
+                behind.into(),
+                now - from,
+            );
         }
     }
 
@@ -246,6 +255,7 @@ impl Thread {
     #[inline(always)]
     pub fn blame(&mut self, behind: Behind, waited: u64) {
         self.record.counters.behind_ns[behind as usize] += waited;
+        self.record.woken_by = behind as u8;
     }
 
     /// Explains the futex wait of `waited` ns that has just ended by what `waker` did meanwhile.

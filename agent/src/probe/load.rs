@@ -105,8 +105,14 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 .map_err(|error| refusal(spec.name, &error))?;
         }
         let landmarks = landmarks.join().ok().flatten();
-        let mut probes_refused =
-            (!options.function_probes).then(|| "function probes are switched off".to_owned());
+        let mut probes_refused = if !options.function_probes {
+            Some("function probes are switched off".to_owned())
+        } else if root.sysctl("kernel.ftrace_enabled") == Some(0) {
+            // They would attach, and never be called.
+            Some("kernel.ftrace_enabled is 0".to_owned())
+        } else {
+            None
+        };
         for group in hooks::OPTIONAL {
             let first = &group[0];
             let disabled = group.iter().find(|spec| {

@@ -100,6 +100,11 @@ impl Probes {
         collector.collect()
     }
 
+    /// From now on, reading what was evicted before does not count as a refault in the estimate.
+    pub fn forget_evictions(&self) -> Result<()> {
+        lock(&self.collector).programs.forget_evictions()
+    }
+
     pub fn hooks(&self) -> Vec<Hook> {
         lock(&self.collector).programs.hooks.clone()
     }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::maps::Map;
+use aya::maps::{Array, IterableMap, Map};
 use aya::programs::iter::IterLink;
 use aya::programs::perf_event::{
     PerfEventConfig, PerfEventLinkId, PerfEventScope, SamplePolicy, SoftwareEvent,
@@ -15,6 +15,7 @@ use aya::programs::tp_btf::BtfTracePointLinkId;
 use aya::programs::{Program, ProgramError};
 
 use super::hooks::{self, Spec};
+use super::sys;
 use crate::model::Hook;
 
 pub struct Programs {
@@ -133,6 +134,17 @@ impl Programs {
                 unchanged => self.epoll_watch = unchanged,
             }
         }
+    }
+
+    /// Empties the sample of evicted pages.
+    pub fn forget_evictions(&self) -> Result<()> {
+        let map = self
+            .ebpf
+            .map("EVICTED")
+            .context("the eBPF object has no map EVICTED")?;
+        let slots = Array::<_, [u32; 2]>::try_from(map)?;
+        // SAFETY: aya has just checked the size of the values.
+        Ok(unsafe { sys::clear::<[u32; 2]>(slots.map().fd().as_fd(), slots.len()) }?)
     }
 
     /// A file from which every thread's record can be read, once.

@@ -1,4 +1,4 @@
-//! Plain-data conversions, and the two map commands that aya lacks.
+//! Plain-data conversions, and the map commands that aya lacks.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -12,6 +12,7 @@ use crate::ledger::tables::{FileKey, PreemptorKey, Request};
 
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_int = 21;
 const MAP_LOOKUP_BATCH: libc::c_int = 24;
+const MAP_UPDATE_BATCH: libc::c_int = 26;
 
 macro_rules! plain_data {
     ($($type:ty),+) => {
@@ -63,6 +64,18 @@ unsafe fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<()> {
     }
 }
 
+/// Of the batch commands.
+#[repr(C)]
+struct Attributes {
+    resume_from: *const u64,
+    resume_at: *mut u64,
+    keys: *mut u8,
+    values: *mut u8,
+    count: u32,
+    map: i32,
+    flags: [u64; 2],
+}
+
 /// Every entry of a hash map, a few thousand to a system call.
 ///
 /// # Safety
@@ -70,16 +83,6 @@ unsafe fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<()> {
 /// `K` and `V` must have the sizes of the map's keys and values.
 pub unsafe fn entries<K: Pod, V: Pod>(map: BorrowedFd) -> io::Result<Vec<(K, V)>> {
     const BATCH: usize = 512;
-    #[repr(C)]
-    struct Attributes {
-        resume_from: *const u64,
-        resume_at: *mut u64,
-        keys: *mut u8,
-        values: *mut u8,
-        count: u32,
-        map: i32,
-        flags: [u64; 2],
-    }
     let (mut keys, mut values) = (vec![zeroed::<K>(); BATCH], vec![zeroed::<V>(); BATCH]);
     let (mut all, mut place) = (Vec::new(), None::<u64>);
     loop {
@@ -110,6 +113,29 @@ pub unsafe fn entries<K: Pod, V: Pod>(map: BorrowedFd) -> io::Result<Vec<(K, V)>
         }
         place = Some(next);
     }
+}
+
+/// Zeroes an array of `length` values.
+///
+/// # Safety
+///
+/// `V` must have the size of the map's values.
+pub unsafe fn clear<V: Pod>(map: BorrowedFd, length: u32) -> io::Result<()> {
+    let (mut keys, mut values) = (
+        Vec::from_iter(0..length),
+        vec![zeroed::<V>(); length as usize],
+    );
+    let mut attributes = Attributes {
+        resume_from: std::ptr::null(),
+        resume_at: std::ptr::null_mut(),
+        keys: keys.as_mut_ptr().cast(),
+        values: values.as_mut_ptr().cast(),
+        count: length,
+        map: map.as_raw_fd(),
+        flags: [0; 2],
+    };
+    // SAFETY: both buffers hold `count` entries.
+    unsafe { bpf(MAP_UPDATE_BATCH, &mut attributes) }
 }
 
 /// Removes an entry and returns its last value.
