@@ -19,6 +19,7 @@ pub struct Run {
     limit: Option<Duration>,
     started: Instant,
     before: Counters,
+    awake_at_start: f64,
 }
 
 impl Run {
@@ -29,6 +30,7 @@ impl Run {
             limit: seconds.map(Duration::from_secs_f64),
             started: Instant::now(),
             before: Counters::default(),
+            awake_at_start: 0.0,
         }
     }
 
@@ -45,6 +47,7 @@ impl Run {
             say("ready")?;
             while self.next_input()?.is_some_and(|byte| byte != b'\n') {}
         }
+        self.awake_at_start = truth::awake();
         self.started = Instant::now();
         Ok(())
     }
@@ -78,6 +81,7 @@ impl Run {
 
     pub fn finish(&self, mut did: Value) -> Result<()> {
         did["seconds"] = self.started.elapsed().as_secs_f64().into();
+        did["awake_seconds"] = (truth::awake() - self.awake_at_start).into();
         did["pid"] = std::process::id().into();
         let now = Counters::now()?;
         did["run"] = now.since(&self.before);
@@ -108,7 +112,7 @@ pub fn on_threads(
             let thread = thread::Builder::new().name(name.into());
             thread.spawn_scoped(scope, move || {
                 let result = work(index);
-                truth::thread_is_ending();
+                truth::note_this_thread();
                 result
             })
         };

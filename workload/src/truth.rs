@@ -63,8 +63,19 @@ fn steal() -> Result<f64> {
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
+/// Seconds running or queued, of the calling thread and of the others as last seen.
+pub fn awake() -> f64 {
+    note_this_thread();
+    THREADS
+        .lock()
+        .expect("no holder panics")
+        .values()
+        .flatten()
+        .sum()
+}
+
 /// Keeps the calling thread's times.
-pub fn thread_is_ending() {
+pub fn note_this_thread() {
     if let Ok(task) = fs::canonicalize("/proc/thread-self") {
         note_thread(&task);
     }

@@ -85,10 +85,13 @@ fn a_disabled_hook_takes_only_its_own_figures() {
 
 #[test]
 #[ignore = "needs a guest: cargo xtask vm"]
-fn function_probes_that_load_and_cannot_attach_are_no_error() {
+fn function_probes_that_cannot_fire_are_reported_off() {
     let _turn = guest_only();
+    // Some kernels then refuse to attach them; others attach them and never call them.
     let _no_ftrace = Setting::new("/proc/sys/kernel/ftrace_enabled", 0);
     let scene = watch_a_scan(Attribute::json());
+    let calls = scene.process("scan").at("functions.handle_mm_fault").clone();
+    assert!(calls.is_null(), "{calls}");
     is_missing(&scene, "functions.handle_mm_fault", "");
     assert_eq!(
         scene.report.at("sources")["page_cache.refault_bytes"],

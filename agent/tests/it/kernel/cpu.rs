@@ -285,15 +285,23 @@ fn a_thread_that_never_switches_is_counted() {
         near(
             "runnable",
             on_cpu + queued,
-            report.number("window_seconds"),
+            process.number("thread_seconds"),
             0.5,
+        );
+        // A snapshot reaches one thread after another, which takes a while under emulation.
+        near(
+            "its time",
+            on_cpu + queued,
+            report.number("window_seconds"),
+            timing(5.0),
         );
         within(
             "on_cpu",
             on_cpu,
             0.95 * truth.number("run.on_cpu").min(truth.number("seconds"))..,
         );
-        !switched && process.total("context_switches") == 0.0
+        // A guest's window is too long to fit between two of those.
+        !switched && (env::in_guest() || process.total("context_switches") == 0.0)
     });
     assert!(undisturbed, "the thread was switched out in every try");
 }

@@ -66,10 +66,24 @@ fn a_mutex_held_across_computation_is_behind_on_cpu() {
     let waited = SCENE
         .threads("over-compute", "contender")
         .number("seconds.futex");
+    let (running, queued) = (
+        behind("over-compute", "on_cpu"),
+        behind("over-compute", "run_queue"),
+    );
+    within(
+        "charged to a runnable holder",
+        (running + queued) / waited,
+        0.9..=1.005,
+    );
+    // On a busy machine the holder is often queued instead.
     let truth = SCENE.truth("over-compute");
-    let computing = truth.number("run.on_cpu") / truth.number("seconds");
-    let share = behind("over-compute", "on_cpu") / (waited * computing.min(1.0));
-    within("charged to on_cpu", share, 0.8..=1.25);
+    let computing = (truth.number("run.on_cpu") / truth.number("seconds")).min(1.0);
+    near(
+        "charged to on_cpu",
+        running,
+        waited * computing,
+        timing(15.0).max(20.0),
+    );
     assert_eq!(behind("over-compute", "file_fault"), 0.0);
     assert!(!SCENE.finds("over-compute", "fault_convoy"));
 }
@@ -83,13 +97,19 @@ fn the_cause_is_passed_down_a_chain() {
 
 #[test]
 fn a_join_is_parked_and_no_convoy() {
-    let joined = SCENE.truth("joiner").number("seconds");
-    near("the join", behind("joiner", "idle"), joined, timing(5.0));
+    let joined = SCENE.threads("joiner", "joiner").number("seconds.futex");
+    near(
+        "the join",
+        joined,
+        SCENE.threads("joiner", "scanner").number("thread_seconds"),
+        timing(5.0),
+    );
+    near("behind idle", behind("joiner", "idle"), joined, 0.5);
     near(
         "parked",
         SCENE.process("joiner").number("parked_seconds"),
         joined,
-        timing(5.0),
+        0.5,
     );
     assert!(!SCENE.finds("joiner", "fault_convoy"));
 }
@@ -106,6 +126,7 @@ fn parked_threads_do_not_hide_one_that_faults() {
 fn a_timer_is_never_taken_for_the_thread_it_interrupted() {
     let process = SCENE.process("timeouts");
     let ended = process.number("seconds.futex") - behind("timeouts", "pending");
+    println!("{}", process.at("futex_behind"));
     // The four waits that were open as the window began may be unknown.
     let known = ended - behind("timeouts", "unknown");
     near("timeouts", behind("timeouts", "timeout"), known, 0.01);

@@ -7,6 +7,7 @@ use crate::support::cgroup::Cgroup;
 use crate::support::check::{near, sum, within};
 use crate::support::files::{Scratch, cached_bytes};
 use crate::support::json::Json;
+use crate::support::process::wait_for;
 use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
 use crate::support::{MIB, env, serial};
@@ -29,9 +30,8 @@ static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
     let _turn = serial();
     let scratch = Scratch::new();
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
-    let seconds = if env::in_guest() { 6 } else { 3 };
     let cast = Cast::new(EQUALS.map(|name| {
-        let scan = Workload::new(&format!("scan --random --threads 2 --seconds {seconds}"));
+        let scan = Workload::new("scan --random --threads 2");
         (
             name,
             scan.arg(scratch.cold_file(name, FILE_MIB)).inside(&cgroup),
@@ -40,7 +40,9 @@ static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
     let attribute = Attribute::json()
         .args(["--cgroup"])
         .args([cgroup.directory()]);
-    let scene = cast.play_under(attribute, |cast| cast.run(&EQUALS));
+    let scene = cast.play_under(attribute, |cast| {
+        cast.beside(&EQUALS, || until_read_again(&cgroup, 128))
+    });
     Thrash {
         scene,
         cgroup: cgroup.path().into(),
@@ -52,6 +54,14 @@ static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
             .sum(),
     }
 });
+
+/// Lasts three seconds, or as long as a slow machine needs for this many refaults.
+fn until_read_again(cgroup: &Cgroup, mib: u64) {
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    wait_for("refaults", || {
+        (cgroup.refault_bytes() >= (mib * MIB) as f64).then_some(())
+    });
+}
 
 fn equals() -> Vec<Json> {
     THRASH.scene.report.list("processes")
@@ -195,9 +205,10 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     let _turn = serial();
     let scratch = Scratch::new();
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
-    let seconds = if env::in_guest() { 8 } else { 4 };
+    // An emulated disk would take minutes to give enough single pages.
+    let advice = if env::in_guest() { "normal" } else { "random" };
     let table = scratch.cold_file("table", 12);
-    let tenant = format!("scan --random --advice random --work-micros 2000 --seconds {seconds}");
+    let tenant = format!("scan --random --advice {advice} --work-micros 2000");
     let cast = Cast::new([
         ("tenant", Workload::new(&tenant).arg(&table).inside(&cgroup)),
         (
@@ -209,7 +220,7 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     ]);
     let attribute = Attribute::json().pids([&cast["tenant"]]);
     let scene = cast.play_under(attribute, |cast| {
-        cast.beside(&["backup"], || cast.run(&["tenant"]))
+        cast.beside(&["backup", "tenant"], || until_read_again(&cgroup, 12))
     });
 
     let tenant = scene.process("tenant");

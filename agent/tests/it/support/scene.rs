@@ -126,7 +126,7 @@ impl Scene {
     /// How long a workload with one working thread slept during its run, by the kernel's clocks.
     pub fn asleep(&self, name: &str) -> f64 {
         let truth = self.truth(name);
-        truth.number("seconds") - truth.number("run.on_cpu") - truth.number("run.run_queue")
+        truth.number("seconds") - truth.number("awake_seconds")
     }
 
     /// Checks a workload's whole sleep. schedstat books part of each wake-up as running, so the
