@@ -288,13 +288,14 @@ fn a_thread_that_never_switches_is_counted() {
             process.number("thread_seconds"),
             0.5,
         );
-        // A snapshot reaches one thread after another, which takes a while under emulation.
-        near(
-            "its time",
-            on_cpu + queued,
-            report.number("window_seconds"),
-            timing(5.0),
-        );
+        if !env::in_guest() {
+            near(
+                "its time",
+                on_cpu + queued,
+                report.number("window_seconds"),
+                5.0,
+            );
+        }
         within(
             "on_cpu",
             on_cpu,

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::support::check::{near, timing, within};
+use crate::support::check::{near, timing, window_edges, within};
 use crate::support::files::Scratch;
 use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
@@ -117,7 +117,12 @@ fn a_join_is_parked_and_no_convoy() {
 #[test]
 fn parked_threads_do_not_hide_one_that_faults() {
     let parked = 64.0 * SCENE.report.number("window_seconds");
-    near("pending", behind("parked", "pending"), parked, 0.5);
+    near(
+        "pending",
+        behind("parked", "pending"),
+        parked,
+        window_edges(),
+    );
     assert_eq!(SCENE.threads("parked", "parked").number("count"), 65.0);
     assert!(!SCENE.finds("parked", "fault_convoy"));
 }
@@ -126,7 +131,12 @@ fn parked_threads_do_not_hide_one_that_faults() {
 fn a_timer_is_never_taken_for_the_thread_it_interrupted() {
     let process = SCENE.process("timeouts");
     let ended = process.number("seconds.futex") - behind("timeouts", "pending");
-    println!("{}", process.at("futex_behind"));
+    assert_eq!(
+        behind("timeouts", "on_cpu"),
+        0.0,
+        "{}",
+        process.at("futex_behind")
+    );
     // The four waits that were open as the window began may be unknown.
     let known = ended - behind("timeouts", "unknown");
     near("timeouts", behind("timeouts", "timeout"), known, 0.01);

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::support::cgroup::Cgroup;
-use crate::support::check::{active_seconds, near, timing, within};
+use crate::support::check::{active_seconds, near, timing, window_edges, within};
 use crate::support::files::Scratch;
 use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
@@ -81,10 +81,10 @@ fn a_wait_that_spans_the_window_fills_it() {
             cause,
             blocked.number(&format!("seconds.{cause}")),
             window,
-            0.5,
+            window_edges(),
         );
         let both_threads = SCENE.process(name).number("thread_seconds");
-        near("thread time", both_threads, 2.0 * window, 0.5);
+        near("thread time", both_threads, 2.0 * window, window_edges());
     }
 }
 

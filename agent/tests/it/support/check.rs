@@ -28,6 +28,12 @@ pub fn timing(percent: f64) -> f64 {
     percent * if env::in_guest() { 3.0 } else { 1.0 }
 }
 
+/// The tolerance between a thread's time and the window's. A snapshot reaches one thread after
+/// another, which under emulation can take tenths of a second.
+pub fn window_edges() -> f64 {
+    if env::in_guest() { 5.0 } else { 0.5 }
+}
+
 /// `scheduled` time, plus as much of the host's steal time as `got` may include: a thread whose
 /// virtual CPU is held back stays on that CPU, but schedstat does not count it.
 pub fn with_steal(truth: &Json, scheduled: f64, got: f64) -> f64 {
