@@ -41,6 +41,9 @@ struct Arguments {
     /// Run at the highest ordinary priority, so that a busy machine hardly holds it up
     #[arg(long, global = true)]
     favoured: bool,
+    /// Take no transparent huge pages, of which a thread's stack may otherwise get one
+    #[arg(long, global = true)]
+    small_pages: bool,
     /// Stop after this long [default: when the count is reached, or never]
     #[arg(long, global = true)]
     seconds: Option<f64>,
@@ -88,6 +91,9 @@ fn main() -> Result<()> {
     }
     if arguments.favoured {
         rustix::process::setpriority_process(None, -20)?;
+    }
+    if arguments.small_pages {
+        rustix::thread::disable_transparent_huge_pages(true)?;
     }
     let run = &mut Run::new(arguments.gate, arguments.seconds);
     let did = match arguments.workload {

@@ -31,7 +31,7 @@ static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
     let scratch = Scratch::new();
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
     let cast = Cast::new(EQUALS.map(|name| {
-        let scan = Workload::new("scan --random --threads 2");
+        let scan = Workload::new("scan --random --threads 2 --small-pages");
         (
             name,
             scan.arg(scratch.cold_file(name, FILE_MIB)).inside(&cgroup),
