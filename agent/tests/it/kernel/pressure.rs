@@ -205,14 +205,14 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     let _turn = serial();
     let scratch = Scratch::new();
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
-    // Pages in steady use are protected. An emulated reader is slow, so its victim must be slower,
-    // and use few of the pages that it reads ahead.
-    let pace = if env::in_guest() {
-        "--work-micros 400000"
+    // Pages in steady use are safe in half of the cache from a reader as slow as an emulated one,
+    // and an emulated disk would take minutes to give enough single pages.
+    let (mib, pace) = if env::in_guest() {
+        (24, "--work-micros 50000")
     } else {
-        "--advice random --work-micros 2000"
+        (12, "--advice random --work-micros 2000")
     };
-    let table = scratch.cold_file("table", 12);
+    let table = scratch.cold_file("table", mib);
     let tenant = format!("scan --random {pace}");
     let cast = Cast::new([
         ("tenant", Workload::new(&tenant).arg(&table).inside(&cgroup)),
