@@ -1,6 +1,6 @@
 //! All that one run of `attribute` has to say.
 
-use super::{Cause, Finding, Loss, Name, Process, ProcessId, Tally, Window};
+use super::{Cause, Finding, Name, Process, ProcessId, Tally, Window};
 
 #[derive(Clone, Debug, Default)]
 pub struct Attribution {
@@ -68,18 +68,5 @@ impl Attribution {
             });
         }
         targets
-    }
-
-    /// Whether nothing was dropped.
-    pub fn is_complete(&self) -> bool {
-        self.dropped().next().is_none()
-    }
-
-    /// What was dropped, and how often. Switches that the ledger made up for do not count.
-    pub fn dropped(&self) -> impl Iterator<Item = (Loss, u64)> {
-        let counted = Loss::ALL
-            .into_iter()
-            .map(|loss| (loss, self.window.losses[loss]));
-        counted.filter(|(loss, count)| *count > 0 && *loss != Loss::Switches)
     }
 }

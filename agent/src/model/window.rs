@@ -60,6 +60,17 @@ impl Window {
         merge(&mut self.cpu_limits, &later.cpu_limits, CpuGroup::absorb);
     }
 
+    /// Whether nothing was dropped.
+    pub fn is_complete(&self) -> bool {
+        self.dropped().next().is_none()
+    }
+
+    /// What was dropped, and how often. Switches that the ledger made up for do not count.
+    pub fn dropped(&self) -> impl Iterator<Item = (Loss, u64)> {
+        let counted = Loss::ALL.into_iter().map(|loss| (loss, self.losses[loss]));
+        counted.filter(|(loss, count)| *count > 0 && *loss != Loss::Switches)
+    }
+
     /// The targets, those with the most active time first.
     pub fn targets(&self) -> Vec<(ProcessId, &Process)> {
         let targets = self.processes.iter().filter(|(_, process)| process.target);

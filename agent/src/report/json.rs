@@ -49,7 +49,7 @@ pub fn attribution(report: &Attribution, verdict: &str) -> Value {
     json!({
         "schema": 1,
         "window_seconds": window.seconds(),
-        "complete": report.is_complete(),
+        "complete": report.window.is_complete(),
         "verdict": verdict,
         "findings": list(&report.findings, |found| finding(window, found)),
         "processes": list(report.ranked(), |(_, target)| entry(window, target, &busy_threads)),

@@ -137,7 +137,7 @@ fn caveats(results: &Results) -> Vec<String> {
             "The cache's state is unconfirmed: mincore only tells a file's owner or writer.".into(),
         );
     }
-    let whole = |trial: &Record| (trial.watched.iter()).any(|it| it.window.losses.total() == 0);
+    let whole = |trial: &Record| (trial.watched.iter()).any(|it| it.window.is_complete());
     if results.unwatched.is_none() && !trials.all(whole) {
         caveats.push("The probes lost events, so the attribution is incomplete.".into());
     }

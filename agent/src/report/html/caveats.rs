@@ -13,7 +13,7 @@ pub fn list(report: &Attribution, usage: &Usage) -> Value {
     let mut add = |tag: &str, grave: bool, text: String| {
         caveats.push(json!({"tag": tag, "grave": grave, "text": text}));
     };
-    for (loss, _) in report.dropped() {
+    for (loss, _) in report.window.dropped() {
         let count = window.losses[loss];
         add(
             "lost",
@@ -56,7 +56,7 @@ pub fn list(report: &Attribution, usage: &Usage) -> Value {
     let estimates = "Figures marked ~, the on-CPU split, what was behind futex waits, who had the \
                      CPU and who evicted are sampled or inferred.";
     add("estimated", false, estimates.to_owned());
-    if report.is_complete() {
+    if report.window.is_complete() {
         add("complete", false, "Nothing was dropped.".to_owned());
     }
     if !agreeing.is_empty() {

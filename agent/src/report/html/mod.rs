@@ -41,7 +41,7 @@ pub fn render(report: &Attribution, verdict: &str) -> anyhow::Result<String> {
             format!("{} of memory", units::bytes(window.host.memory_bytes)),
         ],
         "verdict": verdict,
-        "complete": report.is_complete(),
+        "complete": report.window.is_complete(),
         "reconciled": report.checks.iter().all(|check| check.agrees),
         "tiles": tiles(window, &all.usage),
         "findings": Value::from_iter(report.findings.iter().map(|found| finding(window, found))),

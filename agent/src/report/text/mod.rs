@@ -117,6 +117,7 @@ fn caveats(page: &mut Page, report: &Attribution) {
     let (window, sources) = (&report.window, &report.window.sources);
     page.gap();
     let lost: Vec<_> = report
+        .window
         .dropped()
         .map(|(loss, count)| format!("{count} {}", loss.key()))
         .collect();
@@ -126,7 +127,8 @@ fn caveats(page: &mut Page, report: &Attribution) {
             Loss::Stacks => Some(" Raise --stack-table-size."),
             _ => None,
         };
-        let remedies: std::collections::BTreeSet<_> = report.dropped().filter_map(remedy).collect();
+        let remedies: std::collections::BTreeSet<_> =
+            report.window.dropped().filter_map(remedy).collect();
         let text = format!(
             "records were dropped: {}.{}",
             lost.join(", "),
