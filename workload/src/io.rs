@@ -34,6 +34,9 @@ pub struct Read {
     /// Compute for this long after each block
     #[arg(long, default_value_t = 0)]
     work_micros: u64,
+    /// Then sleep for this long
+    #[arg(long, default_value_t = 0)]
+    pause_ms: u64,
 }
 
 impl Read {
@@ -59,6 +62,7 @@ impl Read {
             waited += start.elapsed();
             reads += 1;
             sys::compute_for(Duration::from_micros(self.work_micros));
+            std::thread::sleep(Duration::from_millis(self.pause_ms));
         }
         Ok(json!({"reads": reads, "bytes": bytes, "read_seconds": waited.as_secs_f64()}))
     }

@@ -90,7 +90,10 @@ fn function_probes_that_cannot_fire_are_reported_off() {
     // Some kernels then refuse to attach them; others attach them and never call them.
     let _no_ftrace = Setting::new("/proc/sys/kernel/ftrace_enabled", 0);
     let scene = watch_a_scan(Attribute::json());
-    let calls = scene.process("scan").at("functions.handle_mm_fault").clone();
+    let calls = scene
+        .process("scan")
+        .at("functions.handle_mm_fault")
+        .clone();
     assert!(calls.is_null(), "{calls}");
     is_missing(&scene, "functions.handle_mm_fault", "");
     assert_eq!(

@@ -205,17 +205,15 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     let _turn = serial();
     let scratch = Scratch::new();
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
-    // Pages in steady use are safe in half of the cache from a reader as slow as an emulated one,
-    // and an emulated disk would take minutes to give enough single pages.
-    let (mib, pace) = if env::in_guest() {
-        (24, "--work-micros 50000")
+    // Mapped pages in steady use are safe from a reader as slow as an emulated one.
+    let tenant = if env::in_guest() {
+        "read --pause-ms 300"
     } else {
-        (12, "--advice random --work-micros 2000")
+        "scan --random --advice random --work-micros 2000"
     };
-    let table = scratch.cold_file("table", mib);
-    let tenant = format!("scan --random {pace}");
+    let table = scratch.cold_file("table", 12);
     let cast = Cast::new([
-        ("tenant", Workload::new(&tenant).arg(&table).inside(&cgroup)),
+        ("tenant", Workload::new(tenant).arg(&table).inside(&cgroup)),
         (
             "backup",
             Workload::new("read")
