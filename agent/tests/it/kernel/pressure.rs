@@ -207,7 +207,7 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
     // Mapped pages in steady use are safe from a reader as slow as an emulated one.
     let tenant = if env::in_guest() {
-        "read --pause-ms 300"
+        "read --pause-ms 100"
     } else {
         "scan --random --advice random --work-micros 2000"
     };
@@ -223,7 +223,9 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     ]);
     let attribute = Attribute::json().pids([&cast["tenant"]]);
     let scene = cast.play_under(attribute, |cast| {
-        cast.beside(&["backup", "tenant"], || until_read_again(&cgroup, 12))
+        cast.beside(&["backup", "tenant"], || {
+            until_read_again(&cgroup, if env::in_guest() { 48 } else { 12 })
+        })
     });
 
     let tenant = scene.process("tenant");
@@ -246,4 +248,6 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     let finding = scene.report.entry("findings", "kind", "noisy_neighbour");
     assert_eq!(finding.at("culprit.pid"), scene.pid("backup"));
     assert!(scene.finds("tenant", "noisy_neighbour"));
+    let share = finding.number("seconds_lost") / scene.seconds;
+    within("of the window", share, 0.0..1.0);
 }
