@@ -122,22 +122,33 @@ pub fn verdict(window: &Window, findings: &[Finding]) -> String {
     }
     let targets = window.targets();
     let usage = Usage::sum(targets.iter().map(|(_, process)| &process.usage));
-    let active = usage.active_ns();
-    let largest = Cause::ALL
+    if targets.is_empty() {
+        return "Nothing to judge: no process of the target was alive in the window.".to_owned();
+    }
+    if usage.active_ns() < window.duration_ns / 100 {
+        return "No stall found: the threads were idle or parked nearly throughout.".to_owned();
+    }
+    let working = Cause::ALL
         .into_iter()
+        .filter(|cause| *cause != Cause::Futex);
+    let largest = working
         .max_by_key(|cause| usage.active_in(*cause))
         .unwrap_or(Cause::OnCpu);
-    let share = units::percent(usage.active_in(largest), active);
-    if targets.is_empty() {
-        "Nothing to judge: no process of the target was alive in the window.".to_owned()
-    } else if active < window.duration_ns / 100 {
-        "No stall found: the threads were idle or parked nearly throughout.".to_owned()
-    } else if largest == Cause::OnCpu {
-        format!("No stall found: {share} of the active time was spent running.")
-    } else {
-        format!(
-            "No known kind of stall: the largest part of the active time, {share}, went to {}.",
+    let share = units::percent(usage.active_in(largest), usage.working_ns());
+    let mut verdict = match largest {
+        Cause::OnCpu => format!("No stall found: {share} of the working time was spent running."),
+        _ => format!(
+            "No known kind of stall: {share} of the working time went to {}.",
             largest.key()
-        )
+        ),
+    };
+    // A pool's clients and a contended lock look alike here, so this is told and not judged.
+    let waited = usage.active_in(Cause::Futex);
+    if waited > usage.working_ns() / 4 {
+        verdict += &format!(
+            " Threads also waited {} for one another.",
+            units::nanos(waited)
+        );
     }
+    verdict
 }
