@@ -31,6 +31,9 @@ const REQUEST_LIFE_NS: u64 = 120_000_000_000;
 /// How long every system call is watched, to see a runtime's busy workers poll.
 const EPOLL_WATCH: Duration = Duration::from_millis(700);
 
+/// How often freed memory goes back to the system, so that one burst does not set the size for good.
+const TRIM_EVERY: Duration = Duration::from_secs(15);
+
 pub struct Collector {
     pub programs: Programs,
     pub gather: Gather,
@@ -53,6 +56,7 @@ pub struct Collector {
     /// There are targets, and `/proc` can be asked about them.
     detailed: bool,
     began: Instant,
+    trimmed: Instant,
     epoll_watch_began: Option<Instant>,
 }
 
@@ -113,6 +117,7 @@ impl Collector {
             detailed: !matches!(options.target, Target::Nobody) && root.has_own_proc(),
             on_stack: options.stacks,
             began: Instant::now(),
+            trimmed: Instant::now(),
             epoll_watch_began: None,
             programs,
         })
@@ -135,6 +140,10 @@ impl Collector {
     }
 
     pub fn collect(&mut self) -> Result<Window> {
+        if self.trimmed.elapsed() > TRIM_EVERY {
+            sys::trim_heap();
+            self.trimmed = Instant::now();
+        }
         self.drain();
         // Tables before threads: what moves from a thread to a table meanwhile is then missed for a
         // round, and not counted twice.

@@ -157,7 +157,7 @@ pub unsafe fn take<K: Pod, V: Pod>(map: BorrowedFd, key: &K) -> Option<V> {
         .map(|()| value)
 }
 
-/// Returns freed memory to the system; parsing BTF leaves megabytes of it.
+/// Returns freed memory to the system. Parsing BTF, or a burst of processes, leaves megabytes of it.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: no preconditions.
