@@ -97,7 +97,13 @@ impl Probes {
             thread::sleep(Duration::from_millis(1));
             collector.drain();
         }
-        collector.collect()
+        let mut window = collector.collect()?;
+        // A thread that ended during that snapshot is not in it, and no later one will come.
+        collector.drain();
+        if !collector.gather.window.processes.is_empty() {
+            window.absorb(&collector.collect()?);
+        }
+        Ok(window)
     }
 
     /// From now on, reading what was evicted before does not count as a refault in the estimate.
