@@ -48,10 +48,10 @@ pub struct Args {
     /// Do not watch the trials with eBPF
     #[arg(long)]
     no_attribution: bool,
-    #[arg(long, value_enum, default_value = "text")]
+    #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
     /// Write the report here instead of to standard output
-    #[arg(long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Flip between mmap and uring under pressure this often, until stopped, for the daemon to see
     #[arg(long, value_name = "DURATION", value_parser = parse::duration, conflicts_with_all = ["scenarios", "repeats", "format", "output"])]

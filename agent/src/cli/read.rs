@@ -30,7 +30,7 @@ pub struct Args {
     /// Threads, each with its own reader [default: one for each CPU]
     #[arg(long, value_name = "N", value_parser = up_to(4096))]
     threads: Option<usize>,
-    #[arg(long, value_enum, default_value = "text")]
+    #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
 
     /// Read Arrow files as bytes too
