@@ -29,10 +29,8 @@ pub struct Watch {
 impl Watch {
     pub fn start(wanted: bool) -> Self {
         let probes = if wanted {
-            let mut options = Options::detailed(Target::Children);
-            // They would add to the cost of every fault, and so slow mmap alone.
-            options.function_probes = false;
-            Probes::start(options).map_err(|error| format!("{error:#}"))
+            // No function probes: they would add to the cost of every fault, and so slow mmap alone.
+            Probes::start(Options::detailed(Target::Children)).map_err(|error| format!("{error:#}"))
         } else {
             Err("--no-attribution was given".into())
         };

@@ -207,7 +207,7 @@ fn add(report: &mut Attribution, window: &Window) {
         slice.active_ns += &Cause::ALL.map(|cause| usage.active_in(cause)).into();
         slice.inserted_bytes += usage.inserted_bytes;
         slice.evicted_bytes += usage.evicted_bytes;
-        slice.faults += usage.major_faults + usage.minor_faults;
+        slice.faults += usage.all_faults();
     }
     report.window.absorb(window);
 }

@@ -98,7 +98,7 @@ impl Reconciler {
         let rounding = 3.0 * tick * f64::sqrt(compared);
         vec![
             cpu_check(&ledger, least[0], most[0], rounding, stolen),
-            count_check("faults", faults(&ledger), least[1], most[1]),
+            count_check("faults", ledger.all_faults(), least[1], most[1]),
         ]
     }
 }
@@ -109,10 +109,6 @@ fn tick_seconds() -> f64 {
 
 fn stolen_seconds() -> f64 {
     Root::default().stolen_ticks().unwrap_or(0) as f64 * tick_seconds()
-}
-
-fn faults(usage: &Usage) -> u64 {
-    usage.major_faults + usage.minor_faults
 }
 
 fn against_rusage(window: &Window, kernel: &libc::rusage, stolen: f64) -> Vec<Check> {
@@ -136,7 +132,12 @@ fn against_rusage(window: &Window, kernel: &libc::rusage, stolen: f64) -> Vec<Ch
     );
     let mut checks = vec![
         cpu_check(&ledger, cpu, most(cpu), 0.02, stolen),
-        count_check("faults", faults(&ledger), fault_count, most(fault_count)),
+        count_check(
+            "faults",
+            ledger.all_faults(),
+            fault_count,
+            most(fault_count),
+        ),
     ];
     if window.sources.has(Figure::BlockBytes) {
         checks.push(count_check(

@@ -79,7 +79,7 @@ pub fn contention_words(case: &Case) -> Words {
             percent(case.cpu(CpuIn::PageCacheInsert), case.time(Cause::OnCpu)),
             case.rate(usage.folios.total()),
             bytes(usage.inserted_bytes),
-            case.rate(usage.major_faults + usage.minor_faults),
+            case.rate(usage.all_faults()),
             case.disk_note()
         ),
         advice: format!(

@@ -8,17 +8,13 @@ use crate::units::{self, bytes, nanos, percent};
 /// What the kernel maps around a fault on cached pages.
 const FAULT_AROUND_BYTES: u64 = 64 << 10;
 
-fn all_faults(case: &Case) -> u64 {
-    case.usage.major_faults + case.usage.minor_faults
-}
-
 /// Where they cannot be told apart, all faults.
 fn file_faults_at_most(case: &Case) -> u64 {
     let known = case
         .window
         .sources
         .known(Figure::FileFaults, case.usage.faults[FaultKind::File]);
-    known.unwrap_or(all_faults(case))
+    known.unwrap_or(case.usage.all_faults())
 }
 
 /// Whether the file faults mostly found their pages cached.
@@ -32,7 +28,7 @@ fn cold_ns(case: &Case) -> Option<u64> {
     let cpu = scaled(
         case.cpu(CpuIn::Fault),
         case.usage.faults[FaultKind::File],
-        all_faults(case),
+        case.usage.all_faults(),
     );
     // Contended insertion is a finding of its own.
     let inserting = cache::contention(case).map_or(case.cpu(CpuIn::PageCacheInsert), |_| 0);
@@ -122,10 +118,10 @@ pub fn amplification_words(case: &Case) -> Words {
 
 fn storm(case: &Case, kind: FaultKind, figure: Figure) -> Option<u64> {
     let faults = case.window.sources.known(figure, case.usage.faults[kind])?;
-    let cpu = scaled(case.cpu(CpuIn::Fault), faults, all_faults(case));
+    let cpu = scaled(case.cpu(CpuIn::Fault), faults, case.usage.all_faults());
     // Huge pages make few faults, each a long one.
     let sizeable = case.sizeable(faults >= 20_000 || cpu >= 500_000_000);
-    let dominant = at_least(faults, 60, all_faults(case));
+    let dominant = at_least(faults, 60, case.usage.all_faults());
     case.takes(cpu, 20)
         .filter(|_| case.cpu_share(CpuIn::Fault, 30) && dominant && sizeable)
 }

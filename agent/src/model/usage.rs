@@ -101,6 +101,10 @@ impl Usage {
         sum
     }
 
+    pub fn all_faults(&self) -> u64 {
+        self.major_faults + self.minor_faults
+    }
+
     /// The part of `times` in which an async runtime's worker could run no task.
     pub fn blocked_on_storage(times: &Tally<Cause, { Cause::COUNT }>) -> u64 {
         [

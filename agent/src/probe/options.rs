@@ -35,13 +35,8 @@ pub struct Options {
 impl Options {
     /// For a short, close look.
     pub fn detailed(target: Target) -> Self {
-        let forbidden =
-            std::env::var("PAGESTALL_TRACEPOINTS_ONLY").map(|value| value.to_lowercase());
-        let forbidden = forbidden
-            .is_ok_and(|value| !["", "0", "n", "no", "f", "false", "off"].contains(&&*value));
         Self {
             target,
-            function_probes: !forbidden,
             sample_hz: 199,
             ..Self::always_on()
         }

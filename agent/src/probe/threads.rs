@@ -175,7 +175,7 @@ impl Reported {
         .into();
 
         // A fault is told by kind as it begins but counted as it ends, so one may be held over.
-        let mut left = usage.major_faults + usage.minor_faults;
+        let mut left = usage.all_faults();
         for (i, reported) in old.faults.iter_mut().enumerate() {
             let told = u64::from(counters.faults[i].wrapping_sub(*reported));
             usage.faults.0[i] = told.min(left);

@@ -74,7 +74,7 @@ fn tiles(window: &Window, usage: &Usage) -> Value {
     let (active, on_cpu) = (usage.active_ns(), usage.time_ns[Cause::OnCpu]);
     let tile = |label, value| json!({"label": label, "value": value});
     let bytes = |figure, amount| measured(window, figure, units::bytes(amount));
-    let faults = usage.major_faults + usage.minor_faults;
+    let faults = usage.all_faults();
     json!([
         tile("active thread time", plain(units::nanos(active))),
         tile("of it on a CPU", plain(units::percent(on_cpu, active))),

@@ -7,7 +7,7 @@ use crate::units::{self, bytes, nanos};
 pub fn write(page: &mut Page, report: &Attribution, all: &Process) {
     let (window, usage) = (&report.window, &all.usage);
     let rate = |count: u64| format!("{}/s", units::count(count as f64 / window.seconds()));
-    let faults = usage.major_faults + usage.minor_faults;
+    let faults = usage.all_faults();
     let kinds = match shares(
         FaultKind::ALL.map(|kind| (kind.key(), usage.faults[kind])),
         faults,
