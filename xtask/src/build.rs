@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::paths;
 use crate::process::{Run, cargo, command};
-use crate::setup::apt;
+use crate::setup::{apt, toolchain};
 
 pub const AGENT: &str = "pagestall";
 pub const WORKLOAD: &str = "pagestall-workload";
@@ -20,6 +20,25 @@ pub const TESTS: &str = "it";
 pub fn dev(more: &[&str]) -> Result<Executables> {
     // The whole workspace, so that dependencies get the same features as in `cargo test`.
     executables(cargo(["build", "--workspace", "--bins"]).args(more))
+}
+
+/// A Cargo command that builds the agent for arm64, in the directory `name` under the target's.
+pub fn for_arm64(name: &str) -> Result<Command> {
+    const TARGET: &str = "aarch64-unknown-linux-gnu";
+    const GCC: &str = "aarch64-linux-gnu-gcc";
+    if paths::which(GCC).is_none() {
+        apt::install(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
+    }
+    let mut build = cargo(["build", "--locked", "--package", AGENT, "--target", TARGET]);
+    build
+        // `-Zbuild-std` makes build scripts rerun, which would spoil the native builds.
+        .env("CARGO_TARGET_DIR", paths::target().join(name))
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", GCC)
+        .env("CC_aarch64_unknown_linux_gnu", GCC);
+    if !toolchain::has_std_for(TARGET)? {
+        toolchain::allow_build_std(build.arg("-Zbuild-std"))?;
+    }
+    Ok(build)
 }
 
 /// The executables of one build, by the name of their target.

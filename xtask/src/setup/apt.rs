@@ -1,10 +1,8 @@
-//! Debian packages.
+//! Installs Debian packages.
 
-use std::fs;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::paths;
 use crate::process::{Run, as_root, command};
@@ -54,14 +52,20 @@ fn installed(package: &str) -> bool {
         .is_ok_and(|output| output.stdout == b"installed")
 }
 
-/// Refreshes the package lists, once in a run. `wanted` is for the message where there is no apt.
-pub fn update(wanted: &str) -> Result<()> {
-    static DONE: AtomicBool = AtomicBool::new(false);
+/// Fails where there is no apt, saying what is `wanted` from it.
+pub fn require(wanted: &str) -> Result<()> {
     ensure!(
         paths::which("apt-get").is_some(),
         "this task needs {wanted} (as Debian names them), and this system has no apt: \
          install the same with your package manager; docs/development.md lists the tools"
     );
+    Ok(())
+}
+
+/// Refreshes the package lists, once in a run.
+pub fn update(wanted: &str) -> Result<()> {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    require(wanted)?;
     if !DONE.swap(true, Ordering::Relaxed)
         && let Err(error) = as_root(command("apt-get").args(["update", "-qq"]))?.run()
     {
@@ -69,63 +73,4 @@ pub fn update(wanted: &str) -> Result<()> {
         eprintln!("warning: {error}; going on with the lists at hand");
     }
     Ok(())
-}
-
-/// Unpacks a package into the cache without installing it, and returns the directory.
-pub fn unpack(package: &str) -> Result<PathBuf> {
-    let packages = unpacked();
-    let dir = packages.join(package);
-    if dir.is_dir() {
-        return Ok(dir);
-    }
-    update(package)?;
-    eprintln!("fetching {package}");
-    fs::create_dir_all(&packages)?;
-    let staging = tempfile::tempdir_in(&packages)?;
-    // Apt's own user cannot enter a private directory, and would warn of it.
-    command("apt-get")
-        .args(["download", "-qq", "-oAPT::Sandbox::User=root", package])
-        .current_dir(&staging)
-        .run()?;
-    let tree = staging.path().join("tree");
-    for deb in paths::files_under(staging.path())? {
-        command("dpkg-deb").arg("-x").arg(deb).arg(&tree).run()?;
-    }
-    // Another checkout may have fetched the same meanwhile.
-    if let Err(error) = fs::rename(&tree, &dir) {
-        ensure!(dir.is_dir(), "cannot make {}: {error}", dir.display());
-    }
-    Ok(dir)
-}
-
-/// Where [`unpack`] keeps packages, each under its name.
-pub fn unpacked() -> PathBuf {
-    paths::cache().join("debs")
-}
-
-/// Finds `program`, or else takes it from `package` without installing that. For packages that
-/// would enable a service or displace another.
-pub fn borrow(program: &str, package: &str) -> Result<PathBuf> {
-    if let Some(found) = paths::which(program) {
-        return Ok(found);
-    }
-    let tree = unpack(package)?;
-    let source = ["usr/bin", "bin"]
-        .map(|dir| tree.join(dir).join(program))
-        .into_iter()
-        .find(|path| path.is_file())
-        .with_context(|| format!("the package {package} holds no {program}"))?;
-    let copy = paths::cache().join("bin").join(program);
-    paths::copy(&source, &copy)?;
-    Ok(copy)
-}
-
-/// The names of the packages that match a regular expression.
-pub fn search(pattern: &str) -> Result<Vec<String>> {
-    update(pattern)?;
-    let found = command("apt-cache")
-        .args(["search", "--names-only", pattern])
-        .read()?;
-    let names = found.lines().filter_map(|line| line.split(' ').next());
-    Ok(names.map(String::from).collect())
 }

@@ -1,5 +1,6 @@
 //! Installs whatever a task needs and this machine lacks.
 
 pub mod apt;
+pub mod debs;
 pub mod python;
 pub mod toolchain;

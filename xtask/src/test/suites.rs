@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::all;
 use crate::process::{Run, as_root, cargo, command};
 use crate::scratch::Scratch;
-use crate::setup::{apt, python};
+use crate::setup::{apt, debs, python};
 use crate::{build, paths};
 
 const TEST: [&str; 4] = ["test", "--locked", "--workspace", "--no-fail-fast"];
@@ -49,8 +49,8 @@ pub fn unit(filter: Option<&str>) -> Result<()> {
 
 pub fn integration(filter: Option<&str>) -> Result<()> {
     apt::provide(&[("chromium", "chromium"), ("setpriv", "util-linux")])?;
-    apt::borrow("prometheus", "prometheus")?;
-    apt::borrow("promtool", "prometheus")?;
+    debs::borrow("prometheus", "prometheus")?;
+    debs::borrow("promtool", "prometheus")?;
     let built = build::dev(&["--test", build::TESTS])?;
     let scratch = scratch()?;
 

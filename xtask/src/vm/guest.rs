@@ -11,29 +11,28 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::arch::Arch;
 use super::drives;
 use super::initramfs::Contents;
 use super::kernel::Kernel;
 use crate::paths;
 use crate::process::command;
 
-pub const QEMU: &str = "qemu-system-x86_64";
 /// What init.sh prints before the job's exit status.
 const STATUS: &str = "@@guest-status ";
 const CONSOLE_LINES: usize = 60;
 
-const BOOT_OPTIONS: [&str; 4] = [
-    "console=ttyS0 quiet panic=-1 oops=panic psi=1",
+const BOOT_OPTIONS: [&str; 2] = [
+    "quiet panic=-1 oops=panic psi=1",
     // Hardening and self-tests only slow an emulated CPU down.
-    "mitigations=off init_on_alloc=0 cryptomgr.notests",
-    // Every other clock is an emulated device, and the hooks read the clock at each switch.
-    "clocksource=tsc tsc=reliable",
-    // A busy host makes timers look broken.
-    "no_timer_check nowatchdog",
+    "mitigations=off init_on_alloc=0 cryptomgr.notests nowatchdog",
 ];
 
 #[derive(clap::Args)]
 pub struct Machine {
+    /// The guest's architecture
+    #[arg(long, default_value = "x86-64")]
+    pub arch: Arch,
     /// The guest's memory
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     pub memory: u32,
@@ -63,7 +62,7 @@ impl Machine {
             .arg("-initrd")
             .arg(contents.pack(dir.path(), &kernel.modules, job)?)
             .spawn()
-            .with_context(|| format!("cannot start {QEMU}"))?;
+            .with_context(|| format!("cannot start {}", self.arch.qemu().0))?;
         let status = self.follow(&mut qemu, on_line);
         qemu.wait()?;
         match status {
@@ -74,17 +73,17 @@ impl Machine {
     }
 
     fn qemu(&self, dir: &Path) -> Command {
-        let mut qemu = command(QEMU);
+        let options = format!("{} {}", BOOT_OPTIONS.join(" "), self.arch.boot_options());
+        let mut qemu = command(self.arch.qemu().0);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
             .args(["-display", "none", "-nic", "none"])
             // With a thread per CPU, QEMU 7.2 runs stale translations of code that the kernel
             // patches to attach a hook, and the guest dies of a stray int3.
             .args(["-accel", "tcg,thread=single", "-smp", "2"])
-            // Later models bring features that are slow to emulate.
-            .args(["-cpu", "Nehalem"])
             .args(["-m", &self.memory.to_string()])
-            .args(["-serial", "file:console", "-serial", "stdio"])
-            .args(["-append", &BOOT_OPTIONS.join(" ")])
+            .args(["-serial", "file:console"])
+            .args(self.arch.hardware().split(' '))
+            .args(["-append", &options])
             .current_dir(dir)
             .stdin(Stdio::null())
             .stdout(Stdio::piped());

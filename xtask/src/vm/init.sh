@@ -9,12 +9,13 @@ export PATH=/extra:/usr/bin:/bin HOME=/scratch
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
-exec </dev/null >/dev/ttyS1 2>&1
-stty -F /dev/ttyS1 -opost
+port=/dev/${JOB_PORT:?}
+exec </dev/null >"$port" 2>&1
+stty -F "$port" -opost
 
 finish() {
     echo "@@guest-status $?"
-    stty -F /dev/ttyS1 -opost # Waits for the output to drain.
+    stty -F "$port" -opost # Waits for the output to drain.
     reboot -f
 }
 trap finish EXIT

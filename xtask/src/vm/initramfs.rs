@@ -1,4 +1,4 @@
-//! The guest's root file system: this machine's programs with their libraries.
+//! The guest's root file system: programs with their libraries.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::arch::Arch;
 use crate::build::{self, Executables};
 use crate::paths;
 use crate::process::{Run, command};
 use crate::setup::apt;
+use crate::setup::debs::{self, Debs};
 
 /// Programs that busybox lacks or has with too few options, and their packages.
 const TOOLS: [(&str, &str); 7] = [
@@ -22,29 +24,38 @@ const TOOLS: [(&str, &str); 7] = [
     ("unshare", "util-linux"),
 ];
 
+/// What those and our own programs need on arm64, where `ldd` cannot tell us.
+const ARM64_LIBRARIES: [&str; 7] = [
+    "libc6",
+    "libcap-ng0",
+    "libdevmapper1.02.1",
+    "libgcc-s1",
+    "libpcre2-8-0",
+    "libselinux1",
+    "libudev1",
+];
+
 /// The files that every guest gets: where each goes, and where it comes from.
 pub struct Contents {
     files: Vec<(PathBuf, PathBuf)>,
+    /// This machine's, which packs them.
     busybox: PathBuf,
 }
 
 impl Contents {
-    pub fn gather(built: &Executables, extra: &[PathBuf]) -> Result<Self> {
-        apt::provide(&TOOLS)?;
-        let busybox = apt::borrow("busybox", "busybox-static")?;
+    pub fn gather(arch: Arch, built: &Executables, extra: &[PathBuf]) -> Result<Self> {
         let mut contents = Self {
             files: Vec::new(),
-            busybox: busybox.clone(),
+            busybox: debs::borrow("busybox", "busybox-static")?,
         };
-        contents.add("bin/busybox", &busybox)?;
+        match arch {
+            Arch::X86 => contents.add_native_tools()?,
+            Arch::Arm64 => contents.add_arm64_tools()?,
+        }
         for name in [build::AGENT, build::WORKLOAD, build::TESTS] {
             if let Ok(program) = built.get(name) {
                 contents.add(Path::new("usr/bin").join(name), &program)?;
             }
-        }
-        for (tool, _) in TOOLS {
-            let found = paths::which(tool).with_context(|| format!("{tool} is not on PATH"))?;
-            contents.add(Path::new("usr/bin").join(tool), &found)?;
         }
         for file in extra {
             let name = file.file_name().unwrap_or_default();
@@ -53,9 +64,38 @@ impl Contents {
         Ok(contents)
     }
 
+    fn add_native_tools(&mut self) -> Result<()> {
+        apt::provide(&TOOLS)?;
+        self.add("bin/busybox", &self.busybox.clone())?;
+        TOOLS.iter().try_for_each(|(tool, _)| {
+            let found = paths::which(tool).with_context(|| format!("{tool} is not on PATH"))?;
+            self.add(Path::new("usr/bin").join(tool), &found)
+        })
+    }
+
+    fn add_arm64_tools(&mut self) -> Result<()> {
+        let debs = Debs::Arm64;
+        self.add("bin/busybox", &debs.program("busybox", "busybox-static")?)?;
+        for (tool, package) in TOOLS {
+            let found = debs.program(tool, package)?;
+            self.add(Path::new("usr/bin").join(tool), &found)?;
+        }
+        for package in ARM64_LIBRARIES {
+            for file in paths::files_under(&debs.unpack(package)?)? {
+                let is_library = |dir: &Path| dir.ends_with("lib/aarch64-linux-gnu");
+                if let Some(name) = file.file_name()
+                    && file.parent().is_some_and(is_library)
+                {
+                    self.files.push((Path::new("lib").join(name), file));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add(&mut self, destination: impl Into<PathBuf>, source: &Path) -> Result<()> {
         self.files.push((destination.into(), source.to_owned()));
-        // ldd fails on static programs and on data, which need nothing more.
+        // ldd fails on static and foreign programs, and on data.
         let listing = command("ldd").arg(source).output().context("ldd")?.stdout;
         for word in String::from_utf8_lossy(&listing).split_whitespace() {
             if let Some(relative) = word.strip_prefix('/') {

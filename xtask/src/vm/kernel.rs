@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::arch::Arch;
 use crate::paths;
-use crate::setup::apt;
 
 pub const DEFAULT_SERIES: [&str; 2] = ["6.1", "6.12"];
-const SUFFIX: &str = "-cloud-amd64-unsigned";
 
 /// What the guest needs, in the order of loading. A kernel may have any of them built in.
 const MODULES: [&str; 17] = [
@@ -40,7 +39,7 @@ pub struct Kernel {
 
 impl Kernel {
     /// Takes the path of an image, or a series of Debian's such as `6.12`.
-    pub fn find(spec: &str) -> Result<Self> {
+    pub fn find(spec: &str, arch: Arch) -> Result<Self> {
         let path = Path::new(spec);
         if path.is_file() {
             let name = path.file_name().unwrap_or_default().display().to_string();
@@ -49,7 +48,7 @@ impl Kernel {
         if !spec.split('.').all(|part| part.parse::<u32>().is_ok()) {
             bail!("{spec} is neither a kernel image nor a series such as 6.12");
         }
-        let boot = apt::unpack(&package_of(spec)?)?.join("boot");
+        let boot = arch.debs().unpack(&package_of(spec, arch)?)?.join("boot");
         let image = paths::files_under(&boot)?
             .into_iter()
             .find(|file| release(file).is_some())
@@ -89,27 +88,33 @@ fn module_dir(image: &Path) -> Option<PathBuf> {
 }
 
 /// The newest package of a series: from the cache if it has one, so that a rerun needs no network.
-fn package_of(series: &str) -> Result<String> {
-    let cached = fs::read_dir(apt::unpacked())
+fn package_of(series: &str, arch: Arch) -> Result<String> {
+    let (debs, suffix) = (arch.debs(), arch.kernel_suffix());
+    let cached = fs::read_dir(debs.dir())
         .into_iter()
         .flatten()
         .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    if let Some(package) = newest(series, cached) {
+    if let Some(package) = newest(series, suffix, cached) {
         return Ok(package);
     }
-    newest(series, apt::search(&format!("^linux-image-.*{SUFFIX}$"))?).with_context(|| {
+    let offered = debs.search(&format!("^linux-image-.*{suffix}$"))?;
+    newest(series, suffix, offered).with_context(|| {
         format!(
-            "apt offers no linux-image-{series}.*{SUFFIX} (Debian 12 has 6.1 and 6.12): \
+            "apt offers no linux-image-{series}.*{suffix} (Debian 12 has 6.1 and 6.12): \
              pass an image with `cargo xtask vm --kernel PATH`"
         )
     })
 }
 
-fn newest(series: &str, packages: impl IntoIterator<Item = String>) -> Option<String> {
+fn newest(
+    series: &str,
+    suffix: &str,
+    packages: impl IntoIterator<Item = String>,
+) -> Option<String> {
     let prefix = format!("linux-image-{series}.");
     packages
         .into_iter()
-        .filter(|name| name.starts_with(&prefix) && name.ends_with(SUFFIX))
+        .filter(|name| name.starts_with(&prefix) && name.ends_with(suffix))
         .max_by_key(|name| {
             let numbers = name.split(|c: char| !c.is_ascii_digit());
             numbers.filter_map(|n| n.parse().ok()).collect::<Vec<u32>>()
@@ -122,7 +127,9 @@ mod tests {
 
     #[test]
     fn the_newest_of_a_series_is_chosen_by_number() {
-        let name = |release| format!("linux-image-{release}{SUFFIX}");
+        let suffix = Arch::X86.kernel_suffix();
+        let newest = |series, packages| newest(series, suffix, packages);
+        let name = |release| format!("linux-image-{release}{suffix}");
         let offered = ["6.1.0-9", "6.1.0-59", "6.12.122+deb12", "6.12.95+deb12"].map(name);
         assert_eq!(newest("6.1", offered.clone()), Some(name("6.1.0-59")));
         assert_eq!(

@@ -1,5 +1,6 @@
 //! Runs the kernel-dependent tests on other kernels, in emulated guests.
 
+mod arch;
 mod drives;
 mod guest;
 mod initramfs;
@@ -25,7 +26,7 @@ use crate::{build, interrupt};
 pub struct Args {
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
-    /// A series of Debian's cloud kernels, or the path of any x86-64 kernel image
+    /// A series of Debian's cloud kernels, or the path of any kernel image
     #[arg(long = "kernel", value_name = "SERIES|IMAGE", default_values = kernel::DEFAULT_SERIES)]
     kernels: Vec<String>,
     /// Run only one of the two passes
@@ -95,29 +96,28 @@ struct Pass {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    ensure!(
-        cfg!(target_arch = "x86_64"),
-        "guests run this machine's programs on x86-64 kernels, so they need an x86-64 host"
-    );
+    ensure!(cfg!(target_arch = "x86_64"), "guests need an x86-64 host");
+    let arch = args.machine.arch;
     for file in &args.copy {
         ensure!(file.is_file(), "--copy: {} is no file", file.display());
     }
-    let kernels = args.kernels.iter().map(|spec| Kernel::find(spec));
+    let kernels = args.kernels.iter().map(|spec| Kernel::find(spec, arch));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
-    apt::provide(&[(guest::QEMU, "qemu-system-x86"), ("mke2fs", "e2fsprogs")])?;
+    apt::provide(&[arch.qemu(), ("mke2fs", "e2fsprogs")])?;
     let (built, passes) = if let Some(script) = &args.run {
         let pass = Pass {
             probes: args.probes.unwrap_or(Probes::Functions),
             script: script.clone(),
             tests: None,
         };
-        (build::dev(&[])?, vec![pass])
+        (arch.build(&[])?, vec![pass])
     } else {
-        let built = build::dev(&["--test", build::TESTS])?;
-        let listing = command(built.get(build::TESTS)?).arg("--list").read()?;
-        (built, test_passes(args, &listing)?)
+        let tests = ["--test", build::TESTS];
+        let native = build::dev(&tests)?.get(build::TESTS)?;
+        let passes = test_passes(args, &command(native).arg("--list").read()?)?;
+        (arch.build(&tests)?, passes)
     };
-    let contents = Contents::gather(&built, &args.copy)?;
+    let contents = Contents::gather(arch, &built, &args.copy)?;
 
     let guests = passes
         .iter()
