@@ -84,6 +84,9 @@ pub struct Hog {
     /// Fill it while preparing too, so that the run only touches it again
     #[arg(long)]
     filled: bool,
+    /// Give it back before the run ends
+    #[arg(long)]
+    release: bool,
 }
 
 impl Hog {
@@ -94,6 +97,10 @@ impl Hog {
         }
         run.start()?;
         dirty(memory);
+        if self.release {
+            // SAFETY: nothing refers to the contents.
+            unsafe { memory.unchecked_advise(UncheckedAdvice::DontNeed) }?;
+        }
         Ok(json!({"pages": memory.len() / sys::page()}))
     }
 }

@@ -58,7 +58,8 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
 /// Under v2 it is punished for passing memory.high; under v1 its reclaim waits for writeback.
 fn reclaimer(cgroup: &Cgroup, scratch: &Scratch) -> Workload {
     let workload = if cgroup.is_v2() {
-        Workload::new("hog --mib 64")
+        // Or the punishment would go on after the run, while it reports.
+        Workload::new("hog --mib 64 --release")
     } else {
         Workload::new("write --mib 128").arg(scratch.join("dirty"))
     };
