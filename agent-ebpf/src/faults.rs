@@ -8,11 +8,10 @@ use crate::files;
 use crate::kernel::{Arguments, Inode, Task};
 use crate::ledger::cause::{Cause, FaultKind};
 use crate::ledger::clock::Wait;
-use crate::ledger::count;
 use crate::ledger::tables::{batch, column};
 use crate::ledger::thread::Thread;
 use crate::maps::thread_of;
-use crate::sched::is_target;
+use crate::sched::{is_target, tab};
 
 /// In an x86 fault's error code: the page was there, but the access was not allowed.
 const PROTECTION: u64 = 0x1;
@@ -22,9 +21,7 @@ const PROTECTION: u64 = 0x1;
 pub fn file_fault(ctx: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = thread_of(task) {
-        count_once(task, thread, FaultKind::File, || {
-            Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>())
-        });
+        count_file_fault(&ctx, task, thread);
         enter_file_fault(task, thread);
     }
 }
@@ -33,10 +30,24 @@ pub fn file_fault(ctx: BtfTracePointContext) {
 #[btf_tracepoint]
 pub fn fault_around(ctx: BtfTracePointContext) {
     let task = Task::current();
-    if let Some(thread) = thread_of(task) {
-        count_once(task, thread, FaultKind::File, || {
-            Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>())
-        });
+    if !tab().is_some_and(|tab| tab.take(task.address(), task.fault_number()))
+        && let Some(thread) = thread_of(task)
+    {
+        count_file_fault(&ctx, task, thread);
+    }
+}
+
+#[inline(always)]
+fn count_file_fault(ctx: &BtfTracePointContext, task: Task, thread: &mut Thread) {
+    let mut tab = tab();
+    if let Some(tab) = &mut tab {
+        tab.settle(task.address(), thread);
+    }
+    count_once(task, thread, FaultKind::File, || {
+        Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>())
+    });
+    if let Some(tab) = tab {
+        tab.open(task.address(), thread);
     }
 }
 
@@ -60,13 +71,7 @@ pub fn count_once(
     kind: FaultKind,
     inode: impl FnOnce() -> Option<Inode>,
 ) {
-    let number = task.fault_number();
-    if thread.marks.counted_fault == number {
-        return;
-    }
-    thread.marks.counted_fault = number;
-    count(&mut thread.record.counters.faults, kind as usize);
-    if is_target(thread) {
+    if thread.count_fault(task.fault_number(), kind) && is_target(thread) {
         settle_major(task, thread);
         if let Some(inode) = inode() {
             files::open::<{ batch::FAULTS }>(thread, inode, inode.id())[column::FAULTS] += 1;

@@ -12,6 +12,7 @@ use crate::kernel::{self, Arguments, Task};
 use crate::ledger::cause::{Behind, Cause, Holder, Loss, Queued};
 use crate::ledger::classify::{call, state};
 use crate::ledger::records::kind;
+use crate::ledger::tab::Tab;
 use crate::ledger::tables::{OUTSIDER, PreemptorKey};
 use crate::ledger::thread::Thread;
 use crate::ledger::{add, config::target};
@@ -35,6 +36,7 @@ struct Run {
 struct Cpu {
     last: Run,
     last_long: Run,
+    tab: Tab,
 }
 
 #[map]
@@ -49,7 +51,7 @@ pub fn switch(ctx: BtfTracePointContext) {
     let now = kernel::now();
     cpu.last.ns = now - cpu.last.ended_at;
     cpu.last.ended_at = now;
-    leave(arguments, &mut cpu.last);
+    leave(arguments, cpu);
     arrive(Task(arguments.pointer::<2>()), cpu);
     if cpu.last.ns >= LONG_RUN_NS {
         cpu.last_long = cpu.last;
@@ -57,8 +59,8 @@ pub fn switch(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-fn leave(arguments: Arguments, run: &mut Run) {
-    let task = Task(arguments.pointer::<1>());
+fn leave(arguments: Arguments, cpu: &mut Cpu) {
+    let (task, run) = (Task(arguments.pointer::<1>()), &mut cpu.last);
     let Some(thread) = thread_of(task) else {
         run.process = OUTSIDER;
         run.class = task.class() as u64;
@@ -66,6 +68,7 @@ fn leave(arguments: Arguments, run: &mut Run) {
     };
     run.process = thread.record.identity.process;
     run.class = thread.record.identity.class.into();
+    cpu.tab.settle(task.address(), thread);
 
     if !thread.record.clock.may_leave() {
         repair::arrival(task, thread, run.ended_at);
@@ -119,7 +122,7 @@ fn interrupted_in(task: Task, thread: &Thread) -> Queued {
 }
 
 #[inline(always)]
-fn arrive(task: Task, cpu: &Cpu) {
+fn arrive(task: Task, cpu: &mut Cpu) {
     let Some(thread) = thread_of(task) else {
         return;
     };
@@ -132,6 +135,7 @@ fn arrive(task: Task, cpu: &Cpu) {
     let wait = thread.switch_in(cpu.last.ended_at);
     thread.record.runtime = task.runtime();
     thread.marks.sleeps = task.sleeps();
+    cpu.tab.open(task.address(), thread);
     if is_target(thread) {
         faults::charge_wait(thread, &wait);
         stacks::charge(thread, &wait);
@@ -230,6 +234,15 @@ pub fn runnable(ctx: BtfTracePointContext) {
     if let Some(thread) = thread_of(Task(Arguments(ctx.as_ptr()).pointer::<0>())) {
         thread.enqueue(kernel::now());
     }
+}
+
+/// This CPU's tab. Reports keep none, since they need each fault's file.
+#[inline(always)]
+pub fn tab() -> Option<&'static mut Tab> {
+    if config!(settings.target) != target::NOBODY {
+        return None;
+    }
+    own(CPUS.get_ptr_mut(0)).map(|cpu| &mut cpu.tab)
 }
 
 /// Whether files, preemptors and stacks are recorded for `thread`.

@@ -31,6 +31,11 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+
+    #[inline(always)]
     pub fn state(self) -> u32 {
         load(self.0, at!(task_state))
     }

@@ -10,6 +10,7 @@ pub mod history;
 pub mod latency;
 pub mod records;
 pub mod refault;
+pub mod tab;
 pub mod tables;
 #[cfg(test)]
 mod tests;

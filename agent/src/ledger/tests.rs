@@ -1,9 +1,10 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::cause::{Behind, Cause, CpuIn, Queued};
+use super::cause::{Behind, Cause, CpuIn, FaultKind, Queued};
 use super::classify::{Sleep, call, fact, frame, kernel_sample, state};
 use super::clock::Found;
+use super::tab::{self, Tab};
 use super::thread::Thread;
 use super::{latency, refault};
 
@@ -266,6 +267,30 @@ proptest! {
             record.close(latest, found, ran.into());
             prop_assert_eq!(record.clock.ns.iter().sum::<u64>(), latest - BORN);
         }
+    }
+
+    #[test]
+    fn a_tab_counts_each_fault_once(attempts in prop::collection::vec((any::<bool>(), 0..40_u8), 0..300)) {
+        const TASK: u64 = 0x1000;
+        let (mut thread, mut tabs, mut number) = (running_thread(), [Tab::default(); 2], 0);
+        let counted = |thread: &Thread| u64::from(thread.record.counters.faults[FaultKind::File as usize]);
+        for (is_retry, roll) in attempts {
+            number += u64::from(!is_retry || number == 0);
+            if roll == 0 {
+                tabs[0].settle(TASK, &mut thread);
+                tabs.swap(0, 1);
+                tabs[0].open(TASK, &thread);
+            }
+            prop_assert!(!tabs[0].take(TASK + 1, number));
+            if roll == 1 || !tabs[0].take(TASK, number) {
+                tabs[0].settle(TASK, &mut thread);
+                thread.count_fault(number, FaultKind::File);
+                tabs[0].open(TASK, &thread);
+            }
+            prop_assert!((0..=tab::MOST_FAULTS).contains(&(number - counted(&thread))));
+        }
+        tabs[0].settle(TASK, &mut thread);
+        prop_assert_eq!(counted(&thread), number);
     }
 
     #[test]

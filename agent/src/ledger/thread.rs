@@ -205,6 +205,16 @@ impl Thread {
         wait
     }
 
+    /// Counts the fault `number`. False if an earlier attempt at it has been counted.
+    #[inline(always)]
+    pub fn count_fault(&mut self, number: u64, kind: FaultKind) -> bool {
+        let is_new = core::mem::replace(&mut self.marks.counted_fault, number) != number;
+        if is_new {
+            count(&mut self.record.counters.faults, kind as usize);
+        }
+        is_new
+    }
+
     /// Notes that the sleep about to begin is on the futex at `address`.
     #[inline(always)]
     pub fn wait_on_futex(&mut self, address: u64) {

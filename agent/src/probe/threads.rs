@@ -4,6 +4,7 @@ use std::array;
 use std::collections::HashMap;
 
 use crate::ledger::records::{Probed, Stamp, ThreadRecord, Timed, kind};
+use crate::ledger::tab;
 use crate::ledger::thread::Counters;
 use crate::model::{Cause, FaultKind, Histogram, Tally, Usage};
 
@@ -46,6 +47,8 @@ struct Reported {
     time_ns: [u64; Cause::COUNT],
     futex_pending_ns: u64,
     counters: Counters,
+    /// Faults whose kind waits for a later record, since they may be on a CPU's tab.
+    untold_faults: u64,
     probed: Option<Box<Probed>>,
     executor: bool,
     exiting: bool,
@@ -174,17 +177,7 @@ impl Reported {
         }
         .into();
 
-        // A fault is told by kind as it begins but counted as it ends, so one may be held over.
-        let mut left = usage.all_faults();
-        for (i, reported) in old.faults.iter_mut().enumerate() {
-            let told = u64::from(counters.faults[i].wrapping_sub(*reported));
-            usage.faults.0[i] = told.min(left);
-            let held_over = u32::from(told > left);
-            *reported = counters.faults[i].wrapping_sub(held_over);
-            left -= usage.faults.0[i];
-        }
-        usage.faults[other_faults] += left;
-
+        self.tell_faults(new, &mut usage, other_faults);
         self.advance_executor(new, &mut usage);
         if new.probed.faults.ns != 0 || new.probed.insert_ns != 0 {
             let (old, new, functions) = (
@@ -199,6 +192,24 @@ impl Reported {
             functions.insert_races = lap(&mut old.insert_races, new.insert_races);
         }
         usage
+    }
+
+    /// Sorts the faults in `usage` by kind. Those that the kernel side did not tell are `others`.
+    fn tell_faults(&mut self, new: &ThreadRecord, usage: &mut Usage, others: FaultKind) {
+        let mut left = usage.all_faults() + std::mem::take(&mut self.untold_faults);
+        // A fault is told by kind as it begins but counted as it ends, so one may be held over.
+        for (i, reported) in self.counters.faults.iter_mut().enumerate() {
+            let now = new.record.counters.faults[i];
+            let told = u64::from(now.wrapping_sub(*reported));
+            usage.faults.0[i] = told.min(left);
+            *reported = now.wrapping_sub(u32::from(told > left));
+            left -= usage.faults.0[i];
+        }
+        let running = new.stamp.found == Cause::OnCpu as u32 && new.stamp.kind != kind::DEAD;
+        if running && new.record.identity.target == 0 {
+            self.untold_faults = left.min(tab::MOST_FAULTS);
+        }
+        usage.faults[others] += left - self.untold_faults;
     }
 
     /// A runtime's worker is a thread with a name of its own that has been seen in epoll. One named

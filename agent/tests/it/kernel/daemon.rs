@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::support::cgroup::Cgroup;
+use crate::support::check::within;
 use crate::support::daemon::Daemon;
 use crate::support::files::Scratch;
 use crate::support::workload::Workload;
@@ -67,6 +68,43 @@ pub fn two_cgroups(pagestall: Command) {
         assert_eq!(after.sum("cgroup_memory_limit_bytes", &group[1..]), limit);
         let room = after.sum("cgroup_cache_room_bytes", &group[1..]);
         assert!((0.9 * limit..limit).contains(&room), "{room}");
+    }
+}
+
+#[test]
+fn faults_keep_their_kind_when_scrapes_cut_through_a_run() {
+    let _turn = serial();
+    let scratch = Scratch::new();
+    let file = scratch.cold_file("data", 8);
+    let daemon = Daemon::start("");
+    let loads = [
+        ("anon", Workload::new("touch")),
+        ("file", Workload::new("touch --file").arg(&file)),
+        ("file", Workload::new("scan --chill").arg(&file)),
+    ];
+    for (memory, load) in loads {
+        let load = load.named("d-kinds").ready();
+        let before = daemon.scrape();
+        load.go();
+        for _ in 0..12 {
+            thread::sleep(Duration::from_millis(100));
+            daemon.scrape();
+        }
+        let truth = load.stop();
+        let faults = truth.number("run.minor_faults") + truth.number("run.major_faults");
+        // Longer than a response is reused.
+        thread::sleep(Duration::from_millis(500));
+        let after = daemon.scrape();
+
+        let group = ("name", "d-kinds");
+        let told = |labels: &[_]| after.rise(&before, "page_faults_by_memory_total", labels);
+        let all = after.rise(&before, "page_faults_total", &[group]);
+        assert_eq!(told(&[group]), all);
+        let known = env::kernel_has("btf_trace_mm_filemap_fault");
+        let memory = if known { memory } else { "unknown" };
+        // Starting a thread and reporting take a few faults of other kinds.
+        let expected = faults - 40.0..=faults + 40.0;
+        within(memory, told(&[group, ("memory", memory)]), expected);
     }
 }
 
