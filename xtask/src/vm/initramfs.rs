@@ -25,13 +25,14 @@ const TOOLS: [(&str, &str); 7] = [
 ];
 
 /// What those and our own programs need on arm64, where `ldd` cannot tell us.
-const ARM64_LIBRARIES: [&str; 7] = [
+const ARM64_LIBRARIES: [&str; 8] = [
     "libc6",
     "libcap-ng0",
     "libdevmapper1.02.1",
     "libgcc-s1",
     "libpcre2-8-0",
     "libselinux1",
+    "libsmartcols1",
     "libudev1",
 ];
 

@@ -9,9 +9,10 @@ use super::arch::Arch;
 use crate::paths;
 
 pub const DEFAULT_SERIES: [&str; 2] = ["6.1", "6.12"];
+const FENTRY: &str = "CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS=y";
 
 /// What the guest needs, in the order of loading. A kernel may have any of them built in.
-const MODULES: [&str; 17] = [
+const MODULES: [&str; 18] = [
     "crc16",
     "crc64",
     "crc64-rocksoft",
@@ -26,6 +27,7 @@ const MODULES: [&str; 17] = [
     "mbcache",
     "jbd2",
     "ext4",
+    "dax",
     "dm-mod",
     "md-mod",
     "raid0",
@@ -35,6 +37,8 @@ pub struct Kernel {
     pub name: String,
     pub image: PathBuf,
     pub modules: Vec<PathBuf>,
+    /// Its configuration is at hand, and rules out fentry.
+    pub lacks_function_probes: bool,
 }
 
 impl Kernel {
@@ -66,8 +70,11 @@ impl Kernel {
             let matches = |file: &&PathBuf| names.iter().any(|name| file.ends_with(name));
             files.iter().find(matches).cloned()
         };
+        let config = format!("config-{}", release(&image).unwrap_or_default());
+        let config = fs::read_to_string(image.with_file_name(config));
         Ok(Self {
             name,
+            lacks_function_probes: config.is_ok_and(|config| !config.contains(FENTRY)),
             image,
             modules: MODULES.into_iter().filter_map(find).collect(),
         })

@@ -48,7 +48,7 @@ pub struct Args {
     machine: Machine,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Probes {
     /// The modules `kernel` and `guest`, with function probes
     Functions,
@@ -183,6 +183,14 @@ fn boot(
     pass: &Pass,
 ) -> Result<String, String> {
     let label = format!("[{} {}]", kernel.name, pass.probes.name());
+    if kernel.lacks_function_probes && pass.tests.is_some() && pass.probes == Probes::Functions {
+        let line = format!("{label} NOT RUN: this kernel is built without function probes");
+        return if std::env::var_os("CI").is_some() {
+            Err(line)
+        } else {
+            Ok(line)
+        };
+    }
     let job = format!("{}{}\n", pass.probes.environment(), pass.script);
     let started = Instant::now();
     let mut passed = None;

@@ -21,7 +21,7 @@ pub const MEMORY: &[Family<Of>] = &[
     .by(&["kind"]),
     counter::<Of>(
         "pagestall_page_faults_by_memory_total",
-        "The same faults by the memory that they touched. Where the kernel cannot tell, file or anon is absent and counts as unknown.",
+        "The same faults by the memory that they touched, less a running thread's last few. Where the kernel cannot tell, file or anon is absent and counts as unknown.",
         |group, out| {
             for kind in FaultKind::ALL {
                 let measured = match kind {

@@ -100,8 +100,7 @@ fn faults_keep_their_kind_when_scrapes_cut_through_a_run() {
         let told = |labels: &[_]| after.rise(&before, "page_faults_by_memory_total", labels);
         let all = after.rise(&before, "page_faults_total", &[group]);
         assert_eq!(told(&[group]), all);
-        let known = env::kernel_has("btf_trace_mm_filemap_fault");
-        let memory = if known { memory } else { "unknown" };
+        let memory = env::traced_as(memory);
         // Starting a thread and reporting take a few faults of other kinds.
         let expected = faults - 40.0..=faults + 40.0;
         within(memory, told(&[group, ("memory", memory)]), expected);
@@ -166,9 +165,10 @@ fn function_probes_are_opt_in_and_the_source_is_named() {
         let after = daemon.scrape();
 
         let probed = after.has("source_info", &[figure, ("source", "function_probes")]);
-        // A guest's kernel allows them; a host's may not.
+        // A guest's kernel allows them if it is built for them; a host's may not.
         if flags.is_empty() || env::in_guest() {
-            assert_eq!(probed, !flags.is_empty());
+            let possible = env::kernel_has("register_ftrace_direct");
+            assert_eq!(probed, possible && !flags.is_empty());
         }
         let metric = "handle_mm_fault_seconds_count";
         if probed {

@@ -125,7 +125,13 @@ fn faults_are_told_apart_or_null() {
         assert!(scene().report.at("unavailable")["faults.file"].is_string());
         return;
     }
-    scene().agrees("anon", "faults.anon", "faults", 1.0);
+    let anon = if env::tracepoints_only() && env::traced_as("anon") == "unknown" {
+        assert!(scene().process("anon").at("faults.anon").is_null());
+        "faults.unknown"
+    } else {
+        "faults.anon"
+    };
+    scene().agrees("anon", anon, "faults", 1.0);
     scene().agrees("mapped", "faults.file", "run.minor_faults", 1.0);
     scene().agrees("major", "faults.file", "pages", 1.0);
     // Readahead makes the kernel retry faults, which must not count twice. Starting the scanning
@@ -137,7 +143,7 @@ fn faults_are_told_apart_or_null() {
         around.number("faults.file"),
         all - 25.0..=all,
     );
-    within("anonymous faults", around.number("faults.anon"), 1.0..);
+    within("anonymous faults", around.number(anon), 1.0..);
 }
 
 #[test]

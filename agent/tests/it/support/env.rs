@@ -78,7 +78,14 @@ pub fn kernel_has(name: &str) -> bool {
 /// Whether faults can be told apart by what they touched, and file by file. A host before 6.12
 /// that refuses function probes runs these tests with PAGESTALL_TRACEPOINTS_ONLY=1.
 pub fn sees_file_faults() -> bool {
-    !tracepoints_only() || kernel_has("btf_trace_mm_filemap_fault")
+    !tracepoints_only() || traced_as("file") == "file"
+}
+
+/// What tracepoints alone call a fault on `memory`, "file" or "anon", on this kernel.
+pub fn traced_as(memory: &str) -> &str {
+    let known = kernel_has("btf_trace_mm_filemap_fault")
+        && (memory == "file" || kernel_has("btf_trace_page_fault_user"));
+    if known { memory } else { "unknown" }
 }
 
 pub fn page_bytes() -> u64 {
