@@ -40,8 +40,10 @@ static PLAYED: LazyLock<Played> = LazyLock::new(|| {
             Workload::new("spin --seconds 1").inside(&quota),
         ),
     ]);
-    let mut throttled_seconds = -quota.throttled_seconds();
+    let mut throttled_seconds = 0.0;
     let scene = cast.play(|cast| {
+        // Not earlier: a throttling of the workload's start is booked only when its period ends.
+        throttled_seconds -= quota.throttled_seconds();
         cast.run(&["spinner"]);
         cast.run(&["in-kernel"]);
         cast.run(&["faulter"]);
