@@ -59,10 +59,10 @@ pub fn cold_words(case: &Case) -> Words {
             case.who()
         ),
         evidence: format!(
-            "Its threads slept {} in faults on files ({} major faults), {} of their working time.{}{}",
+            "Its threads slept {} in faults on files ({} major faults). With readahead and the wait for a CPU afterwards, those took {} of their working time.{}{}",
             nanos(case.time(Cause::FileFault)),
             units::count(usage.major_faults as f64),
-            percent(case.time(Cause::FileFault), usage.working_ns()),
+            percent(cold_ns(case).unwrap_or(0), usage.working_ns()),
             inserted.unwrap_or_default(),
             case.disk_note()
         ),
