@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use memmap2::MmapOptions;
+use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 
 use crate::run::{Run, on_threads};
@@ -37,14 +37,14 @@ impl MapLock {
 /// Have threads called "writer" overwrite the start of one file, all under its inode's lock
 #[derive(clap::Args)]
 pub struct InodeLock {
-    file: PathBuf,
     #[arg(long, default_value_t = 4)]
     threads: usize,
 }
 
 impl InodeLock {
     pub fn run(self, run: &mut Run) -> Result<Value> {
-        let file = File::create(&self.file)?;
+        // In memory: on a disk the writers would also wait for the journal now and then.
+        let file = File::from(memfd_create("shared", MemfdFlags::CLOEXEC)?);
         let block = sys::buffer(8 * MIB)?;
         file.write_all_at(&block, 0)?;
         run.start()?;

@@ -173,11 +173,7 @@ fn mmap_lock_contention() {
         &["mmap_lock_contention"],
         Workload::new("map-lock --threads 1"),
     );
-    let scratch = Scratch::new();
-    spares(
-        &["mmap_lock_contention"],
-        Workload::new("inode-lock").arg(scratch.join("data")),
-    );
+    spares(&["mmap_lock_contention"], Workload::new("inode-lock"));
 }
 
 #[test]

@@ -32,7 +32,7 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
         on_disk("faulter", "scan --advice random --chill --seconds 0.7"),
         on_disk("direct", "read --direct --seconds 0.7"),
         on_disk("ring-reader", "read --direct --ring --seconds 0.7"),
-        on_disk("inode-lock", "inode-lock --seconds 0.7"),
+        ("inode-lock", Workload::new("inode-lock --seconds 0.7")),
         ("map-lock", Workload::new("map-lock --seconds 0.7")),
         ("reclaimer", reclaimer(&tight, &scratch)),
     ]));
