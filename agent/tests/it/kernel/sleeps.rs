@@ -193,8 +193,8 @@ fn mappers_sleep_in_mmap_lock() {
 fn a_memory_limit_sleeps_in_reclaim() {
     let process = SCENE.process("reclaimer");
     slept_in("reclaimer", "reclaim");
-    let run = SCENE.truth("reclaimer").number("seconds");
-    near("active time", active_seconds(&process), run, timing(5.0));
+    let active = SCENE.asleep("reclaimer") + SCENE.awake("reclaimer");
+    near("active time", active_seconds(&process), active, timing(5.0));
 }
 
 #[test]

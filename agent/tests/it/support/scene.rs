@@ -40,10 +40,14 @@ impl Cast {
     /// With `attribute`'s own options and target. Processes outside the cast are left out.
     pub fn play_under(&self, attribute: Attribute, script: impl FnOnce(&Self)) -> Scene {
         let watching = attribute.watch();
+        let mut awake: BTreeMap<_, _> = self.awake().collect();
         let start = Instant::now();
         script(self);
         let seconds = start.elapsed().as_secs_f64();
         let mut report = watching.report();
+        for (name, after) in self.awake() {
+            awake.entry(name).and_modify(|time| *time = after - *time);
+        }
         let pids: BTreeMap<_, _> = self
             .0
             .iter()
@@ -62,8 +66,21 @@ impl Cast {
             seconds,
             strangers,
             pids,
+            awake,
             truths: self.0.iter().filter_map(truth).collect(),
         }
+    }
+
+    /// Each main thread's seconds running or queued so far, by schedstat; NaN once it is gone.
+    fn awake(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        self.0.iter().map(|(name, part)| {
+            let text = std::fs::read_to_string(format!("/proc/{}/schedstat", part.pid()));
+            let ns = text.map_or(f64::NAN, |text| {
+                let times = text.split(' ').take(2);
+                times.map(|time| time.parse::<f64>().unwrap()).sum()
+            });
+            (*name, ns / 1e9)
+        })
     }
 }
 
@@ -82,6 +99,7 @@ pub struct Scene {
     /// How many processes outside the cast the report had.
     pub strangers: usize,
     pids: BTreeMap<&'static str, u32>,
+    awake: BTreeMap<&'static str, f64>,
     truths: BTreeMap<&'static str, Json>,
 }
 
@@ -127,6 +145,12 @@ impl Scene {
     pub fn asleep(&self, name: &str) -> f64 {
         let truth = self.truth(name);
         truth.number("seconds") - truth.number("awake_seconds")
+    }
+
+    /// How long a workload's main thread ran or was queued in the window. Unlike the workload's own
+    /// account, that covers its wait for a CPU after the gate and after its report.
+    pub fn awake(&self, name: &str) -> f64 {
+        self.awake[name]
     }
 
     /// Checks a workload's whole sleep. schedstat books part of each wake-up as running, so the
