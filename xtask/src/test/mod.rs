@@ -78,6 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
         (args.only.is_empty() || args.only.contains(stage)) && !args.skip.contains(stage)
     });
     let mut summary = String::new();
+    let mut errors = String::new();
     let mut failed = Vec::new();
     for stage in stages {
         let name = format!("{stage:?}").to_lowercase();
@@ -90,11 +91,13 @@ pub fn run(args: &Args) -> Result<()> {
         summary += &format!("{name:<12} {verdict:<6} {seconds:>5} s\n");
         if let Err(error) = result {
             eprintln!("error: {error:#}");
+            errors += &format!("\n{name}: {error:#}\n");
             failed.push(name);
         }
     }
     ensure!(!summary.is_empty(), "--skip leaves no stage to run");
-    eprint!("\n{summary}");
+    // Again, since the end of a long log is often all that is shown.
+    eprint!("{errors}\n{summary}");
     ensure!(
         failed.is_empty(),
         "some stages failed; rerun them with `cargo xtask test {}`",

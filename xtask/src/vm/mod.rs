@@ -5,6 +5,7 @@ mod drives;
 mod guest;
 mod initramfs;
 mod kernel;
+mod results;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -15,9 +16,11 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use self::arch::Arch;
 use self::guest::Machine;
 use self::initramfs::Contents;
 use self::kernel::Kernel;
+use self::results::Results;
 use crate::process::{Run, command};
 use crate::setup::apt;
 use crate::{build, interrupt};
@@ -113,9 +116,13 @@ pub fn run(args: &Args) -> Result<()> {
         (arch.build(&[])?, vec![pass])
     } else {
         let tests = ["--test", build::TESTS];
-        let native = build::dev(&tests)?.get(build::TESTS)?;
-        let passes = test_passes(args, &command(native).arg("--list").read()?)?;
-        (arch.build(&tests)?, passes)
+        let native = build::dev(&tests)?;
+        let listing = command(native.get(build::TESTS)?).arg("--list").read()?;
+        let passes = test_passes(args, &listing)?;
+        match arch {
+            Arch::X86 => (native, passes),
+            Arch::Arm64 => (arch.build(&tests)?, passes),
+        }
     };
     let contents = Contents::gather(arch, &built, &args.copy)?;
 
@@ -138,11 +145,16 @@ pub fn run(args: &Args) -> Result<()> {
     });
 
     interrupt::check()?;
-    for Ok(summary) | Err(summary) in &outcomes {
-        eprintln!("{summary}");
+    let guests = outcomes.len();
+    let mut failures = Vec::new();
+    for outcome in outcomes {
+        match outcome {
+            Ok(summary) => eprintln!("{summary}"),
+            Err(failure) => failures.push(failure),
+        }
     }
-    let failed = outcomes.iter().filter(|outcome| outcome.is_err()).count();
-    ensure!(failed == 0, "{failed} of {} guests failed", outcomes.len());
+    let (failed, why) = (failures.len(), failures.join("\n"));
+    ensure!(failed == 0, "{failed} of {guests} guests failed:\n{why}");
     Ok(())
 }
 
@@ -193,25 +205,23 @@ fn boot(
     }
     let job = format!("{}{}\n", pass.probes.environment(), pass.script);
     let started = Instant::now();
-    let mut passed = None;
+    let mut results = Results::default();
     let result = machine.run(kernel, contents, &job, |line| {
         println!("{label} {line}");
-        passed = passed_count(line).or(passed);
+        results.read(line);
     });
     let seconds = started.elapsed().as_secs();
     match (result, pass.tests) {
-        (Err(error), _) => Err(format!("{label} FAILED after {seconds} s: {error:#}")),
+        (Err(error), _) => Err(format!(
+            "{label} FAILED after {seconds} s: {error:#}{}",
+            results.panics
+        )),
         (Ok(()), None) => Ok(format!("{label} done in {seconds} s")),
-        (Ok(()), Some(tests)) if passed == Some(tests) => {
+        (Ok(()), Some(tests)) if results.passed == Some(tests) => {
             Ok(format!("{label} {tests} tests passed in {seconds} s"))
         }
         (Ok(()), Some(tests)) => Err(format!("{label} FAILED: not all of {tests} tests ran")),
     }
-}
-
-fn passed_count(line: &str) -> Option<usize> {
-    let counts = line.strip_prefix("test result: ok. ")?;
-    counts.split_once(" passed")?.0.parse().ok()
 }
 
 #[cfg(test)]
