@@ -61,7 +61,8 @@ fn reclaimer(cgroup: &Cgroup, scratch: &Scratch) -> Workload {
         // Or the punishment would go on after the run, while it reports.
         Workload::new("hog --mib 64 --release")
     } else {
-        Workload::new("write --mib 128").arg(scratch.join("dirty"))
+        // About a second, since steal time is known only to the tick.
+        Workload::new("write --mib 1024").arg(scratch.join("dirty"))
     };
     workload.inside(cgroup)
 }

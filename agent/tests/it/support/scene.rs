@@ -160,6 +160,7 @@ impl Scene {
         let truth = self.truth(name);
         let run = truth.number("seconds");
         let awake = check::with_steal(truth, run - self.asleep(name), run - seconds);
+        println!("{name}: {}", self.process(name).at("seconds"));
         check::near(
             &format!("{name} awake and asleep"),
             awake + seconds,
