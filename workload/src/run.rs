@@ -47,8 +47,7 @@ impl Run {
             say("ready")?;
             while self.next_input()?.is_some_and(|byte| byte != b'\n') {}
         }
-        self.awake_at_start = truth::awake();
-        self.started = Instant::now();
+        (self.started, self.awake_at_start) = truth::clocks();
         Ok(())
     }
 
@@ -80,8 +79,9 @@ impl Run {
     }
 
     pub fn finish(&self, mut did: Value) -> Result<()> {
-        did["seconds"] = self.started.elapsed().as_secs_f64().into();
-        did["awake_seconds"] = (truth::awake() - self.awake_at_start).into();
+        let (ended, awake) = truth::clocks();
+        did["seconds"] = (ended - self.started).as_secs_f64().into();
+        did["awake_seconds"] = (awake - self.awake_at_start).into();
         did["pid"] = std::process::id().into();
         let now = Counters::now()?;
         did["run"] = now.since(&self.before);

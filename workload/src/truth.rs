@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
@@ -16,12 +17,15 @@ static THREADS: Mutex<BTreeMap<u32, [f64; 2]>> = Mutex::new(BTreeMap::new());
 pub struct Counters(BTreeMap<&'static str, f64>);
 
 impl Counters {
+    /// For the main thread to call.
     pub fn now() -> Result<Self> {
         for task in fs::read_dir("/proc/self/task")? {
             note_thread(&task?.path());
         }
         let threads = THREADS.lock().expect("no holder panics");
         let scheduled = |index: usize| threads.values().map(|times| times[index]).sum();
+        let main_times = threads.get(&std::process::id()).copied();
+        let [main_on_cpu, main_run_queue] = main_times.unwrap_or_default();
         let io = fs::read_to_string("/proc/self/io")?;
         let io = |key: &str| {
             let value = io.lines().find_map(|line| line.strip_prefix(key));
@@ -29,6 +33,7 @@ impl Counters {
             value.with_context(|| format!("/proc/self/io has no {key}"))
         };
         let (own, children) = (usage(libc::RUSAGE_SELF), usage(libc::RUSAGE_CHILDREN));
+        let main = usage(libc::RUSAGE_THREAD);
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
         Ok(Self(BTreeMap::from([
             ("on_cpu", scheduled(0)),
@@ -40,6 +45,10 @@ impl Counters {
             ("major_faults", own.ru_majflt as f64),
             ("voluntary_switches", own.ru_nvcsw as f64),
             ("involuntary_switches", own.ru_nivcsw as f64),
+            ("main_on_cpu", main_on_cpu),
+            ("main_run_queue", main_run_queue),
+            ("main_voluntary_switches", main.ru_nvcsw as f64),
+            ("main_involuntary_switches", main.ru_nivcsw as f64),
             ("children_minor_faults", children.ru_minflt as f64),
             ("children_major_faults", children.ru_majflt as f64),
             ("read_bytes", io("read_bytes:")?),
@@ -63,15 +72,19 @@ fn steal() -> Result<f64> {
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
-/// Seconds running or queued, of the calling thread and of the others as last seen.
-pub fn awake() -> f64 {
-    note_this_thread();
-    THREADS
-        .lock()
-        .expect("no holder panics")
-        .values()
-        .flatten()
-        .sum()
+/// The time, and the seconds running or queued up to it, of the calling thread and of the others as
+/// last seen. A virtual CPU can stand still between the two readings; they are then taken again.
+pub fn clocks() -> (Instant, f64) {
+    let mut allowed = Duration::from_millis(2);
+    loop {
+        let now = Instant::now();
+        note_this_thread();
+        if now.elapsed() < allowed {
+            let threads = THREADS.lock().expect("no holder panics");
+            return (now, threads.values().flatten().sum());
+        }
+        allowed *= 2;
+    }
 }
 
 /// Keeps the calling thread's times.

@@ -98,20 +98,22 @@ fn cpu_time_matches_schedstat() {
         "throttled",
     ] {
         let on_cpu = scene().process(name).number("seconds.on_cpu");
-        let truth = scene().truth(name);
-        near(
-            name,
-            on_cpu,
-            check::with_steal(truth, truth.number("run.on_cpu"), on_cpu),
-            timing(5.0),
-        );
+        let by_kernel = scene().scheduled(name, "on_cpu");
+        let by_kernel = check::with_steal(scene().truth(name), by_kernel, on_cpu);
+        near(name, on_cpu, by_kernel, timing(5.0));
     }
 }
 
 #[test]
 fn run_queue_time_matches_schedstat() {
     for name in ["crowded", "crowd"] {
-        scene().agrees(name, "seconds.run_queue", "run.run_queue", timing(5.0));
+        let queued = scene().process(name).number("seconds.run_queue");
+        near(
+            name,
+            queued,
+            scene().scheduled(name, "run_queue"),
+            timing(5.0),
+        );
     }
 }
 
@@ -119,20 +121,20 @@ fn run_queue_time_matches_schedstat() {
 fn a_wake_heavy_load_matches_schedstat_in_sum() {
     let (process, truth) = (scene().process("ping-pong"), scene().truth("ping-pong"));
     let runnable = process.number("seconds.on_cpu") + process.number("seconds.run_queue");
-    let by_kernel = truth.number("run.on_cpu") + truth.number("run.run_queue");
-    let by_kernel = check::with_steal(truth, by_kernel, runnable);
+    let by_kernel = check::with_steal(truth, scene().awake("ping-pong"), runnable);
     near("ping-pong runnable", runnable, by_kernel, timing(5.0));
 }
 
 #[test]
 fn switches_match_getrusage() {
-    for name in ["ping-pong", "crowd", "wanderer"] {
-        for kind in ["voluntary", "involuntary"] {
+    for (name, workers) in [("ping-pong", 2.0), ("crowd", 3.0), ("wanderer", 1.0)] {
+        // A thread's last switch comes after its counts have gone to its process.
+        for (kind, unseen) in [("voluntary", workers), ("involuntary", 0.0)] {
             let got = scene()
                 .process(name)
                 .number(&format!("context_switches.{kind}"));
-            let truth = scene().truth(name).number(&format!("run.{kind}_switches"));
-            // The workload reads its counts a few switches away from the window's edges.
+            let truth = scene().scheduled(name, &format!("{kind}_switches")) + unseen;
+            // A worker may still be on its way out when the workload reads its counts.
             let slack = 0.01 * truth + 5.0;
             within(
                 &format!("{name} {kind}"),

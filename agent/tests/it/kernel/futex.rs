@@ -16,9 +16,10 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let cold = |name, words| (name, Workload::new(words).arg(scratch.cold_file(name, 16)));
     let spinners = format!("spin --threads {}", 2 * env::cpus().len());
     let cast = Cast::new([
-        cold("over-faults", "mutex --seconds 1.5 --file"),
+        // Long enough that one slow read, while nobody happens to wait, counts for little.
+        cold("over-faults", "mutex --seconds 3 --file"),
+        cold("chain", "chain --seconds 3 --file"),
         ("over-compute", Workload::new("mutex --seconds 1")),
-        cold("chain", "chain --seconds 1 --file"),
         cold("joiner", "scan --advice random --chill --seconds 1"),
         cold(
             "parked",
@@ -140,7 +141,7 @@ fn a_timer_is_never_taken_for_the_thread_it_interrupted() {
     // The four waits that were open as the window began may be unknown.
     let known = ended - behind("timeouts", "unknown");
     near("timeouts", behind("timeouts", "timeout"), known, 0.01);
-    near("known", known, ended, 0.5);
+    near("known", known, ended, timing(0.5));
 }
 
 #[test]

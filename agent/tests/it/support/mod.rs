@@ -7,6 +7,7 @@ pub mod daemon;
 pub mod env;
 pub mod files;
 pub mod json;
+pub mod main_thread;
 pub mod names;
 pub mod process;
 pub mod scene;

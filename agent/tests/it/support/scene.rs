@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::attribute::Attribute;
 use super::check;
 use super::json::Json;
+use super::main_thread::{self, Counts};
 use super::workload::{Gated, Workload};
 
 /// Workloads waiting at their gates, each under its own process name.
@@ -40,14 +41,12 @@ impl Cast {
     /// With `attribute`'s own options and target. Processes outside the cast are left out.
     pub fn play_under(&self, attribute: Attribute, script: impl FnOnce(&Self)) -> Scene {
         let watching = attribute.watch();
-        let mut awake: BTreeMap<_, _> = self.awake().collect();
+        let before = self.main_threads();
         let start = Instant::now();
         script(self);
         let seconds = start.elapsed().as_secs_f64();
         let mut report = watching.report();
-        for (name, after) in self.awake() {
-            awake.entry(name).and_modify(|time| *time = after - *time);
-        }
+        let after = self.main_threads();
         let pids: BTreeMap<_, _> = self
             .0
             .iter()
@@ -66,21 +65,15 @@ impl Cast {
             seconds,
             strangers,
             pids,
-            awake,
+            main_threads: [before, after],
             truths: self.0.iter().filter_map(truth).collect(),
         }
     }
 
-    /// Each main thread's seconds running or queued so far, by schedstat; NaN once it is gone.
-    fn awake(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        self.0.iter().map(|(name, part)| {
-            let text = std::fs::read_to_string(format!("/proc/{}/schedstat", part.pid()));
-            let ns = text.map_or(f64::NAN, |text| {
-                let times = text.split(' ').take(2);
-                times.map(|time| time.parse::<f64>().unwrap()).sum()
-            });
-            (*name, ns / 1e9)
-        })
+    fn main_threads(&self) -> BTreeMap<&'static str, Counts> {
+        let counts =
+            |(name, part): (&&'static str, &Gated)| Some((*name, main_thread::counts(part.pid())?));
+        self.0.iter().filter_map(counts).collect()
     }
 }
 
@@ -99,7 +92,8 @@ pub struct Scene {
     /// How many processes outside the cast the report had.
     pub strangers: usize,
     pids: BTreeMap<&'static str, u32>,
-    awake: BTreeMap<&'static str, f64>,
+    /// As the window began, and as it ended.
+    main_threads: [BTreeMap<&'static str, Counts>; 2],
     truths: BTreeMap<&'static str, Json>,
 }
 
@@ -147,10 +141,17 @@ impl Scene {
         truth.number("seconds") - truth.number("awake_seconds")
     }
 
-    /// How long a workload's main thread ran or was queued in the window. Unlike the workload's own
-    /// account, that covers its wait for a CPU after the gate and after its report.
+    /// One of the scheduler's counts for a workload, over the whole window. Its own account stops
+    /// at its report, after which its main thread still runs, and may wait long for a CPU.
+    pub fn scheduled(&self, name: &str, count: &str) -> f64 {
+        let run = |whose| self.truth(name).number(&format!("run.{whose}{count}"));
+        let [before, after] = self.main_threads.each_ref().map(|all| all[name][count]);
+        run("") - run("main_") + after - before
+    }
+
+    /// How long a workload's threads ran or were queued in the window.
     pub fn awake(&self, name: &str) -> f64 {
-        self.awake[name]
+        self.scheduled(name, "on_cpu") + self.scheduled(name, "run_queue")
     }
 
     /// Checks a workload's whole sleep. schedstat books part of each wake-up as running, so the
