@@ -49,6 +49,8 @@ pub mod frame {
     pub const FUTEX: u16 = 1 << 10;
     pub const FROZEN: u16 = 1 << 11;
     pub const INTERRUPT: u16 = 1 << 12;
+    /// The check of memory.high, which threads pass after every switch. Only a sleep there is reclaim.
+    pub const OVER_HIGH: u16 = 1 << 13;
 }
 
 /// Facts about a sleeping thread, as bits.
@@ -139,7 +141,7 @@ impl Sleep {
         let touches_mappings = matches!(self.call, call::NONE | call::MAPPING);
         if on_stack(frame::FROZEN) {
             Cause::Idle
-        } else if on_stack(frame::RECLAIM) {
+        } else if on_stack(frame::RECLAIM | frame::OVER_HIGH) {
             Cause::Reclaim
         } else if on_stack(frame::DIRTY) {
             Cause::DirtyThrottle

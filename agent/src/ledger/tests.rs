@@ -175,6 +175,7 @@ fn sleeps_are_told_apart() {
         (deep, call::WRITE, io | fact::DIRTY_PAUSE, 0, Cause::DirtyThrottle),
         (deep, call::NONE, io | fact::FILE_FAULT | fact::RECLAIMING, 0, Cause::Reclaim),
         (deep, call::NONE, io, frame::FILE_FAULT | frame::ANON_FAULT, Cause::AnonFault),
+        (deep, call::NONE, 0, frame::FAULT | frame::OVER_HIGH, Cause::Reclaim),
         (deep, call::NONE, io, 0, Cause::Other),
         (deep, call::MAPPING, fact::MMAP_LOCK_BUSY, frame::RWSEM, Cause::MmapLock),
         (deep, call::WRITE, fact::MMAP_LOCK_BUSY, frame::RWSEM, Cause::KernelLock),
@@ -201,6 +202,7 @@ fn sleeps_are_told_apart() {
         kernel_sample(frame::FAULT | frame::INSERT | frame::RECLAIM),
         CpuIn::Reclaim
     );
+    assert_eq!(kernel_sample(frame::OVER_HIGH), CpuIn::OtherKernel);
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -12,8 +12,9 @@ const FUNCTIONS: &[(u16, &[&str])] = &[
         "try_to_free_pages", "try_to_free_mem_cgroup_pages", "do_try_to_free_pages", "shrink_node",
         "shrink_lruvec", "shrink_slab", "balance_pgdat", "node_reclaim", "reclaim_throttle",
         "throttle_direct_reclaim", "try_to_compact_pages", "compact_zone", "out_of_memory",
-        "mem_cgroup_handle_over_high", "__mem_cgroup_handle_over_high", "mem_cgroup_oom_synchronize",
+        "mem_cgroup_oom_synchronize",
     ]),
+    (frame::OVER_HIGH, &["mem_cgroup_handle_over_high", "__mem_cgroup_handle_over_high"]),
     (frame::INSERT, &["__filemap_add_folio", "__add_to_page_cache_locked"]),
     (frame::FAULT, &[
         "handle_mm_fault", "__handle_mm_fault", "do_user_addr_fault", "exc_page_fault",
