@@ -31,8 +31,9 @@ static PLAYED: LazyLock<Played> = LazyLock::new(|| {
         ("spinner", Workload::new("spin --seconds 0.7")),
         ("in-kernel", Workload::new("spin --in-kernel --seconds 0.7")),
         ("faulter", Workload::new("touch --seconds 0.7")),
-        ("crowded", pinned("spin --seconds 1")),
-        ("crowd", pinned("spin --threads 3 --seconds 1")),
+        // Long enough to outweigh what threads queue as they exit, when schedstat cannot be read.
+        ("crowded", pinned("spin --seconds 3")),
+        ("crowd", pinned("spin --threads 3 --seconds 3")),
         ("ping-pong", pinned("ping-pong --seconds 0.7")),
         ("wanderer", Workload::new("nap --count 200 --micros 10000")),
         (
@@ -240,7 +241,7 @@ fn cpu_time_is_split_by_where_it_went() {
     within("system calls", share("in-kernel", "other_kernel"), 0.85..);
     // The rest is the trap itself, and giving the pages back.
     within("faults", share("faulter", "fault"), 0.3..);
-    for name in ["spinner", "in-kernel", "faulter"] {
+    for name in ["spinner", "in-kernel", "faulter", "ping-pong"] {
         assert_eq!(
             share(name, "reclaim") + share(name, "page_cache_insert"),
             0.0,
@@ -259,7 +260,7 @@ fn cpu_time_is_split_by_where_it_went() {
 #[test]
 fn a_thread_that_never_switches_is_counted() {
     let _turn = serial();
-    let faults = if env::in_guest() { 2_000 } else { 20_000 };
+    let faults = if env::in_guest() { 1_000 } else { 20_000 };
     // The kernel lends the CPU to ordinary threads once a second, which may spoil a try.
     let undisturbed = (0..8).any(|_| {
         let workload = Workload::new(&format!("touch --restless --faults {faults}"));

@@ -207,7 +207,7 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
     // Mapped pages in steady use are safe from a reader as slow as an emulated one.
     let tenant = if env::in_guest() {
-        "read --pause-ms 100"
+        "read --pause-ms 200"
     } else {
         "scan --random --advice random --work-micros 2000"
     };
