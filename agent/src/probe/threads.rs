@@ -23,6 +23,23 @@ fn advance_all<K, const N: usize>(reported: &mut [u64; N], now: &[u64; N]) -> Ta
     array::from_fn(|i| advance(&mut reported[i], now[i])).into()
 }
 
+/// A snapshot has to guess when an unseen switch was, and may give a cause too much. That cannot be
+/// taken back, so as much is held over from the cause that grew most, and the sum stays true.
+fn advance_times(
+    reported: &mut [u64; Cause::COUNT],
+    now: &[u64; Cause::COUNT],
+) -> Tally<Cause, { Cause::COUNT }> {
+    let mut growth = advance_all(reported, now);
+    let excess: u64 = reported.iter().zip(now).map(|(told, is)| told - is).sum();
+    let grown = growth.0.iter_mut().zip(reported);
+    if let Some((most, reported)) = grown.max_by_key(|(growth, _)| **growth) {
+        let held = excess.min(*most);
+        *most -= held;
+        *reported -= held;
+    }
+    growth
+}
+
 /// For counts that wrap.
 fn lap(reported: &mut u32, now: u32) -> u64 {
     now.wrapping_sub(std::mem::replace(reported, now)).into()
@@ -139,7 +156,7 @@ impl Reported {
             clock.ns[Cause::Futex as usize].saturating_sub(counters.behind_ns.iter().sum());
         let mut usage = Usage {
             thread_ns: advance(&mut self.thread_ns, end.saturating_sub(clock.born)),
-            time_ns: advance_all(&mut self.time_ns, &clock.ns),
+            time_ns: advance_times(&mut self.time_ns, &clock.ns),
             waits: lap_all(&mut old.waits, &counters.waits),
             voluntary_switches: advance(
                 &mut old_stamp.voluntary_switches,
@@ -231,5 +248,25 @@ impl Reported {
         };
         usage.executor_ns = life;
         usage.executor_blocked_ns = Usage::blocked_on_storage(&times);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_add_up_after_a_wrong_guess_and_are_exact_once_it_is_outgrown() {
+        let mut reported = [0; Cause::COUNT];
+        let mut step = |on_cpu, queued| {
+            let mut now = [0; Cause::COUNT];
+            now[Cause::OnCpu as usize] = on_cpu;
+            now[Cause::RunQueue as usize] = queued;
+            let growth = advance_times(&mut reported, &now);
+            (growth[Cause::OnCpu], growth[Cause::RunQueue])
+        };
+        assert_eq!(step(50, 14), (50, 14));
+        assert_eq!(step(95, 2), (33, 0));
+        assert_eq!(step(100, 20), (17, 6));
     }
 }
