@@ -1,13 +1,14 @@
 //! Each family of metrics against a workload of known behaviour.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use crate::support::cgroup::Cgroup;
 use crate::support::daemon::Daemon;
 use crate::support::files::{Scratch, chill};
 use crate::support::process::wait_for;
 use crate::support::workload::Workload;
-use crate::support::{MIB, serial};
+use crate::support::{MIB, main_thread, serial};
 
 #[track_caller]
 fn assert_near(what: &str, ours: f64, truth: f64, tolerance: f64) {
@@ -34,7 +35,12 @@ fn cpu_time_its_split_and_throttling() {
     let before = daemon.scrape();
     let throttled_before = cpu.throttled_seconds();
     let stolen_before = stolen_seconds();
+    // Its own account would leave out a throttling after its report.
+    let queued_so_far = || main_thread::counts(spinner.pid()).unwrap()["run_queue"];
+    let queued_before = queued_so_far();
     let truth = spinner.run();
+    // By then that throttling is over, and schedstat has it.
+    thread::sleep(Duration::from_millis(300));
     let stolen = stolen_seconds() - stolen_before;
     let after = daemon.scrape();
 
@@ -53,7 +59,7 @@ fn cpu_time_its_split_and_throttling() {
         0.5,
     );
     let queued = rise("thread_seconds_total", ("cause", "run_queue"));
-    assert_near("queued", queued, truth.number("run.run_queue"), 0.05);
+    assert_near("queued", queued, queued_so_far() - queued_before, 0.05);
     for metric in ["run_queue_seconds_total", "preempted_seconds_total"] {
         assert_near(metric, rise(metric, name), queued, 0.05);
     }

@@ -172,13 +172,9 @@ fn the_preemptor_is_named() {
     assert_eq!(first.at("pid"), scene().pid("crowd"));
     assert_eq!(first.text("name"), "crowd");
     // On one CPU, all that the one ran was time that the other waited.
-    let ran = scene().truth("crowd").number("run.on_cpu");
-    near(
-        "behind the crowd",
-        first.number("seconds"),
-        ran,
-        timing(25.0),
-    );
+    let (truth, behind) = (scene().truth("crowd"), first.number("seconds"));
+    let ran = check::with_steal(truth, truth.number("run.on_cpu"), behind);
+    near("behind the crowd", behind, ran, timing(25.0));
     let queued = crowded.number("seconds.run_queue");
     within(
         "all preemptors",

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::support::check::{near, timing, window_edges, within};
+use crate::support::check::{near, timing, window_edges, with_steal, within};
 use crate::support::files::Scratch;
 use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
@@ -78,7 +78,9 @@ fn a_mutex_held_across_computation_is_behind_on_cpu() {
     );
     // On a busy machine the holder is often queued instead.
     let truth = SCENE.truth("over-compute");
-    let computing = (truth.number("run.on_cpu") / truth.number("seconds")).min(1.0);
+    let run = truth.number("seconds");
+    let computed = with_steal(truth, truth.number("run.on_cpu"), run * running / waited);
+    let computing = (computed / run).min(1.0);
     near(
         "charged to on_cpu",
         running,
