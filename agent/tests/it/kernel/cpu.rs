@@ -8,11 +8,11 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::support::attribute::Attribute;
-use crate::support::cgroup::{Cgroup, counter};
+use crate::support::cgroup::Cgroup;
 use crate::support::check::{self, near, sum, timing, within};
 use crate::support::scene::{Cast, Scene};
 use crate::support::workload::{Gated, Workload};
-use crate::support::{env, serial};
+use crate::support::{env, main_thread, serial};
 
 struct Played {
     scene: Scene,
@@ -262,9 +262,8 @@ fn a_thread_that_never_switches_is_counted() {
         let workload = Workload::new(&format!("touch --restless --faults {faults}"));
         let workload = workload.on_cpu(*env::cpus().last().unwrap()).ready();
         let switches = || {
-            let status = format!("/proc/{}/status", workload.pid());
-            counter(&status, "voluntary_ctxt_switches:")
-                + counter(&status, "nonvoluntary_ctxt_switches:")
+            let counts = main_thread::counts(workload.pid()).unwrap();
+            counts["voluntary_switches"] + counts["involuntary_switches"]
         };
         let watching = Attribute::json().pids([&workload]).watch();
         let before = switches();
