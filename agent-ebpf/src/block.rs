@@ -7,7 +7,8 @@ use aya_ebpf::programs::BtfTracePointContext;
 use crate::kernel::{self, Arguments, Bio, Task};
 use crate::ledger::cause::{Direction, Loss};
 use crate::ledger::classify::fact;
-use crate::ledger::tables::Request;
+use crate::ledger::counter::Counter;
+use crate::ledger::tables::BlockRequest;
 use crate::ledger::{add, count, latency};
 use crate::maps::{BLOCK, REQUESTS, add_shared, entry, lose, own, thread_of};
 
@@ -30,7 +31,7 @@ pub fn bio_queue(ctx: BtfTracePointContext) {
         bio.bytes(),
     );
     if direction == Direction::Write && task.is_flusher() {
-        thread.record.counters.writeback_bytes += bio.bytes();
+        thread.add(Counter::WritebackBytes, bio.bytes());
     }
 }
 
@@ -48,7 +49,7 @@ pub fn request_start(ctx: BtfTracePointContext) {
         &mut thread.record.counters.block_requests,
         direction as usize,
     );
-    let request = Request {
+    let request = BlockRequest {
         process: thread.record.identity.process,
         submitted_at: kernel::now(),
         sector: bio.sector(),

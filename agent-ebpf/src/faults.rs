@@ -4,14 +4,14 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::files;
+use crate::config::is_target;
 use crate::kernel::{Arguments, Inode, Task};
 use crate::ledger::cause::{Cause, FaultKind};
 use crate::ledger::clock::Wait;
 use crate::ledger::tables::{batch, column};
 use crate::ledger::thread::Thread;
 use crate::maps::thread_of;
-use crate::sched::{is_target, tab};
+use crate::{cpu, files};
 
 /// In an x86 fault's error code: the page was there, but the access was not allowed.
 const PROTECTION: u64 = 0x1;
@@ -30,7 +30,7 @@ pub fn file_fault(ctx: BtfTracePointContext) {
 #[btf_tracepoint]
 pub fn fault_around(ctx: BtfTracePointContext) {
     let task = Task::current();
-    if !tab().is_some_and(|tab| tab.take(task.address(), task.fault_number()))
+    if !cpu::faults().is_some_and(|on_cpu| on_cpu.take(task.address(), task.fault_number()))
         && let Some(thread) = thread_of(task)
     {
         count_file_fault(&ctx, task, thread);
@@ -39,15 +39,15 @@ pub fn fault_around(ctx: BtfTracePointContext) {
 
 #[inline(always)]
 fn count_file_fault(ctx: &BtfTracePointContext, task: Task, thread: &mut Thread) {
-    let mut tab = tab();
-    if let Some(tab) = &mut tab {
-        tab.settle(task.address(), thread);
+    let mut on_cpu = cpu::faults();
+    if let Some(on_cpu) = &mut on_cpu {
+        on_cpu.settle(task.address(), thread);
     }
     count_once(task, thread, FaultKind::File, || {
         Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>())
     });
-    if let Some(tab) = tab {
-        tab.open(task.address(), thread);
+    if let Some(on_cpu) = on_cpu {
+        on_cpu.open(task.address(), thread);
     }
 }
 

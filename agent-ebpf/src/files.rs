@@ -2,13 +2,13 @@
 
 use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
 
+use crate::config::is_target;
 use crate::kernel::Inode;
 use crate::ledger::cause::Loss;
 use crate::ledger::records::{PathRecord, kind};
 use crate::ledger::tables::{FileId, batch};
 use crate::ledger::thread::Thread;
 use crate::maps::{EVENTS, FILES, NAMED_FILES, User, add_shared, entry, lose, scratch};
-use crate::sched::is_target;
 
 /// Turns batch `WHICH` of `thread` to `inode`, and returns its values.
 #[inline(always)]

@@ -4,10 +4,9 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 
+use crate::calls::Calls;
 use crate::kernel::{self, Arguments, Folio, Inode, Task};
 use crate::ledger::cause::{FaultKind, Loss};
-use crate::ledger::records::{Probed, Timed};
-use crate::ledger::{count, latency};
 use crate::maps::{CALLS, lose, thread_of};
 use crate::{faults, page_cache};
 
@@ -15,44 +14,6 @@ const VM_FAULT_RETRY: u64 = 0x400;
 /// Out of memory, SIGBUS, poisoned memory, SIGSEGV.
 const VM_FAULT_FAILED: u64 = 0x1 | 0x2 | 0x30 | 0x40;
 const EEXIST: i32 = 17;
-
-/// Time in a function, summed over the attempts at one fault.
-#[repr(C)]
-struct Stopwatch {
-    /// Zero outside the function.
-    entered_at: u64,
-    ns: u64,
-}
-
-impl Stopwatch {
-    /// False if the entry was not seen.
-    #[inline(always)]
-    fn stop(&mut self) -> bool {
-        let entered_at = core::mem::take(&mut self.entered_at);
-        if entered_at != 0 {
-            self.ns += kernel::now().saturating_sub(entered_at).max(1);
-        }
-        entered_at != 0
-    }
-
-    #[inline(always)]
-    fn book(&mut self, timed: &mut Timed) {
-        let ns = core::mem::take(&mut self.ns);
-        if ns != 0 {
-            timed.ns += ns;
-            count(&mut timed.buckets, latency::bucket(ns));
-        }
-    }
-}
-
-/// Apart from the ledger, so that threads pay for it only when function probes are on.
-#[repr(C)]
-pub struct Calls {
-    fault: Stopwatch,
-    file_fault: Stopwatch,
-    insert: Stopwatch,
-    pub totals: Probed,
-}
 
 #[inline(always)]
 fn calls_of(task: Task) -> Option<&'static mut Calls> {

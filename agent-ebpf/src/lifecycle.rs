@@ -8,14 +8,14 @@ use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
+use crate::config::{config, is_target};
 use crate::kernel::{self, Arguments, Task};
 use crate::ledger::cause::{Cause, Loss};
 use crate::ledger::classify::{call, state};
 use crate::ledger::config::target;
 use crate::ledger::records::{Probed, Stamp, ThreadRecord, kind};
 use crate::ledger::thread::Thread;
-use crate::maps::{CALLS, EVENTS, TARGETS, THREADS, User, config, lose, thread_of, unhurried};
-use crate::sched::is_target;
+use crate::maps::{CALLS, EVENTS, TARGETS, THREADS, User, lose, thread_of, unhurried};
 use crate::{faults, files, sleep, stacks};
 
 #[btf_tracepoint]

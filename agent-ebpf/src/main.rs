@@ -4,15 +4,18 @@
 #![feature(asm_experimental_arch)]
 
 mod block;
+mod calls;
+mod config;
+mod cpu;
 mod faults;
 mod files;
 mod functions;
+mod global;
 mod kernel;
 #[path = "../../agent/src/ledger/mod.rs"]
 mod ledger;
 mod lifecycle;
 mod maps;
-mod once;
 mod page_cache;
 mod repair;
 mod sample;

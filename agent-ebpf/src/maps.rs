@@ -1,4 +1,4 @@
-//! Maps and load-time settings. The agent sizes the tables.
+//! Maps. The agent sizes the tables.
 
 use core::ffi::c_void;
 use core::ptr;
@@ -12,36 +12,18 @@ use aya_ebpf::helpers::generated::bpf_task_storage_get;
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 
-use crate::functions::Calls;
+use crate::calls::Calls;
+use crate::config::config;
 use crate::kernel::Task;
 use crate::ledger::cause::Loss;
 use crate::ledger::classify::{Landmarks, Sleep};
-use crate::ledger::config::{Config, Switches};
+use crate::ledger::config::Switches;
 use crate::ledger::records::{PathRecord, StackRecord};
 use crate::ledger::refault;
 use crate::ledger::tables::{
-    BlockTotals, FileId, FileKey, FileTotals, PreemptorKey, Request, StackTotals,
+    BlockRequest, BlockTotals, FileId, FileKey, FileTotals, PreemptorKey, StackTotals,
 };
 use crate::ledger::thread::Thread;
-
-#[unsafe(no_mangle)]
-// SAFETY: it holds only integers.
-pub static CONFIG: Config = unsafe { core::mem::zeroed() };
-
-/// One field of [`CONFIG`], as the agent set it.
-macro_rules! config {
-    ($($field:tt)+) => {
-        $crate::maps::reread(&$crate::maps::CONFIG.$($field)+)
-    };
-}
-pub(crate) use config;
-
-/// Reads memory that the compiler believes it knows.
-#[inline(always)]
-pub fn reread<T: Copy>(place: &T) -> T {
-    // SAFETY: a reference is valid for reads.
-    unsafe { ptr::read_volatile(place) }
-}
 
 /// A value for each task, freed with it. aya has no type for this map.
 #[repr(C)]
@@ -110,7 +92,7 @@ pub static EVICTED: Array<[u32; 2]> = Array::with_max_entries(refault::SLOTS / 2
 #[map]
 pub static PREEMPTORS: HashMap<PreemptorKey, u64> = HashMap::with_max_entries(1, 0);
 #[map]
-pub static REQUESTS: HashMap<u64, Request> = HashMap::with_max_entries(1, 0);
+pub static REQUESTS: HashMap<u64, BlockRequest> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static BLOCK: HashMap<u64, BlockTotals> = HashMap::with_max_entries(1, 0);
 #[map]

@@ -4,13 +4,15 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
+use crate::config::config;
 use crate::files;
 use crate::kernel::{Arguments, Folio, Task};
 use crate::ledger::cause::{Holder, Loss};
+use crate::ledger::counter::Counter;
 use crate::ledger::tables::{BACKGROUND, FileId, FileKey, OUTSIDER, batch, column};
 use crate::ledger::thread::Thread;
 use crate::ledger::{count, refault};
-use crate::maps::{EVICTED, FILES, SWITCHES, add_shared, config, entry, own, thread_of};
+use crate::maps::{EVICTED, FILES, SWITCHES, add_shared, entry, own, thread_of};
 
 #[btf_tracepoint]
 pub fn insert(ctx: BtfTracePointContext) {
@@ -42,7 +44,7 @@ pub fn insert(ctx: BtfTracePointContext) {
 /// Books part of the insert just made as a refault.
 #[inline(always)]
 pub fn count_refault(thread: &mut Thread, pages: u64) {
-    thread.record.counters.refault_bytes += bytes(pages);
+    thread.add(Counter::RefaultBytes, bytes(pages));
     thread.record.batches[batch::INSERTS].values[1] += bytes(pages);
 }
 

@@ -9,7 +9,7 @@ use crate::ledger::cause::{Cause, Loss, Queued};
 use crate::ledger::classify::{Sleep, call, fact, state};
 use crate::ledger::thread::Thread;
 use crate::maps::lose;
-use crate::{once, stacks};
+use crate::{global, stacks};
 
 #[inline(always)]
 fn ran(task: Task, thread: &mut Thread) -> u64 {
@@ -45,7 +45,7 @@ pub fn departure(task: Task, thread: &mut Thread, now: u64) {
         if thread.marks.file_fault == task.fault_number() {
             sleep.facts |= fact::FILE_FAULT;
         }
-        cause = once::cause_by_flags(&raw mut sleep)
+        cause = global::cause_by_flags(&raw mut sleep)
             .checked_sub(1)
             .unwrap_or(Cause::Other as u32);
     }

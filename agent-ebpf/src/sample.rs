@@ -9,7 +9,7 @@ use crate::ledger::cause::CpuIn;
 use crate::ledger::classify::kernel_sample;
 use crate::ledger::count;
 use crate::maps::{User, scratch, thread_of};
-use crate::{once, stacks};
+use crate::{global, stacks};
 
 #[perf_event]
 pub fn sample(ctx: PerfEventContext) {
@@ -28,7 +28,7 @@ pub fn sample(ctx: PerfEventContext) {
         User::Sample,
     ) {
         0 => CpuIn::User,
-        1.. => kernel_sample(once::landmarks(stack) as u16),
+        1.. => kernel_sample(global::landmarks(stack) as u16),
         _ => return,
     };
     count(&mut thread.record.counters.samples, place as usize);

@@ -4,48 +4,28 @@
 //! each call costs tens of nanoseconds.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::macros::{btf_tracepoint, map};
-use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
+use crate::config::{config, is_target, reread};
+use crate::cpu::{self, Cpu, Run};
 use crate::kernel::{self, Arguments, Task};
+use crate::ledger::add;
 use crate::ledger::cause::{Behind, Cause, Holder, Loss, Queued};
 use crate::ledger::classify::{call, state};
 use crate::ledger::records::kind;
-use crate::ledger::tab::Tab;
 use crate::ledger::tables::{OUTSIDER, PreemptorKey};
 use crate::ledger::thread::Thread;
-use crate::ledger::{add, config::target};
-use crate::maps::{PREEMPTORS, User, add_shared, config, entry, lose, own, reread, thread_of};
-use crate::{faults, lifecycle, once, repair, sleep, stacks};
+use crate::maps::{PREEMPTORS, User, add_shared, entry, lose, thread_of};
+use crate::{faults, global, lifecycle, repair, sleep, stacks};
 
 /// A run this long is remembered, to be blamed for the waits that it outlasts.
 const LONG_RUN_NS: u64 = 100_000;
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Run {
-    process: u64,
-    ended_at: u64,
-    ns: u64,
-    /// A [`Holder`].
-    class: u64,
-}
-
-#[repr(C)]
-struct Cpu {
-    last: Run,
-    last_long: Run,
-    tab: Tab,
-}
-
-#[map]
-static CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
-
 #[btf_tracepoint]
 pub fn switch(ctx: BtfTracePointContext) {
     let arguments = Arguments(ctx.as_ptr());
-    let Some(cpu) = own(CPUS.get_ptr_mut(0)) else {
+    let Some(cpu) = cpu::current() else {
         return;
     };
     let now = kernel::now();
@@ -68,7 +48,7 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
     };
     run.process = thread.record.identity.process;
     run.class = thread.record.identity.class.into();
-    cpu.tab.settle(task.address(), thread);
+    cpu.faults.settle(task.address(), thread);
 
     if !thread.record.clock.may_leave() {
         repair::arrival(task, thread, run.ended_at);
@@ -135,7 +115,7 @@ fn arrive(task: Task, cpu: &mut Cpu) {
     let wait = thread.switch_in(cpu.last.ended_at);
     thread.record.runtime = task.runtime();
     thread.marks.sleeps = task.sleeps();
-    cpu.tab.open(task.address(), thread);
+    cpu.faults.open(task.address(), thread);
     if is_target(thread) {
         faults::charge_wait(thread, &wait);
         stacks::charge(thread, &wait);
@@ -211,19 +191,19 @@ pub fn wake(ctx: BtfTracePointContext) {
         || call == call::KERNEL
         || !arguments.on_stack_of(entry)
     {
-        thread.blame(Behind::Timeout, waited);
+        thread.blame(Behind::TIMEOUT, waited);
     } else if waker.is_exiting() {
-        thread.blame(Behind::Idle, waited);
+        thread.blame(Behind::of(Cause::Idle), waited);
     } else if call == call::FUTEX
         && let Some(waker) = thread_of(waker)
     {
         if waker.record.clock.since <= thread.record.clock.since {
-            thread.blame(Behind::OnCpu, waited);
+            thread.blame(Behind::of(Cause::OnCpu), waited);
         } else {
-            once::blame_waker(thread, waker, waited);
+            global::blame_waker(thread, waker, waited);
         }
     } else {
-        thread.blame(Behind::Unknown, waited);
+        thread.blame(Behind::UNKNOWN, waited);
     }
 }
 
@@ -234,19 +214,4 @@ pub fn runnable(ctx: BtfTracePointContext) {
     if let Some(thread) = thread_of(Task(Arguments(ctx.as_ptr()).pointer::<0>())) {
         thread.enqueue(kernel::now());
     }
-}
-
-/// This CPU's tab. Reports keep none, since they need each fault's file.
-#[inline(always)]
-pub fn tab() -> Option<&'static mut Tab> {
-    if config!(settings.target) != target::NOBODY {
-        return None;
-    }
-    own(CPUS.get_ptr_mut(0)).map(|cpu| &mut cpu.tab)
-}
-
-/// Whether files, preemptors and stacks are recorded for `thread`.
-#[inline(always)]
-pub fn is_target(thread: &Thread) -> bool {
-    config!(settings.target) != target::NOBODY && thread.record.identity.target != 0
 }

@@ -4,12 +4,13 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
+use crate::config::{config, reread};
 use crate::kernel::{Arguments, Task};
 use crate::ledger::cause::Cause;
 use crate::ledger::classify::{Sleep, call, fact, state};
 use crate::ledger::thread::Thread;
-use crate::maps::{SWITCHES, User, config, reread, scratch, thread_of};
-use crate::{once, stacks};
+use crate::maps::{SWITCHES, User, scratch, thread_of};
+use crate::{global, stacks};
 
 /// Returns a [`Cause`].
 #[inline(always)]
@@ -64,11 +65,11 @@ pub fn classify(
     if reread(&sleep.state) & state::INTERRUPTIBLE == 0 || reread(&sleep.call) == call::NONE {
         gather(task, thread, sleep, user);
     }
-    if let Some(cause) = once::cause_by_flags(sleep).checked_sub(1) {
+    if let Some(cause) = global::cause_by_flags(sleep).checked_sub(1) {
         return cause;
     }
     stacks::read_kernel(arguments, task, &mut scratch.stack.kernel, user);
-    let cause = once::cause_by_stack(sleep, once::landmarks(&raw mut scratch.stack));
+    let cause = global::cause_by_stack(sleep, global::landmarks(&raw mut scratch.stack));
     if cause == Cause::Futex as u32 {
         thread.marks.last_call = call::FUTEX;
     }

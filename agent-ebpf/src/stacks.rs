@@ -3,15 +3,15 @@
 use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_NOEXIST, BPF_RB_FORCE_WAKEUP};
 use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_get_task_stack};
 
+use crate::config::config;
+use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Task};
 use crate::ledger::cause::Loss;
 use crate::ledger::clock::Wait;
 use crate::ledger::mix;
 use crate::ledger::records::{KERNEL_FRAMES, StackRecord, kind};
 use crate::ledger::thread::Thread;
-use crate::maps::{EVENTS, STACKS, User, add_shared, config, lose, own, scratch};
-
-use crate::once;
+use crate::maps::{EVENTS, STACKS, User, add_shared, lose, own, scratch};
 
 pub type Frames = [u64; KERNEL_FRAMES];
 
@@ -56,12 +56,19 @@ pub fn note(arguments: Arguments, task: Task, thread: &mut Thread, user: User) {
     }
     stack.seeded = seeded.into();
     stack.image = task.image();
-    once::register_stack(stack, thread);
+    register_stack(stack, thread);
+}
+
+global! {
+    fn register_stack(stack: *mut StackRecord, thread: *mut Thread) -> u32 {
+        register(checked(stack)?, checked(thread)?);
+        None
+    }
 }
 
 /// Gives `thread` the id of `stack`, and sends the stack if it is new.
 #[inline(always)]
-pub fn register(stack: &mut StackRecord, thread: &mut Thread) {
+fn register(stack: &mut StackRecord, thread: &mut Thread) {
     stack.kind = kind::STACK;
     stack.pid = thread.record.identity.pid;
     stack.process = thread.record.identity.process;

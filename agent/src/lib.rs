@@ -1,12 +1,7 @@
-//! Reads files with io_uring and O_DIRECT, and Arrow IPC columns through that.
+//! The reader of the `pagestall` command, under the command's name.
 //!
-//! - [`reader`] turns byte ranges into bytes, in a window of reused memory.
-//! - [`ipc`] turns column names into byte ranges, and those bytes into record batches.
-//!
-//! This is the library half of the `pagestall` command, whose `read` and `ab` subcommands run it
-//! beside mmap and the other usual ways of reading.
+//! An engine should depend on the package `pagestall-reader` instead, which is the same code
+//! without the agent's dependencies.
 
-#![warn(missing_docs)]
-
-pub mod ipc;
-pub mod reader;
+pub use pagestall_reader as reader;
+pub use pagestall_reader::ipc;

@@ -1,19 +1,14 @@
-//! The `pagestall` command.
+//! The `pagestall` command. `docs/architecture.md` shows how its parts fit.
 
-mod ab;
-mod attribute;
 mod cli;
+mod daemon;
 mod diagnose;
-mod doctor;
-mod exporter;
-mod host;
 mod ledger;
 mod model;
-mod probe;
-mod report;
-mod scan;
-mod stacks;
+mod observe;
+mod trial;
 mod units;
+mod view;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -12,7 +12,7 @@ const STACK_BYTES: u64 = 16 << 10;
 
 macro_rules! at {
     ($($field:tt)+) => {
-        $crate::maps::config!(layout.$($field)+)
+        $crate::config::config!(layout.$($field)+)
     };
 }
 

@@ -82,7 +82,7 @@ impl Inode {
                 return;
             }
             // Read back from memory, so that the verifier sees one state for each turn.
-            let used = u64::from(crate::maps::reread(&path.length));
+            let used = u64::from(crate::config::reread(&path.length));
             if used >= PATH_BYTES as u64 {
                 return;
             }

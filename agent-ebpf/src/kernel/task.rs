@@ -1,10 +1,10 @@
 //! Tasks and their cgroups.
 
 use super::{Pointer, STACK_BYTES, copy, helper, load, peek};
+use crate::config::{CONFIG, config, reread};
 use crate::ledger::cause::Holder;
 use crate::ledger::classify::{call, fact};
 use crate::ledger::config::{ABSENT, SYSCALLS};
-use crate::maps::{CONFIG, config, reread};
 
 // `task_struct::flags`. Macros, so not in BTF; unchanged from 5.15 to 7.x.
 const PF_EXITING: u32 = 0x4;

@@ -9,7 +9,7 @@ use pagestall::reader::Method;
 
 use super::read::{Columns, Trimmed, cpus, method, misuse, up_to};
 use super::{output::Output, parse};
-use crate::ab::{self, Console, Scenario, Settings, report};
+use crate::trial::ab::{self, Console, Scenario, Settings, report};
 
 /// Engines run more threads than CPUs to hide the wait in faults, and share the cache among them.
 const LEAST_DEFAULT_THREADS: usize = 32;

@@ -12,10 +12,10 @@ use clap::{ValueEnum, value_parser};
 
 use super::output::Output;
 use super::parse;
-use crate::attribute::{self, CannotStart, Request, Signals, Subject};
 use crate::diagnose;
-use crate::probe::{Options, Tuning};
-use crate::report::{flame, folded, html, json, text};
+use crate::observe::probes::{Options, Tuning};
+use crate::observe::watch::{self, CannotStart, Plan, Signals, Subject};
+use crate::view::{flame, folded, html, json, text};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 /// With a command, lower statuses are the command's own.
@@ -148,7 +148,7 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
             stdout_to_stderr: data_on_stdout,
         },
     };
-    let request = Request {
+    let plan = Plan {
         options: Options {
             function_probes: !args.tracepoints_only,
             sample_hz: args.sample_rate,
@@ -159,7 +159,7 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
         duration,
         stacks: svg.is_some() || lines.is_some() || args.format == Format::Html,
     };
-    let (report, child) = attribute::watch(request, &mut signals)?;
+    let (report, child) = watch::watch(plan, &mut signals)?;
 
     let verdict = diagnose::verdict(&report.window, &report.findings);
     let shown_notice = args.format == Format::Text && output.is_stdout();

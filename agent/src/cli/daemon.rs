@@ -9,8 +9,8 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 
 use super::parse;
-use crate::exporter::{self, Grouping};
-use crate::probe::{Options, Tuning};
+use crate::daemon::{self, Grouping};
+use crate::observe::probes::{Options, Tuning};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
         expire_after: args.expire_after,
         per_pid: args.per_pid,
     };
-    exporter::run(listener, probes, grouping)
+    daemon::run(listener, probes, grouping)
 }
 
 /// The addresses that a spelling stands for, best first.

@@ -7,9 +7,9 @@ use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
 
 use super::output::Output;
-use crate::doctor;
-use crate::probe::{Options, Target, Tuning};
-use crate::report::json;
+use crate::observe::doctor;
+use crate::observe::probes::{Options, Target, Tuning};
+use crate::view::json;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 if `attribute` and `daemon` can run here, else with 1.")]

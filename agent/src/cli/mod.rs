@@ -35,7 +35,7 @@ enum Command {
     Read(read::Args),
     /// Compare mmap with io_uring on this host: cold, warm and under memory pressure
     Ab(ab::Args),
-    #[command(name = crate::ab::POD_COMMAND, hide = true)]
+    #[command(name = crate::trial::ab::POD_COMMAND, hide = true)]
     AbPod,
     /// Print the manual page
     Man(manual::ManArgs),
@@ -54,7 +54,7 @@ pub fn main() -> ExitCode {
         Command::Man(args) => manual::man(&args).map(done),
         Command::Completions(args) => manual::completions(&args).map(done),
         Command::Ab(args) => ab::run(args).map(done),
-        Command::AbPod => crate::ab::pod::main().map(done),
+        Command::AbPod => crate::trial::ab::pod::main().map(done),
     };
     result.unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "pagestall: {error:#}");

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::host::sudo::Invoker;
 use crate::model::Name;
+use crate::observe::host::sudo::Invoker;
 
 /// Opened before the work, so that a bad path costs no measurement. Until [`Self::write`] an
 /// existing file keeps its content, and a new one is removed again if the work fails.

@@ -12,8 +12,8 @@ use clap::{ValueEnum, error::ErrorKind};
 use pagestall::reader::{Advice, Method, Reader};
 
 use super::{output::Output, parse};
-use crate::report::json;
-use crate::scan::{self, Content, Length, Scan};
+use crate::trial::scan::{self, Content, Length, Scan};
+use crate::view::json;
 
 const MIB: usize = 1 << 20;
 

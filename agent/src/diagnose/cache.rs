@@ -1,15 +1,15 @@
 //! Rules about the page cache: too little of it, too many hands on it, or somebody else's.
 
 use super::case::{Case, MIB, Words, at_least, label, scaled};
-use crate::model::{Cause, CpuIn, Figure, Process, ProcessId, Usage};
+use crate::model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage};
 use crate::units::{bytes, nanos, percent};
 
 /// Much of what it reads it has read before, and it is still being evicted.
 fn is_rereading(case: &Case) -> bool {
     let usage = case.usage;
-    at_least(usage.refault_bytes, 30, usage.inserted_bytes)
-        && at_least(usage.evicted_bytes, 25, usage.refault_bytes)
-        && case.sizeable(usage.refault_bytes >= 16 * MIB)
+    at_least(usage[Counter::RefaultBytes], 30, usage.inserted_bytes)
+        && at_least(usage.evicted_bytes, 25, usage[Counter::RefaultBytes])
+        && case.sizeable(usage[Counter::RefaultBytes] >= 16 * MIB)
 }
 
 pub fn thrash(case: &Case) -> Option<u64> {
@@ -39,8 +39,8 @@ pub fn thrash_words(case: &Case) -> Words {
             "Of {} read into the cache, {}{} ({}) had been there before.{cpu}{}{}",
             bytes(usage.inserted_bytes),
             case.about(Figure::Refaults),
-            bytes(usage.refault_bytes),
-            percent(usage.refault_bytes, usage.inserted_bytes),
+            bytes(usage[Counter::RefaultBytes]),
+            percent(usage[Counter::RefaultBytes], usage.inserted_bytes),
             case.headroom_note(),
             case.code_note()
         ),
@@ -104,7 +104,7 @@ pub fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let (id, evicted) = others.max_by_key(|(_, bytes)| **bytes)?;
     let other = case.window.processes.get(id)?;
     let (ours, theirs) = (case.usage, &other.usage);
-    let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage.refault_bytes);
+    let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage[Counter::RefaultBytes]);
     let greedier = demand(theirs) >= 3 * demand(ours) / case.members.len() as u64
         || at_least(new_demand(theirs), 50, demand(theirs))
             && new_demand(theirs) >= 3 * new_demand(ours);
@@ -125,9 +125,14 @@ pub fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
 
 pub fn neighbour(case: &Case) -> Option<u64> {
     let usage = case.usage;
-    let (.., evicted) = culprit(case)
-        .filter(|_| usage.refault_bytes > 0 && case.sizeable(usage.refault_bytes >= 4 * MIB))?;
-    let rereading = scaled(case.paging_ns(), usage.refault_bytes, usage.inserted_bytes);
+    let (.., evicted) = culprit(case).filter(|_| {
+        usage[Counter::RefaultBytes] > 0 && case.sizeable(usage[Counter::RefaultBytes] >= 4 * MIB)
+    })?;
+    let rereading = scaled(
+        case.paging_ns(),
+        usage[Counter::RefaultBytes],
+        usage.inserted_bytes,
+    );
     case.takes(scaled(rereading, evicted, usage.evicted_bytes), 5)
 }
 
@@ -153,7 +158,7 @@ pub fn neighbour_words(case: &Case) -> Words {
             bytes(other.usage.inserted_bytes),
             bytes(other.usage.private_growth_bytes),
             case.about(Figure::Refaults),
-            bytes(usage.refault_bytes),
+            bytes(usage[Counter::RefaultBytes]),
             nanos(case.paging_ns()),
             case.code_note()
         ),

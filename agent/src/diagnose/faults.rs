@@ -2,7 +2,7 @@
 
 use super::cache;
 use super::case::{Case, MIB, Words, at_least, scaled};
-use crate::model::{Cause, CpuIn, FaultKind, Figure};
+use crate::model::{Cause, Counter, CpuIn, FaultKind, Figure};
 use crate::units::{self, bytes, nanos, percent};
 
 /// What the kernel maps around a fault on cached pages.
@@ -43,7 +43,7 @@ pub fn cold(case: &Case) -> Option<u64> {
 
 /// Judged as for a pool, so that a few refaults cannot leave a process with neither finding.
 pub fn thrashes(case: &Case) -> bool {
-    cache::thrash(case).is_some() && case.usage.refault_bytes >= 16 * MIB
+    cache::thrash(case).is_some() && case.usage[Counter::RefaultBytes] >= 16 * MIB
 }
 
 pub fn cold_words(case: &Case) -> Words {

@@ -2,7 +2,7 @@
 
 use super::{findings, verdict};
 use crate::model::{
-    Cause, CpuIn, Figure, Holder, Kind, Name, Process, ProcessId, Queued, Source, Window,
+    Cause, Counter, CpuIn, Figure, Holder, Kind, Name, Origin, Process, ProcessId, Queued, Window,
 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -15,7 +15,7 @@ fn window(processes: impl IntoIterator<Item = Process>) -> Window {
     };
     window.host.page_bytes = 4096;
     window.sources.0 = Figure::ALL
-        .map(|figure| (figure, Source::Tracepoints))
+        .map(|figure| (figure, Origin::Tracepoints))
         .into();
     for (pid, process) in (10..).zip(processes) {
         window.processes.insert(
@@ -91,7 +91,7 @@ fn thrasher(name: &str, inserted: u64, evicted_by: &[(u64, u64)]) -> Process {
     let mut process = named(name);
     process.usage.time_ns[Cause::FileFault] = 8 * SECOND;
     process.usage.inserted_bytes = inserted;
-    process.usage.refault_bytes = inserted / 10 * 9;
+    process.usage[Counter::RefaultBytes] = inserted / 10 * 9;
     process.usage.evicted_bytes = evicted_by.iter().map(|(_, bytes)| bytes).sum();
     process.evicted_by = evicted_by
         .iter()

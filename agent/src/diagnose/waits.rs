@@ -2,16 +2,17 @@
 
 use super::case::{Case, Words, at_least, label};
 use super::faults::thrashes;
-use crate::model::{Cause, Direction, Holder, Queued};
+use crate::model::{Cause, Counter, Direction, Holder, Queued};
 use crate::units::{self, bytes, nanos, percent};
 
 fn behind_faults_ns(case: &Case) -> u64 {
-    case.usage.convoy_ns.min(case.usage.active_in(Cause::Futex))
+    case.usage[Counter::ConvoyNs].min(case.usage.active_in(Cause::Futex))
 }
 
 pub fn convoy(case: &Case) -> Option<u64> {
     let (usage, lost) = (case.usage, behind_faults_ns(case));
-    let repeated = case.process.convoy_threads >= 2 && case.sizeable(usage.convoy_waits >= 20);
+    let repeated =
+        case.process.convoy_threads >= 2 && case.sizeable(usage[Counter::ConvoyWaits] >= 20);
     // In thrash every thread faults, so some waiting behind faults is only a symptom.
     let least = if thrashes(case) { 50 } else { 15 };
     (repeated && at_least(lost, least, usage.active_ns())).then_some(lost)
@@ -27,7 +28,7 @@ pub fn convoy_words(case: &Case) -> Words {
         evidence: format!(
             "{} threads waited {} times for a thread that was in a fault: {}, or {} of their futex time.",
             case.process.convoy_threads,
-            units::count(case.usage.convoy_waits as f64),
+            units::count(case.usage[Counter::ConvoyWaits] as f64),
             nanos(lost),
             percent(lost, case.time(Cause::Futex))
         ),

@@ -1,91 +1,109 @@
 //! The ways in which time and events are split, with the names that reports and metrics use.
 
-/// Declares an enum whose variants index an array of counters.
-macro_rules! keys {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $key:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[repr(u8)]
-        pub enum $name {
-            $($(#[$about])* $variant,)+
+use super::keys::{Keys, keys};
+
+/// Declares [`Cause`] from a key, a meaning and a colour for each.
+macro_rules! causes {
+    ($($variant:ident = $key:literal, $meaning:literal, $colour:literal;)+) => {
+        keys! {
+            /// What a thread is doing. Each instant of its life belongs to exactly one.
+            Cause { $($variant = $key,)+ }
         }
 
-        impl $name {
-            pub const COUNT: usize = [$($key),+].len();
-            pub const ALL: [Self; Self::COUNT] = [$(Self::$variant),+];
-
-            #[allow(dead_code, reason = "only some cross to the kernel side")]
-            #[inline(always)]
-            pub fn from_index(index: u32) -> Option<Self> {
-                Self::ALL.get($crate::ledger::opaque(index.into()) as usize).copied()
+        impl Cause {
+            pub const fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning,)+ }
             }
 
-            /// Its name in JSON and in metric labels.
-            pub const fn key(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $key,)+
-                }
-            }
-        }
-
-        impl From<$name> for usize {
-            fn from(key: $name) -> usize {
-                key as usize
+            /// In pictures, as CSS.
+            pub const fn colour(self) -> &'static str {
+                match self { $(Self::$variant => $colour,)+ }
             }
         }
     };
 }
-#[cfg(not(target_arch = "bpf"))]
-pub(crate) use keys;
 
-keys! {
-    /// What a thread is doing. Each instant of its life belongs to exactly one.
-    Cause {
-        OnCpu = "on_cpu",
-        RunQueue = "run_queue",
-        FileFault = "file_fault",
-        AnonFault = "anon_fault",
-        MmapLock = "mmap_lock",
-        Reclaim = "reclaim",
-        DiskIo = "disk_io",
-        DirtyThrottle = "dirty_throttle",
-        IoUring = "io_uring",
-        KernelLock = "kernel_lock",
-        Futex = "futex",
-        Idle = "idle",
-        Other = "other",
+// The clock takes all after the first two for sleeps.
+causes! {
+    OnCpu = "on_cpu", "running", "#5cb884";
+    RunQueue = "run_queue", "waiting for a CPU", "#edc14e";
+    FileFault = "file_fault", "asleep in a fault on a file", "#f0806c";
+    AnonFault = "anon_fault", "asleep in another fault", "#f2a3c3";
+    MmapLock = "mmap_lock", "address-space lock", "#c99a72";
+    Reclaim = "reclaim", "asleep in reclaim", "#f59e45";
+    DiskIo = "disk_io", "storage, in a system call", "#62a8ea";
+    DirtyThrottle = "dirty_throttle", "dirtying pages too fast", "#b3c455";
+    IoUring = "io_uring", "waiting on a ring", "#5cc6cf";
+    KernelLock = "kernel_lock", "another kernel lock", "#d987d4";
+    Futex = "futex", "held up by a thread", "#a596ec";
+    Idle = "idle", "sleep, poll, pipe, socket", "#b9c0ca";
+    Other = "other", "not known", "#9a9c94";
+}
+
+/// What held up the thread that ended a futex wait: one of its causes, or nothing known.
+///
+/// Laid over [`Cause`], so that a waker's own times can be passed on index by index. A waker's
+/// futex time is replaced by what was behind it, which frees that place for timeouts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Behind(u8);
+
+impl Behind {
+    pub const TIMEOUT: Self = Self::of(Cause::Futex);
+    pub const UNKNOWN: Self = Self(Cause::COUNT as u8);
+    pub const COUNT: usize = Cause::COUNT + 1;
+    pub const ALL: [Self; Self::COUNT] = {
+        let (mut all, mut index) = ([Self::UNKNOWN; Self::COUNT], 0);
+        while index < Cause::COUNT {
+            all[index] = Self(index as u8);
+            index += 1;
+        }
+        all
+    };
+
+    /// A join is behind [`Cause::Idle`].
+    #[inline(always)]
+    pub const fn of(cause: Cause) -> Self {
+        Self(cause as u8)
+    }
+
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The waker's cause; `None` when there was no waker to ask.
+    pub fn cause(self) -> Option<Cause> {
+        let cause = Cause::ALL.get(self.index()).copied();
+        cause.filter(|_| self != Self::TIMEOUT)
+    }
+
+    /// Whether the wait is not known to be a stall.
+    pub fn is_parked(self) -> bool {
+        matches!(self.cause(), None | Some(Cause::Idle))
+    }
+
+    /// Its name in JSON and in metric labels.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::TIMEOUT => "timeout",
+            _ => self.cause().map_or("unknown", Cause::key),
+        }
     }
 }
 
-keys! {
-    /// What held up the thread that ended a futex wait.
-    ///
-    /// Laid over [`Cause`], so that a waker's own times can be passed on index by index. A waker's
-    /// futex time is replaced by what was behind it, which frees that place for timeouts.
-    Behind {
-        OnCpu = "on_cpu",
-        RunQueue = "run_queue",
-        FileFault = "file_fault",
-        AnonFault = "anon_fault",
-        MmapLock = "mmap_lock",
-        Reclaim = "reclaim",
-        DiskIo = "disk_io",
-        DirtyThrottle = "dirty_throttle",
-        IoUring = "io_uring",
-        KernelLock = "kernel_lock",
-        Timeout = "timeout",
-        /// The waker was idle, or this was a join.
-        Idle = "idle",
-        Other = "other",
-        Unknown = "unknown",
+impl From<Behind> for usize {
+    fn from(key: Behind) -> usize {
+        key.index()
     }
 }
 
-const _: () = assert!(
-    Behind::Timeout as u8 == Cause::Futex as u8
-        && Behind::Other as u8 == Cause::Other as u8
-        && Behind::Unknown as usize == Cause::COUNT
-);
+impl Keys for Behind {
+    const EACH: &[Self] = &Self::ALL;
+
+    fn name(self) -> &'static str {
+        self.key()
+    }
+}
 
 keys! {
     /// What a thread had been doing when it began to wait for a CPU.

@@ -1,14 +1,16 @@
 //! A bounded history of one thread, from which the futex waits that it ends are explained.
 //!
 //! It holds checkpoints of the thread's running totals, rotated like the Tower of Hanoi: a switch
-//! overwrites the slot named by the highest clock bit that changed since the last one. Sixteen
-//! slots then cover a quarter of a millisecond to many seconds, densely where recent, and the end
-//! of a long interval stays for about as long as the interval lasted.
+//! overwrites the slot of the highest clock bit that changed since the last one. Sixteen bits cover
+//! a quarter of a millisecond to many seconds, densely where recent, and the end of a long interval
+//! stays for about as long as the interval lasted. The slots are most of a ledger's size, so each
+//! four bits share three.
 
-use super::cause::Behind;
+use super::cause::{Behind, Cause};
+use super::opaque;
 
-const SLOTS: usize = 16;
-const SLOT_MASK: u64 = SLOTS as u64 - 1;
+const TOP_BIT: u64 = 15;
+const SLOTS: usize = 12;
 /// At most one checkpoint per 2^18 ns.
 const TICK_SHIFT: u32 = 18;
 /// For this long, a thread's birth serves as one more checkpoint.
@@ -20,7 +22,7 @@ pub type Totals = [u32; Behind::COUNT];
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct History {
-    /// When each slot was written, with the slot's number in the low bits; zero if never.
+    /// When each slot was written, with the number of that bit in the lowest four; zero if never.
     stamps: [u64; SLOTS],
     totals: [Totals; SLOTS],
 }
@@ -29,10 +31,10 @@ impl History {
     /// The slot to fill when the clock has moved from `before` to `now`, if one is due.
     #[inline(always)]
     pub fn checkpoint(&mut self, before: u64, now: u64) -> Option<&mut Totals> {
-        let level = ((before ^ now) >> TICK_SHIFT).checked_ilog2()?;
-        let slot = super::opaque(u64::from(level).min(SLOT_MASK)) & SLOT_MASK;
-        *self.stamps.get_mut(slot as usize)? = now & !SLOT_MASK | slot;
-        self.totals.get_mut(slot as usize)
+        let bit = ((before ^ now) >> TICK_SHIFT).checked_ilog2()?;
+        let bit = opaque(u64::from(bit).min(TOP_BIT)) & TOP_BIT;
+        *self.stamps.get_mut(slot(bit))? = now & !TOP_BIT | bit;
+        self.totals.get_mut(slot(bit))
     }
 
     /// Adds to `out` what the thread did from `from` until `until`, when its totals were `latest`.
@@ -55,14 +57,14 @@ impl History {
         let (later, earlier) = (least.wrapping_add(from), greatest.wrapping_add(from));
 
         let (middle, at_middle) = if from <= later && later <= until {
-            (later, self.slot(later))
+            (later, self.at(later))
         } else {
             (until, latest)
         };
         share_out(at_middle, latest, until - middle, out);
 
         if earlier != 0 && earlier < from {
-            share_out(self.slot(earlier), at_middle, middle - from, out);
+            share_out(self.at(earlier), at_middle, middle - from, out);
         } else {
             let known = if until.wrapping_sub(born) < BIRTH_HORIZON_NS {
                 middle.saturating_sub(from.max(born))
@@ -70,14 +72,19 @@ impl History {
                 0
             };
             share_out(&[0; Behind::COUNT], at_middle, known, out);
-            out[Behind::Unknown as usize] += middle - from - known;
+            out[Behind::UNKNOWN.index()] += middle - from - known;
         }
     }
 
     #[inline(always)]
-    fn slot(&self, stamp: u64) -> &Totals {
-        &self.totals[(stamp & SLOT_MASK) as usize]
+    fn at(&self, stamp: u64) -> &Totals {
+        &self.totals[slot(stamp)]
     }
+}
+
+#[inline(always)]
+fn slot(stamp: u64) -> usize {
+    (stamp & TOP_BIT) as usize * 3 / 4
 }
 
 /// Adds exactly `ns` to `out`, in the proportions in which the totals grew.
@@ -96,5 +103,5 @@ fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64; Behind::COUNT]
         left -= part;
     }
     // On-CPU time comes last, and so takes the rounding.
-    out[Behind::OnCpu as usize] += left;
+    out[Cause::OnCpu as usize] += left;
 }

@@ -6,11 +6,13 @@ pub mod cause;
 pub mod classify;
 pub mod clock;
 pub mod config;
+pub mod counter;
+pub mod cpu_faults;
 pub mod history;
+pub mod keys;
 pub mod latency;
 pub mod records;
 pub mod refault;
-pub mod tab;
 pub mod tables;
 #[cfg(test)]
 mod tests;
@@ -24,7 +26,7 @@ pub fn add(counters: &mut [u64], index: usize, amount: u64) {
     }
 }
 
-/// Counts one event. Counts wrap; the agent takes differences long before they lap.
+/// Counts one event. Counts wrap; the agent takes differences long before they come round.
 #[inline(always)]
 pub fn count(counters: &mut [u32], index: usize) {
     if let Some(counter) = counters.get_mut(opaque(index as u64) as usize) {

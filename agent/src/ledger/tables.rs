@@ -74,7 +74,7 @@ pub struct PreemptorKey {
 /// A block request on its way, keyed by the address of its first bio.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Request {
+pub struct BlockRequest {
     pub process: u64,
     pub submitted_at: u64,
     /// Tells this bio from a later one at the same address.

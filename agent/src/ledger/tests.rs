@@ -4,7 +4,8 @@ use proptest::test_runner::RngSeed;
 use super::cause::{Behind, Cause, CpuIn, FaultKind, Queued};
 use super::classify::{Sleep, call, fact, frame, kernel_sample, state};
 use super::clock::Found;
-use super::tab::{self, Tab};
+use super::counter::Counter;
+use super::cpu_faults::{self, CpuFaults};
 use super::thread::Thread;
 use super::{latency, refault};
 
@@ -33,7 +34,7 @@ fn wait_for(waiter: &mut Thread, waker: &Thread, from: u64, until: u64) {
 }
 
 fn share(thread: &Thread, behind: Behind) -> f64 {
-    thread.record.counters.behind_ns[behind as usize] as f64
+    thread.record.counters.behind_ns[behind.index()] as f64
         / thread.record.clock.ns[Cause::Futex as usize] as f64
 }
 
@@ -55,10 +56,10 @@ fn the_rest_of_a_timers_wake_up_is_timeout_too() {
     let mut thread = running_thread();
     thread.switch_out(BORN, Cause::Futex, Queued::Plain);
     let waited = thread.wake(BORN + 40).unwrap();
-    thread.blame(Behind::Timeout, waited);
+    thread.blame(Behind::TIMEOUT, waited);
     thread.enqueue(BORN + 100);
     thread.switch_in(BORN + 100);
-    assert_eq!(share(&thread, Behind::Timeout), 1.0);
+    assert_eq!(share(&thread, Behind::TIMEOUT), 1.0);
 }
 
 #[test]
@@ -109,8 +110,8 @@ fn blame_passes_along_a_chain_of_waiters() {
     wait_for(&mut middle, &holder, 0, 100 * MS);
     wait_for(&mut last, &middle, MS, 100 * MS);
     for waiter in [&middle, &last] {
-        assert!((share(waiter, Behind::FileFault) - 0.9).abs() < 0.01);
-        assert!((share(waiter, Behind::OnCpu) - 0.1).abs() < 0.01);
+        assert!((share(waiter, Behind::of(Cause::FileFault)) - 0.9).abs() < 0.01);
+        assert!((share(waiter, Behind::of(Cause::OnCpu)) - 0.1).abs() < 0.01);
     }
 }
 
@@ -127,8 +128,8 @@ fn what_the_waker_did_before_the_wait_is_not_blamed() {
     }
     sleep(&mut waker, Cause::Idle, 2000 * MS, 2500 * MS);
     wait_for(&mut waiter, &waker, 2100 * MS, 2600 * MS);
-    assert!(share(&waiter, Behind::FileFault) < 0.001);
-    assert!((share(&waiter, Behind::Idle) - 0.8).abs() < 0.001);
+    assert!(share(&waiter, Behind::of(Cause::FileFault)) < 0.001);
+    assert!((share(&waiter, Behind::of(Cause::Idle)) - 0.8).abs() < 0.001);
 }
 
 #[test]
@@ -143,7 +144,7 @@ fn a_wait_older_than_the_history_is_partly_unknown() {
         );
     }
     wait_for(&mut waiter, &waker, 0, 600_000 * MS);
-    assert!(share(&waiter, Behind::Unknown) > 0.9);
+    assert!(share(&waiter, Behind::UNKNOWN) > 0.9);
 }
 
 #[test]
@@ -154,7 +155,10 @@ fn only_threads_that_take_turns_form_a_convoy() {
         sleep(&mut waker, Cause::FileFault, 0, 10 * MS);
         waiter.wait_on_futex(0x1000);
         wait_for(&mut waiter, &waker, 0, 10 * MS);
-        assert_eq!(waiter.record.counters.convoy_waits, convoy_waits);
+        assert_eq!(
+            waiter.record.counters.plain[Counter::ConvoyWaits as usize],
+            convoy_waits
+        );
     }
 }
 
@@ -272,26 +276,26 @@ proptest! {
     }
 
     #[test]
-    fn a_tab_counts_each_fault_once(attempts in prop::collection::vec((any::<bool>(), 0..40_u8), 0..300)) {
+    fn a_cpu_counts_each_fault_once(attempts in prop::collection::vec((any::<bool>(), 0..40_u8), 0..300)) {
         const TASK: u64 = 0x1000;
-        let (mut thread, mut tabs, mut number) = (running_thread(), [Tab::default(); 2], 0);
+        let (mut thread, mut cpus, mut number) = (running_thread(), [CpuFaults::default(); 2], 0);
         let counted = |thread: &Thread| u64::from(thread.record.counters.faults[FaultKind::File as usize]);
         for (is_retry, roll) in attempts {
             number += u64::from(!is_retry || number == 0);
             if roll == 0 {
-                tabs[0].settle(TASK, &mut thread);
-                tabs.swap(0, 1);
-                tabs[0].open(TASK, &thread);
+                cpus[0].settle(TASK, &mut thread);
+                cpus.swap(0, 1);
+                cpus[0].open(TASK, &thread);
             }
-            prop_assert!(!tabs[0].take(TASK + 1, number));
-            if roll == 1 || !tabs[0].take(TASK, number) {
-                tabs[0].settle(TASK, &mut thread);
+            prop_assert!(!cpus[0].take(TASK + 1, number));
+            if roll == 1 || !cpus[0].take(TASK, number) {
+                cpus[0].settle(TASK, &mut thread);
                 thread.count_fault(number, FaultKind::File);
-                tabs[0].open(TASK, &thread);
+                cpus[0].open(TASK, &thread);
             }
-            prop_assert!((0..=tab::MOST_FAULTS).contains(&(number - counted(&thread))));
+            prop_assert!((0..=cpu_faults::MOST_FAULTS).contains(&(number - counted(&thread))));
         }
-        tabs[0].settle(TASK, &mut thread);
+        cpus[0].settle(TASK, &mut thread);
         prop_assert_eq!(counted(&thread), number);
     }
 

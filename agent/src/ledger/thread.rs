@@ -2,6 +2,7 @@
 
 use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Queued};
 use super::clock::{Clock, Found, Wait};
+use super::counter::Counter;
 use super::history::{History, Totals};
 use super::tables::{BACKGROUND, FileId, FileKey, batch};
 use super::{add, count, latency};
@@ -39,13 +40,8 @@ pub struct Counters {
     pub queued_ns: [u64; Queued::COUNT],
     pub holder_ns: [u64; Holder::COUNT],
     pub block_bytes: [u64; Direction::COUNT],
-    pub writeback_bytes: u64,
-    pub refault_bytes: u64,
-    /// The time behind faults of the waits counted in `convoy_waits`.
-    pub convoy_ns: u64,
+    pub plain: [u64; Counter::COUNT],
     pub waits: [u32; Cause::COUNT],
-    /// Waits for a lock of which a good part was spent behind faults.
-    pub convoy_waits: u32,
     pub samples: [u32; CpuIn::COUNT],
     pub faults: [u32; FaultKind::COUNT],
     pub folios: [u32; FOLIO_ORDERS],
@@ -160,13 +156,19 @@ impl Record {
     #[inline(always)]
     fn behind_faults_ns(&self) -> u64 {
         let behind = &self.counters.behind_ns;
-        behind[Behind::FileFault as usize]
-            .wrapping_add(behind[Behind::AnonFault as usize])
-            .wrapping_add(behind[Behind::Reclaim as usize])
+        behind[Cause::FileFault as usize]
+            .wrapping_add(behind[Cause::AnonFault as usize])
+            .wrapping_add(behind[Cause::Reclaim as usize])
     }
 }
 
 impl Thread {
+    #[inline(always)]
+    pub fn add(&mut self, counter: Counter, amount: u64) {
+        let total = &mut self.record.counters.plain[counter as usize];
+        *total = total.wrapping_add(amount);
+    }
+
     /// See [`Clock::switch_out`].
     #[inline(always)]
     pub fn switch_out(&mut self, now: u64, next: Cause, queued: Queued) {
@@ -199,7 +201,7 @@ impl Thread {
             count(&mut counters.fault_waits, latency::bucket(wait.slept));
             self.marks.faulted = 1;
         } else if wait.cause == Cause::Futex as u8 && !woken {
-            self.blame(Behind::Unknown, wait.slept);
+            self.blame(Behind::UNKNOWN, wait.slept);
         }
         self.checkpoint(before);
         wait
@@ -251,7 +253,7 @@ impl Thread {
             let behind = if seen {
                 self.record.woken_by
             } else {
-                Behind::Unknown as u8
+                Behind::UNKNOWN.index() as u8
             };
             add(
                 &mut self.record.counters.behind_ns,
@@ -264,8 +266,8 @@ impl Thread {
     /// Explains a futex wait that no running thread ended.
     #[inline(always)]
     pub fn blame(&mut self, behind: Behind, waited: u64) {
-        self.record.counters.behind_ns[behind as usize] += waited;
-        self.record.woken_by = behind as u8;
+        self.record.counters.behind_ns[behind.index()] += waited;
+        self.record.woken_by = behind.index() as u8;
     }
 
     /// Explains the futex wait of `waited` ns that has just ended by what `waker` did meanwhile.
@@ -273,7 +275,7 @@ impl Thread {
     pub fn blame_waker(&mut self, waker: &Thread, waited: u64) {
         let from = self.record.clock.since;
         let until = waker.record.clock.since.max(from).min(from + waited);
-        self.blame(Behind::OnCpu, from + waited - until);
+        self.blame(Behind::of(Cause::OnCpu), from + waited - until);
         if until == from {
             return;
         }
@@ -284,9 +286,8 @@ impl Thread {
         waker.history.explain(born, from, until, &latest, out);
         let behind_faults = self.record.behind_faults_ns().wrapping_sub(before);
         if behind_faults > waited / 8 && self.shares_lock_with(waker) {
-            let counters = &mut self.record.counters;
-            counters.convoy_waits = counters.convoy_waits.wrapping_add(1);
-            counters.convoy_ns += behind_faults;
+            self.add(Counter::ConvoyWaits, 1);
+            self.add(Counter::ConvoyNs, behind_faults);
         }
     }
 

@@ -1,7 +1,7 @@
 //! A diagnosis.
 
 use super::ProcessId;
-use crate::ledger::cause::keys;
+use crate::ledger::keys::keys;
 
 keys! {
     Kind {

@@ -21,10 +21,11 @@ pub use evictions::{Eviction, Tenancy};
 pub use finding::{Finding, Kind};
 pub use name::Name;
 pub use process::{File, FileUsage, Process, ProcessId};
-pub use sources::{Figure, Hook, Source, Sources, Table};
+pub use sources::{Hook, Origin, Sources, Table};
 pub use tally::{Histogram, Tally, seconds};
 pub use usage::Usage;
 pub use window::{Host, Window};
 
 pub use crate::ledger::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Loss, Queued};
+pub use crate::ledger::counter::{Counter, Figure};
 pub use crate::ledger::tables::FileId;

@@ -2,30 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::ledger::cause::keys;
-
-keys! {
-    /// A figure that not every host can give, by its JSON key.
-    Figure {
-        FileFaults = "faults.file",
-        /// Without it, all but the file faults are unknown.
-        AnonFaults = "faults.anon",
-        /// Faults and time waited, file by file.
-        FaultsByFile = "files.major_faults",
-        Inserts = "page_cache.inserted_bytes",
-        Evictions = "page_cache.evicted_bytes",
-        Refaults = "page_cache.refault_bytes",
-        BlockBytes = "block_io.read_bytes",
-        /// Also the counts of requests.
-        BlockLatency = "block_io.latency",
-        CpuSplit = "on_cpu_in",
-        FaultFunctions = "functions.handle_mm_fault",
-        InsertFunction = "functions.page_cache_insert",
-    }
-}
+use super::Figure;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum Origin {
     Tracepoints,
     FunctionProbes,
     Sampling,
@@ -33,7 +13,7 @@ pub enum Source {
     Missing(String),
 }
 
-impl Source {
+impl Origin {
     /// `None` when it is missing.
     pub fn key(&self) -> Option<&'static str> {
         match self {
@@ -46,7 +26,7 @@ impl Source {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Sources(pub BTreeMap<Figure, Source>);
+pub struct Sources(pub BTreeMap<Figure, Origin>);
 
 impl Sources {
     pub fn has(&self, figure: Figure) -> bool {
@@ -62,13 +42,13 @@ impl Sources {
 
     pub fn why_missing(&self, figure: Figure) -> Option<&str> {
         match self.0.get(&figure)? {
-            Source::Missing(reason) => Some(reason),
+            Origin::Missing(reason) => Some(reason),
             _ => None,
         }
     }
 
     pub fn is_sampled(&self, figure: Figure) -> bool {
-        self.0.get(&figure) == Some(&Source::Sampling)
+        self.0.get(&figure) == Some(&Origin::Sampling)
     }
 }
 

@@ -1,9 +1,11 @@
 //! Where the time of some threads went, and what they did.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Index, IndexMut};
 
 use super::sparse::Sparse;
-use super::{Behind, Cause, CpuIn, Direction, FaultKind, Histogram, Holder, Queued, Tally};
+use super::{
+    Behind, Cause, Counter, CpuIn, Direction, FaultKind, Histogram, Holder, Queued, Tally,
+};
 use crate::ledger::thread::FOLIO_ORDERS;
 
 /// Declares a struct whose fields all add up.
@@ -40,9 +42,6 @@ additive! {
         futex_behind_ns: Tally<Behind, { Behind::COUNT }>,
         /// The change in the length of open futex waits.
         futex_pending_ns: i64,
-        /// Waits for a lock whose holder was in a fault, and their time behind faults.
-        convoy_waits: u64,
-        convoy_ns: u64,
 
         /// Run-queue time by what the thread had been doing.
         queued_ns: Tally<Queued, { Queued::COUNT }>,
@@ -63,21 +62,19 @@ additive! {
         folios: Tally<usize, FOLIO_ORDERS>,
         /// Pushed out of the files that these threads use, by anybody's demand for memory.
         evicted_bytes: u64,
-        /// Inserted again after an eviction.
-        refault_bytes: u64,
         private_growth_bytes: u64,
 
         block_bytes: Tally<Direction, { Direction::COUNT }>,
         block_requests: Tally<Direction, { Direction::COUNT }>,
         block_latency: Sparse<Histogram>,
-        /// The part of the written bytes that was a flusher's writeback.
-        writeback_bytes: u64,
 
         /// Life of the threads that are an async runtime's workers.
         executor_ns: u64,
         /// Their sleep in disk I/O and faults.
         executor_blocked_ns: u64,
 
+        /// Also reached by indexing the usage itself.
+        counters: Tally<Counter, { Counter::COUNT }>,
         functions: Sparse<FunctionTimes>,
     }
 }
@@ -91,6 +88,20 @@ additive! {
         inserts: u64,
         /// Inserts that failed because another thread got there first.
         insert_races: u64,
+    }
+}
+
+impl Index<Counter> for Usage {
+    type Output = u64;
+
+    fn index(&self, counter: Counter) -> &u64 {
+        &self.counters[counter]
+    }
+}
+
+impl IndexMut<Counter> for Usage {
+    fn index_mut(&mut self, counter: Counter) -> &mut u64 {
+        &mut self.counters[counter]
     }
 }
 
@@ -134,7 +145,8 @@ impl Usage {
     /// those that a signal ended.
     pub fn parked_ns(&self) -> u64 {
         let (behind, pending) = self.futex_split();
-        pending + behind[Behind::Timeout] + behind[Behind::Idle] + behind[Behind::Unknown]
+        let parked = Behind::ALL.into_iter().filter(|key| key.is_parked());
+        pending + parked.map(|key| behind[key]).sum::<u64>()
     }
 
     /// Thread time less idle and parked time: what shares are taken of.
@@ -172,12 +184,16 @@ mod tests {
     fn a_wait_from_before_the_window_counts_for_its_part() {
         let mut usage = Usage::default();
         usage.time_ns[Cause::Futex] = 100;
-        usage.futex_behind_ns[Behind::FileFault] = 750;
-        usage.futex_behind_ns[Behind::Timeout] = 250;
+        usage.futex_behind_ns[Behind::of(Cause::FileFault)] = 750;
+        usage.futex_behind_ns[Behind::TIMEOUT] = 250;
         usage.futex_pending_ns = -900;
         let (split, pending) = usage.futex_split();
         assert_eq!(
-            (split[Behind::FileFault], split[Behind::Timeout], pending),
+            (
+                split[Behind::of(Cause::FileFault)],
+                split[Behind::TIMEOUT],
+                pending
+            ),
             (75, 25, 0)
         );
         assert_eq!(usage.active_ns(), 75);

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{
-    CpuGroup, Figure, File, FileId, Loss, MemoryGroup, Name, Process, ProcessId, Sources, Tally,
-    seconds,
+    Counter, CpuGroup, Figure, File, FileId, Loss, MemoryGroup, Name, Process, ProcessId, Sources,
+    Tally, seconds,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -115,7 +115,7 @@ impl Window {
     pub fn writeback_bytes(&self) -> u64 {
         self.processes
             .values()
-            .map(|process| process.usage.writeback_bytes)
+            .map(|process| process.usage[Counter::WritebackBytes])
             .sum()
     }
 
@@ -135,7 +135,7 @@ impl Window {
             };
             let (mut sampled, mut inserted) = (0, 0);
             for process in self.processes.values().filter(|process| counted(process)) {
-                sampled += process.usage.refault_bytes;
+                sampled += process.usage[Counter::RefaultBytes];
                 inserted += process.usage.inserted_bytes;
             }
             let missed = group.refault_bytes.unwrap_or(0).saturating_sub(sampled);
@@ -150,10 +150,8 @@ impl Window {
             // One that is not being evicted now has no part in it.
             let members = members.filter(|process| process.usage.evicted_bytes > 0);
             for process in members.filter(|process| process.cgroup.as_ref() == Some(path)) {
-                raise(
-                    &mut process.usage.refault_bytes,
-                    process.usage.inserted_bytes,
-                );
+                let inserted = process.usage.inserted_bytes;
+                raise(&mut process.usage[Counter::RefaultBytes], inserted);
                 for file in process.files.values_mut() {
                     raise(&mut file.counts.refault_bytes, file.counts.inserted_bytes);
                 }
@@ -169,13 +167,13 @@ fn is_within(cgroup: &Name, ancestor: &Name) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Source;
+    use super::super::Origin;
     use super::*;
 
     #[test]
     fn refaults_that_the_sample_missed_go_to_the_cgroups_unexplained_inserts() {
         let mut window = Window::default();
-        window.sources.0.insert(Figure::Refaults, Source::Sampling);
+        window.sources.0.insert(Figure::Refaults, Origin::Sampling);
         let group = MemoryGroup {
             refault_bytes: Some(200),
             ..MemoryGroup::default()
@@ -187,14 +185,14 @@ mod tests {
             let process = window.processes.entry(ProcessId(id)).or_default();
             process.cgroup = Some(Name::new(cgroup));
             process.usage.inserted_bytes = inserted;
-            process.usage.refault_bytes = sampled;
+            process.usage[Counter::RefaultBytes] = sampled;
             process.usage.evicted_bytes = inserted;
         }
         window.settle_refaults();
         let refaults: Vec<_> = window
             .processes
             .values()
-            .map(|p| p.usage.refault_bytes)
+            .map(|p| p.usage[Counter::RefaultBytes])
             .collect();
         assert_eq!(refaults, [125, 75, 0]);
     }

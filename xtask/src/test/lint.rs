@@ -9,6 +9,8 @@ use crate::process::{Run, cargo, command};
 use crate::setup::{apt, python, toolchain};
 use crate::{build, ebpf, paths};
 
+const RUFF: &str = "--config=xtask/ruff.toml";
+
 pub fn rust() -> Result<()> {
     toolchain::linters()?;
     all([
@@ -38,9 +40,9 @@ pub fn scripts() -> Result<()> {
             .run()
     };
     all([
-        on_python_files(&["ruff", "check"]),
-        on_python_files(&["ruff", "format", "--check"]),
-        on_python_files(&["mypy"]),
+        on_python_files(&["ruff", "check", RUFF]),
+        on_python_files(&["ruff", "format", "--check", RUFF]),
+        on_python_files(&["mypy", "--config-file=xtask/mypy.ini"]),
         command("shellcheck")
             .args(files.iter().filter(|file| is_shell(file)))
             .run(),

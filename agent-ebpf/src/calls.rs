@@ -1,0 +1,43 @@
+//! What function probes keep for each thread.
+
+use crate::kernel;
+use crate::ledger::records::{Probed, Timed};
+use crate::ledger::{count, latency};
+
+/// Time in a function, summed over the attempts at one fault.
+#[repr(C)]
+pub struct Stopwatch {
+    /// Zero outside the function.
+    pub entered_at: u64,
+    pub ns: u64,
+}
+
+impl Stopwatch {
+    /// False if the entry was not seen.
+    #[inline(always)]
+    pub fn stop(&mut self) -> bool {
+        let entered_at = core::mem::take(&mut self.entered_at);
+        if entered_at != 0 {
+            self.ns += kernel::now().saturating_sub(entered_at).max(1);
+        }
+        entered_at != 0
+    }
+
+    #[inline(always)]
+    pub fn book(&mut self, timed: &mut Timed) {
+        let ns = core::mem::take(&mut self.ns);
+        if ns != 0 {
+            timed.ns += ns;
+            count(&mut timed.buckets, latency::bucket(ns));
+        }
+    }
+}
+
+/// Apart from the ledger, so that threads pay for it only when function probes are on.
+#[repr(C)]
+pub struct Calls {
+    pub fault: Stopwatch,
+    pub file_fault: Stopwatch,
+    pub insert: Stopwatch,
+    pub totals: Probed,
+}

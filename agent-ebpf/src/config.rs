@@ -1,0 +1,31 @@
+//! What the agent sets before the programs load.
+
+use core::ptr;
+
+use crate::ledger::config::{Config, target};
+use crate::ledger::thread::Thread;
+
+#[unsafe(no_mangle)]
+// SAFETY: it holds only integers.
+pub static CONFIG: Config = unsafe { core::mem::zeroed() };
+
+/// One field of [`CONFIG`], as the agent set it.
+macro_rules! config {
+    ($($field:tt)+) => {
+        $crate::config::reread(&$crate::config::CONFIG.$($field)+)
+    };
+}
+pub(crate) use config;
+
+/// Reads memory that the compiler believes it knows.
+#[inline(always)]
+pub fn reread<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { ptr::read_volatile(place) }
+}
+
+/// Whether files, preemptors and stacks are recorded for `thread`.
+#[inline(always)]
+pub fn is_target(thread: &Thread) -> bool {
+    config!(settings.target) != target::NOBODY && thread.record.identity.target != 0
+}

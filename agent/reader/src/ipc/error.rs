@@ -1,0 +1,101 @@
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use crate::Source;
+
+/// A [`Problem`] with a file. Its message names both.
+#[derive(Debug)]
+pub struct Error {
+    path: PathBuf,
+    problem: Problem,
+}
+
+impl Error {
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What is wrong with it.
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.problem {
+            Problem::Read(error) => error.fmt(f),
+            problem => write!(f, "{:?} {problem}", self.path),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Why a file's columns cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages explain the variants")]
+pub enum Problem {
+    #[error(transparent)]
+    Read(#[from] crate::Error),
+
+    #[error("is not an Arrow IPC file: {0}")]
+    OtherFormat(&'static str),
+
+    #[error("is big-endian, and only little-endian byte order is supported")]
+    BigEndian,
+
+    #[error("is cut short or still being written: it lacks an Arrow file's closing magic")]
+    CutShort,
+
+    #[error("is corrupt: {0}")]
+    Corrupt(String),
+
+    #[error(
+        "claims {size} for {what}, over the limit of {limit}: corrupt, or needs smaller batches"
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        what: &'static str,
+        size: u64,
+        limit: u64,
+    },
+
+    #[error("has no column {name:?}; its columns are {known:?}")]
+    #[non_exhaustive]
+    UnknownColumn { name: String, known: Vec<String> },
+}
+
+impl Problem {
+    pub(super) fn of(self, source: &Source) -> Error {
+        Error {
+            path: source.path().into(),
+            problem: self,
+        }
+    }
+
+    /// Arrow's messages quote names from the file, and some run to several lines.
+    pub(super) fn corrupt(why: impl fmt::Display) -> Self {
+        let why = why.to_string();
+        let line = why.lines().next().unwrap_or_default().chars().take(300);
+        Self::Corrupt(line.map(|c| if c.is_control() { '?' } else { c }).collect())
+    }
+
+    pub(super) fn check_limit(what: &'static str, size: u64, limit: u64) -> Result<(), Self> {
+        if size > limit {
+            return Err(Self::TooLarge { what, size, limit });
+        }
+        Ok(())
+    }
+}
+
+#[doc(hidden)]
+impl From<arrow_schema::ArrowError> for Problem {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Self::corrupt(error)
+    }
+}

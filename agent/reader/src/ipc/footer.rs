@@ -1,0 +1,154 @@
+//! The file's frame: magic, footer, and the headers of the messages that the footer lists.
+
+use std::ops::Range;
+
+use arrow_ipc::Message;
+use arrow_schema::Schema;
+use flatbuffers::{Vector, VerifierOptions};
+
+use super::{MAX_METADATA_BYTES, Problem, fields};
+use crate::{Reader, Request, Source};
+
+pub const MAGIC: &[u8] = b"ARROW1";
+const CONTINUATION: &[u8] = &[0xff; 4];
+/// The magic and its padding.
+const HEAD: u64 = 8;
+/// The footer's length and the magic.
+const TAIL: u64 = 10;
+
+/// Where a message lies. Blocks are inside the file and do not overlap.
+pub struct Block {
+    header: Range<u64>,
+    body: Range<u64>,
+}
+
+pub struct Footer {
+    pub schema: Schema,
+    pub dictionaries: Vec<Block>,
+    pub batches: Vec<Block>,
+}
+
+impl Footer {
+    pub fn read(reader: &mut Reader, source: &Source) -> Result<Self, Problem> {
+        let head = head(reader, source)?;
+        if !head.starts_with(MAGIC) {
+            return Err(Problem::OtherFormat(other_format(&head)));
+        }
+        let end = source.size().saturating_sub(TAIL);
+        let tail = fetch(reader, source, end..source.size())?;
+        let Some((len, MAGIC)) = tail.split_first_chunk().filter(|_| end >= HEAD) else {
+            return Err(Problem::CutShort);
+        };
+        let len = u64::from(u32::from_le_bytes(*len));
+        Problem::check_limit("bytes of footer", len, MAX_METADATA_BYTES)?;
+        if len > end - HEAD {
+            return Err(Problem::corrupt("its footer is longer than the file"));
+        }
+        Self::parse(&fetch(reader, source, end - len..end)?, end - len)
+    }
+
+    fn parse(bytes: &[u8], data_end: u64) -> Result<Self, Problem> {
+        let footer = arrow_ipc::root_as_footer_with_opts(&verifier(bytes), bytes)
+            .map_err(|error| Problem::corrupt(format_args!("bad footer: {error}")))?;
+        let schema = footer.schema();
+        let schema = schema.ok_or_else(|| Problem::corrupt("its footer has no schema"))?;
+        if !schema.endianness().equals_to_target_endianness() {
+            return Err(Problem::BigEndian);
+        }
+        let schema = arrow_ipc::convert::try_fb_to_schema(schema)?;
+        schema.fields().iter().try_for_each(|f| fields::check(f))?;
+        let dictionaries = blocks(footer.dictionaries(), data_end)?;
+        let batches = blocks(footer.recordBatches(), data_end)?;
+
+        // Otherwise a small file could list one large header millions of times.
+        let mut sorted: Vec<_> = dictionaries.iter().chain(&batches).collect();
+        sorted.sort_unstable_by_key(|block| block.header.start);
+        if sorted.windows(2).any(|b| b[0].body.end > b[1].header.start) {
+            return Err(Problem::corrupt("its batches overlap"));
+        }
+        Ok(Self {
+            schema,
+            dictionaries,
+            batches,
+        })
+    }
+}
+
+fn blocks(listed: Option<Vector<arrow_ipc::Block>>, end: u64) -> Result<Vec<Block>, Problem> {
+    let locate = |block: &arrow_ipc::Block| {
+        let header = within(&(0..end), block.offset(), block.metaDataLength().into())?;
+        let body = within(&(header.end..end), 0, block.bodyLength())?;
+        Some(Block { header, body })
+    };
+    let check = |block| {
+        let block =
+            locate(block).ok_or_else(|| Problem::corrupt("a batch lies outside the file"))?;
+        let len = block.header.end - block.header.start;
+        Problem::check_limit("bytes of batch header", len, MAX_METADATA_BYTES)?;
+        Ok(block)
+    };
+    listed.into_iter().flatten().map(check).collect()
+}
+
+/// The `len` bytes at `offset` into `outer`, if they are inside it.
+pub fn within(outer: &Range<u64>, offset: i64, len: i64) -> Option<Range<u64>> {
+    let start = outer.start.checked_add(offset.try_into().ok()?)?;
+    let end = start.checked_add(len.try_into().ok()?)?;
+    (end <= outer.end).then_some(start..end)
+}
+
+/// Calls `visit` with each block's message and the range of its body.
+pub fn headers(
+    reader: &mut Reader,
+    source: &Source,
+    blocks: &[Block],
+    mut visit: impl FnMut(Message, &Range<u64>) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let requests = blocks.iter().map(|b| Request::from(b.header.clone()));
+    for (index, chunk) in reader.read(source, requests).enumerate() {
+        for (_, bytes) in chunk?.parts() {
+            // The marker came with Arrow 0.15. The length after it repeats the footer's.
+            let bytes = bytes.strip_prefix(CONTINUATION).unwrap_or(bytes);
+            let bytes = bytes.get(4..).unwrap_or_default();
+            let message = arrow_ipc::root_as_message_with_opts(&verifier(bytes), bytes)
+                .map_err(|error| Problem::corrupt(format_args!("bad batch header: {error}")))?;
+            visit(message, &blocks[index].body)?;
+        }
+    }
+    Ok(())
+}
+
+/// Flatbuffer tables can share children, so a few bytes could unfold into a huge schema.
+fn verifier(bytes: &[u8]) -> VerifierOptions {
+    VerifierOptions {
+        max_apparent_size: 32 * bytes.len() + (1 << 20),
+        ..VerifierOptions::default()
+    }
+}
+
+pub fn head(reader: &mut Reader, source: &Source) -> Result<Vec<u8>, Problem> {
+    fetch(reader, source, 0..HEAD.min(source.size()))
+}
+
+fn fetch(reader: &mut Reader, source: &Source, range: Range<u64>) -> Result<Vec<u8>, Problem> {
+    let mut copy = Vec::new();
+    for chunk in reader.read(source, [range.into()]) {
+        for (_, bytes) in chunk?.parts() {
+            copy.extend_from_slice(bytes);
+        }
+    }
+    Ok(copy)
+}
+
+fn other_format(head: &[u8]) -> &'static str {
+    match head.get(..4) {
+        _ if head.is_empty() => "it is empty",
+        Some(b"PAR1" | b"PARE") => "it is Parquet; convert it with pyarrow.feather.write_feather",
+        Some(b"FEA1") => "it is Feather v1; write it again as version 2",
+        Some(CONTINUATION) => {
+            "it is an Arrow stream, which has no footer to find columns by; \
+             write it again with pyarrow.ipc.new_file"
+        }
+        _ => "it does not begin with ARROW1",
+    }
+}

@@ -1,0 +1,195 @@
+//! Byte ranges in, bytes out: io_uring with O_DIRECT, and its rivals behind the same interface.
+//!
+//! ```no_run
+//! use pagestall_reader::{Method, Options, Reader, Request, Source};
+//!
+//! let source = Source::open("events.bin")?;
+//! let mut reader = Reader::new(Method::Uring, &Options::default())?;
+//! let step = 512 << 10;
+//! let requests = (0..source.size())
+//!     .step_by(step)
+//!     .map(|start| Request::from(start..source.size().min(start + step as u64)));
+//! for chunk in reader.read(&source, requests) {
+//!     for (offset, bytes) in chunk?.parts() {
+//!         println!("{} bytes at {offset}", bytes.len());
+//!     }
+//! }
+//! assert_eq!(reader.fallbacks(), [""; 0]);
+//! # Ok::<(), pagestall_reader::Error>(())
+//! ```
+//!
+//! With the feature `arrow`, the module `ipc` reads chosen columns of Arrow IPC files this way.
+//!
+//! # Design
+//!
+//! A [`Request`] names ranges that are wanted together, such as one record batch's columns. Its
+//! neighbouring ranges are merged, widened to the device's alignment and cut into reads. The
+//! device writes them straight into the reader's *window*: one arena that is faulted in and
+//! registered with the kernel once, then reused. The [`Chunk`] that comes back is a lease on that
+//! part of the arena, so nothing is copied.
+//!
+//! Depth is most of the speed. The reader looks ahead as far as its window and depth allow, and
+//! refills the ring before it hands over a chunk, so the device works while the caller computes.
+//! Give each thread its own [`Reader`]; in async code use [`AsyncReader`].
+//!
+//! # Ownership
+//!
+//! The ring, never the caller, owns memory that the kernel may still write to. An error, a panic,
+//! and a dropped or forgotten iterator or future only mark a read as abandoned; its memory is
+//! reused once the kernel has answered. Dropping a ring waits for those answers.
+//!
+//! Chunks may be kept or sent to other threads. If kept chunks fill the window, or one request is
+//! larger than it, the reader allocates outside the window instead of deadlocking, and says so in
+//! [`Reader::fallbacks`].
+
+#![warn(missing_docs)]
+
+mod arena;
+mod asynchronous;
+mod chunk;
+mod direct;
+mod driver;
+mod error;
+#[cfg(feature = "arrow")]
+pub mod ipc;
+mod mapping;
+mod mmap;
+mod naive;
+mod options;
+mod plan;
+mod pool;
+mod pread;
+mod ring;
+mod source;
+mod tasks;
+mod tokio_fs;
+mod uring;
+
+pub use asynchronous::AsyncReader;
+pub use chunk::{Chunk, Request};
+pub use error::Error;
+pub use options::{Advice, Method, Options};
+pub use source::Source;
+
+use arena::Arena;
+use pool::{Fallbacks, Pool};
+
+type Result<T> = std::result::Result<T, Error>;
+type Requests<'a> = &'a mut dyn Iterator<Item = Request>;
+
+/// One way of reading.
+trait Backend: Send {
+    /// Answers the oldest request, taking as many more as it likes to work ahead.
+    fn next(&mut self, source: &Source, requests: Requests) -> Result<Option<Chunk>>;
+
+    /// Abandons the requests that were taken and not answered.
+    fn reset(&mut self);
+}
+
+/// Reads by one [`Method`], on the calling thread.
+pub struct Reader {
+    backend: Box<dyn Backend>,
+    fallbacks: Fallbacks,
+}
+
+impl Reader {
+    /// Sets up the window and, for the io_uring methods, the ring.
+    ///
+    /// # Errors
+    ///
+    /// When an option is out of range, or the kernel refuses io_uring or the memory. Another
+    /// method is never substituted.
+    pub fn new(method: Method, options: &Options) -> Result<Self> {
+        Ok(Self::for_threads(method, options, 1)?.remove(0))
+    }
+
+    /// `count` readers whose windows lie side by side, so that windows of under 2 MiB get huge
+    /// pages too. A direct read into a huge page is one piece for the device instead of many.
+    ///
+    /// # Errors
+    ///
+    /// As [`Reader::new`].
+    pub fn for_threads(method: Method, options: &Options, count: usize) -> Result<Vec<Self>> {
+        options.check(method)?;
+        // Buffered readers use only the start of their window, and need the rest as cache.
+        let direct = options.is_direct(method);
+        let arenas = Arena::several(count, options.window, direct)?.into_iter();
+        let windows = arenas.map(|arena| Pool::new(arena, direct, options));
+        windows.map(|it| Self::with(it, method, options)).collect()
+    }
+
+    fn with(window: Pool, method: Method, options: &Options) -> Result<Self> {
+        let (fallbacks, depth) = (window.planner.fallbacks.clone(), options.depth);
+        let backend: Box<dyn Backend> = match method {
+            Method::Mmap => Box::new(mmap::Mmap::new(Advice::Normal, options, &fallbacks)),
+            Method::MmapTuned => Box::new(mmap::Mmap::new(options.advice, options, &fallbacks)),
+            Method::Pread | Method::PreadDirect => Box::new(pread::Pread(window)),
+            Method::Uring | Method::UringBuffered => Box::new(uring::Uring::new(window, depth)?),
+            Method::UringNaive => Box::new(naive::Naive::new(options, &fallbacks)?),
+            Method::UringTokio => Box::new(tasks::Tasks::uring(window, depth)?),
+            Method::TokioFs => Box::new(tasks::Tasks::tokio_fs(window, depth)?),
+        };
+        Ok(Self { backend, fallbacks })
+    }
+
+    /// Yields one chunk for each request, in their order. The first error ends the iteration.
+    ///
+    /// Run it to its end before trusting the bytes: the last step checks that the file has not
+    /// shrunk meanwhile.
+    ///
+    /// # Panics
+    ///
+    /// [`Method::UringTokio`] and [`Method::TokioFs`] block on a runtime of their own, which tokio
+    /// forbids inside an async task.
+    pub fn read<'a, R>(&'a mut self, source: &'a Source, requests: R) -> Chunks<'a, R::IntoIter>
+    where
+        R: IntoIterator<Item = Request>,
+    {
+        // The previous iterator may have been forgotten rather than dropped.
+        self.backend.reset();
+        Chunks {
+            backend: &mut *self.backend,
+            source,
+            requests: Some(requests.into_iter().fuse()),
+        }
+    }
+
+    /// Each thing asked for so far and not granted, as a sentence for people.
+    pub fn fallbacks(&self) -> Vec<String> {
+        self.fallbacks.list()
+    }
+}
+
+/// The iterator of [`Reader::read`]. Dropping it abandons the reads under way.
+#[must_use = "nothing is read until it is iterated"]
+pub struct Chunks<'a, R> {
+    backend: &'a mut dyn Backend,
+    source: &'a Source,
+    /// `None` once ended.
+    requests: Option<std::iter::Fuse<R>>,
+}
+
+impl<R: Iterator<Item = Request>> Iterator for Chunks<'_, R> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let end = match self.backend.next(self.source, self.requests.as_mut()?) {
+            Ok(Some(chunk)) => return Some(Ok(chunk)),
+            Ok(None) => self.source.verify().err(),
+            Err(error) => Some(error),
+        };
+        self.requests = None;
+        end.map(Err)
+    }
+}
+
+impl<R> Drop for Chunks<'_, R> {
+    fn drop(&mut self) {
+        self.backend.reset();
+    }
+}
+
+/// No critical section here runs a caller's code half-way through a change, so poison means nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poison| poison.into_inner())
+}

@@ -1,0 +1,159 @@
+//! Admits requests into the arena: the bound on memory that all reading methods share.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    sync::{Arc, Mutex},
+};
+
+use super::{
+    Chunk, Options, Request, Requests, Result, Source,
+    arena::{Arena, Lease},
+    chunk::Memory,
+    direct::Direct,
+    lock,
+    plan::{Plan, Progress, Read, Shape},
+};
+
+/// Buffered reads need no alignment, but what is decoded in place does.
+const CACHE_LINE: usize = 64;
+
+/// What was asked for and not granted.
+#[derive(Clone, Default)]
+pub struct Fallbacks(Arc<Mutex<BTreeSet<String>>>);
+
+impl Fallbacks {
+    pub fn add(&self, sentence: &str) {
+        let mut all = lock(&self.0);
+        if !all.contains(sentence) {
+            all.insert(sentence.to_owned());
+        }
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        lock(&self.0).iter().cloned().collect()
+    }
+}
+
+/// Plans requests.
+#[derive(Clone)]
+pub struct Planner {
+    pub direct: bool,
+    pub max_gap: usize,
+    pub read_size: usize,
+    pub fallbacks: Fallbacks,
+}
+
+impl Planner {
+    pub fn plan(&self, source: &Source, request: Request) -> Result<Plan> {
+        source.check(&request)?;
+        let align = match self.direct.then(|| source.direct()) {
+            Some(Direct::Granted { align, .. }) => *align,
+            Some(Direct::Refused(sentence)) => {
+                self.fallbacks.add(sentence);
+                CACHE_LINE
+            }
+            None => CACHE_LINE,
+        };
+        let shape = Shape {
+            align,
+            max_gap: self.max_gap,
+            read_size: self.read_size,
+        };
+        Ok(Plan::new(request.parts, shape))
+    }
+}
+
+/// A planned request with the memory to read it into. It keeps its file open.
+pub struct Job {
+    pub source: Source,
+    pub direct: bool,
+    pub plan: Plan,
+    pub lease: Lease,
+}
+
+impl Job {
+    /// What is left of `read` after the kernel's answer.
+    pub fn rest(&self, read: Read, answer: io::Result<usize>) -> Result<Option<Read>> {
+        let (_, align) = self.source.route(self.direct);
+        match answer.map(|got| read.advance(got, align)) {
+            Ok(Progress::Done) => Ok(None),
+            Ok(Progress::Resume(rest)) => Ok(Some(rest)),
+            Ok(Progress::EndOfFile) => Err(self.source.shrank()),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(Some(read)),
+            Err(error) => Err(self.source.failed(read.offset, error)),
+        }
+    }
+
+    pub fn into_chunk(self) -> Chunk {
+        Chunk {
+            memory: Memory::Leased(self.lease),
+            parts: self.plan.parts,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Pool {
+    pub arena: Arc<Arena>,
+    pub planner: Planner,
+}
+
+impl Pool {
+    pub fn new(arena: Arc<Arena>, direct: bool, options: &Options) -> Self {
+        let planner = Planner {
+            direct,
+            max_gap: options.max_gap,
+            read_size: options.read_size,
+            fallbacks: Fallbacks::default(),
+        };
+        Self { arena, planner }
+    }
+
+    /// Memory for `plan`. When `stuck`, because no read is under way that could free some, it comes
+    /// from outside the window if need be.
+    pub fn lease(&self, plan: &Plan, stuck: bool) -> Result<Option<Lease>> {
+        let lease = self.arena.lease(plan.len);
+        if lease.is_some() || !stuck {
+            return Ok(lease);
+        }
+        self.planner.fallbacks.add(if plan.len > self.arena.len() {
+            "a request is larger than the window: read into fresh memory (raise the window)"
+        } else {
+            "chunks that were kept fill the window: read into fresh memory (raise the window)"
+        });
+        Arena::single(plan.len).map(Some)
+    }
+
+    pub fn job(&self, source: &Source, plan: Plan, lease: Lease) -> Job {
+        Job {
+            source: source.clone(),
+            direct: self.planner.direct,
+            plan,
+            lease,
+        }
+    }
+
+    /// The next request as a job, or `None` at the end or while there is no room. A request that
+    /// found no room waits in `held`.
+    pub fn admit(
+        &self,
+        held: &mut Option<Plan>,
+        source: &Source,
+        requests: Requests,
+        stuck: bool,
+    ) -> Result<Option<Job>> {
+        let plan = match held.take() {
+            Some(plan) => plan,
+            None => match requests.next() {
+                Some(request) => self.planner.plan(source, request)?,
+                None => return Ok(None),
+            },
+        };
+        let Some(lease) = self.lease(&plan, stuck)? else {
+            *held = Some(plan);
+            return Ok(None);
+        };
+        Ok(Some(self.job(source, plan, lease)))
+    }
+}

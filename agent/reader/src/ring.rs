@@ -1,0 +1,258 @@
+//! An io_uring that owns the jobs it works on. The blocking and the async reader both drive it.
+
+use std::{
+    collections::VecDeque,
+    io, mem,
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    sync::Arc,
+    task::Waker,
+};
+
+use io_uring::{IoUring, opcode, types::Fd};
+use slab::Slab;
+
+use super::{
+    Chunk, Error, Result,
+    arena::Arena,
+    plan::Read,
+    pool::{Job, Pool},
+};
+
+/// Direct reads go to the kernel this many at a time. The device sees none of a system call's reads
+/// before the last is prepared, so with more it idles; random 4 KiB reads then lose a fifth.
+const DIRECT_BURST: usize = 4;
+
+/// Names a job until it is taken or abandoned.
+pub type Ticket = usize;
+
+struct Entry {
+    job: Job,
+    /// Its reads that are waiting or in flight. It leaves `Ring::entries` only at zero.
+    open: usize,
+    error: Option<Error>,
+    abandoned: bool,
+    waker: Option<Waker>,
+}
+
+pub struct Ring {
+    ring: IoUring,
+    depth: usize,
+    /// The most reads to submit in one system call.
+    burst: usize,
+    unregistered: Option<Pool>,
+    registered: Option<Arc<Arena>>,
+    entries: Slab<Entry>,
+    waiting: VecDeque<(Ticket, Read)>,
+    /// Keyed by the `user_data` of their submissions.
+    in_flight: Slab<(Ticket, Read)>,
+    finished: Vec<Waker>,
+}
+
+impl Ring {
+    pub fn new(depth: usize) -> Result<Self> {
+        Ok(Self {
+            // The completion queue is twice as long, so it cannot overflow.
+            ring: IoUring::new(depth as u32).map_err(Error::UringUnavailable)?,
+            depth,
+            burst: depth,
+            unregistered: None,
+            registered: None,
+            entries: Slab::new(),
+            waiting: VecDeque::new(),
+            in_flight: Slab::new(),
+            finished: Vec::new(),
+        })
+    }
+
+    /// A ring that will [`register`](Self::register) the window before its first job.
+    pub fn for_window(depth: usize, window: &Pool) -> Result<Self> {
+        let mut this = Self::new(depth)?;
+        if window.planner.direct {
+            this.burst = DIRECT_BURST;
+        }
+        this.unregistered = Some(window.clone());
+        Ok(this)
+    }
+
+    /// Pins the window's pages once, which spares pinning them for every read.
+    ///
+    /// It waits for the first job so that the pages are local to the thread that reads, and so that
+    /// all threads' rings exist by then: some kernels count rings against the same `ulimit -l`.
+    pub fn register(&mut self) {
+        let Some(window) = self.unregistered.take() else {
+            return;
+        };
+        let arena = &window.arena;
+        arena.prefault();
+        // SAFETY: `registered` keeps the memory mapped for as long as the ring exists.
+        match unsafe { self.ring.submitter().register_buffers(&[arena.iovec()]) } {
+            Ok(()) => self.registered = Some(arena.clone()),
+            Err(error) => window.planner.fallbacks.add(&format!(
+                "no registered buffers ({error}): reads take more CPU \
+                 (raise `ulimit -l` above the windows of all threads together)"
+            )),
+        }
+    }
+
+    /// Whether another job's reads would start at once.
+    pub fn has_room(&self) -> bool {
+        self.in_flight.len() + self.waiting.len() < self.depth
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty() && self.waiting.is_empty()
+    }
+
+    /// Whether `submit` has something to give to the kernel.
+    pub fn can_submit(&mut self) -> bool {
+        self.can_start() || !self.ring.submission().is_empty()
+    }
+
+    fn can_start(&self) -> bool {
+        !self.waiting.is_empty() && self.in_flight.len() < self.depth
+    }
+
+    /// Queues a job's reads for the next `submit`.
+    pub fn start(&mut self, mut job: Job) -> Ticket {
+        self.register();
+        let reads = mem::take(&mut job.plan.reads);
+        let ticket = self.entries.insert(Entry {
+            job,
+            open: reads.len(),
+            error: None,
+            abandoned: false,
+            waker: None,
+        });
+        self.waiting.extend(reads.into_iter().map(|r| (ticket, r)));
+        ticket
+    }
+
+    /// Submits what the depth allows, and may then `wait` for an answer.
+    pub fn submit(&mut self, wait: bool) -> io::Result<()> {
+        loop {
+            self.queue_burst();
+            let last = !self.can_start();
+            let wait = wait && last && !self.in_flight.is_empty();
+            if !wait && self.ring.submission().is_empty() {
+                return Ok(());
+            }
+            match self.ring.submit_and_wait(wait.into()) {
+                Ok(_) if !last => {}
+                // The submissions stay queued, and every caller loops.
+                Err(e) if matches!(e.raw_os_error(), Some(libc::EINTR | libc::EAGAIN)) => {
+                    return Ok(());
+                }
+                other => return other.map(drop),
+            }
+        }
+    }
+
+    fn queue_burst(&mut self) {
+        let most = self.depth.min(self.in_flight.len() + self.burst);
+        let mut queue = self.ring.submission();
+        while self.in_flight.len() < most
+            && let Some((ticket, read)) = self.waiting.pop_front()
+        {
+            let job = &self.entries[ticket].job;
+            let fd = Fd(job.source.route(job.direct).0.as_raw_fd());
+            let (to, len) = (job.lease.as_ptr().wrapping_add(read.at), read.len as u32);
+            let submission = match &self.registered {
+                Some(arena) if job.lease.is_from(arena) => {
+                    let fixed = opcode::ReadFixed::new(fd, to, len, 0);
+                    fixed.offset(read.offset).build()
+                }
+                _ => opcode::Read::new(fd, to, len).offset(read.offset).build(),
+            };
+            let key = self.in_flight.insert((ticket, read));
+            // SAFETY: the plan keeps the read inside the job's lease. The job holds that lease and
+            // the descriptor, and stays in `entries` until this read's completion is reaped.
+            let pushed = unsafe { queue.push(&submission.user_data(key as u64)) };
+            pushed.expect("the queue holds `depth` submissions");
+        }
+    }
+
+    /// Books the answers that have arrived. Makes no system call.
+    pub fn reap(&mut self) {
+        for completion in self.ring.completion() {
+            let (ticket, read) = self.in_flight.remove(completion.user_data() as usize);
+            let entry = &mut self.entries[ticket];
+            let answer = usize::try_from(completion.result())
+                .map_err(|_| io::Error::from_raw_os_error(-completion.result()));
+            match entry.job.rest(read, answer) {
+                Ok(Some(rest)) if !entry.abandoned => {
+                    self.waiting.push_front((ticket, rest));
+                    continue;
+                }
+                Ok(_) => {}
+                Err(error) => drop(entry.error.get_or_insert(error)),
+            }
+            entry.open -= 1;
+            if entry.open == 0 && entry.abandoned {
+                self.entries.remove(ticket);
+            } else if entry.open == 0 {
+                self.finished.extend(entry.waker.take());
+            }
+        }
+    }
+
+    /// The outcome of a job, once all its reads are answered. That spends the ticket.
+    pub fn take(&mut self, ticket: Ticket) -> Option<Result<Chunk>> {
+        (self.entries[ticket].open == 0).then(|| {
+            let Entry { job, error, .. } = self.entries.remove(ticket);
+            error.map_or_else(|| Ok(job.into_chunk()), Err)
+        })
+    }
+
+    /// Spends the ticket. The job's memory is released when the kernel is done with it.
+    pub fn abandon(&mut self, ticket: Ticket) {
+        let before = self.waiting.len();
+        self.waiting.retain(|(other, _)| *other != ticket);
+        let entry = &mut self.entries[ticket];
+        entry.open -= before - self.waiting.len();
+        entry.abandoned = true;
+        if entry.open == 0 {
+            self.entries.remove(ticket);
+        }
+    }
+
+    /// Abandons every job and waits until the kernel has let go of them.
+    pub fn drain(&mut self) -> io::Result<()> {
+        let wanted = self.entries.iter().filter(|(_, entry)| !entry.abandoned);
+        for ticket in wanted.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
+            self.abandon(ticket);
+        }
+        while !self.in_flight.is_empty() {
+            self.submit(true)?;
+            self.reap();
+        }
+        Ok(())
+    }
+
+    pub fn wake_when_done(&mut self, ticket: Ticket, waker: &Waker) {
+        self.entries[ticket].waker = Some(waker.clone());
+    }
+
+    /// The wakers of jobs that have finished, or else of `all` jobs.
+    pub fn take_wakers(&mut self, all: bool, into: &mut Vec<Waker>) {
+        into.append(&mut self.finished);
+        if all {
+            into.extend(self.entries.iter_mut().filter_map(|(_, e)| e.waker.take()));
+        }
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring keeps its descriptor open until it is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        if self.drain().is_err() {
+            // Closing the ring does not wait for the device, so this memory can never be reused.
+            mem::forget(mem::take(&mut self.entries));
+        }
+    }
+}

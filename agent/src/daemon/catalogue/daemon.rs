@@ -1,0 +1,116 @@
+//! The host, and the daemon's own health.
+
+use super::{Family, counter, gauge, info};
+use crate::daemon::totals::Snapshot;
+use crate::model::{Figure, Loss, Origin};
+
+type Of = Snapshot;
+
+pub const DAEMON: &[Family<Of>] = &[
+    info::<Of>(
+        "pagestall_build_info",
+        "The agent's version and the kernel's release.",
+        |_, out| {
+            let kernel = rustix::system::uname();
+            let kernel = kernel.release().to_string_lossy().into_owned();
+            out.add([env!("CARGO_PKG_VERSION").to_owned(), kernel], 1u64);
+        },
+    )
+    .by(&["version", "kernel"]),
+    gauge::<Of>(
+        "pagestall_start_time_seconds",
+        "When the daemon started, in seconds since the Unix epoch.",
+        |all, out| out.only(all.health.started.as_secs_f64()),
+    ),
+    gauge::<Of>("pagestall_host_cpus", "The host's CPUs.", |all, out| {
+        out.only(all.host.cpus);
+    }),
+    gauge::<Of>(
+        "pagestall_host_memory_bytes",
+        "The host's memory.",
+        |all, out| out.only(all.host.memory_bytes),
+    ),
+    info::<Of>(
+        "pagestall_source_info",
+        "Where each figure comes from on this host: tracepoints, function_probes, sampling, or none when it is not measured.",
+        |all, out| {
+            for figure in Figure::ALL {
+                let source = all.sources.0.get(&figure).and_then(Origin::key);
+                out.add([figure.key(), source.unwrap_or("none")], 1u64);
+            }
+        },
+    )
+    .by(&["figure", "source"]),
+    gauge::<Of>(
+        "pagestall_hook_up",
+        "1 for a hook that is attached, 0 for one that is refused or not in use, as function probes are by default.",
+        |all, out| {
+            for hook in &all.health.hooks {
+                out.add([hook.name, hook.point], u64::from(hook.off.is_none()));
+            }
+        },
+    )
+    .by(&["hook", "point"]),
+    counter::<Of>(
+        "pagestall_lost_events_total",
+        "What the probes could not record. Switches that the kernel did not report are repaired from the thread's own counters.",
+        |all, out| out.each(Loss::ALL.map(Loss::key), all.losses.0),
+    )
+    .by(&["kind"]),
+    gauge::<Of>(
+        "pagestall_table_entries",
+        "Entries in each of the probes' kernel tables.",
+        |all, out| {
+            for table in &all.health.tables {
+                out.add([table.name], table.entries);
+            }
+        },
+    )
+    .by(&["table"]),
+    gauge::<Of>(
+        "pagestall_table_capacity_entries",
+        "The most entries that each kernel table holds.",
+        |all, out| {
+            for table in &all.health.tables {
+                out.add([table.name], table.capacity);
+            }
+        },
+    )
+    .by(&["table"]),
+    gauge::<Of>(
+        "pagestall_groups",
+        "Groups that have series of their own, without the overflow group.",
+        |all, out| out.only(all.groups.len() as u64 - 1),
+    ),
+    gauge::<Of>(
+        "pagestall_max_groups",
+        "The most groups that can have series of their own.",
+        |all, out| out.only(all.max_groups as u64),
+    ),
+    counter::<Of>(
+        "pagestall_groups_displaced_total",
+        "Groups that lost their series to a busier one.",
+        |all, out| out.only(all.displaced),
+    ),
+    counter::<Of>(
+        "pagestall_collections_total",
+        "Readings of the kernel's figures, for scrapes and on the timer.",
+        |all, out| out.only(all.health.collections),
+    ),
+    counter::<Of>(
+        "pagestall_collection_failures_total",
+        "Collections that failed.",
+        |all, out| out.only(all.health.failures),
+    ),
+    counter::<Of>(
+        "pagestall_collection_seconds_total",
+        "Wall time spent collecting.",
+        |all, out| out.only(all.health.collecting.as_secs_f64()),
+    ),
+    // Last, so that it covers the encoding of all the others.
+    gauge::<Of>(
+        "pagestall_scrape_duration_seconds",
+        "Time taken to collect and encode this response.",
+        |all, out| out.if_known(all.health.scrape_began.map(|it| it.elapsed().as_secs_f64())),
+    ),
+];

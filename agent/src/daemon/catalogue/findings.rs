@@ -1,0 +1,39 @@
+//! What is wrong with a group now.
+
+use super::{Family, gauge};
+use crate::daemon::totals::GroupView;
+
+type Of = GroupView;
+
+pub const FINDINGS: &[Family<Of>] = &[
+    gauge::<Of>(
+        "pagestall_finding",
+        "1 while a finding holds for the group, judged over the last 10 to 15 seconds. Absent otherwise.",
+        |group, out| {
+            for kind in group.findings.keys() {
+                out.add([kind.key()], 1u64);
+            }
+        },
+    )
+    .by(&["kind"]),
+    gauge::<Of>(
+        "pagestall_finding_lost_threads",
+        "Thread seconds that the finding costs the group each second. Findings may describe the same seconds.",
+        |group, out| {
+            for (kind, threads) in &group.findings {
+                out.add([kind.key()], *threads);
+            }
+        },
+    )
+    .by(&["kind"]),
+    gauge::<Of>(
+        "pagestall_finding_culprit",
+        "1 while a finding blames the group for what another suffers. Absent otherwise.",
+        |group, out| {
+            for kind in &group.blamed_for {
+                out.add([kind.key()], 1u64);
+            }
+        },
+    )
+    .by(&["kind"]),
+];

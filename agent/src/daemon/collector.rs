@@ -1,0 +1,164 @@
+//! The thread that owns the probes: it collects on a timer and for each scrape.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use hyper::body::Bytes;
+use tokio::sync::oneshot;
+
+use super::encode::{self, Format};
+use super::groups::Grouping;
+use super::totals::{Health, Totals};
+use crate::observe::probes::Probes;
+
+/// The longest time between collections, which free the kernel's tables.
+const PERIOD: Duration = Duration::from_secs(5);
+/// Without a finished collection for this long, the daemon is stuck.
+const STUCK: Duration = Duration::from_secs(60);
+/// A response is handed out again for four times what it cost, within these bounds.
+const REUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(400));
+const QUEUE: usize = 1024;
+
+type Scrape = (Format, oneshot::Sender<Result<Bytes, String>>);
+
+/// How and when the last collection ended.
+struct Outcome {
+    at: Instant,
+    error: Option<String>,
+}
+
+/// The collector runs until the last handle is dropped.
+#[derive(Clone)]
+pub struct Handle {
+    requests: SyncSender<Scrape>,
+    outcome: Arc<Mutex<Outcome>>,
+}
+
+impl Handle {
+    pub async fn scrape(&self, format: Format) -> Result<Bytes, String> {
+        let (reply, response) = oneshot::channel();
+        self.requests
+            .try_send((format, reply))
+            .map_err(|_| "too many scrapes are waiting")?;
+        response.await.map_err(|_| "collection has stopped")?
+    }
+
+    pub fn alive(&self) -> Result<(), String> {
+        let outcome = self.outcome.lock().unwrap_or_else(PoisonError::into_inner);
+        match outcome.at.elapsed() {
+            age if age > STUCK => Err(format!("no collection for {} s", age.as_secs())),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn ready(&self) -> Result<(), String> {
+        self.alive()?;
+        let outcome = self.outcome.lock().unwrap_or_else(PoisonError::into_inner);
+        outcome.error.clone().map_or(Ok(()), Err)
+    }
+}
+
+/// The receiver wakes when the thread ends, as by a panic.
+pub fn spawn(
+    probes: Probes,
+    grouping: Grouping,
+) -> Result<(Handle, JoinHandle<()>, oneshot::Receiver<()>)> {
+    let (requests, incoming) = mpsc::sync_channel(QUEUE);
+    let (running, ended) = oneshot::channel();
+    let outcome = Arc::new(Mutex::new(Outcome {
+        at: Instant::now(),
+        error: None,
+    }));
+    let collector = Collector {
+        probes,
+        totals: Totals::new(grouping),
+        health: Health {
+            started: UNIX_EPOCH.elapsed().unwrap_or_default(),
+            ..Health::default()
+        },
+        outcome: outcome.clone(),
+        due: Instant::now() + PERIOD,
+    };
+    let thread = thread::Builder::new()
+        .name("collector".into())
+        .spawn(move || {
+            collector.run(&incoming);
+            drop(running);
+        })
+        .context("cannot start the collector's thread")?;
+    Ok((Handle { requests, outcome }, thread, ended))
+}
+
+struct Collector {
+    probes: Probes,
+    totals: Totals,
+    health: Health,
+    outcome: Arc<Mutex<Outcome>>,
+    due: Instant,
+}
+
+impl Collector {
+    fn run(mut self, incoming: &Receiver<Scrape>) {
+        loop {
+            match incoming.recv_timeout(self.due.saturating_duration_since(Instant::now())) {
+                Ok(request) => self.answer(request, incoming),
+                Err(RecvTimeoutError::Timeout) => _ = self.collect(),
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    /// Answers `first` and those close behind it from one collection, which caps what a flood of
+    /// scrapes can cost.
+    fn answer(&mut self, first: Scrape, incoming: &Receiver<Scrape>) {
+        let began = Instant::now();
+        let snapshot = self.collect().map(|()| {
+            Arc::new(self.totals.snapshot(Health {
+                hooks: self.probes.hooks(),
+                tables: self.probes.tables(),
+                scrape_began: Some(began),
+                ..self.health.clone()
+            }))
+        });
+        let mut responses = HashMap::new();
+        let mut reply = |(format, reply): Scrape| {
+            let response = responses
+                .entry(format)
+                .or_insert_with(|| Ok(Bytes::from(encode::encode(snapshot.clone()?, format)?)));
+            // The client may have gone.
+            _ = reply.send(Result::clone(response));
+        };
+        reply(first);
+        let until = Instant::now() + (began.elapsed() * 4).clamp(REUSE.0, REUSE.1);
+        while let Some(left) = until.checked_duration_since(Instant::now())
+            && let Ok(request) = incoming.recv_timeout(left)
+        {
+            reply(request);
+        }
+    }
+
+    fn collect(&mut self) -> Result<(), String> {
+        let began = Instant::now();
+        let result = self.probes.collect().map(|window| self.totals.add(window));
+        let result = result.map_err(|error| format!("cannot collect: {error:#}"));
+        let at = Instant::now();
+        self.due = at + PERIOD;
+        self.health.collections += 1;
+        self.health.failures += u64::from(result.is_err());
+        self.health.collecting += at - began;
+
+        let error = result.clone().err();
+        let mut outcome = self.outcome.lock().unwrap_or_else(PoisonError::into_inner);
+        let changed = outcome.error != error;
+        *outcome = Outcome { at, error };
+        drop(outcome);
+        if changed {
+            super::say(result.as_ref().err().map_or("collecting again", |it| it));
+        }
+        result
+    }
+}

@@ -1,0 +1,64 @@
+//! A group's claim to series of its own, when there are more groups than places.
+
+use crate::model::{Process, seconds};
+
+/// Work counts half as much after this many seconds.
+const HALF_LIFE: f64 = 30.0;
+/// Groups that have lived less take free places only, so churn displaces nobody.
+const PROBATION: f64 = 1.0;
+/// What being alive is worth, in seconds of work.
+const ALIVE: f64 = 0.2;
+/// With the factor of two in [`Priority::bar`], keeps equals from trading places.
+const MARGIN: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Priority {
+    /// Seconds of running or stalling, fading with age.
+    work: f64,
+    lived: f64,
+    /// Seconds since a window last held one of its processes.
+    pub unseen: f64,
+    alive: bool,
+}
+
+impl Priority {
+    /// What is left of past work after `elapsed` seconds.
+    pub fn fade(elapsed: f64) -> f64 {
+        (-elapsed / HALF_LIFE).exp2()
+    }
+
+    pub fn begin_window(&mut self, elapsed: f64, fade: f64) {
+        self.work *= fade;
+        // Above zero even for an empty window, since zero means "seen in this one".
+        self.unseen += elapsed.max(f64::MIN_POSITIVE);
+        self.alive = false;
+    }
+
+    pub fn add(&mut self, process: &Process, elapsed: f64) {
+        self.work += seconds(process.usage.working_ns());
+        self.lived += seconds(process.usage.thread_ns).min(elapsed);
+        self.unseen = 0.0;
+        self.alive |= !process.exited;
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.alive
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.unseen == 0.0
+    }
+
+    pub fn claim(&self) -> f64 {
+        self.work + if self.alive { ALIVE } else { 0.0 }
+    }
+
+    /// The claim that it takes to displace this group.
+    pub fn bar(&self) -> f64 {
+        self.claim() + self.work + MARGIN
+    }
+
+    pub fn clears(&self, bar: f64) -> bool {
+        self.lived >= PROBATION && self.claim() > bar
+    }
+}

@@ -1,0 +1,65 @@
+//! The daemon: running totals of the probes' windows, served as Prometheus metrics.
+//!
+//! One thread owns the probes and the totals ([`collector`]). Another answers HTTP ([`http`]) and
+//! only ever handles finished responses, so no client can hold up collection.
+
+mod catalogue;
+mod cgroups;
+mod collector;
+mod container;
+mod encode;
+mod groups;
+mod http;
+mod recent;
+mod systemd;
+mod totals;
+
+use std::io::{self, Write};
+use std::net::TcpListener;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use groups::Grouping;
+
+use crate::observe::probes::{Options, Probes};
+
+/// Serves until SIGTERM or SIGINT.
+pub fn run(listener: TcpListener, probes: Options, grouping: Grouping) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start the HTTP server")?;
+    let thread = runtime.block_on(async {
+        // Before the probes, so that a signal during their start also ends in good order.
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        listener.set_nonblocking(true)?;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+
+        let (collector, thread, ended) = collector::spawn(Probes::start(probes)?, grouping)?;
+        say(&format!(
+            "ready, serving http://{}/metrics",
+            listener.local_addr()?
+        ));
+        systemd::notify("READY=1");
+        tokio::select! {
+            never = http::serve(listener, collector) => match never {},
+            _ = ended => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        systemd::notify("STOPPING=1");
+        anyhow::Ok(thread)
+    })?;
+    // The connections hold the last handles, without which the collector detaches and returns.
+    drop(runtime);
+    thread
+        .join()
+        .map_err(|_| anyhow!("collection has crashed; restart the daemon"))
+}
+
+/// Unlike `eprintln!`, outlives a closed log.
+fn say(message: &str) {
+    _ = io::stderr().write_all(format!("pagestall: {message}\n").as_bytes());
+}

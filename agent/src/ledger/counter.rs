@@ -1,0 +1,50 @@
+//! A thread's plain counters, and the figures that they depend on.
+
+use super::keys::keys;
+
+/// Declares [`Counter`] from a key for each, and the figure without which it means nothing.
+macro_rules! counters {
+    ($($(#[$about:meta])* $variant:ident = $key:literal, $needs:expr;)+) => {
+        keys! {
+            /// A number that only grows. A key that ends in `_ns` is a time.
+            Counter { $($(#[$about])* $variant = $key,)+ }
+        }
+
+        impl Counter {
+            pub const fn needs(self) -> Option<Figure> {
+                match self { $(Self::$variant => $needs,)+ }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Inserted into the page cache again after an eviction.
+    RefaultBytes = "refault_bytes", Some(Figure::Refaults);
+    /// The part of the written bytes that was a flusher's writeback.
+    WritebackBytes = "writeback_bytes", Some(Figure::BlockBytes);
+    /// Waits for a lock of which a good part was spent behind faults.
+    ConvoyWaits = "convoy_waits", None;
+    /// The time behind faults of those waits.
+    ConvoyNs = "convoy_ns", None;
+}
+
+keys! {
+    /// A figure that not every host can give, by its JSON key.
+    Figure {
+        FileFaults = "faults.file",
+        /// Without it, all but the file faults are unknown.
+        AnonFaults = "faults.anon",
+        /// Faults and time waited, file by file.
+        FaultsByFile = "files.major_faults",
+        Inserts = "page_cache.inserted_bytes",
+        Evictions = "page_cache.evicted_bytes",
+        Refaults = "page_cache.refault_bytes",
+        BlockBytes = "block_io.read_bytes",
+        /// Also the counts of requests.
+        BlockLatency = "block_io.latency",
+        CpuSplit = "on_cpu_in",
+        FaultFunctions = "functions.handle_mm_fault",
+        InsertFunction = "functions.page_cache_insert",
+    }
+}

@@ -1,0 +1,52 @@
+//! A CPU's count of the running thread's file faults, which its ledger gets in batches.
+//!
+//! Looking a ledger up costs more than all else that is done for a fault on cached pages.
+
+use super::cause::FaultKind;
+use super::thread::Thread;
+
+/// The most faults that a running thread's ledger can be behind.
+pub const MOST_FAULTS: u64 = 32;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuFaults {
+    /// The task's address. A switch can go unseen, so the running task need not be the owner.
+    owner: u64,
+    /// As [`super::thread::Marks::counted_fault`].
+    counted_fault: u64,
+    faults: u64,
+}
+
+impl CpuFaults {
+    #[inline(always)]
+    pub fn open(&mut self, owner: u64, thread: &Thread) {
+        *self = Self {
+            owner,
+            counted_fault: thread.marks.counted_fault,
+            faults: 0,
+        };
+    }
+
+    /// Counts an attempt at the fault `number`. False if that is for the ledger to do.
+    #[inline(always)]
+    pub fn take(&mut self, task: u64, number: u64) -> bool {
+        if self.owner != task || self.faults >= MOST_FAULTS {
+            return false;
+        }
+        if core::mem::replace(&mut self.counted_fault, number) != number {
+            self.faults += 1;
+        }
+        true
+    }
+
+    /// Moves what it holds for `task` to that task's ledger.
+    #[inline(always)]
+    pub fn settle(&mut self, task: u64, thread: &mut Thread) {
+        if self.faults != 0 && self.owner == task {
+            let counted = &mut thread.record.counters.faults[FaultKind::File as usize];
+            *counted = counted.wrapping_add(core::mem::take(&mut self.faults) as u32);
+            thread.marks.counted_fault = thread.marks.counted_fault.max(self.counted_fault);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What this host allows, found by trying it.
+
+mod checks;
+
+use std::fmt::Write;
+
+use serde_json::{Map, Value, json};
+
+use self::checks::Check;
+use crate::model::{Figure, Hook, Sources};
+use crate::observe::host::Root;
+use crate::observe::probes::{Options, Probes};
+
+pub struct Examination {
+    kernel: String,
+    /// The first is whether the probes load.
+    checks: Vec<Check>,
+    hooks: Vec<Hook>,
+    sources: Sources,
+}
+
+pub fn examine(options: Options) -> Examination {
+    let tried =
+        Probes::start(options).and_then(|mut probes| Ok((probes.hooks(), probes.collect()?)));
+    let loaded = match &tried {
+        Ok(_) => Check::passed("probes", "they load, so `attribute` and `daemon` can run"),
+        Err(error) => Check::failed("probes", "they do not load", format!("{error:#}")),
+    };
+    let mut checks = vec![loaded];
+    checks.extend(checks::of_host(&Root::default()));
+    let (hooks, window) = tried.unwrap_or_default();
+    if !hooks.is_empty() {
+        checks.extend(checks::of_kernel(&window));
+    }
+    let system = rustix::system::uname();
+    Examination {
+        kernel: format!(
+            "{} {}",
+            system.release().to_string_lossy(),
+            system.machine().to_string_lossy()
+        ),
+        checks,
+        hooks,
+        sources: window.sources,
+    }
+}
+
+impl Examination {
+    pub fn can_attribute(&self) -> bool {
+        self.checks[0].remedy.is_none()
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = format!("Linux {}\n\n", self.kernel);
+        let mut line = |lead: String, rest: &str| {
+            let indent = " ".repeat(lead.len());
+            let options = textwrap::Options::new(100)
+                .initial_indent(&lead)
+                .subsequent_indent(&indent);
+            let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+            _ = writeln!(text, "{}", textwrap::fill(rest, options).trim_end());
+        };
+        let mark = |fine: bool| if fine { "ok" } else { "no" };
+        for check in &self.checks {
+            let remedy = check
+                .remedy
+                .as_ref()
+                .map(|remedy| format!(": {remedy}"))
+                .unwrap_or_default();
+            line(
+                format!("{}  {:<18}", mark(check.remedy.is_none()), check.name),
+                &format!("{}{remedy}", check.found),
+            );
+        }
+        if self.hooks.is_empty() {
+            return text;
+        }
+        line(String::new(), "\nFigures");
+        for (figure, source) in &self.sources.0 {
+            let missing = format!(
+                "n/a: {}",
+                self.sources.why_missing(*figure).unwrap_or_default()
+            );
+            let from = source
+                .key()
+                .map_or(missing, |key| format!("from {}", key.replace('_', " ")));
+            line(
+                format!("{}  {:<30}", mark(source.key().is_some()), figure.key()),
+                &from,
+            );
+        }
+        line(String::new(), "\nHooks");
+        let mut by_state = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for hook in &self.hooks {
+            by_state
+                .entry(hook.off.as_deref())
+                .or_default()
+                .push(hook.name);
+        }
+        for (off, names) in by_state {
+            let why = off.map(|reason| format!(": {reason}")).unwrap_or_default();
+            line(
+                if off.is_some() { "off " } else { "on  " }.to_owned(),
+                &format!("{}{why}", names.join(", ")),
+            );
+        }
+        text
+    }
+
+    pub fn json(&self) -> Value {
+        let check = |check: &Check| json!({"name": check.name, "ok": check.remedy.is_none(), "found": check.found, "remedy": check.remedy});
+        let hook = |hook: &Hook| {
+            json!({
+                "name": hook.name, "point": hook.point, "function_probe": hook.function_probe,
+                "attached": hook.off.is_none(), "reason": hook.off,
+            })
+        };
+        let figure = |figure: Figure| {
+            let source = self.sources.0.get(&figure).and_then(|source| source.key());
+            (
+                figure.key().to_owned(),
+                json!({"source": source, "reason": self.sources.why_missing(figure)}),
+            )
+        };
+        json!({
+            "schema": 1,
+            "ok": self.can_attribute(),
+            "kernel": self.kernel,
+            "checks": self.checks.iter().map(check).collect::<Value>(),
+            "figures": Figure::ALL.into_iter().map(figure).collect::<Map<_, _>>(),
+            "hooks": self.hooks.iter().map(hook).collect::<Value>(),
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! From the kernel to windows. The only user of aya and blazesym.
+
+pub mod doctor;
+pub mod host;
+pub mod probes;
+pub mod stacks;
+pub mod watch;

@@ -1,0 +1,154 @@
+//! Gathers threads' records into the window that is under way.
+
+use std::collections::HashMap;
+
+use super::cgroups::Cgroups;
+use super::threads::Threads;
+use crate::ledger::clock::{Found, Wait};
+use crate::ledger::records::{ThreadRecord, kind};
+use crate::model::{Cause, Counter, FaultKind, Holder, Name, Process, ProcessId, Usage, Window};
+use crate::observe::host::Root;
+
+pub struct Gather {
+    pub window: Window,
+    pub threads: Threads,
+    pub cgroups: Cgroups,
+    /// A target has threads that look like a runtime's, block on storage, and were never in epoll.
+    pub suspects_executor: bool,
+    root: Root,
+    page_bytes: u64,
+    /// Each process's private memory when last seen.
+    private_bytes: HashMap<ProcessId, u64>,
+}
+
+impl Gather {
+    pub fn new(root: &Root, page_bytes: u64, other_faults: FaultKind) -> Self {
+        Self {
+            window: Window::default(),
+            threads: Threads::new(page_bytes, other_faults),
+            cgroups: Cgroups::new(root),
+            suspects_executor: false,
+            root: root.clone(),
+            page_bytes,
+            private_bytes: HashMap::new(),
+        }
+    }
+
+    /// Adds what the thread has done since its last record. Returns the wait that is still open.
+    pub fn add(&mut self, new: &mut ThreadRecord) -> Wait {
+        let found = match Cause::from_index(new.stamp.found) {
+            None | Some(Cause::OnCpu) => Found::Running,
+            Some(cause) => Found::Waiting(cause),
+        };
+        let open = new.record.close(new.stamp.now, found, new.stamp.runtime);
+        let Some(step) = self.threads.step(new) else {
+            return open;
+        };
+        let (stamp, identity) = (&new.stamp, &new.record.identity);
+        let id = ProcessId(identity.process);
+        let process = self.window.processes.entry(id).or_insert_with(|| Process {
+            pid: identity.pid,
+            exited: true,
+            ..Process::default()
+        });
+        // In mid-exec the process may bear a thread's name, and a dead thread's view is old.
+        let current = matches!(stamp.kind, kind::LIVE | kind::EXIT) || process.threads == 0;
+        if current {
+            let name = identity
+                .process_name
+                .split(|byte| *byte == 0)
+                .next()
+                .unwrap_or_default();
+            if process.name.bytes() != name {
+                process.name = Name::new(name);
+            }
+            process.job = job(identity.class, name);
+            self.cgroups
+                .place(id, identity.memory_cgroup, identity.cpu_cgroup);
+        }
+        process.exited &= stamp.kind != kind::LIVE;
+        process.target |= identity.target != 0;
+        process.threads += u32::from(step.first);
+        process.convoy_threads += u32::from(step.in_convoy);
+        process.usage += &step.usage;
+
+        if let Ok(pages) = u64::try_from(stamp.anon_pages) {
+            let bytes = pages * self.page_bytes;
+            process.private_bytes = process.private_bytes.max(bytes);
+            // What a child inherits is no new demand; what it faults in is.
+            let unseen = || bytes.saturating_sub(step.usage.minor_faults * self.page_bytes);
+            let before = self.private_bytes.insert(id, bytes).unwrap_or_else(unseen);
+            process.usage.private_growth_bytes += bytes.saturating_sub(before);
+        }
+        if identity.target != 0 {
+            let name = Name::from_c(&identity.name);
+            self.suspects_executor |= identity.polls == 0
+                && name.bytes().starts_with(b"tokio-")
+                && Usage::blocked_on_storage(&step.usage.time_ns) > step.usage.thread_ns / 20;
+            let group = process.by_thread_name.entry(name).or_default();
+            group.threads += u32::from(step.first || group.threads == 0);
+            group.usage += &step.usage;
+        }
+        open
+    }
+
+    /// Hands out the window, and begins the next.
+    pub fn finish(&mut self, name_workers: bool) -> Window {
+        let mut window = std::mem::take(&mut self.window);
+        self.threads.end_round();
+        self.cgroups.fill(&mut window);
+        self.private_bytes.retain(|id, _| {
+            window
+                .processes
+                .get(id)
+                .is_some_and(|process| !process.exited)
+        });
+        for process in window
+            .processes
+            .values_mut()
+            .filter(|process| process.job == Some(KERNEL_WORKER))
+        {
+            if process.usage[Counter::WritebackBytes] > 0 {
+                process.job = Some(WRITEBACK);
+            }
+            let busy = process.usage.time_ns[Cause::OnCpu] > 0;
+            if name_workers
+                && busy
+                && let Some(name) = self
+                    .root
+                    .long_name(process.pid)
+                    .filter(|name| name.bytes().starts_with(b"kworker/"))
+            {
+                if name.bytes().windows(6).any(|part| part == b"flush-") {
+                    process.job = Some(WRITEBACK);
+                }
+                process.name = name;
+            }
+        }
+        window
+    }
+}
+
+const KERNEL_WORKER: &str = crate::model::Process::KERNEL_WORKER;
+const WRITEBACK: &str = "writeback";
+
+/// What a kernel thread is for.
+fn job(class: u8, name: &[u8]) -> Option<&'static str> {
+    const JOBS: &[(&str, &str)] = &[
+        ("kswapd", "memory reclaim"),
+        ("kcompactd", "memory compaction"),
+        ("khugepaged", "huge pages"),
+        ("ksoftirqd", "deferred interrupts"),
+        ("irq/", "interrupts"),
+        ("jbd2", "file system journal"),
+        ("xfsaild", "file system journal"),
+        ("migration", "task migration"),
+        ("rcu", "RCU"),
+        ("kworker", KERNEL_WORKER),
+    ];
+    let known = || {
+        JOBS.iter()
+            .find(|(prefix, _)| name.starts_with(prefix.as_bytes()))
+    };
+    (class != Holder::OtherProcess as u8).then(|| known().map_or("kernel thread", |(_, job)| *job))
+}

@@ -1,0 +1,332 @@
+//! Loads the kernel programs for this kernel, and says plainly why when that fails.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::path::Path;
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{Array, HashMap};
+use aya::programs::ProgramError;
+use aya::{Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
+
+use super::btf::Btf;
+use super::hooks::{self, Spec};
+use super::options::{Options, Target};
+use super::programs::Programs;
+use super::{landmarks, layout, syscalls};
+use crate::ledger::classify::fact;
+use crate::ledger::config::{ABSENT, Config, Settings, Switches, target};
+use crate::model::{Figure, Name, Origin};
+use crate::observe::host::{Root, capabilities};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/pagestall.bpf.o");
+
+const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+const HIDDEN_SYMBOLS: &str =
+    "kernel symbols are hidden: grant CAP_SYSLOG, with kernel.kptr_restrict at most 1";
+
+/// The sizes of the kernel's tables.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub table: u32,
+    pub preemptors: u32,
+    pub processes: u32,
+    pub stacks: u32,
+    pub ring_bytes: u32,
+}
+
+impl Sizes {
+    pub fn of(options: &Options) -> Self {
+        let table = options.tuning.table_size.unwrap_or(16_384);
+        let detailed = !matches!(options.target, Target::Nobody);
+        let stacks = options.tuning.stack_table_size.unwrap_or(65_536);
+        Self {
+            table,
+            preemptors: if detailed { table } else { 1 },
+            processes: table.div_ceil(4),
+            stacks: if options.stacks.is_some() { stacks } else { 1 },
+            ring_bytes: if detailed { 8 << 20 } else { 2 << 20 },
+        }
+    }
+}
+
+pub struct Loaded {
+    pub programs: Programs,
+    pub per_vma_locks: bool,
+}
+
+pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
+    if let lacking @ [_, ..] = &capabilities::lacking_for_probes()[..] {
+        bail!(
+            "loading probes needs {}: run it with sudo, or grant the capabilities with \
+             `sudo setcap cap_bpf,cap_perfmon,cap_syslog,cap_sys_ptrace+ep $(command -v pagestall)`",
+            lacking.join(" and ")
+        );
+    }
+    // Made-up offsets would let any user read kernel memory with the binary's capabilities.
+    if options.tuning.btf.is_some() && capabilities::come_from_the_file() {
+        bail!(
+            "--btf is refused when pagestall's privileges come from setcap or setuid: run it with sudo"
+        );
+    }
+    let path = options
+        .tuning
+        .btf
+        .as_deref()
+        .unwrap_or(Path::new(KERNEL_BTF));
+    let bytes = read_btf(path)?;
+    let unusable = || format!("cannot use {} as this kernel's BTF", Name::from_os(path));
+    let btf = Btf::parse(&bytes).with_context(unusable)?;
+    let config = Config {
+        layout: layout::resolve(&btf).map_err(unsupported)?,
+        settings: settings(options, root, &btf)?,
+        calls: syscalls::families(),
+    };
+
+    thread::scope(|scope| {
+        let kallsyms = root.join("proc/kallsyms");
+        let landmarks = scope.spawn(|| {
+            landmarks::locate(BufReader::with_capacity(
+                1 << 16,
+                File::open(kallsyms).ok()?,
+            ))
+        });
+        let ebpf = create(options, &config)?;
+        let types = aya::Btf::parse(&bytes, Endianness::Little).with_context(unusable)?;
+        let mut programs = Programs::new(ebpf, options.sample_hz);
+        for spec in hooks::ESSENTIAL {
+            let point = spec
+                .point(&btf)
+                .map_err(|reason| unsupported(anyhow!(reason)))?;
+            programs
+                .load(spec, point, &types)
+                .map_err(|error| refusal(spec.name, &error))?;
+        }
+        let landmarks = landmarks.join().ok().flatten();
+        let mut probes_refused = if !options.function_probes {
+            Some("function probes are switched off".to_owned())
+        } else if root.sysctl("kernel.ftrace_enabled") == Some(0) {
+            // They would attach, and never be called.
+            Some("kernel.ftrace_enabled is 0".to_owned())
+        } else {
+            None
+        };
+        for group in hooks::OPTIONAL {
+            let first = &group[0];
+            let disabled = group.iter().find(|spec| {
+                options
+                    .tuning
+                    .disable_hook
+                    .iter()
+                    .any(|name| name == spec.name)
+            });
+            let off = if let Some(spec) = disabled {
+                Some(format!("{} is switched off by --disable-hook", spec.name))
+            } else if first.is_function_probe() && probes_refused.is_some() {
+                probes_refused.clone()
+            } else if first.name == "sample" && landmarks.is_none() {
+                Some(HIDDEN_SYMBOLS.to_owned())
+            } else if [hooks::EPOLL_CALL, "runnable"].contains(&first.name)
+                && matches!(options.target, Target::Nobody)
+            {
+                Some("used only for reports".to_owned())
+            } else if let Some(reason) = hooks::needless(first, &programs.hooks) {
+                Some(reason.to_owned())
+            } else {
+                attach_group(&mut programs, group, &btf, &types, &mut probes_refused).err()
+            };
+            programs
+                .hooks
+                .extend(group.iter().map(|spec| spec.status(&btf, off.clone())));
+        }
+
+        let sources = hooks::sources(&programs.hooks);
+        let switches = Switches {
+            facts: if sources.has(Figure::FileFaults) {
+                fact::FILE_FAULTS_SEEN
+            } else {
+                0
+            },
+            exact_refaults: (sources.0[&Figure::Refaults] == Origin::FunctionProbes).into(),
+        };
+        Array::try_from(programs.take_map("SWITCHES")?)?.set(0, switches, 0)?;
+        if let Some(landmarks) = landmarks {
+            Array::try_from(programs.take_map("LANDMARKS")?)?.set(0, *landmarks, 0)?;
+        }
+        if let Target::Pids(pids) = &options.target {
+            let mut targets = HashMap::<_, u32, u8>::try_from(programs.take_map("TARGETS")?)?;
+            pids.iter().try_for_each(|pid| targets.insert(pid, 0, 0))?;
+        }
+        for spec in hooks::ESSENTIAL {
+            programs
+                .attach(spec.name)
+                .map_err(|error| refusal(spec.name, &error))?;
+        }
+        programs.hooks.splice(
+            ..0,
+            hooks::ESSENTIAL.iter().map(|spec| spec.status(&btf, None)),
+        );
+        Ok(Loaded {
+            programs,
+            per_vma_locks: layout::has_per_vma_locks(&btf),
+        })
+    })
+}
+
+fn read_btf(path: &Path) -> Result<Vec<u8>> {
+    let name = Name::from_os(path);
+    match fs::metadata(path) {
+        Ok(file) if file.is_file() && file.len() < 256 << 20 => fs::read(path),
+        Ok(_) => bail!("{name} is not a BTF file: name a copy of {KERNEL_BTF}"),
+        Err(error) => Err(error),
+    }
+    .map_err(|error| {
+        anyhow!(
+            "cannot read the kernel's BTF at {name} ({error}): use a kernel built with \
+             CONFIG_DEBUG_INFO_BTF=y, and in a container mount the host's /sys/kernel/btf"
+        )
+    })
+}
+
+fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
+    let mut settings = Settings {
+        target: match options.target {
+            Target::Nobody => target::NOBODY,
+            Target::Everybody => target::EVERYBODY,
+            Target::Pids(_) => target::LISTED,
+            Target::Children => target::CHILDREN,
+            Target::Cgroup(_) => target::CGROUP,
+        },
+        target_cgroup: 0,
+        target_controller: ABSENT,
+        agent_pid: std::process::id(),
+        pid_namespace: root
+            .pid_namespace()
+            .context("cannot read /proc/self/ns/pid: mount /proc")?,
+        page_shift: rustix::param::page_size().ilog2(),
+        wake_at_bytes: Sizes::of(options).ring_bytes / 8,
+        stacks: options.stacks.is_some().into(),
+        function_probes: options.function_probes.into(),
+    };
+    if let Target::Cgroup(cgroup) = &options.target {
+        settings.target_cgroup = cgroup.id;
+        if !cgroup.hierarchy.v2 {
+            let mut controllers = cgroup.hierarchy.controllers.iter();
+            settings.target_controller = controllers.find_map(|name| layout::controller(btf, name)).context(
+                "that cgroup's hierarchy has no controller: name its twin under the memory controller or under v2",
+            )?;
+        }
+    }
+    Ok(settings)
+}
+
+fn create(options: &Options, config: &Config) -> Result<Ebpf> {
+    let sizes = Sizes::of(options);
+    let targets = if let Target::Pids(pids) = &options.target {
+        pids.len().max(1)
+    } else {
+        1
+    };
+    EbpfLoader::new()
+        .btf(None)
+        .allow_unsupported_maps()
+        .verifier_log_level(match log::max_level() {
+            // A refused program is verified again for each doubling of its log, so trace only if that will be read.
+            log::LevelFilter::Debug | log::LevelFilter::Trace => VerifierLogLevel::default(),
+            _ => VerifierLogLevel::STATS,
+        })
+        .override_global("CONFIG", config, true)
+        .map_max_entries("EVENTS", sizes.ring_bytes)
+        .map_max_entries("TARGETS", targets as u32)
+        .map_max_entries("FILES", sizes.table)
+        .map_max_entries("REQUESTS", sizes.table)
+        .map_max_entries("BLOCK", sizes.processes)
+        .map_max_entries("PREEMPTORS", sizes.preemptors)
+        .map_max_entries("NAMED_FILES", sizes.preemptors)
+        .map_max_entries("STACKS", sizes.stacks)
+        .load(OBJECT)
+        .map_err(|error| refusal("maps", &error))
+}
+
+/// Attaches all of `group`, or leaves none of it and says why.
+fn attach_group(
+    programs: &mut Programs,
+    group: &[Spec],
+    btf: &Btf,
+    types: &aya::Btf,
+    probes_refused: &mut Option<String>,
+) -> Result<(), String> {
+    let result = group.iter().try_for_each(|spec| {
+        let point = spec.point(btf)?;
+        let loaded = programs.load(spec, point, types);
+        let on_demand = spec.name == hooks::EPOLL_CALL;
+        loaded.and_then(|()| if on_demand { Ok(()) } else { programs.attach(spec.name) }).map_err(|error| {
+            log::debug!("{}: {error}", spec.name);
+            match errno(&error) {
+                Some(libc::EPERM) if spec.is_function_probe() => {
+                    probes_refused.insert("this kernel refuses function probes".to_owned()).clone()
+                }
+                Some(libc::EPERM | libc::EACCES) if spec.name == "sample" => {
+                    "perf events are refused: grant CAP_SYS_ADMIN, or set kernel.perf_event_paranoid to 2".to_owned()
+                }
+                _ => format!("this kernel refuses a hook on {point} ({})", brief(&error)),
+            }
+        })
+    });
+    if result.is_err() {
+        group.iter().for_each(|spec| programs.unload(spec.name));
+    }
+    result
+}
+
+fn unsupported(error: anyhow::Error) -> anyhow::Error {
+    anyhow!(
+        "this kernel is not supported: {error}. pagestall needs Linux 5.15 or later on x86-64 or arm64"
+    )
+}
+
+fn errno(error: &(dyn Error + 'static)) -> Option<i32> {
+    if let Some(ProgramError::LoadError { io_error, .. }) = error.downcast_ref() {
+        return io_error.raw_os_error();
+    }
+    let own = error
+        .downcast_ref::<io::Error>()
+        .and_then(io::Error::raw_os_error);
+    own.or_else(|| errno(error.source()?))
+}
+
+/// The cause in a few words, never the verifier's log.
+fn brief(error: &(dyn Error + 'static)) -> String {
+    match errno(error) {
+        Some(code) => io::Error::from_raw_os_error(code).to_string(),
+        None => error
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .take(120)
+            .collect(),
+    }
+}
+
+fn refusal(part: &str, error: &(dyn Error + 'static)) -> anyhow::Error {
+    log::debug!("{part}: {error}");
+    let remedy = match errno(error) {
+        Some(libc::EPERM) => {
+            "CAP_BPF and CAP_PERFMON count only in the host's user namespace, and seccomp, a security \
+             module or kernel lockdown may forbid bpf(2); in a container, run it privileged"
+        }
+        Some(libc::ENOMEM) => "allow it more memory, or lower --table-size",
+        Some(libc::EMFILE) => "raise the limit on open files (ulimit -n)",
+        _ => {
+            "pagestall needs Linux 5.15 or later with CONFIG_BPF_EVENTS; PAGESTALL_LOG=debug shows the kernel's reason"
+        }
+    };
+    anyhow!(
+        "the kernel refused pagestall's {part} probe: {}. {remedy}",
+        brief(error)
+    )
+}

@@ -1,0 +1,159 @@
+//! The probes: the only user of aya.
+
+mod btf;
+mod cgroups;
+mod files;
+mod gather;
+mod hooks;
+mod landmarks;
+mod layout;
+mod load;
+mod options;
+mod programs;
+mod snapshots;
+mod sys;
+mod syscalls;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+use std::collections::HashMap;
+use std::io::{self, PipeWriter};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::options::{Options, Target, Tuning};
+use self::snapshots::Snapshots;
+use crate::ledger::tables::StackTotals;
+use crate::model::{Hook, Table, Window};
+use crate::observe::host::Root;
+
+/// Attached probes. Dropping this, or the end of the process, removes them from the kernel.
+pub struct Probes {
+    snapshots: Arc<Mutex<Snapshots>>,
+    /// Reads events as they come, until the pipe is closed.
+    listener: Option<(PipeWriter, JoinHandle<()>)>,
+}
+
+impl Probes {
+    /// On return every thread has a running ledger, and the first window has begun.
+    pub fn start(options: Options) -> Result<Self> {
+        let root = Root::default();
+        raise_open_file_limit();
+        let loaded = load::load(&options, &root)?;
+        let mut snapshots = Snapshots::new(loaded, options, &root)?;
+        sys::trim_heap();
+        snapshots.collect()?;
+
+        let ring = snapshots.ring.as_fd().try_clone_to_owned()?;
+        let snapshots = Arc::new(Mutex::new(snapshots));
+        let (stopped, stop) = io::pipe()?;
+        let shared = Arc::clone(&snapshots);
+        let listen = move || {
+            let interval = Timespec {
+                tv_sec: 0,
+                tv_nsec: 250_000_000,
+            };
+            loop {
+                let mut waiting = [
+                    PollFd::new(&stopped, PollFlags::IN),
+                    PollFd::new(&ring, PollFlags::IN),
+                ];
+                if poll(&mut waiting, Some(&interval)).is_ok() && !waiting[0].revents().is_empty() {
+                    return;
+                }
+                lock(&shared).drain();
+            }
+        };
+        let listener = thread::Builder::new()
+            .name("events".to_owned())
+            .spawn(listen)
+            .context("cannot start a thread")?;
+        Ok(Self {
+            snapshots,
+            listener: Some((stop, listener)),
+        })
+    }
+
+    /// All that has happened since the last call. Calls also free room in the kernel's tables, so
+    /// make one every few seconds.
+    pub fn collect(&mut self) -> Result<Window> {
+        lock(&self.snapshots).collect()
+    }
+
+    /// The same, but first gives exiting threads a moment to leave the CPU for the last time.
+    pub fn collect_last(&mut self) -> Result<Window> {
+        let deadline = Instant::now() + Duration::from_millis(20);
+        let mut snapshots = lock(&self.snapshots);
+        snapshots.drain();
+        while snapshots.gather.threads.any_exiting() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+            snapshots.drain();
+        }
+        let mut window = snapshots.collect()?;
+        // A thread that ended during that snapshot is not in it, and no later one will come.
+        snapshots.drain();
+        if !snapshots.gather.window.processes.is_empty() {
+            window.absorb(&snapshots.collect()?);
+        }
+        Ok(window)
+    }
+
+    /// From now on, reading what was evicted before does not count as a refault in the estimate.
+    pub fn forget_evictions(&self) -> Result<()> {
+        lock(&self.snapshots).programs.forget_evictions()
+    }
+
+    pub fn hooks(&self) -> Vec<Hook> {
+        lock(&self.snapshots).programs.hooks.clone()
+    }
+
+    pub fn tables(&self) -> Vec<Table> {
+        lock(&self.snapshots).tables()
+    }
+
+    /// Time by stack id, from the start to the last snapshot, open waits included.
+    pub fn stack_times(&self) -> HashMap<u64, StackTotals> {
+        let mut snapshots = lock(&self.snapshots);
+        snapshots.drain();
+        snapshots.stack_times.clone()
+    }
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        if let Some((stop, listener)) = self.listener.take() {
+            drop(stop);
+            _ = listener.join();
+        }
+    }
+}
+
+fn lock(snapshots: &Mutex<Snapshots>) -> MutexGuard<'_, Snapshots> {
+    snapshots.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The limit on open files as it was before the probes raised it.
+pub fn original_open_file_limit() -> Rlimit {
+    static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
+    *ORIGINAL.get_or_init(|| getrlimit(Resource::Nofile))
+}
+
+/// Sampling takes two descriptors for each CPU, and stacks one for each mapped program.
+fn raise_open_file_limit() {
+    let limit = original_open_file_limit();
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
+}

@@ -1,0 +1,75 @@
+//! What to measure, and for whom.
+
+use std::path::PathBuf;
+
+use clap::builder::PossibleValuesParser;
+
+use super::hooks;
+use crate::ledger::records::StackRecord;
+use crate::observe::host::cgroup::Cgroup;
+
+/// Whose files, preemptors and stacks are recorded. Every thread has a ledger regardless.
+#[derive(Clone, Debug)]
+pub enum Target {
+    Nobody,
+    Everybody,
+    /// These, and the processes that they go on to start.
+    Pids(Vec<u32>),
+    /// The processes that this one goes on to start, and theirs.
+    Children,
+    Cgroup(Cgroup),
+}
+
+/// Called on the probes' own thread as soon as a new stack is seen.
+pub type StackHandler = Box<dyn FnMut(&StackRecord) + Send>;
+
+pub struct Options {
+    pub target: Target,
+    /// Use them where the kernel allows.
+    pub function_probes: bool,
+    pub sample_hz: u32,
+    pub stacks: Option<StackHandler>,
+    pub tuning: Tuning,
+}
+
+impl Options {
+    /// For a short, close look.
+    pub fn detailed(target: Target) -> Self {
+        Self {
+            target,
+            sample_hz: 199,
+            ..Self::always_on()
+        }
+    }
+
+    pub fn always_on() -> Self {
+        Self {
+            target: Target::Nobody,
+            function_probes: false,
+            sample_hz: 19,
+            stacks: None,
+            tuning: Tuning::default(),
+        }
+    }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Probes")]
+pub struct Tuning {
+    /// Read the kernel's types from this file instead of /sys/kernel/btf/vmlinux
+    #[arg(long, value_name = "FILE", env = "PAGESTALL_BTF")]
+    pub btf: Option<PathBuf>,
+
+    /// Leave hooks off; the figures that need them become null. `doctor` lists the names
+    #[arg(long, value_name = "NAME", env = "PAGESTALL_DISABLE_HOOK", value_delimiter = ',',
+          value_parser = PossibleValuesParser::new(hooks::optional_names()), hide_possible_values = true)]
+    pub disable_hook: Vec<String>,
+
+    /// Entries in each kernel table of files, preemptors and block requests [default: 16384]
+    #[arg(long, value_name = "N", env = "PAGESTALL_TABLE_SIZE", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    pub table_size: Option<u32>,
+
+    /// Distinct off-CPU stacks kept, when stacks are asked for [default: 65536]
+    #[arg(long, value_name = "N", env = "PAGESTALL_STACK_TABLE_SIZE", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    pub stack_table_size: Option<u32>,
+}

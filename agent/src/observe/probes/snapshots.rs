@@ -1,0 +1,324 @@
+//! Takes snapshots, and reads the events that arrive between them.
+
+use std::collections::HashMap;
+use std::io::{BufReader, ErrorKind, Read};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, PerCpuArray, RingBuf};
+use aya_log::EbpfLogger;
+
+use super::files::Files;
+use super::gather::Gather;
+use super::load::{Loaded, Sizes};
+use super::options::{Options, StackHandler, Target};
+use super::programs::Programs;
+use super::tables::{Counters, Table};
+use super::threads::advance;
+use super::{hooks, sys};
+use crate::ledger::latency::BUCKETS;
+use crate::ledger::records::{Probed, ThreadRecord, kind};
+use crate::ledger::tables::{
+    BlockRequest, FileKey, FileTotals, PreemptorKey, StackTotals, batch, column,
+};
+use crate::model::{
+    self, Eviction, FaultKind, Figure, Host, Loss, Origin, ProcessId, Sources, Tenancy, Window,
+};
+use crate::observe::host::Root;
+
+/// A request this old has ended unseen, or its device is gone.
+const REQUEST_LIFE_NS: u64 = 120_000_000_000;
+/// How long every system call is watched, to see a runtime's busy workers poll.
+const EPOLL_WATCH: Duration = Duration::from_millis(700);
+
+/// How often freed memory goes back to the system, so that one burst does not set the size for good.
+const TRIM_EVERY: Duration = Duration::from_secs(15);
+
+pub struct Snapshots {
+    pub programs: Programs,
+    pub gather: Gather,
+    pub ring: RingBuf<MapData>,
+    pub stack_times: HashMap<u64, StackTotals>,
+    on_stack: Option<StackHandler>,
+    warnings: Option<EbpfLogger<&'static dyn log::Log>>,
+    file_counters: Counters<FileKey, 6>,
+    preemptors: Counters<PreemptorKey, 1>,
+    block: Counters<u64, { BUCKETS + 1 }>,
+    requests: Table<u64, BlockRequest>,
+    stacks: Table<u64, StackTotals>,
+    losses: PerCpuArray<MapData, u64>,
+    reported_losses: [u64; Loss::COUNT],
+    files: Files,
+    tenancy: Tenancy,
+    host: Host,
+    sources: Sources,
+    record_bytes: usize,
+    /// There are targets, and `/proc` can be asked about them.
+    detailed: bool,
+    began: Instant,
+    trimmed: Instant,
+    epoll_watch_began: Option<Instant>,
+}
+
+impl Snapshots {
+    pub fn new(loaded: Loaded, options: Options, root: &Root) -> Result<Self> {
+        let Loaded {
+            mut programs,
+            per_vma_locks,
+        } = loaded;
+        let sizes = Sizes::of(&options);
+        let sources = hooks::sources(&programs.hooks);
+        let page_bytes = rustix::param::page_size() as u64;
+        let anon_by_exclusion = sources.0[&Figure::AnonFaults] == Origin::Tracepoints;
+        let other_faults = if anon_by_exclusion {
+            FaultKind::Anon
+        } else {
+            FaultKind::Unknown
+        };
+        Ok(Self {
+            gather: Gather::new(root, page_bytes, other_faults),
+            ring: programs.take_map("EVENTS")?.try_into()?,
+            stack_times: HashMap::new(),
+            warnings: EbpfLogger::init(&mut programs.ebpf).ok(),
+            file_counters: Counters::new("files", programs.take_map("FILES")?, sizes.table)?,
+            preemptors: Counters::new(
+                "preemptors",
+                programs.take_map("PREEMPTORS")?,
+                sizes.preemptors,
+            )?,
+            block: Counters::new(
+                "block_latency",
+                programs.take_map("BLOCK")?,
+                sizes.processes,
+            )?,
+            requests: Table::new(
+                "block_requests",
+                programs.take_map("REQUESTS")?,
+                sizes.table,
+            )?,
+            stacks: Table::new("stacks", programs.take_map("STACKS")?, sizes.stacks)?,
+            losses: programs.take_map("LOSSES")?.try_into()?,
+            reported_losses: [0; Loss::COUNT],
+            files: Files::new(root),
+            tenancy: Tenancy::default(),
+            host: Host {
+                page_bytes,
+                per_vma_locks,
+                sample_period_ns: programs.sample_period_ns,
+                ..Host::default()
+            },
+            sources,
+            record_bytes: size_of::<ThreadRecord>()
+                - if options.function_probes {
+                    0
+                } else {
+                    size_of::<Probed>()
+                },
+            detailed: !matches!(options.target, Target::Nobody) && root.has_own_proc(),
+            on_stack: options.stacks,
+            began: Instant::now(),
+            trimmed: Instant::now(),
+            epoll_watch_began: None,
+            programs,
+        })
+    }
+
+    /// Handles the events in the ring, but not for ever if they keep coming.
+    pub fn drain(&mut self) {
+        for _ in 0..16_384 {
+            let Some(event) = self.ring.next() else { break };
+            match sys::from_prefix::<u32>(&event) {
+                kind::PATH => self.files.name(&sys::from_prefix(&event)),
+                kind::STACK => {
+                    if let Some(handler) = &mut self.on_stack {
+                        handler(&sys::from_prefix(&event));
+                    }
+                }
+                _ => _ = self.gather.add(&mut sys::from_prefix(&event)),
+            }
+        }
+    }
+
+    pub fn collect(&mut self) -> Result<Window> {
+        if self.trimmed.elapsed() > TRIM_EVERY {
+            sys::trim_heap();
+            self.trimmed = Instant::now();
+        }
+        self.drain();
+        // Tables before threads: what moves from a thread to a table meanwhile is then missed for a
+        // round, and not counted twice.
+        let mut files = self.file_counters.read()?;
+        self.stack_times = self.stacks.read()?.into_iter().collect();
+        let now = Instant::now();
+        let clock = self
+            .read_threads(&mut files.totals)
+            .context("cannot take a snapshot of the threads")?;
+
+        let mut window = self.gather.finish(self.detailed);
+        window.duration_ns = now
+            .duration_since(std::mem::replace(&mut self.began, now))
+            .as_nanos() as u64;
+        window.host = Host {
+            cpus: aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u32),
+            memory_bytes: window.host.memory_bytes,
+            ..self.host
+        };
+        window.sources = self.sources.clone();
+        self.files.read_maps(&mut window);
+        let growth = self.file_counters.growth(files);
+        self.book_files(&mut window, growth);
+        self.book_tables(&mut window)?;
+        self.book_losses(&mut window)?;
+        self.tend(clock)?;
+        Ok(window)
+    }
+
+    /// Returns the kernel's clock.
+    fn read_threads(&mut self, files: &mut HashMap<FileKey, FileTotals>) -> Result<u64> {
+        let mut snapshot = BufReader::with_capacity(1 << 16, self.programs.snapshot()?);
+        let mut bytes = vec![0; self.record_bytes];
+        let mut clock = 0;
+        loop {
+            let mut filled = 0;
+            while filled < bytes.len() {
+                match snapshot.read(&mut bytes[filled..]) {
+                    Ok(0) => return Ok(clock),
+                    Ok(count) => filled += count,
+                    Err(error)
+                        if matches!(
+                            error.kind(),
+                            ErrorKind::Interrupted | ErrorKind::WouldBlock
+                        ) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            let mut thread: ThreadRecord = sys::from_prefix(&bytes);
+            if thread.record.clock.is_dead() {
+                continue;
+            }
+            clock = thread.stamp.now;
+            let open = self.gather.add(&mut thread);
+            let record = &thread.record;
+            if let Some([asleep, queued]) = self.stack_times.get_mut(&record.stack) {
+                *asleep += open.slept;
+                *queued += open.queued;
+            }
+            for (which, held) in record
+                .batches
+                .iter()
+                .enumerate()
+                .filter(|(_, held)| held.values != [0; 3])
+            {
+                let totals = files.entry(record.file_key(which, held.file)).or_default();
+                for (total, value) in totals[batch::COLUMNS[which].clone()]
+                    .iter_mut()
+                    .zip(held.values)
+                {
+                    *total += value;
+                }
+            }
+        }
+    }
+
+    fn book_files(&mut self, window: &mut Window, growth: Vec<(FileKey, FileTotals)>) {
+        let mut evictions = Vec::new();
+        for (FileKey { process, file }, grown) in growth {
+            let id = ProcessId(process);
+            let touched = grown[column::INSERTED] + grown[column::FAULTS] * self.host.page_bytes;
+            self.tenancy.note_use(file, id, touched);
+            if grown[column::EVICTED] > 0 {
+                self.files
+                    .mapped_by(file)
+                    .iter()
+                    .for_each(|user| self.tenancy.note_use(file, *user, 1));
+                evictions.push(Eviction {
+                    file,
+                    reclaimer: id,
+                    bytes: grown[column::EVICTED],
+                });
+            }
+            if let Some(process) = window
+                .processes
+                .get_mut(&id)
+                .filter(|process| process.target)
+                && grown[..column::EVICTED].iter().any(|value| *value > 0)
+            {
+                let counts = &mut process.files.entry(file).or_default().counts;
+                counts.faults = grown[column::FAULTS];
+                counts.major_faults = grown[column::MAJOR_FAULTS];
+                counts.wait_ns = grown[column::WAIT_NS];
+                counts.inserted_bytes = grown[column::INSERTED];
+                counts.refault_bytes = grown[column::REFAULTED];
+            }
+        }
+        self.tenancy.settle(window, &evictions);
+        window.files = self.files.describe(window);
+    }
+
+    fn book_tables(&mut self, window: &mut Window) -> Result<()> {
+        let reading = self.preemptors.read()?;
+        for (key, [ns]) in self.preemptors.growth(reading) {
+            if let Some(waiter) = window.processes.get_mut(&ProcessId(key.waiter)) {
+                waiter.preempted_by.insert(ProcessId(key.holder), ns);
+            }
+        }
+        let reading = self.block.read()?;
+        for (process, [counts @ .., sum_ns]) in self.block.growth(reading) {
+            if let Some(process) = window.processes.get_mut(&ProcessId(process)) {
+                process.usage.block_latency = model::Histogram {
+                    counts: counts.into(),
+                    sum_ns,
+                }
+                .into();
+            }
+        }
+        Ok(())
+    }
+
+    fn book_losses(&mut self, window: &mut Window) -> Result<()> {
+        for loss in Loss::ALL {
+            let total = match loss {
+                Loss::Recursion => self.programs.recursion_misses(),
+                _ => self.losses.get(&(loss as u32), 0)?.iter().sum(),
+            };
+            window.losses[loss] = advance(&mut self.reported_losses[loss as usize], total);
+        }
+        Ok(())
+    }
+
+    /// The chores between snapshots.
+    fn tend(&mut self, clock: u64) -> Result<()> {
+        for (key, request) in self.requests.read()? {
+            if request.submitted_at + REQUEST_LIFE_NS < clock {
+                self.requests.take(&key);
+            }
+        }
+        if let Err(error) = self.programs.follow_cpus() {
+            // Most likely a CPU on its way down; the next round tries again.
+            log::debug!("cannot sample every CPU: {error}");
+        }
+        if self.gather.suspects_executor {
+            let began = *self.epoll_watch_began.get_or_insert_with(Instant::now);
+            self.programs.watch_epoll(began.elapsed() < EPOLL_WATCH);
+        }
+        if let Some(warnings) = &mut self.warnings {
+            warnings.flush();
+        }
+        Ok(())
+    }
+
+    pub fn tables(&self) -> Vec<model::Table> {
+        let mut tables = vec![
+            self.file_counters.table.status(),
+            self.block.table.status(),
+            self.requests.status(),
+        ];
+        if self.detailed {
+            tables.push(self.preemptors.table.status());
+        }
+        if self.on_stack.is_some() {
+            tables.push(self.stacks.status());
+        }
+        tables
+    }
+}

@@ -1,0 +1,167 @@
+//! Plain-data conversions, and the map commands that aya lacks.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use aya::Pod;
+
+use crate::ledger::classify::Landmarks;
+use crate::ledger::config::{Config, Switches};
+use crate::ledger::records::{PathRecord, StackRecord, ThreadRecord};
+use crate::ledger::tables::{BlockRequest, FileKey, PreemptorKey};
+
+const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_int = 21;
+const MAP_LOOKUP_BATCH: libc::c_int = 24;
+const MAP_UPDATE_BATCH: libc::c_int = 26;
+
+macro_rules! plain_data {
+    ($($type:ty),+) => {
+        // SAFETY: each is `repr(C)`, holds only integers, and spells out its padding.
+        $(unsafe impl Pod for $type {})+
+    };
+}
+plain_data!(
+    Config,
+    FileKey,
+    Landmarks,
+    PathRecord,
+    PreemptorKey,
+    BlockRequest,
+    StackRecord,
+    Switches,
+    ThreadRecord
+);
+
+fn zeroed<T: Pod>() -> T {
+    // SAFETY: any bytes are a valid `Pod`.
+    unsafe { std::mem::zeroed() }
+}
+
+/// A value from its first bytes; the rest are zero.
+pub fn from_prefix<T: Pod>(bytes: &[u8]) -> T {
+    let mut value = zeroed::<T>();
+    let length = bytes.len().min(size_of::<T>());
+    // SAFETY: both sides have `length` bytes, and any bytes are a valid `Pod`.
+    unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), (&raw mut value).cast(), length) };
+    value
+}
+
+/// # Safety
+///
+/// `attributes` must be those of `command`, and its addresses valid for the map's keys and values.
+unsafe fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<()> {
+    // SAFETY: up to the caller.
+    match unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            std::ptr::from_mut(attributes),
+            size_of::<T>(),
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Of the batch commands.
+#[repr(C)]
+struct Attributes {
+    resume_from: *const u64,
+    resume_at: *mut u64,
+    keys: *mut u8,
+    values: *mut u8,
+    count: u32,
+    map: i32,
+    flags: [u64; 2],
+}
+
+/// Every entry of a hash map, a few thousand to a system call.
+///
+/// # Safety
+///
+/// `K` and `V` must have the sizes of the map's keys and values.
+pub unsafe fn entries<K: Pod, V: Pod>(map: BorrowedFd) -> io::Result<Vec<(K, V)>> {
+    const BATCH: usize = 512;
+    let (mut keys, mut values) = (vec![zeroed::<K>(); BATCH], vec![zeroed::<V>(); BATCH]);
+    let (mut all, mut place) = (Vec::new(), None::<u64>);
+    loop {
+        let mut next = 0;
+        let mut attributes = Attributes {
+            resume_from: place.as_ref().map_or(std::ptr::null(), std::ptr::from_ref),
+            resume_at: &raw mut next,
+            keys: keys.as_mut_ptr().cast(),
+            values: values.as_mut_ptr().cast(),
+            count: BATCH as u32,
+            map: map.as_raw_fd(),
+            flags: [0; 2],
+        };
+        // SAFETY: both buffers hold `count` entries.
+        let result = unsafe { bpf(MAP_LOOKUP_BATCH, &mut attributes) };
+        let last = match result {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            result => result.is_err(),
+        };
+        all.extend(
+            keys.iter()
+                .copied()
+                .zip(values.iter().copied())
+                .take(attributes.count as usize),
+        );
+        if last {
+            return Ok(all);
+        }
+        place = Some(next);
+    }
+}
+
+/// Zeroes an array of `length` values.
+///
+/// # Safety
+///
+/// `V` must have the size of the map's values.
+pub unsafe fn clear<V: Pod>(map: BorrowedFd, length: u32) -> io::Result<()> {
+    let (mut keys, mut values) = (
+        Vec::from_iter(0..length),
+        vec![zeroed::<V>(); length as usize],
+    );
+    let mut attributes = Attributes {
+        resume_from: std::ptr::null(),
+        resume_at: std::ptr::null_mut(),
+        keys: keys.as_mut_ptr().cast(),
+        values: values.as_mut_ptr().cast(),
+        count: length,
+        map: map.as_raw_fd(),
+        flags: [0; 2],
+    };
+    // SAFETY: both buffers hold `count` entries.
+    unsafe { bpf(MAP_UPDATE_BATCH, &mut attributes) }
+}
+
+/// Removes an entry and returns its last value.
+///
+/// # Safety
+///
+/// As for [`entries`].
+pub unsafe fn take<K: Pod, V: Pod>(map: BorrowedFd, key: &K) -> Option<V> {
+    let mut value = zeroed::<V>();
+    let mut attributes = [
+        map.as_raw_fd() as u64,
+        std::ptr::from_ref(key) as u64,
+        &raw mut value as u64,
+        0,
+    ];
+    // SAFETY: both addresses are of values of the right sizes.
+    unsafe { bpf(MAP_LOOKUP_AND_DELETE_ELEM, &mut attributes) }
+        .ok()
+        .map(|()| value)
+}
+
+/// Returns freed memory to the system. Parsing BTF, or a burst of processes, leaves megabytes of it.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

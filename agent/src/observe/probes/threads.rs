@@ -1,0 +1,270 @@
+//! Turns each thread's successive records into what it did in between.
+
+use std::array;
+use std::collections::HashMap;
+
+use crate::ledger::cpu_faults;
+use crate::ledger::records::{Probed, Stamp, ThreadRecord, Timed, kind};
+use crate::ledger::thread::Counters;
+use crate::model::{Cause, Counter, FaultKind, Histogram, Tally, Usage};
+
+/// A thread is in a convoy once it has waited behind faults this often.
+const REPEATED_WAITS: u64 = 5;
+
+/// Raises `reported` to `now` and returns by how much. A record copied during a switch can show a
+/// little less than the one before; it is made up for later, and no counter ever falls.
+pub fn advance(reported: &mut u64, now: u64) -> u64 {
+    let growth = now.saturating_sub(*reported);
+    *reported += growth;
+    growth
+}
+
+fn advance_all<K, const N: usize>(reported: &mut [u64; N], now: &[u64; N]) -> Tally<K, N> {
+    array::from_fn(|i| advance(&mut reported[i], now[i])).into()
+}
+
+/// A snapshot has to guess when an unseen switch was, and may give a cause too much. That cannot be
+/// taken back, so as much is held over from the cause that grew most, and the sum stays true.
+fn advance_times(
+    reported: &mut [u64; Cause::COUNT],
+    now: &[u64; Cause::COUNT],
+) -> Tally<Cause, { Cause::COUNT }> {
+    let mut growth = advance_all(reported, now);
+    let excess: u64 = reported.iter().zip(now).map(|(told, is)| told - is).sum();
+    let grown = growth.0.iter_mut().zip(reported);
+    if let Some((most, reported)) = grown.max_by_key(|(growth, _)| **growth) {
+        let held = excess.min(*most);
+        *most -= held;
+        *reported -= held;
+    }
+    growth
+}
+
+/// For counts that wrap.
+fn advance_wrapping(reported: &mut u32, now: u32) -> u64 {
+    now.wrapping_sub(std::mem::replace(reported, now)).into()
+}
+
+fn advance_all_wrapping<K, const N: usize>(reported: &mut [u32; N], now: &[u32; N]) -> Tally<K, N> {
+    array::from_fn(|i| advance_wrapping(&mut reported[i], now[i])).into()
+}
+
+fn advance_timed(reported: &mut Timed, now: &Timed) -> Histogram {
+    Histogram {
+        counts: advance_all_wrapping(&mut reported.buckets, &now.buckets),
+        sum_ns: advance(&mut reported.ns, now.ns),
+    }
+}
+
+/// What has been reported of a thread so far.
+#[derive(Default)]
+struct Reported {
+    stamp: Stamp,
+    thread_ns: u64,
+    time_ns: [u64; Cause::COUNT],
+    futex_pending_ns: u64,
+    counters: Counters,
+    /// Faults whose kind waits for a later record, since they may still be counted on a CPU.
+    untold_faults: u64,
+    probed: Option<Box<Probed>>,
+    executor: bool,
+    exiting: bool,
+    round: u64,
+}
+
+pub struct Step {
+    pub usage: Usage,
+    /// Its first record of this round.
+    pub first: bool,
+    pub in_convoy: bool,
+}
+
+pub struct Threads {
+    reported: HashMap<(u64, u32), Box<Reported>>,
+    round: u64,
+    page_bytes: u64,
+    /// The kind that is not counted in the kernel, but is what the others leave.
+    other_faults: FaultKind,
+}
+
+impl Threads {
+    pub fn new(page_bytes: u64, other_faults: FaultKind) -> Self {
+        Self {
+            reported: HashMap::new(),
+            round: 1,
+            page_bytes,
+            other_faults,
+        }
+    }
+
+    /// What the thread has done since its last record; `None` for a record that is out of date.
+    /// The record's open interval must have been closed.
+    pub fn step(&mut self, new: &ThreadRecord) -> Option<Step> {
+        let (stamp, record) = (&new.stamp, &new.record);
+        let key = (record.clock.born, record.identity.first_tid);
+        let old = self.reported.entry(key).or_insert_with(|| {
+            // The kernel's own counters of an older thread include its life before we came.
+            let stamp = if record.identity.forked == 0 {
+                *stamp
+            } else {
+                Stamp::default()
+            };
+            Box::new(Reported {
+                stamp,
+                ..Reported::default()
+            })
+        });
+        let first = std::mem::replace(&mut old.round, self.round) != self.round;
+        old.exiting |= stamp.kind == kind::EXIT;
+        let usage = (stamp.now >= old.stamp.now)
+            .then(|| old.advance(new, self.page_bytes, self.other_faults));
+        if stamp.kind == kind::DEAD {
+            self.reported.remove(&key);
+        }
+        usage.map(|usage| Step {
+            in_convoy: usage[Counter::ConvoyWaits] > 0
+                && record.counters.plain[Counter::ConvoyWaits as usize] >= REPEATED_WAITS,
+            usage,
+            first,
+        })
+    }
+
+    /// Whether a thread has begun to exit whose last record is still to come.
+    pub fn any_exiting(&self) -> bool {
+        self.reported.values().any(|thread| thread.exiting)
+    }
+
+    /// Forgets threads whose last record was lost.
+    pub fn end_round(&mut self) {
+        const MISSED_ROUNDS: u64 = 16;
+        self.reported
+            .retain(|_, thread| thread.round + MISSED_ROUNDS > self.round);
+        self.round += 1;
+    }
+}
+
+impl Reported {
+    fn advance(&mut self, new: &ThreadRecord, page_bytes: u64, other_faults: FaultKind) -> Usage {
+        let (stamp, clock, counters) = (&new.stamp, &new.record.clock, &new.record.counters);
+        let (old_stamp, old) = (&mut self.stamp, &mut self.counters);
+        old_stamp.now = stamp.now;
+        let end = if stamp.kind == kind::DEAD {
+            clock.since
+        } else {
+            stamp.now
+        };
+        let pending =
+            clock.ns[Cause::Futex as usize].saturating_sub(counters.behind_ns.iter().sum());
+        let mut usage = Usage {
+            thread_ns: advance(&mut self.thread_ns, end.saturating_sub(clock.born)),
+            time_ns: advance_times(&mut self.time_ns, &clock.ns),
+            waits: advance_all_wrapping(&mut old.waits, &counters.waits),
+            voluntary_switches: advance(
+                &mut old_stamp.voluntary_switches,
+                stamp.voluntary_switches,
+            ),
+            involuntary_switches: advance(
+                &mut old_stamp.involuntary_switches,
+                stamp.involuntary_switches,
+            ),
+            futex_behind_ns: advance_all(&mut old.behind_ns, &counters.behind_ns),
+            futex_pending_ns: pending
+                .wrapping_sub(std::mem::replace(&mut self.futex_pending_ns, pending))
+                .cast_signed(),
+            queued_ns: advance_all(&mut old.queued_ns, &counters.queued_ns),
+            holder_ns: advance_all(&mut old.holder_ns, &counters.holder_ns),
+            samples: advance_all_wrapping(&mut old.samples, &counters.samples),
+            major_faults: advance(&mut old_stamp.major_faults, stamp.major_faults),
+            minor_faults: advance(&mut old_stamp.minor_faults, stamp.minor_faults),
+            folios: advance_all_wrapping(&mut old.folios, &counters.folios),
+            block_bytes: advance_all(&mut old.block_bytes, &counters.block_bytes),
+            block_requests: advance_all_wrapping(&mut old.block_requests, &counters.block_requests),
+            counters: advance_all(&mut old.plain, &counters.plain),
+            ..Usage::default()
+        };
+        usage.inserted_bytes = (0..)
+            .zip(usage.folios.0)
+            .map(|(order, count): (u32, u64)| count * (page_bytes << order))
+            .sum();
+        usage.fault_waits = Histogram {
+            counts: advance_all_wrapping(&mut old.fault_waits, &counters.fault_waits),
+            sum_ns: usage.time_ns[Cause::FileFault] + usage.time_ns[Cause::AnonFault],
+        }
+        .into();
+
+        self.tell_faults(new, &mut usage, other_faults);
+        self.advance_executor(new, &mut usage);
+        if new.probed.faults.ns != 0 || new.probed.insert_ns != 0 {
+            let (old, new, functions) = (
+                self.probed.get_or_insert_default(),
+                &new.probed,
+                &mut usage.functions,
+            );
+            functions.handle_mm_fault = advance_timed(&mut old.faults, &new.faults);
+            functions.filemap_fault = advance_timed(&mut old.file_faults, &new.file_faults);
+            functions.insert_ns = advance(&mut old.insert_ns, new.insert_ns);
+            functions.inserts = advance_wrapping(&mut old.inserts, new.inserts);
+            functions.insert_races = advance_wrapping(&mut old.insert_races, new.insert_races);
+        }
+        usage
+    }
+
+    /// Sorts the faults in `usage` by kind. Those that the kernel side did not tell are `others`.
+    fn tell_faults(&mut self, new: &ThreadRecord, usage: &mut Usage, others: FaultKind) {
+        let mut left = usage.all_faults() + std::mem::take(&mut self.untold_faults);
+        // A fault is told by kind as it begins but counted as it ends, so one may be held over.
+        for (i, reported) in self.counters.faults.iter_mut().enumerate() {
+            let now = new.record.counters.faults[i];
+            let told = u64::from(now.wrapping_sub(*reported));
+            usage.faults.0[i] = told.min(left);
+            *reported = now.wrapping_sub(u32::from(told > left));
+            left -= usage.faults.0[i];
+        }
+        let running = new.stamp.found == Cause::OnCpu as u32 && new.stamp.kind != kind::DEAD;
+        if running && new.record.identity.target == 0 {
+            self.untold_faults = left.min(cpu_faults::MOST_FAULTS);
+        }
+        usage.faults[others] += left - self.untold_faults;
+    }
+
+    /// A runtime's worker is a thread with a name of its own that has been seen in epoll. One named
+    /// after its process may be a PostgreSQL backend or a Go thread, for which blocking is normal.
+    fn advance_executor(&mut self, new: &ThreadRecord, usage: &mut Usage) {
+        let identity = &new.record.identity;
+        let own_name = identity.name.iter().take_while(|byte| **byte != 0);
+        if identity.polls == 0
+            || own_name.eq(identity.process_name.iter().take_while(|byte| **byte != 0))
+        {
+            return;
+        }
+        // A report covers the thread's whole time, also that before it was recognised.
+        let (life, times) = if !std::mem::replace(&mut self.executor, true) && identity.target != 0
+        {
+            (self.thread_ns, self.time_ns.into())
+        } else {
+            (usage.thread_ns, usage.time_ns)
+        };
+        usage.executor_ns = life;
+        usage.executor_blocked_ns = Usage::blocked_on_storage(&times);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_add_up_after_a_wrong_guess_and_are_exact_once_it_is_outgrown() {
+        let mut reported = [0; Cause::COUNT];
+        let mut step = |on_cpu, queued| {
+            let mut now = [0; Cause::COUNT];
+            now[Cause::OnCpu as usize] = on_cpu;
+            now[Cause::RunQueue as usize] = queued;
+            let growth = advance_times(&mut reported, &now);
+            (growth[Cause::OnCpu], growth[Cause::RunQueue])
+        };
+        assert_eq!(step(50, 14), (50, 14));
+        assert_eq!(step(95, 2), (33, 0));
+        assert_eq!(step(100, 20), (17, 6));
+    }
+}

@@ -1,0 +1,179 @@
+//! One process of a trial, and what it and `ab` say to each other: a line of JSON at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{CString, OsString};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use pagestall::reader::{Advice, Method, Reader};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use serde::{Deserialize, Serialize};
+
+use crate::trial::scan::{self, Content, Length, Scan, Timing};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub files: Vec<OsString>,
+    pub content: Content,
+    pub reader: String,
+    pub metadata_reader: String,
+    pub advice: String,
+    pub window: usize,
+    pub length: Length,
+    /// Over all pods.
+    pub threads: usize,
+    pub pods: usize,
+    pub pod: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// The metadata is read. The clock starts with the next line from `ab`.
+    Ready,
+    Done(Measured),
+    Failed(String),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Measured {
+    pub bytes: u64,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub checksum: u64,
+    pub query_seconds: Vec<f64>,
+    /// `None` without the kernel's I/O accounting.
+    pub storage_bytes: Option<u64>,
+    pub major_faults: u64,
+    pub minor_faults: u64,
+    /// The peak of resident memory, less the files mapped at the end.
+    pub private_bytes: u64,
+    pub fallbacks: BTreeSet<String>,
+}
+
+impl Measured {
+    /// Adds a pod that ran at the same time.
+    pub fn beside(mut self, other: Self) -> Self {
+        self.bytes += other.bytes;
+        self.seconds = self.seconds.max(other.seconds);
+        self.cpu_seconds += other.cpu_seconds;
+        self.checksum = self.checksum.wrapping_add(other.checksum);
+        self.query_seconds.extend(other.query_seconds);
+        self.storage_bytes = (self.storage_bytes.zip(other.storage_bytes)).map(|(a, b)| a + b);
+        self.major_faults += other.major_faults;
+        self.minor_faults += other.minor_faults;
+        self.private_bytes += other.private_bytes;
+        self.fallbacks.extend(other.fallbacks);
+        self
+    }
+}
+
+/// The process name of a reader's pods. The kernel keeps 15 bytes of it.
+pub fn name(method: Method) -> String {
+    format!("ab-{}", method.name())
+}
+
+pub fn main() -> Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    work().or_else(|error| send(&Reply::Failed(format!("{error:#}"))))
+}
+
+fn work() -> Result<()> {
+    let order: Order = serde_json::from_str(&receive()?.context("this command is for `ab`")?)?;
+    let method = find(Method::ALL, Method::name, &order.reader)?;
+    rustix::thread::set_name(&CString::new(name(method))?)?;
+    let mut options = scan::options();
+    options.window = order.window;
+    options.advice = find(Advice::ALL, Advice::name, &order.advice)?;
+    let files: Vec<_> = order.files.iter().map(PathBuf::from).collect();
+    let for_metadata = find(Method::ALL, Method::name, &order.metadata_reader)?;
+    let mut scan = Scan::open(
+        &files,
+        &order.content,
+        for_metadata,
+        &options,
+        order.threads,
+    )?;
+    scan.keep_share(order.pod, order.pods);
+    let threads = (order.pod..order.threads).step_by(order.pods);
+    let threads = threads.len().min(scan.part_count());
+    send(&Reply::Ready)?;
+    receive()?.context("`ab` has ended")?;
+
+    // The clock includes setting the readers up, which costs io_uring the most.
+    let (before, start) = (Counters::now(), Instant::now());
+    let mut readers = Reader::for_threads(method, &options, threads)?;
+    let queries = Mutex::new(BTreeMap::new());
+    let outcome = scan.run(&mut readers, order.length, &|part: Timing| {
+        if let Length::Passes(_) = order.length {
+            let mut queries = queries.lock().unwrap_or_else(PoisonError::into_inner);
+            let span = (queries.entry((part.pass, part.file))).or_insert((part.start, part.end));
+            *span = (part.start.min(span.0), part.end.max(span.1));
+        }
+    })?;
+    let (seconds, after) = (start.elapsed().as_secs_f64(), Counters::now());
+
+    let spans = queries.into_inner()?.into_values();
+    let status = |key| proc_number("/proc/self/status", key).unwrap_or(0) << 10;
+    send(&Reply::Done(Measured {
+        bytes: outcome.bytes,
+        seconds,
+        cpu_seconds: after.cpu_seconds - before.cpu_seconds,
+        checksum: outcome.checksum,
+        query_seconds: spans
+            .map(|(start, end)| (end - start).as_secs_f64())
+            .collect(),
+        storage_bytes: (after.storage_bytes.zip(before.storage_bytes)).map(|(a, b)| a - b),
+        major_faults: after.major_faults - before.major_faults,
+        minor_faults: after.minor_faults - before.minor_faults,
+        private_bytes: status("VmHWM:").saturating_sub(status("RssFile:")),
+        fallbacks: outcome.fallbacks,
+    }))?;
+    // Stays until `ab` has read the probes, so that tearing down is not in the window.
+    receive().map(drop)
+}
+
+struct Counters {
+    cpu_seconds: f64,
+    storage_bytes: Option<u64>,
+    major_faults: u64,
+    minor_faults: u64,
+}
+
+impl Counters {
+    fn now() -> Self {
+        // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_SELF, &raw mut usage);
+            usage
+        };
+        Self {
+            cpu_seconds: scan::cpu_seconds(),
+            storage_bytes: proc_number("/proc/self/io", "read_bytes:"),
+            major_faults: usage.ru_majflt as u64,
+            minor_faults: usage.ru_minflt as u64,
+        }
+    }
+}
+
+fn proc_number(path: &str, key: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(path).ok()?;
+    let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+    value.split_whitespace().next()?.parse().ok()
+}
+
+fn find<T: Copy>(all: &[T], name: fn(T) -> &'static str, wanted: &str) -> Result<T> {
+    let found = all.iter().copied().find(|it| name(*it) == wanted);
+    found.with_context(|| format!("unknown name {wanted:?}"))
+}
+
+fn receive() -> Result<Option<String>> {
+    Ok(io::stdin().lines().next().transpose()?)
+}
+
+fn send(reply: &Reply) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(reply)?)?)
+}

@@ -1,0 +1,175 @@
+//! A memory cgroup for the trials, under every limit that binds the caller.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::observe::host::{Root, cgroup::Hierarchy};
+use crate::{model::Name, units};
+
+/// Files whose first word, unless "max", is a limit that a sibling cgroup would escape.
+const V2_LIMITS: [&str; 6] = [
+    "memory.max",
+    "memory.high",
+    "cpu.max",
+    "cpuset.cpus",
+    "io.max",
+    "pids.max",
+];
+
+/// Removed when dropped, by when its processes must have ended.
+pub struct Pressure {
+    directory: PathBuf,
+    /// Dropped after `directory` is gone.
+    _aside: Option<Aside>,
+}
+
+impl Pressure {
+    pub fn new(limit: u64) -> Result<Self> {
+        let root = Root::default();
+        let hierarchy = Hierarchy::of(&root, "memory").context("no memory cgroups are mounted")?;
+        let own = hierarchy.own_directory(&root);
+        let own = own.context("this process's memory cgroup is not visible here")?;
+        if let Some((own_limit, _)) = hierarchy.memory_limit(&own) {
+            ensure!(
+                limit < own_limit,
+                "a limit of {} does not fit in the caller's own, {}; lower --threads or --memory-limit",
+                units::bytes(limit),
+                units::bytes(own_limit),
+            );
+        }
+        Self::create(&hierarchy, &own, limit).map_err(|error| {
+            let remedy = if hierarchy.v2 {
+                "run it as root, or under `systemd-run --user --scope -p Delegate=yes`"
+            } else {
+                "run it as root"
+            };
+            anyhow::anyhow!("{error:#}; {remedy}, with the cgroup file system writable")
+        })
+    }
+
+    fn create(hierarchy: &Hierarchy, own: &Path, limit: u64) -> Result<Self> {
+        let (parent, aside) = if !hierarchy.v2 || limits_children(own) {
+            (own, None)
+        } else if let Some(aside) = Aside::new(own) {
+            (own, Some(aside))
+        } else {
+            (ancestor_with_room(hierarchy, own)?, None)
+        };
+        let pressure = Self {
+            directory: make(parent, "")?,
+            _aside: aside,
+        };
+        let (limit_file, swap_file) = if hierarchy.v2 {
+            ("memory.max", "memory.swap.max")
+        } else {
+            ("memory.limit_in_bytes", "memory.swappiness")
+        };
+        write(&pressure.directory, limit_file, &limit.to_string())?;
+        // Swapping would trade buffers for cache. The file is missing where there is no swap.
+        _ = write(&pressure.directory, swap_file, "0");
+        Ok(pressure)
+    }
+
+    pub fn directory(&self) -> Name {
+        Name::from_os(&self.directory)
+    }
+
+    pub fn admit(&self, pid: u32) -> Result<()> {
+        write(&self.directory, "cgroup.procs", &pid.to_string())
+    }
+}
+
+impl Drop for Pressure {
+    fn drop(&mut self) {
+        remove(&self.directory);
+    }
+}
+
+/// Under v2 a cgroup with processes cannot limit its children's memory. When this process is the
+/// only one, it steps aside into a leaf for the time being.
+struct Aside {
+    own: PathBuf,
+    leaf: PathBuf,
+}
+
+impl Aside {
+    fn new(own: &Path) -> Option<Self> {
+        let pid = std::process::id().to_string();
+        if read(own, "cgroup.procs").trim() != pid {
+            return None;
+        }
+        let aside = Self {
+            own: own.into(),
+            leaf: make(own, "-main").ok()?,
+        };
+        write(&aside.leaf, "cgroup.procs", &pid).ok()?;
+        write(own, "cgroup.subtree_control", "+memory").ok()?;
+        Some(aside)
+    }
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        _ = write(&self.own, "cgroup.subtree_control", "-memory");
+        _ = write(&self.own, "cgroup.procs", &std::process::id().to_string());
+        remove(&self.leaf);
+    }
+}
+
+/// The nearest ancestor that can limit a new child, if going up to it leaves no limit behind.
+fn ancestor_with_room<'a>(hierarchy: &Hierarchy, own: &'a Path) -> Result<&'a Path> {
+    let visible = |it: &&Path| it.starts_with(&hierarchy.directory);
+    for cgroup in own.ancestors().take_while(visible) {
+        if limits_children(cgroup) {
+            return Ok(cgroup);
+        }
+        for file in V2_LIMITS {
+            let setting = read(cgroup, file);
+            ensure!(
+                matches!(setting.split_whitespace().next(), None | Some("max")),
+                "other processes share the cgroup {}, and one beside it would escape its {file} \
+                 (start it in a cgroup of its own: `systemd-run --scope -p Delegate=yes`)",
+                hierarchy.path_of(cgroup),
+            );
+        }
+    }
+    bail!("no cgroup above this process has the memory controller enabled for its children")
+}
+
+fn limits_children(cgroup: &Path) -> bool {
+    let enabled = read(cgroup, "cgroup.subtree_control");
+    enabled.split_whitespace().any(|name| name == "memory")
+}
+
+fn make(parent: &Path, suffix: &str) -> Result<PathBuf> {
+    let directory = parent.join(format!("pagestall-ab-{}{suffix}", std::process::id()));
+    // An earlier run with this pid may have been killed outright.
+    _ = fs::remove_dir(&directory);
+    fs::create_dir(&directory)
+        .with_context(|| format!("cannot make a cgroup in {}", Name::from_os(parent)))?;
+    Ok(directory)
+}
+
+/// Threads leave their cgroup a moment after their process is reaped.
+fn remove(directory: &Path) {
+    for _ in 0..200 {
+        match fs::remove_dir(directory) {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
+                std::thread::sleep(Duration::from_millis(25));
+            }
+            _ => return,
+        }
+    }
+}
+
+fn read(cgroup: &Path, file: &str) -> String {
+    fs::read_to_string(cgroup.join(file)).unwrap_or_default()
+}
+
+fn write(cgroup: &Path, file: &str, value: &str) -> Result<()> {
+    let path = cgroup.join(file);
+    fs::write(&path, value).with_context(|| format!("cannot write {}", Name::from_os(&path)))
+}

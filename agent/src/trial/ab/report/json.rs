@@ -1,0 +1,83 @@
+use serde_json::{Value, json};
+
+use super::super::pod::Measured;
+use super::super::results::{Contest, Entry, Results};
+use crate::view::json::{process, to_text};
+
+pub fn json(results: &Results) -> String {
+    let (setup, contests) = (&results.setup, results.contests.iter());
+    let entries = contests.clone().flat_map(|contest| {
+        let entries = contest.entries.iter();
+        entries.map(|entry| result(contest, entry))
+    });
+    let skipped = results.skipped.iter().map(|skip| {
+        json!({
+            "scenario": skip.scenario.name(),
+            "reader": skip.reader.map(|reader| reader.name()),
+            "reason": skip.reason,
+        })
+    });
+    to_text(&json!({
+        "schema": 1,
+        "setup": {
+            "files": setup.files,
+            "generated": setup.generated,
+            "file_bytes": setup.file_bytes,
+            "columns": setup.columns,
+            "threads": setup.threads,
+            "pods": setup.pods,
+        },
+        "results": Value::from_iter(entries),
+        "verdicts": Value::from_iter(contests.map(verdict)),
+        "skipped": Value::from_iter(skipped),
+        "caveats": super::caveats(results),
+    }))
+}
+
+fn result(contest: &Contest, entry: &Entry) -> Value {
+    let each = |figure: fn(&Measured) -> Value| {
+        Value::from_iter(entry.trials.iter().map(|trial| figure(&trial.measured)))
+    };
+    let (typical, queries) = (entry.typical(), entry.queries());
+    let pilots = entry.pilots.iter();
+    let pilots =
+        pilots.map(|(advice, rate)| json!({"advice": advice.name(), "bytes_per_second": rate}));
+    let watched = typical.watched.as_ref();
+    let findings = watched.map(|it| Value::from_iter(it.findings.iter().map(|it| it.kind.key())));
+    json!({
+        "scenario": contest.scenario.name(),
+        "reader": entry.method.name(),
+        "checksum": format!("{:016x}", typical.measured.checksum),
+        "bytes": typical.measured.bytes,
+        "seconds": each(|it| it.seconds.into()),
+        "cpu_seconds": each(|it| it.cpu_seconds.into()),
+        "storage_bytes": each(|it| it.storage_bytes.into()),
+        "major_faults": each(|it| it.major_faults.into()),
+        "minor_faults": each(|it| it.minor_faults.into()),
+        "cached_share": Value::from_iter(entry.trials.iter().map(|trial| trial.cached)),
+        "query_seconds": {
+            "p50": queries.percentile(50),
+            "p95": queries.percentile(95),
+            "p99": queries.percentile(99),
+        },
+        "memory_limit_bytes": contest.memory.map(|memory| memory.limit),
+        "window_bytes": contest.window,
+        "advice": (!entry.pilots.is_empty()).then(|| entry.advice.name()),
+        "pilots": Value::from_iter(pilots),
+        "fallbacks": entry.fallbacks(),
+        "finding_kinds": findings,
+        "attribution": watched.map(|it| process(&it.window, &it.process)),
+    })
+}
+
+fn verdict(contest: &Contest) -> Value {
+    let (leaders, baseline) = (contest.leaders(), contest.baseline());
+    json!({
+        "scenario": contest.scenario.name(),
+        "winner": contest.winner().map(|entry| entry.method.name()),
+        "baseline": baseline.method.name(),
+        "speedup": leaders[0].speedup(baseline),
+        "leaders": Value::from_iter(leaders.iter().map(|entry| entry.method.name())),
+        "summary": super::verdict(contest),
+    })
+}

@@ -1,0 +1,154 @@
+//! A run's results as text, JSON or HTML, and the sentences that they share.
+
+mod html;
+mod json;
+mod table;
+mod text;
+
+use pagestall::reader::Method;
+
+pub use html::html;
+pub use json::json;
+pub use text::text;
+
+use super::results::{Contest, Entry, Memory, Record, Results, Setup, Skipped};
+use crate::{model::Name, trial::scan, units};
+
+fn setup(setup: &Setup) -> String {
+    let files = if setup.generated {
+        units::plural(setup.files, "generated file", "generated files")
+    } else {
+        units::plural(setup.files, "file", "files")
+    };
+    let columns = setup.columns.as_ref().map_or(String::new(), |names| {
+        format!(" in columns {}", Name::new(names.join(", ")))
+    });
+    format!(
+        "{files} of {} in all, {} wanted{columns}; {} in {}",
+        units::bytes(setup.file_bytes),
+        units::bytes(setup.wanted_bytes),
+        units::plural(setup.threads, "thread", "threads"),
+        units::plural(setup.pods, "process", "processes"),
+    )
+}
+
+pub fn memory(memory: Memory) -> String {
+    format!(
+        "a memory limit of {}, which leaves about {} per thread for cache or buffers",
+        units::bytes(memory.limit),
+        units::bytes(memory.room_per_thread),
+    )
+}
+
+fn conditions(contest: &Contest) -> String {
+    let trials = units::plural(contest.baseline().trials.len(), "trial", "trials");
+    let state = match (contest.memory, contest.scenario.passes()) {
+        (Some(limit), _) => memory(limit),
+        (None, 1) => "nothing cached at the start".into(),
+        (None, passes) => format!("everything cached, {passes} passes a trial"),
+    };
+    format!("{state}; {trials} each")
+}
+
+fn verdict(contest: &Contest) -> String {
+    let (leaders, baseline) = (contest.leaders(), contest.baseline());
+    let (fastest, base) = (leaders[0], baseline.method.name());
+    let names: Vec<_> = leaders.iter().map(|it| it.method.name()).collect();
+    let mut sentence = match names[..] {
+        _ if contest.entries.len() == 1 => return format!("Only {base} ran."),
+        _ if baseline.trials.len() == 1 => {
+            let name = names[0];
+            return format!("No winner: {name} was fastest, but one trial cannot show the noise.");
+        }
+        [winner] => format!("{winner} wins"),
+        [ref others @ .., last] => {
+            format!(
+                "No winner: {} and {last} are within noise",
+                others.join(", ")
+            )
+        }
+        [] => unreachable!("the fastest does not beat itself"),
+    };
+    if fastest.beats(baseline) {
+        sentence += &format!(", at {:.1}x the speed of {base}", fastest.speedup(baseline));
+    }
+    sentence + "." + &direct_loses(contest, fastest).unwrap_or_default()
+}
+
+/// Says so when a reader that uses the cache beats all those that bypass it.
+fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
+    let options = scan::options();
+    let direct = contest.entries.iter();
+    let direct =
+        direct.filter(|it| options.is_direct(it.method) && it.method != Method::UringNaive);
+    let best = direct.min_by(|a, b| a.seconds().median().total_cmp(&b.seconds().median()))?;
+    fastest.beats(best).then(|| {
+        let (loser, winner) = (best.method.name(), fastest.method.name());
+        let ratio = fastest.speedup(best);
+        format!(" O_DIRECT loses: {loser} takes {ratio:.1}x as long as {winner}.")
+    })
+}
+
+/// What the probes found wrong with each reader, and what the kernel did not grant it.
+fn remarks(contest: &Contest) -> Vec<String> {
+    let mut remarks = Vec::new();
+    for entry in &contest.entries {
+        let name = entry.method.name();
+        let watched = entry.typical().watched.iter();
+        let worst = watched.filter_map(|watched| watched.findings.first());
+        remarks.extend(worst.map(|it| format!("{name}, {}: {}", it.kind.key(), it.evidence)));
+        let fallbacks = entry.fallbacks().into_iter();
+        remarks.extend(fallbacks.map(|fallback| format!("{name}, fallback: {fallback}")));
+    }
+    remarks
+}
+
+pub fn not_run(skipped: &[Skipped]) -> Vec<String> {
+    let mut groups: Vec<(Vec<String>, &str)> = Vec::new();
+    for skip in skipped {
+        let what = match skip.reader {
+            Some(reader) => format!("{} {}", reader.name(), skip.scenario.name()),
+            None => skip.scenario.name().into(),
+        };
+        match groups.iter_mut().find(|(_, reason)| *reason == skip.reason) {
+            Some((all, _)) => all.push(what),
+            None => groups.push((vec![what], &skip.reason)),
+        }
+    }
+    let line = |(what, reason): (Vec<_>, _)| format!("Not run ({}): {reason}.", what.join(", "));
+    groups.into_iter().map(line).collect()
+}
+
+/// What the run cannot see.
+fn caveats(results: &Results) -> Vec<String> {
+    let entries = results.contests.iter().flat_map(|it| &it.entries);
+    let mut trials = entries.clone().flat_map(|entry| &entry.trials);
+    let mut caveats = vec![
+        "Caches below the kernel, in a hypervisor, controller or drive, may serve cold reads."
+            .into(),
+        "The query only sums and checksums; an engine that computes more gains less.".into(),
+    ];
+    caveats.push(match &results.unwatched {
+        Some(why) => format!("No attribution: {}.", why.trim_end_matches('.')),
+        None => "The probes add a little to each fault; --no-attribution runs without them.".into(),
+    });
+    if trials.clone().any(|trial| trial.cached.is_none()) {
+        caveats.push(
+            "The cache's state is unconfirmed: mincore only tells a file's owner or writer.".into(),
+        );
+    }
+    let whole = |trial: &Record| (trial.watched.iter()).any(|it| it.window.is_complete());
+    if results.unwatched.is_none() && !trials.all(whole) {
+        caveats.push("The probes lost events, so the attribution is incomplete.".into());
+    }
+    let queries = |entry: &Entry| entry.typical().measured.query_seconds.len() * entry.trials.len();
+    if let Some(fewest) = entries.clone().map(queries).min().filter(|it| *it < 100) {
+        caveats.push(format!(
+            "With as few as {fewest} queries, p99 is the slowest one."
+        ));
+    }
+    if entries.clone().any(|entry| entry.seconds().median() < 0.02) {
+        caveats.push("Trials of under 20 ms mostly time their start: use more data.".into());
+    }
+    caveats
+}
