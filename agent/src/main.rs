@@ -6,6 +6,7 @@ mod diagnose;
 mod ledger;
 mod model;
 mod observe;
+mod store;
 mod trial;
 mod units;
 mod view;

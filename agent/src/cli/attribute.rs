@@ -1,21 +1,20 @@
 //! `pagestall attribute`.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::FalseyValueParser;
-use clap::{ValueEnum, value_parser};
+use clap::value_parser;
 
-use super::output::Output;
-use super::parse;
-use crate::diagnose;
+use super::output::{self, Output};
+use super::{parse, views};
 use crate::observe::probes::{Options, Tuning};
 use crate::observe::watch::{self, CannotStart, Plan, Signals, Subject};
-use crate::view::{flame, folded, html, json, text};
+use crate::store::Writer;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 /// With a command, lower statuses are the command's own.
@@ -27,8 +26,8 @@ const OUR_FAILURE: u8 = 125;
 )]
 pub struct Args {
     /// Watch these processes, and those that they start
-    #[arg(short, long, value_name = "PID[,PID…]", group = "target", value_parser = pids)]
-    pid: Vec<Pids>,
+    #[arg(short, long, value_name = "PID[,PID…]", group = "target", value_parser = parse::pids)]
+    pid: Vec<parse::Pids>,
 
     /// Watch a cgroup and those below it: a directory, or a path as in /proc/PID/cgroup
     #[arg(long, value_name = "PATH", group = "target")]
@@ -42,20 +41,12 @@ pub struct Args {
     #[arg(short, long, value_parser = parse::duration)]
     duration: Option<Duration>,
 
-    #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
-    format: Format,
-
-    /// Write the report to this file instead of standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// Also write a flame graph of the time off the CPU
-    #[arg(long, value_name = "FILE.svg")]
-    flamegraph: Option<PathBuf>,
-
-    /// Also write the same stacks as folded lines, in microseconds
+    /// Also save the measurements, stacks included, for `pagestall report`
     #[arg(long, value_name = "FILE")]
-    folded: Option<PathBuf>,
+    save: Option<PathBuf>,
+
+    #[command(flatten)]
+    views: views::Args,
 
     /// Use no function probes, even where the kernel allows them
     #[arg(long, env = "PAGESTALL_TRACEPOINTS_ONLY", value_parser = FalseyValueParser::new())]
@@ -67,29 +58,6 @@ pub struct Args {
 
     #[command(flatten)]
     tuning: Tuning,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Html,
-}
-
-#[derive(Clone)]
-struct Pids(Vec<u32>);
-
-/// Commas or white space, so that `--pid "$(pgrep engine)"` works.
-fn pids(text: &str) -> Result<Pids, String> {
-    let words = text
-        .split(|c: char| c == ',' || c.is_whitespace())
-        .filter(|word| !word.is_empty());
-    let pids: Option<Vec<_>> = words
-        .map(|word| word.parse().ok().filter(|pid| *pid > 0))
-        .collect();
-    let pids = pids.filter(|pids| !pids.is_empty());
-    pids.map(Pids)
-        .ok_or_else(|| "expected process ids, such as 4242 or 4242,4243".to_owned())
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -107,28 +75,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn watch_and_report(args: Args) -> Result<ExitCode> {
-    let paths: Vec<_> = [&args.output, &args.flamegraph, &args.folded]
-        .into_iter()
-        .flatten()
-        .collect();
-    let distinct = paths
-        .iter()
-        .enumerate()
-        .all(|(index, path)| !paths[..index].contains(path));
-    ensure!(
-        distinct,
-        "--output, --flamegraph and --folded must each name a different file"
-    );
     let mut signals = Signals::catch()?;
-    let output = Output::open(args.output.as_deref())?;
-    let open = |path: &Option<PathBuf>| {
-        path.as_deref()
-            .map(|path| Output::open(Some(path)))
-            .transpose()
-    };
-    let (svg, lines) = (open(&args.flamegraph)?, open(&args.folded)?);
-    let data_on_stdout = output.is_stdout() && args.format != Format::Text
-        || [&svg, &lines].into_iter().flatten().any(Output::is_stdout);
+    let views = args.views.open()?;
+    let save = args
+        .save
+        .as_deref()
+        .map(|path| Output::open(Some(path)))
+        .transpose()?;
+    ensure!(
+        output::are_distinct(views.outputs().chain(&save).map(Output::identity)),
+        "--output, --save, --flamegraph and --folded must each name a different file"
+    );
+    let saves_to_stdout = save.as_ref().is_some_and(Output::is_stdout);
+    ensure!(
+        !saves_to_stdout || !io::stdout().is_terminal() && !views.outputs().any(Output::is_stdout),
+        "--save - needs standard output to itself, and not a terminal: pipe it, and add --output FILE"
+    );
 
     let duration = args
         .duration
@@ -145,7 +107,7 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
         _ if args.command.is_empty() => Subject::Host,
         _ => Subject::Command {
             words: args.command,
-            stdout_to_stderr: data_on_stdout,
+            stdout_to_stderr: saves_to_stdout || views.take_stdout(),
         },
     };
     let plan = Plan {
@@ -157,27 +119,18 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
         },
         subject,
         duration,
-        stacks: svg.is_some() || lines.is_some() || args.format == Format::Html,
+        stacks: save.is_some() || views.show_stacks(),
     };
-    let (report, child) = watch::watch(plan, &mut signals)?;
-
-    let verdict = diagnose::verdict(&report.window, &report.findings);
-    let shown_notice = args.format == Format::Text && output.is_stdout();
-    // One file that cannot be written is no reason to lose the others.
-    let mut written = vec![output.write(&match args.format {
-        Format::Text => text::render(&report, &verdict),
-        Format::Json => json::to_text(&json::attribution(&report, &verdict)),
-        Format::Html => html::render(&report, &verdict)?,
-    })];
-    if let Some(stacks) = &report.stacks {
-        let title = format!("Off-CPU time of {}", report.scope);
-        written.extend(svg.map(|svg| svg.write(&flame::render(stacks, &title))));
-        written.extend(lines.map(|lines| lines.write(&folded::render(stacks))));
-        if let Some([what, remedy]) = flame::cut_short_notice(stacks).filter(|_| !shown_notice) {
-            _ = writeln!(io::stderr(), "pagestall: {what} {remedy}");
+    // A file that cannot be written is no reason to lose the report.
+    let (mut writer, mut saved) = (save.map(Writer::new), Ok(()));
+    let (period, child) = watch::watch(plan, &mut signals, &mut |entry| {
+        if let Some(writer) = writer.as_mut().filter(|_| saved.is_ok()) {
+            saved = writer.write(entry);
         }
-    }
-    written.into_iter().collect::<Result<()>>()?;
+    })?;
+    drop(writer);
+    views.write(&period)?;
+    saved.context("cannot save all the measurements; the file keeps those before")?;
 
     let Some(child) = child else {
         return Ok(ExitCode::SUCCESS);

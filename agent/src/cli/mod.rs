@@ -9,6 +9,8 @@ mod manual;
 mod output;
 mod parse;
 mod read;
+mod report;
+mod views;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,6 +29,8 @@ struct Cli {
 enum Command {
     /// Show where a process's time went, and say what to do about it
     Attribute(attribute::Args),
+    /// Make the same report from a saved file, on any machine
+    Report(report::Args),
     /// Say what this host allows, and how to get the rest
     Doctor(doctor::Args),
     /// Watch every process all the time, and serve Prometheus metrics
@@ -48,6 +52,7 @@ pub fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let result = match Cli::parse().command {
         Command::Attribute(args) => attribute::run(args),
+        Command::Report(args) => report::run(args).map(done),
         Command::Doctor(args) => doctor::run(args),
         Command::Daemon(args) => daemon::run(args).map(done),
         Command::Read(args) => read::run(args).map(done),

@@ -1,8 +1,9 @@
 //! Where a report goes: standard output, or a file.
 
+use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::fchown;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,11 +11,12 @@ use anyhow::{Context, Result};
 use crate::model::Name;
 use crate::observe::host::sudo::Invoker;
 
-/// Opened before the work, so that a bad path costs no measurement. Until [`Self::write`] an
+/// Opened before the work, so that a bad path costs no measurement. Until the first write an
 /// existing file keeps its content, and a new one is removed again if the work fails.
 pub struct Output {
     file: Option<(File, PathBuf)>,
     remove: bool,
+    begun: bool,
 }
 
 impl Output {
@@ -24,6 +26,7 @@ impl Output {
             return Ok(Self {
                 file: None,
                 remove: false,
+                begun: false,
             });
         };
         let created = File::create_new(path);
@@ -41,6 +44,7 @@ impl Output {
         Ok(Self {
             file: Some((file, path.to_owned())),
             remove,
+            begun: false,
         })
     }
 
@@ -48,30 +52,73 @@ impl Output {
         self.file.is_none()
     }
 
+    pub fn identity(&self) -> Option<Identity> {
+        identity(&self.file.as_ref()?.0)
+    }
+
     pub fn write(mut self, report: &str) -> Result<()> {
-        if let Some((file, path)) = &mut self.file {
-            let replace = |file: &mut File| {
-                if file.metadata()?.is_file() {
-                    file.set_len(0)?;
-                }
-                file.write_all(report.as_bytes())
-            };
-            replace(file).with_context(|| failure(path))?;
-            self.remove = false;
-            return Ok(());
-        }
-        let mut stdout = io::stdout().lock();
-        match stdout
-            .write_all(report.as_bytes())
-            .and_then(|()| stdout.flush())
-        {
+        // An empty report replaces the old one too.
+        let written = self
+            .begin()
+            .and_then(|()| self.write_all(report.as_bytes()));
+        match (written.and_then(|()| self.flush()), &self.file) {
+            (result, Some(_)) => Ok(result?),
             // The reader has seen enough, as with `| head`.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            result => {
+            (Err(error), _) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            (result, _) => {
                 result.context("cannot write the report to standard output; try --output FILE")
             }
         }
     }
+
+    fn begin(&mut self) -> io::Result<()> {
+        if std::mem::replace(&mut self.begun, true) || self.identity().is_none() {
+            return Ok(());
+        }
+        self.on_file(|file| file.set_len(0)).unwrap_or(Ok(()))
+    }
+
+    /// `None` for standard output. An error gets the file's name.
+    fn on_file<T>(
+        &mut self,
+        act: impl FnOnce(&mut File) -> io::Result<T>,
+    ) -> Option<io::Result<T>> {
+        let (file, path) = self.file.as_mut()?;
+        let named =
+            |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", failure(path)));
+        Some(act(file).map_err(named))
+    }
+}
+
+/// For what is written piece by piece. A new file stays once any piece has been flushed.
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.begin()?;
+        let written = self.on_file(|file| file.write(bytes));
+        written.unwrap_or_else(|| io::stdout().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.remove = false;
+        if self.is_stdout() {
+            io::stdout().flush()
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A regular file's device and inode, which are the same under any of its names.
+pub type Identity = (u64, u64);
+
+pub fn identity(file: &File) -> Option<Identity> {
+    let regular = file.metadata().ok().filter(|it| it.is_file())?;
+    Some((regular.dev(), regular.ino()))
+}
+
+pub fn are_distinct(files: impl Iterator<Item = Option<Identity>>) -> bool {
+    let mut seen = HashSet::new();
+    files.flatten().all(|file| seen.insert(file))
 }
 
 impl Drop for Output {

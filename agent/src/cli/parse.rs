@@ -1,6 +1,11 @@
-//! Durations and sizes in the usual spellings.
+//! Durations, sizes, pids and cgroups in the usual spellings.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use crate::model::Name;
 
 /// `5`, `5s`, `1.5m`, `1m 30s`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -31,6 +36,39 @@ pub fn size(text: &str) -> Result<u64, String> {
         .map_err(|_| "expected a size such as 4096, 64K, 512MiB or 2G".to_owned())
 }
 
+#[derive(Clone)]
+pub struct Pids(pub Vec<u32>);
+
+/// Commas or white space, so that `--pid "$(pgrep engine)"` works.
+pub fn pids(text: &str) -> Result<Pids, String> {
+    let words = text
+        .split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|word| !word.is_empty());
+    let pids: Option<Vec<_>> = words
+        .map(|word| word.parse().ok().filter(|pid| *pid > 0))
+        .collect();
+    let pids = pids.filter(|pids| !pids.is_empty());
+    pids.map(Pids)
+        .ok_or_else(|| "expected process ids, such as 4242 or 4242,4243".to_owned())
+}
+
+/// A cgroup's path, from a line of `/proc/PID/cgroup` or from its usual directory. No file system
+/// is asked, since the cgroup may be another machine's.
+pub fn cgroup(text: &[u8]) -> Name {
+    let text = text.trim_ascii();
+    let is_line = text.first().is_some_and(u8::is_ascii_digit);
+    let path = text
+        .splitn(3, |byte| *byte == b':')
+        .nth(2)
+        .filter(|_| is_line);
+    let path = Path::new(OsStr::from_bytes(path.unwrap_or(text)));
+    let mut mounts = ["/sys/fs/cgroup/memory", "/sys/fs/cgroup"].into_iter();
+    let below = mounts.find_map(|mount| path.strip_prefix(mount).ok());
+    Name::from_os(PathBuf::from_iter(
+        Path::new("/").join(below.unwrap_or(path)).components(),
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -49,6 +87,22 @@ mod tests {
         for text in ["", "0", "0s", "-1", "nan", "inf", "1e30", "soon", "5x"] {
             assert!(duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn cgroups() {
+        for text in [
+            "/a/b",
+            "a/b/",
+            "0::/a/b\n",
+            "4:memory:/a/b",
+            "/sys/fs/cgroup/a/b",
+            "/sys/fs/cgroup/memory/a/b/",
+        ] {
+            assert_eq!(cgroup(text.as_bytes()), Name::new("/a/b"), "{text}");
+        }
+        assert_eq!(cgroup(b"/sys/fs/cgroup"), Name::new("/"));
+        assert_eq!(cgroup(b"/a:b:c"), Name::new("/a:b:c"));
     }
 
     #[test]

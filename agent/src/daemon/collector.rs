@@ -13,10 +13,14 @@ use tokio::sync::oneshot;
 use super::encode::{self, Format};
 use super::groups::Grouping;
 use super::totals::{Health, Totals};
+use crate::model::Window;
 use crate::observe::probes::Probes;
+use crate::observe::windows::{self, Pace, Wake, Watcher};
 
-/// The longest time between collections, which free the kernel's tables.
-const PERIOD: Duration = Duration::from_secs(5);
+const PACE: Pace = Pace {
+    every: Duration::from_secs(5),
+    first_look: None,
+};
 /// Without a finished collection for this long, the daemon is stuck.
 const STUCK: Duration = Duration::from_secs(60);
 /// A response is handed out again for four times what it cost, within these bounds.
@@ -73,50 +77,72 @@ pub fn spawn(
         at: Instant::now(),
         error: None,
     }));
-    let collector = Collector {
-        probes,
-        totals: Totals::new(grouping),
-        health: Health {
-            started: UNIX_EPOCH.elapsed().unwrap_or_default(),
-            ..Health::default()
-        },
-        outcome: outcome.clone(),
-        due: Instant::now() + PERIOD,
-    };
+    let shared = outcome.clone();
     let thread = thread::Builder::new()
         .name("collector".into())
         .spawn(move || {
-            collector.run(&incoming);
+            let mut collector = Collector {
+                probes: &probes,
+                incoming,
+                asking: None,
+                woken: Instant::now(),
+                totals: Totals::new(grouping),
+                health: Health {
+                    started: UNIX_EPOCH.elapsed().unwrap_or_default(),
+                    ..Health::default()
+                },
+                outcome: shared,
+            };
+            // It fails only when its watcher does, and this one never does.
+            _ = windows::collect(&probes, &PACE, &mut collector);
             drop(running);
         })
         .context("cannot start the collector's thread")?;
     Ok((Handle { requests, outcome }, thread, ended))
 }
 
-struct Collector {
-    probes: Probes,
+struct Collector<'a> {
+    probes: &'a Probes,
+    incoming: Receiver<Scrape>,
+    /// The scrape for which the next window is taken.
+    asking: Option<Scrape>,
+    woken: Instant,
     totals: Totals,
     health: Health,
     outcome: Arc<Mutex<Outcome>>,
-    due: Instant,
 }
 
-impl Collector {
-    fn run(mut self, incoming: &Receiver<Scrape>) {
-        loop {
-            match incoming.recv_timeout(self.due.saturating_duration_since(Instant::now())) {
-                Ok(request) => self.answer(request, incoming),
-                Err(RecvTimeoutError::Timeout) => _ = self.collect(),
-                Err(RecvTimeoutError::Disconnected) => return,
+impl Watcher for Collector<'_> {
+    fn wait(&mut self, due: Instant) -> Result<Wake> {
+        let received = (self.incoming).recv_timeout(due.saturating_duration_since(Instant::now()));
+        self.woken = Instant::now();
+        Ok(match received {
+            Ok(scrape) => {
+                self.asking = Some(scrape);
+                Wake::Early
             }
-        }
+            Err(RecvTimeoutError::Timeout) => Wake::Due,
+            Err(RecvTimeoutError::Disconnected) => Wake::Stop,
+        })
     }
 
+    fn take(&mut self, window: Result<Window>) -> Result<()> {
+        let result = window.map(|window| self.totals.add(window));
+        let result = result.map_err(|error| format!("cannot collect: {error:#}"));
+        self.note(&result);
+        if let Some(scrape) = self.asking.take() {
+            self.answer(scrape, result);
+        }
+        Ok(())
+    }
+}
+
+impl Collector<'_> {
     /// Answers `first` and those close behind it from one collection, which caps what a flood of
     /// scrapes can cost.
-    fn answer(&mut self, first: Scrape, incoming: &Receiver<Scrape>) {
-        let began = Instant::now();
-        let snapshot = self.collect().map(|()| {
+    fn answer(&mut self, first: Scrape, collected: Result<(), String>) {
+        let began = self.woken;
+        let snapshot = collected.map(|()| {
             Arc::new(self.totals.snapshot(Health {
                 hooks: self.probes.hooks(),
                 tables: self.probes.tables(),
@@ -135,21 +161,17 @@ impl Collector {
         reply(first);
         let until = Instant::now() + (began.elapsed() * 4).clamp(REUSE.0, REUSE.1);
         while let Some(left) = until.checked_duration_since(Instant::now())
-            && let Ok(request) = incoming.recv_timeout(left)
+            && let Ok(request) = self.incoming.recv_timeout(left)
         {
             reply(request);
         }
     }
 
-    fn collect(&mut self) -> Result<(), String> {
-        let began = Instant::now();
-        let result = self.probes.collect().map(|window| self.totals.add(window));
-        let result = result.map_err(|error| format!("cannot collect: {error:#}"));
+    fn note(&mut self, result: &Result<(), String>) {
         let at = Instant::now();
-        self.due = at + PERIOD;
         self.health.collections += 1;
         self.health.failures += u64::from(result.is_err());
-        self.health.collecting += at - began;
+        self.health.collecting += at - self.woken;
 
         let error = result.clone().err();
         let mut outcome = self.outcome.lock().unwrap_or_else(PoisonError::into_inner);
@@ -159,6 +181,5 @@ impl Collector {
         if changed {
             super::say(result.as_ref().err().map_or("collecting again", |it| it));
         }
-        result
     }
 }

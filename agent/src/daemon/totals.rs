@@ -8,8 +8,8 @@ use super::cgroups::{Cgroup, Cgroups};
 use super::container;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
 use super::recent::Recent;
-use crate::diagnose;
-use crate::model::{Hook, Host, Kind, Loss, ProcessId, Sources, Table, Tally, Usage, Window};
+use crate::diagnose::{self, Kind};
+use crate::model::{Hook, Host, Loss, ProcessId, Sources, Table, Tally, Usage, Window};
 
 pub struct GroupView {
     pub usage: Arc<Usage>,

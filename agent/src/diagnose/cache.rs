@@ -1,8 +1,28 @@
 //! Rules about the page cache: too little of it, too many hands on it, or somebody else's.
 
-use super::case::{Case, MIB, Words, at_least, label, scaled};
+use super::Figures;
+use super::case::{Case, MIB, at_least, label, scaled};
+use super::rule::{Rule, Words};
 use crate::model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage};
-use crate::units::{bytes, nanos, percent};
+
+const CACHE_FIGURES: &[Figure] = &[Figure::Inserts, Figure::Evictions, Figure::Refaults];
+
+pub const THRASH: Rule = Rule {
+    needs: CACHE_FIGURES,
+    ..Rule::new(thrash, thrash_words)
+};
+
+pub const CONTENTION: Rule = Rule {
+    needs: &[Figure::CpuSplit],
+    blind: |case| case.too_few_samples(CpuIn::PageCacheInsert, 30),
+    ..Rule::new(contention, contention_words)
+};
+
+pub const NEIGHBOUR: Rule = Rule {
+    needs: CACHE_FIGURES,
+    culprit: |case| culprit(case).map(|(id, ..)| id),
+    ..Rule::new(neighbour, neighbour_words)
+};
 
 /// Much of what it reads it has read before, and it is still being evicted.
 fn is_rereading(case: &Case) -> bool {
@@ -17,33 +37,31 @@ pub fn thrash(case: &Case) -> Option<u64> {
         .filter(|_| is_rereading(case))
 }
 
-pub fn thrash_words(case: &Case) -> Words {
-    let usage = case.usage;
-    let on_cpu = case.time(Cause::OnCpu);
-    let cpu = if usage.samples.total() > 0 {
-        let share = |place| percent(case.cpu(place), on_cpu);
-        format!(
+fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
+    let (inserted, again) = (case.usage.inserted_bytes, case.usage[Counter::RefaultBytes]);
+    let mut evidence = format!(
+        "Of {} read into the cache, {}{} ({}) had been there before.",
+        figures.bytes("inserted_bytes", inserted),
+        case.about(Figure::Refaults),
+        figures.bytes("refault_bytes", again),
+        figures.share("refault_share", again, inserted),
+    );
+    if case.usage.samples.total() > 0 {
+        let mut share = |key, place| figures.share(key, case.cpu(place), case.time(Cause::OnCpu));
+        evidence += &format!(
             " Reclaim took {} of its CPU time, its own code {}.",
-            share(CpuIn::Reclaim),
-            share(CpuIn::User)
-        )
-    } else {
-        String::new()
-    };
+            share("reclaim_cpu_share", CpuIn::Reclaim),
+            share("user_cpu_share", CpuIn::User)
+        );
+    }
     Words {
+        reason: None,
+        subject: case.chief_file(),
         summary: format!(
             "{} is thrashing the page cache: it keeps reading again what was just evicted.",
             case.who()
         ),
-        evidence: format!(
-            "Of {} read into the cache, {}{} ({}) had been there before.{cpu}{}{}",
-            bytes(usage.inserted_bytes),
-            case.about(Figure::Refaults),
-            bytes(usage[Counter::RefaultBytes]),
-            percent(usage[Counter::RefaultBytes], usage.inserted_bytes),
-            case.headroom_note(),
-            case.code_note()
-        ),
+        evidence: evidence + &case.headroom_note(figures) + &case.code_note(figures),
         advice: format!(
             "Give it more memory or fewer threads, or bypass the cache with O_DIRECT; {} shows what that would gain.",
             case.trial("pressure")
@@ -56,32 +74,35 @@ pub fn contention(case: &Case) -> Option<u64> {
         .then(|| case.cpu(CpuIn::PageCacheInsert))
 }
 
-pub fn contention_words(case: &Case) -> Words {
-    let (usage, functions) = (case.usage, &case.usage.functions);
-    let races = match case
-        .window
-        .sources
-        .known(Figure::InsertFunction, functions.insert_races)
-    {
-        Some(races) => format!(
-            " {} of inserts lost a race.",
-            percent(races, races + functions.inserts)
-        ),
-        None => String::new(),
-    };
+fn contention_words(case: &Case, figures: &mut Figures) -> Words {
+    let (usage, sources) = (case.usage, &case.window.sources);
+    let (inserting, on_cpu) = (case.cpu(CpuIn::PageCacheInsert), case.time(Cause::OnCpu));
+    let mut evidence = format!(
+        "{} of its CPU time was in page-cache insertion and the lock under it, for ",
+        figures.share("insert_cpu_share", inserting, on_cpu),
+    );
+    if sources.has(Figure::Inserts) {
+        evidence += &format!(
+            "{} folios ({}) and ",
+            figures.rate("folios_per_second", case.per_second(usage.folios.total())),
+            figures.bytes("inserted_bytes", usage.inserted_bytes),
+        );
+    }
+    let faults = figures.rate("faults_per_second", case.per_second(usage.all_faults()));
+    evidence += &format!("{faults} faults.");
+    if sources.has(Figure::InsertFunction) {
+        let (lost, won) = (usage.functions.insert_races, usage.functions.inserts);
+        let lost = figures.share("lost_race_share", lost, lost + won);
+        evidence += &format!(" {lost} of inserts lost a race.");
+    }
     Words {
+        reason: None,
+        subject: case.chief_file(),
         summary: format!(
             "{} spends its CPUs contending to insert into the page cache.",
             case.who()
         ),
-        evidence: format!(
-            "{} of its CPU time was in page-cache insertion and the lock under it, for {} folios ({}) and {} faults.{races}{}",
-            percent(case.cpu(CpuIn::PageCacheInsert), case.time(Cause::OnCpu)),
-            case.rate(usage.folios.total()),
-            bytes(usage.inserted_bytes),
-            case.rate(usage.all_faults()),
-            case.disk_note()
-        ),
+        evidence: evidence + &case.disk_note(figures),
         advice: format!(
             "Let fewer threads read each file at once, or bypass the cache with O_DIRECT; {} shows what that would gain.",
             case.trial("cold,pressure")
@@ -95,7 +116,7 @@ fn demand(usage: &Usage) -> u64 {
 
 /// The other process that caused most of its evictions by wanting far more memory than it did,
 /// and how many bytes it evicted. Equals that evict one another have no culprit.
-pub fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
+fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let others = case
         .process
         .evicted_by
@@ -105,9 +126,9 @@ pub fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let other = case.window.processes.get(id)?;
     let (ours, theirs) = (case.usage, &other.usage);
     let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage[Counter::RefaultBytes]);
-    let greedier = demand(theirs) >= 3 * demand(ours) / case.members.len() as u64
+    let greedier = demand(theirs) >= demand(ours).saturating_mul(3) / case.members.len() as u64
         || at_least(new_demand(theirs), 50, demand(theirs))
-            && new_demand(theirs) >= 3 * new_demand(ours);
+            && new_demand(theirs) >= new_demand(ours).saturating_mul(3);
     // One that reads the same files brings in pages for both.
     let reads = |file| {
         other
@@ -123,7 +144,7 @@ pub fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     guilty.then_some((*id, other, *evicted))
 }
 
-pub fn neighbour(case: &Case) -> Option<u64> {
+fn neighbour(case: &Case) -> Option<u64> {
     let usage = case.usage;
     let (.., evicted) = culprit(case).filter(|_| {
         usage[Counter::RefaultBytes] > 0 && case.sizeable(usage[Counter::RefaultBytes] >= 4 * MIB)
@@ -136,7 +157,7 @@ pub fn neighbour(case: &Case) -> Option<u64> {
     case.takes(scaled(rereading, evicted, usage.evicted_bytes), 5)
 }
 
-pub fn neighbour_words(case: &Case) -> Words {
+fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
     let usage = case.usage;
     let (_, other, evicted) = culprit(case).unwrap_or((ProcessId::default(), case.process, 0));
     let same_cgroup = if other.cgroup == case.process.cgroup {
@@ -145,6 +166,8 @@ pub fn neighbour_words(case: &Case) -> Words {
         ""
     };
     Words {
+        reason: None,
+        subject: case.chief_file(),
         summary: format!(
             "{} is pushed out of the page cache by {}.",
             case.who(),
@@ -153,14 +176,14 @@ pub fn neighbour_words(case: &Case) -> Words {
         evidence: format!(
             "{} caused {} of the {} evicted from its files, by bringing in {} and growing by {}. It read {}{} again, and paging took {}.{}",
             other.name,
-            percent(evicted, usage.evicted_bytes),
-            bytes(usage.evicted_bytes),
-            bytes(other.usage.inserted_bytes),
-            bytes(other.usage.private_growth_bytes),
+            figures.share("culprit_share", evicted, usage.evicted_bytes),
+            figures.bytes("evicted_bytes", usage.evicted_bytes),
+            figures.bytes("culprit_inserted_bytes", other.usage.inserted_bytes),
+            figures.bytes("culprit_growth_bytes", other.usage.private_growth_bytes),
             case.about(Figure::Refaults),
-            bytes(usage[Counter::RefaultBytes]),
-            nanos(case.paging_ns()),
-            case.code_note()
+            figures.bytes("refault_bytes", usage[Counter::RefaultBytes]),
+            figures.nanos("paging_seconds", case.paging_ns()),
+            case.code_note(figures)
         ),
         advice: format!(
             "Run {} {same_cgroup}under a memory limit, as with `systemd-run --scope -p MemoryMax=256M COMMAND`, or have it read with O_DIRECT.",

@@ -1,17 +1,15 @@
 //! One process, or a pool of like ones, as the rules see it.
 
+use super::Figures;
 use crate::model::{
-    Cause, CpuIn, Direction, Figure, FileId, Process, ProcessId, Queued, Usage, Window,
+    Cause, CpuIn, Direction, Figure, FileId, Name, Process, ProcessId, Queued, Usage, Window,
 };
 use crate::units;
 
 pub const MIB: u64 = 1 << 20;
 
-pub struct Words {
-    pub summary: String,
-    pub evidence: String,
-    pub advice: String,
-}
+/// A share of CPU time counts only if this many samples fell there.
+const LEAST_SAMPLES: u64 = 20;
 
 pub struct Case<'a> {
     pub window: &'a Window,
@@ -29,6 +27,14 @@ pub fn at_least(part: u64, percent: u64, whole: u64) -> bool {
 /// `ns` times `part / whole`, at most all of it.
 pub fn scaled(ns: u64, part: u64, whole: u64) -> u64 {
     (ns as f64 * units::share(part, whole).min(1.0)) as u64
+}
+
+/// Why a rule that needs `figures` is blind, if it is.
+pub fn lacks(window: &Window, figures: &[Figure]) -> Option<String> {
+    let missing = figures
+        .iter()
+        .find(|figure| !window.sources.has(**figure))?;
+    Some(format!("{} was not measured", missing.key()))
 }
 
 impl<'a> Case<'a> {
@@ -66,7 +72,19 @@ impl<'a> Case<'a> {
     /// Whether `place` took `percent` of the CPU time, by enough samples to say so.
     pub fn cpu_share(&self, place: CpuIn, percent: u64) -> bool {
         let samples = &self.usage.samples;
-        at_least(samples[place], percent, samples.total()) && self.sizeable(samples[place] >= 20)
+        at_least(samples[place], percent, samples.total())
+            && self.sizeable(samples[place] >= LEAST_SAMPLES)
+    }
+
+    /// Why [`Self::cpu_share`] cannot be trusted to say no, for one that ran long enough to matter.
+    pub fn too_few_samples(&self, place: CpuIn, percent: u64) -> Option<String> {
+        let (there, all) = (self.usage.samples[place], self.usage.samples.total());
+        let could_be = all < LEAST_SAMPLES / 2 || at_least(there, percent, all);
+        let matters = self.time(Cause::OnCpu) >= super::least_lost_ns(self.window) * 2;
+        (could_be && there < LEAST_SAMPLES && matters).then(|| {
+            let who = self.who();
+            format!("too few samples fell on {who}; raise --sample-rate or --duration")
+        })
     }
 
     /// Working time less plain run-queue time, which a busy host adds to any work alike.
@@ -120,77 +138,71 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn rate(&self, count: u64) -> String {
-        format!("{}/s", units::count(count as f64 / self.window.seconds()))
+    pub fn per_second(&self, count: u64) -> f64 {
+        count as f64 / self.window.seconds()
     }
 
-    /// " The disk delivered …", or nothing where block I/O is not measured.
-    pub fn disk_note(&self) -> String {
+    /// " It read … a request.", or nothing where block I/O is not measured.
+    pub fn disk_note(&self, figures: &mut Figures) -> String {
         let Some(mean) = self.usage.block_latency.mean_seconds() else {
             return String::new();
         };
-        let bytes = |direction| {
-            units::bytes((self.usage.block_bytes[direction] as f64 / self.window.seconds()) as u64)
-        };
+        let moved = |direction| self.per_second(self.usage.block_bytes[direction]) as u64;
         format!(
             " It read {}/s and wrote {}/s, at {} a request.",
-            bytes(Direction::Read),
-            bytes(Direction::Write),
-            units::seconds(mean)
+            figures.bytes("read_bytes_per_second", moved(Direction::Read)),
+            figures.bytes("written_bytes_per_second", moved(Direction::Write)),
+            figures.seconds("request_seconds", mean)
         )
     }
 
-    /// " Its cgroup's limit … leaves …", or nothing where memory could not be read.
-    pub fn headroom_note(&self) -> String {
+    /// " Private memory takes …", or nothing where memory could not be read.
+    pub fn headroom_note(&self, figures: &mut Figures) -> String {
         let Some(group) = self.window.memory_of(self.process) else {
             return String::new();
         };
         let each = group.cache_room_bytes as f64 / self.window.busy_threads(group);
+        let host = self.window.host.memory_bytes;
         format!(
             " Private memory takes {} of {}, which leaves {} for cache: {} per busy thread.",
-            units::bytes(group.private_bytes),
+            figures.bytes("private_bytes", group.private_bytes),
             match group.limit_bytes {
-                Some(limit) => format!("the cgroup's {}", units::bytes(limit)),
-                None => format!("the host's {}", units::bytes(self.window.host.memory_bytes)),
+                Some(limit) => format!("the cgroup's {}", figures.bytes("limit_bytes", limit)),
+                None => format!("the host's {}", figures.bytes("host_memory_bytes", host)),
             },
-            units::bytes(group.cache_room_bytes),
-            units::bytes(each as u64)
+            figures.bytes("cache_room_bytes", group.cache_room_bytes),
+            figures.bytes("cache_room_per_busy_thread_bytes", each as u64)
         )
     }
 
-    /// " Its code was evicted too …", if so.
-    pub fn code_note(&self) -> String {
+    /// " Its own code was evicted too …", if so.
+    pub fn code_note(&self, figures: &mut Figures) -> String {
         let is_code = |id: &FileId| self.window.files.get(id).is_some_and(|file| file.code);
         let code = self.process.files.iter().filter(|(id, _)| is_code(id));
         let evicted: u64 = code.map(|(_, file)| file.counts.evicted_bytes).sum();
         if evicted < MIB {
             return String::new();
         }
-        format!(" Its own code was evicted too ({}).", units::bytes(evicted))
+        let evicted = figures.bytes("code_evicted_bytes", evicted);
+        format!(" Its own code was evicted too ({evicted}).")
     }
 
-    /// The command that tries the other ways of reading on its busiest data file.
+    /// The data file that cost it most, if that has a name and is still there.
+    pub fn chief_file(&self) -> Option<Name> {
+        let files = self.process.ranked_files().into_iter();
+        let mut files = files.filter_map(|(id, _)| self.window.files.get(&id));
+        let file = files.find(|file| !file.code && !file.block_device)?;
+        file.path.clone().filter(|_| !file.deleted)
+    }
+
+    /// The command that tries the other ways of reading on that file.
     pub fn trial(&self, scenario: &str) -> String {
-        let files = self
-            .process
-            .ranked_files()
-            .into_iter()
-            .filter_map(|(id, _)| self.window.files.get(&id));
-        let paths = files
-            .filter(|file| !file.code && !file.deleted)
-            .filter_map(|file| file.path.as_ref());
         // Only a path that needs no quoting is safe to paste into a shell.
-        let is_plain = |path: &String| {
-            path.len() <= 60
-                && path
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c))
-        };
-        let path = paths.map(ToString::to_string).next().filter(is_plain);
-        format!(
-            "`pagestall ab --scenarios {scenario} {}`",
-            path.as_deref().unwrap_or("FILE")
-        )
+        let is_safe = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
+        let path = self.chief_file().map(|path| path.to_string());
+        let path = path.filter(|path| path.len() <= 60 && path.chars().all(is_safe));
+        let path = path.as_deref().unwrap_or("FILE");
+        format!("`pagestall ab --scenarios {scenario} {path}`")
     }
 
     /// The command that shows where in its code it waits.

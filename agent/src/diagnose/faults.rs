@@ -1,9 +1,38 @@
 //! Rules about page faults.
 
-use super::cache;
-use super::case::{Case, MIB, Words, at_least, scaled};
+use super::case::{Case, MIB, at_least, lacks, scaled};
+use super::rule::{Rule, Words};
+use super::{Figures, Reason, cache};
 use crate::model::{Cause, Counter, CpuIn, FaultKind, Figure};
-use crate::units::{self, bytes, nanos, percent};
+
+pub const COLD: Rule = Rule {
+    // Without them or the kernel's symbols, a sleep in a fault has no known cause.
+    blind: |case| {
+        case.takes(case.time(Cause::Other), 20)?;
+        lacks(case.window, &[Figure::FileFaults])
+    },
+    ..Rule::new(cold, cold_words)
+};
+
+pub const AMPLIFICATION: Rule = Rule {
+    needs: &[Figure::Inserts],
+    ..Rule::new(amplification, amplification_words)
+};
+
+pub const FILE_STORM: Rule = Rule {
+    needs: &[Figure::FileFaults, Figure::CpuSplit, Figure::Inserts],
+    blind: |case| case.too_few_samples(CpuIn::Fault, 30),
+    ..Rule::new(file_storm, file_storm_words)
+};
+
+pub const ANON_STORM: Rule = Rule {
+    // Swapping shows without these.
+    blind: |case| {
+        let lacking = lacks(case.window, &[Figure::AnonFaults, Figure::CpuSplit]);
+        lacking.or_else(|| case.too_few_samples(CpuIn::Fault, 30))
+    },
+    ..Rule::new(anon_storm, anon_storm_words)
+};
 
 /// What the kernel maps around a fault on cached pages.
 const FAULT_AROUND_BYTES: u64 = 64 << 10;
@@ -19,7 +48,8 @@ fn file_faults_at_most(case: &Case) -> u64 {
 
 /// Whether the file faults mostly found their pages cached.
 fn is_warm(case: &Case) -> bool {
-    case.usage.inserted_bytes < file_faults_at_most(case) * case.window.host.page_bytes / 4
+    let touched = file_faults_at_most(case).saturating_mul(case.window.host.page_bytes);
+    case.usage.inserted_bytes < touched / 4
 }
 
 /// Waiting for mapped files, with the CPU time of the readahead that the faults start.
@@ -35,7 +65,7 @@ fn cold_ns(case: &Case) -> Option<u64> {
     Some(waited + if is_warm(case) { 0 } else { cpu + inserting })
 }
 
-pub fn cold(case: &Case) -> Option<u64> {
+fn cold(case: &Case) -> Option<u64> {
     let reads = case.usage.major_faults > 0 || case.usage.inserted_bytes > 0;
     case.takes(cold_ns(case)?, 20)
         .filter(|_| reads && !thrashes(case))
@@ -46,26 +76,30 @@ pub fn thrashes(case: &Case) -> bool {
     cache::thrash(case).is_some() && case.usage[Counter::RefaultBytes] >= 16 * MIB
 }
 
-pub fn cold_words(case: &Case) -> Words {
+fn cold_words(case: &Case, figures: &mut Figures) -> Words {
     let usage = case.usage;
-    let sources = &case.window.sources;
-    let inserted = sources.known(
-        Figure::Inserts,
-        format!(" They brought in {}.", bytes(usage.inserted_bytes)),
+    let mut evidence = format!(
+        "Its threads slept {} in faults on files ({} major faults). With readahead and the wait for a CPU afterwards, those took {} of their working time.",
+        figures.nanos("file_fault_seconds", case.time(Cause::FileFault)),
+        figures.count("major_faults", usage.major_faults),
+        figures.share(
+            "working_share",
+            cold_ns(case).unwrap_or(0),
+            usage.working_ns()
+        ),
     );
+    if case.window.sources.has(Figure::Inserts) {
+        let inserted = figures.bytes("inserted_bytes", usage.inserted_bytes);
+        evidence += &format!(" They brought in {inserted}.");
+    }
     Words {
+        reason: None,
+        subject: case.chief_file(),
         summary: format!(
             "{} waits for mapped files to be read in, one fault at a time.",
             case.who()
         ),
-        evidence: format!(
-            "Its threads slept {} in faults on files ({} major faults). With readahead and the wait for a CPU afterwards, those took {} of their working time.{}{}",
-            nanos(case.time(Cause::FileFault)),
-            units::count(usage.major_faults as f64),
-            percent(cold_ns(case).unwrap_or(0), usage.working_ns()),
-            inserted.unwrap_or_default(),
-            case.disk_note()
-        ),
+        evidence: evidence + &case.disk_note(figures),
         advice: format!(
             "Ask for the data ahead of use, with MADV_WILLNEED or io_uring; {} compares the ways.",
             case.trial("cold")
@@ -76,41 +110,44 @@ pub fn cold_words(case: &Case) -> Words {
 /// Bytes inserted in folios so small that a fault maps no more than usual, and the most of them
 /// that its faults can have mapped.
 fn read_and_mapped(case: &Case) -> (u64, u64) {
-    let page = case.window.host.page_bytes;
-    let sizes = (0..)
-        .map(|order: u32| page << order)
-        .take_while(|size| *size <= FAULT_AROUND_BYTES);
-    let read = sizes
-        .zip(case.usage.folios.0)
-        .map(|(size, count)| size * count)
-        .sum();
-    let major = case.usage.major_faults;
+    let (page, major) = (case.window.host.page_bytes, case.usage.major_faults);
+    let small = case.usage.folios_by_size(page);
+    let small = small.take_while(|(size, _)| *size <= FAULT_AROUND_BYTES);
+    let minor = file_faults_at_most(case).saturating_sub(major);
     (
-        read,
-        major * page + file_faults_at_most(case).saturating_sub(major) * FAULT_AROUND_BYTES,
+        bytes_in(small),
+        bytes_in([(page, major), (FAULT_AROUND_BYTES, minor)]),
     )
 }
 
-pub fn amplification(case: &Case) -> Option<u64> {
+fn bytes_in(sizes_and_counts: impl IntoIterator<Item = (u64, u64)>) -> u64 {
+    let add = |sum: u64, (size, count): (u64, u64)| sum.saturating_add(size.saturating_mul(count));
+    sizes_and_counts.into_iter().fold(0, add)
+}
+
+fn amplification(case: &Case) -> Option<u64> {
     let (read, mapped) = read_and_mapped(case);
-    let by_faults = case.time(Cause::FileFault) >= 4 * case.time(Cause::DiskIo);
+    let by_faults = case.time(Cause::FileFault) / 4 >= case.time(Cause::DiskIo);
     let sizeable = case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8);
     let wasted = scaled(cold_ns(case)?, read.checked_sub(mapped)?, read);
     case.takes(wasted, 20)
-        .filter(|_| read >= 4 * mapped && by_faults && sizeable)
+        .filter(|_| read / 4 >= mapped && by_faults && sizeable)
 }
 
-pub fn amplification_words(case: &Case) -> Words {
+fn amplification_words(case: &Case, figures: &mut Figures) -> Words {
     let (read, mapped) = read_and_mapped(case);
+    let major = case.usage.major_faults;
     Words {
+        reason: None,
+        subject: case.chief_file(),
         summary: format!("{} reads far more of its mapped files than it touches.", case.who()),
         evidence: format!(
             "Readahead brought in {} for {} major faults, {} each, but its faults mapped only about {} ({}).",
-            bytes(read),
-            units::count(case.usage.major_faults as f64),
-            bytes(read / case.usage.major_faults.max(1)),
-            bytes(mapped),
-            percent(mapped, read)
+            figures.bytes("read_ahead_bytes", read),
+            figures.count("major_faults", major),
+            figures.bytes("bytes_per_major_fault", read / major.max(1)),
+            figures.bytes("touched_bytes", mapped),
+            figures.share("touched_share", mapped, read)
         ),
         advice: "Mark the mapping MADV_RANDOM, or lower the device's readahead: `blockdev --setra 32 DEVICE`.".to_owned(),
     }
@@ -126,25 +163,34 @@ fn storm(case: &Case, kind: FaultKind, figure: Figure) -> Option<u64> {
         .filter(|_| case.cpu_share(CpuIn::Fault, 30) && dominant && sizeable)
 }
 
-fn storm_evidence(case: &Case, kind: FaultKind, on: &str) -> String {
+fn storm_evidence(case: &Case, figures: &mut Figures, kind: FaultKind, on: &str) -> String {
     format!(
         "Fault handling took {} of its CPU time, at {} faults on {on}.",
-        percent(case.cpu(CpuIn::Fault), case.time(Cause::OnCpu)),
-        case.rate(case.usage.faults[kind])
+        figures.share(
+            "fault_cpu_share",
+            case.cpu(CpuIn::Fault),
+            case.time(Cause::OnCpu)
+        ),
+        figures.rate(
+            "faults_per_second",
+            case.per_second(case.usage.faults[kind])
+        )
     )
 }
 
-pub fn file_storm(case: &Case) -> Option<u64> {
+fn file_storm(case: &Case) -> Option<u64> {
     storm(case, FaultKind::File, Figure::FileFaults).filter(|_| is_warm(case))
 }
 
-pub fn file_storm_words(case: &Case) -> Words {
+fn file_storm_words(case: &Case, figures: &mut Figures) -> Words {
     Words {
+        reason: None,
+        subject: case.chief_file(),
         summary: format!(
             "{} spends its CPU time mapping file pages that are already cached.",
             case.who()
         ),
-        evidence: storm_evidence(case, FaultKind::File, "cached files"),
+        evidence: storm_evidence(case, figures, FaultKind::File, "cached files"),
         advice: format!(
             "Keep files mapped between queries, or map them with MAP_POPULATE, or read into a reused buffer; {} compares the ways.",
             case.trial("warm")
@@ -158,7 +204,7 @@ fn swapping(case: &Case) -> Option<u64> {
         .filter(|_| case.sizeable(case.usage.major_faults >= 100))
 }
 
-pub fn anon_storm(case: &Case) -> Option<u64> {
+fn anon_storm(case: &Case) -> Option<u64> {
     let (swapping, storm) = (
         swapping(case),
         storm(case, FaultKind::Anon, Figure::AnonFaults),
@@ -169,25 +215,30 @@ pub fn anon_storm(case: &Case) -> Option<u64> {
         .reduce(u64::saturating_add)
 }
 
-pub fn anon_storm_words(case: &Case) -> Words {
+fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
     if let Some(slept) = swapping(case) {
+        let memory = case.window.memory_of(case.process);
         return Words {
+            reason: Some(Reason::Swap),
+            subject: memory.and_then(|group| group.limited_by.clone()),
             summary: format!("{} waits for its own memory to be swapped back in.", case.who()),
             evidence: format!(
                 "Its threads slept {} in faults on anonymous memory, with {} major faults.{}",
-                nanos(slept),
-                case.rate(case.usage.major_faults),
-                case.headroom_note()
+                figures.nanos("anon_fault_seconds", slept),
+                figures.rate("major_faults_per_second", case.per_second(case.usage.major_faults)),
+                case.headroom_note(figures)
             ),
             advice: "Give it more memory, as with `systemctl set-property UNIT MemoryMax=SIZE`, or shrink its heap.".to_owned(),
         };
     }
     Words {
+        reason: None,
+        subject: None,
         summary: format!(
             "{} spends its CPU time faulting in fresh memory.",
             case.who()
         ),
-        evidence: storm_evidence(case, FaultKind::Anon, "anonymous memory"),
+        evidence: storm_evidence(case, figures, FaultKind::Anon, "anonymous memory"),
         advice:
             "Reuse buffers instead of freeing them, or let the allocator keep memory: for glibc, \
                  `MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 COMMAND`."

@@ -7,148 +7,131 @@
 mod cache;
 mod case;
 mod faults;
+mod finding;
+mod kinds;
+mod rule;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod waits;
 
 use std::collections::BTreeMap;
 
-use self::case::{Case, Words};
-use crate::model::{Cause, Finding, Kind, Process, Usage, Window, seconds};
-use crate::units;
-
-struct Rule {
-    kind: Kind,
-    /// The time lost, if the rule applies.
-    lost: fn(&Case) -> Option<u64>,
-    words: fn(&Case) -> Words,
-}
-
-/// Of two that lose the same time, the earlier says more.
-#[rustfmt::skip]
-const RULES: [Rule; Kind::COUNT] = [
-    Rule { kind: Kind::NoisyNeighbour, lost: cache::neighbour, words: cache::neighbour_words },
-    Rule { kind: Kind::PageCacheThrash, lost: cache::thrash, words: cache::thrash_words },
-    Rule { kind: Kind::PageCacheContention, lost: cache::contention, words: cache::contention_words },
-    Rule { kind: Kind::ExecutorStall, lost: waits::executor, words: waits::executor_words },
-    Rule { kind: Kind::ColdFileFaults, lost: faults::cold, words: faults::cold_words },
-    Rule { kind: Kind::ReadAmplification, lost: faults::amplification, words: faults::amplification_words },
-    Rule { kind: Kind::FileFaultStorm, lost: faults::file_storm, words: faults::file_storm_words },
-    Rule { kind: Kind::AnonFaultStorm, lost: faults::anon_storm, words: faults::anon_storm_words },
-    Rule { kind: Kind::FaultConvoy, lost: waits::convoy, words: waits::convoy_words },
-    Rule { kind: Kind::MmapLockContention, lost: waits::mmap_lock, words: waits::mmap_lock_words },
-    Rule { kind: Kind::DirtyThrottling, lost: waits::dirty, words: waits::dirty_words },
-    Rule { kind: Kind::DiskBound, lost: waits::disk, words: waits::disk_words },
-    Rule { kind: Kind::CpuStarved, lost: waits::starved, words: waits::starved_words },
-];
+use self::case::{Case, lacks};
+pub use self::finding::{Figures, Finding, NotJudged, Number};
+pub use self::kinds::{Kind, Reason};
+use crate::model::{Process, ProcessId, Window, seconds};
 
 /// A finding must cost this much, and a twentieth of the window.
 const LEAST_LOST_NS: u64 = 50_000_000;
 
+pub struct Diagnosis {
+    pub verdict: String,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    pub not_judged: Vec<NotJudged>,
+}
+
+/// Judges the processes that `considered` picks.
+pub fn diagnose(window: &Window, considered: impl Fn(&Process) -> bool) -> Diagnosis {
+    let findings = findings(window, &considered);
+    let not_judged = not_judged(window, &considered, &findings);
+    Diagnosis {
+        verdict: verdict::verdict(window, &considered, &findings, &not_judged),
+        findings,
+        not_judged,
+    }
+}
+
 /// What ails the processes that `considered` picks, worst first.
 pub fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
-    let processes = window
-        .processes
-        .iter()
-        .filter(|(_, process)| process.job.is_none() && considered(process));
+    let mut kinds = Vec::from(Kind::ALL);
+    kinds.retain(|kind| lacks(window, kind.rule().needs).is_none());
     let mut pools = BTreeMap::<_, Vec<_>>::new();
-    for (id, process) in processes.filter(|(_, process)| process.usage.active_ns() > 0) {
-        let case = Case::alone(window, *id, process);
-        for (index, rule) in RULES
-            .iter()
-            .enumerate()
-            .filter(|(_, rule)| (rule.lost)(&case).is_some())
-        {
-            let culprit = cache::culprit(&case).filter(|_| rule.kind == Kind::NoisyNeighbour);
-            let key = (
-                index,
-                culprit.map(|(id, ..)| id),
-                &process.name,
-                &process.cgroup,
-            );
-            pools.entry(key).or_default().push(*id);
+    for (id, process) in active(window, considered) {
+        let case = Case::alone(window, id, process);
+        for kind in &kinds {
+            let rule = kind.rule();
+            if (rule.lost)(&case).is_some() {
+                let key = (*kind, (rule.culprit)(&case), &process.name, &process.cgroup);
+                pools.entry(key).or_default().push(id);
+            }
         }
     }
-    let mut findings = Vec::new();
-    for ((index, culprit, ..), members) in pools {
-        let rule = &RULES[index];
-        let pooled = Process::together(members.iter().map(|id| &window.processes[id]));
-        let case = Case::pooled(window, &members, &pooled);
-        // A victim may be a small tenant that seldom runs.
-        let leniency = if culprit.is_some() { 5 } else { 1 };
-        let least = LEAST_LOST_NS.max(window.duration_ns / 20) / leniency;
-        if let Some(lost) = (rule.lost)(&case).filter(|lost| *lost >= least) {
-            let Words {
-                summary,
-                evidence,
-                advice,
-            } = (rule.words)(&case);
-            findings.push(Finding {
-                kind: rule.kind,
-                processes: members,
-                culprit,
-                seconds_lost: seconds(lost),
-                summary,
-                evidence,
-                advice,
-            });
-        }
-    }
+    let judge = |((kind, culprit, _, _), members)| judge(window, kind, culprit, members);
+    let mut findings: Vec<_> = pools.into_iter().filter_map(judge).collect();
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
     findings
 }
 
-/// The answer in a sentence, also when there is no finding.
-pub fn verdict(window: &Window, findings: &[Finding]) -> String {
-    if let Some(worst) = findings.first() {
-        // Where one finding explains another, it makes the better headline.
-        let cause = match worst.kind {
-            Kind::PageCacheThrash => Kind::NoisyNeighbour,
-            Kind::ColdFileFaults => Kind::ReadAmplification,
-            Kind::DiskBound => Kind::ExecutorStall,
-            kind => kind,
-        };
-        let explains = |found: &&Finding| {
-            found.kind == cause
-                && found.processes == worst.processes
-                && found.seconds_lost >= worst.seconds_lost / 3.0
-        };
-        return findings
-            .iter()
-            .find(explains)
-            .unwrap_or(worst)
-            .summary
-            .clone();
+fn active(
+    window: &Window,
+    considered: impl Fn(&Process) -> bool,
+) -> impl Iterator<Item = (ProcessId, &Process)> {
+    let all = window.processes.iter().map(|(id, process)| (*id, process));
+    all.filter(move |(_, it)| it.job.is_none() && considered(it) && it.usage.active_ns() > 0)
+}
+
+fn least_lost_ns(window: &Window) -> u64 {
+    LEAST_LOST_NS.max(window.duration_ns / 20)
+}
+
+fn together(window: &Window, members: &[ProcessId]) -> Process {
+    Process::together(members.iter().map(|id| &window.processes[id]))
+}
+
+fn judge(
+    window: &Window,
+    kind: Kind,
+    culprit: Option<ProcessId>,
+    members: Vec<ProcessId>,
+) -> Option<Finding> {
+    let (rule, pooled) = (kind.rule(), together(window, &members));
+    let case = Case::pooled(window, &members, &pooled);
+    // A victim may be a small tenant that seldom runs.
+    let leniency = if culprit.is_some() { 5 } else { 1 };
+    let lost = (rule.lost)(&case).filter(|lost| *lost >= least_lost_ns(window) / leniency)?;
+    let mut figures = Figures::default();
+    let words = (rule.words)(&case, &mut figures);
+    Some(Finding {
+        kind,
+        reason: words.reason,
+        subject: words.subject,
+        processes: members,
+        culprit,
+        seconds_lost: seconds(lost),
+        summary: words.summary,
+        evidence: words.evidence,
+        figures,
+        advice: words.advice,
+    })
+}
+
+/// The rules that lack a figure on this host, or for like processes that are large enough to have
+/// a finding and have none of that kind.
+fn not_judged(
+    window: &Window,
+    considered: impl Fn(&Process) -> bool,
+    findings: &[Finding],
+) -> Vec<NotJudged> {
+    let mut whys = Kind::ALL.map(|kind| lacks(window, kind.rule().needs));
+    let mut pools = BTreeMap::<_, Vec<_>>::new();
+    for (id, process) in active(window, considered) {
+        let key = (&process.name, &process.cgroup);
+        pools.entry(key).or_default().push(id);
     }
-    let targets = window.targets();
-    let usage = Usage::sum(targets.iter().map(|(_, process)| &process.usage));
-    if targets.is_empty() {
-        return "Nothing to judge: no process of the target was alive in the window.".to_owned();
+    for members in pools.into_values() {
+        let pooled = together(window, &members);
+        let case = Case::pooled(window, &members, &pooled);
+        for (kind, why) in Kind::ALL.into_iter().zip(&mut whys) {
+            let names_it = |it: &Finding| it.kind == kind && members.contains(&it.processes[0]);
+            if why.is_none() && case.own_ns() >= least_lost_ns(window) {
+                *why = (kind.rule().blind)(&case).filter(|_| !findings.iter().any(names_it));
+            }
+        }
     }
-    if usage.active_ns() < window.duration_ns / 100 {
-        return "No stall found: the threads were idle or parked nearly throughout.".to_owned();
-    }
-    let working = Cause::ALL
-        .into_iter()
-        .filter(|cause| *cause != Cause::Futex);
-    let largest = working
-        .max_by_key(|cause| usage.active_in(*cause))
-        .unwrap_or(Cause::OnCpu);
-    let share = units::percent(usage.active_in(largest), usage.working_ns());
-    let mut verdict = match largest {
-        Cause::OnCpu => format!("No stall found: {share} of the working time was spent running."),
-        _ => format!(
-            "No known kind of stall: {share} of the working time went to {}.",
-            largest.key()
-        ),
-    };
-    // A pool's clients and a contended lock look alike here, so this is told and not judged.
-    let waited = usage.active_in(Cause::Futex);
-    if waited > usage.working_ns() / 4 {
-        verdict += &format!(
-            " Threads also waited {} for one another.",
-            units::nanos(waited)
-        );
-    }
-    verdict
+    let blind = Kind::ALL.into_iter().zip(whys);
+    blind
+        .filter_map(|(kind, why)| Some(NotJudged { kind, why: why? }))
+        .collect()
 }

@@ -1,8 +1,8 @@
 //! Rules on models: what two cores cannot provoke, and how findings are pooled and told.
 
-use super::{findings, verdict};
+use super::{Kind, diagnose, findings};
 use crate::model::{
-    Cause, Counter, CpuIn, Figure, Holder, Kind, Name, Origin, Process, ProcessId, Queued, Window,
+    Cause, Counter, CpuIn, Figure, Holder, Name, Origin, Process, ProcessId, Queued, Window,
 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -14,7 +14,7 @@ fn window(processes: impl IntoIterator<Item = Process>) -> Window {
         ..Window::default()
     };
     window.host.page_bytes = 4096;
-    window.sources.0 = Figure::ALL
+    window.sources.origins = Figure::ALL
         .map(|figure| (figure, Origin::Tracepoints))
         .into();
     for (pid, process) in (10..).zip(processes) {
@@ -22,7 +22,7 @@ fn window(processes: impl IntoIterator<Item = Process>) -> Window {
             ProcessId(pid.into()),
             Process {
                 pid,
-                target: true,
+                detailed: true,
                 ..process
             },
         );
@@ -126,7 +126,7 @@ fn a_greedy_neighbour_makes_the_headline() {
     let found = findings(&window, |_| true);
     assert_eq!(found[1].culprit, Some(ProcessId(11)));
     assert_eq!(
-        verdict(&window, &found),
+        diagnose(&window, |_| true).verdict,
         "engine (pid 10) is pushed out of the page cache by backup (pid 11)."
     );
 }

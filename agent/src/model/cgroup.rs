@@ -3,7 +3,7 @@
 use super::Name;
 
 /// A memory cgroup. Levels are those of the moment in the window when cache had the least room.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct MemoryGroup {
     /// The tightest limit on it or an ancestor; `None` when only the host's memory bounds it.
     pub limit_bytes: Option<u64>,
@@ -31,7 +31,7 @@ impl MemoryGroup {
 }
 
 /// A cgroup with a CPU quota.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CpuGroup {
     pub quota_cpus: f64,
     /// Summed over CPUs, in the window.

@@ -88,7 +88,7 @@ impl Tenancy {
                 };
                 process.usage.evicted_bytes += bytes;
                 let mut file = process
-                    .target
+                    .detailed
                     .then(|| process.files.entry(eviction.file).or_default());
                 if let Some(file) = &mut file {
                     file.counts.evicted_bytes += bytes;
@@ -154,7 +154,7 @@ mod tests {
     fn kswapd_works_for_those_who_want_memory() {
         let [tenant, reader, hog] = [10, 11, 12].map(ProcessId);
         let mut window = Window::default();
-        window.processes.entry(tenant).or_default().target = true;
+        window.processes.entry(tenant).or_default().detailed = true;
         window
             .processes
             .entry(reader)

@@ -37,6 +37,12 @@ impl Name {
         text
     }
 
+    /// Whether this path is `ancestor`, or below it.
+    pub fn is_within(&self, ancestor: &Self) -> bool {
+        let rest = self.0.strip_prefix(ancestor.bytes());
+        rest.is_some_and(|rest| ancestor.bytes() == b"/" || matches!(rest, [] | [b'/', ..]))
+    }
+
     /// Whether `c` can drive a terminal, break a line or reorder the text around it.
     pub fn is_unsafe(c: char) -> bool {
         c.is_control()

@@ -5,24 +5,44 @@ use std::ops::AddAssign;
 
 use super::usage::additive;
 use super::{FileId, Name, Usage};
+use crate::ledger::keys::keys;
+
+keys! {
+    /// What a kernel thread is for.
+    Job {
+        Reclaim = "memory reclaim",
+        Compaction = "memory compaction",
+        HugePages = "huge pages",
+        SoftInterrupts = "deferred interrupts",
+        Interrupts = "interrupts",
+        Journal = "file system journal",
+        Migration = "task migration",
+        Rcu = "RCU",
+        Writeback = "writeback",
+        /// Until it is seen doing something in particular.
+        Worker = "kernel worker",
+        Other = "kernel thread",
+    }
+}
 
 /// Tells processes apart even when a pid is reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessId(pub u64);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Process {
     /// As the agent's PID namespace sees it.
     pub pid: u32,
     /// The last name that it had.
     pub name: Name,
     /// What a kernel thread is for; `None` for a user's process.
-    pub job: Option<&'static str>,
+    pub job: Option<Job>,
     /// Its path under the memory controller, a key of [`super::Window::memory`].
     pub cgroup: Option<Name>,
     /// A key of [`super::Window::cpu_limits`], where a quota applies.
     pub cpu_cgroup: Option<Name>,
-    pub target: bool,
+    /// Its files, thread names, preemptors and stacks were recorded.
+    pub detailed: bool,
     pub exited: bool,
     /// The most threads seen at once.
     pub threads: u32,
@@ -30,26 +50,26 @@ pub struct Process {
     pub convoy_threads: u32,
     /// The most resident anonymous memory seen.
     pub private_bytes: u64,
-    /// The most bytes of files seen mapped. Targets only, and only if it lived to be looked at.
+    /// The most bytes of files seen mapped. Only if detailed, and if it lived to be looked at.
     pub mapped_bytes: Option<u64>,
     pub usage: Usage,
     /// Whose demand pushed out its pages, in bytes.
     pub evicted_by: BTreeMap<ProcessId, u64>,
-    /// Targets only, like all below.
+    /// Only if detailed, like all below.
     pub by_thread_name: BTreeMap<Name, ThreadGroup>,
     /// Who had the CPU while it was queued, in nanoseconds. Its own threads are left out.
     pub preempted_by: BTreeMap<ProcessId, u64>,
     pub files: BTreeMap<FileId, FileUsage>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ThreadGroup {
     /// The most seen in one snapshot.
     pub threads: u32,
     pub usage: Usage,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct File {
     /// As the agent sees it, or else as the process that used it does.
     pub path: Option<Name>,
@@ -71,7 +91,7 @@ additive! {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct FileUsage {
     pub counts: FileCounts,
     pub evicted_by: BTreeMap<ProcessId, u64>,
@@ -94,21 +114,16 @@ fn add_all<K: Ord + Copy, V: Default + for<'a> AddAssign<&'a V>>(
 }
 
 impl Process {
-    /// The job of a kernel worker, until it is seen doing something in particular.
-    pub const KERNEL_WORKER: &str = "kernel worker";
-
     /// Adds the same process's next window.
     pub fn absorb(&mut self, later: &Self) {
         // A worker is named after its last task, which an idle spell should not erase.
-        if later.job != Some(Self::KERNEL_WORKER)
-            || self.job == later.job && later.usage.working_ns() > 0
-        {
+        if later.job != Some(Job::Worker) || self.job == later.job && later.usage.working_ns() > 0 {
             self.name = later.name.clone();
             self.job = later.job;
         }
         self.cgroup = later.cgroup.clone().or(self.cgroup.take());
         self.cpu_cgroup = later.cpu_cgroup.clone();
-        self.target |= later.target;
+        self.detailed |= later.detailed;
         self.exited = later.exited;
         self.combine(later, u64::max);
     }

@@ -1,8 +1,8 @@
 //! Where figures come from on this host, and the state of the probes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Figure;
+use super::{Counter, Figure};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -25,14 +25,26 @@ impl Origin {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Sources(pub BTreeMap<Figure, Origin>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sources {
+    pub origins: BTreeMap<Figure, Origin>,
+    /// Those that the measuring release had. One that came later is unknown, not zero.
+    pub counters: BTreeSet<Counter>,
+}
 
 impl Sources {
+    pub const TOO_NEW: &str = "the release that measured did not have it";
+
+    /// As this release measures.
+    pub fn new(origins: impl Into<BTreeMap<Figure, Origin>>) -> Self {
+        Self {
+            origins: origins.into(),
+            counters: Counter::ALL.into(),
+        }
+    }
+
     pub fn has(&self, figure: Figure) -> bool {
-        self.0
-            .get(&figure)
-            .is_some_and(|source| source.key().is_some())
+        self.why_missing(figure).is_none()
     }
 
     /// `value`, if `figure` was measured.
@@ -41,14 +53,15 @@ impl Sources {
     }
 
     pub fn why_missing(&self, figure: Figure) -> Option<&str> {
-        match self.0.get(&figure)? {
-            Origin::Missing(reason) => Some(reason),
-            _ => None,
+        match self.origins.get(&figure) {
+            Some(Origin::Missing(reason)) => Some(reason),
+            Some(_) => None,
+            None => Some(Self::TOO_NEW),
         }
     }
 
     pub fn is_sampled(&self, figure: Figure) -> bool {
-        self.0.get(&figure) == Some(&Origin::Sampling)
+        self.origins.get(&figure) == Some(&Origin::Sampling)
     }
 }
 

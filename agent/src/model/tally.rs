@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{AddAssign, Index, IndexMut};
 
+use super::Keys;
 use crate::ledger::latency;
 
 pub fn seconds(ns: u64) -> f64 {
@@ -16,6 +17,12 @@ pub struct Tally<K, const N: usize>(pub [u64; N], PhantomData<K>);
 impl<K, const N: usize> Tally<K, N> {
     pub fn total(&self) -> u64 {
         self.0.iter().sum()
+    }
+}
+
+impl<K: Keys, const N: usize> Tally<K, N> {
+    pub fn entries(&self) -> impl Iterator<Item = (K, u64)> + use<K, N> {
+        K::EACH.iter().copied().zip(self.0)
     }
 }
 

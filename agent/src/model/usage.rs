@@ -168,6 +168,17 @@ impl Usage {
         }
     }
 
+    pub fn active(&self) -> Tally<Cause, { Cause::COUNT }> {
+        Cause::ALL.map(|cause| self.active_in(cause)).into()
+    }
+
+    /// The size of each order of folio, and how many of it were inserted.
+    pub fn folios_by_size(&self, page_bytes: u64) -> impl Iterator<Item = (u64, u64)> {
+        (0..)
+            .map(move |order: u32| page_bytes << order)
+            .zip(self.folios.0)
+    }
+
     /// On-CPU time shared out by the samples; `None` when it ran but no sample fell on it.
     pub fn cpu_split(&self) -> Option<Tally<CpuIn, { CpuIn::COUNT }>> {
         let (cpu, samples) = (self.time_ns[Cause::OnCpu], self.samples.total());

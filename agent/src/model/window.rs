@@ -2,13 +2,36 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{
     Counter, CpuGroup, Figure, File, FileId, Loss, MemoryGroup, Name, Process, ProcessId, Sources,
     Tally, seconds,
 };
 
-#[derive(Clone, Debug, Default)]
+/// One instant by two clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    /// Since the Unix epoch.
+    pub wall_ns: u64,
+    /// By the host's monotonic clock, on which each window begins just where the last one ended.
+    pub steady_ns: u64,
+}
+
+impl Moment {
+    pub fn wall(self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_nanos(self.wall_ns)
+    }
+
+    pub fn after(self, ns: u64) -> Self {
+        Self {
+            wall_ns: self.wall_ns.saturating_add(ns),
+            steady_ns: self.steady_ns.saturating_add(ns),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Host {
     pub cpus: u32,
     pub memory_bytes: u64,
@@ -18,14 +41,15 @@ pub struct Host {
     pub sample_period_ns: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Window {
+    pub start: Moment,
     pub duration_ns: u64,
     pub host: Host,
     pub sources: Sources,
-    /// Every process that lived in the window, target or not.
+    /// Every process that lived in the window, detailed or not.
     pub processes: BTreeMap<ProcessId, Process>,
-    /// The files of targets.
+    /// The files of the detailed ones.
     pub files: BTreeMap<FileId, File>,
     pub memory: BTreeMap<Name, MemoryGroup>,
     pub cpu_limits: BTreeMap<Name, CpuGroup>,
@@ -50,6 +74,9 @@ impl Window {
                     .or_insert_with(|| value.clone());
             }
         }
+        if self.duration_ns == 0 {
+            self.start = later.start;
+        }
         self.duration_ns += later.duration_ns;
         self.host = later.host.clone();
         self.sources = later.sources.clone();
@@ -62,21 +89,16 @@ impl Window {
 
     /// Whether nothing was dropped.
     pub fn is_complete(&self) -> bool {
-        self.dropped().next().is_none()
+        // Switches that the ledger made up for do not count.
+        self.losses.total() == self.losses[Loss::Switches]
     }
 
-    /// What was dropped, and how often. Switches that the ledger made up for do not count.
-    pub fn dropped(&self) -> impl Iterator<Item = (Loss, u64)> {
-        let counted = Loss::ALL.into_iter().map(|loss| (loss, self.losses[loss]));
-        counted.filter(|(loss, count)| *count > 0 && *loss != Loss::Switches)
-    }
-
-    /// The targets, those with the most active time first.
-    pub fn targets(&self) -> Vec<(ProcessId, &Process)> {
-        let targets = self.processes.iter().filter(|(_, process)| process.target);
-        let mut targets: Vec<_> = targets.map(|(id, process)| (*id, process)).collect();
-        targets.sort_by_cached_key(|(_, process)| Reverse(process.usage.active_ns()));
-        targets
+    /// The detailed processes, those with the most active time first.
+    pub fn detailed(&self) -> Vec<(ProcessId, &Process)> {
+        let all = self.processes.iter().map(|(id, process)| (*id, process));
+        let mut detailed: Vec<_> = all.filter(|(_, process)| process.detailed).collect();
+        detailed.sort_by_cached_key(|(_, process)| Reverse(process.usage.active_ns()));
+        detailed
     }
 
     /// `amounts`, largest first. Processes that the agent cannot see come as one `None`.
@@ -103,7 +125,7 @@ impl Window {
     /// The mean number of working threads that share `group`'s room for cache; at least one.
     pub fn busy_threads(&self, group: &MemoryGroup) -> f64 {
         let shares_room = |process: &&Process| match (&group.limited_by, &process.cgroup) {
-            (Some(limited), Some(cgroup)) => is_within(cgroup, limited),
+            (Some(limited), Some(cgroup)) => cgroup.is_within(limited),
             (limited, _) => limited.is_none() && process.job.is_none(),
         };
         let sharers = self.processes.values().filter(shares_room);
@@ -130,7 +152,7 @@ impl Window {
         // Deepest first, so that a parent only shares out what its children have not.
         for (path, group) in self.memory.iter().rev() {
             let counted = |process: &Process| match &process.cgroup {
-                Some(cgroup) if group.counts_descendants => is_within(cgroup, path),
+                Some(cgroup) if group.counts_descendants => cgroup.is_within(path),
                 cgroup => cgroup.as_ref() == Some(path),
             };
             let (mut sampled, mut inserted) = (0, 0);
@@ -160,11 +182,6 @@ impl Window {
     }
 }
 
-fn is_within(cgroup: &Name, ancestor: &Name) -> bool {
-    let rest = cgroup.bytes().strip_prefix(ancestor.bytes());
-    rest.is_some_and(|rest| ancestor.bytes() == b"/" || matches!(rest.first(), None | Some(b'/')))
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::Origin;
@@ -173,7 +190,10 @@ mod tests {
     #[test]
     fn refaults_that_the_sample_missed_go_to_the_cgroups_unexplained_inserts() {
         let mut window = Window::default();
-        window.sources.0.insert(Figure::Refaults, Origin::Sampling);
+        window
+            .sources
+            .origins
+            .insert(Figure::Refaults, Origin::Sampling);
         let group = MemoryGroup {
             refault_bytes: Some(200),
             ..MemoryGroup::default()

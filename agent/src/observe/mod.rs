@@ -5,3 +5,4 @@ pub mod host;
 pub mod probes;
 pub mod stacks;
 pub mod watch;
+pub mod windows;

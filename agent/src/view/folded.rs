@@ -1,6 +1,7 @@
 //! Stacks in the folded format that flame-graph tools read: `frame;frame;… microseconds`.
 
-use crate::model::{Name, Stacks};
+use super::summary::Stacks;
+use crate::model::Name;
 
 pub fn render(stacks: &Stacks) -> String {
     let mut text = String::new();
@@ -24,7 +25,7 @@ fn frame(name: &Name) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::FoldedStack;
+    use crate::view::summary::FoldedStack;
 
     #[test]
     fn names_cannot_add_frames_or_lines() {

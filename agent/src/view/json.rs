@@ -1,14 +1,12 @@
 //! The JSON report. Its keys are a promise: add to them, never rename.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use serde_json::{Map, Value, json};
 
-use crate::model::{
-    Attribution, Behind, Cause, Counter, CpuIn, Direction, FaultKind, Figure, FileId, FileUsage,
-    Finding, Histogram, Holder, Loss, Name, Process, ProcessId, Queued, Window, seconds,
-};
+use super::summary::{Account, Amounts, FileAccount, Found, Measured, Summary, Who};
+use crate::diagnose::{Number, Reason};
+use crate::model::{Cause, Figure, Histogram, Job, Keys, Moment, Name, Tally, seconds};
 
 /// A process lists at most this many files; `files_omitted` counts the rest.
 const MAX_FILES: usize = 1000;
@@ -26,215 +24,202 @@ pub fn to_text(value: &Value) -> String {
     text
 }
 
-pub fn attribution(report: &Attribution, verdict: &str) -> Value {
-    let window = &report.window;
-    let sources = &window.sources;
-    let mut estimated = vec!["futex_behind", "preempted_by"];
-    let sampled = Figure::ALL
-        .into_iter()
-        .filter(|figure| sources.is_sampled(*figure));
-    estimated.extend(sampled.map(Figure::key));
-    if sources.is_sampled(Figure::Refaults) {
-        estimated.push("files.refault_bytes");
-    }
-    if sources.has(Figure::Evictions) {
-        estimated.extend([
-            "page_cache.evicted_bytes",
-            "evicted_by",
-            "files.evicted_bytes",
-            "files.evicted_by",
-        ]);
-    }
-    let busy_threads = busy_threads(window);
-    json!({
+pub fn render(summary: &Summary) -> String {
+    let (about, origins) = (summary.about, &summary.origins);
+    let missing = origins
+        .iter()
+        .filter_map(|(it, origin)| Some((it, origin.why_missing()?)));
+    to_text(&json!({
         "schema": 1,
-        "window_seconds": window.seconds(),
-        "complete": report.window.is_complete(),
-        "verdict": verdict,
-        "findings": list(&report.findings, |found| finding(window, found)),
-        "processes": list(report.ranked(), |(_, target)| entry(window, target, &busy_threads)),
+        "from": time(summary.start),
+        "to": time(summary.end),
+        "window_seconds": seconds(summary.duration_ns),
+        "complete": summary.is_complete(),
+        "verdict": summary.verdict,
+        "findings": list(&summary.findings, finding),
+        "not_judged": list(&summary.not_judged, |it| json!({"kind": it.kind.key(), "why": it.why})),
+        "processes": list(summary.processes(), |account| process(&account)),
         "host": {
-            "cpus": window.host.cpus,
-            "memory_bytes": window.host.memory_bytes,
-            "per_vma_locks": window.host.per_vma_locks,
-            "writeback_bytes": sources.known(Figure::BlockBytes, window.writeback_bytes()),
+            "name": about.map(|about| about.host_name.text()),
+            "kernel": about.map(|about| about.kernel.text()),
+            "cpus": summary.host.cpus,
+            "memory_bytes": summary.host.memory_bytes,
+            "per_vma_locks": summary.host.per_vma_locks,
+            "writeback_bytes": summary.writeback_bytes.known(),
         },
-        "losses": object(
-            Loss::ALL.into_iter().filter(|loss| *loss != Loss::Switches),
-            |loss| (loss.key(), window.losses[loss].into()),
-        ),
-        "repaired_switches": window.losses[Loss::Switches],
-        "reconciliation": list(&report.checks, |check| json!({
-            "figure": check.figure, "ledger": check.ledger, "proc": check.kernel, "agrees": check.agrees,
+        "measured_by": about.map(|about| about.release.text()),
+        "gaps": list(summary.gaps, |gap| json!({"from": time(gap.from), "to": gap.to.map(time)})),
+        "damage": summary.damage,
+        "losses": object(&summary.losses, |(loss, count)| (loss.key(), json!(count))),
+        "repaired_switches": summary.repaired_switches,
+        "reconciliation": list(summary.checks, |check| json!({
+            "figure": check.total.key(), "ledger": check.ledger, "proc": check.kernel, "agrees": check.agrees,
         })),
-        "estimated": estimated,
-        "sources": object(&sources.0, |(figure, source)| (figure.key(), source.key().into())),
-        "unavailable": object(
-            Figure::ALL.into_iter().filter(|figure| !sources.has(*figure)),
-            |figure| (figure.key(), sources.why_missing(figure).into()),
-        ),
-        "stacks": report.stacks.as_ref().map(|stacks| json!({"cut_short": stacks.cut_short})),
-    })
+        "estimated": estimated(summary),
+        "sources": object(origins, |(figure, origin)| (figure.key(), json!(origin.known()))),
+        "unavailable": object(missing, |(figure, why)| (figure.key(), why.into())),
+        "stacks": summary.stacks.as_ref().map(|stacks| json!({"cut_short": stacks.cut_short})),
+    }))
+}
+
+fn estimated(summary: &Summary) -> Vec<&'static str> {
+    let mut keys = vec!["futex_behind", "preempted_by"];
+    for (figure, origin) in &summary.origins {
+        if let Measured::Estimate(_) = origin {
+            keys.push(figure.key());
+            keys.extend(match figure {
+                Figure::Refaults => &["files.refault_bytes"][..],
+                Figure::Evictions => &["evicted_by", "files.evicted_bytes", "files.evicted_by"],
+                _ => &[],
+            });
+        }
+    }
+    keys
 }
 
 /// One entry of `processes`.
-pub fn process(window: &Window, process: &Process) -> Value {
-    entry(window, process, &busy_threads(window))
-}
-
-/// By cgroup. Each takes a pass over all processes, so it is not worked out for each of them.
-fn busy_threads(window: &Window) -> BTreeMap<&Name, f64> {
-    window
-        .memory
-        .iter()
-        .map(|(path, group)| (path, window.busy_threads(group)))
-        .collect()
-}
-
-fn entry(window: &Window, process: &Process, busy_threads: &BTreeMap<&Name, f64>) -> Value {
-    let busy = process
-        .cgroup
-        .as_ref()
-        .and_then(|path| busy_threads.get(path));
-    let (usage, sources) = (&process.usage, &window.sources);
-    let (behind, pending) = usage.futex_split();
-    let mut futex_behind = times(Behind::ALL, Behind::key, |key| behind[key]);
-    futex_behind["pending"] = seconds(pending).into();
-    let folios = (0..).zip(usage.folios.0).filter(|(_, count)| *count > 0);
-    let functions = &usage.functions;
-    let files = process.ranked_files();
-    let mut thread_groups: Vec<_> = process.by_thread_name.iter().collect();
-    thread_groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.usage.active_ns()));
+pub fn process(account: &Account) -> Value {
+    let (threads, cache, block) = (&account.threads, &account.cache, &account.block);
+    let mut futex_behind = times(&account.futex_behind_ns);
+    futex_behind["pending"] = seconds(account.futex_pending_ns).into();
+    let mut faults = json!({"major": threads.major_faults, "minor": threads.minor_faults});
+    for (kind, count) in &account.faults_by_kind {
+        faults[kind.key()] = json!(count.known());
+    }
+    let waits = account
+        .waits
+        .entries()
+        .filter(|(it, _)| *it != Cause::OnCpu);
     json!({
-        "pid": process.pid,
-        "name": process.name.text(),
-        "job": process.job,
-        "cgroup": process.cgroup.as_ref().map(Name::text),
-        "exited": process.exited,
-        "thread_seconds": seconds(usage.thread_ns),
-        "seconds": times(Cause::ALL, Cause::key, |cause| usage.time_ns[cause]),
-        "parked_seconds": seconds(usage.parked_ns()),
-        "waits": object(&Cause::ALL[1..], |cause| (cause.key(), usage.waits[*cause].into())),
-        "context_switches": {"voluntary": usage.voluntary_switches, "involuntary": usage.involuntary_switches},
-        "faults": {
-            "major": usage.major_faults,
-            "minor": usage.minor_faults,
-            "file": sources.known(Figure::FileFaults, usage.faults[FaultKind::File]),
-            "anon": sources.known(Figure::AnonFaults, usage.faults[FaultKind::Anon]),
-            "unknown": sources.known(Figure::FileFaults, usage.faults[FaultKind::Unknown]),
-        },
-        "fault_wait_latency": histogram(&usage.fault_waits),
+        "pid": account.who.pid,
+        "name": account.who.name.text(),
+        "job": account.who.job.map(Job::key),
+        "cgroup": account.cgroup.as_ref().map(Name::text),
+        "exited": account.exited,
+        "thread_seconds": seconds(threads.thread_ns),
+        "seconds": times(&threads.time_ns),
+        "parked_seconds": seconds(threads.parked_ns),
+        "waits": object(waits, |(cause, count)| (cause.key(), count.into())),
+        "context_switches": {"voluntary": account.voluntary_switches, "involuntary": account.involuntary_switches},
+        "faults": faults,
+        "fault_wait_latency": histogram(&account.fault_waits),
         "page_cache": {
-            "inserted_bytes": sources.known(Figure::Inserts, usage.inserted_bytes),
-            "evicted_bytes": sources.known(Figure::Evictions, usage.evicted_bytes),
-            "refault_bytes": sources.known(Figure::Refaults, usage[Counter::RefaultBytes]),
-            "inserted_folios": sources.known(Figure::Inserts, list(folios, |(order, count): (u32, u64)| {
-                let size = window.host.page_bytes << order;
-                json!({"folio_bytes": size, "folios": count, "bytes": size * count})
+            "inserted_bytes": cache.inserted_bytes.known(),
+            "evicted_bytes": cache.evicted_bytes.known(),
+            "refault_bytes": cache.refault_bytes.known(),
+            "inserted_folios": account.folios.known().map(|folios| list(folios, |(size, count)| {
+                json!({"folio_bytes": size, "folios": count, "bytes": size.saturating_mul(*count)})
             })),
         },
         "block_io": {
-            "read_bytes": sources.known(Figure::BlockBytes, usage.block_bytes[Direction::Read]),
-            "write_bytes": sources.known(Figure::BlockBytes, usage.block_bytes[Direction::Write]),
-            "writeback_bytes": sources.known(Figure::BlockBytes, usage[Counter::WritebackBytes]),
-            "read_requests": sources.known(Figure::BlockLatency, usage.block_requests[Direction::Read]),
-            "write_requests": sources.known(Figure::BlockLatency, usage.block_requests[Direction::Write]),
-            "latency": sources.known(Figure::BlockLatency, histogram(&usage.block_latency)),
+            "read_bytes": block.read_bytes.known(),
+            "write_bytes": block.write_bytes.known(),
+            "writeback_bytes": block.writeback_bytes.known(),
+            "read_requests": block.read_requests.known(),
+            "write_requests": block.write_requests.known(),
+            "latency": block.latency.known().map(histogram),
         },
         "futex_behind": futex_behind,
-        "on_cpu_in": usage.cpu_split().filter(|_| sources.has(Figure::CpuSplit))
-            .map(|split| times(CpuIn::ALL, CpuIn::key, |key| split[key])),
-        "on_cpu_samples": sources.known(Figure::CpuSplit, usage.samples.total()),
-        "run_queue_after": times(Queued::ALL, Queued::key, |key| usage.queued_ns[key]),
-        "run_queue_behind": times(Holder::ALL, Holder::key, |key| usage.holder_ns[key]),
-        "preempted_by": others(window, &process.preempted_by, "seconds", |ns| seconds(ns).into()),
-        "cpu_limit": window.cpu_limit_of(process).map(|limit| json!({
-            "cgroup": process.cpu_cgroup.as_ref().map(Name::text),
+        "on_cpu_in": account.on_cpu_ns.known().map(times),
+        "on_cpu_samples": account.samples.known(),
+        "run_queue_after": times(&account.queued_after_ns),
+        "run_queue_behind": times(&account.queued_behind_ns),
+        "preempted_by": others(&account.preempted_by, "seconds", |ns| seconds(ns).into()),
+        "cpu_limit": account.quota.map(|(cgroup, limit)| json!({
+            "cgroup": cgroup.text(),
             "quota_cpus": limit.quota_cpus,
             "throttled_seconds": seconds(limit.throttled_ns),
             "throttled_periods": limit.throttled_periods,
         })),
         "memory": {
-            "private_bytes": process.private_bytes,
-            "mapped_bytes": process.mapped_bytes,
-            "cgroup": window.memory_of(process).map(|group| json!({
-                "limit_bytes": group.limit_bytes,
-                "private_bytes": group.private_bytes,
-                "cache_room_bytes": group.cache_room_bytes,
-                "cache_room_per_busy_thread_bytes": busy.map(|busy| (group.cache_room_bytes as f64 / busy) as u64),
-                "refault_bytes": group.refault_bytes,
+            "private_bytes": account.private_bytes,
+            "mapped_bytes": account.mapped_bytes,
+            "cgroup": account.room.map(|room| json!({
+                "limit_bytes": room.group.limit_bytes,
+                "private_bytes": room.group.private_bytes,
+                "cache_room_bytes": room.group.cache_room_bytes,
+                "cache_room_per_busy_thread_bytes": room.per_busy_thread_bytes(),
+                "refault_bytes": room.group.refault_bytes,
             })),
         },
-        "evicted_by": sources.known(Figure::Evictions, others(window, &process.evicted_by, "bytes", Value::from)),
-        "files": list(files.iter().take(MAX_FILES), |(id, used)| file(window, *id, used)),
-        "files_omitted": files.len().saturating_sub(MAX_FILES),
-        "threads": list(thread_groups, |(name, group)| json!({
+        "evicted_by": cache.evicted_by.known().map(evictors),
+        "files": list(account.files.iter().take(MAX_FILES), file),
+        "files_omitted": account.files.len().saturating_sub(MAX_FILES),
+        "threads": list(&account.by_thread_name, |(name, threads)| json!({
             "name": name.text(),
-            "count": group.threads,
-            "thread_seconds": seconds(group.usage.thread_ns),
-            "seconds": times(Cause::ALL, Cause::key, |cause| group.usage.time_ns[cause]),
-            "faults": {"major": group.usage.major_faults, "minor": group.usage.minor_faults},
+            "count": threads.count,
+            "thread_seconds": seconds(threads.thread_ns),
+            "seconds": times(&threads.time_ns),
+            "faults": {"major": threads.major_faults, "minor": threads.minor_faults},
         })),
         "functions": {
-            "handle_mm_fault": sources.known(Figure::FaultFunctions, histogram(&functions.handle_mm_fault)),
-            "filemap_fault": sources.known(Figure::FaultFunctions, histogram(&functions.filemap_fault)),
-            "page_cache_insert": sources.known(Figure::InsertFunction, json!({
-                "count": functions.inserts,
-                "seconds": seconds(functions.insert_ns),
-                "lost_races": functions.insert_races,
-            })),
+            "handle_mm_fault": account.handle_mm_fault.known().map(histogram),
+            "filemap_fault": account.filemap_fault.known().map(histogram),
+            "page_cache_insert": account.inserts.known().map(|it| {
+                json!({"count": it.count, "seconds": seconds(it.ns), "lost_races": it.lost_races})
+            }),
         },
+        "counters": object(&account.counters, |(counter, value)| {
+            match counter.key().strip_suffix("_ns") {
+                Some(time) => (format!("{time}_seconds"), json!(value.known().copied().map(seconds))),
+                None => (counter.key().to_owned(), json!(value.known())),
+            }
+        }),
     })
 }
 
-fn file(window: &Window, id: FileId, used: &FileUsage) -> Value {
-    let (counts, sources) = (&used.counts, &window.sources);
-    let file = window.files.get(&id).cloned().unwrap_or_default();
-    let (major, minor) = id.major_minor();
+fn file(account: &FileAccount) -> Value {
+    let (file, cache) = (&account.file, &account.cache);
+    let (major, minor) = account.id.major_minor();
     json!({
         "path": file.path.as_ref().map(Name::text),
         "device": format!("{major}:{minor}"),
-        "inode": id.inode,
+        "inode": account.id.inode,
         "deleted": file.deleted,
         "code": file.code,
         "block_device": file.block_device,
-        "faults": sources.known(Figure::FaultsByFile, counts.faults),
-        "major_faults": sources.known(Figure::FaultsByFile, counts.major_faults),
-        "wait_seconds": sources.known(Figure::FaultsByFile, seconds(counts.wait_ns)),
-        "inserted_bytes": sources.known(Figure::Inserts, counts.inserted_bytes),
-        "evicted_bytes": sources.known(Figure::Evictions, counts.evicted_bytes),
-        "refault_bytes": sources.known(Figure::Refaults, counts.refault_bytes),
-        "evicted_by": sources.known(Figure::Evictions, others(window, &used.evicted_by, "bytes", Value::from)),
+        "faults": account.faults.known(),
+        "major_faults": account.major_faults.known(),
+        "wait_seconds": account.wait_ns.known().copied().map(seconds),
+        "inserted_bytes": cache.inserted_bytes.known(),
+        "evicted_bytes": cache.evicted_bytes.known(),
+        "refault_bytes": cache.refault_bytes.known(),
+        "evicted_by": cache.evicted_by.known().map(evictors),
     })
 }
 
-fn finding(window: &Window, finding: &Finding) -> Value {
-    let process = |id: &ProcessId| window.processes.get(id);
+fn finding(found: &Found) -> Value {
+    let finding = &found.finding;
     json!({
         "kind": finding.kind.key(),
-        "pids": list(finding.processes.iter().filter_map(process), |process| process.pid.into()),
-        "culprit": finding.culprit.as_ref().and_then(process)
-            .map(|culprit| json!({"pid": culprit.pid, "name": culprit.name.text()})),
+        "reason": finding.reason.map(Reason::key),
+        "subject": finding.subject.as_ref().map(Name::text),
+        "pids": list(&found.sufferers, |who| who.pid.into()),
+        "culprit": found.culprit.as_ref().map(|who| json!({"pid": who.pid, "name": who.name.text()})),
         "seconds_lost": finding.seconds_lost,
         "summary": finding.summary,
         "evidence": finding.evidence,
+        "figures": object(&finding.figures.0, |(key, number)| match number {
+            Number::Whole(number) => (*key, json!(number)),
+            Number::Real(number) => (*key, json!(number)),
+        }),
         "advice": finding.advice,
     })
 }
 
-/// Processes with an amount each, largest first. One that cannot be seen has a null pid and name.
-fn others(
-    window: &Window,
-    amounts: &BTreeMap<ProcessId, u64>,
-    key: &str,
-    value: fn(u64) -> Value,
-) -> Value {
-    list(window.ranked(amounts), |(process, amount)| {
+fn evictors(amounts: &Amounts) -> Value {
+    others(amounts, "bytes", Value::from)
+}
+
+/// Processes with an amount each. One that cannot be seen has a null pid and name.
+fn others(amounts: &Amounts, key: &str, value: fn(u64) -> Value) -> Value {
+    list(amounts, |(who, amount)| {
+        let who: Option<&Who> = who.as_ref();
         json!({
-            "pid": process.map(|process| process.pid),
-            "name": process.map(|process| process.name.text()),
-            "job": process.and_then(|process| process.job),
-            key: value(amount),
+            "pid": who.map(|who| who.pid),
+            "name": who.map(|who| who.name.text()),
+            "job": who.and_then(|who| who.job).map(Job::key),
+            key: value(*amount),
         })
     })
 }
@@ -249,23 +234,20 @@ fn histogram(histogram: &Histogram) -> Value {
     })
 }
 
-fn times<K: Copy>(
-    keys: impl IntoIterator<Item = K>,
-    name: fn(K) -> &'static str,
-    ns: impl Fn(K) -> u64,
-) -> Value {
-    object(keys, |key| (name(key), seconds(ns(key)).into()))
+fn time(moment: Moment) -> String {
+    humantime::format_rfc3339_millis(moment.wall()).to_string()
 }
 
-fn object<T>(
+fn times<K: Keys, const N: usize>(ns: &Tally<K, N>) -> Value {
+    object(ns.entries(), |(key, ns)| (key.name(), seconds(ns).into()))
+}
+
+fn object<T, K: Into<String>>(
     items: impl IntoIterator<Item = T>,
-    entry: impl Fn(T) -> (&'static str, Value),
+    entry: impl Fn(T) -> (K, Value),
 ) -> Value {
     let entries = items.into_iter().map(entry);
-    entries
-        .map(|(key, value)| (key.to_owned(), value))
-        .collect::<Map<_, _>>()
-        .into()
+    Map::from_iter(entries.map(|(key, value)| (key.into(), value))).into()
 }
 
 fn list<T>(items: impl IntoIterator<Item = T>, entry: impl Fn(T) -> Value) -> Value {

@@ -1,7 +1,8 @@
-//! An attribution as text, JSON or HTML.
+//! A period as people and programs read it. All formats render one [`summary::Summary`].
 
 pub mod flame;
 pub mod folded;
 pub mod html;
 pub mod json;
+pub mod summary;
 pub mod text;

@@ -35,7 +35,7 @@ pub const DAEMON: &[Family<Of>] = &[
         "Where each figure comes from on this host: tracepoints, function_probes, sampling, or none when it is not measured.",
         |all, out| {
             for figure in Figure::ALL {
-                let source = all.sources.0.get(&figure).and_then(Origin::key);
+                let source = all.sources.origins.get(&figure).and_then(Origin::key);
                 out.add([figure.key(), source.unwrap_or("none")], 1u64);
             }
         },

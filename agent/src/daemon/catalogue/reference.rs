@@ -3,9 +3,8 @@
 use std::{env, fs};
 
 use super::{CGROUP, DAEMON, Family, findings, memory, time};
-use crate::model::{
-    Behind, Cause, CpuIn, Direction, FaultKind, Figure, Holder, Kind, Loss, Queued,
-};
+use crate::diagnose::Kind;
+use crate::model::{Behind, Cause, CpuIn, Direction, FaultKind, Figure, Holder, Loss, Queued};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
 const MARK: &str =

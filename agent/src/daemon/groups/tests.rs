@@ -116,7 +116,7 @@ fn a_dead_group_expires_and_goes_on_from_its_total() {
 #[test]
 fn only_kernel_threads_lose_their_suffix() {
     let kernel = |name| Process {
-        job: Some("kernel work"),
+        job: Some(crate::model::Job::Worker),
         ..living(name, 1)
     };
     let mut groups = groups(4);

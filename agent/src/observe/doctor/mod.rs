@@ -20,8 +20,7 @@ pub struct Examination {
 }
 
 pub fn examine(options: Options) -> Examination {
-    let tried =
-        Probes::start(options).and_then(|mut probes| Ok((probes.hooks(), probes.collect()?)));
+    let tried = Probes::start(options).and_then(|probes| Ok((probes.hooks(), probes.snapshot()?)));
     let loaded = match &tried {
         Ok(_) => Check::passed("probes", "they load, so `attribute` and `daemon` can run"),
         Err(error) => Check::failed("probes", "they do not load", format!("{error:#}")),
@@ -76,7 +75,7 @@ impl Examination {
             return text;
         }
         line(String::new(), "\nFigures");
-        for (figure, source) in &self.sources.0 {
+        for (figure, source) in &self.sources.origins {
             let missing = format!(
                 "n/a: {}",
                 self.sources.why_missing(*figure).unwrap_or_default()
@@ -116,7 +115,11 @@ impl Examination {
             })
         };
         let figure = |figure: Figure| {
-            let source = self.sources.0.get(&figure).and_then(|source| source.key());
+            let source = self
+                .sources
+                .origins
+                .get(&figure)
+                .and_then(|source| source.key());
             (
                 figure.key().to_owned(),
                 json!({"source": source, "reason": self.sources.why_missing(figure)}),

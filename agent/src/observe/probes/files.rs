@@ -93,7 +93,7 @@ impl Files {
     pub fn read_maps(&mut self, window: &mut Window) {
         self.ages.retain(|id, _| window.processes.contains_key(id));
         let living = window
-            .targets()
+            .detailed()
             .into_iter()
             .filter(|(_, process)| !process.exited && process.job.is_none());
         let mut due = Vec::new();

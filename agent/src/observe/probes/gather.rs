@@ -6,7 +6,9 @@ use super::cgroups::Cgroups;
 use super::threads::Threads;
 use crate::ledger::clock::{Found, Wait};
 use crate::ledger::records::{ThreadRecord, kind};
-use crate::model::{Cause, Counter, FaultKind, Holder, Name, Process, ProcessId, Usage, Window};
+use crate::model::{
+    Cause, Counter, FaultKind, Holder, Job, Name, Process, ProcessId, Usage, Window,
+};
 use crate::observe::host::Root;
 
 pub struct Gather {
@@ -67,7 +69,7 @@ impl Gather {
                 .place(id, identity.memory_cgroup, identity.cpu_cgroup);
         }
         process.exited &= stamp.kind != kind::LIVE;
-        process.target |= identity.target != 0;
+        process.detailed |= identity.target != 0;
         process.threads += u32::from(step.first);
         process.convoy_threads += u32::from(step.in_convoy);
         process.usage += &step.usage;
@@ -106,10 +108,10 @@ impl Gather {
         for process in window
             .processes
             .values_mut()
-            .filter(|process| process.job == Some(KERNEL_WORKER))
+            .filter(|process| process.job == Some(Job::Worker))
         {
             if process.usage[Counter::WritebackBytes] > 0 {
-                process.job = Some(WRITEBACK);
+                process.job = Some(Job::Writeback);
             }
             let busy = process.usage.time_ns[Cause::OnCpu] > 0;
             if name_workers
@@ -120,7 +122,7 @@ impl Gather {
                     .filter(|name| name.bytes().starts_with(b"kworker/"))
             {
                 if name.bytes().windows(6).any(|part| part == b"flush-") {
-                    process.job = Some(WRITEBACK);
+                    process.job = Some(Job::Writeback);
                 }
                 process.name = name;
             }
@@ -129,26 +131,22 @@ impl Gather {
     }
 }
 
-const KERNEL_WORKER: &str = crate::model::Process::KERNEL_WORKER;
-const WRITEBACK: &str = "writeback";
-
-/// What a kernel thread is for.
-fn job(class: u8, name: &[u8]) -> Option<&'static str> {
-    const JOBS: &[(&str, &str)] = &[
-        ("kswapd", "memory reclaim"),
-        ("kcompactd", "memory compaction"),
-        ("khugepaged", "huge pages"),
-        ("ksoftirqd", "deferred interrupts"),
-        ("irq/", "interrupts"),
-        ("jbd2", "file system journal"),
-        ("xfsaild", "file system journal"),
-        ("migration", "task migration"),
-        ("rcu", "RCU"),
-        ("kworker", KERNEL_WORKER),
+fn job(class: u8, name: &[u8]) -> Option<Job> {
+    const JOBS: &[(&str, Job)] = &[
+        ("kswapd", Job::Reclaim),
+        ("kcompactd", Job::Compaction),
+        ("khugepaged", Job::HugePages),
+        ("ksoftirqd", Job::SoftInterrupts),
+        ("irq/", Job::Interrupts),
+        ("jbd2", Job::Journal),
+        ("xfsaild", Job::Journal),
+        ("migration", Job::Migration),
+        ("rcu", Job::Rcu),
+        ("kworker", Job::Worker),
     ];
     let known = || {
         JOBS.iter()
             .find(|(prefix, _)| name.starts_with(prefix.as_bytes()))
     };
-    (class != Holder::OtherProcess as u8).then(|| known().map_or("kernel thread", |(_, job)| *job))
+    (class != Holder::OtherProcess as u8).then(|| known().map_or(Job::Other, |(_, job)| *job))
 }

@@ -1,7 +1,5 @@
 //! The hooks, which of them this kernel has, and which figures those give.
 
-use std::collections::BTreeMap;
-
 use super::btf::Btf;
 use crate::model::{Figure, Hook, Origin, Sources};
 
@@ -183,5 +181,5 @@ pub fn sources(hooks: &[Hook]) -> Sources {
         }
         (figure, Origin::Missing(reason.to_owned()))
     };
-    Sources(BTreeMap::from(Figure::ALL.map(choose)))
+    Sources::new(Figure::ALL.map(choose))
 }

@@ -149,7 +149,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
             } else {
                 0
             },
-            exact_refaults: (sources.0[&Figure::Refaults] == Origin::FunctionProbes).into(),
+            exact_refaults: (sources.origins[&Figure::Refaults] == Origin::FunctionProbes).into(),
         };
         Array::try_from(programs.take_map("SWITCHES")?)?.set(0, switches, 0)?;
         if let Some(landmarks) = landmarks {

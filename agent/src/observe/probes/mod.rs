@@ -1,4 +1,4 @@
-//! The probes: the only user of aya.
+//! The probes in the kernel, and snapshots of what they keep.
 
 mod btf;
 mod cgroups;
@@ -50,7 +50,7 @@ impl Probes {
         let loaded = load::load(&options, &root)?;
         let mut snapshots = Snapshots::new(loaded, options, &root)?;
         sys::trim_heap();
-        snapshots.collect()?;
+        snapshots.take()?;
 
         let ring = snapshots.ring.as_fd().try_clone_to_owned()?;
         let snapshots = Arc::new(Mutex::new(snapshots));
@@ -82,14 +82,13 @@ impl Probes {
         })
     }
 
-    /// All that has happened since the last call. Calls also free room in the kernel's tables, so
-    /// make one every few seconds.
-    pub fn collect(&mut self) -> Result<Window> {
-        lock(&self.snapshots).collect()
+    /// All that has happened since the last one.
+    pub(super) fn snapshot(&self) -> Result<Window> {
+        lock(&self.snapshots).take()
     }
 
     /// The same, but first gives exiting threads a moment to leave the CPU for the last time.
-    pub fn collect_last(&mut self) -> Result<Window> {
+    pub(super) fn last_snapshot(&self) -> Result<Window> {
         let deadline = Instant::now() + Duration::from_millis(20);
         let mut snapshots = lock(&self.snapshots);
         snapshots.drain();
@@ -97,18 +96,21 @@ impl Probes {
             thread::sleep(Duration::from_millis(1));
             snapshots.drain();
         }
-        let mut window = snapshots.collect()?;
+        let mut window = snapshots.take()?;
         // A thread that ended during that snapshot is not in it, and no later one will come.
         snapshots.drain();
         if !snapshots.gather.window.processes.is_empty() {
-            window.absorb(&snapshots.collect()?);
+            window.absorb(&snapshots.take()?);
         }
         Ok(window)
     }
 
-    /// From now on, reading what was evicted before does not count as a refault in the estimate.
-    pub fn forget_evictions(&self) -> Result<()> {
-        lock(&self.snapshots).programs.forget_evictions()
+    /// Begins the next window now, and forgets what was evicted before: in the estimate, reading
+    /// that again is no refault.
+    pub fn restart(&self) -> Result<()> {
+        let mut snapshots = lock(&self.snapshots);
+        snapshots.programs.forget_evictions()?;
+        snapshots.take().map(drop)
     }
 
     pub fn hooks(&self) -> Vec<Hook> {

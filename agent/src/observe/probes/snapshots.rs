@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::files::Files;
 use super::gather::Gather;
@@ -22,7 +23,8 @@ use crate::ledger::tables::{
     BlockRequest, FileKey, FileTotals, PreemptorKey, StackTotals, batch, column,
 };
 use crate::model::{
-    self, Eviction, FaultKind, Figure, Host, Loss, Origin, ProcessId, Sources, Tenancy, Window,
+    self, Eviction, FaultKind, Figure, Host, Loss, Moment, Origin, ProcessId, Sources, Tenancy,
+    Window,
 };
 use crate::observe::host::Root;
 
@@ -55,7 +57,8 @@ pub struct Snapshots {
     record_bytes: usize,
     /// There are targets, and `/proc` can be asked about them.
     detailed: bool,
-    began: Instant,
+    /// Of the window under way.
+    start: Moment,
     trimmed: Instant,
     epoll_watch_began: Option<Instant>,
 }
@@ -69,7 +72,7 @@ impl Snapshots {
         let sizes = Sizes::of(&options);
         let sources = hooks::sources(&programs.hooks);
         let page_bytes = rustix::param::page_size() as u64;
-        let anon_by_exclusion = sources.0[&Figure::AnonFaults] == Origin::Tracepoints;
+        let anon_by_exclusion = sources.origins[&Figure::AnonFaults] == Origin::Tracepoints;
         let other_faults = if anon_by_exclusion {
             FaultKind::Anon
         } else {
@@ -116,7 +119,7 @@ impl Snapshots {
                 },
             detailed: !matches!(options.target, Target::Nobody) && root.has_own_proc(),
             on_stack: options.stacks,
-            began: Instant::now(),
+            start: now(),
             trimmed: Instant::now(),
             epoll_watch_began: None,
             programs,
@@ -139,7 +142,7 @@ impl Snapshots {
         }
     }
 
-    pub fn collect(&mut self) -> Result<Window> {
+    pub fn take(&mut self) -> Result<Window> {
         if self.trimmed.elapsed() > TRIM_EVERY {
             sys::trim_heap();
             self.trimmed = Instant::now();
@@ -149,15 +152,14 @@ impl Snapshots {
         // round, and not counted twice.
         let mut files = self.file_counters.read()?;
         self.stack_times = self.stacks.read()?.into_iter().collect();
-        let now = Instant::now();
+        let end = now();
         let clock = self
             .read_threads(&mut files.totals)
             .context("cannot take a snapshot of the threads")?;
 
         let mut window = self.gather.finish(self.detailed);
-        window.duration_ns = now
-            .duration_since(std::mem::replace(&mut self.began, now))
-            .as_nanos() as u64;
+        window.start = std::mem::replace(&mut self.start, end);
+        window.duration_ns = end.steady_ns - window.start.steady_ns;
         window.host = Host {
             cpus: aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u32),
             memory_bytes: window.host.memory_bytes,
@@ -240,7 +242,7 @@ impl Snapshots {
             if let Some(process) = window
                 .processes
                 .get_mut(&id)
-                .filter(|process| process.target)
+                .filter(|process| process.detailed)
                 && grown[..column::EVICTED].iter().any(|value| *value > 0)
             {
                 let counts = &mut process.files.entry(file).or_default().counts;
@@ -320,5 +322,14 @@ impl Snapshots {
             tables.push(self.stacks.status());
         }
         tables
+    }
+}
+
+fn now() -> Moment {
+    let read =
+        |clock| Duration::try_from(clock_gettime(clock)).map_or(0, |it| it.as_nanos() as u64);
+    Moment {
+        wall_ns: read(ClockId::Realtime),
+        steady_ns: read(ClockId::Monotonic),
     }
 }

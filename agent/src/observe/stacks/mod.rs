@@ -15,14 +15,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::ledger::records::StackRecord;
 use crate::ledger::tables::StackTotals;
-use crate::model::{Cause, FoldedStack, Name, ProcessId, Stacks, Window};
-use crate::units;
+use crate::model::{Cause, ProcessId, Stack, Window};
 use locate::{Locator, Place};
 use symbols::Symbols;
-
-/// Ends the name of a kernel frame, as other flame-graph tools expect.
-pub const KERNEL_SUFFIX: &str = "_[k]";
-const NO_STACK: &str = "[no stack]";
 
 #[derive(Default)]
 pub struct StackLog(Arc<Mutex<Seen>>);
@@ -30,11 +25,11 @@ pub struct StackLog(Arc<Mutex<Seen>>);
 #[derive(Default)]
 struct Seen {
     locator: Locator,
-    stacks: HashMap<u64, Stack>,
+    stacks: HashMap<u64, RawStack>,
 }
 
 /// Frames are innermost first.
-struct Stack {
+struct RawStack {
     process: ProcessId,
     cause: Cause,
     kernel: Vec<u64>,
@@ -59,8 +54,8 @@ impl StackLog {
         })
     }
 
-    /// The targets' off-CPU time by stack. For each cause it adds up to the window's.
-    pub fn finish(&self, window: &Window, totals: &HashMap<u64, StackTotals>) -> Stacks {
+    /// The detailed processes' off-CPU time by stack: for each cause, at most the window's.
+    pub fn finish(&self, window: &Window, totals: &HashMap<u64, StackTotals>) -> Vec<Stack> {
         let seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let timed = || {
             let stacks = seen.stacks.iter();
@@ -75,38 +70,30 @@ impl StackLog {
             }
         }
 
-        let mut folded: BTreeMap<Vec<Name>, u64> = BTreeMap::new();
-        let mut cut_short = 0;
-        for (id, process) in window.targets() {
-            for cause in Cause::ALL.into_iter().filter(|c| *c != Cause::OnCpu) {
-                let mut add = |frames: Vec<Name>, ns: u64| {
-                    if ns > 0 {
-                        let root = [Name::new(cause.key()), process.name.clone()];
-                        *folded.entry([&root[..], &frames].concat()).or_default() += ns;
-                    }
-                };
-                let waits = waits.remove(&(id, cause)).unwrap_or_default();
-                let ledger = process.usage.time_ns[cause];
-                let mut rest = ledger;
-                for (stack, ns) in fit(waits, ledger) {
-                    let frames = symbols.frames(stack);
-                    if !frames.is_empty() {
-                        add(frames, ns);
-                        rest -= ns;
-                        cut_short += if symbols.is_cut_short(stack) { ns } else { 0 };
-                    }
+        // Stacks that differ only in their addresses become one.
+        let mut named = BTreeMap::new();
+        for ((id, cause), waits) in waits {
+            let process = window.processes.get(&id).filter(|process| process.detailed);
+            let Some(process) = process.filter(|_| cause != Cause::OnCpu) else {
+                continue;
+            };
+            for (stack, ns) in fit(waits, process.usage.time_ns[cause]) {
+                let (user, kernel) = symbols.frames(stack);
+                if ns > 0 && !(user.is_empty() && kernel.is_empty()) {
+                    let key = (id, cause, user, kernel, symbols.is_cut_short(stack));
+                    *named.entry(key).or_default() += ns;
                 }
-                add(vec![Name::new(NO_STACK)], rest);
             }
         }
-        let cut_short = units::share(cut_short, folded.values().sum());
-        let folded = folded.into_iter();
-        Stacks {
-            folded: folded
-                .map(|(frames, ns)| FoldedStack { frames, ns })
-                .collect(),
+        let stack = |((process, cause, user, kernel, cut_short), ns)| Stack {
+            process,
+            cause,
+            user,
+            kernel,
             cut_short,
-        }
+            ns,
+        };
+        named.into_iter().map(stack).collect()
     }
 }
 
@@ -118,7 +105,7 @@ impl Seen {
         let addresses = call_sites(&record.user);
         let user = self.locator.locate(record, &addresses);
         let cause = Cause::ALL.get(record.cause as usize);
-        let stack = Stack {
+        let stack = RawStack {
             process: ProcessId(record.process),
             cause: cause.copied().unwrap_or(Cause::Other),
             kernel: call_sites(&record.kernel),
@@ -135,7 +122,7 @@ impl Seen {
 
 /// Cuts `waits` down to the window's `ledger` time. Stacks are timed from a little before the window
 /// to a little after it, so the excess is mostly in waits that were already under way.
-fn fit(mut waits: Vec<(&Stack, u64)>, ledger: u64) -> Vec<(&Stack, u64)> {
+fn fit(mut waits: Vec<(&RawStack, u64)>, ledger: u64) -> Vec<(&RawStack, u64)> {
     let mut room = u128::from(ledger);
     for seeded in [false, true] {
         let alike = waits.iter_mut().filter(|(stack, _)| stack.seeded == seeded);

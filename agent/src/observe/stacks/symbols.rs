@@ -6,9 +6,9 @@ use blazesym::MaybeDefault;
 use blazesym::symbolize::source::{Elf, Kernel, Source};
 use blazesym::symbolize::{Input, Symbolizer};
 
+use super::RawStack;
 use super::binaries::Binaries;
 use super::locate::Place;
-use super::{KERNEL_SUFFIX, Stack};
 use crate::model::Name;
 
 /// How the functions between the scheduler and the probe begin.
@@ -37,7 +37,7 @@ pub struct Symbols<'a> {
 }
 
 impl<'a> Symbols<'a> {
-    pub fn look_up<'s>(binaries: &'a Binaries, stacks: impl Iterator<Item = &'s Stack>) -> Self {
+    pub fn look_up<'s>(binaries: &'a Binaries, stacks: impl Iterator<Item = &'s RawStack>) -> Self {
         let mut addresses = BTreeSet::new();
         let mut offsets: BTreeMap<usize, BTreeSet<u64>> = BTreeMap::new();
         for stack in stacks {
@@ -55,7 +55,7 @@ impl<'a> Symbols<'a> {
             ..Kernel::default()
         });
         let kernel = names(&kallsyms, addresses, |all| Input::AbsAddr(all)).into_iter();
-        let kernel = kernel.map(|(address, name)| (address, Name::new(name + KERNEL_SUFFIX)));
+        let kernel = kernel.map(|(address, name)| (address, Name::new(name)));
         let mut user = HashMap::new();
         for (binary, offsets) in offsets {
             let Some(path) = binaries.get(binary).path() else {
@@ -76,8 +76,8 @@ impl<'a> Symbols<'a> {
         }
     }
 
-    /// User frames, then kernel frames, outermost first. A run of nameless frames becomes one.
-    pub fn frames(&self, stack: &Stack) -> Vec<Name> {
+    /// The user frames and the kernel frames, outermost first.
+    pub fn frames(&self, stack: &RawStack) -> (Vec<Name>, Vec<Name>) {
         let user = stack.user.iter().rev().map(|place| {
             let name = self.user.get(place).cloned();
             name.ok_or_else(|| match self.library(place) {
@@ -88,15 +88,13 @@ impl<'a> Symbols<'a> {
         let kernel = self.without_tracing(&stack.kernel).iter().rev();
         let kernel = kernel.map(|address| {
             let name = self.kernel.get(address).cloned();
-            name.ok_or_else(|| Name::new(format!("[kernel]{KERNEL_SUFFIX}")))
+            name.ok_or_else(|| Name::new("[kernel]"))
         });
-        let mut frames: Vec<_> = user.chain(kernel).collect();
-        frames.dedup_by(|a, b| a.is_err() && a == b);
-        frames.into_iter().map(|(Ok(n) | Err(n))| n).collect()
+        (named(user), named(kernel))
     }
 
     /// Whether the user stack ends before it reaches the start of its thread.
-    pub fn is_cut_short(&self, stack: &Stack) -> bool {
+    pub fn is_cut_short(&self, stack: &RawStack) -> bool {
         let is_entry = |place: &Place| {
             let name = self.user.get(place).map_or(&[][..], Name::bytes);
             let name = name.strip_suffix(b".abi0").unwrap_or(name);
@@ -146,4 +144,11 @@ fn names(
         .filter(|(_, symbol)| symbol.addr != 0)
         .map(|(at, symbol)| (at, symbol.name.into_owned()))
         .collect()
+}
+
+/// A run of nameless frames, each an `Err` with what stands for it, becomes one.
+fn named(frames: impl Iterator<Item = Result<Name, Name>>) -> Vec<Name> {
+    let mut frames: Vec<_> = frames.collect();
+    frames.dedup_by(|a, b| a.is_err() && a == b);
+    frames.into_iter().map(|(Ok(n) | Err(n))| n).collect()
 }

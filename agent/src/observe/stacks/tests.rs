@@ -5,6 +5,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use super::binaries::Binaries;
 use super::*;
 use crate::ledger::records::{KERNEL_FRAMES, USER_FRAMES};
+use crate::model::Name;
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 
@@ -30,10 +31,10 @@ fn record(id: u64, cause: Cause, frames: &[u64]) -> StackRecord {
     }
 }
 
-fn finish(records: &[(StackRecord, StackTotals)], ledger: &[(Cause, u64)]) -> (Vec<String>, f64) {
+fn finish(records: &[(StackRecord, StackTotals)], ledger: &[(Cause, u64)]) -> (Vec<String>, u64) {
     let mut window = Window::default();
     let process = window.processes.entry(ProcessId(7)).or_default();
-    (process.name, process.target) = (Name::new("engine"), true);
+    process.detailed = true;
     for (cause, ns) in ledger {
         process.usage.time_ns[*cause] = *ns;
     }
@@ -42,11 +43,13 @@ fn finish(records: &[(StackRecord, StackTotals)], ledger: &[(Cause, u64)]) -> (V
     records.iter().for_each(|(record, _)| handler(record));
     let totals = records.iter().map(|(record, ns)| (record.id, *ns));
     let stacks = log.finish(&window, &totals.collect());
-    let line = |stack: &FoldedStack| {
-        let frames: Vec<_> = stack.frames.iter().map(Name::text).collect();
-        format!("{} {}", frames.join(";"), stack.ns)
+    let line = |stack: &Stack| {
+        let frames: Vec<_> = stack.user.iter().map(Name::text).collect();
+        format!("{};{} {}", stack.cause.key(), frames.join(";"), stack.ns)
     };
-    (stacks.folded.iter().map(line).collect(), stacks.cut_short)
+    let cut_short = stacks.iter().filter(|stack| stack.cut_short);
+    let cut_short = cut_short.map(|stack| stack.ns).sum();
+    (stacks.iter().map(line).collect(), cut_short)
 }
 
 #[test]
@@ -59,12 +62,11 @@ fn stacks_are_named_and_fitted_to_the_ledger() {
     assert_eq!(
         lines,
         [
-            "futex;engine;pagestall::observe::stacks::tests::landmark 60",
-            "run_queue;engine;[no stack] 30",
-            "run_queue;engine;pagestall::observe::stacks::tests::landmark 10",
+            "run_queue;pagestall::observe::stacks::tests::landmark 10",
+            "futex;pagestall::observe::stacks::tests::landmark 60",
         ]
     );
-    assert_eq!(cut_short, 0.7);
+    assert_eq!(cut_short, 70);
 }
 
 #[test]
@@ -77,8 +79,8 @@ fn frame_pointers_are_not_blamed_for_old_waits_or_vanished_processes() {
     (gone.pid, gone.image) = (u32::MAX, 1);
     let ledger = [(Cause::Idle, 5), (Cause::DiskIo, 5)];
     let (lines, cut_short) = finish(&[(seeded, [5, 0]), (gone, [5, 0])], &ledger);
-    assert_eq!(lines[0], "disk_io;engine;[unknown] 5");
-    assert_eq!(cut_short, 0.0);
+    assert_eq!(lines[0], "disk_io;[unknown] 5");
+    assert_eq!(cut_short, 0);
 }
 
 #[test]
@@ -95,8 +97,8 @@ fn time_from_before_the_window_comes_off_the_waits_that_began_there() {
     assert_eq!(
         lines,
         [
-            "idle;engine;[unknown] 10",
-            "idle;engine;pagestall::observe::stacks::tests::landmark 30"
+            "idle;[unknown] 10",
+            "idle;pagestall::observe::stacks::tests::landmark 30"
         ]
     );
 }

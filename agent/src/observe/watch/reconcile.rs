@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::model::{Cause, Check, Direction, Figure, Holder, ProcessId, Usage, Window, seconds};
+use crate::model::{
+    Cause, Check, Direction, Figure, Holder, ProcessId, Total, Usage, Window, seconds,
+};
 use crate::observe::host::Root;
 use crate::observe::host::proc::Stat;
 use crate::observe::probes::Probes;
@@ -22,54 +24,62 @@ pub struct Reconciler {
     /// `None` when `/proc` is another PID namespace's.
     root: Option<Root>,
     older: BTreeSet<ProcessId>,
+    /// The processes of the last snapshot that are compared, with their pids.
+    living: Vec<(ProcessId, u32)>,
     start: [Readings; 2],
     before_end: Readings,
+    /// The kernel's account of a command that has exited.
+    command: Option<libc::rusage>,
     stolen_before: f64,
 }
 
 impl Reconciler {
     /// Also begins the window anew.
-    pub fn begin(probes: &mut Probes) -> Result<Self> {
+    pub fn begin(probes: &Probes) -> Result<Self> {
         let mut reconciler = Self {
             root: Some(Root::default()).filter(Root::has_own_proc),
             older: BTreeSet::new(),
+            living: Vec::new(),
             start: Default::default(),
             before_end: Readings::new(),
+            command: None,
             stolen_before: stolen_seconds(),
         };
-        let known = probes.collect()?;
-        let before = reconciler.read(&known);
-        reconciler.older = probes.collect()?.processes.into_keys().collect();
-        reconciler.start = [before, reconciler.read(&known)];
+        reconciler.note(&probes.snapshot()?);
+        let before = reconciler.read();
+        reconciler.older = probes.snapshot()?.processes.into_keys().collect();
+        reconciler.start = [before, reconciler.read()];
         Ok(reconciler)
     }
 
-    fn read(&self, window: &Window) -> Readings {
-        let living = window
-            .targets()
-            .into_iter()
-            .filter(|(_, process)| !process.exited)
-            .take(MAX_PROCESSES);
-        living
-            .filter_map(|(id, process)| Some((id, self.root.as_ref()?.stat(process.pid)?)))
-            .collect()
+    /// Learns from each snapshot whom to ask about.
+    pub fn note(&mut self, window: &Window) {
+        let living = window.detailed().into_iter().filter(|(_, it)| !it.exited);
+        let living = living.map(|(id, process)| (id, process.pid));
+        self.living = living.take(MAX_PROCESSES).collect();
     }
 
-    pub fn before_last_snapshot(&mut self, so_far: &Window) {
-        self.before_end = self.read(so_far);
+    fn read(&self) -> Readings {
+        let stat = |(id, pid): &(ProcessId, u32)| Some((*id, self.root.as_ref()?.stat(*pid)?));
+        self.living.iter().filter_map(stat).collect()
     }
 
-    /// `command` is the kernel's account of a command that has exited.
-    pub fn finish(self, window: &Window, command: Option<libc::rusage>) -> Vec<Check> {
+    pub fn before_last_snapshot(&mut self, command: Option<libc::rusage>) {
+        self.before_end = self.read();
+        self.command = command;
+    }
+
+    /// Call it just after the last snapshot.
+    pub fn checks(&self, window: &Window) -> Vec<Check> {
         // The scheduler leaves out of a thread's CPU time what a hypervisor took; the ledger cannot.
         let stolen = stolen_seconds() - self.stolen_before;
-        if let Some(usage) = command {
+        if let Some(usage) = self.command {
             return against_rusage(window, &usage, stolen);
         }
         let (mut least, mut most, mut ledger) = ([0.0; 2], [0.0; 2], Usage::default());
         let mut compared = 0.0;
         let tick = tick_seconds();
-        for (id, after_end) in self.read(window) {
+        for (id, after_end) in self.read() {
             let at_start = |readings: &Readings| match readings.get(&id) {
                 Some(stat) => Some(*stat),
                 None => (!self.older.contains(&id)).then(Stat::default),
@@ -98,7 +108,7 @@ impl Reconciler {
         let rounding = 3.0 * tick * f64::sqrt(compared);
         vec![
             cpu_check(&ledger, least[0], most[0], rounding, stolen),
-            count_check("faults", ledger.all_faults(), least[1], most[1]),
+            count_check(Total::Faults, ledger.all_faults(), least[1], most[1]),
         ]
     }
 }
@@ -112,7 +122,7 @@ fn stolen_seconds() -> f64 {
 }
 
 fn against_rusage(window: &Window, kernel: &libc::rusage, stolen: f64) -> Vec<Check> {
-    let targets = window.targets();
+    let targets = window.detailed();
     let ledger = Usage::sum(targets.iter().map(|(_, process)| &process.usage));
     // The kernel's account leaves out descendants that nobody waited for.
     let most = |least: f64| {
@@ -133,7 +143,7 @@ fn against_rusage(window: &Window, kernel: &libc::rusage, stolen: f64) -> Vec<Ch
     let mut checks = vec![
         cpu_check(&ledger, cpu, most(cpu), 0.02, stolen),
         count_check(
-            "faults",
+            Total::Faults,
             ledger.all_faults(),
             fault_count,
             most(fault_count),
@@ -141,7 +151,7 @@ fn against_rusage(window: &Window, kernel: &libc::rusage, stolen: f64) -> Vec<Ch
     ];
     if window.sources.has(Figure::BlockBytes) {
         checks.push(count_check(
-            "read_bytes",
+            Total::ReadBytes,
             ledger.block_bytes[Direction::Read],
             read,
             most(read),
@@ -164,7 +174,7 @@ fn cpu_check(usage: &Usage, least: f64, most: f64, rounding: f64, stolen: f64) -
     let ledger = seconds(usage.time_ns[Cause::OnCpu]);
     let at_most = ledger + seconds(waking.min(usage.time_ns[Cause::RunQueue]));
     Check {
-        figure: "cpu_seconds",
+        total: Total::CpuSeconds,
         ledger,
         kernel: middle(least, most),
         agrees: at_most >= least * (1.0 - CPU_TOLERANCE) - rounding
@@ -172,10 +182,10 @@ fn cpu_check(usage: &Usage, least: f64, most: f64, rounding: f64, stolen: f64) -
     }
 }
 
-fn count_check(figure: &'static str, ledger: u64, least: f64, most: f64) -> Check {
+fn count_check(total: Total, ledger: u64, least: f64, most: f64) -> Check {
     let ledger = ledger as f64;
     Check {
-        figure,
+        total,
         ledger,
         kernel: middle(least, most),
         agrees: (least * (1.0 - COUNT_TOLERANCE)..=most * (1.0 + COUNT_TOLERANCE))

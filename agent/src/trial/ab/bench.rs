@@ -88,7 +88,7 @@ impl Bench {
         console.begin("checking", 1);
         let mut order = self.order(Scenario::Warm, Method::Pread, Advice::Normal);
         (order.window, order.length) = (self.least_window, Length::Passes(1));
-        let measured = Trial::prepare(&order, None, console)?.go(None, &mut || Ok(()))?;
+        let measured = Trial::prepare(&order, None, console)?.run(None)?;
         self.checksum = measured.checksum;
         let (threads, pods) = (self.threads as u64, self.pods as u64);
         let beside_windows = (measured.private_bytes).saturating_sub(threads * order.window as u64);

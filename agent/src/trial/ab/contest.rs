@@ -41,7 +41,7 @@ impl Runner<'_> {
     pub fn run(
         &self,
         settings: &Settings,
-        watch: &mut Watch,
+        watch: &Watch,
         skipped: &mut Vec<Skipped>,
     ) -> Result<Option<Contest>> {
         let (scenario, start) = (self.scenario, Instant::now());
@@ -108,7 +108,7 @@ impl Runner<'_> {
         if self.scenario == Scenario::Warm && !scan::options().is_direct(method) {
             // Lets its read-ahead fetch whatever else it likes to have.
             let order = self.bench.order(self.scenario, method, advice);
-            self.prepare(&order)?.0.go(None, &mut || Ok(()))?;
+            self.prepare(&order)?.0.run(None)?;
         }
         Ok(Entry {
             method,
@@ -123,18 +123,16 @@ impl Runner<'_> {
         let mut order = self.bench.order(self.scenario, Method::MmapTuned, advice);
         order.length = Length::AtMost(self.scenario.passes(), PILOT);
         let prepared = self.prepare(&order);
-        match prepared.and_then(|(mut trial, _)| trial.go(Some(PILOT_PATIENCE), &mut || Ok(()))) {
+        match prepared.and_then(|(mut trial, _)| trial.run(Some(PILOT_PATIENCE))) {
             Ok(measured) => Ok(Some(measured.bytes as f64 / measured.seconds)),
             Err(error) => error.downcast::<Unfinished>().map(|_| None),
         }
     }
 
-    fn measure(&self, entry: &Entry, watch: &mut Watch) -> Result<Record> {
+    fn measure(&self, entry: &Entry, watch: &Watch) -> Result<Record> {
         let order = self.bench.order(self.scenario, entry.method, entry.advice);
         let (mut trial, cached) = self.prepare(&order)?;
-        watch.begin()?;
-        let measured = trial.go(None, &mut || watch.tick())?;
-        let watched = watch.end(&trial.pids())?;
+        let (measured, watched) = watch.run(&mut trial)?;
         ensure!(
             measured.checksum == self.bench.checksum,
             "{} got the checksum {:016x} where pread got {:016x}: is something writing to the files?",
@@ -180,7 +178,7 @@ impl Runner<'_> {
                 .bench
                 .order(self.scenario, Method::Pread, Advice::Normal);
             order.length = Length::Passes(1);
-            Trial::prepare(&order, None, self.console)?.go(None, &mut || Ok(()))?;
+            Trial::prepare(&order, None, self.console)?.run(None)?;
             cached = cache::cached_share(&self.bench.scan)?;
         }
         if let Some(share) = cached.filter(|share| !is_warm(*share)) {

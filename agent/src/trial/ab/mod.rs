@@ -79,14 +79,14 @@ pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
     if settings.memory_limit.is_some() {
         bench.memory_limit()?;
     }
-    let mut watch = Watch::start(settings.attribution);
+    let watch = Watch::start(settings.attribution);
     if let Some(why) = watch.why_off().filter(|_| settings.attribution) {
         console.say(&format!("running without attribution: {why}"));
     }
     let (mut contests, mut skipped) = (Vec::new(), Vec::new());
     for &scenario in &settings.scenarios {
         let runner = runner(&bench, scenario, console);
-        match runner.and_then(|runner| runner.run(settings, &mut watch, &mut skipped)) {
+        match runner.and_then(|runner| runner.run(settings, &watch, &mut skipped)) {
             Ok(contest) => contests.extend(contest),
             Err(error) => skipped.push(Skipped {
                 scenario,
@@ -137,7 +137,7 @@ pub fn toggle(settings: &Settings, phase: Duration, console: &Console) -> Result
             let (name, time) = (pod::name(method), units::seconds(phase.as_secs_f64()));
             // Nobody listening is no reason to stop: the point is the load.
             _ = writeln!(io::stdout(), "{name} for {time}");
-            let measured = trial.go(None, &mut || Ok(()))?;
+            let measured = trial.run(None)?;
             let gb = measured.bytes as f64 / 1e9;
             let (rate, cpu) = (gb / measured.seconds, measured.cpu_seconds / gb);
             console.say(&format!("  {rate:.2} GB/s, {cpu:.2} CPU seconds per GB"));

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::console::Console;
 use super::pod::{Measured, Order, Reply};
@@ -29,6 +29,9 @@ pub struct Trial<'a> {
     pods: Vec<Child>,
     /// A pod's index with its reply, or with `None` once it has ended.
     replies: Receiver<(usize, Option<Reply>)>,
+    /// How many pods have yet to answer what they were last told.
+    silent: usize,
+    results: Vec<Measured>,
     limited: bool,
     console: &'a Console,
 }
@@ -44,6 +47,8 @@ impl<'a> Trial<'a> {
         let mut trial = Self {
             pods: Vec::new(),
             replies,
+            silent: 0,
+            results: Vec::new(),
             limited: pressure.is_some(),
             console,
         };
@@ -75,7 +80,7 @@ impl<'a> Trial<'a> {
             };
             trial.tell(pod, &serde_json::to_string(&order)?);
         }
-        trial.gather(None, &mut || Ok(()))?;
+        trial.wait(None)?;
         Ok(trial)
     }
 
@@ -83,41 +88,42 @@ impl<'a> Trial<'a> {
         self.pods.iter().map(Child::id).collect()
     }
 
-    /// Runs it, calling `tick` many times a second meanwhile.
-    pub fn go(
-        &mut self,
-        patience: Option<Duration>,
-        tick: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Measured> {
+    /// Runs it to its end.
+    pub fn run(&mut self, patience: Option<Duration>) -> Result<Measured> {
+        self.go();
+        let deadline = patience.map(|patience| Instant::now() + patience);
+        ensure!(self.wait(deadline)?, Unfinished::OutOfTime);
+        self.measured()
+    }
+
+    pub fn go(&mut self) {
         for pod in 0..self.pods.len() {
             self.tell(pod, "go");
         }
-        let deadline = patience.map(|patience| Instant::now() + patience);
-        let all = self.gather(deadline, tick)?.into_iter();
-        all.reduce(Measured::beside)
-            .context("a trial gave no result")
     }
 
-    /// A pod that is not listening has ended, which `gather` explains.
+    /// Once every pod has answered [`go`](Self::go).
+    pub fn measured(&mut self) -> Result<Measured> {
+        let all = self.results.drain(..).reduce(Measured::beside);
+        all.context("a trial gave no result")
+    }
+
+    /// A pod that is not listening has ended, which `wait` explains.
     fn tell(&mut self, pod: usize, line: &str) {
+        self.silent += 1;
         if let Some(input) = &mut self.pods[pod].stdin {
             _ = writeln!(input, "{line}");
         }
     }
 
-    /// Waits for one reply from each pod.
-    fn gather(
-        &mut self,
-        deadline: Option<Instant>,
-        tick: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Vec<Measured>> {
-        let (mut silent, mut results) = (self.pods.len(), Vec::new());
-        while silent > 0 {
+    /// Waits for each pod's answer. False if `deadline` comes first.
+    pub fn wait(&mut self, deadline: Option<Instant>) -> Result<bool> {
+        while self.silent > 0 {
             let reply = self.replies.recv_timeout(Duration::from_millis(50));
             self.console.check()?;
             match reply {
                 Ok((_, Some(Reply::Ready))) => {}
-                Ok((_, Some(Reply::Done(measured)))) => results.push(measured),
+                Ok((_, Some(Reply::Done(measured)))) => self.results.push(measured),
                 Ok((_, Some(Reply::Failed(message)))) => bail!(message),
                 Ok((pod, None)) => match self.pods[pod].wait()? {
                     status if self.limited && status.signal() == Some(libc::SIGKILL) => {
@@ -126,16 +132,13 @@ impl<'a> Trial<'a> {
                     status => bail!("a trial's process ended early ({status})"),
                 },
                 Err(_) if deadline.is_some_and(|deadline| Instant::now() > deadline) => {
-                    bail!(Unfinished::OutOfTime)
+                    return Ok(false);
                 }
-                Err(_) => {
-                    tick()?;
-                    continue;
-                }
+                Err(_) => continue,
             }
-            silent -= 1;
+            self.silent -= 1;
         }
-        Ok(results)
+        Ok(true)
     }
 }
 

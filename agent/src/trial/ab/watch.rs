@@ -4,12 +4,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::diagnose;
-use crate::model::{Finding, Process, Window};
+use super::pod::Measured;
+use super::trial::Trial;
+use crate::diagnose::{self, Finding};
+use crate::model::{Process, Selection, Window};
 use crate::observe::probes::{Options, Probes, Target};
+use crate::observe::windows::{self, Pace, Wake, Watcher};
 
-/// Collecting frees the kernel's tables, but takes CPU from the trial.
-const COLLECT_EVERY: Duration = Duration::from_secs(2);
+/// Slow, since a snapshot takes CPU from the trial.
+const PACE: Pace = Pace {
+    every: Duration::from_secs(2),
+    first_look: None,
+};
 
 /// One trial as the probes saw it.
 pub struct Watched {
@@ -19,70 +25,63 @@ pub struct Watched {
     pub findings: Vec<Finding>,
 }
 
-pub struct Watch {
-    /// Or why there are none.
-    probes: Result<Probes, String>,
-    window: Window,
-    collected: Instant,
-}
+/// The probes, or why there are none.
+pub struct Watch(Result<Probes, String>);
 
 impl Watch {
     pub fn start(wanted: bool) -> Self {
-        let probes = if wanted {
+        Self(if wanted {
             // No function probes: they would add to the cost of every fault, and so slow mmap alone.
             Probes::start(Options::detailed(Target::Children)).map_err(|error| format!("{error:#}"))
         } else {
             Err("--no-attribution was given".into())
-        };
-        Self {
-            probes,
-            window: Window::default(),
-            collected: Instant::now(),
-        }
+        })
     }
 
     pub fn why_off(&self) -> Option<&str> {
-        self.probes.as_ref().err().map(String::as_str)
+        self.0.as_ref().err().map(String::as_str)
     }
 
-    pub fn begin(&mut self) -> Result<()> {
+    pub fn run(&self, trial: &mut Trial) -> Result<(Measured, Option<Watched>)> {
+        let Ok(probes) = &self.0 else {
+            return Ok((trial.run(None)?, None));
+        };
         // What one trial evicted must not look like thrash in the next.
-        if let Ok(probes) = &self.probes {
-            probes.forget_evictions()?;
-        }
-        self.collect(Probes::collect)?;
-        self.window = Window::default();
-        Ok(())
-    }
-
-    pub fn tick(&mut self) -> Result<()> {
-        if self.collected.elapsed() < COLLECT_EVERY {
-            return Ok(());
-        }
-        self.collect(Probes::collect)
-    }
-
-    pub fn end(&mut self, pids: &[u32]) -> Result<Option<Watched>> {
-        self.collect(Probes::collect_last)?;
-        let mut window = std::mem::take(&mut self.window);
+        probes.restart()?;
+        trial.go();
+        let mut window = Window::default();
+        let sum = &mut window;
+        windows::collect(probes, &PACE, &mut Running { trial, sum })?;
         window.settle_refaults();
-        let is_pod = |process: &Process| process.target && pids.contains(&process.pid);
-        let pods: Vec<_> = window.processes.values().filter(|it| is_pod(it)).collect();
-        if pods.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some(Watched {
-            process: Process::together(pods),
+
+        let pods = Selection {
+            pids: trial.pids(),
+            ..Selection::default()
+        };
+        let is_pod = |process: &Process| pods.includes(process);
+        let seen: Vec<_> = window.processes.values().filter(|it| is_pod(it)).collect();
+        let process = (!seen.is_empty()).then(|| Process::together(seen));
+        let watched = process.map(|process| Watched {
+            process,
             findings: diagnose::findings(&window, is_pod),
             window,
-        }))
+        });
+        Ok((trial.measured()?, watched))
+    }
+}
+
+struct Running<'a, 'b> {
+    trial: &'a mut Trial<'b>,
+    sum: &'a mut Window,
+}
+
+impl Watcher for Running<'_, '_> {
+    fn wait(&mut self, due: Instant) -> Result<Wake> {
+        let is_over = self.trial.wait(Some(due))?;
+        Ok(if is_over { Wake::Last } else { Wake::Due })
     }
 
-    fn collect(&mut self, collect: fn(&mut Probes) -> Result<Window>) -> Result<()> {
-        if let Ok(probes) = &mut self.probes {
-            self.window.absorb(&collect(probes)?);
-        }
-        self.collected = Instant::now();
-        Ok(())
+    fn take(&mut self, window: Result<Window>) -> Result<()> {
+        window.map(|window| self.sum.absorb(&window))
     }
 }

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::model::{Cause, Name, Stacks};
+use crate::model::{Cause, Name};
+use crate::view::summary::Stacks;
 
 /// A frame is drawn if it has this part of its cause's time, or else `ALWAYS_DRAWN_NS`.
 const SMALLEST_PART: u64 = 2000;

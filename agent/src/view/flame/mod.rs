@@ -7,13 +7,11 @@ mod layout;
 
 use std::fmt::Write;
 
-use crate::model::{Cause, Name, Stacks};
-use crate::observe::stacks::KERNEL_SUFFIX;
+use super::summary::{KERNEL_SUFFIX, Stacks};
+use crate::model::{Cause, Name};
 use crate::units;
 use layout::Frame;
 
-/// Sets `--c` to a colour on the class of each cause.
-pub const PALETTE: &str = include_str!("palette.css");
 const STYLE: &str = include_str!("flame.css");
 const SCRIPT: &str = include_str!("zoom.js");
 
@@ -22,22 +20,11 @@ const LINE: usize = 20;
 const LEGEND_COLUMNS: usize = 6;
 /// Below this percentage of the width, a label would be a letter or two. The script has the same.
 const NARROW: f64 = 2.0;
-/// Some stacks are cut short in any program: those taken in a function's first instructions, say.
-const CUT_SHORT_NOTICE: f64 = 0.05;
 
-/// What to tell the user, if many stacks end early.
-pub fn cut_short_notice(stacks: &Stacks) -> Option<[String; 2]> {
-    (stacks.cut_short >= CUT_SHORT_NOTICE).then(|| {
-        [
-            format!(
-                "{:.0}% of the off-CPU time has user stacks cut short by missing frame pointers.",
-                stacks.cut_short * 100.0
-            ),
-            "Build the program and its libraries with -fno-omit-frame-pointer (C, C++) or \
-             -C force-frame-pointers=yes (Rust)."
-                .to_owned(),
-        ]
-    })
+/// CSS that sets `--c` to its colour on the class of each cause.
+pub fn palette() -> String {
+    let rule = |class, cause: Cause| format!(".{class} {{ --c: {}; }}\n", cause.colour());
+    String::from_iter(Cause::ALL.map(|cause| rule(cause.key(), cause))) + &rule("all", Cause::Idle)
 }
 
 pub fn render(stacks: &Stacks, title: &str) -> String {
@@ -63,7 +50,7 @@ pub fn render(stacks: &Stacks, title: &str) -> String {
              paler. Click a frame or a cause to zoom, and the top frame to go back.",
         );
     }
-    for text in cut_short_notice(stacks).iter().flatten() {
+    for text in stacks.notice().iter().flatten() {
         line("notice", text);
     }
     y += 12;
@@ -78,12 +65,13 @@ pub fn render(stacks: &Stacks, title: &str) -> String {
     }
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" class="flame" width="100%" height="{y}" aria-label="{}">
-<style>{PALETTE}{STYLE}</style>
+<style>{palette}{STYLE}</style>
 <rect class="paper" width="100%" height="100%"/>
 {body}<script><![CDATA[{SCRIPT}]]></script>
 </svg>
 "#,
-        escape(title)
+        escape(title),
+        palette = palette(),
     )
 }
 
@@ -153,7 +141,7 @@ fn escape(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::FoldedStack;
+    use crate::view::summary::FoldedStack;
 
     fn stacks(folded: &[(&str, u64)]) -> Stacks {
         let stack = |(frames, ns): &(&str, u64)| FoldedStack {

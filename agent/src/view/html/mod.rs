@@ -1,7 +1,6 @@
-//! The HTML report: one page that fetches nothing. The files beside this one turn the model into
+//! The HTML report: one page that fetches nothing. The files beside this one turn the summary into
 //! words and widths; the template only arranges them, and escapes all but the flame graph.
 
-mod caveats;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -13,53 +12,46 @@ use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
 use super::flame;
-use crate::model::{
-    Attribution, Cause, Counter, Direction, Figure, Finding, Name, Process, ProcessId, Usage,
-    Window,
-};
+use super::summary::{Found, Measured, Summary, Weight};
+use crate::model::{Cause, Name};
 use crate::units;
-
-/// What the project's pages have in common.
-pub const STYLE: &str = include_str!("style.css");
 
 /// Lists of other processes end after this many.
 const MAX_NAMED: usize = 4;
 
-pub fn render(report: &Attribution, verdict: &str) -> anyhow::Result<String> {
-    let window = &report.window;
-    let targets: Vec<_> = report.ranked().into_iter().map(|(_, p)| p).collect();
-    let all = Process::together(targets.iter().copied());
-    let title = format!("Off-CPU time of {}", report.scope);
+pub fn render(summary: &Summary) -> anyhow::Result<String> {
+    let all = &summary.all;
     let page = json!({
-        "style": ([flame::PALETTE, STYLE].concat()),
+        "style": (flame::palette() + include_str!("style.css")),
         "version": env!("CARGO_PKG_VERSION"),
-        "scope": report.scope,
+        "scope": summary.scope,
         "facts_of_run": [
-            units::nanos(window.duration_ns),
-            units::plural(targets.len(), "process", "processes"),
-            units::plural(all.threads as usize, "thread", "threads"),
-            units::plural(window.host.cpus as usize, "CPU", "CPUs"),
-            format!("{} of memory", units::bytes(window.host.memory_bytes)),
+            format!("{} {}", units::nanos(summary.duration_ns), summary.when_and_where()),
+            units::plural(summary.processes().len(), "process", "processes"),
+            units::plural(all.threads.count as usize, "thread", "threads"),
+            units::plural(summary.host.cpus as usize, "CPU", "CPUs"),
+            format!("{} of memory", units::bytes(summary.host.memory_bytes)),
         ],
-        "verdict": verdict,
-        "complete": report.window.is_complete(),
-        "reconciled": report.checks.iter().all(|check| check.agrees),
-        "tiles": tiles(window, &all.usage),
-        "findings": Value::from_iter(report.findings.iter().map(|found| finding(window, found))),
-        "budget": time::budget(&all.usage),
-        "set_apart": time::set_apart(&all.usage),
-        "futex": time::futex(&all.usage),
-        "cpu": time::cpu(window, &all.usage),
-        "queued": time::queued(&all.usage),
-        "holders": time::holders(window, &all, &targets),
-        "timeline": timeline::chart(report),
-        "memory": tables::memory(window, &targets),
-        "activity": tables::activity(window, &all.usage),
-        "processes": tables::processes(window, &targets),
-        "threads": tables::threads(&all),
-        "files": tables::files(window, &all),
-        "flame": report.stacks.as_ref().map(|stacks| flame::render(stacks, &title)),
-        "caveats": caveats::list(report, &all.usage),
+        "verdict": summary.verdict,
+        "complete": summary.is_complete(),
+        "reconciled": summary.checks.iter().all(|check| check.agrees),
+        "all_judged": summary.not_judged.is_empty(),
+        "tiles": tiles(summary),
+        "findings": Value::from_iter(summary.findings.iter().map(finding)),
+        "budget": time::budget(all),
+        "set_apart": time::set_apart(all),
+        "futex": time::futex(all),
+        "cpu": time::cpu(all),
+        "queued": time::queued(all),
+        "holders": time::holders(summary),
+        "timeline": timeline::chart(summary),
+        "memory": tables::memory(summary),
+        "activity": tables::activity(summary),
+        "processes": tables::processes(summary),
+        "threads": tables::threads(all),
+        "files": tables::files(all),
+        "flame": summary.stacks.as_ref().map(|it| flame::render(it, &summary.stacks_title())),
+        "caveats": caveats(summary),
     });
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -71,37 +63,29 @@ pub fn render(report: &Attribution, verdict: &str) -> anyhow::Result<String> {
         .context("cannot lay out the HTML report")
 }
 
-fn tiles(window: &Window, usage: &Usage) -> Value {
-    let (active, on_cpu) = (usage.active_ns(), usage.time_ns[Cause::OnCpu]);
-    let tile = |label, value| json!({"label": label, "value": value});
-    let bytes = |figure, amount| measured(window, figure, units::bytes(amount));
-    let faults = usage.all_faults();
-    json!([
-        tile("active thread time", plain(units::nanos(active))),
-        tile("of it on a CPU", plain(units::percent(on_cpu, active))),
-        tile("page faults", plain(rate(window, faults))),
-        tile(
-            "into the page cache",
-            bytes(Figure::Inserts, usage.inserted_bytes)
-        ),
-        tile(
-            "of it read again",
-            bytes(Figure::Refaults, usage[Counter::RefaultBytes])
-        ),
-        tile(
-            "read from disk",
-            bytes(Figure::BlockBytes, usage.block_bytes[Direction::Read])
-        ),
-    ])
+fn tiles(summary: &Summary) -> Value {
+    let (all, threads) = (&summary.all, &summary.all.threads);
+    let (active, on_cpu) = (threads.active_ns.total(), threads.time_ns[Cause::OnCpu]);
+    let faults = summary.per_second(threads.major_faults + threads.minor_faults);
+    let tiles = [
+        ("active thread time", plain(units::nanos(active))),
+        ("of it on a CPU", plain(units::percent(on_cpu, active))),
+        ("page faults", plain(units::count(faults) + "/s")),
+        ("into the page cache", bytes(all.cache.inserted_bytes)),
+        ("of it read again", bytes(all.cache.refault_bytes)),
+        ("read from disk", bytes(all.block.read_bytes)),
+    ];
+    Value::from_iter(tiles.map(|(label, value)| json!({"label": label, "value": value})))
 }
 
-fn finding(window: &Window, finding: &Finding) -> Value {
-    let name = |id: &ProcessId| who(window.processes.get(id));
+fn finding(found: &Found) -> Value {
+    let finding = &found.finding;
     json!({
-        "kind": finding.kind.key(),
+        "kind": found.title(),
         "lost": units::seconds(finding.seconds_lost),
-        "sufferers": some_of(finding.processes.iter().map(name).collect()),
-        "culprit": finding.culprit.as_ref().map(name),
+        "subject": finding.subject.as_ref().map(Name::to_string),
+        "sufferers": some_of(found.sufferers.iter().map(ToString::to_string).collect()),
+        "culprit": found.culprit.as_ref().map(ToString::to_string),
         "summary": finding.summary,
         "evidence": finding.evidence,
         // Every second part is a command.
@@ -112,46 +96,45 @@ fn finding(window: &Window, finding: &Finding) -> Value {
     })
 }
 
+/// The summary's, and then what the page has room to add.
+fn caveats(summary: &Summary) -> Value {
+    let entry = |tag: &str, grave, text: &str| json!({"tag": tag.to_lowercase(), "grave": grave, "text": text});
+    let caveats = summary.caveats().into_iter();
+    let mut all =
+        Vec::from_iter(caveats.map(|it| entry(it.heading, it.weight == Weight::Grave, &it.text)));
+    if let count @ 1.. = summary.repaired_switches {
+        let text =
+            format!("The ledger made up for {count} switches that the kernel did not report.");
+        all.push(entry("repaired", false, &text));
+    }
+    let estimates = "Figures marked ~, the on-CPU split, what was behind futex waits, who had the \
+                     CPU and who evicted are sampled or inferred.";
+    all.push(entry("estimated", false, estimates));
+    if summary.is_complete() {
+        all.push(entry("complete", false, "Nothing was dropped."));
+    }
+    if summary.is_confirmed() {
+        let totals = Vec::from_iter(summary.checks.iter().map(|it| it.total.key())).join(", ");
+        all.push(entry(
+            "checked",
+            false,
+            &format!("These agree with /proc: {totals}."),
+        ));
+    }
+    all.into()
+}
+
 /// A figure that is always known.
 fn plain(text: String) -> Value {
     json!({"text": text, "missing": null})
 }
 
-fn missing(reason: &str) -> Value {
-    json!({"text": "n/a", "missing": reason})
+fn shown<T: Copy + Default + PartialEq>(figure: Measured<T>, words: impl Fn(T) -> String) -> Value {
+    json!({"text": figure.show(words), "missing": figure.why_missing()})
 }
 
-/// `text` if this host gives `figure`, marked if it is an estimate.
-fn measured(window: &Window, figure: Figure, text: String) -> Value {
-    let sources = &window.sources;
-    if !sources.has(figure) {
-        missing(why_missing(window, figure))
-    } else if (sources.is_sampled(figure) || figure == Figure::Evictions) && text != "0 B" {
-        plain(format!("~{text}"))
-    } else {
-        plain(text)
-    }
-}
-
-fn why_missing(window: &Window, figure: Figure) -> &str {
-    window.sources.why_missing(figure).unwrap_or("not measured")
-}
-
-fn rate(window: &Window, count: u64) -> String {
-    let per_second = units::share(count, window.duration_ns) * 1e9;
-    format!("{}/s", units::count(per_second))
-}
-
-fn who(process: Option<&Process>) -> String {
-    match process {
-        Some(Process {
-            name,
-            job: Some(job),
-            ..
-        }) => format!("{name} ({job})"),
-        Some(Process { name, pid, .. }) => format!("{name} ({pid})"),
-        None => "processes not visible from here".to_owned(),
-    }
+fn bytes(figure: Measured<u64>) -> Value {
+    shown(figure, units::bytes)
 }
 
 fn some_of(mut names: Vec<String>) -> String {
@@ -165,9 +148,4 @@ fn some_of(mut names: Vec<String>) -> String {
 /// A CSS percentage.
 fn width(part: u64, whole: u64) -> String {
     format!("{:.2}%", units::share(part, whole).min(1.0) * 100.0)
-}
-
-fn distinct<'a>(names: impl Iterator<Item = Option<&'a Name>>) -> Vec<&'a Name> {
-    let mut seen = std::collections::BTreeSet::new();
-    names.flatten().filter(|name| seen.insert(*name)).collect()
 }

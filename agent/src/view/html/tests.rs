@@ -1,14 +1,18 @@
-use super::render;
 use crate::model::{
-    Attribution, Cause, Check, Figure, FileId, Loss, Name, Origin, ProcessId, Slice, Stacks,
+    Cause, Check, Figure, FileId, Loss, Name, Origin, Period, ProcessId, Slice, Total,
 };
+use crate::view::summary::Summary;
 
-fn busy() -> Attribution {
-    let mut report = Attribution::default();
+fn render(period: &Period) -> String {
+    super::render(&Summary::of(period)).unwrap()
+}
+
+fn busy() -> Period {
+    let mut report = Period::default();
     report.window.duration_ns = 1_000_000_000;
     let process = report.window.processes.entry(ProcessId(2)).or_default();
-    (process.name, process.target) = (Name::new("<b>engine"), true);
-    process.usage.time_ns[Cause::OnCpu] = 1_000_000_000;
+    (process.name, process.detailed) = (Name::new("<b>engine"), true);
+    process.usage.time_ns[Cause::DiskIo] = 1_000_000_000;
     process.files.entry(FileId::default()).or_default();
     report.timeline.push(Slice::default());
     report
@@ -16,13 +20,14 @@ fn busy() -> Attribution {
 
 #[test]
 fn a_window_with_nothing_in_it_makes_a_page() {
-    let report = Attribution {
-        stacks: Some(Stacks::default()),
-        ..Attribution::default()
-    };
-    for report in [report, busy()] {
-        let page = render(&report, "<b>verdict").unwrap();
-        assert!(page.contains("&lt;b&gt;verdict") && !page.contains("<b>"));
+    let mut empty = Period::default();
+    empty.stacks = Some(Vec::new());
+    for (report, verdict) in [
+        (empty, "Nothing to judge"),
+        (busy(), "&lt;b&gt;engine (pid 0) mostly"),
+    ] {
+        let page = render(&report);
+        assert!(page.contains(verdict) && !page.contains("<b>"));
         assert!(!page.contains("NaN") && !page.contains("inf%"));
     }
 }
@@ -32,14 +37,14 @@ fn a_figure_that_was_not_measured_is_never_zero() {
     let mut report = busy();
     for figure in Figure::ALL {
         let source = Origin::Missing("its hook is off".to_owned());
-        report.window.sources.0.insert(figure, source);
+        report.window.sources.origins.insert(figure, source);
     }
     report
         .window
         .processes
         .values_mut()
         .for_each(|p| p.private_bytes = 1);
-    let page = render(&report, "").unwrap();
+    let page = render(&report);
     assert!(page.contains(r#"title="its hook is off">n&#x2f;a<"#));
     assert!(!page.contains(">0 B"));
 }
@@ -47,15 +52,15 @@ fn a_figure_that_was_not_measured_is_never_zero() {
 #[test]
 fn losses_and_mismatches_are_shown() {
     let mut report = busy();
-    assert!(!render(&report, "").unwrap().contains("incomplete"));
+    assert!(!render(&report).contains("incomplete"));
     report.window.losses[Loss::Files] = 3;
     report.checks.push(Check {
-        figure: "faults",
+        total: Total::Faults,
         ledger: 10.0,
         kernel: 25.0,
         agrees: false,
     });
-    let page = render(&report, "").unwrap();
+    let page = render(&report);
     assert!(page.contains("incomplete") && page.contains("files (3)"));
     assert!(page.contains("faults is 10 here, but 25 in"));
 }
@@ -70,6 +75,6 @@ fn a_day_long_window_makes_a_page_of_bounded_size() {
         ..Slice::default()
     };
     report.timeline = (0..86_400).map(second).collect();
-    let page = render(&report, "").unwrap();
+    let page = render(&report);
     assert!(page.len() < 500_000 && page.contains("to 86400.0 s"));
 }

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use super::{MAX_NAMED, distinct, who, why_missing, width};
-use crate::model::{Behind, Cause, CpuIn, Figure, Holder, Process, Queued, Usage, Window};
+use super::{MAX_NAMED, width};
+use crate::model::{Cause, CpuIn, Queued};
 use crate::units;
+use crate::view::summary::{Account, Summary, Threads};
 
 struct Bar {
     /// The class that colours it.
@@ -48,128 +49,101 @@ fn split(parts: impl IntoIterator<Item = Bar>) -> Value {
     bars(parts, whole)
 }
 
-fn meaning(cause: Cause) -> &'static str {
-    match cause {
-        Cause::OnCpu => "running",
-        Cause::RunQueue => "waiting for a CPU",
-        Cause::FileFault => "asleep in a fault on a file",
-        Cause::AnonFault => "asleep in another fault",
-        Cause::MmapLock => "address-space lock",
-        Cause::Reclaim => "asleep in reclaim",
-        Cause::DiskIo => "storage, in a system call",
-        Cause::DirtyThrottle => "dirtying pages too fast",
-        Cause::IoUring => "waiting on a ring",
-        Cause::KernelLock => "another kernel lock",
-        Cause::Futex => "held up by a thread",
-        Cause::Idle => "sleep, poll, pipe, socket",
-        Cause::Other => "not known",
-    }
+fn of_cause((cause, ns): (Cause, u64)) -> Bar {
+    bar(cause.key(), cause.key(), cause.meaning(), ns)
 }
 
-pub fn budget(usage: &Usage) -> Value {
-    split(Cause::ALL.map(|c| bar(c.key(), c.key(), meaning(c), usage.active_in(c))))
+pub fn budget(all: &Account) -> Value {
+    split(all.threads.active_ns.entries().map(of_cause))
 }
 
-pub fn set_apart(usage: &Usage) -> Value {
-    let idle = usage.time_ns[Cause::Idle];
+pub fn set_apart(all: &Account) -> Value {
+    let threads = &all.threads;
     let parts = [
-        bar("idle", "idle", meaning(Cause::Idle), idle),
+        of_cause((Cause::Idle, threads.time_ns[Cause::Idle])),
         bar(
             "idle",
             "parked",
             "open waits, timeouts, joins",
-            usage.parked_ns(),
+            threads.parked_ns,
         ),
     ];
-    bars(parts, usage.time_ns.total())
+    bars(parts, threads.time_ns.total())
 }
 
-/// Without parked time, like the budget's `futex`.
-pub fn futex(usage: &Usage) -> Value {
-    let (behind, _) = usage.futex_split();
-    let stalled = Behind::ALL.into_iter();
-    let stalled = stalled.filter(|key| !key.is_parked());
-    split(stalled.map(|key| {
-        let about = Cause::ALL.get(usize::from(key)).map_or("", |c| meaning(*c));
-        bar(key.key(), key.key(), about, behind[key])
-    }))
+pub fn futex(all: &Account) -> Value {
+    split(all.futex_stalls().map(of_cause))
 }
 
-pub fn cpu(window: &Window, usage: &Usage) -> Value {
-    let missing = |reason: &str| json!({"bars": [], "missing": reason, "samples": ""});
-    if !window.sources.has(Figure::CpuSplit) {
-        return missing(why_missing(window, Figure::CpuSplit));
-    }
-    let Some(time) = usage.cpu_split() else {
-        return missing("the threads ran too briefly for a sample to find them");
+pub fn cpu(all: &Account) -> Value {
+    let part = |(place, ns): (CpuIn, u64)| {
+        let (colour, about) = match place {
+            CpuIn::User => (Cause::OnCpu, "the program's own code"),
+            CpuIn::PageCacheInsert => (Cause::KernelLock, "adding pages"),
+            CpuIn::Fault => (Cause::FileFault, "handling page faults"),
+            CpuIn::Reclaim => (Cause::Reclaim, "freeing memory"),
+            CpuIn::OtherKernel => (Cause::IoUring, "system calls and the rest"),
+        };
+        bar(colour.key(), place.key(), about, ns)
     };
-    let about = |key| match key {
-        CpuIn::User => "the program's own code",
-        CpuIn::PageCacheInsert => "adding pages",
-        CpuIn::Fault => "handling page faults",
-        CpuIn::Reclaim => "freeing memory",
-        CpuIn::OtherKernel => "system calls and the rest",
-    };
+    let places = all
+        .on_cpu_ns
+        .known()
+        .into_iter()
+        .flat_map(|it| it.entries());
+    let samples = all
+        .samples
+        .known()
+        .map(|it| units::plural(*it as usize, "sample", "samples"));
     json!({
-        "bars": split(CpuIn::ALL.map(|key| bar(key.key(), key.key(), about(key), time[key]))),
-        "missing": null,
-        "samples": units::plural(usage.samples.total() as usize, "sample", "samples"),
+        "bars": split(places.map(part)),
+        "missing": all.on_cpu_ns.why_missing(),
+        "samples": samples.unwrap_or_default(),
     })
 }
 
-pub fn queued(usage: &Usage) -> Value {
-    split(Queued::ALL.map(|key| {
+pub fn queued(all: &Account) -> Value {
+    split(all.queued_after_ns.entries().map(|(key, ns)| {
         let (colour, label) = match key {
             Queued::Plain => ("run_queue", "ordinary work"),
             Queued::WokenFromFault => ("file_fault", "woken from a fault"),
             Queued::PreemptedInFault => ("file_fault", "preempted in a fault"),
             Queued::PreemptedInReclaim => ("reclaim", "preempted in reclaim"),
         };
-        bar(colour, label, "", usage.queued_ns[key])
+        bar(colour, label, "", ns)
     }))
 }
 
-/// Who had the CPU while the targets were queued, and the quotas that they ran into.
-pub fn holders(window: &Window, all: &Process, targets: &[&Process]) -> Value {
-    let held = &all.usage.holder_ns;
-    let mut others = window.ranked(&all.preempted_by);
-    let rest = others.split_off(others.len().min(MAX_NAMED));
-    let named = others.into_iter().map(|(process, ns)| (who(process), ns));
-    let unnamed = [
-        ("its own threads", held[Holder::SameProcess]),
-        ("nobody (waking or throttled)", held[Holder::IdleCpu]),
-        ("all the rest", rest.iter().map(|(_, ns)| ns).sum()),
-    ];
-    let parts = named.chain(unnamed.map(|(label, ns)| (label.to_owned(), ns)));
-    let mut parts: Vec<_> = parts.collect();
-    let whole = held.total().max(parts.iter().map(|(_, ns)| ns).sum());
-    parts.retain(|(_, ns)| units::share(*ns, whole) >= 0.01);
-    let cgroups = distinct(targets.iter().map(|process| process.cpu_cgroup.as_ref()));
-    let throttled = cgroups.into_iter().filter_map(|cgroup| {
-        let limit = window.cpu_limits.get(cgroup)?;
-        (limit.throttled_periods > 0).then(|| {
+/// Who had the CPU while they were queued, and the quotas that they ran into.
+pub fn holders(summary: &Summary) -> Value {
+    let named = summary.holders.parts.iter().take(MAX_NAMED + 2);
+    let named = named.map(|(label, ns)| bar("run_queue", label, "", *ns));
+    let throttled = summary
+        .quotas
+        .iter()
+        .take(MAX_NAMED)
+        .map(|(cgroup, limit)| {
             let (quota, time) = (limit.quota_cpus, units::nanos(limit.throttled_ns));
             format!(
                 "The cgroup {cgroup} has a quota of {quota:.2} CPUs, and was throttled for {time}."
             )
-        })
-    });
-    json!({
-        "bars": bars(parts.iter().map(|(label, ns)| bar("run_queue", label, "", *ns)), whole),
-        "throttled": Value::from_iter(throttled),
-    })
+        });
+    json!({"bars": bars(named, summary.holders.whole), "throttled": Value::from_iter(throttled)})
 }
 
 /// One bar made of all the active causes, where `longest` would fill the cell.
-pub fn stacked(usage: &Usage, longest: u64) -> Value {
-    let parts = Cause::ALL.into_iter().filter(|c| usage.active_in(*c) > 0);
-    let part = |cause: Cause| {
-        let ns = usage.active_in(cause);
+pub fn stacked(threads: &Threads, longest: u64) -> Value {
+    let part = |(cause, ns): (Cause, u64)| {
         json!({
             "colour": cause.key(),
             "width": width(ns, longest),
             "tip": format!("{}: {}", cause.key(), units::nanos(ns)),
         })
     };
-    parts.map(part).collect()
+    threads
+        .active_ns
+        .entries()
+        .filter(|(_, ns)| *ns > 0)
+        .map(part)
+        .collect()
 }

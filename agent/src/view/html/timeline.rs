@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::why_missing;
-use crate::model::{Attribution, Cause, Figure, Slice, seconds};
+use crate::model::{Cause, Slice, seconds};
 use crate::units;
+use crate::view::summary::Summary;
 
 /// A longer window gets several seconds to a column.
 const MAX_COLUMNS: usize = 240;
 const TICKS: usize = 10;
 
-pub fn chart(report: &Attribution) -> Value {
-    let columns = columns(&report.timeline);
+pub fn chart(summary: &Summary) -> Value {
+    let columns = columns(summary.timeline);
     if columns.is_empty() {
         return Value::Null;
     }
@@ -33,19 +33,19 @@ pub fn chart(report: &Attribution) -> Value {
         json!({"label": format!("{start} s"), "grow": group.iter().map(grow).sum::<u64>()})
     });
     let seen = |cause: &Cause| columns.iter().any(|column| column.active_ns[*cause] > 0);
+    let cache = &summary.all.cache;
     let bytes = |rate: f64| units::bytes(rate as u64);
     let strip = |label,
                  colour,
-                 figure: Option<Figure>,
+                 missing: Option<&str>,
                  amount: fn(&Slice) -> u64,
                  unit: fn(f64) -> String| {
         let rate = |slice: &Slice| units::share(amount(slice), slice.duration_ns) * 1e9;
         let peak = columns.iter().map(rate).fold(0.0, f64::max);
-        let missing = figure.filter(|figure| !report.window.sources.has(*figure));
         json!({
             "label": label,
             "colour": colour,
-            "missing": missing.map(|figure| why_missing(&report.window, figure)),
+            "missing": missing,
             "peak": format!("{}/s", unit(peak)),
             "columns": Value::from_iter(columns.iter().map(|column| json!({
                 "grow": grow(column),
@@ -60,8 +60,8 @@ pub fn chart(report: &Attribution) -> Value {
         "ticks": Value::from_iter(ticks),
         "causes": Value::from_iter(Cause::ALL.into_iter().filter(seen).map(Cause::key)),
         "strips": [
-            strip("into the cache", "disk_io", Some(Figure::Inserts), |s| s.inserted_bytes, bytes),
-            strip("evicted", "reclaim", Some(Figure::Evictions), |s| s.evicted_bytes, bytes),
+            strip("into the cache", "disk_io", cache.inserted_bytes.why_missing(), |s| s.inserted_bytes, bytes),
+            strip("evicted", "reclaim", cache.evicted_bytes.why_missing(), |s| s.evicted_bytes, bytes),
             strip("page faults", "file_fault", None, |s| s.faults, units::count),
         ],
     })
@@ -71,22 +71,14 @@ fn columns(slices: &[Slice]) -> Vec<Slice> {
     let mut columns: Vec<Slice> = Vec::new();
     for group in slices.chunks(slices.len().div_ceil(MAX_COLUMNS).max(1)) {
         let mut column = group[0].clone();
-        group[1..].iter().for_each(|slice| add(&mut column, slice));
+        group[1..].iter().for_each(|slice| column.absorb(slice));
         match columns.last_mut() {
             // The rates of a last sliver are noise, and would set the scale.
-            Some(last) if column.duration_ns < last.duration_ns / 4 => add(last, &column),
+            Some(last) if column.duration_ns < last.duration_ns / 4 => last.absorb(&column),
             _ => columns.push(column),
         }
     }
     columns
-}
-
-fn add(sum: &mut Slice, next: &Slice) {
-    sum.duration_ns += next.duration_ns;
-    sum.active_ns += &next.active_ns;
-    sum.inserted_bytes += next.inserted_bytes;
-    sum.evicted_bytes += next.evicted_bytes;
-    sum.faults += next.faults;
 }
 
 /// A round top for the axis.
@@ -104,6 +96,6 @@ fn grow(slice: &Slice) -> u64 {
 }
 
 fn span(slice: &Slice) -> String {
-    let end = slice.start_ns + slice.duration_ns;
+    let end = slice.start_ns.saturating_add(slice.duration_ns);
     format!("{:.1} to {:.1} s", seconds(slice.start_ns), seconds(end))
 }

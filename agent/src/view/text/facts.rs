@@ -1,201 +1,147 @@
 //! A line each for switches, faults, the page cache, block I/O and memory.
 
-use super::page::{Page, shares};
-use crate::model::{
-    Attribution, Counter, Direction, FaultKind, Figure, Histogram, Process, Window,
-};
+use super::page::Page;
+use crate::model::Histogram;
 use crate::units::{self, bytes, nanos};
+use crate::view::summary::{Account, Measured, Shares, Summary, latency};
 
-pub fn write(page: &mut Page, report: &Attribution, all: &Process) {
-    let (window, usage) = (&report.window, &all.usage);
-    let rate = |count: u64| format!("{}/s", units::count(count as f64 / window.seconds()));
-    let faults = usage.all_faults();
-    let kinds = match shares(
-        FaultKind::ALL.map(|kind| (kind.key(), usage.faults[kind])),
-        faults,
-        3,
-    ) {
-        _ if !window.sources.has(Figure::FileFaults) => "; kinds n/a".to_owned(),
-        kinds if kinds.is_empty() => kinds,
-        kinds => format!("; {kinds}"),
-    };
-    let counted = |count: u64| format!("{} ({})", units::count(count as f64), rate(count));
+pub fn write(page: &mut Page, summary: &Summary) {
+    let all = &summary.all;
+    let rate = |count| format!("{}/s", units::count(summary.per_second(count)));
     page.gap();
-    page.item(
-        "Faults",
-        &format!(
-            "{} major, {} minor{kinds}",
-            counted(usage.major_faults),
-            counted(usage.minor_faults)
-        ),
-    );
-    page.item("Functions", &functions(window, all));
-    page.item("Page cache", &page_cache(window, all));
-    page.item("Evicted by", &evictors(report, all));
-    page.item("Block I/O", &block_io(window, all));
-    page.item("Memory", &memory(report, all));
-    let (voluntary, involuntary) = (
-        rate(usage.voluntary_switches),
-        rate(usage.involuntary_switches),
-    );
+    page.item("Faults", &faults(summary));
+    page.item("Functions", &functions(all));
+    page.item("Page cache", &page_cache(summary));
+    page.item("Evicted by", &evictors(summary));
+    page.item("Block I/O", &block_io(summary));
+    page.item("Memory", &memory(summary));
+    let (voluntary, involuntary) = (rate(all.voluntary_switches), rate(all.involuntary_switches));
     page.item(
         "Switches",
         &format!("{voluntary} voluntary, {involuntary} involuntary"),
     );
 }
 
-fn throughput(window: &Window, total: u64) -> String {
-    match total {
+fn faults(summary: &Summary) -> String {
+    let (major, minor) = (
+        summary.all.threads.major_faults,
+        summary.all.threads.minor_faults,
+    );
+    let kinds = summary.all.faults_by_kind.iter();
+    let known = Vec::from_iter(kinds.filter_map(|(kind, it)| Some((kind.key(), *it.known()?))));
+    let kinds = match Shares::of(known.clone(), major + minor).list(3) {
+        _ if known.is_empty() => "; kinds n/a".to_owned(),
+        kinds if kinds.is_empty() => kinds,
+        kinds => format!("; {kinds}"),
+    };
+    format!(
+        "{} major, {} minor{kinds}",
+        summary.counted(major),
+        summary.counted(minor)
+    )
+}
+
+fn throughput(summary: &Summary, total: Measured<u64>) -> String {
+    total.show(|total| match total {
         0 => bytes(0),
         _ => format!(
             "{} ({}/s)",
             bytes(total),
-            bytes((total as f64 / window.seconds()) as u64)
+            bytes(summary.per_second(total) as u64)
         ),
-    }
+    })
 }
 
-fn latency(histogram: &Histogram) -> Option<String> {
-    let (mean, p99) = (histogram.mean_seconds()?, histogram.quantile_seconds(0.99)?);
-    Some(format!(
-        "mean {}, p99 under {}",
-        units::seconds(mean),
-        units::seconds(p99)
-    ))
-}
-
-fn functions(window: &Window, all: &Process) -> String {
-    let times = &all.usage.functions;
-    let timed = |name, histogram: &Histogram| {
+fn functions(all: &Account) -> String {
+    let timed = |name, histogram: &Measured<Histogram>| {
+        let histogram = histogram.known()?;
         Some(format!(
             "{name} {} ({})",
             nanos(histogram.sum_ns),
             latency(histogram)?
         ))
     };
-    let inserts = format!(
-        "inserts {} ({} lost races)",
-        nanos(times.insert_ns),
-        times.insert_races
-    );
+    let inserts = all.inserts.known().filter(|it| it.count > 0);
     let parts = [
-        timed("handle_mm_fault", &times.handle_mm_fault),
-        timed("filemap_fault", &times.filemap_fault),
-        window
-            .sources
-            .known(Figure::InsertFunction, inserts)
-            .filter(|_| times.inserts > 0),
+        timed("handle_mm_fault", &all.handle_mm_fault),
+        timed("filemap_fault", &all.filemap_fault),
+        inserts.map(|it| format!("inserts {} ({} lost races)", nanos(it.ns), it.lost_races)),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    Vec::from_iter(parts.into_iter().flatten()).join("; ")
 }
 
-fn page_cache(window: &Window, all: &Process) -> String {
-    let (usage, sources) = (&all.usage, &window.sources);
-    let or_na = |figure, text: String| sources.known(figure, text).unwrap_or("n/a".to_owned());
-    let size = |order: u32| window.host.page_bytes << order;
-    let folios = (0..)
-        .zip(usage.folios.0)
-        .map(|(order, count)| (count * size(order), size(order)));
-    let mostly = folios.max().filter(|(total, _)| *total > 0);
+fn page_cache(summary: &Summary) -> String {
+    let cache = &summary.all.cache;
+    let folios = summary.all.folios.known().into_iter().flatten();
+    let mostly = folios.max_by_key(|(size, count)| size.saturating_mul(*count));
+    let mostly = mostly.map(|(size, _)| format!(", most as {} folios", bytes(*size)));
     format!(
         "inserted {}{}; evicted {}; read again {}",
-        or_na(Figure::Inserts, throughput(window, usage.inserted_bytes)),
-        mostly
-            .map(|(_, size)| format!(", most as {} folios", bytes(size)))
-            .unwrap_or_default(),
-        or_na(Figure::Evictions, estimate(usage.evicted_bytes, true)),
-        or_na(
-            Figure::Refaults,
-            estimate(
-                usage[Counter::RefaultBytes],
-                sources.is_sampled(Figure::Refaults)
-            )
-        ),
+        throughput(summary, cache.inserted_bytes),
+        mostly.unwrap_or_default(),
+        cache.evicted_bytes.show(bytes),
+        cache.refault_bytes.show(bytes),
     )
 }
 
-pub fn estimate(total: u64, estimated: bool) -> String {
-    format!(
-        "{}{}",
-        if estimated && total > 0 { "~" } else { "" },
-        bytes(total)
-    )
-}
-
-fn evictors(report: &Attribution, all: &Process) -> String {
-    let ranked = report.window.ranked(&all.evicted_by);
-    if ranked.is_empty() {
+fn evictors(summary: &Summary) -> String {
+    let Some(evictors) = summary
+        .all
+        .cache
+        .evicted_by
+        .known()
+        .filter(|it| !it.is_empty())
+    else {
         return String::new();
-    }
-    let named = ranked.iter().map(|(process, bytes)| match process {
-        Some(process) => (format!("{} ({})", process.name, process.pid), *bytes),
-        None => ("unseen processes".to_owned(), *bytes),
-    });
-    let blamed = report
-        .findings
-        .iter()
-        .any(|finding| finding.culprit.is_some());
-    let alone = matches!(ranked[..], [(Some(process), _)] if process.target);
-    let judgement = match (blamed, alone) {
-        (true, _) => "",
-        (_, true) => "its own demand, no culprit: ",
-        _ => "no culprit: ",
     };
-    format!("{judgement}{}", shares(named, all.usage.evicted_bytes, 4))
+    let judgement = if summary.findings.iter().any(|it| it.culprit.is_some()) {
+        ""
+    } else if summary.evict_themselves {
+        "its own demand, no culprit: "
+    } else {
+        "no culprit: "
+    };
+    format!("{judgement}{}", Shares::of_processes(evictors).list(4))
 }
 
-fn block_io(window: &Window, all: &Process) -> String {
-    let usage = &all.usage;
-    let moved = |direction| throughput(window, usage.block_bytes[direction]);
-    let mut text = match window.sources.has(Figure::BlockBytes) {
-        true => format!(
-            "read {}, wrote {}",
-            moved(Direction::Read),
-            moved(Direction::Write)
-        ),
-        false => "bytes n/a".to_owned(),
-    };
-    if let Some(latency) = latency(&usage.block_latency) {
-        text += &format!(
-            "; requests {}, {latency}",
-            units::count(usage.block_requests.total() as f64)
-        );
+fn block_io(summary: &Summary) -> String {
+    let block = &summary.all.block;
+    let mut text = format!(
+        "read {}, wrote {}",
+        throughput(summary, block.read_bytes),
+        throughput(summary, block.write_bytes)
+    );
+    if let Some(latency) = block.latency.known().and_then(latency) {
+        let requests = [&block.read_requests, &block.write_requests];
+        let requests: u64 = requests.into_iter().filter_map(Measured::known).sum();
+        text += &format!("; requests {}, {latency}", units::count(requests as f64));
     }
-    if window.writeback_bytes() >= 1 << 20 {
-        text += &format!(
-            "; writeback on the host {}",
-            bytes(window.writeback_bytes())
-        );
+    if let Some(written) = summary.writeback_bytes.known().filter(|it| **it >= 1 << 20) {
+        text += &format!("; writeback on the host {}", bytes(*written));
     }
     text
 }
 
-fn memory(report: &Attribution, all: &Process) -> String {
-    let window = &report.window;
-    let targets = window.targets();
-    // The tightest spot among the targets' cgroups.
-    let groups = targets
-        .iter()
-        .filter_map(|(_, process)| window.memory_of(process));
-    let groups = groups.filter(|group| !report.whole_host || group.limit_bytes.is_none());
-    let room = match groups.min_by_key(|group| group.cache_room_bytes) {
-        Some(group) => format!(
+fn memory(summary: &Summary) -> String {
+    let mut rooms = summary.rooms.iter().map(|(room, _)| room);
+    let room = match rooms.find(|it| !summary.whole_host || it.group.limit_bytes.is_none()) {
+        Some(room) => format!(
             "{}, private {}, for cache {} ({} per busy thread)",
-            match group.limit_bytes {
+            match room.group.limit_bytes {
                 Some(limit) => format!("limit {}", bytes(limit)),
-                None => format!("host {}", bytes(window.host.memory_bytes)),
+                None => format!("host {}", bytes(summary.host.memory_bytes)),
             },
-            bytes(group.private_bytes),
-            bytes(group.cache_room_bytes),
-            bytes((group.cache_room_bytes as f64 / window.busy_threads(group)) as u64)
+            bytes(room.group.private_bytes),
+            bytes(room.group.cache_room_bytes),
+            bytes(room.per_busy_thread_bytes())
         ),
         None => format!(
             "private {}, limit n/a (no memory cgroup to read)",
-            bytes(all.private_bytes)
+            bytes(summary.all.private_bytes)
         ),
     };
-    let mapped = all.mapped_bytes.map_or("n/a".to_owned(), bytes);
-    let locks = if window.host.per_vma_locks {
+    let mapped = summary.all.mapped_bytes.map_or("n/a".to_owned(), bytes);
+    let locks = if summary.host.per_vma_locks {
         "yes"
     } else {
         "no"

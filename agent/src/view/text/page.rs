@@ -72,7 +72,8 @@ impl Page {
 /// `text` in exactly `width` columns. A long one keeps its end, where paths differ.
 pub fn fit(text: &str, width: usize) -> String {
     let mut shown = text.to_owned();
-    let mut tail = text.chars();
+    // A name may be of any length, and only its end can be shown.
+    let mut tail = text[text.ceil_char_boundary(text.len().saturating_sub(8 * width))..].chars();
     while display_width(&shown) > width && tail.next().is_some() {
         shown = format!("…{}", tail.as_str());
     }
@@ -85,22 +86,4 @@ pub fn bar(share: f64, width: usize) -> String {
     let eighths = (share.clamp(0.0, 1.0) * (width * 8) as f64).round() as usize;
     let partial = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
     fit(&("█".repeat(eighths / 8) + partial), width)
-}
-
-/// The largest `most` of `parts` with their shares of `whole`: "user 70%, fault 30%".
-pub fn shares<N: std::fmt::Display>(
-    parts: impl IntoIterator<Item = (N, u64)>,
-    whole: u64,
-    most: usize,
-) -> String {
-    let mut parts: Vec<_> = parts
-        .into_iter()
-        .filter(|(_, part)| *part > 0 && *part >= whole / 100)
-        .collect();
-    parts.sort_by_key(|(_, part)| std::cmp::Reverse(*part));
-    let shown = parts
-        .iter()
-        .take(most)
-        .map(|(name, part)| format!("{name} {}", crate::units::percent(*part, whole)));
-    shown.collect::<Vec<_>>().join(", ")
 }

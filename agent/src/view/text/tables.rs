@@ -1,9 +1,8 @@
 //! The files, thread names and processes that matter most.
 
-use super::facts::estimate;
-use super::page::{Page, WIDTH, fit, shares};
-use crate::model::{Attribution, Cause, Figure, FileId, Process, Usage, Window};
+use super::page::{Page, WIDTH, fit};
 use crate::units::{self, bytes, nanos};
+use crate::view::summary::{Account, FileAccount, Measured, Shares, Summary, Threads};
 
 fn heading(title: &str, shown: usize, all: usize) -> String {
     if shown < all {
@@ -13,13 +12,19 @@ fn heading(title: &str, shown: usize, all: usize) -> String {
     }
 }
 
-pub fn files(page: &mut Page, window: &Window, all: &Process, rows: usize) {
+fn matters(file: &FileAccount) -> bool {
+    let reaches = |figure: Measured<u64>, least| figure.known().is_some_and(|it| *it >= least);
+    let costs = [
+        file.cache.inserted_bytes,
+        file.cache.evicted_bytes,
+        file.wait_ns,
+    ];
+    costs.into_iter().any(|cost| reaches(cost, 1)) || reaches(file.faults, 1000)
+}
+
+pub fn files(page: &mut Page, all: &Account, rows: usize) {
     const NAME: usize = 54;
-    let mut files = all.ranked_files();
-    files.retain(|(_, file)| {
-        file.counts.inserted_bytes + file.counts.evicted_bytes + file.counts.wait_ns > 0
-            || file.counts.faults >= 1000
-    });
+    let files = Vec::from_iter(all.files.iter().filter(|file| matters(file)));
     if files.is_empty() {
         return;
     }
@@ -35,117 +40,74 @@ pub fn files(page: &mut Page, window: &Window, all: &Process, rows: usize) {
         &heading("Files", rows, files.len()),
         ["faults", "waited", "inserted", "evicted", "read again"],
     ));
-    let or_na = |figure, text: String| {
-        window
-            .sources
-            .known(figure, text)
-            .unwrap_or("n/a".to_owned())
-    };
-    for (id, file) in files.iter().take(rows) {
-        let counts = &file.counts;
+    for file in files.iter().take(rows) {
         let cells = [
-            or_na(Figure::FaultsByFile, units::count(counts.faults as f64)),
-            or_na(Figure::FaultsByFile, nanos(counts.wait_ns)),
-            or_na(Figure::Inserts, bytes(counts.inserted_bytes)),
-            or_na(Figure::Evictions, estimate(counts.evicted_bytes, true)),
-            or_na(
-                Figure::Refaults,
-                estimate(
-                    counts.refault_bytes,
-                    window.sources.is_sampled(Figure::Refaults),
-                ),
-            ),
+            file.faults.show(|faults| units::count(faults as f64)),
+            file.wait_ns.show(nanos),
+            file.cache.inserted_bytes.show(bytes),
+            file.cache.evicted_bytes.show(bytes),
+            file.cache.refault_bytes.show(bytes),
         ];
-        let name = format!("  {}", fit(&file_name(window, *id), NAME - 2));
+        let name = file
+            .tags()
+            .fold(file.name(), |name, tag| format!("{name} ({tag})"));
+        let name = format!("  {}", fit(&name, NAME - 2));
         page.line(&row(&name, cells.each_ref().map(String::as_str)));
     }
 }
 
-fn file_name(window: &Window, id: FileId) -> String {
-    let file = window.files.get(&id).cloned().unwrap_or_default();
-    let (major, minor) = id.major_minor();
-    let name = match file.path {
-        _ if file.block_device => "a block device's own cache (metadata)".to_owned(),
-        Some(path) => path.to_string(),
-        None => format!("inode {} on {major}:{minor}", id.inode),
-    };
+pub fn threads(page: &mut Page, all: &Account, rows: usize) {
+    let title = heading("Threads", rows, all.by_thread_name.len());
+    budget_heading(page, &title, "count");
+    for (name, threads) in all.by_thread_name.iter().take(rows) {
+        budget(
+            page,
+            &name.to_string(),
+            &format!("×{}", threads.count),
+            threads,
+        );
+    }
+}
+
+pub fn processes(page: &mut Page, summary: &Summary, rows: usize) {
+    let title = heading("Processes", rows, summary.processes().len());
+    budget_heading(page, &title, "pid");
+    for Account { who, threads, .. } in summary.processes().take(rows) {
+        let job = who.job.map(|job| format!(" [{}]", job.key()));
+        let name = format!("{}{}", who.name, job.unwrap_or_default());
+        budget(page, &name, &who.pid.to_string(), &threads);
+    }
+}
+
+const BUDGET_NAME: usize = 28;
+
+fn budget_row(name: &str, second: &str, active: &str, idle: &str) -> String {
     format!(
-        "{name}{}{}",
-        if file.deleted { " (deleted)" } else { "" },
-        if file.code { " (code)" } else { "" }
+        "{}{second:>8}{active:>9}{idle:>9}  ",
+        fit(name, BUDGET_NAME)
     )
 }
 
-pub fn threads(page: &mut Page, all: &Process, rows: usize) {
-    let mut groups: Vec<_> = all.by_thread_name.iter().collect();
-    groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.usage.active_ns()));
-    let lines = groups.iter().map(|(name, group)| {
-        (
-            name.to_string(),
-            format!("×{}", group.threads),
-            &group.usage,
-        )
-    });
-    budgets(
-        page,
-        &heading("Threads", rows, groups.len()),
-        "count",
-        lines.take(rows),
-    );
-}
-
-pub fn processes(page: &mut Page, report: &Attribution, rows: usize) {
-    let ranked = report.ranked();
-    let lines = ranked.iter().map(|(_, process)| {
-        let job = process
-            .job
-            .map(|job| format!(" [{job}]"))
-            .unwrap_or_default();
-        (
-            format!("{}{job}", process.name),
-            process.pid.to_string(),
-            &process.usage,
-        )
-    });
-    budgets(
-        page,
-        &heading("Processes", rows, ranked.len()),
-        "pid",
-        lines.take(rows),
-    );
-}
-
-fn budgets<'a>(
-    page: &mut Page,
-    title: &str,
-    second: &str,
-    rows: impl Iterator<Item = (String, String, &'a Usage)>,
-) {
-    const NAME: usize = 28;
-    let row = |name: &str, second: &str, active: &str, idle: &str| {
-        format!("{}{second:>8}{active:>9}{idle:>9}  ", fit(name, NAME))
-    };
+fn budget_heading(page: &mut Page, title: &str, second: &str) {
     page.gap();
-    page.line(&(row(title, second, "active", "idle") + "where the active time went"));
-    for (name, second, usage) in rows {
-        let active = usage.active_ns();
-        let lead = row(
-            &format!("  {}", fit(&name, NAME - 2)),
-            &second,
-            &nanos(active),
-            &nanos(usage.time_ns.total() - active),
-        );
-        let causes = |most| {
-            shares(
-                Cause::ALL.map(|cause| (cause.key(), usage.active_in(cause))),
-                active,
-                most,
-            )
-        };
-        let fitting = (1..=3)
-            .rev()
-            .map(causes)
-            .find(|text| text.len() <= WIDTH - NAME - 28);
-        page.line(&(lead + &fitting.unwrap_or_default()));
-    }
+    page.line(&(budget_row(title, second, "active", "idle") + "where the active time went"));
+}
+
+fn budget(page: &mut Page, name: &str, second: &str, threads: &Threads) {
+    let active = threads.active_ns.total();
+    let name = format!("  {}", fit(name, BUDGET_NAME - 2));
+    let lead = budget_row(
+        &name,
+        second,
+        &nanos(active),
+        &nanos(threads.set_apart_ns()),
+    );
+    let causes = threads
+        .active_ns
+        .entries()
+        .map(|(cause, ns)| (cause.key(), ns));
+    let causes = Shares::of(causes, active);
+    let mut lists = (1..=3).rev().map(|most| causes.list(most));
+    let fitting = lists.find(|text| text.len() <= WIDTH - BUDGET_NAME - 28);
+    page.line(&(lead + &fitting.unwrap_or_default()));
 }

@@ -166,7 +166,7 @@ fn on_5_15_fault_kinds_need_function_probes() {
         ("__add_to_page_cache_locked", &None)
     );
     assert_eq!(
-        hooks::sources(&probed).0[&Figure::AnonFaults],
+        hooks::sources(&probed).origins[&Figure::AnonFaults],
         Origin::FunctionProbes
     );
 
@@ -229,7 +229,7 @@ proptest! {
             // Each type takes twelve bytes or more, so memory is bounded by the input.
             prop_assert!(btf.type_count() <= bytes.len() / 12);
             _ = layout::resolve(&btf);
-            prop_assert_eq!(hooks::sources(&hooks_of(&btf, true)).0.len(), Figure::COUNT);
+            prop_assert_eq!(hooks::sources(&hooks_of(&btf, true)).origins.len(), Figure::COUNT);
         }
     }
 }

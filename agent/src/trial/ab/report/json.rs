@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::super::pod::Measured;
 use super::super::results::{Contest, Entry, Results};
 use crate::view::json::{process, to_text};
+use crate::view::summary::Accounts;
 
 pub fn json(results: &Results) -> String {
     let (setup, contests) = (&results.setup, results.contests.iter());
@@ -66,7 +67,7 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
         "pilots": Value::from_iter(pilots),
         "fallbacks": entry.fallbacks(),
         "finding_kinds": findings,
-        "attribution": watched.map(|it| process(&it.window, &it.process)),
+        "attribution": watched.map(|it| process(&Accounts::of(&it.window).account(&it.process))),
     })
 }
 

@@ -70,7 +70,11 @@ fn verdict(contest: &Contest) -> String {
         [] => unreachable!("the fastest does not beat itself"),
     };
     if fastest.beats(baseline) {
-        sentence += &format!(", at {:.1}x the speed of {base}", fastest.speedup(baseline));
+        let speed = format!("at {:.1}x the speed of {base}", fastest.speedup(baseline));
+        sentence += &match names[..] {
+            [_] => format!(", {speed}"),
+            _ => format!("; {} ran {speed}", fastest.method.name()),
+        };
     }
     sentence + "." + &direct_loses(contest, fastest).unwrap_or_default()
 }

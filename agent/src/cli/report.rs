@@ -1,0 +1,108 @@
+//! `pagestall report`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{output, parse, views};
+use crate::model::{Name, Period, Selection};
+use crate::store;
+
+/// How many of a file's processes an error names.
+const MAX_HINTS: usize = 8;
+
+#[derive(clap::Args)]
+#[command(after_help = "It needs no privilege, and gives the same report on any machine.")]
+pub struct Args {
+    /// A file from `attribute --save`, or - for standard input
+    file: PathBuf,
+
+    /// Only these of the processes that were watched
+    #[arg(short, long, value_name = "PID[,PID…]", value_parser = parse::pids)]
+    pid: Vec<parse::Pids>,
+
+    /// Only those with this name
+    #[arg(long)]
+    name: Option<OsString>,
+
+    /// Only those in this memory cgroup or below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<OsString>,
+
+    #[command(flatten)]
+    views: views::Args,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let cannot_read = || format!("cannot read {}", Name::from_os(&args.file));
+    let input = open(&args.file).with_context(cannot_read)?;
+    let views = args.views.open()?;
+    ensure!(
+        output::are_distinct(
+            views
+                .outputs()
+                .map(|it| it.identity())
+                .chain([output::identity(&input)])
+        ),
+        "the saved file, --output, --flamegraph and --folded must each be a different file"
+    );
+    let selection = Selection {
+        pids: args.pid.into_iter().flat_map(|pids| pids.0).collect(),
+        name: args.name.map(Name::from_os),
+        cgroup: args.cgroup.map(|path| parse::cgroup(path.as_bytes())),
+    };
+    let period = store::read(input, selection).with_context(cannot_read)?;
+    ensure_selected(&period)?;
+    if !period.damage.is_empty() {
+        let (file, damage) = (Name::from_os(&args.file), period.damage.join("; "));
+        _ = writeln!(
+            io::stderr(),
+            "pagestall: reporting what is whole in {file}: {damage}"
+        );
+    }
+    views.write(&period)
+}
+
+fn open(path: &Path) -> Result<File> {
+    let file = match path.to_str() {
+        Some("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        _ => File::open(path)?,
+    };
+    ensure!(
+        !file.metadata()?.is_dir() && !file.is_terminal(),
+        "it is not a file; give one from `pagestall attribute --save FILE`"
+    );
+    Ok(file)
+}
+
+/// A report on nobody would read as a clean bill of health.
+fn ensure_selected(period: &Period) -> Result<()> {
+    let Some(wanted) = period
+        .selection
+        .describe()
+        .filter(|_| period.selected().is_empty())
+    else {
+        return Ok(());
+    };
+    let watched = period.window.detailed().into_iter().map(|(_, process)| {
+        match (&period.selection.cgroup, &process.cgroup) {
+            (Some(_), Some(cgroup)) => format!("{} in {cgroup}", process.name),
+            _ => format!("{} (pid {})", process.name, process.pid),
+        }
+    });
+    let mut seen = BTreeSet::new();
+    let hints = Vec::from_iter(watched.filter(|it| seen.insert(it.clone())).take(MAX_HINTS));
+    match &hints[..] {
+        [] => bail!("no process was watched, so none matches {wanted}"),
+        _ => bail!(
+            "no watched process matches {wanted}; the most active are {}",
+            hints.join(", ")
+        ),
+    }
+}

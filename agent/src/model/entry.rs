@@ -1,0 +1,79 @@
+//! What a watch yields, in order. A saved file is these and nothing else.
+
+use super::{Cause, Moment, Name, ProcessId, Window};
+use crate::ledger::keys::keys;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    /// Comes first, and may come again.
+    About(About),
+    Window(Box<Window>),
+    /// Some of the stacks of the whole watch. None comes if they were not asked for.
+    Stacks(Vec<Stack>),
+    Checks(Vec<Check>),
+    /// The watch was over at this moment.
+    End(Moment),
+}
+
+/// What was watched, where and by what.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct About {
+    /// That of the first window.
+    pub start: Moment,
+    /// In words that are safe on a terminal: "pid 42", "the whole host".
+    pub scope: String,
+    pub whole_host: bool,
+    pub host_name: Name,
+    pub kernel: Name,
+    pub boot_id: Name,
+    /// The version of pagestall that measured.
+    pub release: Name,
+}
+
+/// The time that one process spent off the CPU at one stack.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stack {
+    pub process: ProcessId,
+    pub cause: Cause,
+    /// Outermost first, like `kernel`.
+    pub user: Vec<Name>,
+    pub kernel: Vec<Name>,
+    /// The user frames end early, for want of frame pointers.
+    pub cut_short: bool,
+    pub ns: u64,
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self {
+            process: ProcessId::default(),
+            cause: Cause::Other,
+            user: Vec::new(),
+            kernel: Vec::new(),
+            cut_short: false,
+            ns: 0,
+        }
+    }
+}
+
+keys! {
+    /// A total that the kernel keeps too.
+    #[derive(Default)]
+    Total {
+        CpuSeconds = "cpu_seconds",
+        Faults = "faults",
+        ReadBytes = "read_bytes",
+        /// One that only a later release knows.
+        #[default]
+        Other = "other",
+    }
+}
+
+/// One of the ledger's totals beside the kernel's own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Check {
+    pub total: Total,
+    pub ledger: f64,
+    pub kernel: f64,
+    pub agrees: bool,
+}

@@ -1,0 +1,91 @@
+//! What to watch.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::signals;
+use crate::model::{Name, describe_pids};
+use crate::observe::host::Root;
+use crate::observe::host::cgroup::Cgroup;
+use crate::observe::probes::Target;
+
+pub enum Subject {
+    Host,
+    /// Each with a descriptor that becomes readable at its exit.
+    Processes(Vec<(u32, OwnedFd)>),
+    Cgroup(Cgroup),
+    Command {
+        words: Vec<OsString>,
+        /// Standard output is taken by the report.
+        stdout_to_stderr: bool,
+    },
+}
+
+impl Subject {
+    /// A thread's id stands for its process.
+    pub fn processes(ids: &[u32]) -> Result<Self> {
+        let root = Root::default();
+        let own_proc = root.has_own_proc();
+        let mut pids: Vec<_> = ids
+            .iter()
+            .map(|id| root.process_of(*id).filter(|_| own_proc).unwrap_or(*id))
+            .collect();
+        pids.sort_unstable();
+        pids.dedup();
+        let open = |pid: u32| {
+            let handle = Pid::from_raw(pid.try_into().ok()?)
+                .map(|pid| pidfd_open(pid, PidfdFlags::empty()))?
+                .ok()?;
+            Some((pid, handle)).filter(|(_, handle)| !signals::is_readable(handle.as_fd()))
+        };
+        let missing = |pid| {
+            anyhow!(
+                "no process has pid {pid} in this PID namespace: find its pid with `pgrep -l NAME`"
+            )
+        };
+        pids.into_iter()
+            .map(|pid| open(pid).ok_or_else(|| missing(pid)))
+            .collect::<Result<_>>()
+            .map(Self::Processes)
+    }
+
+    pub fn cgroup(path: &std::path::Path) -> Result<Self> {
+        Cgroup::find(&Root::default(), path).map(Self::Cgroup).with_context(|| {
+            let path = Name::from_os(path);
+            format!("there is no cgroup {path}: give a directory under /sys/fs/cgroup, or a path from /proc/PID/cgroup")
+        })
+    }
+
+    pub fn target(&self) -> Target {
+        match self {
+            Self::Host => Target::Everybody,
+            Self::Processes(processes) => Target::Pids(pids(processes)),
+            Self::Cgroup(cgroup) => Target::Cgroup(cgroup.clone()),
+            Self::Command { .. } => Target::Children,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Host => "the whole host".to_owned(),
+            Self::Processes(processes) => describe_pids(&pids(processes)),
+            Self::Cgroup(cgroup) => {
+                format!("cgroup {}", cgroup.hierarchy.path_of(&cgroup.directory))
+            }
+            Self::Command { words, .. } => {
+                let program = words
+                    .first()
+                    .map(std::path::Path::new)
+                    .and_then(|program| program.file_name());
+                format!("the command {}", Name::from_os(program.unwrap_or_default()))
+            }
+        }
+    }
+}
+
+fn pids(processes: &[(u32, OwnedFd)]) -> Vec<u32> {
+    processes.iter().map(|(pid, _)| *pid).collect()
+}

@@ -1,0 +1,77 @@
+//! The one loop that turns the kernel's state into a stream of windows.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::probes::Probes;
+use crate::model::Window;
+
+pub struct Pace {
+    /// The longest window. Taking one also frees the kernel's tables, so keep it to a few seconds.
+    pub every: Duration,
+    /// An extra snapshot within the first window, to see a short process's memory while it lives.
+    pub first_look: Option<Duration>,
+}
+
+/// Why a wait for the next window is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wake {
+    Due,
+    /// A window is wanted now. The next is due a whole period later.
+    Early,
+    /// One more window is wanted, with the threads that are just exiting.
+    Last,
+    Stop,
+}
+
+/// Whoever the windows are for.
+pub trait Watcher {
+    /// Blocks until `due` at the latest.
+    fn wait(&mut self, due: Instant) -> Result<Wake>;
+
+    /// Sees what the first look found, which is also part of the first window.
+    fn glimpse(&mut self, _: &Window) {}
+
+    /// Gets each window, or the failure to take it. Returning an error ends the loop.
+    fn take(&mut self, window: Result<Window>) -> Result<()>;
+}
+
+pub fn collect(probes: &Probes, pace: &Pace, watcher: &mut impl Watcher) -> Result<()> {
+    let began = Instant::now();
+    let (mut due, mut first_look) = (began + pace.every, pace.first_look);
+    let mut so_far: Option<Window> = None;
+    loop {
+        let look = first_look.take().map(|after| began + after);
+        let wake = watcher.wait(look.unwrap_or(due))?;
+        let window = match wake {
+            Wake::Due | Wake::Early => probes.snapshot(),
+            Wake::Last => probes.last_snapshot(),
+            Wake::Stop => return Ok(()),
+        };
+        let window = window.map(|window| match so_far.take() {
+            Some(mut sum) => {
+                sum.absorb(&window);
+                sum
+            }
+            None => window,
+        });
+        match window {
+            Ok(window) if look.is_some() && wake == Wake::Due => {
+                watcher.glimpse(so_far.insert(window))
+            }
+            window => watcher.take(window)?,
+        }
+        let now = Instant::now();
+        match wake {
+            Wake::Last => return Ok(()),
+            Wake::Early => due = now + pace.every,
+            // On the same beat, however late this one was.
+            _ => {
+                while due <= now {
+                    due += pace.every;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! All that a report says, as typed values. Here it is decided what is known, how things are
+//! grouped and in what order; a format only chooses how much to show, and lays it out.
+
+mod account;
+mod caveats;
+mod measured;
+mod shares;
+mod stacks;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+pub use account::{Account, Accounts, Amounts, FileAccount, Room, Threads, Who};
+pub use caveats::{Caveat, Weight};
+pub use measured::Measured;
+pub use shares::Shares;
+#[cfg(test)]
+pub use stacks::FoldedStack;
+pub use stacks::{KERNEL_SUFFIX, Stacks};
+
+use crate::diagnose::{self, Finding, NotJudged};
+use crate::model::{
+    About, Cause, Check, CpuGroup, Figure, Gap, Histogram, Holder, Host, Loss, Moment, Name,
+    Period, Process, ProcessId, Slice,
+};
+use crate::units;
+
+pub struct Summary<'a> {
+    /// What it is about, in words that are safe on a terminal.
+    pub scope: String,
+    pub whole_host: bool,
+    pub about: Option<&'a About>,
+    pub host: &'a Host,
+    pub start: Moment,
+    pub end: Moment,
+    /// Without the gaps.
+    pub duration_ns: u64,
+    pub verdict: String,
+    /// Worst first.
+    pub findings: Vec<Found>,
+    pub not_judged: Vec<NotJudged>,
+    /// The selected processes as one.
+    pub all: Account<'a>,
+    /// Who had the CPU while they were queued.
+    pub holders: Shares,
+    /// Their quotas that throttled, the worst first.
+    pub quotas: Vec<(&'a Name, &'a CpuGroup)>,
+    /// Their memory limits, the tightest first, with the bytes that they map under each.
+    pub rooms: Vec<(Room<'a>, Option<u64>)>,
+    /// Whether only their own demand for memory evicted their pages.
+    pub evict_themselves: bool,
+    pub writeback_bytes: Measured<'a, u64>,
+    pub timeline: &'a [Slice],
+    pub stacks: Option<Stacks>,
+    /// Each figure's source, by its key.
+    pub origins: [(Figure, Measured<'a, &'static str>); Figure::COUNT],
+    pub losses: Vec<(Loss, u64)>,
+    pub repaired_switches: u64,
+    pub checks: &'a [Check],
+    pub gaps: &'a [Gap],
+    pub damage: &'a [String],
+    accounts: Accounts<'a>,
+    ranked: Vec<&'a Process>,
+}
+
+/// A finding, with its processes by name.
+pub struct Found {
+    pub finding: Finding,
+    pub sufferers: Vec<Who>,
+    pub culprit: Option<Who>,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(period: &'a Period) -> Self {
+        let (window, about) = (&period.window, period.about.as_ref());
+        let is_selected = |process: &Process| period.selection.includes(process);
+        let diagnosis = diagnose::diagnose(window, is_selected);
+        let narrowed = period.selection.describe();
+        let whole_host = narrowed.is_none() && about.is_some_and(|about| about.whole_host);
+        let watched = about.map_or("what was saved", |about| &about.scope);
+        let mut selected = period.selected();
+        if whole_host {
+            worst_first(&mut selected, &diagnosis.findings);
+        }
+        let ranked: Vec<_> = selected.iter().map(|(_, process)| *process).collect();
+        let (accounts, all) = (Accounts::of(window), Process::together(ranked.clone()));
+        let who = |id: &ProcessId| window.processes.get(id).map(Who::of);
+        let found = |finding: Finding| Found {
+            sufferers: finding.processes.iter().filter_map(who).collect(),
+            culprit: finding.culprit.as_ref().and_then(who),
+            finding,
+        };
+        let is_own =
+            |id: &ProcessId| !whole_host && window.processes.get(id).is_some_and(is_selected);
+        let losses = window.losses.entries();
+        Self {
+            scope: narrowed.map_or(watched.to_owned(), |part| {
+                format!("{part} within {watched}")
+            }),
+            whole_host,
+            about,
+            host: &window.host,
+            start: window.start,
+            end: period.end,
+            duration_ns: window.duration_ns,
+            verdict: diagnosis.verdict,
+            findings: diagnosis.findings.into_iter().map(found).collect(),
+            not_judged: diagnosis.not_judged,
+            holders: holders(&accounts, &all, is_own),
+            quotas: quotas(&accounts, &ranked),
+            rooms: rooms(&accounts, &ranked),
+            evict_themselves: all.evicted_by.keys().all(is_own),
+            writeback_bytes: accounts.measured(Figure::BlockBytes, window.writeback_bytes()),
+            timeline: &period.timeline,
+            stacks: (period.stacks.as_ref()).map(|stacks| Stacks::fold(stacks, &selected)),
+            origins: Figure::ALL.map(|figure| {
+                let origin = window.sources.origins.get(&figure).and_then(|it| it.key());
+                (
+                    figure,
+                    accounts.measured(figure, origin.unwrap_or_default()),
+                )
+            }),
+            losses: losses.filter(|(loss, _)| *loss != Loss::Switches).collect(),
+            repaired_switches: window.losses[Loss::Switches],
+            checks: &period.checks,
+            gaps: &period.gaps,
+            damage: &period.damage,
+            all: accounts.account(&all),
+            accounts,
+            ranked,
+        }
+    }
+
+    /// On the whole host the worst first, else the most active. Each is made when it is asked for.
+    pub fn processes(&self) -> impl ExactSizeIterator<Item = Account<'a>> {
+        self.ranked.iter().map(|it| self.accounts.account(it))
+    }
+
+    pub fn caveats(&self) -> Vec<Caveat> {
+        caveats::list(self)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let lost = self.losses.iter().any(|(_, count)| *count > 0);
+        !lost && self.gaps.is_empty() && self.damage.is_empty()
+    }
+
+    /// Whether any totals were checked against the kernel's, and all agree.
+    pub fn is_confirmed(&self) -> bool {
+        !self.checks.is_empty() && self.checks.iter().all(|check| check.agrees)
+    }
+
+    pub fn per_second(&self, amount: u64) -> f64 {
+        units::share(amount, self.duration_ns) * 1e9
+    }
+
+    /// "120 (12/s)".
+    pub fn counted(&self, count: u64) -> String {
+        let rate = units::count(self.per_second(count));
+        format!("{} ({rate}/s)", units::count(count as f64))
+    }
+
+    /// "from 2026-03-01T14:05:00Z on db-7, Linux 6.1.0".
+    pub fn when_and_where(&self) -> String {
+        let host = self
+            .about
+            .map(|it| format!(" on {}, Linux {}", it.host_name, it.kernel));
+        format!("from {}{}", time_of(self.start), host.unwrap_or_default())
+    }
+
+    pub fn stacks_title(&self) -> String {
+        format!("Off-CPU time of {}", self.scope)
+    }
+}
+
+impl Found {
+    /// "cpu_starved (quota)".
+    pub fn title(&self) -> String {
+        let reason = self.finding.reason.map(|it| format!(" ({})", it.key()));
+        self.finding.kind.key().to_owned() + &reason.unwrap_or_default()
+    }
+}
+
+/// "mean 4.0 ms, p99 under 33 ms"; `None` of nothing.
+pub fn latency(histogram: &Histogram) -> Option<String> {
+    let mean = units::seconds(histogram.mean_seconds()?);
+    let p99 = units::seconds(histogram.quantile_seconds(0.99)?);
+    Some(format!("mean {mean}, p99 under {p99}"))
+}
+
+/// In UTC, so that a report reads the same on any machine.
+fn time_of(moment: Moment) -> humantime::Rfc3339Timestamp {
+    humantime::format_rfc3339_seconds(moment.wall())
+}
+
+/// Those that lost most, and then those that waited most.
+fn worst_first(processes: &mut [(ProcessId, &Process)], findings: &[Finding]) {
+    let mut worst = HashMap::new();
+    for (rank, finding) in findings.iter().enumerate().rev() {
+        worst.extend(finding.processes.iter().map(|id| (*id, rank)));
+    }
+    processes.sort_by_cached_key(|(id, process)| {
+        let waited = process.usage.active_ns() - process.usage.time_ns[Cause::OnCpu];
+        (
+            worst.get(id).copied().unwrap_or(usize::MAX),
+            Reverse(waited),
+        )
+    });
+}
+
+fn holders(accounts: &Accounts, all: &Process, is_own: impl Fn(&ProcessId) -> bool) -> Shares {
+    let (held, mut others) = (&all.usage.holder_ns, all.preempted_by.clone());
+    let whole = held.total().max(others.values().sum());
+    let own: u64 = others
+        .extract_if(.., |id, _| is_own(id))
+        .map(|it| it.1)
+        .sum();
+    let unnamed = [
+        ("itself".to_owned(), held[Holder::SameProcess] + own),
+        ("no one (idle CPU)".to_owned(), held[Holder::IdleCpu]),
+    ];
+    Shares::of(
+        shares::by_name(&accounts.amounts(&others)).chain(unnamed),
+        whole,
+    )
+}
+
+fn quotas<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(&'a Name, &'a CpuGroup)> {
+    let quotas = BTreeMap::from_iter(processes.iter().filter_map(|it| accounts.quota(it)));
+    let mut quotas: Vec<_> = quotas
+        .into_iter()
+        .filter(|it| it.1.throttled_ns > 0)
+        .collect();
+    quotas.sort_by_key(|(_, quota)| Reverse(quota.throttled_ns));
+    quotas
+}
+
+/// Cgroups under one limit share its room, and come as one.
+fn rooms<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(Room<'a>, Option<u64>)> {
+    let mut by_limit = BTreeMap::new();
+    for process in processes {
+        let Some(room) = accounts.room(process) else {
+            continue;
+        };
+        let (least, mapped) = by_limit
+            .entry(&room.group.limited_by)
+            .or_insert((room, None));
+        if room.group.cache_room_bytes < least.group.cache_room_bytes {
+            *least = room;
+        }
+        *mapped = mapped
+            .iter()
+            .copied()
+            .chain(process.mapped_bytes)
+            .reduce(u64::saturating_add);
+    }
+    let mut rooms = Vec::from_iter(by_limit.into_values());
+    rooms.sort_by_key(|(room, _)| room.group.cache_room_bytes);
+    rooms
+}
