@@ -8,6 +8,7 @@ mod interrupt;
 mod package;
 mod paths;
 mod process;
+mod record;
 mod scratch;
 mod setup;
 mod test;
@@ -23,12 +24,14 @@ use clap::Parser;
 enum Task {
     /// Diagnose a stalled workload, then compare the ways of reading
     Demo,
-    /// Run every check
+    /// Run the checks
     Test(test::Args),
     /// Rebuild the eBPF object in agent/bpf
     Ebpf(ebpf::Args),
     /// Run the kernel tests on other kernels, under emulation
     Vm(vm::Args),
+    /// Play the replay tests' scenes again, and keep their saved windows
+    Record(record::Args),
     /// Measure costs and speeds beside their peers, or soak the daemon
     Bench(bench::Args),
     /// Make a static binary and a .deb in target/dist
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(&args),
         Task::Package => package::run(),
         Task::Ebpf(args) => ebpf::run(&args),
+        Task::Record(args) => record::run(&args),
         Task::Vm(args) => vm::run(&args),
     };
     match result {

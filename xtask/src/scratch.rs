@@ -20,6 +20,17 @@ impl Scratch {
         Ok(Self(dir.keep()))
     }
 
+    /// Just this directory, which must be new.
+    pub fn at(dir: &Path) -> Result<Self> {
+        fs::create_dir(dir).with_context(|| {
+            format!(
+                "cannot make {}; if an earlier run left it, remove it",
+                dir.display()
+            )
+        })?;
+        Ok(Self(dir.to_owned()))
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

@@ -77,9 +77,8 @@ impl Views {
 
     pub fn write(self, period: &Period) -> Result<()> {
         let summary = Summary::of(period);
-        let text_is_shown = self.format == Format::Text && self.report.is_stdout();
         let notice = summary.stacks.as_ref().and_then(Stacks::notice);
-        if let Some([what, remedy]) = notice.filter(|_| self.show_stacks() && !text_is_shown) {
+        if let Some([what, remedy]) = notice.filter(|_| self.show_stacks()) {
             _ = writeln!(io::stderr(), "pagestall: {what} {remedy}");
         }
         let report = self.report.write(&match self.format {

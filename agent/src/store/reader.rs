@@ -17,6 +17,14 @@ const MAX_WINDOW_LOG: u32 = 23;
 const MAX_DAMAGE_NOTES: usize = 4;
 
 pub fn read(input: impl Read, selection: Selection) -> Result<Period, Error> {
+    read_within(input, selection, MAX_REPORT_MEMORY)
+}
+
+pub(super) fn read_within(
+    input: impl Read,
+    selection: Selection,
+    memory: u64,
+) -> Result<Period, Error> {
     let mut records = Records::open(input)?;
     let mut period = Period::of(selection);
     let mut entries = Entries::default();
@@ -37,9 +45,9 @@ pub fn read(input: impl Read, selection: Selection) -> Result<Period, Error> {
         ended = matches!(entry, Entry::End(_));
         unweighed += heap_bytes(&entry);
         period.add(entry);
-        if unweighed > MAX_REPORT_MEMORY / 16 {
+        if unweighed > memory / 16 {
             unweighed = 0;
-            if period.window.heap_bytes() + period.stacks.heap_bytes() > MAX_REPORT_MEMORY {
+            if period.window.heap_bytes() + period.stacks.heap_bytes() > memory {
                 return Err(Error::TooLarge(Limit::ReportMemory));
             }
         }

@@ -9,8 +9,11 @@ use serde_json::json;
 
 use crate::ipc::{files_in, wide_batch, write_batch};
 use crate::read::{self, assert_fails, inside, refusing, report};
+use crate::support::check::{near, within};
 use crate::support::process::{Running, run, wait_for};
 use crate::support::{MIB, cgroup::Cgroup, env, files::Scratch, json::Json, serial};
+
+const READERS: [&str; 4] = ["mmap", "mmap-tuned", "pread", "uring"];
 
 pub fn ab(scratch: &Scratch, flags: &str) -> Command {
     let mut command = env::pagestall();
@@ -57,7 +60,7 @@ fn the_default_run_covers_four_readers_in_three_scenarios_and_cleans_up() {
     let report = report(&mut inside(cgroup.directory(), &command));
     assert_only_mmap_fills_the_cache(&report);
     for scenario in ["cold", "warm", "pressure"] {
-        for reader in ["mmap", "mmap-tuned", "pread", "uring"] {
+        for reader in READERS {
             let result = result(&report, scenario, reader);
             let (passes, cached) = if scenario == "warm" {
                 (3, 1.0)
@@ -68,7 +71,14 @@ fn the_default_run_covers_four_readers_in_three_scenarios_and_cleans_up() {
             assert_eq!(result.at("checksum"), report.at("results.0.checksum"));
             assert_eq!(result.list("cpu_seconds").len(), 2);
             assert!((result.number("cached_share.1") - cached).abs() < 0.01);
-            assert!(result.number("query_seconds.p99") >= result.number("query_seconds.p50"));
+            // No query outlasts its trial.
+            let longest = result.number("seconds.0").max(result.number("seconds.1"));
+            within("a query", result.number("query_seconds.p50"), 1e-6..longest);
+            within(
+                "a slow query",
+                result.number("query_seconds.p99"),
+                1e-6..=longest,
+            );
             let pilots = if reader == "mmap-tuned" { 5 } else { 0 };
             assert_eq!(result.list("pilots").len(), pilots);
             let attributed = result.total("attribution.seconds");
@@ -79,7 +89,24 @@ fn the_default_run_covers_four_readers_in_three_scenarios_and_cleans_up() {
             );
         }
         let verdict = report.entry("verdicts", "scenario", scenario);
-        assert!(verdict.at("baseline") == "mmap" && verdict.number("speedup") >= 1.0);
+        let median = |reader: &str| {
+            let result = result(&report, scenario, reader);
+            result
+                .number("seconds.0")
+                .midpoint(result.number("seconds.1"))
+        };
+        let fastest = READERS
+            .map(median)
+            .into_iter()
+            .fold(f64::INFINITY, f64::min);
+        assert_eq!(verdict.at("baseline"), "mmap");
+        assert_eq!(median(verdict.text("leaders.0")), fastest);
+        near(
+            "speedup",
+            verdict.number("speedup"),
+            median("mmap") / fastest,
+            1e-6,
+        );
     }
     assert_eq!(
         result(&report, "warm", "pread").at("storage_bytes"),

@@ -1,10 +1,11 @@
 //! The mmap collapse, with a real engine: pyarrow processes that leave their cgroup little cache.
+//! Here are its figures; `replay::engine` has its findings.
 
 use std::process::Command;
 
 use crate::support::attribute::Attribute;
-use crate::support::cgroup::Cgroup;
-use crate::support::check::{self, fits_one_screen, mentions, near, sum, within};
+use crate::support::cgroup::{Cgroup, counter};
+use crate::support::check::{self, near, sum, within};
 use crate::support::files::Scratch;
 use crate::support::json::Json;
 use crate::support::workload::{Gated, Workload};
@@ -12,14 +13,13 @@ use crate::support::{MIB, env, process, serial};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/arrow_scan.py");
 
-fn generate(scratch: &Scratch, files: usize) {
-    let mut python = env::python();
-    python.args([SCRIPT, "generate", "--files", &files.to_string()]);
-    process::run(python.arg(scratch.path())).expect_code(0);
+/// Eight files of 64 MiB.
+pub fn generate(scratch: &Scratch) {
+    process::run(env::python().args([SCRIPT, "generate"]).arg(scratch.path())).expect_code(0);
 }
 
 /// An engine of eight threads over two files of its own, in `cgroup` from its first instruction.
-fn engine(scratch: &Scratch, cgroup: &Cgroup, number: usize, options: &str) -> Gated {
+fn engine(scratch: &Scratch, cgroup: &Cgroup, number: usize) -> Gated {
     let mut shell = Command::new("sh");
     shell.args(["-c", r#"echo 0 >"$0/cgroup.procs" && exec "$@""#]);
     shell
@@ -27,56 +27,42 @@ fn engine(scratch: &Scratch, cgroup: &Cgroup, number: usize, options: &str) -> G
         .arg(env::python().get_program());
     shell.args([SCRIPT, "scan"]);
     shell.args([0, 1].map(|file| scratch.join(format!("part-{}.arrow", 2 * number + file))));
-    Workload::under(shell, options).ready()
+    Workload::under(shell, "--seconds 6").ready()
+}
+
+/// Four engines with 20 MiB of cache. Gives the report, and the kernel's count of refaults.
+pub fn collapse(scratch: &Scratch, attribute: Attribute) -> (Json, f64) {
+    generate(scratch);
+    let cgroup = Cgroup::memory(None);
+    let engines = [0, 1, 2, 3].map(|number| engine(scratch, &cgroup, number));
+    let used = std::fs::read_to_string(cgroup.file("memory.usage_in_bytes", "memory.current"));
+    let cache = cgroup.stat("memory.stat", "cache", "file") as u64;
+    cgroup.limit_memory(used.unwrap().trim().parse::<u64>().unwrap() - cache + 20 * MIB);
+    let watching = attribute
+        .args(["--cgroup"])
+        .args([cgroup.directory()])
+        .watch();
+    engines.iter().for_each(Gated::go);
+    engines.iter().for_each(|engine| drop(engine.truth()));
+    (watching.report(), cgroup.refault_bytes())
+}
+
+/// One pass over all the files. Gives the report, and the kernel's count of the bytes read.
+pub fn scan(scratch: &Scratch, attribute: Attribute) -> (Json, f64) {
+    let mut python = env::python();
+    python.args([SCRIPT, "scan"]);
+    python.args((0..8).map(|file| scratch.join(format!("part-{file}.arrow"))));
+    let engine = Workload(python).ready();
+    let read = || counter(format!("/proc/{}/io", engine.pid()), "read_bytes:");
+    let (watching, before) = (attribute.pids([&engine]).watch(), read());
+    engine.run();
+    (watching.report(), read() - before)
 }
 
 #[test]
-fn one_screen_names_the_thrash_and_blames_nothing_else() {
+fn the_collapse_agrees_with_the_kernel() {
     let _turn = serial();
-    let scratch = Scratch::new();
-    generate(&scratch, 8);
-    let cgroup = Cgroup::memory(None);
-    let engines = [0, 1, 2, 3].map(|number| engine(&scratch, &cgroup, number, "--seconds 6"));
-    let used = std::fs::read_to_string(cgroup.file("memory.usage_in_bytes", "memory.current"));
-    let cache = cgroup.stat("memory.stat", "cache", "file") as u64;
-    let limit = used.unwrap().trim().parse::<u64>().unwrap() - cache + 20 * MIB;
-    cgroup.limit_memory(limit);
-
-    let watch = |attribute: Attribute| {
-        attribute
-            .args(["--cgroup"])
-            .args([cgroup.directory()])
-            .watch()
-    };
-    let (text, json) = (watch(Attribute::text()), watch(Attribute::json()));
-    engines.iter().for_each(Gated::go);
-    engines.iter().for_each(|engine| drop(engine.truth()));
-    let (text, report) = (text.stop(), json.report());
-    println!("{text}");
-
-    fits_one_screen(&text);
-    let verdict: Vec<_> = text.lines().take(6).collect();
-    mentions(&verdict.join("\n"), &["thrash"]);
-    mentions(
-        &text,
-        &[
-            "part-",
-            ".arrow",
-            "for cache",
-            "busy thread",
-            "reclaim",
-            "no culprit",
-        ],
-    );
-
-    let findings = report.list("findings");
-    assert_eq!(findings[0].text("kind"), "page_cache_thrash");
-    assert_eq!(findings[0].list("pids").len(), 4);
-    for finding in findings {
-        let misleads =
-            ["disk_bound", "fault_convoy", "noisy_neighbour"].contains(&finding.text("kind"));
-        assert!(!misleads && finding.at("culprit").is_null(), "{finding}");
-    }
+    let (report, refault_bytes) = collapse(&Scratch::new(), Attribute::json());
     let mismatch = report.find("reconciliation", "agrees", false);
     assert!(mismatch.is_none(), "{}", report.at("reconciliation"));
     let processes = report.list("processes");
@@ -86,38 +72,26 @@ fn one_screen_names_the_thrash_and_blames_nothing_else() {
     near(
         "refaults",
         sum(&processes, "page_cache.refault_bytes"),
-        cgroup.refault_bytes(),
+        refault_bytes,
         10.0,
     );
 }
 
 #[test]
-fn a_cold_scan_and_a_warm_one_are_told_apart() {
-    let _turn = serial();
-    let scratch = Scratch::new();
-    generate(&scratch, 8);
-    let scan = || -> Json {
-        let mut python = env::python();
-        python.args([SCRIPT, "scan"]);
-        python.args((0..8).map(|file| scratch.join(format!("part-{file}.arrow"))));
-        let engine = Workload(python).ready();
-        let watching = Attribute::json().pids([&engine]).watch();
-        engine.run();
-        watching.report()
-    };
-    let (cold, warm) = (scan(), scan());
+fn a_cold_scan_and_a_warm_one_insert_what_they_read() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    generate(&scratch);
+    let [cold, warm] = [(); 2].map(|()| scan(&scratch, Attribute::json()));
     let wanted = (8 * 64 * MIB * 6 / 16) as f64;
-    within(
-        "cold",
-        cold.number("processes.0.page_cache.inserted_bytes"),
-        wanted..,
-    );
-    within(
-        "warm",
-        warm.number("processes.0.page_cache.inserted_bytes"),
-        ..0.02 * wanted,
-    );
-    assert!(cold.text("processes.0.files.0.path").ends_with(".arrow"));
-    cold.entry("findings", "kind", "cold_file_faults");
-    assert!(warm.find("findings", "kind", "cold_file_faults").is_none());
+    within("read cold", cold.1, wanted..);
+    assert!(cold.0.text("processes.0.files.0.path").ends_with(".arrow"));
+    // Nothing promises that every page of the first is still cached for the second.
+    for (report, read) in [cold, warm] {
+        let inserted = report.number("processes.0.page_cache.inserted_bytes");
+        within(
+            "inserted",
+            inserted,
+            read - 0.02 * wanted..=read + 0.02 * wanted,
+        );
+    }
 }

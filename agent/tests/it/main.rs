@@ -1,13 +1,13 @@
-//! Tests that drive the real binary on the real kernel.
+//! Tests that drive the real binary.
 //!
-//! `kernel` runs here and in the emulated guests, `guest` only there, and the rest only here.
+//! `replay` judges saved windows, and needs no root. The rest check figures on a live kernel:
+//! `kernel` here and in the emulated guests, `guest` only there, and the others only here.
 
 mod ab;
 mod cli;
 mod collapse;
 mod daemon;
 mod dashboards;
-mod findings;
 mod guest;
 mod ipc;
 mod ipc_corrupt;
@@ -18,4 +18,6 @@ mod prometheus;
 mod read;
 mod reader;
 mod reader_async;
+mod released;
+mod replay;
 mod support;

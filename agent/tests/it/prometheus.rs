@@ -1,10 +1,10 @@
 //! A real Prometheus scrapes the real daemon while `ab --toggle` flips, and answers every query
 //! that the dashboards, the alerts and the docs have.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
-use std::time::{Duration, UNIX_EPOCH};
-use std::{fs, thread};
+use std::time::UNIX_EPOCH;
 
 use rustix::process::Signal;
 
@@ -106,8 +106,12 @@ fn every_panel_has_data_and_the_ab_flips() {
     let ends = ["ab-mmap", "ab-uring"].map(|side| {
         let began = ab.stdout.line_with(side);
         assert!(began.is_some(), "{}", ab.stderr.so_far());
-        thread::sleep(Duration::from_secs(PHASE_SECONDS - 1));
-        now()
+        // Each phase ends with its speed.
+        let ended = || ab.stderr.so_far().matches("GB/s").count();
+        let before = ended();
+        wait_for("the phase's end", || {
+            (ended() > before).then_some(now() - 1.0)
+        })
     });
     ab.signal(Signal::INT);
     ab.finish().expect_code(0);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -24,7 +25,11 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(bench: &Bench) -> Result<Self> {
-        let child = Child::start(bench.agent("daemon --listen 127.0.0.1:0"))?;
+        Self::start_at(&bench.agent)
+    }
+
+    pub fn start_at(program: &Path) -> Result<Self> {
+        let child = Child::start(Bench::agent_at(program, "daemon --listen 127.0.0.1:0"))?;
         let line = child.line_with("http://")?;
         let address = line.split('/').nth(2).and_then(|it| it.parse().ok());
         let address = address.with_context(|| format!("no address in `{line}`"))?;

@@ -1,5 +1,7 @@
 //! What the daemon's hooks cost for each context switch and each fault.
 
+use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -18,8 +20,9 @@ const FAULT_REACH_NS: f64 = 160.0;
 
 /// One tracer at a time is attached.
 #[derive(Clone, Copy)]
-enum Tracer {
+enum Tracer<'a> {
     Daemon,
+    Before(&'a Path),
     Peer(&'static str),
 }
 
@@ -29,12 +32,13 @@ struct Cost {
     events: f64,
 }
 
-impl Tracer {
+impl Tracer<'_> {
     /// `load` returns how many events it caused.
     fn cost(self, bench: &Bench, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
         let _clocks = clocks::enable()?;
         let mut tracer = match self {
             Self::Daemon => Daemon::start(bench)?.child,
+            Self::Before(program) => Daemon::start_at(program)?.child,
             Self::Peer(program) => attach(program)?,
         };
         let before = Clocks::of(tracer.pid())?;
@@ -98,6 +102,25 @@ fn beside_offcputime(what: &str, ours: &Samples, theirs: &Samples) -> Line {
     }
 }
 
+/// The same load under this daemon and the one of `--before`, if that was given.
+fn beside_before(bench: &Bench, load: &mut Command, report: &mut Report) -> Result<()> {
+    let Some(program) = &bench.before else {
+        return Ok(());
+    };
+    let costs = bench.in_turns([Tracer::Daemon, Tracer::Before(program)], |tracer| {
+        tracer.cost(bench, || switches(|| load.read()))
+    })?;
+    let [ours, before] = costs.map(|costs| per_event(&costs));
+    report.lines.push(Line {
+        what: "The same".to_owned(),
+        ours: ours.show("ns"),
+        beside: format!("the earlier build {}", before.show("ns")),
+        reach: format!("{}x; at most 1x", digits(ours.median() / before.median())),
+        holds: ours.median() <= before.median(),
+    });
+    Ok(())
+}
+
 pub fn switch(bench: &Bench, report: &mut Report) -> Result<()> {
     let rounds = (PIPE_ROUNDS_PER_SECOND * bench.each.as_secs_f64()).ceil();
     let mut pipe = command("taskset");
@@ -124,7 +147,7 @@ pub fn switch(bench: &Bench, report: &mut Report) -> Result<()> {
         reach: format!("{}x; below 1x", digits(ours.median() / runqlat.median())),
         holds: ours.median() < runqlat.median(),
     });
-    Ok(())
+    beside_before(bench, &mut pipe, report)
 }
 
 pub fn futex(bench: &Bench, report: &mut Report) -> Result<()> {
@@ -140,7 +163,7 @@ pub fn futex(bench: &Bench, report: &mut Report) -> Result<()> {
     report
         .lines
         .push(beside_offcputime(what, &ours, &offcputime));
-    Ok(())
+    beside_before(bench, &mut game, report)
 }
 
 pub fn fault(bench: &Bench, report: &mut Report) -> Result<()> {

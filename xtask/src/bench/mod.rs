@@ -43,6 +43,9 @@ pub struct Args {
     /// Measure this pagestall instead of a release build of the checkout
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// An earlier pagestall, to take turns with in the rows `switch` and `futex`
+    #[arg(long, value_name = "FILE")]
+    before: Option<PathBuf>,
     /// Use this pagestall-workload instead of building one
     #[arg(long, value_name = "FILE")]
     workload: Option<PathBuf>,
@@ -102,6 +105,7 @@ fn duration(text: &str) -> Result<Duration, String> {
 /// What every row works with.
 struct Bench {
     agent: PathBuf,
+    before: Option<PathBuf>,
     workload: PathBuf,
     scratch: Scratch,
     repeats: u32,
@@ -122,6 +126,11 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let agent = program(args.binary.as_deref(), build::AGENT)?;
     let workload = program(args.workload.as_deref(), build::WORKLOAD)?;
+    let before = args
+        .before
+        .as_deref()
+        .map(|it| program(Some(it), build::AGENT))
+        .transpose()?;
     let dir = std::path::absolute(args.dir.clone().unwrap_or_else(paths::target))?;
     if !is_root() {
         // Built as the user, measured as root.
@@ -131,11 +140,13 @@ pub fn run(args: &Args) -> Result<()> {
         again.arg(format!("--each={}ms", args.each.as_millis()));
         again.arg(format!("--duration={}ms", args.duration.as_millis()));
         again.arg("--binary").arg(agent).arg("--dir").arg(dir);
+        again.args(before.iter().flat_map(|it| [Path::new("--before"), it]));
         return as_root(again.arg("--workload").arg(workload))?.run();
     }
 
     let bench = Bench {
         agent,
+        before,
         workload,
         scratch: Scratch::under(&dir)?,
         repeats: args.repeats,
@@ -195,9 +206,13 @@ fn cpus() -> usize {
 }
 
 impl Bench {
-    /// `words` is split at spaces. No setting comes from the environment: defaults are measured.
     fn agent(&self, words: &str) -> Command {
-        let mut agent = command(&self.agent);
+        Self::agent_at(&self.agent, words)
+    }
+
+    /// `words` is split at spaces. No setting comes from the environment: defaults are measured.
+    fn agent_at(program: &Path, words: &str) -> Command {
+        let mut agent = command(program);
         let is_setting = |name: &OsString| name.as_encoded_bytes().starts_with(b"PAGESTALL_");
         for name in env::vars_os().map(|(name, _)| name).filter(is_setting) {
             agent.env_remove(name);

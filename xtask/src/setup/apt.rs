@@ -1,5 +1,6 @@
 //! Installs Debian packages.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,9 @@ use crate::process::{Run, as_root, command};
 /// Runs its arguments under a policy that forbids packages to start services, unless the
 /// administrator has a policy of their own.
 const WITHOUT_SERVICES: &str = include_str!("without-services.sh");
+
+/// Stages run side by side, and apt does not.
+static TURN: Mutex<()> = Mutex::new(());
 
 /// Installs the package of each `(program, package)` whose program is missing.
 pub fn provide(programs: &[(&str, &str)]) -> Result<()> {
@@ -29,6 +33,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
     }
     let names = missing.iter().map(|name| **name).collect::<Vec<_>>();
     update(&names.join(", "))?;
+    let _turn = TURN.lock();
     eprintln!("installing {}", names.join(", "));
     as_root(
         command("sh")
@@ -66,6 +71,7 @@ pub fn require(wanted: &str) -> Result<()> {
 pub fn update(wanted: &str) -> Result<()> {
     static DONE: AtomicBool = AtomicBool::new(false);
     require(wanted)?;
+    let _turn = TURN.lock();
     if !DONE.swap(true, Ordering::Relaxed)
         && let Err(error) = as_root(command("apt-get").args(["update", "-qq"]))?.run()
     {

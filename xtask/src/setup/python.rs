@@ -1,7 +1,7 @@
 //! The virtual environment of the tests.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -11,23 +11,24 @@ use crate::process::{Run, command};
 
 /// A Python that has all of xtask/requirements.txt.
 pub fn interpreter() -> Result<PathBuf> {
+    interpreter_in(&paths::cache().join("venv"), "python3")
+}
+
+/// The same in `venv`, which the interpreter `base` makes if need be.
+pub fn interpreter_in(venv: &Path, base: &str) -> Result<PathBuf> {
     let requirements = paths::root().join("xtask/requirements.txt");
     let wanted = paths::read(&requirements)?;
-    let venv = paths::cache().join("venv");
     let (python, stamp) = (venv.join("bin/python"), venv.join("requirements.txt"));
     if python.is_file() && fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(python);
     }
     if !command(&python).args(["-c", "import pip"]).succeeds() {
-        if !command("python3")
-            .args(["-c", "import ensurepip"])
-            .succeeds()
-        {
+        if !command(base).args(["-c", "import ensurepip"]).succeeds() {
             apt::install(&["python3-venv"])?;
         }
-        command("python3")
+        command(base)
             .args(["-m", "venv", "--clear"])
-            .arg(&venv)
+            .arg(venv)
             .run()?;
     }
     eprintln!("installing Python packages");

@@ -1,10 +1,12 @@
-//! Users can install the agent with Cargo alone.
+//! Users can install the agent with Cargo alone, and take the reader without it.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -13,13 +15,36 @@ use crate::process::{Run, as_root, cargo, command};
 use crate::scratch::Scratch;
 use crate::{build, paths};
 
+const READER: &str = "pagestall-reader";
+const MOST_READER_CRATES: usize = 25;
+
+/// What is checked is that all is there, so nothing is optimised. The stage `package` runs a
+/// release build. Spelt out, so that a packaged crate gets the same and can reuse the build.
+const QUICK: [&str; 6] = [
+    "--config=profile.dev.opt-level=0",
+    "--config=profile.dev.debug=false",
+    "--config=profile.dev.incremental=false",
+    "--config=profile.dev.package.'*'.opt-level=0",
+    "--config=profile.dev.package.'*'.debug-assertions=false",
+    "--config=profile.dev.package.'*'.overflow-checks=false",
+];
+
+fn quick_cargo<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
+    let mut cargo = cargo(args);
+    cargo
+        .args(QUICK)
+        .env("CARGO_TARGET_DIR", paths::target().join("install"));
+    cargo
+}
+
 pub fn check() -> Result<()> {
     let scratch = Scratch::under(&env::temp_dir())?;
     let dir = scratch.path();
     let path = path_without_bpf_linker(dir)?;
     let install = |name: &str, source: &[&OsStr]| {
         let root = dir.join(name);
-        cargo(["install", "--locked", "--root"])
+        quick_cargo(["install", "--locked", "--debug"])
+            .arg("--root")
             .arg(&root)
             .args(source)
             .current_dir(dir)
@@ -34,23 +59,55 @@ pub fn check() -> Result<()> {
     let url = format!("file://{}", repository.display());
     install("from-git", &["--git", &url, build::AGENT].map(OsStr::new))?;
 
-    cargo([
-        "package",
-        "--locked",
-        "--no-verify",
-        "--package",
-        build::AGENT,
-    ])
-    .current_dir(&repository)
-    .env("CARGO_TARGET_DIR", dir)
-    .run()?;
-    fs::remove_dir_all(&repository)?;
-    let name = format!("{}-{}", build::AGENT, env!("CARGO_PKG_VERSION"));
-    command("tar")
-        .args(["-xzf", &format!("package/{name}.crate")])
-        .current_dir(dir)
+    cargo(["package", "--locked", "--no-verify"])
+        .args(["--package", READER, "--package", build::AGENT])
+        .current_dir(&repository)
+        .env("CARGO_TARGET_DIR", dir)
         .run()?;
-    install("from-crate", &["--path", &name].map(OsStr::new))
+    fs::remove_dir_all(&repository)?;
+    let [reader, agent] =
+        [READER, build::AGENT].map(|it| format!("{it}-{}", env!("CARGO_PKG_VERSION")));
+    for name in [&reader, &agent] {
+        let archive = format!("package/{name}.crate");
+        command("tar")
+            .args(["-xzf", &archive])
+            .current_dir(dir)
+            .run()?;
+    }
+    // In place of the registry's copy. Only its own entry in the lock file changes.
+    let patch = format!(
+        "--config=patch.crates-io.{READER}.path={:?}",
+        dir.join(&reader)
+    );
+    cargo(["tree", &patch])
+        .current_dir(dir.join(&agent))
+        .read()?;
+    install("from-crate", &["--path", &agent, &patch].map(OsStr::new))?;
+    reader_is_small(&dir.join(reader))
+}
+
+/// Builds it as an adopter gets it, and counts the crates that this takes.
+fn reader_is_small(reader: &Path) -> Result<()> {
+    let mut build = quick_cargo([
+        "build",
+        "--locked",
+        "--message-format=json-render-diagnostics",
+    ]);
+    let messages = build.current_dir(reader).read()?;
+    let package = |line| {
+        Some(
+            serde_json::from_str::<Value>(line).ok()?["package_id"]
+                .as_str()?
+                .to_owned(),
+        )
+    };
+    let crates = BTreeSet::from_iter(messages.lines().filter_map(package));
+    eprintln!("{READER} builds {} crates", crates.len());
+    ensure!(
+        crates.len() <= MOST_READER_CRATES && !crates.iter().any(|it| it.contains("arrow")),
+        "{READER} is to build at most {MOST_READER_CRATES} crates, and no Arrow: {crates:#?}"
+    );
+    Ok(())
 }
 
 /// A repository of the working tree as it is, so that the check covers what is not yet committed.

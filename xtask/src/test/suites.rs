@@ -48,6 +48,14 @@ pub fn unit(filter: Option<&str>) -> Result<()> {
 }
 
 pub fn integration(filter: Option<&str>) -> Result<()> {
+    with_the_binary(filter, "")
+}
+
+pub fn scenes(filter: Option<&str>) -> Result<()> {
+    with_the_binary(filter.or(Some("replay::")), "live")
+}
+
+fn with_the_binary(filter: Option<&str>, scenes: &str) -> Result<()> {
     apt::provide(&[("chromium", "chromium"), ("setpriv", "util-linux")])?;
     debs::borrow("prometheus", "prometheus")?;
     debs::borrow("promtool", "prometheus")?;
@@ -60,6 +68,7 @@ pub fn integration(filter: Option<&str>) -> Result<()> {
         command("env")
             .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
             .envs(environment(&scratch)?)
+            .env("PAGESTALL_SCENES", scenes)
             .env("PAGESTALL_BIN", built.get(build::AGENT)?)
             .env("PAGESTALL_WORKLOAD", built.get(build::WORKLOAD)?),
     )?;

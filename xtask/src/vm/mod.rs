@@ -5,6 +5,7 @@ mod drives;
 mod guest;
 mod initramfs;
 mod kernel;
+mod passes;
 mod results;
 
 use std::num::NonZeroUsize;
@@ -14,16 +15,19 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 
 use self::arch::Arch;
 use self::guest::Machine;
 use self::initramfs::Contents;
 use self::kernel::Kernel;
+use self::passes::{Pass, Probes};
 use self::results::Results;
 use crate::process::{Run, command};
 use crate::setup::apt;
-use crate::{build, interrupt};
+use crate::{build, interrupt, record};
+
+/// The one pass of `cargo xtask test`, on the kernel that is least like a host of today.
+pub const FIRST_PASS: [&str; 2] = ["6.1", "functions"];
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -35,6 +39,12 @@ pub struct Args {
     /// Run only one of the two passes
     #[arg(long)]
     probes: Option<Probes>,
+    /// Play the replay tests' guest scenes in place of the passes; `record` also keeps their files
+    #[arg(long, value_parser = ["live", "record"], conflicts_with_all = ["probes", "run"])]
+    scenes: Option<String>,
+    /// Leave out the pass that `cargo xtask test` has without --full
+    #[arg(long)]
+    rest: bool,
     /// Show what passing tests print
     #[arg(long)]
     nocapture: bool,
@@ -49,53 +59,6 @@ pub struct Args {
     jobs: NonZeroUsize,
     #[command(flatten)]
     machine: Machine,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Probes {
-    /// The modules `kernel` and `guest`, with function probes
-    Functions,
-    /// The module `kernel`, on tracepoints alone
-    Tracepoints,
-}
-
-impl Probes {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Functions => "functions",
-            Self::Tracepoints => "tracepoints",
-        }
-    }
-
-    fn environment(self) -> &'static str {
-        match self {
-            Self::Functions => "",
-            Self::Tracepoints => "export PAGESTALL_TRACEPOINTS_ONLY=1\n",
-        }
-    }
-
-    /// Picks this pass's tests from the output of `--list`. The harness's own filters cannot ask
-    /// for both a module and a word.
-    fn select<'a>(self, listing: &'a str, filters: &[String]) -> Vec<&'a str> {
-        let modules: &[&str] = match self {
-            Self::Functions => &["kernel::", "guest::"],
-            Self::Tracepoints => &["kernel::"],
-        };
-        listing
-            .lines()
-            .filter_map(|line| line.strip_suffix(": test"))
-            .filter(|name| modules.iter().any(|module| name.starts_with(module)))
-            .filter(|name| filters.is_empty() || filters.iter().any(|word| name.contains(word)))
-            .collect()
-    }
-}
-
-/// What one guest does. Each pass gets a new guest, since tests change host-wide state.
-struct Pass {
-    probes: Probes,
-    script: String,
-    /// How many tests must report that they passed.
-    tests: Option<usize>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -118,7 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
         let tests = ["--test", build::TESTS];
         let native = build::dev(&tests)?;
         let listing = command(native.get(build::TESTS)?).arg("--list").read()?;
-        let passes = test_passes(args, &listing)?;
+        let passes = passes::of_tests(args, &listing)?;
         match arch {
             Arch::X86 => (native, passes),
             Arch::Arm64 => (arch.build(&tests)?, passes),
@@ -126,9 +89,11 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let contents = Contents::gather(arch, &built, &args.copy)?;
 
-    let guests = passes
-        .iter()
-        .flat_map(|pass| kernels.iter().map(move |kernel| (kernel, pass)));
+    let specs = || args.kernels.iter().zip(&kernels);
+    let guests = passes.iter().flat_map(|pass| {
+        let is_wanted = move |spec: &str| !args.rest || [spec, pass.probes.name()] != FIRST_PASS;
+        specs().filter_map(move |(spec, kernel)| is_wanted(spec).then_some((kernel, pass)))
+    });
     let queue = Mutex::new(guests);
     let next = || interrupt::check().ok().and(queue.lock().ok()?.next());
     let work = || {
@@ -158,35 +123,6 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn test_passes(args: &Args, listing: &str) -> Result<Vec<Pass>> {
-    let wanted = args.probes.as_slice();
-    let wanted = if wanted.is_empty() {
-        Probes::value_variants()
-    } else {
-        wanted
-    };
-    let capture = if args.nocapture { "--nocapture" } else { "" };
-    let mut passes = Vec::new();
-    for &probes in wanted {
-        let names = probes.select(listing, &args.filters);
-        if !names.is_empty() {
-            passes.push(Pass {
-                probes,
-                script: format!(
-                    "it --include-ignored --test-threads=1 --color=never {capture} --exact {}",
-                    names.join(" ")
-                ),
-                tests: Some(names.len()),
-            });
-        }
-    }
-    ensure!(
-        !passes.is_empty(),
-        "no test in the modules `kernel` and `guest` matches"
-    );
-    Ok(passes)
-}
-
 /// Runs one guest, and sums up how it went.
 fn boot(
     machine: &Machine,
@@ -207,7 +143,11 @@ fn boot(
     let started = Instant::now();
     let mut results = Results::default();
     let result = machine.run(kernel, contents, &job, |line| {
-        println!("{label} {line}");
+        match record::keep(line) {
+            Ok(true) => {}
+            Ok(false) => println!("{label} {line}"),
+            Err(error) => println!("{label} {error:#}"),
+        }
         results.read(line);
     });
     let seconds = started.elapsed().as_secs();
@@ -221,23 +161,5 @@ fn boot(
             Ok(format!("{label} {tests} tests passed in {seconds} s"))
         }
         (Ok(()), Some(tests)) => Err(format!("{label} FAILED: not all of {tests} tests ran")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_filter_narrows_the_modules_of_a_pass() {
-        let listing = "guest::swap_in: test\nhtml::swap: test\nkernel::sleep: test\n\n3 tests\n";
-        let swap = ["swap".to_owned()];
-        assert_eq!(
-            Probes::Functions.select(listing, &[]),
-            ["guest::swap_in", "kernel::sleep"]
-        );
-        assert_eq!(Probes::Functions.select(listing, &swap), ["guest::swap_in"]);
-        assert_eq!(Probes::Tracepoints.select(listing, &[]), ["kernel::sleep"]);
-        assert!(Probes::Tracepoints.select(listing, &swap).is_empty());
     }
 }

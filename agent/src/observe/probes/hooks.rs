@@ -1,7 +1,7 @@
 //! The hooks, which of them this kernel has, and which figures those give.
 
 use super::btf::Btf;
-use crate::model::{Figure, Hook, Origin, Sources};
+use crate::model::{Figure, Hook, Name, Origin, Sources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attach {
@@ -179,7 +179,10 @@ pub fn sources(hooks: &[Hook]) -> Sources {
                 Some(off) => reason = off,
             }
         }
-        (figure, Origin::Missing(reason.to_owned()))
+        (
+            figure,
+            Origin::Missing(reason.replace(Name::is_unsafe, " ")),
+        )
     };
     Sources::new(Figure::ALL.map(choose))
 }

@@ -38,7 +38,7 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
         ("n/a", Notable, missing(figures)),
         (
             "Stacks",
-            Notable,
+            Minor,
             notice.map(|it| it.join(" ")).unwrap_or_default(),
         ),
         ("n/a", Minor, missing(probes)),

@@ -3,7 +3,7 @@
 mod command;
 mod doctor;
 mod errors;
-mod text;
+mod save;
 mod window;
 
 use std::os::unix::process::CommandExt;

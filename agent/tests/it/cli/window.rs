@@ -1,13 +1,13 @@
 //! When the window ends, and what is in it.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::process::Signal;
 
 use crate::support::attribute::Attribute;
 use crate::support::cgroup::Cgroup;
 use crate::support::check::{self, near, within};
+use crate::support::files::Scratch;
 use crate::support::json::Json;
 use crate::support::workload::Workload;
 use crate::support::{process, serial};
@@ -33,19 +33,21 @@ fn a_thread_blocked_for_the_whole_duration_has_all_of_it() {
 #[test]
 fn a_signal_gives_the_report_so_far_and_spares_the_target() {
     let _turn = serial();
+    let scratch = Scratch::new();
     let mut target = Workload::new("nap").start();
     for signal in [Signal::INT, Signal::TERM] {
-        let watching = Attribute::json().pids([&target]).watch();
-        let start = Instant::now();
-        sleep(Duration::from_millis(600));
-        watching.0.signal(signal);
-        let waited = start.elapsed().as_secs_f64();
-        let report = Json::parse(&watching.0.finish().expect_code(0).stdout);
-        within(
-            "window",
-            report.number("window_seconds"),
-            waited - 0.01..waited + 0.4,
-        );
+        let launch = Instant::now();
+        let watching = Attribute::json()
+            .pids([&target])
+            .saving(&scratch.join("saved"))
+            .watch();
+        let ready = Instant::now();
+        watching.wait_for_windows(1);
+        let at_least = ready.elapsed().as_secs_f64();
+        watching.running.signal(signal);
+        let report = Json::parse(&watching.running.finish().expect_code(0).stdout);
+        let at_most = launch.elapsed().as_secs_f64();
+        within("window", report.number("window_seconds"), at_least..at_most);
         assert!(target.0.is_alive());
     }
 }
@@ -55,15 +57,16 @@ fn the_exit_of_the_last_target_ends_it() {
     let _turn = serial();
     let [first, last] = [(); 2].map(|()| Workload::new("touch --faults 5000").ready());
     let pids = [first.pid(), last.pid()];
-    let mut watching = Attribute::json().pids([&first, &last]).watch();
+    let scratch = Scratch::new();
+    let attribute = Attribute::json().pids([&first, &last]);
+    let mut watching = attribute.saving(&scratch.join("saved")).watch();
     first.run();
     first.0.finish();
-    sleep(Duration::from_millis(1500));
-    assert!(watching.0.is_alive());
+    watching.wait_for_windows(2);
+    assert!(watching.running.is_alive());
     last.run();
     last.0.finish();
-    let report = Json::parse(&watching.0.finish().expect_code(0).stdout);
-    within("window", report.number("window_seconds"), 1.5..3.5);
+    let report = Json::parse(&watching.running.finish().expect_code(0).stdout);
     for pid in pids {
         let process = report.entry("processes", "pid", pid);
         assert_eq!(process.at("exited"), true);
@@ -107,8 +110,8 @@ fn a_target_in_a_pid_namespace_below_has_the_callers_pid() {
 #[test]
 fn inside_a_pid_namespace_targets_are_found_by_the_callers_pids() {
     let _turn = serial();
-    let script =
-        r#""$1" --name inner nap & sleep 0.3; exec "$0" attribute --format json --duration 0.5 $2"#;
+    // The workload is 2 there, and its second thread 3.
+    let script = r#""$1" --name inner nap & until [ -d /proc/3 ]; do :; done; exec "$0" attribute --format json --duration 0.5 $2"#;
     for target in ["--pid=2", ""] {
         let mut inside = std::process::Command::new("unshare");
         inside.args(["--pid", "--kill-child", "--mount-proc", "sh", "-c", script]);

@@ -1,14 +1,13 @@
 //! Each family of metrics against a workload of known behaviour.
 
-use std::time::Duration;
-use std::{fs, thread};
+use std::fs;
 
 use crate::support::cgroup::Cgroup;
 use crate::support::daemon::Daemon;
 use crate::support::files::{Scratch, chill};
 use crate::support::process::wait_for;
 use crate::support::workload::Workload;
-use crate::support::{MIB, main_thread, serial};
+use crate::support::{MIB, procfs, serial};
 
 #[track_caller]
 fn assert_near(what: &str, ours: f64, truth: f64, tolerance: f64) {
@@ -36,11 +35,11 @@ fn cpu_time_its_split_and_throttling() {
     let throttled_before = cpu.throttled_seconds();
     let stolen_before = stolen_seconds();
     // Its own account would leave out a throttling after its report.
-    let queued_so_far = || main_thread::counts(spinner.pid()).unwrap()["run_queue"];
+    let queued_so_far = || procfs::counts(spinner.pid()).unwrap()["run_queue"];
     let queued_before = queued_so_far();
     let truth = spinner.run();
     // By then that throttling is over, and schedstat has it.
-    thread::sleep(Duration::from_millis(300));
+    procfs::wait_until_asleep(spinner.pid());
     let stolen = stolen_seconds() - stolen_before;
     let after = daemon.scrape();
 

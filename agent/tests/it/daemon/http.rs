@@ -2,10 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 use std::{fs, thread};
 
+use crate::support::cgroup::counter;
 use crate::support::daemon::{Daemon, Metrics, get, request};
 use crate::support::process::{PATIENCE, Running, wait_for};
 use crate::support::{env, serial};
@@ -112,12 +114,16 @@ fn idle_and_slow_clients_neither_lock_out_a_scrape_nor_stay() {
     // Nobody has asked since, and collection has gone on.
     let count = |metrics: Metrics| metrics.sum("collections_total", &[]);
     let daemon = &daemons[0];
+    let threads = crate::ipc::files_in(format!("/proc/{}/task", daemon.process.pid()).as_ref());
+    let is_collector = |it: &&PathBuf| std::fs::read(it.join("comm")).unwrap() == b"collector\n";
+    let collector = threads.iter().find(is_collector).unwrap();
+    let reads = || counter(collector.join("io"), "syscr:");
+    let (before, reads_before) = (count(daemon.scrape()), reads());
     wait_for("a collection on the timer", || {
-        let before = count(daemon.scrape());
-        thread::sleep(std::time::Duration::from_secs(6));
-        let body = get(daemon.address, "/metrics", "").body;
-        (count(Metrics::parse(&body)) >= before + 2.0).then_some(())
+        (reads() > reads_before).then_some(())
     });
+    let body = get(daemon.address, "/metrics", "").body;
+    assert!(count(Metrics::parse(&body)) >= before + 2.0);
 }
 
 #[test]

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use super::setting::Setting;
 use crate::support::attribute::Attribute;
+use crate::support::cast::{Cast, Scene};
 use crate::support::check::{mentions, near};
 use crate::support::files::Scratch;
 use crate::support::process::{self, Finished};
-use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
 use crate::support::{env, guest_only};
 
@@ -142,7 +142,7 @@ fn with_only(capabilities: &str, arguments: &str) -> Command {
 #[ignore = "needs a guest: cargo xtask vm"]
 fn two_capabilities_are_enough_whatever_the_memlock_limit() {
     let _turn = guest_only();
-    let scene = watch_a_scan(Attribute(with_only(
+    let scene = watch_a_scan(Attribute::under(with_only(
         "+bpf,+perfmon",
         "attribute --format json",
     )));

@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
+use std::time::Instant;
 
 use super::setting::Setting;
 use crate::support::attribute::Attribute;
+use crate::support::cast::Cast;
 use crate::support::check::{self, near, timing, within};
-use crate::support::scene::Cast;
+use crate::support::files::Scratch;
 use crate::support::workload::Workload;
 use crate::support::{guest_only, process};
 
@@ -21,7 +21,7 @@ fn a_reused_pid_starts_afresh_and_the_idle_task_is_left_out() {
     let watching = Attribute::json().watch();
     first.run();
     first.0.finish();
-    sleep(Duration::from_secs(5));
+    let freed = Instant::now();
     let second = process::wait_for("the same pid", || {
         fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string()).unwrap();
         let second = Workload::new("touch --faults 5000").named("second").ready();
@@ -29,6 +29,7 @@ fn a_reused_pid_starts_afresh_and_the_idle_task_is_left_out() {
     });
     let truth = second.run();
     let report = watching.report();
+    let since_freed = freed.elapsed().as_secs_f64();
 
     let holders = report
         .list("processes")
@@ -54,7 +55,7 @@ fn a_reused_pid_starts_afresh_and_the_idle_task_is_left_out() {
     within(
         "its life",
         named("second").number("thread_seconds"),
-        ..report.number("window_seconds") - 5.0,
+        ..since_freed,
     );
     assert!(report.find("processes", "pid", 0).is_none());
 }
@@ -127,10 +128,11 @@ fn a_read_from_a_stripe_counts_once() {
 fn a_cpu_that_comes_online_is_counted() {
     let _turn = guest_only();
     let offline = Setting::new("/sys/devices/system/cpu/cpu1/online", 0);
-    let watching = Attribute::json().watch();
+    let scratch = Scratch::new();
+    let watching = Attribute::json().saving(&scratch.join("saved")).watch();
     drop(offline);
     // Sampling can only start on it at the agent's next look.
-    sleep(Duration::from_millis(1500));
+    watching.wait_for_windows(2);
     let spinner = Workload::new("spin --seconds 1.5").on_cpu(1).start();
     let spun = spinner.truth();
     let faulter = Workload::new("touch --faults 20000").on_cpu(1).start();

@@ -4,10 +4,10 @@ use std::fs;
 
 use super::setting::Setting;
 use crate::support::attribute::Attribute;
+use crate::support::cast::{Cast, Scene};
 use crate::support::cgroup::{Cgroup, counter};
 use crate::support::check::{near, timing, within};
 use crate::support::files::{Scratch, cached_bytes};
-use crate::support::scene::Cast;
 use crate::support::workload::Workload;
 use crate::support::{MIB, guest_only};
 
@@ -57,29 +57,34 @@ fn kswapds_evictions_go_to_the_process_that_grew() {
     kswapd_evicts_for(Workload::new("hog --mib 300"), 200.0, &Scratch::new());
 }
 
-#[test]
-#[ignore = "needs a guest: cargo xtask vm"]
-fn swap_in_is_an_anonymous_fault() {
-    let _turn = guest_only();
+/// A process, "engine", that touches its memory after all of it was swapped out.
+pub fn swap_in(attribute: Attribute) -> Scene {
     let cgroup = Cgroup::memory(None);
     fs::write(cgroup.directory().join("memory.swap.max"), "max").unwrap();
     let _no_readahead = Setting::new("/proc/sys/vm/page-cluster", 0);
     let cast = Cast::new([(
-        "sleeper",
+        "engine",
         Workload::new("hog --mib 16 --filled").inside(&cgroup),
     )]);
     cgroup.limit_memory(2 * MIB);
     cgroup.limit_memory(64 * MIB);
-    let scene = cast.play(|cast| cast.run(&["sleeper"]));
+    cast.play_under(attribute.pids(cast.all()), |cast| cast.run(&["engine"]))
+}
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn swap_in_is_an_anonymous_fault() {
+    let _turn = guest_only();
+    let scene = swap_in(Attribute::json());
     scene.is_sound();
-    let process = scene.process("sleeper");
+    let process = scene.process("engine");
     within(
         "major faults",
-        scene.truth("sleeper").number("run.major_faults"),
+        scene.truth("engine").number("run.major_faults"),
         2000.0..,
     );
-    scene.agrees("sleeper", "faults.major", "run.major_faults", 1.0);
-    scene.agrees("sleeper", "block_io.read_bytes", "run.read_bytes", 2.0);
+    scene.agrees("engine", "faults.major", "run.major_faults", 1.0);
+    scene.agrees("engine", "block_io.read_bytes", "run.read_bytes", 2.0);
     within(
         "anonymous faults",
         process.number("faults.anon"),
@@ -87,18 +92,15 @@ fn swap_in_is_an_anonymous_fault() {
     );
     let anon_fault = process.number("seconds.anon_fault");
     assert!(anon_fault > 0.0);
-    scene.slept_for("sleeper", anon_fault);
+    scene.slept_for("engine", anon_fault);
     for cause in ["seconds.file_fault", "seconds.disk_io", "seconds.reclaim"] {
         within(cause, process.number(cause), ..=0.02 * anon_fault);
     }
     assert_eq!(process.number("page_cache.refault_bytes"), 0.0);
 }
 
-#[test]
-#[ignore = "needs a guest: cargo xtask vm"]
-fn a_writer_over_the_dirty_limit_is_throttled_and_one_under_it_is_not() {
-    let _turn = guest_only();
-    let scratch = Scratch::new();
+/// One writer that stays under the dirty limit, and then one that does not.
+pub fn writers(scratch: &Scratch, attribute: Attribute) -> Scene {
     let slow = Cgroup::memory(None);
     let device = std::os::unix::fs::MetadataExt::dev(&scratch.path().metadata().unwrap());
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
@@ -120,7 +122,7 @@ fn a_writer_over_the_dirty_limit_is_throttled_and_one_under_it_is_not() {
                 .inside(&slow),
         ),
     ]);
-    let scene = cast.play(|cast| {
+    cast.play_under(attribute.pids(cast.all()), |cast| {
         cast.run(&["modest"]);
         rustix::fs::sync();
         limit("2097152").unwrap();
@@ -128,14 +130,20 @@ fn a_writer_over_the_dirty_limit_is_throttled_and_one_under_it_is_not() {
         fs::write("/proc/sys/vm/dirty_bytes", (4 * MIB).to_string()).unwrap();
         cast.run(&["hasty"]);
         limit("max").unwrap();
-    });
+    })
+}
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn a_writer_over_the_dirty_limit_is_throttled_and_one_under_it_is_not() {
+    let _turn = guest_only();
+    let scratch = Scratch::new();
+    let scene = writers(&scratch, Attribute::json());
     scene.is_sound();
     let throttled = scene.process("hasty").number("seconds.dirty_throttle");
     near("throttled", throttled, scene.asleep("hasty"), timing(5.0));
-    assert_eq!(scene.kinds("hasty"), ["dirty_throttling"]);
     assert_eq!(
         scene.process("modest").number("seconds.dirty_throttle"),
         0.0
     );
-    assert!(!scene.finds("modest", "dirty_throttling"));
 }

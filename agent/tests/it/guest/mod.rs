@@ -4,7 +4,7 @@ mod ab;
 mod daemon;
 mod degraded;
 mod machine;
-mod memory;
+pub mod memory;
 mod reader;
 mod setting;
 mod sources;

@@ -1,9 +1,9 @@
 //! Function probes and tracepoints, watching the same run, agree with each other and the kernel.
 
 use crate::support::attribute::Attribute;
+use crate::support::cast::Cast;
 use crate::support::check::{self, near, sum, within};
 use crate::support::files::Scratch;
-use crate::support::scene::Cast;
 use crate::support::workload::Workload;
 use crate::support::{env, guest_only};
 

@@ -8,11 +8,11 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::support::attribute::Attribute;
+use crate::support::cast::{Cast, Scene};
 use crate::support::cgroup::Cgroup;
 use crate::support::check::{self, near, sum, timing, within};
-use crate::support::scene::{Cast, Scene};
 use crate::support::workload::{Gated, Workload};
-use crate::support::{env, main_thread, serial};
+use crate::support::{env, procfs, serial};
 
 struct Played {
     scene: Scene,
@@ -262,7 +262,7 @@ fn a_thread_that_never_switches_is_counted() {
         let workload = Workload::new(&format!("touch --restless --faults {faults}"));
         let workload = workload.on_cpu(*env::cpus().last().unwrap()).ready();
         let switches = || {
-            let counts = main_thread::counts(workload.pid()).unwrap();
+            let counts = procfs::counts(workload.pid()).unwrap();
             counts["voluntary_switches"] + counts["involuntary_switches"]
         };
         let watching = Attribute::json().pids([&workload]).watch();

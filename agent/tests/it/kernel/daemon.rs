@@ -3,15 +3,14 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::support::cgroup::Cgroup;
 use crate::support::check::within;
 use crate::support::daemon::Daemon;
 use crate::support::files::Scratch;
 use crate::support::workload::Workload;
-use crate::support::{MIB, env, serial};
+use crate::support::{MIB, env, procfs, serial};
 
 #[test]
 fn an_open_wait_rises_at_every_scrape() {
@@ -28,11 +27,14 @@ fn an_open_wait_rises_at_every_scrape() {
     };
     let mut last = read();
     assert!(last.0 <= launch.elapsed().as_secs_f64());
-    for _ in 0..3 {
-        thread::sleep(Duration::from_millis(300));
+    let first = last;
+    for _ in 0..6 {
         let now = read();
-        let elapsed = (now.1 - last.2).as_secs_f64()..=(now.2 - last.1).as_secs_f64();
-        assert!(elapsed.contains(&(now.0 - last.0)), "{last:?} {now:?}");
+        let elapsed = (now.1 - first.2).as_secs_f64()..=(now.2 - first.1).as_secs_f64();
+        assert!(
+            now.0 > last.0 && elapsed.contains(&(now.0 - first.0)),
+            "{first:?} {now:?}"
+        );
         last = now;
     }
     let ended = daemon.scrape();
@@ -87,13 +89,12 @@ fn faults_keep_their_kind_when_scrapes_cut_through_a_run() {
         let before = daemon.scrape();
         load.go();
         for _ in 0..12 {
-            thread::sleep(Duration::from_millis(100));
             daemon.scrape();
         }
         let truth = load.stop();
         let faults = truth.number("run.minor_faults") + truth.number("run.major_faults");
-        // Longer than a response is reused.
-        thread::sleep(Duration::from_millis(500));
+        // A running thread's last faults wait for their kind.
+        procfs::wait_until_asleep(load.pid());
         let after = daemon.scrape();
 
         let group = ("name", "d-kinds");

@@ -8,11 +8,11 @@ use std::sync::LazyLock;
 
 use rustix::fs::{major, minor};
 
+use crate::support::cast::{Cast, Scene};
 use crate::support::cgroup::Cgroup;
 use crate::support::check::{near, within};
 use crate::support::files::Scratch;
 use crate::support::json::Json;
-use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
 use crate::support::{MIB, env, serial};
 
@@ -197,6 +197,5 @@ fn advice_and_truncation_are_not_eviction() {
         assert_eq!(process.number("page_cache.evicted_bytes"), 0.0, "{name}");
         assert_eq!(process.number("page_cache.refault_bytes"), 0.0, "{name}");
         assert!(process.list("evicted_by").is_empty(), "{name}");
-        assert!(!PLAYED.scene.finds(name, "page_cache_thrash"), "{name}");
     }
 }

@@ -1,12 +1,10 @@
 //! A futex wait is charged to what held up its waker.
 
 use std::sync::LazyLock;
-use std::thread::sleep;
-use std::time::Duration;
 
+use crate::support::cast::{Cast, Scene};
 use crate::support::check::{near, timing, window_edges, with_steal, within};
 use crate::support::files::Scratch;
-use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
 use crate::support::{env, serial};
 
@@ -27,7 +25,7 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
         ),
         ("timeouts", Workload::new("park --threads 4 --timeout-ms 5")),
         ("spinners", Workload::new(&spinners)),
-        ("ping-pong", Workload::new("ping-pong")),
+        ("ping-pong", Workload::new("ping-pong --seconds 0.7")),
         cold("direct", "read --direct --seconds 1"),
     ]);
     cast.play(|cast| {
@@ -36,12 +34,16 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
         }
         // The timers of "timeouts" now interrupt spinners, and then threads inside futex calls.
         cast.beside(&["spinners"], || cast.run(&["direct"]));
-        cast.beside(&["ping-pong"], || sleep(Duration::from_millis(700)));
+        cast.run(&["ping-pong"]);
     })
 });
 
 fn behind(name: &str, cause: &str) -> f64 {
     SCENE.process(name).number(&format!("futex_behind.{cause}"))
+}
+
+fn convoy_waits(name: &str) -> f64 {
+    SCENE.process(name).number("counters.convoy_waits")
 }
 
 /// Of the time that `waiters` waited, the part in which their waker slept in faults.
@@ -60,6 +62,12 @@ fn causes_add_up() {
 fn a_mutex_held_across_faults_is_behind_file_fault() {
     let share = behind("over-faults", "file_fault") / waited_for_faults("over-faults", "contender");
     within("charged to file_fault", share, 0.8..=1.25);
+    let waits = SCENE.process("over-faults").number("waits.futex");
+    within(
+        "waits in a convoy",
+        convoy_waits("over-faults"),
+        1.0..=waits,
+    );
 }
 
 #[test]
@@ -88,7 +96,7 @@ fn a_mutex_held_across_computation_is_behind_on_cpu() {
         timing(15.0).max(20.0),
     );
     assert_eq!(behind("over-compute", "file_fault"), 0.0);
-    assert!(!SCENE.finds("over-compute", "fault_convoy"));
+    assert_eq!(convoy_waits("over-compute"), 0.0);
 }
 
 #[test]
@@ -114,7 +122,7 @@ fn a_join_is_parked_and_no_convoy() {
         joined,
         0.5,
     );
-    assert!(!SCENE.finds("joiner", "fault_convoy"));
+    assert_eq!(convoy_waits("joiner"), 0.0);
 }
 
 #[test]
@@ -127,7 +135,7 @@ fn parked_threads_do_not_hide_one_that_faults() {
         window_edges(),
     );
     assert_eq!(SCENE.threads("parked", "parked").number("count"), 65.0);
-    assert!(!SCENE.finds("parked", "fault_convoy"));
+    assert_eq!(convoy_waits("parked"), 0.0);
 }
 
 #[test]

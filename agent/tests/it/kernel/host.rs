@@ -2,15 +2,13 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::thread::sleep;
-use std::time::Duration;
 
-use crate::support::attribute::Attribute;
+use crate::support::attribute::{Attribute, wait_for_windows};
+use crate::support::cast::Cast;
 use crate::support::check::{self, active_seconds, near, sum, within};
 use crate::support::files::Scratch;
 use crate::support::json::Json;
 use crate::support::names::HOSTILE;
-use crate::support::scene::Cast;
 use crate::support::workload::Workload;
 use crate::support::{MIB, serial};
 
@@ -74,10 +72,12 @@ fn small_tables_keep_the_totals_and_own_up() {
         ("many", many),
         ("later", Workload::new("scan --passes 1").arg(&later)),
     ]);
-    let attribute = Attribute::json().args(["--table-size", "8"]);
+    let saved = scratch.join("saved");
+    let attribute = Attribute::json().args(["--table-size", "8"]).saving(&saved);
     let scene = cast.play_under(attribute.pids([&cast["many"], &cast["later"]]), |cast| {
         cast.run(&["many"]);
-        sleep(Duration::from_millis(3500));
+        // The first may have begun before that ended.
+        wait_for_windows(&saved, 3);
         cast.run(&["later"]);
     });
     let process = scene.process("many");

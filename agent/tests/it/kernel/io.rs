@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use crate::support::cast::{Cast, Scene};
 use crate::support::check::{self, sum, within};
 use crate::support::files::Scratch;
-use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
 use crate::support::{MIB, env, serial};
 

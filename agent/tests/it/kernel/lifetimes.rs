@@ -136,7 +136,7 @@ fn inside_a_pid_namespace_pids_are_the_callers() {
     inside
         .args(["--pid", "--kill-child", "--mount-proc"])
         .arg(env::binary());
-    let attribute = Attribute(inside).args(["attribute", "--format", "json"]);
+    let attribute = Attribute::under(inside).args(["attribute", "--format", "json"]);
     let (report, truth) = attribute.command(&Workload::new("touch --faults 10000").named("inner"));
     assert_eq!(report.list("processes").len(), 1);
     let process = report.entry("processes", "pid", truth.at("pid").clone());

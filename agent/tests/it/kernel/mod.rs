@@ -7,6 +7,6 @@ mod futex;
 mod host;
 mod io;
 mod lifetimes;
-mod pressure;
+pub mod pressure;
 mod sleeps;
 mod stacks;

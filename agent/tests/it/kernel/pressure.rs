@@ -3,20 +3,20 @@
 use std::sync::LazyLock;
 
 use crate::support::attribute::Attribute;
+use crate::support::cast::{Cast, Scene};
 use crate::support::cgroup::Cgroup;
 use crate::support::check::{near, sum, within};
 use crate::support::files::{Scratch, cached_bytes};
 use crate::support::json::Json;
 use crate::support::process::wait_for;
-use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
-use crate::support::{MIB, env, serial};
+use crate::support::{MIB, env, procfs, serial};
 
-const EQUALS: [&str; 4] = ["equal-1", "equal-2", "equal-3", "equal-4"];
+pub const EQUALS: [&str; 4] = ["equal-1", "equal-2", "equal-3", "equal-4"];
 const LIMIT_MIB: u64 = 32;
 const FILE_MIB: u64 = 16;
 
-struct Thrash {
+pub struct Thrash {
     scene: Scene,
     cgroup: String,
     refault_bytes: f64,
@@ -25,10 +25,13 @@ struct Thrash {
     cached_bytes: f64,
 }
 
-/// Four equal processes, watched as a cgroup, whose files together are twice its limit.
 static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
     let _turn = serial();
-    let scratch = Scratch::new();
+    equals(&Scratch::new(), Attribute::json())
+});
+
+/// Four equal processes, watched as a cgroup, whose files together are twice its limit.
+pub fn equals(scratch: &Scratch, attribute: Attribute) -> Thrash {
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
     let cast = Cast::new(EQUALS.map(|name| {
         let scan = Workload::new("scan --random --threads 2 --small-pages");
@@ -37,11 +40,18 @@ static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
             scan.arg(scratch.cold_file(name, FILE_MIB)).inside(&cgroup),
         )
     }));
-    let attribute = Attribute::json()
-        .args(["--cgroup"])
-        .args([cgroup.directory()]);
+    let attribute = attribute.args(["--cgroup"]).args([cgroup.directory()]);
     let scene = cast.play_under(attribute, |cast| {
-        cast.beside(&EQUALS, || until_read_again(&cgroup, 128))
+        cast.beside(&EQUALS, || {
+            until_read_again(&cgroup, 128);
+            // For some hundreds of samples.
+            let ran = || {
+                cast.all()
+                    .map(|it| procfs::cpu_seconds(it.pid()))
+                    .sum::<f64>()
+            };
+            wait_for("CPU time", || (ran() >= 3.0).then_some(()));
+        })
     });
     Thrash {
         scene,
@@ -53,17 +63,15 @@ static THRASH: LazyLock<Thrash> = LazyLock::new(|| {
             .map(|name| cached_bytes(&scratch.join(name)))
             .sum(),
     }
-});
+}
 
-/// Lasts three seconds, or as long as a slow machine needs for this many refaults.
 fn until_read_again(cgroup: &Cgroup, mib: u64) {
-    std::thread::sleep(std::time::Duration::from_secs(3));
     wait_for("refaults", || {
         (cgroup.refault_bytes() >= (mib * MIB) as f64).then_some(())
     });
 }
 
-fn equals() -> Vec<Json> {
+fn processes() -> Vec<Json> {
     THRASH.scene.report.list("processes")
 }
 
@@ -83,31 +91,15 @@ fn a_cgroup_target_is_its_processes() {
 }
 
 #[test]
-fn equals_that_thrash_have_no_culprit() {
-    let findings = THRASH.scene.report.list("findings");
-    assert_eq!(findings[0].text("kind"), "page_cache_thrash");
-    for name in EQUALS {
-        assert!(THRASH.scene.finds(name, "page_cache_thrash"), "{name}");
-    }
-    for finding in findings {
-        assert!(finding.at("culprit").is_null(), "{finding}");
-        assert!(
-            !["noisy_neighbour", "disk_bound"].contains(&finding.text("kind")),
-            "{finding}"
-        );
-    }
-}
-
-#[test]
 fn evictions_are_what_came_in_and_did_not_stay() {
-    let gone = sum(&equals(), "page_cache.inserted_bytes") - THRASH.cached_bytes;
+    let gone = sum(&processes(), "page_cache.inserted_bytes") - THRASH.cached_bytes;
     near(
         "evicted",
-        sum(&equals(), "page_cache.evicted_bytes"),
+        sum(&processes(), "page_cache.evicted_bytes"),
         gone,
         5.0,
     );
-    for process in equals() {
+    for process in processes() {
         let evicted = process.number("page_cache.evicted_bytes");
         near(
             "by evictor",
@@ -126,7 +118,7 @@ fn evictions_are_what_came_in_and_did_not_stay() {
 
 #[test]
 fn refaults_match_memory_stat() {
-    let by_cgroup = equals()[0].number("memory.cgroup.refault_bytes");
+    let by_cgroup = processes()[0].number("memory.cgroup.refault_bytes");
     near("the cgroup's", by_cgroup, THRASH.refault_bytes, 2.0);
     let marked = THRASH.scene.report.list("estimated");
     let estimated = marked
@@ -143,7 +135,7 @@ fn refaults_match_memory_stat() {
     let percent = if estimated { 10.0 } else { 2.0 };
     near(
         "the processes'",
-        sum(&equals(), "page_cache.refault_bytes"),
+        sum(&processes(), "page_cache.refault_bytes"),
         THRASH.refault_bytes,
         percent,
     );
@@ -152,7 +144,7 @@ fn refaults_match_memory_stat() {
 #[test]
 fn the_headroom_is_shown() {
     let (limit, slack) = ((LIMIT_MIB * MIB) as f64, MIB as f64);
-    for process in equals() {
+    for process in processes() {
         let memory = |key: &str| process.number(&format!("memory.cgroup.{key}"));
         assert_eq!(memory("limit_bytes"), limit);
         let private = THRASH.private_bytes;
@@ -186,24 +178,22 @@ fn the_headroom_is_shown() {
 
 #[test]
 fn reclaim_shows_on_the_cpu_and_in_the_queue() {
-    let on_cpu = |part: &str| sum(&equals(), &format!("on_cpu_in.{part}"));
-    let total = sum(&equals(), "seconds.on_cpu");
+    let on_cpu = |part: &str| sum(&processes(), &format!("on_cpu_in.{part}"));
+    let total = sum(&processes(), "seconds.on_cpu");
     within("reclaim's share", on_cpu("reclaim") / total, 0.1..);
     within("user code's share", on_cpu("user") / total, ..0.3);
     assert!(on_cpu("fault") > 0.0 && on_cpu("page_cache_insert") > 0.0);
-    let queued = |after: &str| sum(&equals(), &format!("run_queue_after.{after}"));
+    let queued = |after: &str| sum(&processes(), &format!("run_queue_after.{after}"));
     within(
         "plain queueing",
-        queued("plain") / sum(&equals(), "seconds.run_queue"),
+        queued("plain") / sum(&processes(), "seconds.run_queue"),
         ..0.5,
     );
     assert!(queued("woken_from_fault") > 0.0 && queued("preempted_in_reclaim") > 0.0);
 }
 
-#[test]
-fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
-    let _turn = serial();
-    let scratch = Scratch::new();
+/// A streaming reader beside a small tenant, "engine", until `mib` have been read again.
+pub fn neighbours(scratch: &Scratch, attribute: Attribute, mib: u64) -> Scene {
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
     // Mapped pages in steady use are safe from a reader as slow as an emulated one.
     let tenant = if env::in_guest() {
@@ -213,7 +203,7 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
     };
     let table = scratch.cold_file("table", 12);
     let cast = Cast::new([
-        ("tenant", Workload::new(tenant).arg(&table).inside(&cgroup)),
+        ("engine", Workload::new(tenant).arg(&table).inside(&cgroup)),
         (
             "backup",
             Workload::new("read")
@@ -221,14 +211,19 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
                 .inside(&cgroup),
         ),
     ]);
-    let attribute = Attribute::json().pids([&cast["tenant"]]);
-    let scene = cast.play_under(attribute, |cast| {
-        cast.beside(&["backup", "tenant"], || {
-            until_read_again(&cgroup, if env::in_guest() { 48 } else { 12 })
-        })
-    });
+    cast.play_under(attribute.pids([&cast["engine"]]), |cast| {
+        cast.beside(&["backup", "engine"], || until_read_again(&cgroup, mib))
+    })
+}
 
-    let tenant = scene.process("tenant");
+#[test]
+fn a_streaming_reader_is_who_evicts_a_small_tenant() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let (scene, table) = (
+        neighbours(&scratch, Attribute::json(), 12),
+        scratch.join("table"),
+    );
+    let tenant = scene.process("engine");
     let file = tenant.entry("files", "path", table.to_str());
     for (suffered, evicted) in [
         (&tenant, "page_cache.evicted_bytes"),
@@ -245,9 +240,4 @@ fn a_streaming_reader_beside_a_small_tenant_is_the_culprit() {
             0.8..,
         );
     }
-    let finding = scene.report.entry("findings", "kind", "noisy_neighbour");
-    assert_eq!(finding.at("culprit.pid"), scene.pid("backup"));
-    assert!(scene.finds("tenant", "noisy_neighbour"));
-    let share = finding.number("seconds_lost") / scene.seconds;
-    within("of the window", share, 0.0..1.0);
 }

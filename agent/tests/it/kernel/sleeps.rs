@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crate::support::cast::{Cast, Scene};
 use crate::support::cgroup::Cgroup;
 use crate::support::check::{active_seconds, near, timing, window_edges, within};
 use crate::support::files::Scratch;
-use crate::support::scene::{Cast, Scene};
 use crate::support::workload::Workload;
 use crate::support::{MIB, env, serial};
 
@@ -51,6 +51,7 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
         for name in ["inode-lock", "map-lock", "reclaimer"] {
             cast.run(&[name]);
         }
+        // The window's length is an input here: its edges must be a small part of it.
         sleep(Duration::from_secs(5).saturating_sub(start.elapsed()));
     })
 });
@@ -101,7 +102,6 @@ fn an_open_futex_wait_is_parked() {
             0.5,
         );
     }
-    assert_eq!(SCENE.kinds("futex"), [""; 0]);
 }
 
 #[test]
@@ -109,7 +109,6 @@ fn a_ring_waiting_on_a_pipe_is_no_disk_time() {
     let process = SCENE.process("ring");
     assert_eq!(process.number("seconds.disk_io"), 0.0);
     assert_eq!(process.number("block_io.read_bytes"), 0.0);
-    assert_eq!(SCENE.kinds("ring"), [""; 0]);
 }
 
 /// All the sleep of `name`'s one working thread is under `cause`, to 5% of the run.

@@ -22,7 +22,7 @@ fn a_sleep_keeps_its_frames_after_its_process_and_program_are_gone() {
     let watching = attribute.args([&output]).watch();
     let slept = sleeper.run().number("long_seconds");
     drop(sleeper);
-    let report = Json::parse(&watching.0.finish().expect_code(0).stdout);
+    let report = Json::parse(&watching.running.finish().expect_code(0).stdout);
 
     let folded = Folded::read(&output);
     let (frames, seconds) = folded.longest_through("pagestall_workload::landmarks::long_wait");

@@ -1,7 +1,5 @@
-//! Folded stacks, the flame graph and the HTML page.
+//! Folded stacks, from a live kernel.
 
-mod browser;
-mod html;
 mod stacks;
 
 use std::fs;
@@ -11,7 +9,7 @@ use crate::support::json::Json;
 
 /// Each stack's frames and seconds.
 #[derive(Debug)]
-pub struct Folded(Vec<(Vec<String>, f64)>);
+pub struct Folded(pub Vec<(Vec<String>, f64)>);
 
 impl Folded {
     pub fn read(path: &Path) -> Self {
@@ -29,7 +27,7 @@ impl Folded {
         stacks.filter(move |(frames, _)| frames.iter().any(|name| name == frame))
     }
 
-    fn seconds_in(&self, frame: &str) -> f64 {
+    pub fn seconds_in(&self, frame: &str) -> f64 {
         self.through(frame).map(|(_, seconds)| seconds).sum()
     }
 

@@ -102,7 +102,9 @@ fn frames_have_names_without_the_right_to_map_files_or_kernel_symbols() {
         "--bounding-set=-sys_admin,-checkpoint_restore,-syslog",
     ]);
     limited.arg(env::binary()).arg("attribute");
-    let attribute = Attribute(limited).pids([&contained]).args(["--folded"]);
+    let attribute = Attribute::under(limited)
+        .pids([&contained])
+        .args(["--folded"]);
     let watching = attribute.args([&output]).watch();
     contained.run();
     watching.stop();

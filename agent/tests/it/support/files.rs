@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Advice, fadvise};
-use tempfile::TempDir;
+use tempfile::{Builder, TempDir};
 
 use super::{MIB, env};
 
@@ -14,9 +14,18 @@ pub struct Scratch(TempDir);
 
 impl Scratch {
     pub fn new() -> Self {
+        Self::made_by(&Builder::new())
+    }
+
+    /// With just this name, which saved files will show.
+    pub fn named(name: &str) -> Self {
+        Self::made_by(Builder::new().prefix(name).rand_bytes(0))
+    }
+
+    fn made_by(builder: &Builder) -> Self {
         let parent = env::test_directory();
         std::fs::create_dir_all(&parent).unwrap();
-        Self(TempDir::new_in(parent.canonicalize().unwrap()).unwrap())
+        Self(builder.tempdir_in(parent.canonicalize().unwrap()).unwrap())
     }
 
     pub fn path(&self) -> &Path {

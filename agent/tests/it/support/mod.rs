@@ -1,16 +1,17 @@
 //! What the tests share.
 
 pub mod attribute;
+pub mod browser;
+pub mod cast;
 pub mod cgroup;
 pub mod check;
 pub mod daemon;
 pub mod env;
 pub mod files;
 pub mod json;
-pub mod main_thread;
 pub mod names;
 pub mod process;
-pub mod scene;
+pub mod procfs;
 pub mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -3,30 +3,46 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
-use super::Folded;
-use super::browser::evaluate;
-use crate::support::attribute::Attribute;
+use super::{Saved, report, scene};
+use crate::pictures::Folded;
+use crate::support::browser::evaluate;
 use crate::support::cgroup::Cgroup;
 use crate::support::files::Scratch;
-use crate::support::serial;
+use crate::support::process::run;
 use crate::support::workload::Workload;
+
+/// The page, the flame graph and the folded stacks.
+fn pictures(saved: &Saved, scratch: &Scratch) -> [PathBuf; 3] {
+    let files = ["page.html", "flame.svg", "folded"].map(|name| scratch.join(name));
+    let mut command = report(&saved.file);
+    for (flag, file) in ["--output", "--flamegraph", "--folded"].iter().zip(&files) {
+        command.arg(flag).arg(file);
+    }
+    let finished = run(command.arg("--format=html")).expect_code(0);
+    // The workload is built without them.
+    assert!(finished.stderr.contains("frame pointers"), "{finished:?}");
+    files
+}
 
 #[test]
 fn the_page_tells_of_a_thrash_fetches_nothing_and_zooms() {
-    let _turn = serial();
+    let saved = scene("thrash-with-pool", |stage| {
+        let cgroup = Cgroup::memory(Some(24));
+        let scan =
+            Workload::new("scan --threads 4 --parked 2").arg(stage.cold_file("table.bin", 96));
+        let scan = scan.named("engine").inside(&cgroup).start();
+        stage
+            .attribute()
+            .pids([&scan])
+            .args(["--duration=3s"])
+            .run()
+            .expect_code(0);
+    });
     let scratch = Scratch::new();
-    let (data, page) = (
-        scratch.cold_file("table.bin", 96),
-        scratch.join("page.html"),
-    );
-    let cgroup = Cgroup::memory(Some(24));
-    let scan = Workload::new("scan --threads 4 --parked 2").arg(&data);
-    let scan = scan.named("engine").inside(&cgroup).start();
-    let attribute = Attribute::text().pids([&scan]);
-    let attribute = attribute.args(["--duration", "3s", "--format", "html", "--output"]);
-    attribute.args([&page]).run().expect_code(0);
-    drop(scan);
+    let [page, _, folded] = pictures(&saved, &scratch);
+    Folded::read(&folded).assert_adds_up_to(&saved.report);
 
     let seen = evaluate(
         &page,
@@ -59,7 +75,7 @@ fn the_page_tells_of_a_thrash_fetches_nothing_and_zooms() {
         ("memory", "24 MiB limit"),
         ("processes", "engine ("),
         ("threads", "scanner"),
-        ("files", data.to_str().unwrap()),
+        ("files", "/table.bin"),
         ("unknown", "estimated"),
     ] {
         let text = seen.text(&format!("text.{part}"));
@@ -87,24 +103,23 @@ fn hostile_names_stay_text_in_every_picture() {
     const OTHER: &str = "]]>&x;'\u{ffff}";
     const FILE: &[u8] = b"\"><img src=x onerror=ran=1><script>ran=1\n\xff\x1b[2J{{7*7}}";
     const FILE_SHOWN: &str = r#""><img src=x onerror=ran=1><script>ran=1\n\xff\x1b[2J{{7*7}}"#;
-    let _turn = serial();
+    let saved = scene("markup-names", |stage| {
+        let scan = Workload::new("scan --advice random --chill");
+        let scan = scan.arg(stage.cold_file(OsStr::from_bytes(FILE), 8));
+        let both = [
+            scan.named(OsStr::from_bytes(PROCESS)),
+            Workload::new("nap").named(OTHER),
+        ];
+        let both = both.map(Workload::start);
+        stage
+            .attribute()
+            .pids(&both)
+            .args(["--duration=1s"])
+            .run()
+            .expect_code(0);
+    });
     let scratch = Scratch::new();
-    let data = scratch.cold_file(OsStr::from_bytes(FILE), 8);
-    let scan = Workload::new("scan --advice random --chill").arg(data);
-    let scan = scan.named(OsStr::from_bytes(PROCESS)).start();
-    let other = Workload::new("nap").named(OTHER).start();
-    let [page, svg, folded] = ["page.html", "flame.svg", "folded"].map(|name| scratch.join(name));
-    let mut attribute = Attribute::text().pids([&scan, &other]);
-    for (flag, path) in [
-        ("--output", &page),
-        ("--flamegraph", &svg),
-        ("--folded", &folded),
-    ] {
-        attribute = attribute.args([flag]).args([path]);
-    }
-    let attribute = attribute.args(["--duration", "1s", "--format", "html"]);
-    attribute.run().expect_code(0);
-    drop((scan, other));
+    let [page, svg, folded] = pictures(&saved, &scratch);
 
     for file in [&page, &svg, &folded] {
         let text = fs::read_to_string(file).unwrap();

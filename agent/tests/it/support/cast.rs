@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::attribute::Attribute;
 use super::check;
 use super::json::Json;
-use super::main_thread::{self, Counts};
+use super::procfs::{self, Counts};
 use super::workload::{Gated, Workload};
 
 /// Workloads waiting at their gates, each under its own process name.
@@ -18,6 +18,10 @@ impl Cast {
     pub fn new(parts: impl IntoIterator<Item = (&'static str, Workload)>) -> Self {
         let ready = |(name, workload): (_, Workload)| (name, workload.named(name).ready());
         Self(parts.into_iter().map(ready).collect())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Gated> {
+        self.0.values()
     }
 
     /// Runs these side by side, to their ends.
@@ -35,7 +39,7 @@ impl Cast {
 
     /// Watches the whole cast, by pid, while `script` directs it.
     pub fn play(&self, script: impl FnOnce(&Self)) -> Scene {
-        self.play_under(Attribute::json().pids(self.0.values()), script)
+        self.play_under(Attribute::json().pids(self.all()), script)
     }
 
     /// With `attribute`'s own options and target. Processes outside the cast are left out.
@@ -72,7 +76,7 @@ impl Cast {
 
     fn main_threads(&self) -> BTreeMap<&'static str, Counts> {
         let counts =
-            |(name, part): (&&'static str, &Gated)| Some((*name, main_thread::counts(part.pid())?));
+            |(name, part): (&&'static str, &Gated)| Some((*name, procfs::counts(part.pid())?));
         self.0.iter().filter_map(counts).collect()
     }
 }
@@ -115,14 +119,6 @@ impl Scene {
 
     pub fn truth(&self, name: &str) -> &Json {
         &self.truths[name]
-    }
-
-    pub fn kinds(&self, name: &str) -> Vec<String> {
-        check::kinds(&self.report, self.pid(name))
-    }
-
-    pub fn finds(&self, name: &str, kind: &str) -> bool {
-        self.kinds(name).iter().any(|found| found == kind)
     }
 
     /// Compares a figure of the report with one of the workload's own.

@@ -1,0 +1,57 @@
+//! Scenes from a guest: cgroup v2, function probes, swap and dirty limits.
+
+use super::findings::{blames_the_backup, have_no_culprit};
+use super::guest_scene;
+use crate::guest::memory;
+use crate::kernel::pressure;
+use crate::support::cast::Cast;
+use crate::support::check::{kinds, mentions};
+use crate::support::workload::Workload;
+
+#[test]
+fn equals_that_thrash_have_no_culprit() {
+    let saved = guest_scene("guest-equals", |stage| {
+        _ = pressure::equals(stage, stage.attribute())
+    });
+    have_no_culprit(&saved);
+    mentions(&saved.text, &["function probes", "handle_mm_fault"]);
+}
+
+#[test]
+fn noisy_neighbour() {
+    blames_the_backup(&guest_scene("guest-neighbour", |stage| {
+        pressure::neighbours(stage, stage.attribute(), 48);
+    }));
+}
+
+#[test]
+fn dirty_throttling() {
+    let saved = guest_scene("guest-writers", |stage| {
+        _ = memory::writers(stage, stage.attribute())
+    });
+    assert_eq!(saved.kinds("hasty"), ["dirty_throttling"]);
+    assert!(!saved.kinds("modest").contains(&"dirty_throttling".into()));
+}
+
+#[test]
+fn swapping() {
+    let saved = guest_scene("guest-swap", |stage| _ = memory::swap_in(stage.attribute()));
+    let finding = saved.has("anon_fault_storm");
+    assert_eq!(finding.text("reason"), "swap");
+    assert_eq!(finding.at("subject"), saved.process("engine").at("cgroup"));
+}
+
+#[test]
+fn on_the_whole_host_kernel_threads_have_jobs_and_no_findings() {
+    let saved = guest_scene("guest-host", |stage| {
+        let scan = Workload::new("scan --threads 4 --advice random --chill --seconds 1");
+        let cast = Cast::new([("engine", scan.arg(stage.cold_file("data", 16)))]);
+        cast.play_under(stage.attribute(), |cast| cast.run(&["engine"]));
+    });
+    assert_eq!(saved.report.text("processes.0.name"), "engine");
+    assert_eq!(saved.process("kswapd0").text("job"), "memory reclaim");
+    for process in saved.report.list("processes") {
+        let kinds = kinds(&saved.report, process.number("pid") as u32);
+        assert!(process.at("job").is_null() || kinds.is_empty(), "{process}");
+    }
+}

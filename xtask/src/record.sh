@@ -1,0 +1,16 @@
+#!/bin/sh
+# Runs its arguments, in new PID, mount and UTS namespaces, with nothing in sight that would name
+# this machine: no other process, no host name, and under cgroup v1 no cgroup above its own.
+set -eu
+unset SUDO_UID SUDO_GID SUDO_USER
+hostname example
+if [ -d /sys/fs/cgroup/memory ]; then
+    while IFS=: read -r _ controllers path; do
+        mounted=/sys/fs/cgroup/$controllers
+        if [ "$path" != / ] && [ -d "$mounted$path" ]; then
+            mount --bind "$mounted$path" "$mounted"
+        fi
+    done </proc/self/cgroup
+    exec unshare --cgroup "$@"
+fi
+exec "$@"
