@@ -9,8 +9,8 @@ from grafana_foundation_sdk.models import dashboard as model
 
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 HOSTS = 'job=~"$job", instance=~"$instance"'
-STALLS = "run_queue|file_fault|anon_fault|mmap_lock|reclaim|disk_io|dirty_throttle|kernel_lock"
-STALLED = f'cause=~"{STALLS}"'
+# By exclusion, so that a new cause counts as a stall without a change here.
+STALLED = 'cause!~"on_cpu|idle|futex|io_uring|other"'
 # A futex wait repeats what its waker was doing, or is a parked thread.
 WORKING = 'cause!~"idle|futex"'
 

@@ -9,6 +9,7 @@ use crate::units;
 
 pub fn html(results: &Results) -> Result<String> {
     let page = json!({
+        "palette": crate::view::flame::palette(),
         "setup": super::setup(&results.setup),
         "scenarios": Value::from_iter(results.contests.iter().map(scenario)),
         "not_run": super::not_run(&results.skipped),
