@@ -12,6 +12,7 @@ use crate::process::{Run, cargo, command};
 use crate::setup::{apt, toolchain};
 
 pub const AGENT: &str = "pagestall";
+pub const READER: &str = "pagestall-reader";
 pub const WORKLOAD: &str = "pagestall-workload";
 /// The integration tests.
 pub const TESTS: &str = "it";

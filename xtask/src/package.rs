@@ -109,8 +109,8 @@ fn add_documents(tree: &Path) -> Result<()> {
     let crates = cargo(["tree", "--package", build::AGENT, "--prefix=none"])
         .args(["--edges=normal,no-proc-macro", "--format={p}: {l}"])
         .read()?;
-    // The first line is the agent itself; a crate that comes again is starred.
-    let crates = crates.lines().skip(1);
+    // A crate that comes again is starred.
+    let crates = crates.lines().filter(|it| !it.starts_with(build::AGENT));
     let crates: BTreeSet<_> = crates.map(|line| line.trim_end_matches(" (*)")).collect();
     let mut copyright = fs::read_to_string(sources().join("debian/copyright"))?;
     copyright.extend(crates.into_iter().flat_map(|line| [line, "\n"]));

@@ -11,11 +11,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::build::READER;
 use crate::process::{Run, as_root, cargo, command};
 use crate::scratch::Scratch;
 use crate::{build, paths};
 
-const READER: &str = "pagestall-reader";
 const MOST_READER_CRATES: usize = 25;
 
 /// What is checked is that all is there, so nothing is optimised. The stage `package` runs a

@@ -18,6 +18,10 @@ pub fn rust() -> Result<()> {
         cargo(["clippy", "--locked", "--workspace", "--all-targets"])
             .args(["--keep-going", "--", "-Dwarnings"])
             .run(),
+        // Without its feature, as an engine gets it.
+        cargo(["clippy", "--locked", "--package", build::READER])
+            .args(["--", "-Dwarnings"])
+            .run(),
         ebpf::lint(),
     ])
 }

@@ -145,8 +145,8 @@ impl Watcher for Watch<'_> {
             let start = window.start;
             self.add(Entry::About(About { start, ..about }));
         }
+        self.reconciler.note(&window);
         self.add(Entry::Window(Box::new(window)));
-        self.reconciler.note(&self.period.window);
         Ok(())
     }
 }
