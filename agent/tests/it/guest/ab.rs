@@ -26,7 +26,8 @@ fn trials_cgroup(command: &mut Command) -> String {
 #[ignore = "needs a guest: cargo xtask vm"]
 fn pressure_under_cgroup_v2() {
     let (_turn, scratch) = (guest_only(), Scratch::new());
-    let flags = "--scenarios pressure --threads 4 --repeats 1 --readers mmap,uring --size 64M";
+    // The limit grows with the program, which a guest keeps in memory. The data is well beyond it.
+    let flags = "--scenarios pressure --threads 4 --repeats 1 --readers mmap,uring --size 128M";
     let report = report(&mut ab(&scratch, flags));
     assert_only_mmap_fills_the_cache(&report);
     let uring = result(&report, "pressure", "uring");
