@@ -198,33 +198,46 @@ fn file_storm_words(case: &Case, figures: &mut Figures) -> Words {
     }
 }
 
-/// Asleep in major faults on anonymous memory.
-fn swapping(case: &Case) -> Option<u64> {
-    case.takes(case.time(Cause::AnonFault), 20)
-        .filter(|_| case.sizeable(case.usage.major_faults >= 100))
+/// Its CPU time in anonymous faults, if they read from swap. With readahead one in eight is major.
+fn swap_cpu_ns(case: &Case) -> u64 {
+    let (usage, all) = (case.usage, case.usage.all_faults());
+    let from_swap = usage
+        .major_faults
+        .saturating_sub(usage.faults[FaultKind::File]);
+    if !at_least(from_swap, 10, all) {
+        return 0;
+    }
+    scaled(case.cpu(CpuIn::Fault), usage.faults[FaultKind::Anon], all)
+}
+
+/// From a quick device, or from compressed memory, swapping is mostly CPU time.
+fn is_swapping(case: &Case) -> bool {
+    let ns = case.time(Cause::AnonFault) + swap_cpu_ns(case);
+    case.takes(ns, 20).is_some() && case.sizeable(case.usage.major_faults >= 100)
 }
 
 fn anon_storm(case: &Case) -> Option<u64> {
-    let (swapping, storm) = (
-        swapping(case),
-        storm(case, FaultKind::Anon, Figure::AnonFaults),
-    );
-    swapping
-        .into_iter()
-        .chain(storm)
-        .reduce(u64::saturating_add)
+    let storm = storm(case, FaultKind::Anon, Figure::AnonFaults);
+    let cpu = swap_cpu_ns(case).max(storm.unwrap_or(0));
+    is_swapping(case)
+        .then(|| case.time(Cause::AnonFault) + cpu)
+        .or(storm)
 }
 
 fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
-    if let Some(slept) = swapping(case) {
+    if is_swapping(case) {
+        let cpu = match swap_cpu_ns(case) {
+            0 => String::new(),
+            ns => format!(" and ran {}", figures.nanos("fault_cpu_seconds", ns)),
+        };
         let memory = case.window.memory_of(case.process);
         return Words {
             reason: Some(Reason::Swap),
             subject: memory.and_then(|group| group.limited_by.clone()),
             summary: format!("{} waits for its own memory to be swapped back in.", case.who()),
             evidence: format!(
-                "Its threads slept {} in faults on anonymous memory, with {} major faults.{}",
-                figures.nanos("anon_fault_seconds", slept),
+                "Its threads slept {}{cpu} in faults on anonymous memory, with {} major faults.{}",
+                figures.nanos("anon_fault_seconds", case.time(Cause::AnonFault)),
                 figures.rate("major_faults_per_second", case.per_second(case.usage.major_faults)),
                 case.headroom_note(figures)
             ),

@@ -1,8 +1,9 @@
 //! Rules on models: what two cores cannot provoke, and how findings are pooled and told.
 
-use super::{Kind, diagnose, findings};
+use super::{Kind, Reason, diagnose, findings};
 use crate::model::{
-    Cause, Counter, CpuIn, Figure, Holder, Name, Origin, Process, ProcessId, Queued, Window,
+    Cause, Counter, CpuIn, FaultKind, Figure, Holder, Name, Origin, Process, ProcessId, Queued,
+    Window,
 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -151,6 +152,29 @@ fn waking_an_idle_cpu_is_not_starvation() {
         process.usage.queued_ns[Queued::Plain] = SECOND;
         process.usage.holder_ns[holder] = SECOND;
         assert_eq!(kinds(&window([process])), expected);
+    }
+}
+
+#[test]
+fn swapping_that_never_sleeps_is_not_taken_for_fresh_memory() {
+    for (major, on_files, reason) in [
+        (100_000, 0, Some(Reason::Swap)),
+        (12_500, 0, Some(Reason::Swap)),
+        (0, 0, None),
+        (12_500, 12_500, None),
+    ] {
+        let mut process = named("engine");
+        let usage = &mut process.usage;
+        usage.time_ns[Cause::OnCpu] = 5 * SECOND;
+        usage.samples[CpuIn::Fault] = 1000;
+        (usage.major_faults, usage.minor_faults) = (major, 100_000 - major);
+        usage.faults[FaultKind::File] = on_files;
+        usage.faults[FaultKind::Anon] = 100_000 - on_files;
+        let found = findings(&window([process]), |_| true);
+        assert_eq!(
+            (found[0].kind, found[0].reason),
+            (Kind::AnonFaultStorm, reason)
+        );
     }
 }
 
