@@ -265,7 +265,9 @@ fn a_thread_that_never_switches_is_counted() {
             let counts = procfs::counts(workload.pid()).unwrap();
             counts["voluntary_switches"] + counts["involuntary_switches"]
         };
-        let watching = Attribute::json().pids([&workload]).watch();
+        // To attach or detach a function probe, the kernel needs a turn on the CPU that this holds.
+        let attribute = Attribute::json().args(["--tracepoints-only"]);
+        let watching = attribute.pids([&workload]).watch();
         let before = switches();
         let truth = workload.run();
         let switched = switches() > before;

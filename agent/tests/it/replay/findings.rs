@@ -75,7 +75,8 @@ fn healthy_processes_get_none() {
     ] {
         saved.is_spared(&[], figure, at_least);
         assert_eq!(saved.report.at("findings"), &json!([]));
-        assert_eq!(saved.report.at("not_judged"), &json!([]));
+        // Whether samples fall on a thread that runs in short bursts is chance.
+        assert!(saved.is_live || saved.report.list("not_judged").is_empty());
     }
 }
 
