@@ -108,10 +108,13 @@ fn the_default_run_covers_four_readers_in_three_scenarios_and_cleans_up() {
             1e-6,
         );
     }
-    assert_eq!(
-        result(&report, "warm", "pread").at("storage_bytes"),
-        &json!([0, 0])
-    );
+    // The kernel may drop a cached page at any time. So the count is held to what the probes saw of
+    // one of the two trials, and both to the 1% by which `ab` calls data warm.
+    let warm = result(&report, "warm", "pread");
+    let [first, second] = ["storage_bytes.0", "storage_bytes.1"].map(|key| warm.number(key));
+    let seen = warm.number("attribution.block_io.read_bytes");
+    within("read when warm", first.min(second), ..=seen);
+    within("at most", first.max(second), ..0.01 * (48 * MIB) as f64);
     assert!(files_in(scratch.path()).is_empty() && child_cgroups(cgroup.directory()).is_empty());
 }
 
