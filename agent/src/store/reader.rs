@@ -32,8 +32,10 @@ pub(super) fn read_within(
     let (mut missing, mut unweighed, mut ended) = (0, 0, false);
     while !ended && let Some(record) = records.next()? {
         let expected = entries.next_sequence;
-        let Some(entry) = entries.decode(&record)? else {
-            continue;
+        let entry = match entries.decode(&record)? {
+            Decoded::Unreadable => continue,
+            Decoded::OfLaterRelease => None,
+            Decoded::Entry(entry) => Some(entry),
         };
         if record.offset > read_to {
             unread.push(read_to..record.offset);
@@ -92,30 +94,35 @@ struct Entries {
     total: u128,
 }
 
+enum Decoded {
+    Entry(Entry),
+    OfLaterRelease,
+    Unreadable,
+}
+
 impl Entries {
-    /// `None` if the record cannot be read, and `Some(None)` if it is of a later release's kind.
-    fn decode(&mut self, record: &Record) -> Result<Option<Option<Entry>>, Error> {
+    fn decode(&mut self, record: &Record) -> Result<Decoded, Error> {
         let header = &record.header;
         // A copy of an earlier one would count twice.
         if header.sequence < self.next_sequence {
-            return Ok(None);
+            return Ok(Decoded::Unreadable);
         }
         let Some(unpacked) = self.unpack(header, &record.payload) else {
             self.stream = None;
-            return Ok(None);
+            return Ok(Decoded::Unreadable);
         };
         self.next_sequence = header.sequence.saturating_add(1);
         let mut input = Input::new(&unpacked);
         let entry = match entry(header, &mut input) {
             Ok(entry) => entry,
-            Err(Fault::Malformed) => return Ok(None),
+            Err(Fault::Malformed) => return Ok(Decoded::Unreadable),
             Err(Fault::Over(limit)) => return Err(Error::TooLarge(limit)),
         };
         self.total += input.total;
         if self.total > MAX_TOTAL {
             return Err(Error::TooLarge(Limit::Total));
         }
-        Ok(Some(entry))
+        Ok(entry.map_or(Decoded::OfLaterRelease, Decoded::Entry))
     }
 
     fn unpack(&mut self, header: &Header, payload: &[u8]) -> Option<Vec<u8>> {
