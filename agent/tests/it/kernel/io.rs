@@ -198,15 +198,22 @@ fn reads_are_charged_to_the_submitter() {
 fn each_request_is_timed() {
     for name in ["direct", "ring"] {
         scene().agrees(name, "block_io.read_requests", "reads", 2.0);
-        scene().agrees(name, "block_io.latency.count", "reads", 2.0);
         let process = scene().process(name);
         let (count, seconds) = (
             process.number("block_io.latency.count"),
             process.number("block_io.latency.seconds"),
         );
+        // The guests' kernels call the hook at every completion. Some hosts' skip runs of them, and
+        // have no count of that.
+        let requests = process.number("block_io.read_requests");
+        let least = if env::in_guest() { requests } else { 1.0 };
+        within("timed", count, least..=requests);
         // A request is under way while its reader sleeps, and within its reader's call.
         let in_calls = scene().truth(name).number("read_seconds");
-        within("latency", seconds, 0.8 * scene().asleep(name)..=in_calls);
+        within("latency", seconds, ..=in_calls);
+        if count == requests {
+            within("latency", seconds, 0.8 * scene().asleep(name)..);
+        }
         let buckets = process.list("block_io.latency.buckets");
         assert_eq!(sum(&buckets, "count"), count);
         let bound = buckets
