@@ -35,7 +35,7 @@ const COMMON: &[(u8, &[c_long])] = {
         (call::SYNC, &[SYS_fsync, SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_msync]),
         (call::AIO_WAIT, &[SYS_io_getevents]),
         (call::MAPPING, &[SYS_mmap, SYS_munmap, SYS_mprotect, SYS_mremap, SYS_madvise, SYS_brk]),
-        (call::SPAWN, &[SYS_clone, SYS_clone3]),
+        (call::SPAWN, &[SYS_clone, SYS_clone3, SYS_execve, SYS_execveat]),
         (call::FILE_LOCK, &[SYS_flock, SYS_fcntl]),
         (call::RESTART, &[SYS_restart_syscall]),
     ]
@@ -48,7 +48,7 @@ const COMPAT: &[(u8, &[c_long])] = &[
         &[240, 422, FUTEX_WAITV, FUTEX_WAKE, FUTEX_WAIT, FUTEX_REQUEUE],
     ),
     (call::RING, &[libc::SYS_io_uring_enter]),
-    (call::SPAWN, &[2, 120, 190, libc::SYS_clone3]),
+    (call::SPAWN, &[2, 11, 120, 190, libc::SYS_clone3]),
     (call::RESTART, &[0]),
 ];
 
