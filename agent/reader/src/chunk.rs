@@ -46,7 +46,8 @@ impl FromIterator<Range<u64>> for Request {
     }
 }
 
-/// The bytes of one [`Request`]. Dropping it returns its memory to the reader's window.
+/// The bytes of one [`Request`]. Dropping it returns its memory to the reader's window; small
+/// requests that were read together return theirs when the last is dropped.
 ///
 /// A part's address has the alignment of its file offset, up to 64 bytes.
 pub struct Chunk {
@@ -57,6 +58,18 @@ pub struct Chunk {
 pub(super) enum Memory {
     Leased(Lease),
     Mapped(Arc<Mapping>),
+    /// With the chunks of the small requests beside it.
+    Shared(Arc<Memory>),
+}
+
+impl Memory {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Leased(lease) => lease.bytes(),
+            Self::Mapped(mapping) => mapping.bytes(),
+            Self::Shared(memory) => memory.bytes(),
+        }
+    }
 }
 
 impl Chunk {
@@ -69,10 +82,7 @@ impl Chunk {
 
     /// What [`Part::at`] indexes. Its address stays the same when the chunk moves.
     pub(crate) fn memory(&self) -> &[u8] {
-        match &self.memory {
-            Memory::Leased(lease) => lease.bytes(),
-            Memory::Mapped(mapping) => mapping.bytes(),
-        }
+        self.memory.bytes()
     }
 }
 

@@ -26,7 +26,8 @@
 //! neighbouring ranges are merged, widened to the device's alignment and cut into reads. The
 //! device writes them straight into the reader's *window*: one arena that is faulted in and
 //! registered with the kernel once, then reused. The [`Chunk`] that comes back is a lease on that
-//! part of the arena, so nothing is copied.
+//! part of the arena, so nothing is copied. Requests of up to 16 KiB that follow one another in the
+//! file share a read.
 //!
 //! Depth is most of the speed. The reader looks ahead as far as its window and depth allow, and
 //! refills the ring before it hands over a chunk, so the device works while the caller computes.
@@ -52,6 +53,7 @@ mod driver;
 mod error;
 #[cfg(feature = "arrow")]
 pub mod ipc;
+mod join;
 mod mapping;
 mod mmap;
 mod naive;
@@ -71,7 +73,10 @@ pub use error::Error;
 pub use options::{Advice, Method, Options};
 pub use source::Source;
 
+use std::collections::VecDeque;
+
 use arena::Arena;
+use join::{Joined, Reach};
 use pool::{Fallbacks, Pool};
 
 type Result<T> = std::result::Result<T, Error>;
@@ -89,6 +94,7 @@ trait Backend: Send {
 /// Reads by one [`Method`], on the calling thread.
 pub struct Reader {
     backend: Box<dyn Backend>,
+    reach: Reach,
     fallbacks: Fallbacks,
 }
 
@@ -129,7 +135,15 @@ impl Reader {
             Method::UringTokio => Box::new(tasks::Tasks::uring(window, depth)?),
             Method::TokioFs => Box::new(tasks::Tasks::tokio_fs(window, depth)?),
         };
-        Ok(Self { backend, fallbacks })
+        let reach = match method {
+            Method::Mmap | Method::MmapTuned | Method::UringNaive => Reach::default(),
+            _ => Reach::of(options),
+        };
+        Ok(Self {
+            backend,
+            reach,
+            fallbacks,
+        })
     }
 
     /// Yields one chunk for each request, in their order. The first error ends the iteration.
@@ -150,7 +164,12 @@ impl Reader {
         Chunks {
             backend: &mut *self.backend,
             source,
-            requests: Some(requests.into_iter().fuse()),
+            requests: Some(Joined::new(
+                requests.into_iter().fuse(),
+                self.reach,
+                source.size(),
+            )),
+            ready: VecDeque::new(),
         }
     }
 
@@ -166,15 +185,21 @@ pub struct Chunks<'a, R> {
     backend: &'a mut dyn Backend,
     source: &'a Source,
     /// `None` once ended.
-    requests: Option<std::iter::Fuse<R>>,
+    requests: Option<Joined<std::iter::Fuse<R>>>,
+    /// Read together with the last one.
+    ready: VecDeque<Chunk>,
 }
 
 impl<R: Iterator<Item = Request>> Iterator for Chunks<'_, R> {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let end = match self.backend.next(self.source, self.requests.as_mut()?) {
-            Ok(Some(chunk)) => return Some(Ok(chunk)),
+        if let Some(chunk) = self.ready.pop_front() {
+            return Some(Ok(chunk));
+        }
+        let requests = self.requests.as_mut()?;
+        let end = match self.backend.next(self.source, requests) {
+            Ok(Some(chunk)) => return Some(Ok(requests.split(chunk, &mut self.ready))),
             Ok(None) => self.source.verify().err(),
             Err(error) => Some(error),
         };

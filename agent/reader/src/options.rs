@@ -103,7 +103,8 @@ pub struct Options {
     pub depth: usize,
     /// The longest single read: a multiple of 4 KiB up to 1 GiB, by default 512 KiB.
     pub read_size: usize,
-    /// Ranges of a request at most this many bytes apart are read as one. By default 16 KiB.
+    /// Ranges of a request, or small requests in a row, at most this many bytes apart are read as
+    /// one. By default 16 KiB.
     pub max_gap: usize,
     /// Makes [`AsyncReader`](super::AsyncReader) and [`Method::UringTokio`] use the page cache
     /// instead of O_DIRECT.

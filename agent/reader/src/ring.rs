@@ -8,7 +8,7 @@ use std::{
     task::Waker,
 };
 
-use io_uring::{IoUring, opcode, types::Fd};
+use io_uring::{IoUring, opcode, squeue::Flags, types::Fd};
 use slab::Slab;
 
 use super::{
@@ -22,6 +22,9 @@ use super::{
 /// before the last is prepared, so with more it idles; random 4 KiB reads then lose a fifth.
 const DIRECT_BURST: usize = 4;
 
+/// How often one job's reads may come back with EAGAIN before that is an error.
+const MOST_RETRIES: u32 = 4096;
+
 /// Names a job until it is taken or abandoned.
 pub type Ticket = usize;
 
@@ -29,6 +32,7 @@ struct Entry {
     job: Job,
     /// Its reads that are waiting or in flight. It leaves `Ring::entries` only at zero.
     open: usize,
+    retries: u32,
     error: Option<Error>,
     abandoned: bool,
     waker: Option<Waker>,
@@ -119,6 +123,7 @@ impl Ring {
         let ticket = self.entries.insert(Entry {
             job,
             open: reads.len(),
+            retries: 0,
             error: None,
             abandoned: false,
             waker: None,
@@ -153,7 +158,7 @@ impl Ring {
         while self.in_flight.len() < most
             && let Some((ticket, read)) = self.waiting.pop_front()
         {
-            let job = &self.entries[ticket].job;
+            let Entry { job, retries, .. } = &self.entries[ticket];
             let fd = Fd(job.source.route(job.direct).0.as_raw_fd());
             let (to, len) = (job.lease.as_ptr().wrapping_add(read.at), read.len as u32);
             let submission = match &self.registered {
@@ -163,6 +168,12 @@ impl Ring {
                 }
                 _ => opcode::Read::new(fd, to, len).offset(read.offset).build(),
             };
+            // A kernel worker can wait for what the first attempt found busy.
+            let submission = submission.flags(if *retries > 0 {
+                Flags::ASYNC
+            } else {
+                Flags::empty()
+            });
             let key = self.in_flight.insert((ticket, read));
             // SAFETY: the plan keeps the read inside the job's lease. The job holds that lease and
             // the descriptor, and stays in `entries` until this read's completion is reaped.
@@ -173,25 +184,32 @@ impl Ring {
 
     /// Books the answers that have arrived. Makes no system call.
     pub fn reap(&mut self) {
-        for completion in self.ring.completion() {
-            let (ticket, read) = self.in_flight.remove(completion.user_data() as usize);
-            let entry = &mut self.entries[ticket];
-            let answer = usize::try_from(completion.result())
-                .map_err(|_| io::Error::from_raw_os_error(-completion.result()));
-            match entry.job.rest(read, answer) {
-                Ok(Some(rest)) if !entry.abandoned => {
-                    self.waiting.push_front((ticket, rest));
-                    continue;
-                }
-                Ok(_) => {}
-                Err(error) => drop(entry.error.get_or_insert(error)),
-            }
-            entry.open -= 1;
-            if entry.open == 0 && entry.abandoned {
-                self.entries.remove(ticket);
-            } else if entry.open == 0 {
-                self.finished.extend(entry.waker.take());
-            }
+        while let Some(completion) = { self.ring.completion().next() } {
+            self.book(completion.user_data() as usize, completion.result());
+        }
+    }
+
+    fn book(&mut self, key: usize, result: i32) {
+        let (ticket, read) = self.in_flight.remove(key);
+        let entry = &mut self.entries[ticket];
+        // Linux 5.15 passes this on when a direct read finds the device's queue full.
+        let rest = if result == -libc::EAGAIN && entry.retries < MOST_RETRIES {
+            entry.retries += 1;
+            Ok(Some(read))
+        } else {
+            let answer = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
+            entry.job.rest(read, answer)
+        };
+        match rest {
+            Ok(Some(rest)) if !entry.abandoned => return self.waiting.push_front((ticket, rest)),
+            Ok(_) => {}
+            Err(error) => drop(entry.error.get_or_insert(error)),
+        }
+        entry.open -= 1;
+        if entry.open == 0 && entry.abandoned {
+            self.entries.remove(ticket);
+        } else if entry.open == 0 {
+            self.finished.extend(entry.waker.take());
         }
     }
 
@@ -254,5 +272,49 @@ impl Drop for Ring {
             // Closing the ring does not wait for the device, so this memory can never be reused.
             mem::forget(mem::take(&mut self.entries));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{Options, Source},
+        *,
+    };
+
+    /// Reads this program's first bytes, with the kernel's first `refusals` answers replaced.
+    fn read_after(refusals: u32) -> Result<Chunk> {
+        let source = Source::open("/proc/self/exe")?;
+        let window = Pool::new(
+            Arena::several(1, 4096, false)?.remove(0),
+            false,
+            &Options::default(),
+        );
+        let job = window.admit(&mut None, &source, &mut [(1..4).into()].into_iter(), true)?;
+        let mut ring = Ring::new(1)?;
+        let ticket = ring.start(job.unwrap());
+        for attempt in 0.. {
+            ring.submit(true).unwrap();
+            let answer = ring.ring.completion().next().unwrap();
+            let result = if attempt < refusals {
+                -libc::EAGAIN
+            } else {
+                answer.result()
+            };
+            ring.book(answer.user_data() as usize, result);
+            if let Some(outcome) = ring.take(ticket) {
+                return outcome;
+            }
+        }
+        unreachable!()
+    }
+
+    #[test]
+    fn a_read_that_comes_back_with_eagain_is_submitted_again_but_not_for_ever() {
+        assert_eq!(
+            read_after(3).unwrap().parts().next(),
+            Some((1, &b"ELF"[..]))
+        );
+        assert!(read_after(u32::MAX).is_err());
     }
 }

@@ -61,7 +61,7 @@ pub struct Args {
     /// Reads in flight on each thread; for the tokio readers, tasks
     #[arg(long, visible_alias = "tasks", value_name = "N", default_value_t = 32, value_parser = up_to(4096), help_heading = "Tuning")]
     depth: usize,
-    /// The longest single read, a multiple of 4K
+    /// The longest single read, rounded to a multiple of 4K
     #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = size_from::<4096>, help_heading = "Tuning")]
     request_size: usize,
     /// Each thread's read buffers [default: 16M over all threads, more for many threads or large batches]
@@ -156,11 +156,10 @@ pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
 
-/// A multiple of `UNIT` up to 1 GiB.
+/// Up to 1 GiB, as the nearest multiple of `UNIT`: nobody who types 16MB minds 1,024 bytes.
 fn size_from<const UNIT: u64>(text: &str) -> Result<usize, String> {
-    match parse::size(text)? {
+    match parse::size(text)?.saturating_add(UNIT / 2) / UNIT * UNIT {
         size if !(UNIT..=1 << 30).contains(&size) => Err(format!("expected {UNIT} to 1G")),
-        size if size % UNIT != 0 => Err(format!("expected a multiple of {UNIT}; 1K is 1024")),
         size => Ok(size as usize),
     }
 }
@@ -219,8 +218,11 @@ pub fn run(args: Args) -> Result<()> {
     let passes = Length::Passes(args.repeat.get());
     let length = args.duration.map_or(passes, Length::AtLeastOnePass);
     let outcome = scan.run(&mut readers, length, &|_| {})?;
-    Output::open(None)?.write(&match args.format {
-        Format::Text => scan::report::text(method, &outcome),
-        Format::Json => json::to_text(&scan::report::json(method, &outcome)),
-    })
+    let output = Output::open(None)?;
+    match args.format {
+        Format::Text => output.write(&scan::report::text(method, &outcome)),
+        Format::Json => {
+            output.write_with(|it| json::write(&scan::report::json(method, &outcome), it))
+        }
+    }
 }

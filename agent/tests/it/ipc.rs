@@ -159,3 +159,47 @@ fn values_stay_where_they_were_read() {
         assert_eq!(batch.column(0).to_data().buffers()[0].as_ptr(), read_to);
     }
 }
+
+#[test]
+fn small_batches_share_their_reads() {
+    let (_turn, scratch, batch) = (serial(), Scratch::new(), wide_batch(10));
+    let path = scratch.join("small");
+    let mut writer = FileWriter::try_new(File::create(&path).unwrap(), &batch.schema()).unwrap();
+    (0..5000).for_each(|_| writer.write(&batch).unwrap());
+    writer.finish().unwrap();
+    for mut reader in every_reader() {
+        assert!(decode(&mut reader, &path, None).unwrap() == vec![batch.clone(); 5000]);
+    }
+    // Once for the headers and once for the data, each in reads of half a megabyte.
+    let calls = || crate::support::cgroup::counter("/proc/thread-self/io", "syscr:");
+    let (mut reader, before) = (
+        Reader::new(Method::PreadDirect, &options()).unwrap(),
+        calls(),
+    );
+    decode(&mut reader, &path, Some(&["c1"])).unwrap();
+    let most = 2.0 * (path.metadata().unwrap().len() >> 19) as f64 + 20.0;
+    assert!(calls() - before <= most, "{} reads", calls() - before);
+}
+
+#[test]
+fn a_dictionary_may_be_extended_but_not_replaced() {
+    let (_turn, samples) = (serial(), samples());
+    let path = samples.join("good/deltas");
+    let mut bytes = fs::read(&path).unwrap();
+    let end = bytes.len() - 10;
+    let length = u32::from_le_bytes(*bytes[end..].first_chunk().unwrap()) as usize;
+    let footer = arrow_ipc::root_as_footer(&bytes[end - length..end]).unwrap();
+    let start = footer.dictionaries().unwrap().get(2).offset() as usize + 8;
+    let message = arrow_ipc::root_as_message(&bytes[start..]).unwrap();
+    let table = message.header_as_dictionary_batch().unwrap()._tab;
+    let is_delta = start
+        + table.loc()
+        + usize::from(table.vtable().get(arrow_ipc::DictionaryBatch::VT_ISDELTA));
+    assert_eq!(std::mem::replace(&mut bytes[is_delta], 0), 1);
+    fs::write(&path, bytes).unwrap();
+    let error = decode(&mut every_reader()[0], &path, None).unwrap_err();
+    assert!(
+        error.to_string().contains("a dictionary is replaced"),
+        "{error}"
+    );
+}

@@ -1,6 +1,7 @@
 """Writes sample files into the directory named by the first argument.
 
-`good/` has Arrow IPC files as pyarrow and Polars write them, and `other/` has lookalikes.
+`good/` has Arrow IPC files as pyarrow and Polars write them, `odd/` has those that arrow's own
+reader refuses or that are hard to name, and `other/` has lookalikes.
 """
 
 import datetime
@@ -87,11 +88,26 @@ def totals(column: pa.ChunkedArray) -> dict[str, float]:
     return {"nulls": column.null_count, "sum": compute.sum(column).as_py()}
 
 
+def write_odd(odd: Path) -> None:
+    """In each, the column `id` adds up to 6."""
+    huge = pl.Series([1, None, 2**100], dtype=pl.Int128)
+    frame = pl.DataFrame({"huge": huge, "nested": huge.reshape((3, 1)), "id": [1, 2, 3]})
+    frame.write_ipc(odd / "int128")
+    strict = pa.field("id", pa.int64(), nullable=False)
+    lists = pa.array([[1], [None], [], []], pa.list_(strict))
+    schema = pa.schema([strict, ("lists", lists.type)])
+    write(odd / "nulls", [pa.Table.from_arrays([pa.array([1, None, 2, 3]), lists], schema=schema)])
+    write(odd / "repeats", [pa.table([[6], [7], [8]], names=["id", "id", "id#2"])])
+    names = ["id", *(f"measure_{i}" for i in range(3000))]
+    write(odd / "wide", [pa.table([[6]] * len(names), names=names)])
+
+
 def main(root: Path) -> None:
     """Writes them all."""
-    good, other = root / "good", root / "other"
-    good.mkdir()
-    other.mkdir()
+    good, other, odd = root / "good", root / "other", root / "odd"
+    for folder in (good, other, odd):
+        folder.mkdir()
+    write_odd(odd)
     table = numbers(70_000)
     feather.write_feather(table, good / "numbers-feather")
     write(

@@ -226,13 +226,20 @@ fn bad_input_is_named_with_its_cause() {
         ("/proc/self/status", "", "its size"),
         ("cut", "", "cut short"),
         ("empty", "--columns id", "is empty"),
+        ("odd/int128", "", r#""huge" that holds 128-bit integers"#),
+        ("odd/int128", "--columns nested", r#""nested" that holds"#),
+        (
+            "odd/nulls",
+            "--columns lists",
+            r#"in column "lists": Invalid argument error: non-nullable"#,
+        ),
         ("other/parquet", "--columns id", "Parquet"),
         ("other/stream", "--columns id", "Arrow stream"),
         ("other/feather-v1", "--columns id", "Feather v1"),
         (
             "good/numbers-polars",
             "--columns id,Name",
-            r#""Name"; its columns are ["id", "small""#,
+            r#""Name"; did you mean "name"? Its columns are ["id", "small""#,
         ),
     ] {
         assert_fails(&mut command(&samples.join(name), flags), 1, &[name, cause]);
@@ -245,10 +252,69 @@ fn bad_input_is_named_with_its_cause() {
         "--columns ,",
         "--random 0",
         "--random 4K --columns id",
-        "--request-size 5000",
+        "--request-size 100",
         "--buffered",
         "--advice random",
     ] {
         assert_fails(&mut command(&empty, flags), 2, &["error"]);
     }
+}
+
+#[test]
+fn odd_files_give_the_columns_that_can_be_had() {
+    let (_turn, samples) = (serial(), samples());
+    let read = |name, flags| command(&samples.join("odd").join(name), flags);
+    for name in ["int128", "nulls", "repeats", "wide"] {
+        assert_eq!(
+            report(&mut read(name, "--columns id")).at("columns.id.sum"),
+            6,
+            "{name}"
+        );
+    }
+    assert_eq!(
+        report(&mut read("nulls", "--columns id")).at("columns.id.nulls"),
+        1
+    );
+    let sum = |sum| json!({"nulls": 0, "sum": sum});
+    let distinct = json!({"id": sum(6), "id#3": sum(7), "id#2": sum(8)});
+    assert_eq!(report(&mut read("repeats", "")).at("columns"), &distinct);
+
+    let said = run(&mut read("wide", "--columns mesure_1234"))
+        .expect_code(1)
+        .stderr;
+    assert!(
+        said.contains(r#"did you mean "measure_1234"?"#) && said.len() < 500,
+        "{said}"
+    );
+}
+
+#[test]
+fn a_look_alike_is_read_as_bytes_and_called_by_its_name() {
+    let (_turn, samples) = (serial(), samples());
+    for (name, what) in [
+        ("parquet", "Parquet"),
+        ("stream", "Arrow stream"),
+        ("feather-v1", "Feather v1"),
+    ] {
+        let path = samples.join("other").join(name);
+        let whole = report(&mut command(&path, ""));
+        assert_eq!(whole.at("bytes"), path.metadata().unwrap().len());
+        let text = run(&mut command(&path, "")).expect_code(0).stdout;
+        for said in [whole.text("notes.0"), &text] {
+            assert!(
+                said.contains(what) && said.contains("read as bytes"),
+                "{said}"
+            );
+        }
+        assert_eq!(report(&mut command(&path, "--raw")).at("notes"), &json!([]));
+    }
+}
+
+#[test]
+fn sizes_are_taken_in_either_kind_of_megabyte() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let path = scratch.cold_file("data", 2);
+    let report = report(&mut command(&path, "--window 16MB --request-size 1MB"));
+    assert_eq!(report.at("bytes"), 2 * MIB);
+    assert_eq!(report.at("fallbacks"), &json!([]));
 }

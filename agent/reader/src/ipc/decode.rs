@@ -110,8 +110,30 @@ impl Body {
         let header = flatbuffers::root::<arrow_ipc::RecordBatch>(builder.finished_data());
         let header = header.map_err(Problem::corrupt)?;
         let version = &layout.version;
-        guarded(|| {
-            arrow_ipc::reader::read_record_batch(&self.buffer, header, schema, known, None, version)
+        let read = |only: Option<&[usize]>| {
+            guarded(|| {
+                arrow_ipc::reader::read_record_batch(
+                    &self.buffer,
+                    header,
+                    schema.clone(),
+                    known,
+                    only,
+                    version,
+                )
+            })
+        };
+        read(None).map_err(|problem| {
+            // Arrow seldom says which column it is.
+            let mut columns = schema.fields().iter().enumerate();
+            match (
+                columns.find(|(index, _)| read(Some(&[*index])).is_err()),
+                problem,
+            ) {
+                (Some((_, field)), Problem::Corrupt(why)) if !field.name().is_empty() => {
+                    Problem::corrupt(format_args!("in column {:?}: {why}", field.name()))
+                }
+                (_, problem) => problem,
+            }
         })
     }
 }
@@ -180,6 +202,11 @@ pub fn dictionaries(
             let base = known.get(id);
             let base = base.ok_or_else(|| Problem::corrupt("a delta has no dictionary"))?;
             values = guarded(|| arrow_select::concat::concat(&[base, &values]))?;
+        } else if known.contains_key(id) {
+            // Nothing says which batches are meant for which.
+            return Err(Problem::corrupt(
+                "a dictionary is replaced, which only an Arrow stream may do",
+            ));
         }
         known.insert(*id, values);
     }

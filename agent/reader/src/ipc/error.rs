@@ -65,9 +65,40 @@ pub enum Problem {
         limit: u64,
     },
 
-    #[error("has no column {name:?}; its columns are {known:?}")]
+    #[error("has no column {name:?}; {}", hint(name, known))]
     #[non_exhaustive]
     UnknownColumn { name: String, known: Vec<String> },
+
+    #[error("has a column {name:?} that {cause}")]
+    #[non_exhaustive]
+    UnsupportedColumn { name: String, cause: String },
+}
+
+/// The `known` names that are nearest to `name`, and all of them if they are few.
+fn hint(name: &str, known: &[String]) -> String {
+    const LISTED: usize = 20;
+    const NEAREST: usize = 5;
+    let short = |name: &str| String::from_iter(name.chars().take(64));
+    let wanted = short(name.trim()).to_lowercase();
+    let likeness =
+        |other: &str| strsim::normalized_damerau_levenshtein(&wanted, &other.trim().to_lowercase());
+    let mut nearest = Vec::from_iter(
+        known
+            .iter()
+            .map(|it| short(it))
+            .map(|it| (likeness(&it), it)),
+    );
+    let all = Vec::from_iter(nearest.iter().take(LISTED).map(|(_, name)| name.clone()));
+    nearest.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let guess = match nearest.first() {
+        Some((likeness, name)) if *likeness >= 0.6 => format!("did you mean {name:?}? Its"),
+        _ => "its".to_owned(),
+    };
+    if known.len() <= LISTED {
+        return format!("{guess} columns are {all:?}");
+    }
+    let nearest = Vec::from_iter(nearest.iter().take(NEAREST).map(|(_, name)| name));
+    format!("{guess} nearest of {} columns are {nearest:?}", known.len())
 }
 
 impl Problem {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use arrow_ipc::FieldNode;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use super::Problem;
@@ -38,6 +39,28 @@ pub fn children(data_type: &DataType) -> Vec<&FieldRef> {
         Union(fields, _) => fields.iter().map(|(_, field)| field).collect(),
         RunEndEncoded(ends, values) => vec![ends, values],
         _ => Vec::new(),
+    }
+}
+
+fn array_count(data_type: &DataType) -> usize {
+    1 + children(data_type)
+        .into_iter()
+        .map(|it| array_count(it.data_type()))
+        .sum::<usize>()
+}
+
+/// Makes nullable the columns that have nulls among a batch's `nodes`. pyarrow writes such files.
+pub fn allow_nulls(fields: &mut Fields, nodes: &[FieldNode]) {
+    let mut at = 0;
+    for index in 0..fields.len() {
+        let field = &fields[index];
+        let has_nulls = nodes[at].null_count() > 0 && !field.data_type().is_null();
+        at += array_count(field.data_type());
+        if has_nulls && !field.is_nullable() {
+            let mut all = fields.to_vec();
+            std::sync::Arc::make_mut(&mut all[index]).set_nullable(true);
+            *fields = all.into();
+        }
     }
 }
 

@@ -6,7 +6,8 @@ use arrow_ipc::Message;
 use arrow_schema::Schema;
 use flatbuffers::{Vector, VerifierOptions};
 
-use super::{MAX_METADATA_BYTES, Problem, fields};
+use super::schema::{self, Unsupported};
+use super::{MAX_METADATA_BYTES, Problem};
 use crate::{Reader, Request, Source};
 
 pub const MAGIC: &[u8] = b"ARROW1";
@@ -24,6 +25,7 @@ pub struct Block {
 
 pub struct Footer {
     pub schema: Schema,
+    pub unsupported: Vec<Unsupported>,
     pub dictionaries: Vec<Block>,
     pub batches: Vec<Block>,
 }
@@ -48,15 +50,12 @@ impl Footer {
     }
 
     fn parse(bytes: &[u8], data_end: u64) -> Result<Self, Problem> {
-        let footer = arrow_ipc::root_as_footer_with_opts(&verifier(bytes), bytes)
-            .map_err(|error| Problem::corrupt(format_args!("bad footer: {error}")))?;
-        let schema = footer.schema();
-        let schema = schema.ok_or_else(|| Problem::corrupt("its footer has no schema"))?;
+        let (footer, schema) = root(bytes)?;
         if !schema.endianness().equals_to_target_endianness() {
             return Err(Problem::BigEndian);
         }
-        let schema = arrow_ipc::convert::try_fb_to_schema(schema)?;
-        schema.fields().iter().try_for_each(|f| fields::check(f))?;
+        let (narrowed, unsupported) = schema::narrowed(schema, bytes)?;
+        let schema = schema::convert(root(&narrowed)?.1)?;
         let dictionaries = blocks(footer.dictionaries(), data_end)?;
         let batches = blocks(footer.recordBatches(), data_end)?;
 
@@ -68,10 +67,21 @@ impl Footer {
         }
         Ok(Self {
             schema,
+            unsupported,
             dictionaries,
             batches,
         })
     }
+}
+
+fn root(bytes: &[u8]) -> Result<(arrow_ipc::Footer<'_>, arrow_ipc::Schema<'_>), Problem> {
+    let footer = arrow_ipc::root_as_footer_with_opts(&verifier(bytes), bytes)
+        .map_err(|error| Problem::corrupt(format_args!("bad footer: {error}")))?;
+    let schema = footer.schema();
+    Ok((
+        footer,
+        schema.ok_or_else(|| Problem::corrupt("its footer has no schema"))?,
+    ))
 }
 
 fn blocks(listed: Option<Vector<arrow_ipc::Block>>, end: u64) -> Result<Vec<Block>, Problem> {
@@ -141,14 +151,24 @@ fn fetch(reader: &mut Reader, source: &Source, range: Range<u64>) -> Result<Vec<
 }
 
 fn other_format(head: &[u8]) -> &'static str {
-    match head.get(..4) {
-        _ if head.is_empty() => "it is empty",
-        Some(b"PAR1" | b"PARE") => "it is Parquet; convert it with pyarrow.feather.write_feather",
-        Some(b"FEA1") => "it is Feather v1; write it again as version 2",
-        Some(CONTINUATION) => {
+    let otherwise = if head.is_empty() {
+        "it is empty"
+    } else {
+        "it does not begin with ARROW1"
+    };
+    relative(head).unwrap_or(otherwise)
+}
+
+/// What a file with this `head` is, and how to convert it, if it is a format like Arrow's file.
+pub fn relative(head: &[u8]) -> Option<&'static str> {
+    Some(match head.split_at_checked(4)? {
+        (b"PAR1" | b"PARE", _) => "it is Parquet; convert it with pyarrow.feather.write_feather",
+        (b"FEA1", _) => "it is Feather v1; write it again as version 2",
+        // Its first message's length follows.
+        (CONTINUATION, [.., ..=3]) => {
             "it is an Arrow stream, which has no footer to find columns by; \
              write it again with pyarrow.ipc.new_file"
         }
-        _ => "it does not begin with ARROW1",
-    }
+        _ => return None,
+    })
 }

@@ -32,6 +32,7 @@ mod error;
 mod fields;
 mod footer;
 mod layout;
+mod schema;
 mod slice;
 
 use std::{collections::HashMap, sync::Arc};
@@ -66,9 +67,16 @@ impl ArrowFile {
         Ok(head.starts_with(footer::MAGIC))
     }
 
+    /// If `source` is Parquet, Feather v1 or an Arrow stream: which, and how to convert it, in words.
+    pub fn look_alike(reader: &mut Reader, source: &Source) -> Result<Option<&'static str>, Error> {
+        let head = footer::head(reader, source).map_err(|problem| problem.of(source))?;
+        Ok(footer::relative(&head))
+    }
+
     /// Reads the metadata of `columns`, or of all for `None`, and the dictionaries that they use.
     ///
     /// Batches have the columns in the order named. A name that the file has twice chooses both.
+    /// A column that holds nulls is nullable, whatever the file's schema says.
     pub fn open(
         reader: &mut Reader,
         source: &Source,
@@ -81,13 +89,24 @@ impl ArrowFile {
         let footer = Footer::read(reader, source)?;
         let all = footer.schema.fields();
         let chosen = fields::choose(all, names)?;
-        let schema = Arc::new(footer.schema.project(&chosen)?);
+        if let Some(unsupported) = footer
+            .unsupported
+            .iter()
+            .find(|it| chosen.contains(&it.column))
+        {
+            return Err(Problem::UnsupportedColumn {
+                name: all[unsupported.column].name().clone(),
+                cause: unsupported.cause.clone(),
+            });
+        }
+        let mut schema = footer.schema.project(&chosen)?;
 
         let mut batches = Vec::new();
         footer::headers(reader, source, &footer.batches, |message, body| {
             let header = message.header_as_record_batch();
             let header = header.ok_or_else(|| Problem::corrupt("a record batch is missing"))?;
             let layout = Layout::new(header, message.version(), body, all, &chosen)?;
+            fields::allow_nulls(&mut schema.fields, &layout.arrays.nodes);
             for slice in slice::split(layout, schema.fields()) {
                 slice.check_size()?;
                 batches.push(slice);
@@ -98,7 +117,7 @@ impl ArrowFile {
             decode::dictionaries(reader, source, &footer.dictionaries, &schema)?;
         Ok(Self {
             source: source.clone(),
-            schema,
+            schema: Arc::new(schema),
             batches,
             dictionaries,
             dictionary_requests,

@@ -1,5 +1,7 @@
 //! The query: each column's nulls and sum.
 
+use std::collections::{HashMap, HashSet};
+
 use pagestall::ipc::arrow_array::{Array, ArrowPrimitiveType, cast::AsArray, types::*};
 use pagestall::ipc::arrow_schema::{DataType, Schema};
 
@@ -81,14 +83,20 @@ impl Totals {
     }
 }
 
-/// The columns' names, with `#2`, `#3`… after those that repeat.
+/// The columns' names, with `#2`, `#3`… after those that repeat. A number is passed over if a
+/// column has that very name.
 pub fn distinct_names(schema: &Schema) -> Vec<String> {
-    let mut seen = std::collections::HashMap::new();
+    let own: HashSet<_> = schema.fields().iter().map(|field| field.name()).collect();
+    let mut last = HashMap::new();
     let names = schema.fields().iter().map(|field| {
-        let count = seen.entry(field.name()).and_modify(|n| *n += 1);
-        match *count.or_insert(1) {
-            1 => field.name().clone(),
-            n => format!("{}#{n}", field.name()),
+        let number = last.entry(field.name()).or_insert(0);
+        loop {
+            *number += 1;
+            match format!("{}#{number}", field.name()) {
+                _ if *number == 1 => break field.name().clone(),
+                name if !own.contains(&name) => break name,
+                _ => {}
+            }
         }
     });
     names.collect()

@@ -26,6 +26,8 @@ pub enum Content {
 
 pub struct Input {
     pub source: Source,
+    /// Why it is read as bytes, if its user may have expected columns.
+    pub note: Option<String>,
     shape: Shape,
 }
 
@@ -38,6 +40,7 @@ enum Shape {
 impl Input {
     /// Bytes are read in requests of `step`.
     pub fn open(source: Source, content: &Content, step: u64, reader: &mut Reader) -> Result<Self> {
+        let mut note = None;
         let shape = match *content {
             Content::Columns(ref names) => {
                 let names: Vec<_> = names.iter().map(String::as_str).collect();
@@ -47,7 +50,13 @@ impl Input {
                 let file = ArrowFile::open(reader, &source, None);
                 Shape::Arrow(file.map_err(|error| anyhow!("{error} (--raw reads it as bytes)"))?)
             }
-            Content::Everything | Content::Bytes => Shape::Sequential { step },
+            Content::Everything => {
+                let (what, path) = (ArrowFile::look_alike(reader, &source)?, source.path());
+                note =
+                    what.map(|what| format!("{path:?} is read as bytes, not as columns: {what}"));
+                Shape::Sequential { step }
+            }
+            Content::Bytes => Shape::Sequential { step },
             Content::RandomBlocks { size, count, seed } => {
                 let blocks = source.size().div_ceil(size);
                 let count = count.filter(|_| blocks > 0).unwrap_or(blocks);
@@ -55,7 +64,11 @@ impl Input {
                 Shape::Random { size, count, seed }
             }
         };
-        Ok(Self { source, shape })
+        Ok(Self {
+            source,
+            note,
+            shape,
+        })
     }
 
     pub fn arrow(&self) -> Option<&ArrowFile> {

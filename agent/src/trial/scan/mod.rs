@@ -66,6 +66,19 @@ impl Scan {
         self.inputs.iter().map(Input::bytes).sum()
     }
 
+    /// On the files that are not read as their users may expect; the first few.
+    pub fn notes(&self) -> Vec<String> {
+        const MOST: usize = 3;
+        let mut notes = Vec::from_iter(self.inputs.iter().filter_map(|it| it.note.clone()));
+        if notes.len() > MOST + 1 {
+            let more = notes.split_off(MOST).len();
+            notes.push(format!(
+                "{more} more files are read as bytes for such reasons"
+            ));
+        }
+        notes
+    }
+
     /// More threads than this would have nothing to do.
     pub fn part_count(&self) -> usize {
         self.parts.len()

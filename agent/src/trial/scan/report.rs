@@ -17,6 +17,7 @@ pub fn json(method: Method, outcome: &Outcome) -> Value {
         "cpu_seconds": outcome.cpu_seconds,
         "checksum": format!("{:016x}", outcome.checksum),
         "fallbacks": outcome.fallbacks,
+        "notes": outcome.notes,
     });
     if let Some(rows) = outcome.rows {
         let columns = outcome.columns.iter().map(|(name, totals)| {
@@ -48,6 +49,9 @@ pub fn text(method: Method, outcome: &Outcome) -> String {
     );
     for fallback in &outcome.fallbacks {
         _ = writeln!(text, "fallback: {fallback}");
+    }
+    for note in &outcome.notes {
+        _ = writeln!(text, "note: {note}");
     }
     let Some(rows) = outcome.rows else {
         return text;

@@ -43,6 +43,7 @@ pub struct Outcome {
     pub rows: Option<u64>,
     pub columns: Vec<(String, Totals)>,
     pub fallbacks: BTreeSet<String>,
+    pub notes: Vec<String>,
 }
 
 /// What one part holds.
@@ -113,6 +114,7 @@ impl Scan {
             cpu_seconds: cpu_seconds() - cpu_before,
             bytes: run.bytes.load(Relaxed),
             fallbacks: readers.iter().flat_map(Reader::fallbacks).collect(),
+            notes: self.notes(),
             ..Outcome::default()
         };
         run.add_up(&mut outcome);

@@ -1,0 +1,141 @@
+//! Reads small requests that follow one another in the file as one, and cuts the answer up again.
+
+use std::{collections::VecDeque, ops::Range, sync::Arc};
+
+use super::{Chunk, Options, Request, chunk::Memory};
+
+/// A request that spans more is worth a read of its own.
+const SMALL_BYTES: u64 = 16 << 10;
+
+/// Requests for the same bytes would never fill a read.
+const MOST_JOINED: usize = 1024;
+
+/// How far requests may be joined. By default, not at all.
+#[derive(Clone, Copy, Default)]
+pub struct Reach {
+    max_gap: u64,
+    span: u64,
+}
+
+impl Reach {
+    pub fn of(options: &Options) -> Self {
+        Self {
+            max_gap: options.max_gap as u64,
+            span: options.read_size.min(options.window / 4) as u64,
+        }
+    }
+}
+
+/// The requests, with runs of small ones joined.
+pub struct Joined<R> {
+    requests: R,
+    /// Taken from `requests`, but too far off to be joined.
+    held: Option<Request>,
+    reach: Reach,
+    file_size: u64,
+    /// For each request handed out and not yet answered, how many were joined to it.
+    joined: VecDeque<usize>,
+    /// How many ranges each of those has.
+    lengths: VecDeque<usize>,
+}
+
+impl<R: Iterator<Item = Request>> Joined<R> {
+    pub fn new(requests: R, reach: Reach, file_size: u64) -> Self {
+        Self {
+            requests,
+            held: None,
+            reach,
+            file_size,
+            joined: VecDeque::new(),
+            lengths: VecDeque::new(),
+        }
+    }
+
+    /// Takes the answer to the oldest request. Returns that of the first one in it, and puts the
+    /// others' into `rest`, which must be empty.
+    pub fn split(&mut self, mut chunk: Chunk, rest: &mut VecDeque<Chunk>) -> Chunk {
+        let count = self.joined.pop_front().unwrap_or(0);
+        if count == 0 {
+            return chunk;
+        }
+        let memory = Arc::new(chunk.memory);
+        for length in self.lengths.drain(..count).rev() {
+            rest.push_front(Chunk {
+                memory: Memory::Shared(memory.clone()),
+                parts: chunk.parts.split_off(chunk.parts.len() - length),
+            });
+        }
+        Chunk {
+            memory: Memory::Shared(memory),
+            parts: chunk.parts,
+        }
+    }
+}
+
+/// From its first byte to its last, if it is small. A bad one stays alone, to fail in its turn.
+fn small_span(request: &Request, file_size: u64) -> Option<Range<u64>> {
+    let is_good = request
+        .ranges()
+        .all(|it| it.start <= it.end && it.end <= file_size);
+    let ranges = request.ranges().filter(|range| !range.is_empty());
+    let span = ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
+    (is_good && span.end - span.start <= SMALL_BYTES).then_some(span)
+}
+
+impl<R: Iterator<Item = Request>> Iterator for Joined<R> {
+    type Item = Request;
+
+    fn next(&mut self) -> Option<Request> {
+        let mut request = self.held.take().or_else(|| self.requests.next())?;
+        let (reach, size, before) = (self.reach, self.file_size, self.lengths.len());
+        if let Some(mut span) = small_span(&request, size).filter(|_| reach.span > 0) {
+            self.held = self.requests.next();
+            while let Some(next) = self.held.as_ref().and_then(|it| small_span(it, size))
+                && (span.start..=span.end.saturating_add(reach.max_gap)).contains(&next.start)
+                && next.end - span.start <= reach.span
+                && self.lengths.len() - before < MOST_JOINED
+                && let Some(mut joining) = std::mem::replace(&mut self.held, self.requests.next())
+            {
+                span.end = span.end.max(next.end);
+                self.lengths.push_back(joining.parts.len());
+                request.parts.append(&mut joining.parts);
+            }
+        }
+        self.joined.push_back(self.lengths.len() - before);
+        Some(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_small_neighbours_in_order_are_joined() {
+        let reach = Reach {
+            max_gap: 100,
+            span: 1000,
+        };
+        let starts = |ranges: &[Range<u64>]| {
+            let requests = ranges.iter().cloned().map(Request::from);
+            let joined = Joined::new(requests, reach, 50_000);
+            Vec::from_iter(joined.map(|it| Vec::from_iter(it.ranges().map(|it| it.start))))
+        };
+        assert_eq!(
+            starts(&[0..10, 110..120, 221..230]),
+            [vec![0, 110], vec![221]],
+            "a gap"
+        );
+        assert_eq!(
+            starts(&[0..600, 600..1000, 1000..1001]),
+            [vec![0, 600], vec![1000]],
+            "full"
+        );
+        assert_eq!(starts(&[50..60, 40..50]), [[50], [40]], "backwards");
+        assert_eq!(
+            starts(&[49_990..50_000, 50_000..50_001]),
+            [[49_990], [50_000]],
+            "past the end"
+        );
+    }
+}
