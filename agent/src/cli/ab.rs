@@ -10,6 +10,7 @@ use pagestall::reader::Method;
 use super::read::{Columns, Trimmed, cpus, method, misuse, up_to};
 use super::{output::Output, parse};
 use crate::trial::ab::{self, Console, Scenario, Settings, report};
+use crate::view::json;
 
 /// Engines run more threads than CPUs to hide the wait in faults, and share the cache among them.
 const LEAST_DEFAULT_THREADS: usize = 32;
@@ -70,8 +71,11 @@ enum Format {
 
 fn size(text: &str) -> Result<u64, String> {
     match parse::size(text)? {
-        ..ab::LEAST_BYTES => Err(format!("expected at least {}M", ab::LEAST_BYTES >> 20)),
-        size => Ok(size),
+        // So that the least may be typed in either kind of megabyte.
+        size if size < (ab::LEAST_BYTES >> 20) * 1_000_000 => {
+            Err(format!("expected at least {}M", ab::LEAST_BYTES >> 20))
+        }
+        size => Ok(size.max(ab::LEAST_BYTES)),
     }
 }
 
@@ -127,9 +131,9 @@ pub fn run(args: Args) -> Result<()> {
     }
     let output = Output::open(args.output.as_deref())?;
     let results = ab::compare(&settings, &console)?;
-    output.write(&match args.format {
-        Format::Text => report::text(&results),
-        Format::Json => report::json(&results),
-        Format::Html => report::html(&results)?,
-    })
+    match args.format {
+        Format::Text => output.write(&report::text(&results)),
+        Format::Json => output.write_with(|it| json::write(&report::json(&results), it)),
+        Format::Html => output.write(&report::html(&results)?),
+    }
 }

@@ -306,3 +306,82 @@ fn bad_requests_fail_before_the_work() {
     );
     assert_eq!(files_in(scratch.path()).len(), 1);
 }
+
+#[test]
+fn without_pressure_there_is_no_verdict_on_it() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    // One batch that cannot be cut, so the limit has to hold all of it.
+    let texts =
+        arrow_array::StringArray::from_iter_values((0..20_000).map(|row| format!("{row:1000}")));
+    let column = std::sync::Arc::new(texts) as arrow_array::ArrayRef;
+    let path = scratch.join("one-batch");
+    write_batch(
+        &path,
+        &arrow_array::RecordBatch::try_from_iter([("text", column)]).unwrap(),
+    );
+    let report = report(
+        ab(
+            &scratch,
+            "--scenarios pressure --readers mmap,uring-naive --repeats 4",
+        )
+        .arg(&path),
+    );
+    assert_eq!(report.at("verdicts.0.winner"), &json!(null));
+    assert!(
+        report
+            .text("verdicts.0.summary")
+            .starts_with("No verdict: there was no pressure")
+    );
+}
+
+#[test]
+fn a_cgroup_namespace_is_no_way_out_of_the_callers_limit() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(300)));
+    let inner = ab(
+        &scratch,
+        "--scenarios pressure --readers uring --repeats 1 --size 8MB --threads 2",
+    );
+    let mut unshared = Command::new("unshare");
+    unshared
+        .arg("--cgroup")
+        .arg(inner.get_program())
+        .args(inner.get_args());
+    let said = run(&mut inside(cgroup.directory(), &unshared))
+        .expect_code(0)
+        .stderr;
+    assert!(
+        said.contains(&format!(
+            " in {}/pagestall-ab-",
+            cgroup.directory().display()
+        )),
+        "{said}"
+    );
+}
+
+#[test]
+fn the_next_run_clears_up_after_a_killed_one_and_leaves_a_living_one_alone() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(None));
+    let start = |flags| Running::start(&mut inside(cgroup.directory(), &ab(&scratch, flags)));
+    let users = scratch.join("pagestall-ab-mine");
+    fs::create_dir(&users).unwrap();
+    fs::write(users.join("part-0.arrow"), "").unwrap();
+    let next = || {
+        start("--scenarios warm --readers pread --repeats 1 --size 8M --no-attribution").finish()
+    };
+
+    let killed = start("--toggle 100ms --size 16M --threads 2");
+    let said = killed.stderr.line_with("pressure is").unwrap();
+    let made = Path::new(said.rsplit_once(" in ").unwrap().1);
+    next().expect_code(0);
+    assert!(files_in(scratch.path()).len() == 2 && made.exists());
+
+    drop(killed);
+    let members = || fs::read_to_string(made.join("cgroup.procs")).unwrap();
+    wait_for("its pods' end", || members().is_empty().then_some(()));
+    assert!(next().expect_code(0).stderr.contains("left behind"));
+    assert!(
+        files_in(scratch.path()) == [users.clone()]
+            && files_in(&users).len() == 1
+            && !made.exists()
+    );
+}

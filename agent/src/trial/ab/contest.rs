@@ -90,9 +90,15 @@ impl Runner<'_> {
         Ok((!entries.is_empty()).then(|| Contest {
             scenario,
             memory: self.pressure.as_ref().map(|(_, memory)| *memory),
+            without_pressure: self.without_pressure(),
             window: self.bench.window(scenario),
             entries,
         }))
+    }
+
+    fn without_pressure(&self) -> Option<u64> {
+        let ((pressure, memory), wanted) = (self.pressure.as_ref()?, self.bench.scan.bytes());
+        (wanted <= memory.limit && !pressure.was_felt()).then_some(wanted)
     }
 
     fn enter(&self, method: Method) -> Result<Entry> {

@@ -13,6 +13,7 @@ use pagestall::ipc::arrow_array::{ArrayRef, Float64Array, Int64Array};
 use tempfile::TempDir;
 
 use super::console::Console;
+use super::leftovers::{self, Claim};
 use crate::observe::host::{Root, cgroup::Hierarchy};
 use crate::{model::Name, trial::scan::checksum::mix, units};
 
@@ -29,10 +30,13 @@ const DEFAULT_BYTES: u64 = 1 << 30;
 /// times, so this keeps it to two minutes on a slow disk too.
 const FILE_TIME: Duration = Duration::from_millis(300);
 const SYNC_BATCHES: u64 = 16;
+/// Of the temporary directory.
+const SUFFIX: &str = ".tmp";
 
 /// Removes its files when dropped.
 pub struct Generated {
     _directory: TempDir,
+    _claim: Claim,
     pub files: Vec<PathBuf>,
 }
 
@@ -89,16 +93,18 @@ pub fn generate(parent: &Path, bytes: Option<u64>, console: &Console) -> Result<
         units::bytes(free),
     );
     let directory = tempfile::Builder::new()
-        .prefix("pagestall-ab-")
+        .prefix(leftovers::PREFIX)
+        .suffix(SUFFIX)
         .tempdir_in(parent);
     let directory = directory.with_context(unusable)?;
+    let claim = Claim::on(directory.path());
 
     console.begin("writing", FILES as usize);
     let mut batches = total / LEAST_BYTES;
     let mut time = bytes.is_none().then_some(FILE_TIME);
     let mut files = Vec::new();
     for number in 0..FILES {
-        let path = directory.path().join(format!("part-{number}.arrow"));
+        let path = part(directory.path(), number);
         console.step(Name::from_os(&path).to_string());
         let written = write(&path, number, batches, time.take(), console);
         console.check()?;
@@ -107,8 +113,23 @@ pub fn generate(parent: &Path, bytes: Option<u64>, console: &Console) -> Result<
     }
     Ok(Generated {
         _directory: directory,
+        _claim: claim,
         files,
     })
+}
+
+fn part(directory: &Path, number: u64) -> PathBuf {
+    directory.join(format!("part-{number}.arrow"))
+}
+
+/// Removes what killed runs generated under `parent`, and nothing else. Returns the folders.
+pub fn clear_up(parent: &Path) -> Vec<PathBuf> {
+    let mut folders = leftovers::abandoned(parent, |name| name.ends_with(SUFFIX));
+    folders.retain(|folder| {
+        (0..FILES).for_each(|number| _ = std::fs::remove_file(part(folder, number)));
+        std::fs::remove_dir(folder).is_ok()
+    });
+    folders
 }
 
 fn cache_room() -> u64 {

@@ -5,6 +5,7 @@ mod cache;
 mod console;
 mod contest;
 mod data;
+mod leftovers;
 pub mod pod;
 mod pressure;
 pub mod report;
@@ -21,7 +22,7 @@ use anyhow::{Result, bail};
 use pagestall::reader::Method;
 
 use crate::trial::scan::{self, Content, Length};
-use crate::units;
+use crate::{model::Name, units};
 use bench::Bench;
 use console::Interrupted;
 use contest::{Impossible, Runner};
@@ -117,6 +118,7 @@ pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
         },
         contests,
         skipped,
+        notes: bench.scan.notes(),
         unwatched: watch.why_off().map(String::from),
     })
 }
@@ -152,13 +154,22 @@ pub fn toggle(settings: &Settings, phase: Duration, console: &Console) -> Result
 
 /// Writes the data set into `settings.directory`, for use with other commands.
 pub fn generate(settings: &Settings, console: &Console) -> Result<()> {
+    clear_up(settings, console);
     data::generate(&settings.directory, settings.size, console)?.keep_in(&settings.directory)?;
     let columns = data::default_columns().join(",");
     console.say(&format!("ab reads these files with --columns {columns}"));
     Ok(())
 }
 
+fn clear_up(settings: &Settings, console: &Console) {
+    let removed = [data::clear_up(&settings.directory), pressure::clear_up()];
+    for path in removed.iter().flatten().map(Name::from_os) {
+        console.say(&format!("removed {path}, which an earlier run left behind"));
+    }
+}
+
 fn set_up(settings: &Settings, console: &Console) -> Result<Bench> {
+    clear_up(settings, console);
     let evicts = settings.scenarios.iter().any(|it| *it != Scenario::Warm);
     if evicts && !settings.files.is_empty() {
         console.say(

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::leftovers::{self, Claim};
 use crate::observe::host::{Root, cgroup::Hierarchy};
 use crate::{model::Name, units};
 
@@ -19,9 +20,13 @@ const V2_LIMITS: [&str; 6] = [
     "pids.max",
 ];
 
+/// Ends the name of the cgroup that `ab` itself steps into.
+const LEAF: &str = "-main";
+
 /// Removed when dropped, by when its processes must have ended.
 pub struct Pressure {
     directory: PathBuf,
+    _claim: Claim,
     /// Dropped after `directory` is gone.
     _aside: Option<Aside>,
 }
@@ -58,8 +63,10 @@ impl Pressure {
         } else {
             (ancestor_with_room(hierarchy, own)?, None)
         };
+        let directory = make(parent, "")?;
         let pressure = Self {
-            directory: make(parent, "")?,
+            _claim: Claim::on(&directory),
+            directory,
             _aside: aside,
         };
         let (limit_file, swap_file) = if hierarchy.v2 {
@@ -77,6 +84,19 @@ impl Pressure {
         Name::from_os(&self.directory)
     }
 
+    /// Whether its processes have ever come up against the limit.
+    pub fn was_felt(&self) -> bool {
+        let (v1, v2) = (
+            read(&self.directory, "memory.failcnt"),
+            read(&self.directory, "memory.events"),
+        );
+        let count = v2
+            .lines()
+            .find_map(|line| line.strip_prefix("max "))
+            .unwrap_or(&v1);
+        count.trim() != "0"
+    }
+
     pub fn admit(&self, pid: u32) -> Result<()> {
         write(&self.directory, "cgroup.procs", &pid.to_string())
     }
@@ -86,6 +106,24 @@ impl Drop for Pressure {
     fn drop(&mut self) {
         remove(&self.directory);
     }
+}
+
+/// Removes the cgroups of killed runs, wherever this run could make its own. Returns them.
+pub fn clear_up() -> Vec<PathBuf> {
+    let root = Root::default();
+    let Some(hierarchy) = Hierarchy::of(&root, "memory") else {
+        return Vec::new();
+    };
+    let own = hierarchy.own_directory(&root).unwrap_or_default();
+    let places = own
+        .ancestors()
+        .take_while(|it| it.starts_with(&hierarchy.directory));
+    let places = places.take(if hierarchy.v2 { usize::MAX } else { 1 });
+    let fits = |name: &str| name.trim_end_matches(LEAF).parse::<u32>().is_ok();
+    let mut cgroups = Vec::from_iter(places.flat_map(|place| leftovers::abandoned(place, fits)));
+    // The leaf of a run that goes on has that run in it.
+    cgroups.retain(|cgroup| fs::remove_dir(cgroup).is_ok());
+    cgroups
 }
 
 /// Under v2 a cgroup with processes cannot limit its children's memory. When this process is the
@@ -103,7 +141,7 @@ impl Aside {
         }
         let aside = Self {
             own: own.into(),
-            leaf: make(own, "-main").ok()?,
+            leaf: make(own, LEAF).ok()?,
         };
         write(&aside.leaf, "cgroup.procs", &pid).ok()?;
         write(own, "cgroup.subtree_control", "+memory").ok()?;
@@ -145,7 +183,11 @@ fn limits_children(cgroup: &Path) -> bool {
 }
 
 fn make(parent: &Path, suffix: &str) -> Result<PathBuf> {
-    let directory = parent.join(format!("pagestall-ab-{}{suffix}", std::process::id()));
+    let directory = parent.join(format!(
+        "{}{}{suffix}",
+        leftovers::PREFIX,
+        std::process::id()
+    ));
     // An earlier run with this pid may have been killed outright.
     _ = fs::remove_dir(&directory);
     fs::create_dir(&directory)

@@ -13,6 +13,7 @@ pub struct Results {
     pub setup: Setup,
     pub contests: Vec<Contest>,
     pub skipped: Vec<Skipped>,
+    pub notes: Vec<String>,
     /// Why there is no attribution, if so.
     pub unwatched: Option<String>,
 }
@@ -40,6 +41,8 @@ pub struct Skipped {
 pub struct Contest {
     pub scenario: Scenario,
     pub memory: Option<Memory>,
+    /// The bytes wanted, if they fit under the limit and no reader came up against it.
+    pub without_pressure: Option<u64>,
     pub window: usize,
     pub entries: Vec<Entry>,
 }
@@ -127,7 +130,7 @@ impl Contest {
 
     pub fn winner(&self) -> Option<&Entry> {
         match self.leaders()[..] {
-            [only] if self.entries.len() > 1 => Some(only),
+            [only] if self.entries.len() > 1 && self.without_pressure.is_none() => Some(only),
             _ => None,
         }
     }

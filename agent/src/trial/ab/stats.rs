@@ -2,7 +2,7 @@
 
 /// Medians closer than this are a tie, however steady the trials.
 const LEAST_GAIN: f64 = 1.05;
-/// A gap this wide between two readers' ranges needs only two trials of each.
+/// The gap between two readers' ranges that needs only two or three trials of each.
 const WIDE_GAP: f64 = 1.5;
 
 /// At least one value, in rising order.
@@ -33,14 +33,23 @@ impl Sample {
         self.0[(self.0.len() * percent).div_ceil(100).max(1) - 1]
     }
 
-    /// Whether these times are shorter than `other`'s beyond the noise: by a one-sided
-    /// Mann-Whitney test at 5%, which takes three of each, or by a wide gap.
+    /// Whether these times are shorter than `other`'s beyond the noise. Either of two equals could
+    /// win, so the Mann-Whitney test at 5% is two-sided. That takes four of each; fewer need a gap
+    /// that is wide, also beside their own spread.
     pub fn beats(&self, other: &Self) -> bool {
         let (m, n) = (self.0.len() as f64, other.0.len() as f64);
         let lost = |own: &f64| other.0.iter().filter(|theirs| *theirs <= own).count();
         let upsets = self.0.iter().map(lost).sum::<usize>() as f64;
-        let critical = m * n / 2.0 - 1.645 * (m * n * (m + n + 1.0) / 12.0).sqrt() - 0.5;
-        let wide = m.min(n) >= 2.0 && self.max() * WIDE_GAP <= other.min();
+        let critical = m * n / 2.0 - 1.96 * (m * n * (m + n + 1.0) / 12.0).sqrt() - 0.5;
+        let (gap, spread) = (
+            other.min() / self.max(),
+            (self.max() / self.min()).max(other.max() / other.min()),
+        );
+        let wide = match self.0.len().min(other.0.len()) {
+            1 => false,
+            2 => gap >= WIDE_GAP.max(spread.powi(4)),
+            _ => gap >= WIDE_GAP.max(spread),
+        };
         wide || upsets <= critical && self.median() * LEAST_GAIN <= other.median()
     }
 }
@@ -55,14 +64,43 @@ mod tests {
 
     #[test]
     fn a_winner_must_be_beyond_the_noise() {
-        assert!(beats(&[1.0, 1.1, 1.05], &[1.2, 1.3, 1.25]));
-        assert!(!beats(&[1.0, 1.21, 1.05], &[1.2, 1.3, 1.25]), "overlap");
-        assert!(!beats(&[1.0, 1.0, 1.0], &[1.02, 1.02, 1.02]), "too small");
+        assert!(beats(&[1.0, 1.1, 1.05, 1.0], &[1.2, 1.3, 1.25, 1.2]));
+        assert!(
+            !beats(&[1.0, 1.1, 1.05], &[1.2, 1.3, 1.25]),
+            "one in ten is so"
+        );
+        assert!(
+            !beats(&[1.0, 1.21, 1.05, 1.0], &[1.2, 1.3, 1.25, 1.3]),
+            "overlap"
+        );
+        assert!(!beats(&[1.0; 4], &[1.02; 4]), "too small");
         assert!(!beats(&[1.0], &[9.0]), "one trial shows no noise");
         assert!(!beats(&[1.0, 1.1], &[1.2, 1.3]) && beats(&[1.0, 1.1], &[2.0, 2.1]));
         let steady = [2.0, 2.1, 2.2, 2.3, 2.4];
-        assert!(beats(&[1.0, 1.0, 1.1, 1.1, 2.35], &steady), "one outlier");
+        assert!(beats(&[1.0, 1.0, 1.1, 1.1, 2.15], &steady), "one outlier");
         assert!(!beats(&steady, &steady));
+    }
+
+    #[test]
+    fn of_two_equals_one_wins_at_most_once_in_twenty_runs() {
+        const RUNS: u32 = 10_000;
+        let mut draws = (1..).map(|seed| {
+            (crate::trial::scan::checksum::mix(seed) >> 11) as f64 / (1_u64 << 53) as f64
+        });
+        for (trials, noise) in [2, 3, 4, 5, 6, 7, 10]
+            .into_iter()
+            .flat_map(|it| [0.1, 0.5, 2.0].map(|noise| (it, noise)))
+        {
+            // Log-normal, near enough.
+            let mut time = || (noise * (draws.by_ref().take(4).sum::<f64>() - 2.0) * 1.73).exp();
+            let mut sample = || Sample::new((0..trials).map(|_| time()));
+            let pairs = (0..RUNS).map(|_| (sample(), sample()));
+            let wins = pairs.filter(|(a, b)| a.beats(b) || b.beats(a)).count();
+            assert!(
+                wins <= RUNS as usize / 20,
+                "{wins} with {trials} trials, noise {noise}"
+            );
+        }
     }
 
     #[test]

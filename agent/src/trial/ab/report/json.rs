@@ -2,10 +2,10 @@ use serde_json::{Value, json};
 
 use super::super::pod::Measured;
 use super::super::results::{Contest, Entry, Results};
-use crate::view::json::{process, to_text};
+use crate::view::json::process;
 use crate::view::summary::Accounts;
 
-pub fn json(results: &Results) -> String {
+pub fn json(results: &Results) -> Value {
     let (setup, contests) = (&results.setup, results.contests.iter());
     let entries = contests.clone().flat_map(|contest| {
         let entries = contest.entries.iter();
@@ -18,7 +18,7 @@ pub fn json(results: &Results) -> String {
             "reason": skip.reason,
         })
     });
-    to_text(&json!({
+    json!({
         "schema": 1,
         "setup": {
             "files": setup.files,
@@ -32,7 +32,7 @@ pub fn json(results: &Results) -> String {
         "verdicts": Value::from_iter(contests.map(verdict)),
         "skipped": Value::from_iter(skipped),
         "caveats": super::caveats(results),
-    }))
+    })
 }
 
 fn result(contest: &Contest, entry: &Entry) -> Value {

@@ -51,6 +51,13 @@ fn conditions(contest: &Contest) -> String {
 }
 
 fn verdict(contest: &Contest) -> String {
+    if let Some((wanted, memory)) = contest.without_pressure.zip(contest.memory) {
+        return format!(
+            "No verdict: there was no pressure, since the {} wanted fit under the limit of {}. Use more data, smaller batches or a lower --memory-limit.",
+            units::bytes(wanted),
+            units::bytes(memory.limit)
+        );
+    }
     let (leaders, baseline) = (contest.leaders(), contest.baseline());
     let (fastest, base) = (leaders[0], baseline.method.name());
     let names: Vec<_> = leaders.iter().map(|it| it.method.name()).collect();
@@ -69,6 +76,9 @@ fn verdict(contest: &Contest) -> String {
         }
         [] => unreachable!("the fastest does not beat itself"),
     };
+    if names.len() > 1 && baseline.trials.len() < 4 {
+        sentence += " (under four trials tell only wide gaps; try --repeats 5)";
+    }
     if fastest.beats(baseline) {
         let speed = format!("at {:.1}x the speed of {base}", fastest.speedup(baseline));
         sentence += &match names[..] {
@@ -132,6 +142,7 @@ fn caveats(results: &Results) -> Vec<String> {
             .into(),
         "The query only sums and checksums; an engine that computes more gains less.".into(),
     ];
+    caveats.extend(results.notes.iter().map(|note| format!("{note}.")));
     caveats.push(match &results.unwatched {
         Some(why) => format!("No attribution: {}.", why.trim_end_matches('.')),
         None => "The probes add a little to each fault; --no-attribution runs without them.".into(),
