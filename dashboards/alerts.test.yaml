@@ -169,6 +169,26 @@ tests:
               description: a loses exits events, so its figures are too low.
               runbook_url: docs/runbook.md#pagestalllosingevents
 
+  - name: a sampler that is off fires; function probes that are off do not
+    interval: 1m
+    input_series:
+      - series: 'pagestall_hook_up{instance="a", hook="sample"}'
+        values: 0x20
+      - series: 'pagestall_hook_up{instance="b", hook="sample"}'
+        values: 1x20
+      - series: 'pagestall_hook_up{instance="b", hook="fault_entry"}'
+        values: 0x20
+    alert_rule_test:
+      - {alertname: PagestallNoCpuSplit, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallNoCpuSplit
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: A pagestall daemon cannot sample the CPUs.
+              description: a cannot see fault storms or page-cache contention.
+              runbook_url: docs/runbook.md#pagestallnocpusplit
+
   - name: work in the overflow group fires; idle time there does not
     interval: 1m
     input_series:

@@ -107,6 +107,16 @@ groups:
           description: "{{ $labels.instance }} loses {{ $labels.kind }} events, so its figures are too low."
           runbook_url: docs/runbook.md#pagestalllosingevents
 
+      - alert: PagestallNoCpuSplit
+        expr: max by (job, instance) (pagestall_hook_up{hook="sample"}) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A pagestall daemon cannot sample the CPUs.
+          description: "{{ $labels.instance }} cannot see fault storms or page-cache contention."
+          runbook_url: docs/runbook.md#pagestallnocpusplit
+
       - alert: PagestallOverflowBusy
         expr: |
           sum by (job, instance) (

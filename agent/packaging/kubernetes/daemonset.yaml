@@ -36,7 +36,8 @@ spec:
           args: [daemon]
           env:
             - name: PAGESTALL_LISTEN
-              value: 0.0.0.0:19435
+              # Every address, IPv4 and IPv6.
+              value: ":19435"
           ports:
             - name: metrics
               containerPort: 19435

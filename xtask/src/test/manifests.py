@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import jsonschema
 import yaml
@@ -20,6 +21,15 @@ def validate_pod_monitor(resource: object) -> None:
     jsonschema.validate(resource, schema)
 
 
+def check_listener(daemon_set: dict[str, Any]) -> None:
+    """An address without a host takes both families, so an IPv6-only pod can be scraped."""
+    (container,) = daemon_set["spec"]["template"]["spec"]["containers"]
+    variables = {variable["name"]: variable.get("value") for variable in container["env"]}
+    (port,) = container["ports"]
+    if variables["PAGESTALL_LISTEN"] != f":{port['containerPort']}":
+        sys.exit(f"the DaemonSet listens on {variables['PAGESTALL_LISTEN']}, not on every address")
+
+
 def main() -> None:
     for path in map(Path, sys.argv[1:]):
         for resource in yaml.safe_load_all(path.read_text()):
@@ -28,6 +38,8 @@ def main() -> None:
             else:
                 for version in (OLDEST_KUBERNETES, latest_version()):
                     validate(resource, version, strict=True)
+            if resource["kind"] == "DaemonSet":
+                check_listener(resource)
             print(f"{path.name}: the {resource['kind']} is valid")
 
 

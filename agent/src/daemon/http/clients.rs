@@ -8,6 +8,8 @@ use hyper::body::Bytes;
 use tokio::task::AbortHandle;
 
 const CONNECTIONS: usize = 128;
+/// Descriptors that clients must leave to the collector.
+const RESERVE: usize = 32;
 /// What unread responses may hold, beyond the two newest.
 const BACKLOG_BYTES: usize = 8 << 20;
 
@@ -18,8 +20,10 @@ struct Connection {
 }
 
 /// By order of arrival. For a runtime of one thread, where a new task waits for its spawner.
-#[derive(Default)]
-pub struct Clients(Mutex<Roster>);
+pub struct Clients {
+    roster: Mutex<Roster>,
+    places: usize,
+}
 
 #[derive(Default)]
 struct Roster {
@@ -36,15 +40,22 @@ impl Roster {
 }
 
 impl Clients {
+    pub fn new(free_descriptors: usize) -> Self {
+        Self {
+            roster: Mutex::default(),
+            places: (free_descriptors.saturating_sub(RESERVE)).clamp(2, CONNECTIONS),
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Roster> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn admit<F>(self: &Arc<Self>, converse: impl FnOnce(Client) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        if self.lock().open.len() >= CONNECTIONS {
+        if self.lock().open.len() >= self.places {
             self.drop_one();
         }
         let id = self.lock().arrivals;
@@ -141,7 +152,7 @@ mod tests {
 
     #[tokio::test]
     async fn silent_clients_go_before_one_that_has_asked() {
-        let clients = Arc::default();
+        let clients = Arc::new(Clients::new(1024));
         stuck(&clients, Some(Bytes::from("ok"))).await;
         for _ in 0..1000 {
             stuck(&clients, None).await;
@@ -152,7 +163,7 @@ mod tests {
 
     #[tokio::test]
     async fn unread_responses_are_bounded_and_a_shared_one_counts_once() {
-        let clients = Arc::default();
+        let clients = Arc::new(Clients::new(1024));
         for _ in 0..10 {
             let response = Bytes::from(vec![0; BACKLOG_BYTES]);
             stuck(&clients, Some(response.clone())).await;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::{task, time};
 
@@ -22,7 +23,7 @@ const HEAD_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 
 pub async fn serve(listener: TcpListener, collector: Handle) -> Infallible {
-    let clients = Arc::new(Clients::default());
+    let clients = Arc::new(Clients::new(free_descriptors()));
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
@@ -37,6 +38,12 @@ pub async fn serve(listener: TcpListener, collector: Handle) -> Infallible {
             }
         }
     }
+}
+
+fn free_descriptors() -> usize {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    (limit as usize).saturating_sub(open)
 }
 
 async fn converse(stream: TcpStream, client: Client, collector: Handle) {
