@@ -4,27 +4,33 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
+use crate::config::config;
 use crate::kernel::{self, Arguments, Bio, Task};
 use crate::ledger::cause::{Direction, Loss};
 use crate::ledger::classify::fact;
+use crate::ledger::config::ABSENT;
 use crate::ledger::counter::Counter;
 use crate::ledger::tables::BlockRequest;
 use crate::ledger::{add, count, latency};
-use crate::maps::{BLOCK, REQUESTS, add_shared, entry, lose, own, thread_of};
+use crate::maps::{BLOCK, REQUESTS, Table, add_shared, entry, insert, lose, own, thread_of};
 
 /// How far into a request to look for the bio that began it; front merges push it back.
 const BIOS_SEARCHED: usize = 8;
 
+/// A bio that an I/O limit held back comes here in a kernel worker. So reads and direct writes are
+/// also taken from the task's own counts, which snapshots carry.
 #[btf_tracepoint]
 pub fn bio_queue(ctx: BtfTracePointContext) {
     let (bio, task) = (Bio(Arguments(ctx.as_ptr()).pointer::<0>()), Task::current());
-    if task.is_passing_on_bios() {
-        return;
-    }
     let (Some(direction), Some(thread)) = (bio.direction(), thread_of(task)) else {
         return;
     };
     thread.marks.facts |= fact::SUBMITTED_IO;
+    let task_counts_it = config!(layout.task_read_bytes) != ABSENT
+        && (direction == Direction::Read || task.is_kernel_worker() && bio.is_direct_write());
+    if task_counts_it || bio.is_passed_down() {
+        return;
+    }
     add(
         &mut thread.record.counters.block_bytes,
         direction as usize,
@@ -54,7 +60,7 @@ pub fn request_start(ctx: BtfTracePointContext) {
         submitted_at: kernel::now(),
         sector: bio.sector(),
     };
-    if REQUESTS.insert(bio.0 as u64, request, 0).is_err() {
+    if !insert(&REQUESTS, Table::Requests, &(bio.0 as u64), &request, 0) {
         lose(Loss::BlockLatency);
     }
 }
@@ -83,7 +89,7 @@ fn finish(bio: Bio) {
         return;
     }
     let ns = kernel::now().saturating_sub(request.submitted_at);
-    if let Some(totals) = entry(&BLOCK, &request.process, Loss::BlockLatency) {
+    if let Some(totals) = entry(&BLOCK, Table::Block, &request.process) {
         add_shared(&mut totals[latency::bucket(ns)], 1);
         add_shared(&mut totals[latency::BUCKETS], ns);
     }

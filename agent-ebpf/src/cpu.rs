@@ -4,6 +4,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 
 use crate::config::config;
+use crate::kernel;
 use crate::ledger::config::target;
 use crate::ledger::cpu_faults::CpuFaults;
 use crate::maps::own;
@@ -23,6 +24,8 @@ pub struct Cpu {
     pub last: Run,
     pub last_long: Run,
     pub faults: CpuFaults,
+    /// See [`kernel::per_cpu_offset`]; zero until it is needed.
+    offset: u64,
 }
 
 #[map]
@@ -33,7 +36,21 @@ pub fn current() -> Option<&'static mut Cpu> {
     own(CPUS.get_ptr_mut(0))
 }
 
+/// The address of this CPU's copy of what a per-CPU `pointer` of the kernel's leads to.
+#[inline(always)]
+pub fn own_copy(pointer: u64) -> u64 {
+    current().map_or(0, |cpu| {
+        if cpu.offset == 0 {
+            cpu.offset = kernel::per_cpu_offset(&CPUS, cpu);
+        }
+        pointer.wrapping_add(cpu.offset)
+    })
+}
+
 /// This CPU's count of file faults. Reports keep none, since they need each fault's file.
+///
+/// A hook that is preempted just as it updates this can mistake the kind of one batch of faults.
+/// Their number is the kernel's own.
 #[inline(always)]
 pub fn faults() -> Option<&'static mut CpuFaults> {
     if config!(settings.target) != target::NOBODY {

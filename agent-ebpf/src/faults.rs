@@ -11,6 +11,7 @@ use crate::ledger::clock::Wait;
 use crate::ledger::tables::{batch, column};
 use crate::ledger::thread::Thread;
 use crate::maps::thread_of;
+use crate::paths::Namer;
 use crate::{cpu, files};
 
 /// In an x86 fault's error code: the page was there, but the access was not allowed.
@@ -21,7 +22,7 @@ const PROTECTION: u64 = 0x1;
 pub fn file_fault(ctx: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = thread_of(task) {
-        count_file_fault(&ctx, task, thread);
+        count_file_fault(&ctx, task, thread, Namer::FileFault);
         enter_file_fault(task, thread);
     }
 }
@@ -33,18 +34,18 @@ pub fn fault_around(ctx: BtfTracePointContext) {
     if !cpu::faults().is_some_and(|on_cpu| on_cpu.take(task.address(), task.fault_number()))
         && let Some(thread) = thread_of(task)
     {
-        count_file_fault(&ctx, task, thread);
+        count_file_fault(&ctx, task, thread, Namer::FaultAround);
     }
 }
 
 #[inline(always)]
-fn count_file_fault(ctx: &BtfTracePointContext, task: Task, thread: &mut Thread) {
+fn count_file_fault(ctx: &BtfTracePointContext, task: Task, thread: &mut Thread, namer: Namer) {
     let mut on_cpu = cpu::faults();
     if let Some(on_cpu) = &mut on_cpu {
         on_cpu.settle(task.address(), thread);
     }
     count_once(task, thread, FaultKind::File, || {
-        Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>())
+        Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>()).zip(Some(namer))
     });
     if let Some(on_cpu) = on_cpu {
         on_cpu.open(task.address(), thread);
@@ -69,12 +70,12 @@ pub fn count_once(
     task: Task,
     thread: &mut Thread,
     kind: FaultKind,
-    inode: impl FnOnce() -> Option<Inode>,
+    inode: impl FnOnce() -> Option<(Inode, Namer)>,
 ) {
     if thread.count_fault(task.fault_number(), kind) && is_target(thread) {
         settle_major(task, thread);
-        if let Some(inode) = inode() {
-            files::open::<{ batch::FAULTS }>(thread, inode, inode.id())[column::FAULTS] += 1;
+        if let Some((inode, namer)) = inode() {
+            files::open::<{ batch::FAULTS }>(thread, inode, inode.id(), namer)[column::FAULTS] += 1;
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::calls::Calls;
 use crate::kernel::{self, Arguments, Folio, Inode, Task};
 use crate::ledger::cause::{FaultKind, Loss};
 use crate::maps::{CALLS, lose, thread_of};
+use crate::paths::Namer;
 use crate::{faults, page_cache};
 
 const VM_FAULT_RETRY: u64 = 0x400;
@@ -31,7 +32,9 @@ pub fn fault_entry(ctx: FEntryContext) {
         return;
     };
     match Inode::of_vma(Arguments(ctx.as_ptr()).pointer::<0>()) {
-        Some(inode) => faults::count_once(task, thread, FaultKind::File, || Some(inode)),
+        Some(inode) => faults::count_once(task, thread, FaultKind::File, || {
+            Some((inode, Namer::FaultEntry))
+        }),
         None => faults::count_once(task, thread, FaultKind::Anon, || None),
     }
     if let Some(calls) = calls_of(task) {
@@ -107,6 +110,6 @@ pub fn refault(ctx: FEntryContext) {
     if folio.inode().is_some()
         && let Some(thread) = thread_of(Task::current())
     {
-        page_cache::count_refault(thread, 1 << folio.order());
+        page_cache::count_return(thread, 1 << folio.order());
     }
 }

@@ -15,8 +15,8 @@ use crate::ledger::classify::{call, state};
 use crate::ledger::config::target;
 use crate::ledger::records::{Probed, Stamp, ThreadRecord, kind};
 use crate::ledger::thread::Thread;
-use crate::maps::{CALLS, EVENTS, TARGETS, THREADS, User, lose, thread_of, unhurried};
-use crate::{faults, files, sleep, stacks};
+use crate::maps::{CALLS, EVENTS, SWITCHES, TARGETS, THREADS, User, lose, thread_of, unhurried};
+use crate::{evictions, faults, files, page_cache, sleep, stacks};
 
 #[btf_tracepoint]
 pub fn fork(ctx: BtfTracePointContext) {
@@ -69,7 +69,9 @@ pub fn exit(_ctx: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = thread_of(task) {
         faults::settle_major(task, thread);
+        page_cache::close_tally(thread);
         files::flush_all(thread);
+        evictions::flush(thread);
         describe(task, thread);
         send(task, thread, kind::EXIT);
     }
@@ -93,8 +95,6 @@ fn snapshot(ctx: *mut c_void) -> i32 {
     if !task.is_exiting() {
         describe(task, thread);
     }
-    // SAFETY: the first argument points to the iterator's metadata, which begins with its file.
-    let file = unsafe { arguments.pointer::<0>().cast::<*mut c_void>().read() };
     // The stamp comes first: after a later switch, the copy has no open interval to misjudge.
     let mut stamp = Stamp::default();
     fill_stamp(&mut stamp, task, kind::LIVE);
@@ -104,12 +104,12 @@ fn snapshot(ctx: *mut c_void) -> i32 {
         thread,
         thread.record.clock.doing() == Cause::OnCpu as u8,
     );
-    write(file, &stamp);
-    write(file, &thread.record);
+    write(arguments, &stamp);
+    write(arguments, &thread.record);
     if config!(settings.function_probes) != 0 {
         match CALLS.get(task) {
-            Some(calls) => write(file, &calls.totals),
-            None => write(file, &NOTHING_PROBED),
+            Some(calls) => write(arguments, &calls.totals),
+            None => write(arguments, &NOTHING_PROBED),
         }
     }
     0
@@ -118,8 +118,11 @@ fn snapshot(ctx: *mut c_void) -> i32 {
 // SAFETY: it holds only integers.
 static NOTHING_PROBED: Probed = unsafe { core::mem::zeroed() };
 
+/// Adds to an iterator's output.
 #[inline(always)]
-fn write<T>(file: *mut c_void, value: &T) {
+pub fn write<T>(iterator: Arguments, value: &T) {
+    // SAFETY: the first argument points to the iterator's metadata, which begins with its file.
+    let file = unsafe { iterator.pointer::<0>().cast::<*mut c_void>().read() };
     // SAFETY: `value` has that size. If the buffer is full, the kernel runs us again for this task.
     unsafe {
         bpf_seq_write(
@@ -194,7 +197,8 @@ fn describe(task: Task, thread: &mut Thread) {
     (identity.memory_cgroup, identity.cpu_cgroup) = task.cgroup_ids();
     if config!(settings.target) == target::CGROUP {
         let cgroup = task.cgroup(config!(settings.target_controller));
-        identity.target = cgroup.is_within(config!(settings.target_cgroup)).into();
+        let wanted = SWITCHES.get(0).map_or(0, |switches| switches.target_cgroup);
+        identity.target = cgroup.is_within(wanted).into();
     }
 }
 
@@ -205,6 +209,8 @@ fn fill_stamp(stamp: &mut Stamp, task: Task, kind: u32) {
     stamp.major_faults = task.major_faults();
     (stamp.voluntary_switches, stamp.involuntary_switches) = task.switches();
     stamp.anon_pages = task.anon_pages();
+    (stamp.read_bytes, stamp.write_bytes) = task.io_bytes();
+    (stamp.dirtied_pages, stamp.dirtied_since) = task.dirtied();
     stamp.now = kernel::now();
     stamp.runtime = task.runtime();
     stamp.found = Cause::OnCpu as u32;

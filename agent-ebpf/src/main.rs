@@ -5,8 +5,10 @@
 
 mod block;
 mod calls;
+mod cgroups;
 mod config;
 mod cpu;
+mod evictions;
 mod faults;
 mod files;
 mod functions;
@@ -17,6 +19,7 @@ mod ledger;
 mod lifecycle;
 mod maps;
 mod page_cache;
+mod paths;
 mod repair;
 mod sample;
 mod sched;

@@ -14,14 +14,14 @@ use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 
 use crate::calls::Calls;
 use crate::config::config;
-use crate::kernel::Task;
+use crate::kernel::{self, Task};
 use crate::ledger::cause::Loss;
 use crate::ledger::classify::{Landmarks, Sleep};
 use crate::ledger::config::Switches;
-use crate::ledger::records::{PathRecord, StackRecord};
+use crate::ledger::records::StackRecord;
 use crate::ledger::refault;
 use crate::ledger::tables::{
-    BlockRequest, BlockTotals, FileId, FileKey, FileTotals, PreemptorKey, StackTotals,
+    BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey, StackTotals,
 };
 use crate::ledger::thread::Thread;
 
@@ -86,6 +86,10 @@ pub static TARGETS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static FILES: HashMap<FileKey, FileTotals> = HashMap::with_max_entries(1, 0);
 #[map]
+pub static EVICTIONS: HashMap<EvictionKey, u64> = HashMap::with_max_entries(1, 0);
+#[map]
+pub static OTHER_EVICTIONS: HashMap<EvictionKey, u64> = HashMap::with_max_entries(4096, 0);
+#[map]
 pub static NAMED_FILES: LruHashMap<FileId, u8> = LruHashMap::with_max_entries(1, 0);
 #[map]
 pub static EVICTED: Array<[u32; 2]> = Array::with_max_entries(refault::SLOTS / 2, 0);
@@ -100,23 +104,51 @@ pub static STACKS: HashMap<u64, StackTotals> = HashMap::with_max_entries(1, 0);
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::COUNT as u32, 0);
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(User::Paths as u32 + 1, 0);
+static FULL_UNTIL: PerCpuArray<u64> = PerCpuArray::with_max_entries(Table::Stacks as u32 + 1, 0);
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(User::Sample as u32 + 1, 0);
+
+/// How long a CPU leaves a full table alone. On 5.15 each attempt takes a lock on every CPU.
+const FULL_NS: u64 = 10_000_000;
+const E2BIG: i32 = 7;
+
+/// The tables that can fill up.
+#[derive(Clone, Copy)]
+pub enum Table {
+    Files,
+    Evictions,
+    OtherEvictions,
+    Preemptors,
+    Requests,
+    Block,
+    Stacks,
+}
+
+impl Table {
+    #[inline(always)]
+    fn loss(self) -> Loss {
+        match self {
+            Self::Files | Self::Evictions | Self::OtherEvictions => Loss::Files,
+            Self::Preemptors => Loss::Preemptors,
+            Self::Requests | Self::Block => Loss::BlockLatency,
+            Self::Stacks => Loss::Stacks,
+        }
+    }
+}
 
 /// Room for what does not fit a program's 512 bytes of stack.
 #[repr(C)]
 pub struct Scratch {
     pub sleep: Sleep,
     pub stack: StackRecord,
-    pub path: PathRecord,
 }
 
-/// These can interrupt one another, so each has a [`Scratch`] of its own.
+/// One program each. They can interrupt one another, but none is entered twice on one CPU.
 #[derive(Clone, Copy)]
 pub enum User {
     Switch,
     Snapshot,
     Sample,
-    Paths,
 }
 
 #[inline(always)]
@@ -127,7 +159,8 @@ pub fn scratch(user: User) -> Option<&'static mut Scratch> {
 /// A map's value, for a caller that has it to itself or can bear a lost update.
 #[inline(always)]
 pub fn own<T>(value: Option<*mut T>) -> Option<&'static mut T> {
-    // SAFETY: map values stay allocated while a program runs, and hold only integers.
+    // SAFETY: map values stay allocated while a program runs, and hold only integers. Being per-CPU
+    // makes none exclusive, since hooks can be preempted: only a slot for each program does.
     value.map(|value| unsafe { &mut *value })
 }
 
@@ -139,15 +172,33 @@ pub fn thread_of(task: Task) -> Option<&'static mut Thread> {
         .filter(|thread| thread.record.clock.born != 0)
 }
 
-/// The entry for `key`, zeroed if new. When the table is full, counts a `loss`.
+/// Returns whether `value` went into `map`, which is `table`.
 #[inline(always)]
-pub fn entry<K, V: Default>(table: &HashMap<K, V>, key: &K, loss: Loss) -> Option<&'static mut V> {
-    let found = own(table.get_ptr_mut(key)).or_else(|| {
-        _ = table.insert(key, V::default(), BPF_NOEXIST.into());
-        own(table.get_ptr_mut(key))
+pub fn insert<K, V>(map: &HashMap<K, V>, table: Table, key: &K, value: &V, flags: u32) -> bool {
+    let Some(full_until) = own(FULL_UNTIL.get_ptr_mut(table as u32)) else {
+        return false;
+    };
+    if *full_until != 0 && kernel::now() < *full_until {
+        return false;
+    }
+    let result = map.insert(key, value, flags.into());
+    *full_until = if result == Err(-E2BIG) {
+        kernel::now() + FULL_NS
+    } else {
+        0
+    };
+    result.is_ok()
+}
+
+/// The entry for `key`, zeroed if new. When the table is full, counts a loss.
+#[inline(always)]
+pub fn entry<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) -> Option<&'static mut V> {
+    let found = own(map.get_ptr_mut(key)).or_else(|| {
+        insert(map, table, key, &V::default(), BPF_NOEXIST);
+        own(map.get_ptr_mut(key))
     });
     if found.is_none() {
-        lose(loss);
+        lose(table.loss());
     }
     found
 }
@@ -164,8 +215,8 @@ pub fn add_shared(counter: &mut u64, amount: u64) {
 #[inline(always)]
 pub fn lose(loss: Loss) -> u64 {
     own(LOSSES.get_ptr_mut(loss as u32)).map_or(0, |count| {
-        *count += 1;
-        *count
+        add_shared(count, 1);
+        crate::config::reread(count)
     })
 }
 

@@ -1,29 +1,40 @@
-//! Folios that enter and leave the page cache.
+//! Folios that enter the page cache, and which of them have been there before.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
 use crate::config::config;
-use crate::files;
-use crate::kernel::{Arguments, Folio, Task};
-use crate::ledger::cause::{Holder, Loss};
+use crate::kernel::{self, Arguments, Folio, Task};
+use crate::ledger::config::ABSENT;
 use crate::ledger::counter::Counter;
-use crate::ledger::tables::{BACKGROUND, FileId, FileKey, OUTSIDER, batch, column};
+use crate::ledger::tables::{FileId, batch};
 use crate::ledger::thread::Thread;
 use crate::ledger::{count, refault};
-use crate::maps::{EVICTED, FILES, SWITCHES, add_shared, entry, own, thread_of};
+use crate::maps::{EVICTED, SWITCHES, own, thread_of};
+use crate::paths::Namer;
+use crate::{cpu, files};
 
 #[btf_tracepoint]
 pub fn insert(ctx: BtfTracePointContext) {
-    let folio = Folio(Arguments(ctx.as_ptr()).pointer::<0>());
-    let Some(thread) = thread_of(Task::current()) else {
+    let (folio, task) = (
+        Folio(Arguments(ctx.as_ptr()).pointer::<0>()),
+        Task::current(),
+    );
+    let Some(thread) = thread_of(task) else {
         return;
     };
-    let Some(inode) = folio.inode() else { return };
+    let Some(inode) = folio.inode().filter(|inode| !inode.is_hugetlb()) else {
+        return;
+    };
     let (file, order) = (inode.id(), folio.order());
+    if thread.record.batches[batch::INSERTS].file != file
+        || thread.marks.refaults.pages >= refault::MOST_UNTALLIED
+    {
+        close_tally(thread);
+    }
     count(&mut thread.record.counters.folios, order);
-    files::open::<{ batch::INSERTS }>(thread, inode, file)[0] += bytes(1 << order);
+    files::open::<{ batch::INSERTS }>(thread, inode, file, Namer::Insert)[0] += bytes(1 << order);
 
     let mut pages = 0;
     visit_watched(folio, file, order, |slot, fingerprint, weight| {
@@ -35,62 +46,60 @@ pub fn insert(ctx: BtfTracePointContext) {
     if pages != 0
         && SWITCHES
             .get(0)
-            .is_some_and(|switches| switches.exact_refaults == 0)
+            .is_some_and(|switches| switches.probes_returns == 0)
     {
+        count_return(thread, pages);
+    }
+    tally(task, thread, 1 << order);
+}
+
+#[inline(always)]
+fn kernel_counts_refaults() -> bool {
+    config!(layout.stats_refaults) != ABSENT
+}
+
+/// Adds an insert to the thread's tally. The kernel counts its refault just after this hook.
+#[inline(always)]
+fn tally(task: Task, thread: &mut Thread, pages: u64) {
+    if !kernel_counts_refaults() {
+        return;
+    }
+    let tally = &mut thread.marks.refaults;
+    if tally.pages == 0 {
+        tally.counter = cpu::own_copy(task.refault_counter());
+        tally.before = kernel::read_counter(tally.counter);
+    }
+    tally.pages += pages;
+}
+
+/// Books the refaults in the thread's tally. Due before it leaves the CPU, or turns to another file.
+#[inline(always)]
+pub fn close_tally(thread: &mut Thread) {
+    let tally = &mut thread.marks.refaults;
+    if tally.pages != 0 {
+        let pages = tally.close(kernel::read_counter(tally.counter));
         count_refault(thread, pages);
     }
 }
 
-/// Books part of the insert just made as a refault.
 #[inline(always)]
-pub fn count_refault(thread: &mut Thread, pages: u64) {
+fn count_refault(thread: &mut Thread, pages: u64) {
     thread.add(Counter::RefaultBytes, bytes(pages));
     thread.record.batches[batch::INSERTS].values[1] += bytes(pages);
 }
 
-#[btf_tracepoint]
-pub fn evict(ctx: BtfTracePointContext) {
-    let task = Task::current();
-    // Truncation, invalidation and fadvise also come here, but are not pressure.
-    if !task.is_reclaiming() {
-        return;
-    }
-    let folio = Folio(Arguments(ctx.as_ptr()).pointer::<0>());
-    let Some(inode) = folio.inode() else { return };
-    let (file, order) = (inode.id(), folio.order());
-    match thread_of(task) {
-        Some(thread) => {
-            files::open::<{ batch::EVICTIONS }>(thread, inode, file)[0] += bytes(1 << order)
-        }
-        None => evict_from_outside(task, &file, bytes(1 << order)),
-    }
-    visit_watched(folio, file, order, |slot, fingerprint, _| {
-        *slot = fingerprint
-    });
-}
-
-#[inline(never)]
-fn evict_from_outside(task: Task, file: &FileId, bytes: u64) {
-    let process = if task.class() == Holder::OtherProcess {
-        OUTSIDER
-    } else {
-        BACKGROUND
-    };
-    if let Some(totals) = entry(
-        &FILES,
-        &FileKey {
-            process,
-            file: *file,
-        },
-        Loss::Files,
-    ) {
-        add_shared(&mut totals[column::EVICTED], bytes);
+/// Books part of the insert just made as pages that were seen to have been evicted.
+#[inline(always)]
+pub fn count_return(thread: &mut Thread, pages: u64) {
+    thread.add(Counter::ReturnedBytes, bytes(pages));
+    if !kernel_counts_refaults() {
+        count_refault(thread, pages);
     }
 }
 
 /// Calls `visit` with the slot, the fingerprint and the weight of each watched page in `folio`.
 #[inline(always)]
-fn visit_watched(
+pub fn visit_watched(
     folio: Folio,
     file: FileId,
     order: usize,
@@ -109,6 +118,6 @@ fn visit_watched(
 }
 
 #[inline(always)]
-fn bytes(pages: u64) -> u64 {
+pub fn bytes(pages: u64) -> u64 {
     pages << config!(settings.page_shift)
 }

@@ -16,8 +16,8 @@ use crate::ledger::classify::{call, state};
 use crate::ledger::records::kind;
 use crate::ledger::tables::{OUTSIDER, PreemptorKey};
 use crate::ledger::thread::Thread;
-use crate::maps::{PREEMPTORS, User, add_shared, entry, lose, thread_of};
-use crate::{faults, global, lifecycle, repair, sleep, stacks};
+use crate::maps::{PREEMPTORS, Table, User, add_shared, entry, lose, thread_of};
+use crate::{faults, global, lifecycle, page_cache, repair, sleep, stacks};
 
 /// A run this long is remembered, to be blamed for the waits that it outlasts.
 const LONG_RUN_NS: u64 = 100_000;
@@ -49,6 +49,7 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
     run.process = thread.record.identity.process;
     run.class = thread.record.identity.class.into();
     cpu.faults.settle(task.address(), thread);
+    page_cache::close_tally(thread);
 
     if !thread.record.clock.may_leave() {
         repair::arrival(task, thread, run.ended_at);
@@ -160,8 +161,8 @@ fn blame_holder(thread: &mut Thread, run: &Run, ns: u64) {
 fn name_holder(waiter: u64, holder: u64, ns: u64) {
     if let Some(total) = entry(
         &PREEMPTORS,
+        Table::Preemptors,
         &PreemptorKey { waiter, holder },
-        Loss::Preemptors,
     ) {
         add_shared(total, ns);
     }

@@ -7,7 +7,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use crate::config::{config, reread};
 use crate::kernel::{Arguments, Task};
 use crate::ledger::cause::Cause;
-use crate::ledger::classify::{Sleep, call, fact, state};
+use crate::ledger::classify::{Sleep, call, fact, frame, state};
 use crate::ledger::thread::Thread;
 use crate::maps::{SWITCHES, User, scratch, thread_of};
 use crate::{global, stacks};
@@ -23,7 +23,11 @@ pub fn classify(
 ) -> u32 {
     let entry = task.entry();
     let mut call = entry.call();
-    let noted = core::mem::take(&mut thread.marks.facts);
+    let mut noted = core::mem::take(&mut thread.marks.facts);
+    thread.record.is_remote = 0;
+    if matches!(call, call::READ | call::WRITE | call::SYNC | call::FILE) {
+        noted |= remote_fact(task, thread, entry.first_argument());
+    }
     if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == state::INTERRUPTIBLE {
         if call == call::RESTART && thread.marks.last_call != call::NONE {
             call = thread.marks.last_call;
@@ -69,11 +73,41 @@ pub fn classify(
         return cause;
     }
     stacks::read_kernel(arguments, task, &mut scratch.stack.kernel, user);
-    let cause = global::cause_by_stack(sleep, global::landmarks(&raw mut scratch.stack));
+    let frames = global::landmarks(&raw mut scratch.stack);
+    thread.record.is_remote |= u8::from(frames & u32::from(frame::REMOTE) != 0);
+    let cause = global::cause_by_stack(sleep, frames);
     if cause == Cause::Futex as u32 {
         thread.marks.last_call = call::FUTEX;
     }
     cause
+}
+
+/// A wait for FUSE looks like one on a pipe, so the descriptor has to tell. Pipes and sockets switch
+/// too often for that: what was found of one holds for a millisecond.
+#[inline(always)]
+fn remote_fact(task: Task, thread: &mut Thread, descriptor: u64) -> u32 {
+    let mark = descriptor << 44 ^ thread.record.clock.since >> 20;
+    if thread.marks.local_descriptor == mark {
+        return 0;
+    }
+    match remote_device(task, descriptor) {
+        0 => {
+            thread.marks.local_descriptor = mark;
+            0
+        }
+        device => {
+            (thread.record.is_remote, thread.record.remote_device) = (1, device);
+            fact::REMOTE
+        }
+    }
+}
+
+/// Zero for any other descriptor.
+#[inline(never)]
+fn remote_device(task: Task, descriptor: u64) -> u32 {
+    let file = task.file(descriptor);
+    file.and_then(|file| file.inode().remote_device())
+        .unwrap_or(0)
 }
 
 #[inline(always)]

@@ -11,7 +11,7 @@ use crate::ledger::clock::Wait;
 use crate::ledger::mix;
 use crate::ledger::records::{KERNEL_FRAMES, StackRecord, kind};
 use crate::ledger::thread::Thread;
-use crate::maps::{EVENTS, STACKS, User, add_shared, lose, own, scratch};
+use crate::maps::{EVENTS, STACKS, Table, User, add_shared, insert, lose, own, scratch};
 
 pub type Frames = [u64; KERNEL_FRAMES];
 
@@ -80,12 +80,13 @@ fn register(stack: &mut StackRecord, thread: &mut Thread) {
     for &address in &stack.user {
         id = mix(id, address);
     }
-    stack.id = id | 1;
-    thread.record.stack = stack.id;
-    if STACKS.get_ptr(stack.id).is_some() {
+    // A copy on the stack: 6.1 refuses a key that lies in a global function's argument.
+    let id = id | 1;
+    (stack.id, thread.record.stack) = (id, id);
+    if STACKS.get_ptr(id).is_some() {
         return;
     }
-    if STACKS.insert(stack.id, [0; 2], BPF_NOEXIST.into()).is_ok() {
+    if insert(&STACKS, Table::Stacks, &id, &[0; 2], BPF_NOEXIST) {
         // At once: the addresses mean nothing after the process is gone.
         if EVENTS
             .output::<StackRecord>(&*stack, BPF_RB_FORCE_WAKEUP.into())
@@ -93,8 +94,8 @@ fn register(stack: &mut StackRecord, thread: &mut Thread) {
         {
             return;
         }
-        _ = STACKS.remove(stack.id);
-    } else if STACKS.get_ptr(stack.id).is_some() {
+        _ = STACKS.remove(id);
+    } else if STACKS.get_ptr(id).is_some() {
         return;
     }
     thread.record.stack = 0;

@@ -7,9 +7,6 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helper;
 
-/// The smallest kernel stack of the supported architectures.
-const STACK_BYTES: u64 = 16 << 10;
-
 macro_rules! at {
     ($($field:tt)+) => {
         $crate::config::config!(layout.$($field)+)
@@ -24,10 +21,18 @@ macro_rules! bit {
     }};
 }
 
+mod bio;
+mod cgroup;
+mod file;
+mod path;
 mod storage;
 mod task;
 
-pub use storage::{Bio, Folio, Inode};
+pub use bio::Bio;
+pub use cgroup::Cgroup;
+pub use file::{File, InodeAt};
+pub use path::step;
+pub use storage::{Folio, Inode};
 pub use task::Task;
 
 type Pointer = *const u8;
@@ -48,6 +53,29 @@ fn peek<T: Copy>(base: u64, offset: u32) -> T {
         helper::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address);
         value.assume_init()
     }
+}
+
+/// A pointer as a number, on which the verifier allows any arithmetic.
+#[inline(always)]
+pub fn address<T>(pointer: *const T) -> u64 {
+    peek(&raw const pointer as u64, 0)
+}
+
+/// What turns a per-CPU pointer into an address on this CPU. The kernel's own table of these has no
+/// symbol everywhere, but the way to our own per-CPU `map`'s `first` value shows it.
+#[inline(always)]
+pub fn per_cpu_offset<M, V>(map: &M, first: &V) -> u64 {
+    address(first).wrapping_sub(peek(address(map), at!(array_first)))
+}
+
+#[inline(always)]
+pub fn read_counter(address: u64) -> u64 {
+    peek(address, 0)
+}
+
+#[inline(always)]
+fn stack_bytes() -> u64 {
+    crate::ledger::classify::stack_bytes(crate::config::config!(settings.page_shift))
 }
 
 /// Copies a large value in one call, where a loop would take hundreds of instructions.
@@ -92,6 +120,6 @@ impl Arguments {
         let mut depth = current.registers as u64;
         // SAFETY: a subtraction.
         unsafe { core::arch::asm!("{} -= {}", inout(reg) depth, in(reg) self.0, options(nostack)) };
-        depth < STACK_BYTES
+        depth < stack_bytes()
     }
 }

@@ -1,6 +1,6 @@
-//! Tasks and their cgroups.
+//! Tasks.
 
-use super::{Pointer, STACK_BYTES, copy, helper, load, peek};
+use super::{Cgroup, File, Pointer, copy, helper, load, peek, stack_bytes};
 use crate::config::{CONFIG, config, reread};
 use crate::ledger::cause::Holder;
 use crate::ledger::classify::{call, fact};
@@ -86,16 +86,15 @@ impl Task {
         load(self.0, at!(task_runtime))
     }
 
-    /// Inside a stacked block device, passing on a bio that has been counted already.
     #[inline(always)]
-    pub fn is_passing_on_bios(self) -> bool {
-        !load::<Pointer>(self.0, at!(task_bio_list)).is_null()
+    pub fn is_kernel_worker(self) -> bool {
+        self.flags() & PF_WQ_WORKER != 0
     }
 
     /// Flushers are the kernel workers that batch their writes.
     #[inline(always)]
     pub fn is_flusher(self) -> bool {
-        self.flags() & PF_WQ_WORKER != 0 && !load::<Pointer>(self.0, at!(task_plug)).is_null()
+        self.is_kernel_worker() && !load::<Pointer>(self.0, at!(task_plug)).is_null()
     }
 
     #[inline(always)]
@@ -145,6 +144,45 @@ impl Task {
         )
     }
 
+    /// Bytes read and written, as in `/proc/PID/io`; zero where the kernel does not count them.
+    #[inline(always)]
+    pub fn io_bytes(self) -> (u64, u64) {
+        if at!(task_read_bytes) == ABSENT {
+            return (0, 0);
+        }
+        (
+            load(self.0, at!(task_read_bytes)),
+            load(self.0, at!(task_write_bytes)),
+        )
+    }
+
+    /// Pages dirtied, and since when.
+    #[inline(always)]
+    pub fn dirtied(self) -> (u64, u64) {
+        (
+            load::<u32>(self.0, at!(task_nr_dirtied)).into(),
+            load(self.0, at!(task_dirty_paused_when)),
+        )
+    }
+
+    /// The file behind one of its descriptors.
+    #[inline(always)]
+    pub fn file(self, descriptor: u64) -> Option<File> {
+        let table: u64 = peek(self.peek(at!(task_files)), at!(files_table));
+        if descriptor >= peek::<u32>(table, at!(table_length)).into() {
+            return None;
+        }
+        File::at(peek(
+            peek::<u64>(table, at!(table_files)) + descriptor * 8,
+            0,
+        ))
+    }
+
+    #[inline(always)]
+    pub fn address_space(self) -> u64 {
+        self.peek(at!(task_mm))
+    }
+
     #[inline(always)]
     pub fn image(self) -> u64 {
         load(self.0, at!(task_exec_id))
@@ -192,7 +230,7 @@ impl Task {
         let first: u64 = peek(mm, at!(mm_lock_waiters));
         let mut node = first;
         for _ in 0..8 {
-            if node.wrapping_sub(stack) < STACK_BYTES {
+            if node.wrapping_sub(stack) < stack_bytes() {
                 return fact::MMAP_LOCK_WAITER;
             }
             node = peek(node, size_of::<u64>() as u32);
@@ -213,12 +251,9 @@ impl Task {
         self.peek(at!(task_group_leader))
     }
 
-    /// The process's start time and id. A thread that execs takes both over from the leader.
     #[inline(always)]
     pub fn process_key(self) -> u64 {
-        const PID_BITS: u32 = 22;
-        let started: u64 = peek(self.leader(), at!(task_start_time));
-        (started | 1) << PID_BITS | u64::from(load::<u32>(self.0, at!(task_tgid)))
+        process_key(self.leader())
     }
 
     #[inline(always)]
@@ -256,19 +291,30 @@ impl Task {
         peek::<i64>(mm, at!(mm_anon_pages)).max(0)
     }
 
-    /// Its cgroup under the controller numbered `controller`, or under v2 for [`ABSENT`].
+    /// Its state under the controller numbered `controller`.
+    #[inline(always)]
+    pub(super) fn css(self, controller: u32) -> u64 {
+        peek(
+            self.peek(at!(task_cgroups)),
+            at!(css_set_subsys) + controller * 8,
+        )
+    }
+
+    /// Its cgroup under that controller, or under v2 for [`ABSENT`].
     #[inline(always)]
     pub fn cgroup(self, controller: u32) -> Cgroup {
-        let set: u64 = self.peek(at!(task_cgroups));
-        let cgroup = if controller == ABSENT {
-            peek(set, at!(css_set_default))
+        if controller == ABSENT {
+            Cgroup::at(peek(self.peek(at!(task_cgroups)), at!(css_set_default)))
         } else {
-            peek(
-                peek(set, at!(css_set_subsys) + controller * 8),
-                at!(css_cgroup),
-            )
-        };
-        Cgroup(peek(cgroup, at!(cgroup_kn)))
+            Cgroup::of_css(self.css(controller))
+        }
+    }
+
+    /// The per-CPU pointer to its memory cgroup's count of file refaults.
+    #[inline(always)]
+    pub fn refault_counter(self) -> u64 {
+        let stats: u64 = peek(self.css(at!(memory_controller)), at!(memcg_stats));
+        stats + u64::from(at!(stats_refaults))
     }
 
     /// The ids of its memory and CPU cgroups; zero without that controller.
@@ -283,6 +329,24 @@ impl Task {
         };
         (id(at!(memory_controller)), id(at!(cpu_controller)))
     }
+}
+
+/// The start time and id of the process that `leader` leads. A thread that execs takes both over.
+#[inline(always)]
+fn process_key(leader: u64) -> u64 {
+    const PID_BITS: u32 = 22;
+    let started: u64 = peek(leader, at!(task_start_time));
+    (started | 1) << PID_BITS | u64::from(peek::<u32>(leader, at!(task_tgid)))
+}
+
+/// That of the process whose address space is `mm`.
+#[inline(always)]
+pub(super) fn process_of(mm: u64) -> Option<u64> {
+    if at!(mm_owner) == ABSENT {
+        return None;
+    }
+    let leader: u64 = peek(peek(mm, at!(mm_owner)), at!(task_group_leader));
+    (leader != 0).then(|| process_key(leader))
 }
 
 /// The registers that a task saved on entering the kernel, at the top of its stack.
@@ -332,30 +396,5 @@ impl Entry {
         };
         let index = crate::ledger::opaque(u64::from(number)) as usize % SYSCALLS;
         reread(&CONFIG.calls[table + index])
-    }
-}
-
-/// A cgroup's kernfs node.
-#[derive(Clone, Copy)]
-pub struct Cgroup(u64);
-
-impl Cgroup {
-    #[inline(always)]
-    pub fn id(self) -> u64 {
-        peek(self.0, at!(kernfs_id))
-    }
-
-    #[inline(always)]
-    pub fn is_within(mut self, ancestor: u64) -> bool {
-        for _ in 0..24 {
-            if self.0 == 0 {
-                break;
-            }
-            if self.id() == ancestor {
-                return true;
-            }
-            self.0 = peek(self.0, at!(kernfs_parent));
-        }
-        false
     }
 }

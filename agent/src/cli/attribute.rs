@@ -25,11 +25,11 @@ const OUR_FAILURE: u8 = 125;
     after_help = "With no target it watches the whole host, and lists the worst processes first."
 )]
 pub struct Args {
-    /// Watch these processes, and those that they start
-    #[arg(short, long, value_name = "PID[,PID…]", group = "target", value_parser = parse::pids)]
+    /// Watch these processes, and those that they start; separate pids by commas or spaces
+    #[arg(short, long, value_name = "PID", num_args = 1.., group = "target", value_parser = parse::pids)]
     pid: Vec<parse::Pids>,
 
-    /// Watch a cgroup and those below it: a directory, or a path as in /proc/PID/cgroup
+    /// Watch a cgroup and those below it: a directory, or a line or path from /proc/PID/cgroup
     #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
 
@@ -77,13 +77,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn watch_and_report(args: Args) -> Result<ExitCode> {
     let mut signals = Signals::catch()?;
     let views = args.views.open()?;
-    let save = args
+    let mut save = args
         .save
         .as_deref()
         .map(|path| Output::open(Some(path)))
         .transpose()?;
     ensure!(
-        output::are_distinct(views.outputs().chain(&save).map(Output::identity)),
+        output::are_distinct(views.outputs().chain(&save), None),
         "--output, --save, --flamegraph and --folded must each name a different file"
     );
     let saves_to_stdout = save.as_ref().is_some_and(Output::is_stdout);
@@ -122,15 +122,18 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
         stacks: save.is_some() || views.show_stacks(),
     };
     // A file that cannot be written is no reason to lose the report.
-    let (mut writer, mut saved) = (save.map(Writer::new), Ok(()));
+    let (mut writer, mut saved) = (save.as_mut().map(Writer::new), Ok(()));
     let (period, child) = watch::watch(plan, &mut signals, &mut |entry| {
         if let Some(writer) = writer.as_mut().filter(|_| saved.is_ok()) {
             saved = writer.write(entry);
         }
     })?;
     drop(writer);
+    let saved = saved
+        .context("cannot save all the measurements; the file keeps its old content, or if new those before")
+        .and_then(|()| save.map_or(Ok(()), Output::finish));
     views.write(&period)?;
-    saved.context("cannot save all the measurements; the file keeps those before")?;
+    saved?;
 
     let Some(child) = child else {
         return Ok(ExitCode::SUCCESS);

@@ -30,8 +30,7 @@ pub struct Args {
     #[arg(long, env = "PAGESTALL_PER_PID", value_parser = BoolishValueParser::new())]
     per_pid: bool,
 
-    /// Time faults and cache inserts and count refaults exactly, where the kernel allows
-    /// function probes. Each fault costs more
+    /// Time faults and cache inserts, where the kernel allows function probes. Each fault costs more
     #[arg(long, env = "PAGESTALL_FUNCTION_PROBES", value_parser = BoolishValueParser::new())]
     function_probes: bool,
 

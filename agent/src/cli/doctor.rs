@@ -37,10 +37,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         tuning: args.tuning,
         ..Options::detailed(Target::Children)
     });
-    Output::open(None)?.write(&match args.format {
-        Format::Text => examination.text(),
-        Format::Json => json::to_text(&examination.json()),
-    })?;
+    let output = Output::open(None)?;
+    match args.format {
+        Format::Text => output.write(&examination.text()),
+        Format::Json => output.write_with(|it| json::write(&examination.json(), it)),
+    }?;
     Ok(if examination.can_attribute() {
         ExitCode::SUCCESS
     } else {

@@ -2,19 +2,23 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
 
 use crate::model::Name;
 use crate::observe::host::sudo::Invoker;
 
-/// Opened before the work, so that a bad path costs no measurement. Until the first write an
-/// existing file keeps its content, and a new one is removed again if the work fails.
+/// Opened before the work, so that a bad path costs no measurement. An existing file keeps its
+/// content until the new is whole, and a new one is removed again if the work fails.
 pub struct Output {
     file: Option<(File, PathBuf)>,
+    /// The new content of an existing file, and where that file really is.
+    replacement: Option<(NamedTempFile, PathBuf)>,
     remove: bool,
     begun: bool,
 }
@@ -22,80 +26,134 @@ pub struct Output {
 impl Output {
     /// `None` and `-` mean standard output.
     pub fn open(path: Option<&Path>) -> Result<Self> {
+        let mut output = Self {
+            file: None,
+            replacement: None,
+            remove: false,
+            begun: false,
+        };
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
-            return Ok(Self {
-                file: None,
-                remove: false,
-                begun: false,
-            });
+            return Ok(output);
         };
         let created = File::create_new(path);
-        let remove = created.is_ok();
+        output.remove = created.is_ok();
         let file = created
             .or_else(|error| match error.kind() {
                 ErrorKind::AlreadyExists => OpenOptions::new().write(true).open(path),
                 _ => Err(error),
             })
             .with_context(|| failure(path))?;
-        if let Some(user) = Invoker::find().filter(|_| remove) {
+        if let Some(user) = Invoker::find().filter(|_| output.remove) {
             // Some file systems have no owners; the report is still worth writing.
             _ = fchown(&file, Some(user.uid), Some(user.gid));
         }
-        Ok(Self {
-            file: Some((file, path.to_owned())),
-            remove,
-            begun: false,
-        })
+        output.file = Some((file, path.to_owned()));
+        Ok(output)
     }
 
     pub fn is_stdout(&self) -> bool {
         self.file.is_none()
     }
 
-    pub fn identity(&self) -> Option<Identity> {
-        identity(&self.file.as_ref()?.0)
+    pub fn write(self, report: &str) -> Result<()> {
+        self.write_with(|output| output.write_all(report.as_bytes()))
     }
 
-    pub fn write(mut self, report: &str) -> Result<()> {
-        // An empty report replaces the old one too.
-        let written = self
-            .begin()
-            .and_then(|()| self.write_all(report.as_bytes()));
-        match (written.and_then(|()| self.flush()), &self.file) {
-            (result, Some(_)) => Ok(result?),
+    pub fn write_with(
+        mut self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut buffered = BufWriter::with_capacity(1 << 16, &mut self);
+        let written = write(&mut buffered).and_then(|()| buffered.flush());
+        // What could not be written is not tried again.
+        drop(buffered.into_parts());
+        match written {
+            Ok(()) => self.finish(),
+            Err(error) if !self.is_stdout() => Err(error.into()),
             // The reader has seen enough, as with `| head`.
-            (Err(error), _) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            (result, _) => {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            result => {
                 result.context("cannot write the report to standard output; try --output FILE")
             }
         }
     }
 
-    fn begin(&mut self) -> io::Result<()> {
-        if std::mem::replace(&mut self.begun, true) || self.identity().is_none() {
-            return Ok(());
-        }
-        self.on_file(|file| file.set_len(0)).unwrap_or(Ok(()))
+    /// Puts what has been written in the place of the old content.
+    pub fn finish(mut self) -> Result<()> {
+        let replace = |output: &mut Self| {
+            // An empty report replaces the old one too.
+            output.begin()?;
+            let Some((new, path)) = output.replacement.take() else {
+                return Ok(());
+            };
+            new.as_file().sync_data()?;
+            // A file with other names, or one that is a mount point, has to stay the same file.
+            let new = match path.metadata()?.nlink() {
+                1 => new.persist(&path).err().map(|error| error.file),
+                _ => Some(new),
+            };
+            new.map_or(Ok(()), |new| fs::copy(new.path(), path).map(drop))
+        };
+        Ok(replace(&mut self).map_err(|error| self.named(error))?)
     }
 
-    /// `None` for standard output. An error gets the file's name.
-    fn on_file<T>(
-        &mut self,
-        act: impl FnOnce(&mut File) -> io::Result<T>,
-    ) -> Option<io::Result<T>> {
-        let (file, path) = self.file.as_mut()?;
-        let named =
-            |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", failure(path)));
-        Some(act(file).map_err(named))
+    fn begin(&mut self) -> io::Result<()> {
+        let Some((old, path)) = self.file.as_ref().filter(|_| !self.begun) else {
+            return Ok(());
+        };
+        let metadata = old.metadata()?;
+        if metadata.is_file() && metadata.len() > 0 {
+            match beside(path, &metadata) {
+                Ok(replacement) => self.replacement = Some(replacement),
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+                    ) =>
+                {
+                    return Err(error);
+                }
+                // The file may be ours to write while its folder is not.
+                Err(_) => old.set_len(0)?,
+            }
+        }
+        self.begun = true;
+        Ok(())
+    }
+
+    fn named(&self, error: io::Error) -> io::Error {
+        match &self.file {
+            Some((_, path)) => io::Error::new(error.kind(), format!("{}: {error}", failure(path))),
+            None => error,
+        }
     }
 }
 
-/// For what is written piece by piece. A new file stays once any piece has been flushed.
+/// A new file in the folder of the one at `path`, with the same owner and permissions.
+fn beside(path: &Path, old: &fs::Metadata) -> io::Result<(NamedTempFile, PathBuf)> {
+    let path = path.canonicalize()?;
+    let folder = path.parent().unwrap_or(&path);
+    let new = tempfile::Builder::new()
+        .prefix("pagestall-")
+        .suffix(".part")
+        .tempfile_in(folder)?;
+    _ = fchown(&new, Some(old.uid()), Some(old.gid()));
+    _ = new.as_file().set_permissions(old.permissions());
+    Ok((new, path))
+}
+
+/// For what is written piece by piece, up to [`Output::finish`]. A new file stays once any piece
+/// has been flushed.
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.begin()?;
-        let written = self.on_file(|file| file.write(bytes));
-        written.unwrap_or_else(|| io::stdout().write(bytes))
+        let written = self
+            .begin()
+            .and_then(|()| match (&mut self.replacement, &mut self.file) {
+                (Some((new, _)), _) => new.as_file_mut().write(bytes),
+                (_, Some((file, _))) => file.write(bytes),
+                _ => io::stdout().write(bytes),
+            });
+        written.map_err(|error| self.named(error))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -108,17 +166,22 @@ impl Write for Output {
     }
 }
 
-/// A regular file's device and inode, which are the same under any of its names.
-pub type Identity = (u64, u64);
-
-pub fn identity(file: &File) -> Option<Identity> {
-    let regular = file.metadata().ok().filter(|it| it.is_file())?;
-    Some((regular.dev(), regular.ino()))
-}
-
-pub fn are_distinct(files: impl Iterator<Item = Option<Identity>>) -> bool {
+/// Whether no two of `outputs` and `input` are one regular file, under any names.
+pub fn are_distinct<'a>(
+    outputs: impl Iterator<Item = &'a Output>,
+    input: Option<&'a File>,
+) -> bool {
+    let (to_stdout, to_files): (Vec<_>, Vec<_>) = outputs.partition(|it| it.is_stdout());
+    let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+    let stdout = stdout.ok().filter(|_| !to_stdout.is_empty());
+    let files = to_files.iter().filter_map(|it| Some(&it.file.as_ref()?.0));
+    let all = files
+        .chain(input)
+        .chain(&stdout)
+        .filter_map(|file| file.metadata().ok());
     let mut seen = HashSet::new();
-    files.flatten().all(|file| seen.insert(file))
+    all.filter(fs::Metadata::is_file)
+        .all(|it| seen.insert((it.dev(), it.ino())))
 }
 
 impl Drop for Output {

@@ -7,9 +7,21 @@ use std::time::Duration;
 
 use crate::model::Name;
 
+/// `.5` as `0.5`.
+fn with_leading_zero(text: &str) -> String {
+    format!(
+        "{}{text}",
+        if text.starts_with('.') && text.len() > 1 {
+            "0"
+        } else {
+            ""
+        }
+    )
+}
+
 /// `5`, `5s`, `1.5m`, `1m 30s`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
+    let text = &with_leading_zero(text.trim());
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // humantime reads `M` as months, which nobody means here.
@@ -26,7 +38,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// `4096`, `512MiB`, `2G`, `1.5GB`. As in cgroup files, a bare `K`, `M` or `G` is a power of 1024.
 pub fn size(text: &str) -> Result<u64, String> {
-    let text = text.trim();
+    let text = &with_leading_zero(text.trim());
     let mut parser = parse_size::Config::new();
     if !text.ends_with(['b', 'B']) {
         parser = parser.with_binary();
@@ -52,10 +64,17 @@ pub fn pids(text: &str) -> Result<Pids, String> {
         .ok_or_else(|| "expected process ids, such as 4242 or 4242,4243".to_owned())
 }
 
-/// A cgroup's path, from a line of `/proc/PID/cgroup` or from its usual directory. No file system
+/// A cgroup's path, from lines of `/proc/PID/cgroup` or from its usual directory. No file system
 /// is asked, since the cgroup may be another machine's.
 pub fn cgroup(text: &[u8]) -> Name {
     let text = text.trim_ascii();
+    let mut lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+    let is_memory = |line: &&[u8]| line.split(|byte| *byte == b':').nth(1) == Some(b"memory");
+    let text = lines
+        .clone()
+        .find(is_memory)
+        .or(lines.next_back())
+        .unwrap_or(text);
     let is_line = text.first().is_some_and(u8::is_ascii_digit);
     let path = text
         .splitn(3, |byte| *byte == b':')
@@ -78,6 +97,7 @@ mod tests {
         for (text, millis) in [
             ("5", 5000),
             ("0.25", 250),
+            (".5s", 500),
             (" 5 s", 5000),
             ("1.5m", 90_000),
             ("1M30S", 90_000),
@@ -96,6 +116,7 @@ mod tests {
             "a/b/",
             "0::/a/b\n",
             "4:memory:/a/b",
+            "5:cpu:/\r\n4:memory:/a/b\r\n0::/\r\n",
             "/sys/fs/cgroup/a/b",
             "/sys/fs/cgroup/memory/a/b/",
         ] {
@@ -113,6 +134,7 @@ mod tests {
             ("2G", 2 << 30),
             ("1.5 kb", 1500),
             ("4k", 4096),
+            (".5G", 512 << 20),
         ] {
             assert_eq!(size(text), Ok(bytes), "{text}");
         }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::read::misuse;
 use super::{output, parse, views};
 use crate::model::{Name, Period, Selection};
 use crate::store;
@@ -21,11 +22,12 @@ const MAX_HINTS: usize = 8;
 #[command(after_help = "It needs no privilege, and gives the same report on any machine.")]
 pub struct Args {
     /// A file from `attribute --save`, or - for standard input
-    file: PathBuf,
+    #[arg(required_unless_present = "pid")]
+    file: Option<PathBuf>,
 
-    /// Only these of the processes that were watched
-    #[arg(short, long, value_name = "PID[,PID…]", value_parser = parse::pids)]
-    pid: Vec<parse::Pids>,
+    /// Only these of the processes that were watched; separate pids by commas or spaces
+    #[arg(short, long, value_name = "PID", num_args = 1..)]
+    pid: Vec<OsString>,
 
     /// Only those with this name
     #[arg(long)]
@@ -39,28 +41,40 @@ pub struct Args {
     views: views::Args,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let cannot_read = || format!("cannot read {}", Name::from_os(&args.file));
-    let input = open(&args.file).with_context(cannot_read)?;
+pub fn run(mut args: Args) -> Result<()> {
+    // A file that follows the pids has been taken for one.
+    let Some(file) = args.file.or_else(|| {
+        args.pid
+            .pop()
+            .map(PathBuf::from)
+            .filter(|_| !args.pid.is_empty())
+    }) else {
+        misuse("name the saved file too, as in `pagestall report FILE --pid 42`");
+    };
+    let pids = args
+        .pid
+        .iter()
+        .flat_map(|text| match parse::pids(&text.to_string_lossy()) {
+            Ok(pids) => pids.0,
+            Err(why) => misuse(&format!("--pid {}: {why}", Name::from_os(text))),
+        });
+    let pids = pids.collect();
+    let cannot_read = || format!("cannot read {}", Name::from_os(&file));
+    let input = open(&file).with_context(cannot_read)?;
     let views = args.views.open()?;
     ensure!(
-        output::are_distinct(
-            views
-                .outputs()
-                .map(|it| it.identity())
-                .chain([output::identity(&input)])
-        ),
+        output::are_distinct(views.outputs(), Some(&input)),
         "the saved file, --output, --flamegraph and --folded must each be a different file"
     );
     let selection = Selection {
-        pids: args.pid.into_iter().flat_map(|pids| pids.0).collect(),
+        pids,
         name: args.name.map(Name::from_os),
         cgroup: args.cgroup.map(|path| parse::cgroup(path.as_bytes())),
     };
     let period = store::read(input, selection).with_context(cannot_read)?;
     ensure_selected(&period)?;
     if !period.damage.is_empty() {
-        let (file, damage) = (Name::from_os(&args.file), period.damage.join("; "));
+        let (file, damage) = (Name::from_os(&file), period.damage.join("; "));
         _ = writeln!(
             io::stderr(),
             "pagestall: reporting what is whole in {file}: {damage}"

@@ -81,11 +81,13 @@ impl Views {
         if let Some([what, remedy]) = notice.filter(|_| self.show_stacks()) {
             _ = writeln!(io::stderr(), "pagestall: {what} {remedy}");
         }
-        let report = self.report.write(&match self.format {
-            Format::Text => text::render(&summary),
-            Format::Json => json::render(&summary),
-            Format::Html => html::render(&summary)?,
-        });
+        let report = match self.format {
+            Format::Text => self.report.write(&text::render(&summary)),
+            Format::Json => self
+                .report
+                .write_with(|output| json::write(&json::Report(&summary), output)),
+            Format::Html => self.report.write(&html::render(&summary)?),
+        };
         let picture = |output: Option<Output>, render: &dyn Fn(&Stacks) -> String| {
             let Some(output) = output else { return Ok(()) };
             let stacks = summary.stacks.as_ref().context(

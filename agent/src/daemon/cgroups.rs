@@ -10,6 +10,7 @@ pub struct Cgroup {
     pub memory: Option<MemoryGroup>,
     pub quota_cpus: Option<f64>,
     pub refault_bytes: Option<u64>,
+    pub evicted_bytes: Option<u64>,
     /// `None` until it has had a quota.
     pub throttling: Option<CpuGroup>,
 }
@@ -37,6 +38,9 @@ impl Cgroups {
             cgroup.memory = window.memory.get(path).cloned();
             if let Some(bytes) = cgroup.memory.as_ref().and_then(|it| it.refault_bytes) {
                 *cgroup.refault_bytes.get_or_insert(0) += bytes;
+            }
+            if let Some(bytes) = cgroup.memory.as_ref().and_then(|it| it.evicted_bytes) {
+                *cgroup.evicted_bytes.get_or_insert(0) += bytes;
             }
             let cpu = tightest.get(path);
             cgroup.quota_cpus = cpu.map(|cpu| cpu.quota_cpus);

@@ -37,7 +37,17 @@ pub fn run(listener: TcpListener, probes: Options, grouping: Grouping) -> Result
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
 
-        let (collector, thread, ended) = collector::spawn(Probes::start(probes)?, grouping)?;
+        let probes = Probes::start(probes)?;
+        let sampler = probes
+            .hooks()
+            .into_iter()
+            .find(|hook| hook.name == "sample");
+        if let Some(why) = sampler.and_then(|hook| hook.off) {
+            say(&format!(
+                "CPU time is not split, so fault storms and contention go unseen: {why}"
+            ));
+        }
+        let (collector, thread, ended) = collector::spawn(probes, grouping)?;
         say(&format!(
             "ready, serving http://{}/metrics",
             listener.local_addr()?

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
-use crate::model::{Name, Process, ProcessId, Window};
+use crate::model::{Name, ProcessId, Window};
 
 /// The least that findings look back.
 const SPAN_NS: u64 = 10_000_000_000;
@@ -44,20 +44,13 @@ impl Recent {
     pub fn sum(&self) -> Window {
         let mut sum = Window::default();
         self.slices.iter().for_each(|slice| sum.absorb(slice));
-        sum.settle_refaults();
         sum
     }
 }
 
-/// A byte of cache counts as a nanosecond, so that a sleeping victim of evictions is kept.
-fn weight(process: &Process) -> u64 {
-    let usage = &process.usage;
-    usage.working_ns() + usage.inserted_bytes + usage.evicted_bytes
-}
-
 fn keep_busiest(window: &mut Window, wanted: impl Fn(&ProcessId, u64) -> bool) {
     let all = window.processes.iter();
-    let mut ranked: Vec<_> = all.map(|(id, it)| (*id, weight(it))).collect();
+    let mut ranked: Vec<_> = all.map(|(id, it)| (*id, it.weight())).collect();
     ranked.retain(|(id, weight)| wanted(id, *weight));
     ranked.sort_unstable_by_key(|(_, weight)| Reverse(*weight));
     // Into a new map: taking thousands out of the old one would shift its large values about.

@@ -65,7 +65,8 @@ impl Totals {
         }
     }
 
-    pub fn add(&mut self, window: Window) {
+    pub fn add(&mut self, mut window: Window) {
+        window.settle_refaults();
         self.losses += &window.losses;
         self.groups.add(&window);
         self.cgroups.add(&window, &self.groups.cgroups());

@@ -4,11 +4,13 @@ use super::Figures;
 use super::case::{Case, MIB, at_least, label, scaled};
 use super::rule::{Rule, Words};
 use crate::model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage};
+use crate::units;
 
 const CACHE_FIGURES: &[Figure] = &[Figure::Inserts, Figure::Evictions, Figure::Refaults];
 
 pub const THRASH: Rule = Rule {
     needs: CACHE_FIGURES,
+    blind: refaults_of_unknown_owner,
     ..Rule::new(thrash, thrash_words)
 };
 
@@ -24,12 +26,30 @@ pub const NEIGHBOUR: Rule = Rule {
     ..Rule::new(neighbour, neighbour_words)
 };
 
-/// Much of what it reads it has read before, and it is still being evicted.
+/// Much of what it reads it has read before, and it or its cgroup is still being evicted.
 fn is_rereading(case: &Case) -> bool {
-    let usage = case.usage;
-    at_least(usage[Counter::RefaultBytes], 30, usage.inserted_bytes)
-        && at_least(usage.evicted_bytes, 25, usage[Counter::RefaultBytes])
-        && case.sizeable(usage[Counter::RefaultBytes] >= 16 * MIB)
+    let (usage, again) = (case.usage, case.read_again());
+    let of_cgroup = case
+        .window
+        .memory_of(case.process)
+        .and_then(|it| it.evicted_bytes);
+    at_least(again, 30, usage.inserted_bytes)
+        && at_least(usage.evicted_bytes.max(of_cgroup.unwrap_or(0)), 25, again)
+        && case.sizeable(again >= 16 * MIB)
+}
+
+fn refaults_of_unknown_owner(case: &Case) -> Option<String> {
+    let is_sampled = case.window.sources.is_sampled(Figure::Refaults);
+    case.takes(case.paging_ns(), 20).filter(|_| is_sampled)?;
+    let cgroup = case.process.cgroup.as_ref()?;
+    let (unclaimed, inserted) = (
+        case.window.unclaimed_refaults(cgroup),
+        case.usage.inserted_bytes,
+    );
+    (unclaimed.min(inserted) >= 16 * MIB && at_least(unclaimed, 30, inserted)).then(|| {
+        let bytes = units::bytes(unclaimed);
+        format!("cgroup {cgroup} read {bytes} again, and which process did cannot be told")
+    })
 }
 
 pub fn thrash(case: &Case) -> Option<u64> {
@@ -38,11 +58,11 @@ pub fn thrash(case: &Case) -> Option<u64> {
 }
 
 fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
-    let (inserted, again) = (case.usage.inserted_bytes, case.usage[Counter::RefaultBytes]);
+    let (inserted, again) = (case.usage.inserted_bytes, case.read_again());
     let mut evidence = format!(
         "Of {} read into the cache, {}{} ({}) had been there before.",
         figures.bytes("inserted_bytes", inserted),
-        case.about(Figure::Refaults),
+        case.about(),
         figures.bytes("refault_bytes", again),
         figures.share("refault_share", again, inserted),
     );
@@ -126,7 +146,8 @@ fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let other = case.window.processes.get(id)?;
     let (ours, theirs) = (case.usage, &other.usage);
     let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage[Counter::RefaultBytes]);
-    let greedier = demand(theirs) >= demand(ours).saturating_mul(3) / case.members.len() as u64
+    let greedier = demand(theirs)
+        >= demand(ours).saturating_mul(3) / u64::from(case.process.count())
         || at_least(new_demand(theirs), 50, demand(theirs))
             && new_demand(theirs) >= new_demand(ours).saturating_mul(3);
     // One that reads the same files brings in pages for both.
@@ -146,14 +167,9 @@ fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
 
 fn neighbour(case: &Case) -> Option<u64> {
     let usage = case.usage;
-    let (.., evicted) = culprit(case).filter(|_| {
-        usage[Counter::RefaultBytes] > 0 && case.sizeable(usage[Counter::RefaultBytes] >= 4 * MIB)
-    })?;
-    let rereading = scaled(
-        case.paging_ns(),
-        usage[Counter::RefaultBytes],
-        usage.inserted_bytes,
-    );
+    let (.., evicted) = culprit(case)
+        .filter(|_| case.read_again() > 0 && case.sizeable(case.read_again() >= 4 * MIB))?;
+    let rereading = scaled(case.paging_ns(), case.read_again(), usage.inserted_bytes);
     case.takes(scaled(rereading, evicted, usage.evicted_bytes), 5)
 }
 
@@ -180,8 +196,8 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
             figures.bytes("evicted_bytes", usage.evicted_bytes),
             figures.bytes("culprit_inserted_bytes", other.usage.inserted_bytes),
             figures.bytes("culprit_growth_bytes", other.usage.private_growth_bytes),
-            case.about(Figure::Refaults),
-            figures.bytes("refault_bytes", usage[Counter::RefaultBytes]),
+            case.about(),
+            figures.bytes("refault_bytes", case.read_again()),
             figures.nanos("paging_seconds", case.paging_ns()),
             case.code_note(figures)
         ),

@@ -2,7 +2,8 @@
 
 use super::Figures;
 use crate::model::{
-    Cause, CpuIn, Direction, Figure, FileId, Name, Process, ProcessId, Queued, Usage, Window,
+    Cause, Counter, CpuIn, Direction, Figure, File, FileId, Name, Process, ProcessId, Queued,
+    Usage, Window,
 };
 use crate::units;
 
@@ -113,14 +114,26 @@ impl<'a> Case<'a> {
         self.cpu(CpuIn::Fault) + self.cpu(CpuIn::PageCacheInsert) + self.cpu(CpuIn::Reclaim)
     }
 
+    /// By the kernel's count, unless the probes saw far more return: before 6.5, MGLRU counts only
+    /// the pages that were evicted last.
+    pub fn read_again(&self) -> u64 {
+        let (counted, seen) = (
+            self.usage[Counter::RefaultBytes],
+            self.usage[Counter::ReturnedBytes],
+        );
+        if seen / 2 > counted {
+            seen.min(self.usage.inserted_bytes)
+        } else {
+            counted
+        }
+    }
+
     /// All the time that went to getting file pages into memory.
     pub fn paging_ns(&self) -> u64 {
         let usage = self.usage;
-        let buffered = scaled(
-            self.time(Cause::DiskIo),
-            usage.inserted_bytes,
-            usage.block_bytes.total(),
-        );
+        // A FUSE or network file system reads no blocks.
+        let moved = usage.block_bytes.total().max(usage.inserted_bytes);
+        let buffered = scaled(self.time(Cause::DiskIo), usage.inserted_bytes, moved);
         let preempted =
             usage.queued_ns[Queued::PreemptedInFault] + usage.queued_ns[Queued::PreemptedInReclaim];
         self.file_fault_wait_ns()
@@ -132,10 +145,7 @@ impl<'a> Case<'a> {
 
     /// "engine (pid 7)", or "engine (4 processes)".
     pub fn who(&self) -> String {
-        match self.members.len() {
-            1 => label(self.process),
-            count => format!("{} ({count} processes)", self.process.name),
-        }
+        label(self.process)
     }
 
     pub fn per_second(&self, count: u64) -> f64 {
@@ -187,19 +197,28 @@ impl<'a> Case<'a> {
         format!(" Its own code was evicted too ({evicted}).")
     }
 
-    /// The data file that cost it most, if that has a name and is still there.
-    pub fn chief_file(&self) -> Option<Name> {
+    fn costliest_data(&self) -> Option<&File> {
         let files = self.process.ranked_files().into_iter();
         let mut files = files.filter_map(|(id, _)| self.window.files.get(&id));
-        let file = files.find(|file| !file.code && !file.block_device)?;
-        file.path.clone().filter(|_| !file.deleted)
+        files.find(|file| !file.code && !file.block_device)
+    }
+
+    /// The data file that cost it most, if that has a name and is still there.
+    pub fn chief_file(&self) -> Option<Name> {
+        self.costliest_data()
+            .filter(|file| !file.deleted)?
+            .path
+            .clone()
     }
 
     /// The command that tries the other ways of reading on that file.
     pub fn trial(&self, scenario: &str) -> String {
         // Only a path that needs no quoting is safe to paste into a shell.
         let is_safe = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
-        let path = self.chief_file().map(|path| path.to_string());
+        let path = self
+            .costliest_data()
+            .and_then(File::usable_path)
+            .map(Name::to_string);
         let path = path.filter(|path| path.len() <= 60 && path.chars().all(is_safe));
         let path = path.as_deref().unwrap_or("FILE");
         format!("`pagestall ab --scenarios {scenario} {path}`")
@@ -215,15 +234,20 @@ impl<'a> Case<'a> {
         format!("`pagestall attribute --flamegraph waits.svg {target}`")
     }
 
-    pub fn about(&self, figure: Figure) -> &'static str {
-        if self.window.sources.is_sampled(figure) {
-            "about "
-        } else {
+    /// The word before [`Self::read_again`], if that is an estimate.
+    pub fn about(&self) -> &'static str {
+        let is_counted = self.read_again() == self.usage[Counter::RefaultBytes];
+        if is_counted && !self.window.sources.is_sampled(Figure::Refaults) {
             ""
+        } else {
+            "about "
         }
     }
 }
 
 pub fn label(process: &Process) -> String {
-    format!("{} (pid {})", process.name, process.pid)
+    match process.count() {
+        1 => format!("{} (pid {})", process.name, process.pid),
+        count => format!("{} ({count} processes)", process.name),
+    }
 }

@@ -3,7 +3,7 @@
 use super::case::{Case, MIB, at_least, lacks, scaled};
 use super::rule::{Rule, Words};
 use super::{Figures, Reason, cache};
-use crate::model::{Cause, Counter, CpuIn, FaultKind, Figure};
+use crate::model::{Cause, CpuIn, FaultKind, Figure};
 
 pub const COLD: Rule = Rule {
     // Without them or the kernel's symbols, a sleep in a fault has no known cause.
@@ -73,7 +73,7 @@ fn cold(case: &Case) -> Option<u64> {
 
 /// Judged as for a pool, so that a few refaults cannot leave a process with neither finding.
 pub fn thrashes(case: &Case) -> bool {
-    cache::thrash(case).is_some() && case.usage[Counter::RefaultBytes] >= 16 * MIB
+    cache::thrash(case).is_some() && case.read_again() >= 16 * MIB
 }
 
 fn cold_words(case: &Case, figures: &mut Figures) -> Words {

@@ -41,5 +41,6 @@ keys! {
         Quota = "quota",
         Oversubscribed = "oversubscribed",
         Neighbour = "neighbour",
+        Remote = "remote",
     }
 }

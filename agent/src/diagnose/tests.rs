@@ -133,6 +133,43 @@ fn a_greedy_neighbour_makes_the_headline() {
 }
 
 #[test]
+fn thrash_that_the_kernel_does_not_count_is_found_by_what_the_probes_saw() {
+    let mut process = thrasher("engine", 4 * GIB, &[(10, 4 * GIB)]);
+    process.usage[Counter::ReturnedBytes] =
+        std::mem::take(&mut process.usage[Counter::RefaultBytes]);
+    assert_eq!(kinds(&window([process])), [Kind::PageCacheThrash]);
+}
+
+#[test]
+fn refaults_that_could_be_anybodys_are_said_of_the_cgroup() {
+    let mut process = thrasher("engine", 4 * GIB, &[(10, 4 * GIB)]);
+    (process.usage[Counter::RefaultBytes], process.cgroup) = (0, Some(Name::new("/a")));
+    let mut window = window([process.clone(), process]);
+    window
+        .sources
+        .origins
+        .insert(Figure::Refaults, Origin::Sampling);
+    window
+        .memory
+        .entry(Name::new("/a"))
+        .or_default()
+        .refault_bytes = Some(4 * GIB);
+    window.settle_refaults();
+    let diagnosis = diagnose(&window, |_| true);
+    assert!(
+        diagnosis
+            .findings
+            .iter()
+            .all(|it| it.kind != Kind::PageCacheThrash)
+    );
+    assert!(
+        diagnosis.not_judged[0]
+            .why
+            .starts_with("cgroup /a read 4.0 GiB again")
+    );
+}
+
+#[test]
 fn short_children_are_judged_together() {
     let mut child = named("cat");
     child.usage.time_ns[Cause::DiskIo] = SECOND / 100;

@@ -161,8 +161,35 @@ fn in_flight_note(case: &Case, figures: &mut Figures) -> String {
     format!(", with {in_flight} requests in flight on average")
 }
 
+fn remote_words(case: &Case, figures: &mut Figures) -> Words {
+    let (usage, mounts) = (case.usage, case.process.remote_ns.iter());
+    let mount = mounts
+        .max_by_key(|(_, ns)| **ns)
+        .map(|(mount, _)| mount.clone());
+    let place = mount.as_ref().map(|mount| format!(" at {mount}"));
+    Words {
+        reason: Some(Reason::Remote),
+        subject: mount,
+        summary: format!(
+            "{} mostly waits for storage: a FUSE or network file system{}.",
+            case.who(),
+            place.unwrap_or_default()
+        ),
+        evidence: format!(
+            "Its threads waited {} for that file system's server, {} of their working time.",
+            figures.nanos("waited_seconds", usage[Counter::RemoteNs]),
+            figures.share("working_share", usage[Counter::RemoteNs], usage.working_ns()),
+        ),
+        advice: "Look at the server or FUSE daemon behind that mount, or keep a copy of the data on a local disk."
+            .to_owned(),
+    }
+}
+
 fn disk_words(case: &Case, figures: &mut Figures) -> Words {
     let usage = case.usage;
+    if at_least(usage[Counter::RemoteNs], 50, storage_ns(case)) {
+        return remote_words(case, figures);
+    }
     let writes = usage.block_bytes[Direction::Write] > usage.block_bytes[Direction::Read];
     Words {
         reason: None,

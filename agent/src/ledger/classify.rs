@@ -28,10 +28,13 @@ pub mod call {
     pub const SYNC: u8 = 8;
     pub const AIO_WAIT: u8 = 9;
     pub const MAPPING: u8 = 10;
+    /// Fork and exec, which wait for a child to start or for the other threads to end.
     pub const SPAWN: u8 = 11;
     pub const FILE_LOCK: u8 = 12;
     /// A timed wait taken up again after a signal; it may be of any family.
     pub const RESTART: u8 = 13;
+    /// Any other work on files and folders: opening, listing, renaming.
+    pub const FILE: u8 = 14;
 }
 
 /// What the functions on a kernel stack are about, as bits.
@@ -51,6 +54,8 @@ pub mod frame {
     pub const INTERRUPT: u16 = 1 << 12;
     /// The check of memory.high, which threads pass after every switch. Only a sleep there is reclaim.
     pub const OVER_HIGH: u16 = 1 << 13;
+    /// A wait for the server of a FUSE or network file system.
+    pub const REMOTE: u16 = 1 << 14;
 }
 
 /// Facts about a sleeping thread, as bits.
@@ -72,6 +77,8 @@ pub mod fact {
     pub const SUBMITTED_IO: u32 = 1 << 8;
     /// The kernel says that it waits for some other lock.
     pub const LOCK_WAITER: u32 = 1 << 9;
+    /// Its system call is on a file of a FUSE or network file system.
+    pub const REMOTE: u32 = 1 << 10;
 }
 
 #[repr(C)]
@@ -110,7 +117,8 @@ impl Sleep {
                 call::FILE_LOCK => Some(Cause::KernelLock),
                 call::NONE | call::RESTART => None,
                 call::AIO_WAIT if self.has(fact::SUBMITTED_IO) => Some(Cause::DiskIo),
-                _ if self.has(fact::IO_WAIT) => Some(Cause::DiskIo),
+                _ if self.has(fact::IO_WAIT | fact::REMOTE) => Some(Cause::DiskIo),
+                call::FILE | call::SYNC => None,
                 _ => Some(Cause::Idle),
             };
         }
@@ -162,7 +170,10 @@ impl Sleep {
         } else if self.has(fact::IO_WAIT) && self.call == call::NONE {
             // Probably a fault, but nothing says on what.
             Cause::Other
-        } else if self.has(fact::IO_WAIT) || on_stack(frame::STORAGE) || self.call == call::SYNC {
+        } else if self.has(fact::IO_WAIT | fact::REMOTE)
+            || on_stack(frame::STORAGE | frame::REMOTE)
+            || self.call == call::SYNC
+        {
             Cause::DiskIo
         } else if self.has(fact::MEMORY_STALL) {
             Cause::Reclaim
@@ -172,6 +183,12 @@ impl Sleep {
             Cause::Other
         }
     }
+}
+
+/// The size of a kernel stack: 16 KiB, or a page where that is larger.
+#[inline(always)]
+pub fn stack_bytes(page_shift: u32) -> u64 {
+    1 << page_shift.max(14)
 }
 
 /// Where a sample in the kernel belongs. The whole stack decides: the timer cannot fire under a

@@ -35,10 +35,13 @@ pub struct Layout {
     pub task_mm: u32,
     pub task_stack: u32,
     pub task_reclaim_state: u32,
-    pub task_bio_list: u32,
     pub task_plug: u32,
     pub task_cgroups: u32,
-
+    pub task_files: u32,
+    pub task_nr_dirtied: u32,
+    pub task_dirty_paused_when: u32,
+    pub task_read_bytes: u32,
+    pub task_write_bytes: u32,
     /// The lock that it sleeps on, with the lock's kind in the low two bits.
     pub task_blocker: u32,
     pub task_in_iowait: Bit,
@@ -57,6 +60,7 @@ pub struct Layout {
     pub upid_ns: u32,
     pub pid_namespace_inum: u32,
     pub mm_anon_pages: u32,
+    pub mm_owner: u32,
     pub mm_lock_count: u32,
     /// Points to the first waiter for `mmap_lock`.
     pub mm_lock_waiters: u32,
@@ -66,26 +70,70 @@ pub struct Layout {
     pub css_set_subsys: u32,
     pub css_set_default: u32,
     pub css_cgroup: u32,
+    pub css_ss: u32,
     pub cgroup_kn: u32,
+    pub cgroup_root: u32,
+    pub root_hierarchy: u32,
+    pub objcg_memcg: u32,
+    pub memcg_stats: u32,
+    /// The count of file refaults, among a memory cgroup's figures for one CPU.
+    pub stats_refaults: u32,
+    /// The per-CPU pointer of a per-CPU array's first element.
+    pub array_first: u32,
     pub kernfs_id: u32,
     pub kernfs_parent: u32,
+    pub kernfs_name: u32,
+    pub kernfs_children: u32,
+    pub kobject_node: u32,
+    pub folio_memcg: u32,
     pub folio_mapping: u32,
     pub folio_index: u32,
     pub folio_head: Bit,
     pub folio_order: u32,
     pub mapping_host: u32,
+    /// The root of its tree of VMAs.
+    pub mapping_vmas: u32,
+    pub rb_left: u32,
+    pub rb_right: u32,
     pub inode_ino: u32,
     pub inode_generation: u32,
     pub inode_sb: u32,
+    pub inode_mapping: u32,
     pub inode_mode: u32,
     pub inode_nlink: u32,
     pub inode_dentry: u32,
     pub super_dev: u32,
+    pub super_magic: u32,
+    pub dentry_inode: u32,
+    pub dentry_sb: u32,
     pub dentry_alias: u32,
     pub dentry_parent: u32,
     pub dentry_name: u32,
+    pub mount_mnt: u32,
+    pub mount_root: u32,
+    pub mount_parent: u32,
+    pub mount_point: u32,
+    pub mount_ns: u32,
+    pub mount_namespace_inum: u32,
     pub vma_file: u32,
+    pub vma_mm: u32,
+    /// Its node in its file's tree.
+    pub vma_node: u32,
+    pub files_table: u32,
+    pub table_length: u32,
+    pub table_files: u32,
     pub file_mapping: u32,
+    pub file_inode: u32,
+    pub file_path: u32,
+    pub file_private: u32,
+    /// The path on the overlay, of a file that stands behind one.
+    pub file_user_path: u32,
+    pub path_mnt: u32,
+    pub path_dentry: u32,
+    pub device_holders: u32,
+    pub bio_device: u32,
+    /// `REQ_IDLE`, which direct writes have and writeback has not.
+    pub bio_direct: Bit,
     pub bio_opf: u32,
     pub bio_size: u32,
     pub bio_sector: u32,
@@ -123,12 +171,12 @@ pub struct Config {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {
-    pub target_cgroup: u64,
-    /// The controller whose hierarchy holds `target_cgroup`; [`ABSENT`] for the unified one.
+    /// The controller whose hierarchy holds the target cgroup; [`ABSENT`] for the unified one.
     pub target_controller: u32,
     pub target: u32,
     pub agent_pid: u32,
     pub pid_namespace: u32,
+    pub mount_namespace: u32,
     pub page_shift: u32,
     /// The agent is woken once this many bytes wait in the event ring.
     pub wake_at_bytes: u32,
@@ -136,12 +184,13 @@ pub struct Settings {
     pub function_probes: u32,
 }
 
-/// What is known only once hooks have been tried.
+/// What is known only once hooks have been tried, or changes later.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Switches {
+    pub target_cgroup: u64,
     /// Facts that hold for every sleep, from [`super::classify::fact`].
     pub facts: u32,
-    /// Refaults are counted by a function probe, so the sample is not needed.
-    pub exact_refaults: u32,
+    /// A function probe tells which pages return, so the sample is not needed.
+    pub probes_returns: u32,
 }

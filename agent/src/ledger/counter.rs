@@ -19,8 +19,12 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Inserted into the page cache again after an eviction.
+    /// Inserted into the page cache again after an eviction, as `memory.stat` counts it.
     RefaultBytes = "refault_bytes", Some(Figure::Refaults);
+    /// Inserted again after an eviction that the probes know of, whether or not the kernel counts it.
+    ReturnedBytes = "returned_bytes", Some(Figure::Evictions);
+    /// The part of the time in disk I/O that went to a FUSE or network file system.
+    RemoteNs = "remote_ns", None;
     /// The part of the written bytes that was a flusher's writeback.
     WritebackBytes = "writeback_bytes", Some(Figure::BlockBytes);
     /// Waits for a lock of which a good part was spent behind faults.

@@ -95,10 +95,12 @@ fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64; Behind::COUNT]
     for i in 0..Behind::COUNT {
         sum += grown(i);
     }
-    let scale = (ns << 16).checked_div(sum).unwrap_or(0);
+    // A wait of days has no room for a fraction, and no need of one.
+    let fraction_bits = if ns >> 48 == 0 { 16 } else { 0 };
+    let scale = (ns << fraction_bits).checked_div(sum).unwrap_or(0);
     let mut left = ns;
     for (i, total) in out.iter_mut().enumerate().skip(1) {
-        let part = (grown(i) * scale) >> 16;
+        let part = (grown(i) * scale) >> fraction_bits;
         *total += part;
         left -= part;
     }

@@ -34,6 +34,12 @@ pub struct Stamp {
     pub involuntary_switches: u64,
     /// The process's resident anonymous pages; negative when it has no address space.
     pub anon_pages: i64,
+    /// As in `/proc/PID/io`, where a buffered write counts when it dirties a page.
+    pub read_bytes: u64,
+    pub write_bytes: u64,
+    /// Pages dirtied since `dirtied_since`, which the kernel moves when it starts that count anew.
+    pub dirtied_pages: u64,
+    pub dirtied_since: u64,
 }
 
 /// Calls of one kernel function.
@@ -64,23 +70,75 @@ pub struct ThreadRecord {
     pub probed: Probed,
 }
 
-pub const PATH_BYTES: usize = 1024;
+pub const PATH_BYTES: usize = 4096;
 pub const NAME_BYTES: usize = 256;
 
-/// A file's place in its file system, sent when a target first uses it.
+/// The kernel's addresses for a file and one of its names, by which the name can be read again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Handle {
+    pub inode: u64,
+    pub dentry: u64,
+    /// On overlayfs, not `inode`.
+    pub dentry_inode: u64,
+    /// Zero when the open file was not found, and the name is just one that the inode has.
+    pub mount: u64,
+}
+
+/// A file that a process has open.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OpenRecord {
+    pub process: u64,
+    pub file: FileId,
+    pub handle: Handle,
+}
+
+/// The bits of [`PathRecord::flags`].
+pub mod path {
+    /// The names before `seen_length` reach the root of the process's mounts.
+    pub const SEEN_WHOLE: u32 = 1 << 0;
+    /// Those after it reach the root of the file system.
+    pub const WITHIN_WHOLE: u32 = 1 << 1;
+    /// The name is one of several, and may not be the one that was used.
+    pub const ONE_OF_SEVERAL: u32 = 1 << 2;
+    /// It answers the agent's question.
+    pub const ASKED: u32 = 1 << 3;
+}
+
+/// A file's name, sent when a target first uses it. It ends after `length` bytes of `names`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct PathRecord {
     pub kind: u32,
     pub pid: u32,
     pub file: FileId,
+    pub handle: Handle,
+    /// Where the walk has got to.
+    pub at_dentry: u64,
+    pub at_mount: u64,
     pub mode: u32,
     pub links: u32,
-    /// Whether the names reach the file system's root.
-    pub whole: u32,
-    pub length: u32,
-    /// From the file upwards, each ended by a zero.
+    /// That of the name's file system, and the mount namespace that it was reached in.
+    pub device: u32,
+    pub namespace: u32,
+    pub flags: u32,
+    pub seen_length: u32,
+    pub length: u64,
+    /// From the file upwards, each ended by a zero: first across the process's mounts, and then, if
+    /// those are not the agent's, within the file system.
     pub names: [u8; PATH_BYTES + NAME_BYTES],
+}
+
+/// A cgroup that has just been made.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CgroupRecord {
+    pub id: u64,
+    pub parent: u64,
+    /// As the first field of `/proc/PID/cgroup`.
+    pub hierarchy: u64,
+    pub name: [u8; NAME_BYTES],
 }
 
 pub const KERNEL_FRAMES: usize = 48;

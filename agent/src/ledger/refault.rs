@@ -1,7 +1,11 @@
-//! Chooses the pages whose eviction is remembered, to estimate how much is read again.
+//! The two ways of telling that an inserted page has been in the cache before.
 //!
-//! One page in each run of [`STRIDE`] is watched. Its place in the run is hashed, so that no access
-//! pattern lines up with the sample, and it does not depend on the size of the folio that holds it.
+//! The kernel knows, however long ago the eviction was, and counts such pages for each cgroup on each
+//! CPU. A [`Tally`] gives a thread what that count grew by while the thread had the CPU.
+//!
+//! Some kernels count only recent evictions, or none. So one page in each run of [`STRIDE`] is also
+//! watched. Its place in the run is hashed, so that no access pattern lines up with the sample, and
+//! it does not depend on the size of the folio that holds it.
 
 use super::mix;
 
@@ -10,6 +14,29 @@ pub const STRIDE: u64 = 64;
 pub const SLOTS: u32 = 1 << 19;
 /// Runs looked at for one folio, which covers 2 MiB of 4 KiB pages.
 pub const MAX_RUNS: u64 = 8;
+
+/// The most pages that a running thread inserts before its refaults are booked.
+pub const MOST_UNTALLIED: u64 = 256;
+
+/// Inserts that one thread has made into one file, without leaving the CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// Zero when there are none.
+    pub pages: u64,
+    /// The address of the kernel's count, and its value before the first.
+    pub counter: u64,
+    pub before: u64,
+}
+
+impl Tally {
+    /// How many were refaults, given the count `now`. A switch that went unseen lets others add to it.
+    #[inline(always)]
+    pub fn close(&mut self, now: u64) -> u64 {
+        now.wrapping_sub(self.before)
+            .min(core::mem::take(&mut self.pages))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watched {

@@ -8,7 +8,7 @@ pub struct FileId {
     pub inode: u64,
     /// In the kernel's encoding: the major number above 20 bits of minor.
     pub device: u32,
-    /// Tells a new file from a deleted one whose inode number it took.
+    /// Tells a new file from a deleted one whose inode number it took, and btrfs snapshots apart.
     pub generation: u32,
 }
 
@@ -45,22 +45,30 @@ pub mod column {
     pub const WAIT_NS: usize = 2;
     pub const INSERTED: usize = 3;
     pub const REFAULTED: usize = 4;
-    /// Bytes that this process pushed out.
-    pub const EVICTED: usize = 5;
+    /// How often it was found to have the file mapped, as that lost pages.
+    pub const MAPPED: usize = 5;
 }
 
-/// A thread's three batches, each a run of [`column`]s.
+/// A thread's batches, each a run of [`column`]s.
 pub mod batch {
     use super::column;
 
     pub const FAULTS: usize = 0;
     pub const INSERTS: usize = 1;
-    pub const EVICTIONS: usize = 2;
-    pub const COLUMNS: [core::ops::Range<usize>; 3] = [
+    pub const COLUMNS: [core::ops::Range<usize>; 2] = [
         column::FAULTS..column::INSERTED,
-        column::INSERTED..column::EVICTED,
-        column::EVICTED..column::EVICTED + 1,
+        column::INSERTED..column::MAPPED,
     ];
+}
+
+/// `reclaimer` pushed out pages of `file` that were charged to the memory cgroup `cgroup`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct EvictionKey {
+    pub reclaimer: u64,
+    pub cgroup: u64,
+    /// All zeros when the table had no room for the file.
+    pub file: FileId,
 }
 
 /// `holder` had a CPU for which `waiter` was queued.

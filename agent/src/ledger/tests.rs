@@ -148,6 +148,24 @@ fn a_wait_older_than_the_history_is_partly_unknown() {
 }
 
 #[test]
+fn a_wait_of_days_is_explained_like_any_other() {
+    const HOUR: u64 = 3_600_000 * MS;
+    let [mut waker, mut waiter] = [running_thread(); 2];
+    sleep(&mut waker, Cause::Idle, 0, MS);
+    sleep(&mut waker, Cause::DiskIo, 2 * MS, 80 * HOUR);
+    wait_for(&mut waiter, &waker, 2 * MS, 80 * HOUR);
+    assert!(share(&waiter, Behind::of(Cause::DiskIo)) > 0.99);
+}
+
+#[test]
+fn a_kernel_stack_is_at_least_a_page() {
+    assert_eq!(
+        [12, 14, 16].map(super::classify::stack_bytes),
+        [16 << 10, 16 << 10, 64 << 10]
+    );
+}
+
+#[test]
 fn only_threads_that_take_turns_form_a_convoy() {
     for (wakers_futex, convoy_waits) in [(0x1000, 1), (0x2000, 0)] {
         let [mut waker, mut waiter] = [running_thread(); 2];
@@ -184,6 +202,14 @@ fn sleeps_are_told_apart() {
         (deep, call::MAPPING, fact::MMAP_LOCK_BUSY, frame::RWSEM, Cause::MmapLock),
         (deep, call::WRITE, fact::MMAP_LOCK_BUSY, frame::RWSEM, Cause::KernelLock),
         (deep, call::OTHER, 0, 0, Cause::Other),
+        (light, call::READ, 0, 0, Cause::Idle),
+        (light, call::READ, fact::REMOTE, 0, Cause::DiskIo),
+        (light, call::FILE, 0, 0, Cause::Idle),
+        (light, call::FILE, 0, frame::REMOTE, Cause::DiskIo),
+        // As on NFS and Ceph, which sleep killably and do not call it I/O.
+        (deep, call::READ, fact::REMOTE, 0, Cause::DiskIo),
+        (deep, call::FILE, 0, frame::REMOTE, Cause::DiskIo),
+        (deep, call::WRITE, fact::REMOTE, frame::RWSEM, Cause::KernelLock),
     ];
     for (state, call, facts, frames, expected) in cases {
         let sleep = Sleep {

@@ -4,7 +4,8 @@ use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Queued};
 use super::clock::{Clock, Found, Wait};
 use super::counter::Counter;
 use super::history::{History, Totals};
-use super::tables::{BACKGROUND, FileId, FileKey, batch};
+use super::refault::Tally;
+use super::tables::{BACKGROUND, EvictionKey, FileId, FileKey};
 use super::{add, count, latency};
 
 /// Folio sizes are counted by order, up to this one.
@@ -58,6 +59,15 @@ pub struct Batch {
     pub values: [u64; 3],
 }
 
+/// Likewise, for the file that it pushed out last.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Evicting {
+    pub file: FileId,
+    pub cgroup: u64,
+    pub bytes: u64,
+}
+
 /// The part of a thread's ledger that snapshots carry.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,11 +81,16 @@ pub struct Record {
     pub queued: u8,
     /// The [`Behind`] to which the end of its last futex wait went.
     pub woken_by: u8,
-    pub padding: [u8; 6],
+    /// The open wait, if it is for disk I/O, is for a FUSE or network file system.
+    pub is_remote: u8,
+    pub padding: u8,
+    /// The last such file system that it was seen to wait for, as in [`FileId`].
+    pub remote_device: u32,
     pub identity: Identity,
     pub counters: Counters,
     /// Indexed by the constants of [`super::tables::batch`].
-    pub batches: [Batch; 3],
+    pub batches: [Batch; 2],
+    pub evicting: Evicting,
 }
 
 /// Notes that one hook leaves for another.
@@ -101,6 +116,11 @@ pub struct Marks {
     pub sleeps: u8,
     /// Stands for the address of its last futex wait.
     pub futex: u64,
+    /// Stands for a descriptor that was found to be no remote file, and for when that was.
+    pub local_descriptor: u64,
+    pub refaults: Tally,
+    /// What the folios of [`Record::evicting`] are charged to, as the kernel's address.
+    pub evicting_from: u64,
 }
 
 #[repr(C)]
@@ -125,20 +145,36 @@ impl Record {
             self.queued.into(),
             wait.queued,
         );
+        self.count_remote(&wait);
         wait
     }
 
-    /// Whose batch `which` is, for `file`. A kernel thread evicts on behalf of others.
     #[inline(always)]
-    pub fn file_key(&self, which: usize, file: FileId) -> FileKey {
-        let delegate =
-            which == batch::EVICTIONS && self.identity.class != Holder::OtherProcess as u8;
-        let process = if delegate {
-            BACKGROUND
-        } else {
-            self.identity.process
-        };
+    fn count_remote(&mut self, wait: &Wait) {
+        if wait.cause == Cause::DiskIo as u8 && self.is_remote != 0 {
+            self.counters.plain[Counter::RemoteNs as usize] += wait.slept;
+        }
+    }
+
+    #[inline(always)]
+    pub fn file_key(&self, file: FileId) -> FileKey {
+        let process = self.identity.process;
         FileKey { process, file }
+    }
+
+    /// That of [`Self::evicting`]. A kernel thread evicts on behalf of others.
+    #[inline(always)]
+    pub fn eviction_key(&self) -> EvictionKey {
+        let is_own = self.identity.class == Holder::OtherProcess as u8;
+        EvictionKey {
+            reclaimer: if is_own {
+                self.identity.process
+            } else {
+                BACKGROUND
+            },
+            cgroup: self.evicting.cgroup,
+            file: self.evicting.file,
+        }
     }
 
     /// The thread's own times, with its futex waits replaced by what was behind them.
@@ -202,6 +238,8 @@ impl Thread {
             self.marks.faulted = 1;
         } else if wait.cause == Cause::Futex as u8 && !woken {
             self.blame(Behind::UNKNOWN, wait.slept);
+        } else {
+            self.record.count_remote(&wait);
         }
         self.checkpoint(before);
         wait

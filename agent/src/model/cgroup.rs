@@ -17,16 +17,27 @@ pub struct MemoryGroup {
     pub refault_bytes: Option<u64>,
     /// Whether that count includes the cgroups below, as it does under v2.
     pub counts_descendants: bool,
+    /// Its own file pages that reclaim took in the window; `None` where that was not measured.
+    pub evicted_bytes: Option<u64>,
+    /// The part of those that no process is known to have used.
+    pub unclaimed_bytes: u64,
 }
 
 impl MemoryGroup {
     pub fn absorb(&mut self, later: &Self) {
-        let refault_bytes = self.refault_bytes.into_iter().chain(later.refault_bytes);
-        let refault_bytes = refault_bytes.reduce(u64::saturating_add);
-        if later.cache_room_bytes <= self.cache_room_bytes {
-            *self = later.clone();
-        }
-        self.refault_bytes = refault_bytes;
+        let sum =
+            |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        let levels = if later.cache_room_bytes <= self.cache_room_bytes {
+            later
+        } else {
+            &*self
+        };
+        *self = Self {
+            refault_bytes: sum(self.refault_bytes, later.refault_bytes),
+            evicted_bytes: sum(self.evicted_bytes, later.evicted_bytes),
+            unclaimed_bytes: self.unclaimed_bytes + later.unclaimed_bytes,
+            ..levels.clone()
+        };
     }
 }
 

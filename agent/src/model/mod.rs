@@ -3,12 +3,14 @@
 //! The probes keep the last snapshot of each thread and hand out the difference as a [`Window`].
 //! Windows add up, and every command shows such a sum.
 
+mod bounds;
 mod cgroup;
 mod entry;
 mod evictions;
 mod name;
 mod period;
 mod process;
+mod refaults;
 mod selection;
 mod sources;
 mod sparse;

@@ -1,11 +1,14 @@
 //! The sum of a watch's entries, live or saved: all that a report is made from.
 
+use super::bounds::Bounds;
 use super::{
     About, Cause, Check, Entry, Moment, Process, ProcessId, Selection, Stack, Tally, Usage, Window,
 };
 
 /// A shorter window joins its neighbour in the timeline.
 const LEAST_SLICE_NS: u64 = 500_000_000;
+/// A longer timeline has its slices joined in pairs.
+const MOST_SLICES: usize = 8192;
 
 #[derive(Clone, Debug, Default)]
 pub struct Period {
@@ -24,6 +27,9 @@ pub struct Period {
     /// What could not be read of a file, in words that are safe on a terminal.
     pub damage: Vec<String>,
     ended: bool,
+    bounds: Bounds,
+    /// How often the timeline has been halved.
+    halvings: u32,
 }
 
 /// The selected processes over about a second.
@@ -59,7 +65,10 @@ impl Period {
         match entry {
             Entry::About(about) => _ = self.about.get_or_insert(about),
             Entry::Window(window) => self.add_window(&window),
-            Entry::Stacks(stacks) => self.stacks.get_or_insert_default().extend(stacks),
+            Entry::Stacks(mut stacks) => {
+                (stacks.iter_mut()).for_each(|it| it.process = self.bounds.resolve(it.process));
+                self.stacks.get_or_insert_default().extend(stacks);
+            }
             Entry::Checks(checks) => self.checks = checks,
             Entry::End(moment) => {
                 self.gaps.extend(Gap::between(self.end, moment));
@@ -73,6 +82,7 @@ impl Period {
         self.gaps.extend(gap);
         self.end = window.start.after(window.duration_ns);
         self.window.absorb(window);
+        self.bounds.keep(&mut self.window, window, &self.selection);
 
         let selected = window.processes.values();
         let selected = selected.filter(|process| self.selection.includes(process));
@@ -85,12 +95,23 @@ impl Period {
             evicted_bytes: usage.evicted_bytes,
             faults: usage.all_faults(),
         };
+        let full_ns = 2 * LEAST_SLICE_NS * (1 << self.halvings) - LEAST_SLICE_NS;
+        let joins = |last: &Slice| {
+            slice.duration_ns < LEAST_SLICE_NS || self.halvings > 0 && last.duration_ns < full_ns
+        };
         match self.timeline.last_mut() {
-            Some(last) if gap.is_none() && slice.duration_ns < LEAST_SLICE_NS => {
-                last.absorb(&slice)
-            }
+            Some(last) if gap.is_none() && joins(last) => last.absorb(&slice),
             _ => self.timeline.push(slice),
         }
+        if self.timeline.len() > MOST_SLICES {
+            self.timeline = self.timeline.chunks(2).map(Slice::sum).collect();
+            self.halvings = (self.halvings + 1).min(24);
+        }
+    }
+
+    /// The id under which [`Self::window`] has a process: another, if it was folded.
+    pub fn resolve(&self, id: ProcessId) -> ProcessId {
+        self.bounds.resolve(id)
     }
 
     /// Call it after the last entry.
@@ -115,6 +136,13 @@ impl Period {
 }
 
 impl Slice {
+    /// Of at least one.
+    pub fn sum(slices: &[Self]) -> Self {
+        let mut sum = slices[0].clone();
+        slices[1..].iter().for_each(|next| sum.absorb(next));
+        sum
+    }
+
     pub fn absorb(&mut self, next: &Self) {
         self.duration_ns += next.duration_ns;
         self.active_ns += &next.active_ns;

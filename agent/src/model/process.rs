@@ -1,11 +1,16 @@
 //! One process in a window, and the files that it used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
 use super::usage::additive;
 use super::{FileId, Name, Usage};
 use crate::ledger::keys::keys;
+
+/// Stands for the threads whose names found no room. No thread's name is this long.
+pub(super) const OTHER_THREADS: &str = "(all other threads)";
+/// The most names in one window of a process: for threads that were idle, and for any.
+const MOST_THREAD_NAMES: (usize, usize) = (1024, 4096);
 
 keys! {
     /// What a kernel thread is for.
@@ -44,6 +49,8 @@ pub struct Process {
     /// Its files, thread names, preemptors and stacks were recorded.
     pub detailed: bool,
     pub exited: bool,
+    /// How many other processes have been added to it.
+    pub others: u32,
     /// The most threads seen at once.
     pub threads: u32,
     /// The most threads seen at once that wait behind faults again and again.
@@ -55,11 +62,15 @@ pub struct Process {
     pub usage: Usage,
     /// Whose demand pushed out its pages, in bytes.
     pub evicted_by: BTreeMap<ProcessId, u64>,
+    /// Time waited for FUSE and network file systems, by mount point where that is known.
+    pub remote_ns: BTreeMap<Name, u64>,
     /// Only if detailed, like all below.
-    pub by_thread_name: BTreeMap<Name, ThreadGroup>,
+    pub by_thread_name: BTreeMap<Name, Box<ThreadGroup>>,
     /// Who had the CPU while it was queued, in nanoseconds. Its own threads are left out.
     pub preempted_by: BTreeMap<ProcessId, u64>,
     pub files: BTreeMap<FileId, FileUsage>,
+    /// Digests of the files that a long sum had no room for.
+    pub dropped_files: BTreeSet<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -73,6 +84,9 @@ pub struct ThreadGroup {
 pub struct File {
     /// As the agent sees it, or else as the process that used it does.
     pub path: Option<Name>,
+    /// As that process sees it, if it is in another mount namespace.
+    pub process_path: Option<Name>,
+    pub why_no_path: Option<String>,
     pub deleted: bool,
     /// A program or a shared library.
     pub code: bool,
@@ -97,6 +111,26 @@ pub struct FileUsage {
     pub evicted_by: BTreeMap<ProcessId, u64>,
 }
 
+impl File {
+    /// Its path, if that leads to it for the agent's user too.
+    pub fn usable_path(&self) -> Option<&Name> {
+        self.path
+            .as_ref()
+            .filter(|_| !self.deleted && self.path != self.process_path)
+    }
+}
+
+impl FileUsage {
+    pub(super) fn cost(&self) -> (u64, u64, u64) {
+        let counts = &self.counts;
+        (
+            counts.inserted_bytes + counts.evicted_bytes,
+            counts.wait_ns,
+            counts.faults,
+        )
+    }
+}
+
 impl AddAssign<&Self> for FileUsage {
     fn add_assign(&mut self, other: &Self) {
         self.counts += &other.counts;
@@ -104,12 +138,12 @@ impl AddAssign<&Self> for FileUsage {
     }
 }
 
-fn add_all<K: Ord + Copy, V: Default + for<'a> AddAssign<&'a V>>(
+fn add_all<K: Ord + Clone, V: Default + for<'a> AddAssign<&'a V>>(
     sums: &mut BTreeMap<K, V>,
     more: &BTreeMap<K, V>,
 ) {
     for (key, value) in more {
-        *sums.entry(*key).or_default() += value;
+        *sums.entry(key.clone()).or_default() += value;
     }
 }
 
@@ -122,7 +156,7 @@ impl Process {
             self.job = later.job;
         }
         self.cgroup = later.cgroup.clone().or(self.cgroup.take());
-        self.cpu_cgroup = later.cpu_cgroup.clone();
+        self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
         self.detailed |= later.detailed;
         self.exited = later.exited;
         self.combine(later, u64::max);
@@ -132,8 +166,43 @@ impl Process {
     pub fn together<'a>(processes: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut processes = processes.into_iter();
         let mut sum = processes.next().cloned().unwrap_or_default();
-        processes.for_each(|process| sum.combine(process, u64::saturating_add));
+        processes.for_each(|process| sum.add_other(process));
         sum
+    }
+
+    pub(super) fn add_other(&mut self, other: &Self) {
+        self.others = self.others.saturating_add(other.count());
+        self.combine(other, u64::saturating_add);
+    }
+
+    /// How much it matters. A byte of cache counts as a nanosecond, so that a sleeping victim of
+    /// evictions does.
+    pub fn weight(&self) -> u64 {
+        let usage = &self.usage;
+        usage.working_ns() + usage.inserted_bytes + usage.evicted_bytes
+    }
+
+    /// How many processes it stands for.
+    pub fn count(&self) -> u32 {
+        self.others.saturating_add(1)
+    }
+
+    /// The group for a thread called `name`.
+    pub fn thread_group(&mut self, name: Name, is_active: bool) -> &mut ThreadGroup {
+        let most = if is_active {
+            MOST_THREAD_NAMES.1
+        } else {
+            MOST_THREAD_NAMES.0
+        };
+        let groups = &mut self.by_thread_name;
+        let has_room = groups.len() < most || groups.contains_key(&name);
+        groups
+            .entry(if has_room {
+                name
+            } else {
+                Name::new(OTHER_THREADS)
+            })
+            .or_default()
     }
 
     fn combine(&mut self, other: &Self, level: fn(u64, u64) -> u64) {
@@ -149,7 +218,9 @@ impl Process {
         self.usage += &other.usage;
         add_all(&mut self.evicted_by, &other.evicted_by);
         add_all(&mut self.preempted_by, &other.preempted_by);
+        add_all(&mut self.remote_ns, &other.remote_ns);
         add_all(&mut self.files, &other.files);
+        self.dropped_files.extend(&other.dropped_files);
         for (name, group) in &other.by_thread_name {
             let sum = self.by_thread_name.entry(name.clone()).or_default();
             sum.threads = count(sum.threads, group.threads);
@@ -160,10 +231,13 @@ impl Process {
     /// Its files, those that cost most first.
     pub fn ranked_files(&self) -> Vec<(FileId, &FileUsage)> {
         let mut files: Vec<_> = self.files.iter().map(|(id, usage)| (*id, usage)).collect();
-        files.sort_by_key(|(_, FileUsage { counts, .. })| {
-            let moved = counts.inserted_bytes + counts.evicted_bytes;
-            std::cmp::Reverse((moved, counts.wait_ns, counts.faults))
-        });
+        files.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.cost()));
         files
+    }
+
+    /// How many files it used that are not in `files`.
+    pub fn dropped_file_count(&self) -> usize {
+        let is_back = |file: &&FileId| self.dropped_files.contains(&(file.digest() as u32));
+        (self.dropped_files.len()).saturating_sub(self.files.keys().filter(is_back).count())
     }
 }

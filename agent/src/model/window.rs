@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{
-    Counter, CpuGroup, Figure, File, FileId, Loss, MemoryGroup, Name, Process, ProcessId, Sources,
-    Tally, seconds,
+    Counter, CpuGroup, File, FileId, Loss, MemoryGroup, Name, Process, ProcessId, Sources, Tally,
+    seconds,
 };
 
 /// One instant by two clocks.
@@ -139,81 +139,5 @@ impl Window {
             .values()
             .map(|process| process.usage[Counter::WritebackBytes])
             .sum()
-    }
-
-    /// Raises sampled refaults to each cgroup's own count. Call it once, on the finished sum.
-    ///
-    /// The sample knows only of evictions since the probes started. What it missed is shared out
-    /// by the inserts that it left unexplained.
-    pub fn settle_refaults(&mut self) {
-        if !self.sources.is_sampled(Figure::Refaults) {
-            return;
-        }
-        // Deepest first, so that a parent only shares out what its children have not.
-        for (path, group) in self.memory.iter().rev() {
-            let counted = |process: &Process| match &process.cgroup {
-                Some(cgroup) if group.counts_descendants => cgroup.is_within(path),
-                cgroup => cgroup.as_ref() == Some(path),
-            };
-            let (mut sampled, mut inserted) = (0, 0);
-            for process in self.processes.values().filter(|process| counted(process)) {
-                sampled += process.usage[Counter::RefaultBytes];
-                inserted += process.usage.inserted_bytes;
-            }
-            let missed = group.refault_bytes.unwrap_or(0).saturating_sub(sampled);
-            let share = (missed as f64 / inserted.saturating_sub(sampled).max(1) as f64).min(1.0);
-            // So little is the lag of the kernel's counter, or another process's doing.
-            let share = if share < 0.02 { 0.0 } else { share };
-            let raise = |refaulted: &mut u64, inserted: u64| {
-                let more = inserted.saturating_sub(*refaulted) as f64 * share;
-                *refaulted = (*refaulted + more as u64).min(inserted);
-            };
-            let members = self.processes.values_mut();
-            // One that is not being evicted now has no part in it.
-            let members = members.filter(|process| process.usage.evicted_bytes > 0);
-            for process in members.filter(|process| process.cgroup.as_ref() == Some(path)) {
-                let inserted = process.usage.inserted_bytes;
-                raise(&mut process.usage[Counter::RefaultBytes], inserted);
-                for file in process.files.values_mut() {
-                    raise(&mut file.counts.refault_bytes, file.counts.inserted_bytes);
-                }
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::Origin;
-    use super::*;
-
-    #[test]
-    fn refaults_that_the_sample_missed_go_to_the_cgroups_unexplained_inserts() {
-        let mut window = Window::default();
-        window
-            .sources
-            .origins
-            .insert(Figure::Refaults, Origin::Sampling);
-        let group = MemoryGroup {
-            refault_bytes: Some(200),
-            ..MemoryGroup::default()
-        };
-        window.memory.insert(Name::new("/a"), group);
-        for (id, cgroup, inserted, sampled) in
-            [(1, "/a", 200, 100), (2, "/a", 300, 0), (3, "/ab", 50, 0)]
-        {
-            let process = window.processes.entry(ProcessId(id)).or_default();
-            process.cgroup = Some(Name::new(cgroup));
-            process.usage.inserted_bytes = inserted;
-            process.usage[Counter::RefaultBytes] = sampled;
-            process.usage.evicted_bytes = inserted;
-        }
-        window.settle_refaults();
-        let refaults: Vec<_> = window
-            .processes
-            .values()
-            .map(|p| p.usage[Counter::RefaultBytes])
-            .collect();
-        assert_eq!(refaults, [125, 75, 0]);
     }
 }

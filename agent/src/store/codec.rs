@@ -219,6 +219,21 @@ impl<T: Stored> Stored for Option<T> {
     }
 }
 
+impl<T: Stored> Stored for Box<T> {
+    fn put(&self, output: &mut Output) {
+        T::put(self, output);
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        input.reserve(size_of::<T>() as u64)?;
+        T::take(input).map(Self::new)
+    }
+
+    fn heap_bytes(&self) -> u64 {
+        size_of::<T>() as u64 + T::heap_bytes(self)
+    }
+}
+
 pub fn put_list<T: Stored>(output: &mut Output, items: &[T]) {
     _ = output.array(items.len() as u64);
     items.iter().for_each(|item| item.put(output));

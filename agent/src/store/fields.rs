@@ -58,6 +58,7 @@ fields!(Process {
     sums {
         "usage": usage,
         "evicted_by": evicted_by,
+        "remote_ns": remote_ns,
         "thread_names": by_thread_name,
         "preempted_by": preempted_by,
         "files": files,
@@ -75,6 +76,7 @@ fields!(Process {
         "private_bytes": private_bytes,
         "mapped_bytes": mapped_bytes,
     }
+    apart { others, dropped_files, }
 });
 
 fields!(ThreadGroup {
@@ -140,6 +142,8 @@ fields!(FileId {
 fields!(File {
     others {
         "path": path,
+        "process_path": process_path,
+        "why_no_path": why_no_path,
         "deleted": deleted,
         "code": code,
         "block_device": block_device,
@@ -165,7 +169,11 @@ fields!(FileCounts {
 });
 
 fields!(MemoryGroup {
-    sums { "refault_bytes": refault_bytes, }
+    sums {
+        "refault_bytes": refault_bytes,
+        "evicted_bytes": evicted_bytes,
+        "unclaimed_bytes": unclaimed_bytes,
+    }
     others {
         "limit_bytes": limit_bytes,
         "limited_by": limited_by,

@@ -1,7 +1,8 @@
 //! The JSON report. Its keys are a promise: add to them, never rename.
 
-use std::fmt::Write;
+use std::io::{self, Write};
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::summary::{Account, Amounts, FileAccount, Found, Measured, Summary, Who};
@@ -11,25 +12,67 @@ use crate::model::{Cause, Figure, Histogram, Job, Keys, Moment, Name, Tally, sec
 /// A process lists at most this many files; `files_omitted` counts the rest.
 const MAX_FILES: usize = 1000;
 
-/// Indented JSON with a final newline. Also escapes what JSON allows but a terminal obeys.
-pub fn to_text(value: &Value) -> String {
-    let mut text = String::new();
-    for c in format!("{value:#}\n").chars() {
-        if c != '\n' && Name::is_unsafe(c) {
-            _ = write!(text, "\\u{:04x}", u32::from(c));
-        } else {
-            text.push(c);
+/// Also escapes what JSON allows but a terminal obeys. The serialiser writes whole characters.
+struct Inert<W>(W);
+
+impl<W: Write> Write for Inert<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let is_unsafe = |c| c != '\n' && Name::is_unsafe(c);
+        for part in String::from_utf8_lossy(bytes).split_inclusive(is_unsafe) {
+            match part
+                .char_indices()
+                .next_back()
+                .filter(|(_, c)| is_unsafe(*c))
+            {
+                Some((at, c)) => write!(self.0, "{}\\u{:04x}", &part[..at], u32::from(c))?,
+                None => self.0.write_all(part.as_bytes())?,
+            }
         }
+        Ok(bytes.len())
     }
-    text
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
-pub fn render(summary: &Summary) -> String {
+/// Indented, with a final newline.
+pub fn write(value: &impl Serialize, mut output: impl Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(Inert(&mut output), value)?;
+    writeln!(output)
+}
+
+/// Makes one process at a time, since there may be thousands.
+pub struct Report<'a>(pub &'a Summary<'a>);
+
+impl Serialize for Report<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (key, value) in outline(self.0).as_object().into_iter().flatten() {
+            match key.as_str() {
+                "processes" => map.serialize_entry(key, &Processes(self.0))?,
+                _ => map.serialize_entry(key, value)?,
+            }
+        }
+        map.end()
+    }
+}
+
+struct Processes<'a>(&'a Summary<'a>);
+
+impl Serialize for Processes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.processes().map(|account| process(&account)))
+    }
+}
+
+/// All but the processes.
+fn outline(summary: &Summary) -> Value {
     let (about, origins) = (summary.about, &summary.origins);
     let missing = origins
         .iter()
         .filter_map(|(it, origin)| Some((it, origin.why_missing()?)));
-    to_text(&json!({
+    json!({
         "schema": 1,
         "from": time(summary.start),
         "to": time(summary.end),
@@ -38,7 +81,7 @@ pub fn render(summary: &Summary) -> String {
         "verdict": summary.verdict,
         "findings": list(&summary.findings, finding),
         "not_judged": list(&summary.not_judged, |it| json!({"kind": it.kind.key(), "why": it.why})),
-        "processes": list(summary.processes(), |account| process(&account)),
+        "processes": null,
         "host": {
             "name": about.map(|about| about.host_name.text()),
             "kernel": about.map(|about| about.kernel.text()),
@@ -59,11 +102,11 @@ pub fn render(summary: &Summary) -> String {
         "sources": object(origins, |(figure, origin)| (figure.key(), json!(origin.known()))),
         "unavailable": object(missing, |(figure, why)| (figure.key(), why.into())),
         "stacks": summary.stacks.as_ref().map(|stacks| json!({"cut_short": stacks.cut_short})),
-    }))
+    })
 }
 
 fn estimated(summary: &Summary) -> Vec<&'static str> {
-    let mut keys = vec!["futex_behind", "preempted_by"];
+    let mut keys = vec!["futex_behind", "preempted_by", "memory.private_bytes"];
     for (figure, origin) in &summary.origins {
         if let Measured::Estimate(_) = origin {
             keys.push(figure.key());
@@ -96,6 +139,7 @@ pub fn process(account: &Account) -> Value {
         "job": account.who.job.map(Job::key),
         "cgroup": account.cgroup.as_ref().map(Name::text),
         "exited": account.exited,
+        "process_count": account.who.count,
         "thread_seconds": seconds(threads.thread_ns),
         "seconds": times(&threads.time_ns),
         "parked_seconds": seconds(threads.parked_ns),
@@ -140,11 +184,13 @@ pub fn process(account: &Account) -> Value {
                 "cache_room_bytes": room.group.cache_room_bytes,
                 "cache_room_per_busy_thread_bytes": room.per_busy_thread_bytes(),
                 "refault_bytes": room.group.refault_bytes,
+                "evicted_bytes": room.group.evicted_bytes,
+                "unclaimed_evicted_bytes": room.group.evicted_bytes.and(Some(room.group.unclaimed_bytes)),
             })),
         },
         "evicted_by": cache.evicted_by.known().map(evictors),
         "files": list(account.files.iter().take(MAX_FILES), file),
-        "files_omitted": account.files.len().saturating_sub(MAX_FILES),
+        "files_omitted": account.files.len().saturating_sub(MAX_FILES) + account.dropped_files,
         "threads": list(&account.by_thread_name, |(name, threads)| json!({
             "name": name.text(),
             "count": threads.count,
@@ -173,6 +219,8 @@ fn file(account: &FileAccount) -> Value {
     let (major, minor) = account.id.major_minor();
     json!({
         "path": file.path.as_ref().map(Name::text),
+        "process_path": file.process_path.as_ref().map(Name::text),
+        "why_no_path": file.why_no_path,
         "device": format!("{major}:{minor}"),
         "inode": account.id.inode,
         "deleted": file.deleted,
@@ -194,7 +242,7 @@ fn finding(found: &Found) -> Value {
         "kind": finding.kind.key(),
         "reason": finding.reason.map(Reason::key),
         "subject": finding.subject.as_ref().map(Name::text),
-        "pids": list(&found.sufferers, |who| who.pid.into()),
+        "pids": list(found.sufferers.iter().filter(|who| who.count == 1), |who| who.pid.into()),
         "culprit": found.culprit.as_ref().map(|who| json!({"pid": who.pid, "name": who.name.text()})),
         "seconds_lost": finding.seconds_lost,
         "summary": finding.summary,

@@ -3,8 +3,8 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{self, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
 use std::time::Duration;
+use std::{mem, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -75,6 +75,31 @@ impl Child {
             said += &format!("\n  {line}");
         }
         bail!("{} never said `{word}`{said}", self.name)
+    }
+
+    /// Sends it Ctrl-C and waits for it to succeed. Returns the most that it ever had resident.
+    pub fn interrupt_for_peak_mib(self) -> Result<f64> {
+        let pid = self.pid() as libc::pid_t;
+        // SAFETY: the child has not been reaped, and both structures hold only integers.
+        let (ended, status, usage) = unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            let mut usage: libc::rusage = mem::zeroed();
+            libc::kill(pid, libc::SIGINT);
+            // Only the system call gives the usage and leaves the reaping to `drop`.
+            let flags = libc::WEXITED | libc::WNOWAIT;
+            let ended = libc::syscall(
+                libc::SYS_waitid,
+                libc::P_PID,
+                pid,
+                &mut info,
+                flags,
+                &mut usage,
+            );
+            (ended == 0, info.si_status(), usage)
+        };
+        let said = || Vec::from_iter(self.lines.try_iter()).join("\n  ");
+        ensure!(ended && status == 0, "{} failed\n  {}", self.name, said());
+        Ok(usage.ru_maxrss as f64 / 1024.0)
     }
 
     pub fn check_alive(&mut self) -> Result<()> {

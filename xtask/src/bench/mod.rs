@@ -6,7 +6,9 @@ mod clocks;
 mod daemon;
 mod data;
 mod footprint;
+mod growth;
 mod hooks;
+mod maps;
 mod readers;
 mod scan;
 mod soak;
@@ -68,12 +70,16 @@ enum Row {
     Threads,
     /// attribute, from start to ready
     Startup,
+    /// The memory of attribute at ten times the usual size
+    Growth,
     /// The uring reader beside fio, sequential
     Sequential,
     /// The same, random 4 KiB
     Random,
     /// uring-tokio beside tokio-fs, cached random 8 KiB
     Tokio,
+    /// uring beside mmap on 200,000 tiny Arrow batches
+    Batches,
     /// The daemon under churn, thrash and concurrent scrapes
     Soak,
 }
@@ -163,9 +169,11 @@ pub fn run(args: &Args) -> Result<()> {
             Row::Scan => scan::run(&bench, &mut report),
             Row::Threads => footprint::threads(&bench, &mut report),
             Row::Startup => footprint::startup(&bench, &mut report),
+            Row::Growth => growth::run(&bench, &mut report),
             Row::Sequential => readers::sequential(&bench, &mut report),
             Row::Random => readers::random(&bench, &mut report),
             Row::Tokio => readers::tokio(&bench, &mut report),
+            Row::Batches => readers::batches(&bench, &mut report),
             Row::Soak => soak::run(&bench, args.duration, &mut report),
         };
         if let Err(error) = outcome {

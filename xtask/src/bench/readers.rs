@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -10,7 +10,9 @@ use serde_json::Value;
 use super::child::{self, number};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, cpus, data};
-use crate::process::command;
+use crate::paths;
+use crate::process::{Run, command};
+use crate::setup::python;
 
 const FILE_MIB: u64 = 2048;
 const CACHED_MIB: u64 = 256;
@@ -191,6 +193,35 @@ pub fn tokio(bench: &Bench, report: &mut Report) -> Result<()> {
         beside: format!("`tokio-fs` {}", theirs.per(8192e3).show("k reads/s")),
         reach: format!("{}x; at least 5x", digits(ratio)),
         holds: ratio >= 5.0,
+    });
+    Ok(())
+}
+
+pub fn batches(bench: &Bench, report: &mut Report) -> Result<()> {
+    let file = bench.scratch.path().join("batches.arrow");
+    let script = paths::root().join("xtask/src/bench/batches.py");
+    command(python::interpreter()?)
+        .arg(script)
+        .arg(&file)
+        .run()?;
+    let mut checksums = BTreeSet::new();
+    // The whole command, since the headers are read before its own clock starts.
+    let runs = bench.in_turns(["uring", "mmap"], |reader| {
+        data::chill(&file)?;
+        let start = Instant::now();
+        let run = read(bench, &file, &format!("--reader {reader}"))?;
+        checksums.insert(run["checksum"].to_string());
+        Ok(start.elapsed().as_secs_f64())
+    })?;
+    ensure!(checksums.len() == 1, "the readers' checksums differ");
+    let [ours, theirs] = runs.map(Samples::from_iter);
+    let ratio = ours.median() / theirs.median();
+    report.lines.push(Line {
+        what: "`uring`, 200,000 Arrow batches of ten rows, cold".to_owned(),
+        ours: ours.show("s"),
+        beside: format!("`mmap` {}", theirs.show("s")),
+        reach: format!("{}x; at most 2x", digits(ratio)),
+        holds: ratio <= 2.0,
     });
     Ok(())
 }

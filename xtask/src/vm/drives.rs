@@ -21,6 +21,7 @@ pub fn create(dir: &Path) -> Result<Vec<String>> {
         ("swap", 1024 * MIB),
         ("spare0", 256 * MIB),
         ("spare1", 256 * MIB),
+        ("btrfs", 128 * MIB),
         ("bad", 32 * MIB),
     ] {
         File::create(dir.join(name))?.set_len(size)?;
@@ -36,6 +37,10 @@ pub fn create(dir: &Path) -> Result<Vec<String>> {
         ]);
     }
     mkfs(dir).arg("scratch").run()?;
+    command("mkfs.btrfs")
+        .args(["-q", "btrfs"])
+        .current_dir(dir)
+        .run()?;
     Ok(args)
 }
 

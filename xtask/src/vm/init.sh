@@ -59,6 +59,7 @@ ip link set lo up
 scratch=$(drive scratch)
 swap=$(drive swap)
 PAGESTALL_SPARE_DISKS="$(drive spare0) $(drive spare1)"
+PAGESTALL_BTRFS_DISK=$(drive btrfs)
 PAGESTALL_BAD_DISK=$(drive bad)
 mount -t ext4 "$scratch" /scratch
 chmod 1777 /scratch
@@ -66,7 +67,7 @@ mount -t ext4 -o ro "$PAGESTALL_BAD_DISK" /bad
 mkswap "$swap" >/dev/null
 swapon "$swap"
 
-export PAGESTALL_SPARE_DISKS PAGESTALL_BAD_DISK PAGESTALL_BAD_FILE=/bad/file
+export PAGESTALL_SPARE_DISKS PAGESTALL_BTRFS_DISK PAGESTALL_BAD_DISK PAGESTALL_BAD_FILE=/bad/file
 export PAGESTALL_GUEST=1 PAGESTALL_TEST_DIR=/scratch
 export PAGESTALL_BIN=/usr/bin/pagestall PAGESTALL_WORKLOAD=/usr/bin/pagestall-workload
 export DM_DISABLE_UDEV=1

@@ -12,7 +12,7 @@ pub const DEFAULT_SERIES: [&str; 2] = ["6.1", "6.12"];
 const FENTRY: &str = "CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS=y";
 
 /// What the guest needs, in the order of loading. A kernel may have any of them built in.
-const MODULES: [&str; 18] = [
+const MODULES: &[&str] = &[
     "crc16",
     "crc64",
     "crc64-rocksoft",
@@ -31,6 +31,16 @@ const MODULES: [&str; 18] = [
     "dm-mod",
     "md-mod",
     "raid0",
+    "raid1",
+    "dm-crypt",
+    "fuse",
+    "overlay",
+    "libcrc32c",
+    "xor-neon",
+    "xor",
+    "raid6_pq",
+    "zstd_compress",
+    "btrfs",
 ];
 
 pub struct Kernel {
@@ -76,7 +86,7 @@ impl Kernel {
             name,
             lacks_function_probes: config.is_ok_and(|config| !config.contains(FENTRY)),
             image,
-            modules: MODULES.into_iter().filter_map(find).collect(),
+            modules: MODULES.iter().filter_map(find).collect(),
         })
     }
 }

@@ -69,7 +69,11 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let kernels = args.kernels.iter().map(|spec| Kernel::find(spec, arch));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
-    apt::provide(&[arch.qemu(), ("mke2fs", "e2fsprogs")])?;
+    apt::provide(&[
+        arch.qemu(),
+        ("mke2fs", "e2fsprogs"),
+        ("mkfs.btrfs", "btrfs-progs"),
+    ])?;
     let (built, passes) = if let Some(script) = &args.run {
         let pass = Pass {
             probes: args.probes.unwrap_or(Probes::Functions),

@@ -6,6 +6,8 @@
 mod cpu;
 mod executor;
 mod faults;
+mod files;
+mod fuse;
 mod futex;
 mod io;
 mod landmarks;
@@ -72,6 +74,8 @@ enum Workload {
     InodeLock(locks::InodeLock),
     Read(io::Read),
     Write(io::Write),
+    Files(files::Files),
+    Fuse(fuse::Fuse),
     Spawn(processes::Spawn),
     ThreadExec(processes::ThreadExec),
     Executor(executor::Executor),
@@ -113,6 +117,8 @@ fn main() -> Result<()> {
         Workload::InodeLock(workload) => workload.run(run),
         Workload::Read(workload) => workload.run(run),
         Workload::Write(workload) => workload.run(run),
+        Workload::Files(workload) => workload.run(run),
+        Workload::Fuse(workload) => workload.run(run),
         Workload::Spawn(workload) => workload.run(run),
         Workload::ThreadExec(workload) => workload.run(run),
         Workload::Executor(workload) => workload.run(run),

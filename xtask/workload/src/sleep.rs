@@ -101,11 +101,23 @@ pub struct Park {
     /// Wait again and again with this timeout, instead of once for ever
     #[arg(long)]
     timeout_ms: Option<u64>,
+    /// Add each thread's id to its name
+    #[arg(long)]
+    unique: bool,
 }
 
 impl Park {
     pub fn run(self, run: &mut Run) -> Result<Value> {
         park(self.threads, self.timeout_ms.map(Duration::from_millis))?;
+        if self.unique {
+            for task in std::fs::read_dir("/proc/self/task")?.skip(1) {
+                let task = task?;
+                std::fs::write(
+                    task.path().join("comm"),
+                    format!("parked{}", task.file_name().display()),
+                )?;
+            }
+        }
         run.start()?;
         run.sleep_to_the_end();
         Ok(json!({"threads": self.threads}))

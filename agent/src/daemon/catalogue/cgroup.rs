@@ -42,6 +42,11 @@ pub const CGROUP: &[Family<Of>] = &[
         "File pages read again after their eviction, by the kernel's own count. Under cgroup v2 it includes the cgroups below.",
         |view, out| out.if_known(view.cgroup.refault_bytes),
     ),
+    counter::<Of>(
+        "pagestall_cgroup_evicted_bytes_total",
+        "The cgroup's own file pages that reclaim took, also those whose users are not known.",
+        |view, out| out.if_known(view.cgroup.evicted_bytes),
+    ),
     gauge::<Of>(
         "pagestall_cgroup_quota_cpus",
         "The tightest CPU quota on the cgroup's processes. Absent without one.",

@@ -69,13 +69,13 @@ pub const MEMORY: &[Family<Of>] = &[
     .needs(Figure::Evictions),
     counter::<Of>(
         "pagestall_page_cache_refault_bytes_total",
-        "Bytes that the group inserted again after their eviction.",
+        "Bytes that the group inserted again after their eviction, however long ago that was.",
         |group, out| out.only(group.usage[Counter::RefaultBytes]),
     )
     .needs(Figure::Refaults),
     gauge::<Of>(
         "pagestall_private_memory_bytes",
-        "Resident anonymous memory of the living processes.",
+        "Resident anonymous memory of the living processes, by the kernel's approximate count.",
         |group, out| out.only(group.levels.private_bytes),
     ),
     counter::<Of>(

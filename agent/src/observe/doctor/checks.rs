@@ -53,7 +53,7 @@ pub fn of_kernel(window: &Window) -> Vec<Check> {
     let probes = match window.sources.why_missing(Figure::FaultFunctions) {
         None => Check::passed(
             "function_probes",
-            "allowed: exact times in faults and inserts, and exact refaults",
+            "allowed: exact times in faults and inserts",
         ),
         Some(reason) => Check::failed(
             "function_probes",

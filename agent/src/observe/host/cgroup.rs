@@ -14,6 +14,8 @@ use crate::model::{CpuGroup, MemoryGroup, Name};
 /// v1 writes "no limit" as a number near `i64::MAX`.
 const NO_LIMIT: u64 = 1 << 62;
 
+const REFAULTS: &str = "workingset_refault_file";
+
 /// One mounted tree of cgroups.
 #[derive(Clone, Debug)]
 pub struct Hierarchy {
@@ -77,11 +79,14 @@ impl Hierarchy {
         )
     }
 
-    /// The directory of this process's own cgroup.
-    pub fn own_directory(&self, root: &Root) -> Option<PathBuf> {
-        lines(&root.read("proc/self/cgroup")?).find_map(|line| {
-            let mut fields = line.splitn(3, |byte| *byte == b':').skip(1);
-            let names = String::from_utf8_lossy(fields.next()?);
+    /// The path in the line of `/proc/PID/cgroup` that is this hierarchy's, with that line's number.
+    fn membership<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a Path)> {
+        lines(text).find_map(|line| {
+            let mut fields = line.trim_ascii().splitn(3, |byte| *byte == b':');
+            let (id, names) = (
+                number(fields.next()?)?,
+                String::from_utf8_lossy(fields.next()?),
+            );
             let ours = if self.v2 {
                 names.is_empty()
             } else {
@@ -89,10 +94,32 @@ impl Hierarchy {
                     .split(',')
                     .any(|name| self.controllers.iter().any(|own| own == name))
             };
-            self.directory_of(Path::new(OsStr::from_bytes(
-                fields.next().filter(|_| ours)?,
-            )))
+            Some((
+                id,
+                Path::new(OsStr::from_bytes(fields.next().filter(|_| ours)?)),
+            ))
         })
+    }
+
+    /// The kernel's number for it.
+    pub fn id(&self, root: &Root) -> Option<u64> {
+        Some(self.membership(&root.read("proc/self/cgroup")?)?.0)
+    }
+
+    /// The directory of this process's own cgroup.
+    pub fn own_directory(&self, root: &Root) -> Option<PathBuf> {
+        let pid = std::process::id();
+        let has_us = |directory: &PathBuf| {
+            let members = read(directory, "cgroup.procs").unwrap_or_default();
+            words(&members).any(|member| number(member) == Some(pid))
+        };
+        let named = self.directory_of(self.membership(&root.read("proc/self/cgroup")?)?.1);
+        // In a cgroup namespace that path begins at the namespace's root, which the mount need not.
+        (named.filter(has_us)).or_else(|| self.directories().into_values().find(has_us))
+    }
+
+    pub fn counts_refaults(&self) -> bool {
+        read(&self.directory, "memory.stat").is_some_and(|stat| field(&stat, REFAULTS).is_some())
     }
 
     /// Every cgroup's directory by its id, which is its inode number.
@@ -138,13 +165,11 @@ impl Hierarchy {
         let stat = read(directory, "memory.stat")?;
         let page = rustix::param::page_size() as u64;
         let mut group = MemoryGroup {
-            limit_bytes: None,
-            limited_by: None,
             private_bytes: host.private,
             cache_room_bytes: host.cache_room,
-            refault_bytes: field(&stat, "workingset_refault_file")
-                .map(|pages| pages.saturating_mul(page)),
+            refault_bytes: field(&stat, REFAULTS).map(|pages| pages.saturating_mul(page)),
             counts_descendants: self.v2,
+            ..MemoryGroup::default()
         };
         if let Some((limit, limited)) = self
             .memory_limit(directory)
@@ -222,8 +247,8 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// Takes a directory in any cgroup file system, or a path as in `/proc/PID/cgroup`, which is
-    /// looked for under the memory controller first.
+    /// Takes a directory in any cgroup file system, or lines or a path from `/proc/PID/cgroup`, which
+    /// are looked for under the memory controller first.
     pub fn find(root: &Root, path: &Path) -> Option<Self> {
         let all = Hierarchy::all(root);
         let at = |hierarchy: &Hierarchy, directory: PathBuf| {
@@ -249,7 +274,13 @@ impl Cgroup {
                     .iter()
                     .chain(all.iter().filter(|it| it.v2))
                     .chain(&all);
-                candidates.find_map(|hierarchy| at(hierarchy, hierarchy.directory_of(path)?))
+                candidates.find_map(|hierarchy| {
+                    let line = hierarchy.membership(path.as_os_str().as_bytes());
+                    at(
+                        hierarchy,
+                        hierarchy.directory_of(line.map_or(path, |it| it.1))?,
+                    )
+                })
             })
     }
 }

@@ -1,5 +1,6 @@
 //! Processes and memory in `/proc`. Names there may hold any bytes, so nothing is read as UTF-8.
 
+use std::fmt::Display;
 use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -35,8 +36,9 @@ impl Root {
         fs::read_link(self.join("proc/self")).is_ok_and(|pid| pid.as_os_str() == own.as_str())
     }
 
-    pub fn pid_namespace(&self) -> std::io::Result<u32> {
-        Ok(fs::metadata(self.join("proc/self/ns/pid"))?.ino() as u32)
+    /// The number of one of a process's namespaces, such as "mnt".
+    pub fn namespace(&self, pid: impl Display, kind: &str) -> std::io::Result<u32> {
+        Ok(fs::metadata(self.join(format!("proc/{pid}/ns/{kind}")))?.ino() as u32)
     }
 
     pub fn stat(&self, pid: u32) -> Option<Stat> {

@@ -102,6 +102,10 @@ fn a_hybrid_host_uses_its_v1_memory_controller() {
     let (_keep, root) = host_with(&[
         ("proc/self/mountinfo", mountinfo),
         ("proc/self/cgroup", b"4:memory:/box/a\n0::/\n"),
+        (
+            "memory/a/cgroup.procs",
+            std::process::id().to_string().as_bytes(),
+        ),
         ("memory/a/memory.limit_in_bytes", b"9223372036854771712\n"),
         ("memory/a/memory.stat", b"total_rss 1\n"),
     ]);
@@ -111,6 +115,47 @@ fn a_hybrid_host_uses_its_v1_memory_controller() {
     let memory = hierarchy.memory(&own, HOST).unwrap();
     assert_eq!((memory.limit_bytes, memory.refault_bytes), (None, None));
     assert_eq!(memory.cache_room_bytes, HOST.cache_room);
+}
+
+#[test]
+fn lines_of_proc_name_a_cgroup_in_their_own_hierarchy() {
+    let mountinfo =
+        b"1 0 0:1 / /unified rw - cgroup2 none rw\n2 0 0:2 / /memory rw - cgroup none rw,memory\n\
+                      3 0 0:3 / /cpu rw - cgroup none rw,cpu,cpuacct\n";
+    let (_keep, root) = host_with(&[
+        ("proc/self/mountinfo", mountinfo),
+        ("unified/a/x", b""),
+        ("memory/a/x", b""),
+        ("cpu/a/x", b""),
+    ]);
+    for (text, directory) in [
+        ("/a", "memory/a"),
+        ("4:memory:/a", "memory/a"),
+        ("3:cpu,cpuacct:/a\n", "cpu/a"),
+        ("0::/a", "unified/a"),
+        ("5:cpu,cpuacct:/\r\n4:memory:/a\r\n0::/", "memory/a"),
+    ] {
+        let found = Cgroup::find(&root, Path::new(text)).unwrap();
+        assert_eq!(found.directory, root.join(directory), "{text}");
+    }
+}
+
+#[test]
+fn in_a_namespace_our_cgroup_is_not_the_top_of_the_hosts_tree() {
+    let (_keep, root) = host_with(&[
+        (
+            "proc/self/mountinfo",
+            b"1 0 0:1 /../.. /cg rw - cgroup2 none rw\n",
+        ),
+        ("proc/self/cgroup", b"0::/\n"),
+        ("cg/cgroup.procs", b"1\n"),
+        (
+            "cg/pod/app/cgroup.procs",
+            std::process::id().to_string().as_bytes(),
+        ),
+    ]);
+    let own = Hierarchy::of(&root, "memory").unwrap().own_directory(&root);
+    assert_eq!(own, Some(root.join("cg/pod/app")));
 }
 
 /// Real lines with pieces cut out and junk or huge numbers put in.

@@ -154,6 +154,11 @@ impl<'a> Btf<'a> {
         None
     }
 
+    pub fn array_length(&self, path: &str) -> Option<u32> {
+        let array = self.resolve(self.member(path)?.type_id)?;
+        word(array.tail, 2).filter(|_| array.kind == ARRAY)
+    }
+
     pub fn struct_size(&self, name: &str) -> Option<u32> {
         Some(self.named(STRUCT, name).next()?.size_or_type)
     }

@@ -1,20 +1,32 @@
 //! From the cgroup ids that the kernel side reports to paths, limits and counters.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
+use aya::maps::{MapData, RingBuf};
+
+use super::seldom::Seldom;
+use super::sys;
 use super::threads::advance;
+use crate::ledger::records::CgroupRecord;
 use crate::model::{CpuGroup, Name, ProcessId, Window};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Hierarchy;
 
-/// The cgroups of one controller, by id.
+/// Removed cgroups are looked for once this many have been made, and as many as there were.
+const MADE_BETWEEN_WALKS: usize = 1024;
+
+/// The cgroups of one controller, by id. The kernel side tells of new ones, so that the whole tree
+/// is walked only when that has failed, and to forget the removed.
 struct Tree {
     hierarchy: Option<Hierarchy>,
+    hierarchy_id: Option<u64>,
     known: HashMap<u64, Known>,
-    /// Walks that find nothing new are spaced out, to take at most a hundredth of the time.
-    next_walk: Instant,
+    known_after_walk: usize,
+    searches: Seldom,
 }
 
 struct Known {
@@ -27,25 +39,33 @@ struct Known {
 
 impl Tree {
     fn new(root: &Root, controller: &str) -> Self {
+        let hierarchy = Hierarchy::of(root, controller);
         let mut tree = Self {
-            hierarchy: Hierarchy::of(root, controller),
+            hierarchy_id: hierarchy.as_ref().and_then(|it| it.id(root)),
+            hierarchy,
             known: HashMap::new(),
-            next_walk: Instant::now(),
+            known_after_walk: 0,
+            searches: Seldom::default(),
         };
         tree.walk(None);
         tree
     }
 
     fn walk(&mut self, reported: Option<[u64; 2]>) {
-        let Some(hierarchy) = &self.hierarchy else {
-            return;
-        };
-        let found = hierarchy.directories();
+        let found = self.hierarchy.as_ref().map(Hierarchy::directories);
+        let found = found.unwrap_or_default();
         // A removed cgroup stays for one more walk: its processes' last records may be on their way.
         self.known.retain(|id, known| {
             std::mem::replace(&mut known.present, found.contains_key(id)) || known.present
         });
+        self.known_after_walk = found.len();
         for (id, directory) in found {
+            self.add(id, directory, reported);
+        }
+    }
+
+    fn add(&mut self, id: u64, directory: PathBuf, reported: Option<[u64; 2]>) {
+        if let Some(hierarchy) = &self.hierarchy {
             self.known.entry(id).or_insert_with(|| Known {
                 path: hierarchy.path_of(&directory),
                 directory,
@@ -55,15 +75,41 @@ impl Tree {
         }
     }
 
-    fn learn(&mut self, id: u64) {
-        if id == 0 || self.known.contains_key(&id) || Instant::now() < self.next_walk {
-            return;
+    fn note_new(&mut self, new: &CgroupRecord) {
+        if self.hierarchy_id == Some(new.hierarchy)
+            && let Some(parent) = self.known.get(&new.parent)
+        {
+            let name = Name::from_c(&new.name);
+            let directory = parent.directory.join(OsStr::from_bytes(name.bytes()));
+            self.add(new.id, directory, Some([0; 2]));
         }
-        let started = Instant::now();
-        self.walk(Some([0; 2]));
-        let patience = if self.known.contains_key(&id) { 0 } else { 100 };
-        self.next_walk =
-            Instant::now() + (started.elapsed() * patience).min(Duration::from_secs(2));
+    }
+
+    fn lacks(&self, id: u64) -> bool {
+        id != 0 && !self.known.contains_key(&id)
+    }
+
+    fn search(&mut self, id: u64) {
+        if self.lacks(id)
+            && let Some(began) = self.searches.begin()
+        {
+            self.walk(Some([0; 2]));
+            self.searches.end(began);
+        }
+    }
+
+    fn forget_removed(&mut self) {
+        let present = self.known.values().filter(|known| known.present).count();
+        if present > 2 * self.known_after_walk + MADE_BETWEEN_WALKS {
+            self.walk(Some([0; 2]));
+        }
+    }
+
+    /// Unless it has been removed, or another has been made in its place.
+    fn living(&mut self, id: u64) -> Option<(&Hierarchy, &mut Known)> {
+        let known = self.known.get_mut(&id)?;
+        let is_there = known.directory.metadata().is_ok_and(|it| it.ino() == id);
+        Some((self.hierarchy.as_ref()?, known)).filter(|_| is_there)
     }
 }
 
@@ -75,6 +121,7 @@ impl Known {
 }
 
 pub struct Cgroups {
+    pub ring: RingBuf<MapData>,
     root: Root,
     memory: Tree,
     cpu: Tree,
@@ -83,8 +130,9 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    pub fn new(root: &Root) -> Self {
+    pub fn new(root: &Root, ring: RingBuf<MapData>) -> Self {
         Self {
+            ring,
             root: root.clone(),
             memory: Tree::new(root, "memory"),
             cpu: Tree::new(root, "cpu"),
@@ -92,12 +140,28 @@ impl Cgroups {
         }
     }
 
+    /// Learns of the cgroups that have been made.
+    pub fn drain(&mut self) {
+        for _ in 0..MADE_BETWEEN_WALKS {
+            let Some(event) = self.ring.next() else { break };
+            let new = sys::from_prefix(&event);
+            self.memory.note_new(&new);
+            self.cpu.note_new(&new);
+        }
+    }
+
     /// Looks the ids up at once, while a short-lived cgroup is still there.
     pub fn place(&mut self, process: ProcessId, memory: u64, cpu: u64) {
-        if self.members.insert(process, (memory, cpu)) != Some((memory, cpu)) {
-            self.memory.learn(memory);
-            self.cpu.learn(cpu);
+        let is_new = self.members.insert(process, (memory, cpu)) != Some((memory, cpu));
+        if is_new && (self.memory.lacks(memory) || self.cpu.lacks(cpu)) {
+            self.drain();
+            self.memory.search(memory);
+            self.cpu.search(cpu);
         }
+    }
+
+    pub fn memory_path(&self, id: u64) -> Option<Name> {
+        Some(self.memory.known.get(&id)?.path.clone())
     }
 
     /// Gives each process its cgroups, and `window` the figures of those.
@@ -105,33 +169,31 @@ impl Cgroups {
         let host = self.root.meminfo();
         window.host.memory_bytes = host.total;
         let mut limits: HashMap<u64, Option<Name>> = HashMap::new();
-        let mut read = std::collections::HashSet::new();
+        let mut read = HashSet::new();
         for (id, (memory, cpu)) in std::mem::take(&mut self.members) {
             let Some(process) = window.processes.get_mut(&id) else {
                 continue;
             };
-            if let (Some(hierarchy), Some(known)) =
-                (&self.memory.hierarchy, self.memory.known.get_mut(&memory))
+            process.cgroup = self.memory_path(memory);
+            if read.insert(memory)
+                && let Some((hierarchy, known)) = self.memory.living(memory)
+                && let Some(mut group) = hierarchy.memory(&known.directory, host)
             {
-                process.cgroup = Some(known.path.clone());
-                if read.insert(memory)
-                    && let Some(mut group) = hierarchy.memory(&known.directory, host)
-                {
-                    group.refault_bytes =
-                        group.refault_bytes.map(|bytes| known.growth([bytes, 0])[0]);
-                    window.memory.insert(known.path.clone(), group);
-                }
+                group.refault_bytes = group.refault_bytes.map(|bytes| known.growth([bytes, 0])[0]);
+                window.memory.insert(known.path.clone(), group);
             }
             let limit = limits
                 .entry(cpu)
                 .or_insert_with(|| self.cpu_limit(cpu, &mut window.cpu_limits));
             process.cpu_cgroup = limit.clone();
         }
+        self.memory.forget_removed();
+        self.cpu.forget_removed();
     }
 
     fn cpu_limit(&mut self, id: u64, limits: &mut BTreeMap<Name, CpuGroup>) -> Option<Name> {
-        let known = self.cpu.known.get_mut(&id)?;
-        let (path, mut group) = self.cpu.hierarchy.as_ref()?.cpu_limit(&known.directory)?;
+        let (hierarchy, known) = self.cpu.living(id)?;
+        let (path, mut group) = hierarchy.cpu_limit(&known.directory)?;
         // A new cgroup's counters start at zero, but not those of an older one above it.
         if known.reported == Some([0; 2]) && path != known.path {
             known.reported = None;

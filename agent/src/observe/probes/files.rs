@@ -1,162 +1,215 @@
 //! Puts names to files: from the paths that the kernel side sends, and from `/proc/PID/maps`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use crate::ledger::records::PathRecord;
+use aya::maps::MapData;
+
+use super::mapped::Maps;
+use super::mounts::Mounts;
+use crate::ledger::records::{Handle, PathRecord, path};
 use crate::model::{File, FileId, Name, ProcessId, Window};
 use crate::observe::host::Root;
-use crate::observe::host::mounts::{self, Mount};
 
-/// Reading a process's maps takes its `mmap_lock`, so few are read, and ever more rarely.
-const MAPS_PER_ROUND: usize = 64;
+/// Beyond this many, the names that were used longest ago are forgotten.
+const MOST_NAMES: usize = 32_768;
 
-/// `/proc` knows no generation, so a mapped file goes by device and inode.
-type Inode = ((u32, u32), u64);
+const NOT_SENT: &str = "its name was not seen";
+const NO_NAME: &str = "it has no name in any folder";
+const TOO_LONG: &str = "its path is too long, or outside its mount";
+const NOT_MOUNTED: &str = "its file system is not mounted in sight";
+const ONE_OF_SEVERAL: &str = "it has several names, and which was used is not known";
 
-#[derive(Default)]
-struct Mapped {
-    path: Name,
-    code: bool,
-    by: Vec<ProcessId>,
+struct Named {
+    file: File,
+    handle: Handle,
+    /// The last round in which it was used.
+    round: u64,
 }
 
 pub struct Files {
-    root: Root,
-    own_proc: bool,
-    /// Ours, then those found in other mount namespaces for devices that we do not see.
-    mounts: Vec<Mount>,
-    /// The last process whose mounts were searched in vain, by device.
-    searched: HashMap<(u32, u32), u32>,
-    named: HashMap<FileId, File>,
-    newly_named: Vec<FileId>,
-    mapped: HashMap<Inode, Mapped>,
-    /// For how many rounds each target has been known, and whether its maps are due.
-    ages: HashMap<ProcessId, (u32, bool)>,
+    pub mounts: Mounts,
+    pub maps: Maps,
+    own_namespace: Option<u32>,
+    /// The files whose names the kernel side does not send again.
+    sent: aya::maps::HashMap<MapData, FileId, u8>,
+    named: HashMap<FileId, Named>,
+    newly_named: HashSet<FileId>,
+    /// The file whose name has just been asked for.
+    pub asking: Option<FileId>,
+    round: u64,
 }
 
 impl Files {
-    pub fn new(root: &Root) -> Self {
+    pub fn new(root: &Root, sent: aya::maps::HashMap<MapData, FileId, u8>) -> Self {
         Self {
-            root: root.clone(),
-            own_proc: root.has_own_proc(),
-            mounts: mounts::of(root, "self"),
-            searched: HashMap::new(),
+            mounts: Mounts::new(root),
+            maps: Maps::new(root),
+            own_namespace: root.namespace("self", "mnt").ok(),
+            sent,
             named: HashMap::new(),
-            newly_named: Vec::new(),
-            mapped: HashMap::new(),
-            ages: HashMap::new(),
+            newly_named: HashSet::new(),
+            asking: None,
+            round: 0,
         }
     }
 
     pub fn name(&mut self, record: &PathRecord) {
+        let mut file = self.read(record);
+        let known = self.named.get(&record.file);
+        if record.flags & path::ASKED != 0 {
+            // The kernel may have used the handle's memory for something else by now.
+            if self.asking != Some(record.file) {
+                return;
+            }
+            if let Some(known) = known.filter(|it| file.path.is_none() || it.file.path.is_none()) {
+                file = File {
+                    deleted: file.deleted,
+                    ..known.file.clone()
+                };
+            }
+        }
+        if known.is_none_or(|known| known.file != file) {
+            self.newly_named.insert(record.file);
+        }
+        let (handle, round) = (record.handle, self.round);
+        self.named.insert(
+            record.file,
+            Named {
+                file,
+                handle,
+                round,
+            },
+        );
+    }
+
+    fn read(&mut self, record: &PathRecord) -> File {
         let names = record
             .names
             .get(..record.length as usize)
             .unwrap_or_default();
-        let names = names
-            .split(|byte| *byte == 0)
-            .filter(|name| !name.is_empty());
-        let within: PathBuf = [&b"/"[..]]
-            .into_iter()
-            .chain(names.clone().rev())
-            .map(OsStr::from_bytes)
-            .collect();
-        let device = record.file.major_minor();
-        let mut path = mounts::locate(&self.mounts, device, &within);
-        if path.is_none()
-            && self.own_proc
-            && self.searched.insert(device, record.pid) != Some(record.pid)
-        {
-            let theirs = mounts::of(&self.root, record.pid);
-            path = mounts::locate(&theirs, device, &within);
-            if path.is_some() {
-                self.mounts
-                    .extend(theirs.into_iter().filter(|mount| mount.device == device));
-            }
+        let (seen, within) = names
+            .split_at_checked(record.seen_length as usize)
+            .unwrap_or_default();
+        let has = |flag| record.flags & flag != 0;
+        let whole = |names: &[u8], flag| (has(flag) && !names.is_empty()).then(|| join(names));
+        let (seen, within) = (
+            whole(seen, path::SEEN_WHOLE),
+            whole(within, path::WITHIN_WHOLE),
+        );
+        let is_ours = self.own_namespace == Some(record.namespace);
+        let (mut for_agent, mut for_process) = (None, None);
+        if is_ours {
+            for_agent = seen.map(Name::from_os);
+        } else if !has(path::ONE_OF_SEVERAL) {
+            for_agent = within
+                .as_ref()
+                .and_then(|it| self.mounts.for_agent(record.device, it));
+            for_process = seen.map(Name::from_os).or_else(|| {
+                let within = within.as_ref().filter(|_| for_agent.is_none())?;
+                self.mounts.for_process(record.pid, record.device, within)
+            });
         }
-        let leaf = names.into_iter().next().unwrap_or_default();
+        let why = if has(path::ONE_OF_SEVERAL) {
+            ONE_OF_SEVERAL
+        } else if names.is_empty() {
+            NO_NAME
+        } else if within.is_some() && record.handle.mount == 0 {
+            NOT_MOUNTED
+        } else {
+            TOO_LONG
+        };
+        let leaf = names.split(|byte| *byte == 0).next().unwrap_or_default();
         let block_device = record.mode & libc::S_IFMT == libc::S_IFBLK;
-        let file = File {
-            path: path.filter(|_| record.whole != 0).map(Name::from_os),
+        File {
+            why_no_path: (for_agent.is_none() && for_process.is_none()).then(|| why.to_owned()),
+            path: for_agent.or(for_process.clone()),
+            process_path: for_process,
             deleted: record.links == 0 && !block_device,
             code: looks_like_code(leaf, record.mode),
             block_device,
-        };
-        self.named.insert(record.file, file);
-        self.newly_named.push(record.file);
-    }
-
-    /// Reads the maps of the targets that are due, and notes their mapped size.
-    pub fn read_maps(&mut self, window: &mut Window) {
-        self.ages.retain(|id, _| window.processes.contains_key(id));
-        let living = window
-            .detailed()
-            .into_iter()
-            .filter(|(_, process)| !process.exited && process.job.is_none());
-        let mut due = Vec::new();
-        for (id, process) in living.filter(|_| self.own_proc) {
-            let (age, is_due) = self.ages.entry(id).or_default();
-            *age += 1;
-            *is_due |= *age <= 4 || age.is_power_of_two();
-            if due.len() < MAPS_PER_ROUND && std::mem::take(is_due) {
-                due.push((id, process.pid));
-            }
-        }
-        for (id, pid) in due {
-            let Some(maps) = self.root.maps(pid) else {
-                continue;
-            };
-            let mut bytes = 0;
-            for mapping in maps.into_iter().filter(|mapping| mapping.inode != 0) {
-                bytes += mapping.addresses.end - mapping.addresses.start;
-                let mapped = self
-                    .mapped
-                    .entry((mapping.device, mapping.inode))
-                    .or_default();
-                mapped.path = mapping.path;
-                mapped.code |= mapping.executable;
-                if !mapped.by.contains(&id) {
-                    mapped.by.retain(|user| self.ages.contains_key(user));
-                    mapped.by.push(id);
-                }
-            }
-            window
-                .processes
-                .entry(id)
-                .and_modify(|process| process.mapped_bytes = Some(bytes));
         }
     }
 
-    /// The targets known to have `file` mapped.
-    pub fn mapped_by(&self, file: FileId) -> &[ProcessId] {
-        self.mapped
-            .get(&(file.major_minor(), file.inode))
-            .map_or(&[], |mapped| &mapped.by)
+    pub fn has_seen(&self, file: FileId) -> bool {
+        self.named.contains_key(&file)
     }
 
-    /// What is known of the files in `window`, and of those named since the last call.
+    /// Those whose names can be read again.
+    pub fn handles(&self) -> Vec<(FileId, Handle)> {
+        let all = self.named.iter().map(|(id, named)| (*id, named.handle));
+        all.filter(|(_, handle)| handle.dentry != 0).collect()
+    }
+
+    /// What is known of the files in `window`, and of those named since the last call. Ends the round.
     pub fn describe(&mut self, window: &Window) -> BTreeMap<FileId, File> {
-        let used = window
-            .processes
-            .values()
-            .flat_map(|process| process.files.keys().copied());
-        let newly_named = std::mem::take(&mut self.newly_named);
-        let describe = |id: FileId| {
-            let mut file = self.named.get(&id).cloned().unwrap_or_default();
-            if let Some(mapped) = self.mapped.get(&(id.major_minor(), id.inode)) {
-                let gone = mapped.path.bytes().strip_suffix(b" (deleted)");
-                file.code |= mapped.code;
-                file.deleted |= gone.is_some();
-                file.path
-                    .get_or_insert_with(|| gone.map_or(mapped.path.clone(), Name::new));
+        let newly_named = std::mem::take(&mut self.newly_named).into_iter();
+        let newly_named =
+            newly_named.filter_map(|id| Some((id, self.named.get(&id)?.file.clone())));
+        let mut files: BTreeMap<_, _> = newly_named.collect();
+        for (user, process) in &window.processes {
+            for id in process.files.keys() {
+                files.insert(*id, self.used(*id, *user));
             }
-            (id, file)
-        };
-        used.chain(newly_named).map(describe).collect()
+        }
+        self.forget();
+        self.mounts.end_round();
+        self.round += 1;
+        files
     }
+
+    fn used(&mut self, id: FileId, user: ProcessId) -> File {
+        let named = self.named.entry(id).or_insert_with(|| Named {
+            file: File {
+                why_no_path: Some(NOT_SENT.to_owned()),
+                ..File::default()
+            },
+            handle: Handle::default(),
+            round: 0,
+        });
+        named.round = self.round;
+        let file = &mut named.file;
+        if let Some(mapped) = self.maps.of(id, user) {
+            file.code |= mapped.code;
+            let is_guess = named.handle.mount == 0;
+            if file.path.is_none() || is_guess && !mapped.foreign {
+                (file.path, file.why_no_path) = (Some(mapped.path.clone()), None);
+                file.process_path = file.path.clone().filter(|_| mapped.foreign);
+                // Or asking again would bring the guess back.
+                named.handle.dentry = 0;
+            }
+            file.deleted |=
+                mapped.deleted && (is_guess || file.path.as_ref() == Some(&mapped.path));
+        }
+        file.clone()
+    }
+
+    fn forget(&mut self) {
+        if self.named.len() <= MOST_NAMES {
+            return;
+        }
+        let mut by_age = Vec::from_iter(self.named.iter().map(|(id, named)| (named.round, *id)));
+        by_age.sort_unstable();
+        for (_, id) in &by_age[..by_age.len() - MOST_NAMES * 3 / 4] {
+            self.named.remove(id);
+            // Unless the kernel side has forgotten it first.
+            _ = self.sent.remove(id);
+        }
+    }
+}
+
+/// A path from names that go upwards, each ended by a zero.
+fn join(names: &[u8]) -> PathBuf {
+    let names = names
+        .rsplit(|byte| *byte == 0)
+        .filter(|name| !name.is_empty());
+    [&b"/"[..]]
+        .into_iter()
+        .chain(names)
+        .map(OsStr::from_bytes)
+        .collect()
 }
 
 /// For a file that was unmapped again before its process's maps were read. Some file systems mark

@@ -17,6 +17,8 @@ pub struct Gather {
     pub cgroups: Cgroups,
     /// A target has threads that look like a runtime's, block on storage, and were never in epoll.
     pub suspects_executor: bool,
+    /// Time waited for FUSE and network file systems in this round, by process and device.
+    pub remote_ns: HashMap<(ProcessId, u32), u64>,
     root: Root,
     page_bytes: u64,
     /// Each process's private memory when last seen.
@@ -24,11 +26,12 @@ pub struct Gather {
 }
 
 impl Gather {
-    pub fn new(root: &Root, page_bytes: u64, other_faults: FaultKind) -> Self {
+    pub fn new(root: &Root, cgroups: Cgroups, page_bytes: u64, other_faults: FaultKind) -> Self {
         Self {
             window: Window::default(),
             threads: Threads::new(page_bytes, other_faults),
-            cgroups: Cgroups::new(root),
+            cgroups,
+            remote_ns: HashMap::new(),
             suspects_executor: false,
             root: root.clone(),
             page_bytes,
@@ -73,6 +76,12 @@ impl Gather {
         process.threads += u32::from(step.first);
         process.convoy_threads += u32::from(step.in_convoy);
         process.usage += &step.usage;
+        if let ns @ 1.. = step.usage[Counter::RemoteNs] {
+            *self
+                .remote_ns
+                .entry((id, new.record.remote_device))
+                .or_default() += ns;
+        }
 
         if let Ok(pages) = u64::try_from(stamp.anon_pages) {
             let bytes = pages * self.page_bytes;
@@ -87,7 +96,7 @@ impl Gather {
             self.suspects_executor |= identity.polls == 0
                 && name.bytes().starts_with(b"tokio-")
                 && Usage::blocked_on_storage(&step.usage.time_ns) > step.usage.thread_ns / 20;
-            let group = process.by_thread_name.entry(name).or_default();
+            let group = process.thread_group(name, step.usage.active_ns() > 0);
             group.threads += u32::from(step.first || group.threads == 0);
             group.usage += &step.usage;
         }

@@ -10,6 +10,8 @@ pub enum Attach {
     Exit,
     Iterator,
     CpuClock,
+    /// Nowhere: the agent runs it.
+    Agent,
 }
 
 #[derive(Debug)]
@@ -77,6 +79,9 @@ pub const OPTIONAL: &[&[Spec]] = &[
         spec("request_start", Attach::Tracepoint, &["block_getrq"], &[1]),
     ],
     &[spec("sample", Attach::CpuClock, &["cpu-clock"], &[])],
+    &[spec("new_cgroup", Attach::Tracepoint, &["cgroup_mkdir"], &[])],
+    &[spec("open_files", Attach::Iterator, &["task_file"], &[])],
+    &[spec("path", Attach::Agent, &["on demand"], &[])],
     &[spec(EPOLL_CALL, Attach::Tracepoint, &["sys_enter"], &[])],
 ];
 
@@ -97,7 +102,7 @@ impl Spec {
         let arguments = |point: &str| match self.attach {
             Attach::Tracepoint => btf.tracepoint_arguments(point),
             Attach::Entry | Attach::Exit => btf.function_arguments(point),
-            Attach::Iterator | Attach::CpuClock => Some(0),
+            Attach::Iterator | Attach::CpuClock | Attach::Agent => Some(0),
         };
         match self
             .points
@@ -146,8 +151,13 @@ fn why_off<'a>(hooks: &'a [Hook], name: &str) -> Option<&'a str> {
     }
 }
 
-/// The best source of each figure, given the hooks that are attached.
-pub fn sources(hooks: &[Hook]) -> Sources {
+pub fn is_on(hooks: &[Hook], name: &str) -> bool {
+    why_off(hooks, name).is_none()
+}
+
+/// The best source of each figure, given the hooks that are attached and whether the kernel's own
+/// count of refaults can be read.
+pub fn sources(hooks: &[Hook], kernel_counts_refaults: bool) -> Sources {
     use Origin::{FunctionProbes, Sampling, Tracepoints};
     let file_faults: &[(Origin, &[&str])] = &[
         (FunctionProbes, &["fault_entry"]),
@@ -162,6 +172,7 @@ pub fn sources(hooks: &[Hook]) -> Sources {
             ],
             Figure::Inserts => &[(Tracepoints, &["insert"])],
             Figure::Evictions => &[(Tracepoints, &["evict", "insert"])],
+            Figure::Refaults if kernel_counts_refaults => &[(Tracepoints, &["insert"])],
             Figure::Refaults => &[
                 (FunctionProbes, &["refault", "insert"]),
                 (Sampling, &["evict", "insert"]),

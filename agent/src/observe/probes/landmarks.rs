@@ -39,6 +39,12 @@ const FUNCTIONS: &[(u16, &[&str])] = &[
         "xlog_wait_on_iclog", "xlog_grant_head_wait", "xlog_cil_force_seq", "xfs_buf_iowait",
         "btrfs_start_ordered_extent", "wait_for_commit", "wait_current_trans",
     ]),
+    (frame::REMOTE, &[
+        "request_wait_answer", "fuse_simple_request", "__fuse_simple_request", "fuse_get_req", "fuse_direct_IO",
+        "rpc_wait_bit_killable", "__rpc_execute", "nfs_wait_bit_killable", "nfs_file_direct_read",
+        "nfs_file_direct_write", "nfs4_wait_clnt_recover", "ceph_mdsc_wait_request", "ceph_mdsc_do_request",
+        "ceph_osdc_wait_request", "__ceph_get_caps", "compound_send_recv", "p9_client_rpc",
+    ]),
     (frame::FUTEX, &["futex_wait", "__futex_wait", "futex_wait_restart", "futex_wait_queue", "futex_wait_queue_me"]),
     (frame::FROZEN, &["__refrigerator", "get_signal"]),
     (frame::INTERRUPT, &["__do_softirq", "handle_softirqs"]),

@@ -44,6 +44,22 @@ impl Fields<'_> {
             })
     }
 
+    fn stats_refaults(&self) -> Option<u32> {
+        const STATE: &str = "memcg_vmstats_percpu.state";
+        let item = |name| self.0.enumerator("node_stat_item", name);
+        let mut index = item("WORKINGSET_REFAULT_FILE")?;
+        // From 6.10 the items that no cgroup has are left out, and the rest keep their order.
+        if self.0.array_length(STATE)? < self.0.enumerator("memcg_stat_item", "MEMCG_NR_STAT")? {
+            let left_out = ["NR_ISOLATED_ANON", "NR_ISOLATED_FILE", "WORKINGSET_NODES"];
+            let before = left_out
+                .into_iter()
+                .filter_map(item)
+                .filter(|it| *it < index);
+            index = index.checked_sub(before.count() as u32)?;
+        }
+        self.find(&[STATE])?.checked_add(index.checked_mul(8)?)
+    }
+
     fn anon_pages(&self) -> Option<u32> {
         if let Some(counts) = self.find(&["mm_struct.rss_stat.count"]) {
             return Some(counts + 8 * MM_ANONPAGES);
@@ -62,6 +78,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
     let fields = Fields(btf);
     let one = |path: &str| fields.need(&[path]);
     let task = |field: &str| one(&format!("task_struct.{field}"));
+    let maybe = |path: &str| fields.find(&[path]).unwrap_or(ABSENT);
     let task_bit = |field: &str| fields.bit(&format!("task_struct.{field}"), 0);
     let controller = |name| btf.enumerator("cgroup_subsys_id", name).unwrap_or(ABSENT);
     let head = btf
@@ -93,11 +110,14 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         task_mm: task("mm")?,
         task_stack: task("stack")?,
         task_reclaim_state: task("reclaim_state")?,
-        task_bio_list: task("bio_list")?,
         task_plug: task("plug")?,
         task_cgroups: task("cgroups")?,
-
-        task_blocker: fields.find(&["task_struct.blocker"]).unwrap_or(ABSENT),
+        task_files: task("files")?,
+        task_nr_dirtied: task("nr_dirtied")?,
+        task_dirty_paused_when: task("dirty_paused_when")?,
+        task_read_bytes: maybe("task_struct.ioac.read_bytes"),
+        task_write_bytes: maybe("task_struct.ioac.write_bytes"),
+        task_blocker: maybe("task_struct.blocker"),
         task_in_iowait: task_bit("in_iowait").context("its BTF has no task_struct.in_iowait")?,
         task_in_memstall: task_bit("in_memstall").unwrap_or_default(),
         task_in_execve: task_bit("in_execve").unwrap_or_default(),
@@ -115,6 +135,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         mm_anon_pages: fields
             .anon_pages()
             .context("its BTF has no mm_struct.rss_stat")?,
+        mm_owner: maybe("mm_struct.owner"),
         mm_lock_count: fields.need(&["mm_struct.mmap_lock.count", "mm_struct.mmap_lock"])?,
         mm_lock_waiters: fields.need(&[
             "mm_struct.mmap_lock.wait_list",
@@ -127,9 +148,22 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         css_set_subsys: one("css_set.subsys")?,
         css_set_default: one("css_set.dfl_cgrp")?,
         css_cgroup: one("cgroup_subsys_state.cgroup")?,
+        css_ss: one("cgroup_subsys_state.ss")?,
         cgroup_kn: one("cgroup.kn")?,
+        cgroup_root: one("cgroup.root")?,
+        root_hierarchy: one("cgroup_root.hierarchy_id")?,
+        objcg_memcg: maybe("obj_cgroup.memcg"),
+        memcg_stats: maybe("mem_cgroup.vmstats_percpu"),
+        stats_refaults: fields.stats_refaults().unwrap_or(ABSENT),
+        array_first: one("bpf_array.pptrs")?,
         kernfs_id: one("kernfs_node.id")?,
         kernfs_parent: fields.need(&["kernfs_node.parent", "kernfs_node.__parent"])?,
+        kernfs_name: one("kernfs_node.name")?,
+        kernfs_children: one("kernfs_node.dir.children")?,
+        kobject_node: one("kobject.sd")?,
+        folio_memcg: fields
+            .find(&["folio.memcg_data", "page.memcg_data"])
+            .unwrap_or(ABSENT),
         folio_mapping: fields.need(&["folio.mapping", "page.mapping"])?,
         folio_index: fields.need(&["folio.index", "page.index"])?,
         folio_head: fields
@@ -139,18 +173,47 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
             .folio_order()
             .context("its BTF does not show a folio's order")?,
         mapping_host: one("address_space.host")?,
+        mapping_vmas: one("address_space.i_mmap")?,
+        rb_left: one("rb_node.rb_left")?,
+        rb_right: one("rb_node.rb_right")?,
         inode_ino: one("inode.i_ino")?,
         inode_generation: one("inode.i_generation")?,
         inode_sb: one("inode.i_sb")?,
+        inode_mapping: one("inode.i_mapping")?,
         inode_mode: one("inode.i_mode")?,
         inode_nlink: one("inode.i_nlink")?,
         inode_dentry: one("inode.i_dentry")?,
         super_dev: one("super_block.s_dev")?,
+        super_magic: one("super_block.s_magic")?,
+        dentry_inode: one("dentry.d_inode")?,
+        dentry_sb: one("dentry.d_sb")?,
         dentry_alias: fields.need(&["dentry.d_u.d_alias", "dentry.d_alias"])?,
         dentry_parent: one("dentry.d_parent")?,
         dentry_name: one("dentry.d_name.name")?,
+        mount_mnt: one("mount.mnt")?,
+        mount_root: one("mount.mnt.mnt_root")?,
+        mount_parent: one("mount.mnt_parent")?,
+        mount_point: one("mount.mnt_mountpoint")?,
+        mount_ns: one("mount.mnt_ns")?,
+        mount_namespace_inum: one("mnt_namespace.ns.inum")?,
         vma_file: one("vm_area_struct.vm_file")?,
+        vma_mm: one("vm_area_struct.vm_mm")?,
+        vma_node: one("vm_area_struct.shared")?,
+        files_table: one("files_struct.fdt")?,
+        table_length: one("fdtable.max_fds")?,
+        table_files: one("fdtable.fd")?,
         file_mapping: one("file.f_mapping")?,
+        file_inode: one("file.f_inode")?,
+        file_path: one("file.f_path")?,
+        file_private: one("file.private_data")?,
+        file_user_path: maybe("backing_file.user_path"),
+        path_mnt: one("path.mnt")?,
+        path_dentry: one("path.dentry")?,
+        device_holders: one("block_device.bd_holder_dir")?,
+        bio_device: one("bio.bi_bdev")?,
+        bio_direct: (btf.enumerator("req_flag_bits", "__REQ_IDLE"))
+            .and_then(|bit| fields.bit("bio.bi_opf", bit))
+            .unwrap_or_default(),
         bio_opf: one("bio.bi_opf")?,
         bio_size: one("bio.bi_iter.bi_size")?,
         bio_sector: one("bio.bi_iter.bi_sector")?,

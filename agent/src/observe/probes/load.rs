@@ -18,7 +18,8 @@ use super::programs::Programs;
 use super::{landmarks, layout, syscalls};
 use crate::ledger::classify::fact;
 use crate::ledger::config::{ABSENT, Config, Settings, Switches, target};
-use crate::model::{Figure, Name, Origin};
+use crate::model::{Figure, Name, Sources};
+use crate::observe::host::cgroup::Hierarchy;
 use crate::observe::host::{Root, capabilities};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/pagestall.bpf.o");
@@ -54,6 +55,7 @@ impl Sizes {
 
 pub struct Loaded {
     pub programs: Programs,
+    pub sources: Sources,
     pub per_vma_locks: bool,
 }
 
@@ -79,8 +81,13 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
     let bytes = read_btf(path)?;
     let unusable = || format!("cannot use {} as this kernel's BTF", Name::from_os(path));
     let btf = Btf::parse(&bytes).with_context(unusable)?;
+    let mut layout = layout::resolve(&btf).map_err(unsupported)?;
+    // The count stands still when the memory controller is switched off.
+    if !Hierarchy::of(root, "memory").is_some_and(|it| it.counts_refaults()) {
+        layout.stats_refaults = ABSENT;
+    }
     let config = Config {
-        layout: layout::resolve(&btf).map_err(unsupported)?,
+        layout,
         settings: settings(options, root, &btf)?,
         calls: syscalls::families(),
     };
@@ -128,7 +135,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 probes_refused.clone()
             } else if first.name == "sample" && landmarks.is_none() {
                 Some(HIDDEN_SYMBOLS.to_owned())
-            } else if [hooks::EPOLL_CALL, "runnable"].contains(&first.name)
+            } else if [hooks::EPOLL_CALL, "runnable", "path"].contains(&first.name)
                 && matches!(options.target, Target::Nobody)
             {
                 Some("used only for reports".to_owned())
@@ -142,16 +149,20 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 .extend(group.iter().map(|spec| spec.status(&btf, off.clone())));
         }
 
-        let sources = hooks::sources(&programs.hooks);
+        let sources = hooks::sources(&programs.hooks, layout.stats_refaults != ABSENT);
         let switches = Switches {
+            target_cgroup: match &options.target {
+                Target::Cgroup(cgroup) => cgroup.id,
+                _ => 0,
+            },
             facts: if sources.has(Figure::FileFaults) {
                 fact::FILE_FAULTS_SEEN
             } else {
                 0
             },
-            exact_refaults: (sources.origins[&Figure::Refaults] == Origin::FunctionProbes).into(),
+            probes_returns: hooks::is_on(&programs.hooks, "refault").into(),
         };
-        Array::try_from(programs.take_map("SWITCHES")?)?.set(0, switches, 0)?;
+        programs.switches()?.set(0, switches, 0)?;
         if let Some(landmarks) = landmarks {
             Array::try_from(programs.take_map("LANDMARKS")?)?.set(0, *landmarks, 0)?;
         }
@@ -170,6 +181,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
         );
         Ok(Loaded {
             programs,
+            sources,
             per_vma_locks: layout::has_per_vma_locks(&btf),
         })
     })
@@ -191,6 +203,10 @@ fn read_btf(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
+    let namespace = |kind| {
+        root.namespace("self", kind)
+            .context("cannot read /proc/self/ns: mount /proc")
+    };
     let mut settings = Settings {
         target: match options.target {
             Target::Nobody => target::NOBODY,
@@ -199,25 +215,22 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
             Target::Children => target::CHILDREN,
             Target::Cgroup(_) => target::CGROUP,
         },
-        target_cgroup: 0,
         target_controller: ABSENT,
         agent_pid: std::process::id(),
-        pid_namespace: root
-            .pid_namespace()
-            .context("cannot read /proc/self/ns/pid: mount /proc")?,
+        pid_namespace: namespace("pid")?,
+        mount_namespace: namespace("mnt")?,
         page_shift: rustix::param::page_size().ilog2(),
         wake_at_bytes: Sizes::of(options).ring_bytes / 8,
         stacks: options.stacks.is_some().into(),
         function_probes: options.function_probes.into(),
     };
-    if let Target::Cgroup(cgroup) = &options.target {
-        settings.target_cgroup = cgroup.id;
-        if !cgroup.hierarchy.v2 {
-            let mut controllers = cgroup.hierarchy.controllers.iter();
-            settings.target_controller = controllers.find_map(|name| layout::controller(btf, name)).context(
-                "that cgroup's hierarchy has no controller: name its twin under the memory controller or under v2",
-            )?;
-        }
+    if let Target::Cgroup(cgroup) = &options.target
+        && !cgroup.hierarchy.v2
+    {
+        let mut controllers = cgroup.hierarchy.controllers.iter();
+        settings.target_controller = controllers.find_map(|name| layout::controller(btf, name)).context(
+            "that cgroup's hierarchy has no controller: name its twin under the memory controller or under v2",
+        )?;
     }
     Ok(settings)
 }
@@ -229,7 +242,11 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
     } else {
         1
     };
-    EbpfLoader::new()
+    let mut loader = EbpfLoader::new();
+    if matches!(options.target, Target::Nobody) {
+        loader.map_max_entries("PATHS", 1);
+    }
+    loader
         .btf(None)
         .allow_unsupported_maps()
         .verifier_log_level(match log::max_level() {
@@ -241,6 +258,7 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
         .map_max_entries("EVENTS", sizes.ring_bytes)
         .map_max_entries("TARGETS", targets as u32)
         .map_max_entries("FILES", sizes.table)
+        .map_max_entries("EVICTIONS", sizes.table)
         .map_max_entries("REQUESTS", sizes.table)
         .map_max_entries("BLOCK", sizes.processes)
         .map_max_entries("PREEMPTORS", sizes.preemptors)

@@ -1,6 +1,7 @@
 //! The probes in the kernel, and snapshots of what they keep.
 
 mod btf;
+mod cache;
 mod cgroups;
 mod files;
 mod gather;
@@ -8,8 +9,11 @@ mod hooks;
 mod landmarks;
 mod layout;
 mod load;
+mod mapped;
+mod mounts;
 mod options;
 mod programs;
+mod seldom;
 mod snapshots;
 mod sys;
 mod syscalls;
@@ -53,6 +57,7 @@ impl Probes {
         snapshots.take()?;
 
         let ring = snapshots.ring.as_fd().try_clone_to_owned()?;
+        let cgroups = snapshots.gather.cgroups.ring.as_fd().try_clone_to_owned()?;
         let snapshots = Arc::new(Mutex::new(snapshots));
         let (stopped, stop) = io::pipe()?;
         let shared = Arc::clone(&snapshots);
@@ -65,6 +70,7 @@ impl Probes {
                 let mut waiting = [
                     PollFd::new(&stopped, PollFlags::IN),
                     PollFd::new(&ring, PollFlags::IN),
+                    PollFd::new(&cgroups, PollFlags::IN),
                 ];
                 if poll(&mut waiting, Some(&interval)).is_ok() && !waiting[0].revents().is_empty() {
                     return;
@@ -102,6 +108,7 @@ impl Probes {
         if !snapshots.gather.window.processes.is_empty() {
             window.absorb(&snapshots.take()?);
         }
+        snapshots.check_names(&mut window);
         Ok(window)
     }
 

@@ -1,21 +1,24 @@
 //! The loaded programs and their links. Nothing is pinned: closing these removes all from the kernel.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
+use std::io::{BufReader, ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::maps::{Array, IterableMap, Map};
+use aya::maps::{Array, IterableMap, Map, MapData};
 use aya::programs::iter::IterLink;
 use aya::programs::perf_event::{
     PerfEventConfig, PerfEventLinkId, PerfEventScope, SamplePolicy, SoftwareEvent,
 };
 use aya::programs::tp_btf::BtfTracePointLinkId;
-use aya::programs::{Program, ProgramError};
+use aya::programs::{Program, ProgramError, RawTracePointRunOptions, TestRun};
 
 use super::hooks::{self, Spec};
 use super::sys;
+use crate::ledger::config::Switches;
+use crate::ledger::records::Handle;
 use crate::model::Hook;
 
 pub struct Programs {
@@ -52,6 +55,13 @@ impl Programs {
             .with_context(|| format!("the eBPF object has no map {name}"))
     }
 
+    pub fn switches(&mut self) -> Result<Array<&mut MapData, Switches>> {
+        let map = self.ebpf.map_mut("SWITCHES");
+        Ok(map
+            .context("the eBPF object has no map SWITCHES")?
+            .try_into()?)
+    }
+
     pub fn load(&mut self, spec: &Spec, point: &str, types: &aya::Btf) -> Result<(), ProgramError> {
         match self.program(spec.name)? {
             Program::BtfTracePoint(program) => program.load(point, types),
@@ -59,6 +69,7 @@ impl Programs {
             Program::FExit(program) => program.load(point, types),
             Program::Iter(program) => program.load(point, types),
             Program::PerfEvent(program) => program.load(),
+            Program::RawTracePoint(program) => program.load(),
             _ => Err(ProgramError::UnexpectedProgramType),
         }?;
         if log::log_enabled!(log::Level::Debug) {
@@ -147,12 +158,42 @@ impl Programs {
         Ok(unsafe { sys::clear::<[u32; 2]>(slots.map().fd().as_fd(), slots.len()) }?)
     }
 
-    /// A file from which every thread's record can be read, once.
-    pub fn snapshot(&mut self) -> Result<File> {
-        let program: &mut aya::programs::Iter = self.program("snapshot")?.try_into()?;
+    /// Runs the iterator `name`, and shows `each` every record of `bytes` that it writes.
+    pub fn iterate(&mut self, name: &str, bytes: usize, mut each: impl FnMut(&[u8])) -> Result<()> {
+        let program: &mut aya::programs::Iter = self.program(name)?.try_into()?;
         let id = program.attach()?;
         let link: IterLink = program.take_link(id)?;
-        Ok(link.into_file()?)
+        let mut output = BufReader::with_capacity(1 << 16, link.into_file()?);
+        let (mut record, mut filled) = (vec![0; bytes], 0);
+        loop {
+            match output.read(&mut record[filled..]) {
+                Ok(0) => return Ok(()),
+                Ok(count) => filled += count,
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
+                Err(error) => return Err(error.into()),
+            }
+            if filled == bytes {
+                each(&record);
+                filled = 0;
+            }
+        }
+    }
+
+    /// Has the name behind `handle` sent as an event, if that program is loaded.
+    pub fn ask_name(&mut self, handle: &Handle) {
+        let mut options = RawTracePointRunOptions::default();
+        options.args[..4].copy_from_slice(&[
+            handle.inode,
+            handle.dentry,
+            handle.dentry_inode,
+            handle.mount,
+        ]);
+        if let Some(Program::RawTracePoint(program)) = self.ebpf.program_mut("path")
+            && let Err(error) = program.test_run(options)
+        {
+            log::debug!("cannot ask for a file's name: {error}");
+        }
     }
 
     /// How often the kernel has skipped one of the programs because it was already running.

@@ -1,7 +1,8 @@
 //! Takes snapshots, and reads the events that arrive between them.
 
 use std::collections::HashMap;
-use std::io::{BufReader, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,22 +10,21 @@ use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::cache::{Cache, Readings};
+use super::cgroups::Cgroups;
 use super::files::Files;
 use super::gather::Gather;
 use super::load::{Loaded, Sizes};
 use super::options::{Options, StackHandler, Target};
 use super::programs::Programs;
+use super::sys;
 use super::tables::{Counters, Table};
 use super::threads::advance;
-use super::{hooks, sys};
 use crate::ledger::latency::BUCKETS;
-use crate::ledger::records::{Probed, ThreadRecord, kind};
-use crate::ledger::tables::{
-    BlockRequest, FileKey, FileTotals, PreemptorKey, StackTotals, batch, column,
-};
+use crate::ledger::records::{Handle, Probed, ThreadRecord, kind};
+use crate::ledger::tables::{BlockRequest, PreemptorKey, StackTotals};
 use crate::model::{
-    self, Eviction, FaultKind, Figure, Host, Loss, Moment, Origin, ProcessId, Sources, Tenancy,
-    Window,
+    self, FaultKind, Figure, FileId, Host, Loss, Moment, Origin, ProcessId, Sources, Window,
 };
 use crate::observe::host::Root;
 
@@ -43,7 +43,7 @@ pub struct Snapshots {
     pub stack_times: HashMap<u64, StackTotals>,
     on_stack: Option<StackHandler>,
     warnings: Option<EbpfLogger<&'static dyn log::Log>>,
-    file_counters: Counters<FileKey, 6>,
+    cache: Cache,
     preemptors: Counters<PreemptorKey, 1>,
     block: Counters<u64, { BUCKETS + 1 }>,
     requests: Table<u64, BlockRequest>,
@@ -51,7 +51,8 @@ pub struct Snapshots {
     losses: PerCpuArray<MapData, u64>,
     reported_losses: [u64; Loss::COUNT],
     files: Files,
-    tenancy: Tenancy,
+    /// The directory and id of the cgroup that is the target.
+    followed: Option<(PathBuf, u64)>,
     host: Host,
     sources: Sources,
     record_bytes: usize,
@@ -67,10 +68,11 @@ impl Snapshots {
     pub fn new(loaded: Loaded, options: Options, root: &Root) -> Result<Self> {
         let Loaded {
             mut programs,
+            sources,
             per_vma_locks,
         } = loaded;
         let sizes = Sizes::of(&options);
-        let sources = hooks::sources(&programs.hooks);
+        let cgroups = Cgroups::new(root, programs.take_map("NEW_CGROUPS")?.try_into()?);
         let page_bytes = rustix::param::page_size() as u64;
         let anon_by_exclusion = sources.origins[&Figure::AnonFaults] == Origin::Tracepoints;
         let other_faults = if anon_by_exclusion {
@@ -79,11 +81,11 @@ impl Snapshots {
             FaultKind::Unknown
         };
         Ok(Self {
-            gather: Gather::new(root, page_bytes, other_faults),
+            gather: Gather::new(root, cgroups, page_bytes, other_faults),
             ring: programs.take_map("EVENTS")?.try_into()?,
             stack_times: HashMap::new(),
             warnings: EbpfLogger::init(&mut programs.ebpf).ok(),
-            file_counters: Counters::new("files", programs.take_map("FILES")?, sizes.table)?,
+            cache: Cache::new(&mut programs, sizes.table)?,
             preemptors: Counters::new(
                 "preemptors",
                 programs.take_map("PREEMPTORS")?,
@@ -102,8 +104,11 @@ impl Snapshots {
             stacks: Table::new("stacks", programs.take_map("STACKS")?, sizes.stacks)?,
             losses: programs.take_map("LOSSES")?.try_into()?,
             reported_losses: [0; Loss::COUNT],
-            files: Files::new(root),
-            tenancy: Tenancy::default(),
+            files: Files::new(root, programs.take_map("NAMED_FILES")?.try_into()?),
+            followed: match &options.target {
+                Target::Cgroup(cgroup) => Some((cgroup.directory.clone(), cgroup.id)),
+                _ => None,
+            },
             host: Host {
                 page_bytes,
                 per_vma_locks,
@@ -128,6 +133,28 @@ impl Snapshots {
 
     /// Handles the events in the ring, but not for ever if they keep coming.
     pub fn drain(&mut self) {
+        self.gather.cgroups.drain();
+        if let Err(error) = self.follow_cgroup() {
+            log::debug!("cannot follow the cgroup: {error}");
+        }
+        self.drain_events();
+    }
+
+    /// A cgroup that is made again, as when its service restarts, is the same target.
+    fn follow_cgroup(&mut self) -> Result<()> {
+        if let Some((directory, id)) = &mut self.followed
+            && let Ok(now) = directory.metadata()
+            && std::mem::replace(id, now.ino()) != now.ino()
+        {
+            let mut map = self.programs.switches()?;
+            let mut switches = map.get(&0, 0)?;
+            switches.target_cgroup = *id;
+            map.set(0, switches, 0)?;
+        }
+        Ok(())
+    }
+
+    fn drain_events(&mut self) {
         for _ in 0..16_384 {
             let Some(event) = self.ring.next() else { break };
             match sys::from_prefix::<u32>(&event) {
@@ -142,6 +169,20 @@ impl Snapshots {
         }
     }
 
+    /// Reads every file's name again, in case it has been renamed or deleted.
+    pub fn check_names(&mut self, last: &mut Window) {
+        for (file, handle) in self.files.handles() {
+            self.ask_name(file, &handle);
+        }
+        last.files.extend(self.files.describe(&Window::default()));
+    }
+
+    fn ask_name(&mut self, file: FileId, handle: &Handle) {
+        self.programs.ask_name(handle);
+        self.files.asking = Some(file);
+        self.drain_events();
+    }
+
     pub fn take(&mut self) -> Result<Window> {
         if self.trimmed.elapsed() > TRIM_EVERY {
             sys::trim_heap();
@@ -150,11 +191,11 @@ impl Snapshots {
         self.drain();
         // Tables before threads: what moves from a thread to a table meanwhile is then missed for a
         // round, and not counted twice.
-        let mut files = self.file_counters.read()?;
+        let mut cache = self.cache.read()?;
         self.stack_times = self.stacks.read()?.into_iter().collect();
         let end = now();
         let clock = self
-            .read_threads(&mut files.totals)
+            .read_threads(&mut cache)
             .context("cannot take a snapshot of the threads")?;
 
         let mut window = self.gather.finish(self.detailed);
@@ -166,9 +207,11 @@ impl Snapshots {
             ..self.host
         };
         window.sources = self.sources.clone();
-        self.files.read_maps(&mut window);
-        let growth = self.file_counters.growth(files);
-        self.book_files(&mut window, growth);
+        self.files.maps.read(&mut window);
+        self.book_remote_waits(&mut window);
+        let (programs, cgroups) = (&mut self.programs, &self.gather.cgroups);
+        (self.cache).book(&mut window, cache, programs, cgroups, &self.files);
+        self.name_files(&mut window);
         self.book_tables(&mut window)?;
         self.book_losses(&mut window)?;
         self.tend(clock)?;
@@ -176,84 +219,43 @@ impl Snapshots {
     }
 
     /// Returns the kernel's clock.
-    fn read_threads(&mut self, files: &mut HashMap<FileKey, FileTotals>) -> Result<u64> {
-        let mut snapshot = BufReader::with_capacity(1 << 16, self.programs.snapshot()?);
-        let mut bytes = vec![0; self.record_bytes];
+    fn read_threads(&mut self, cache: &mut Readings) -> Result<u64> {
         let mut clock = 0;
-        loop {
-            let mut filled = 0;
-            while filled < bytes.len() {
-                match snapshot.read(&mut bytes[filled..]) {
-                    Ok(0) => return Ok(clock),
-                    Ok(count) => filled += count,
-                    Err(error)
-                        if matches!(
-                            error.kind(),
-                            ErrorKind::Interrupted | ErrorKind::WouldBlock
-                        ) => {}
-                    Err(error) => return Err(error.into()),
+        self.programs
+            .iterate("snapshot", self.record_bytes, |bytes| {
+                let mut thread: ThreadRecord = sys::from_prefix(bytes);
+                if thread.record.clock.is_dead() {
+                    return;
                 }
-            }
-            let mut thread: ThreadRecord = sys::from_prefix(&bytes);
-            if thread.record.clock.is_dead() {
-                continue;
-            }
-            clock = thread.stamp.now;
-            let open = self.gather.add(&mut thread);
-            let record = &thread.record;
-            if let Some([asleep, queued]) = self.stack_times.get_mut(&record.stack) {
-                *asleep += open.slept;
-                *queued += open.queued;
-            }
-            for (which, held) in record
-                .batches
-                .iter()
-                .enumerate()
-                .filter(|(_, held)| held.values != [0; 3])
+                clock = thread.stamp.now;
+                let open = self.gather.add(&mut thread);
+                if let Some([asleep, queued]) = self.stack_times.get_mut(&thread.record.stack) {
+                    *asleep += open.slept;
+                    *queued += open.queued;
+                }
+                cache.add(&thread.record);
+            })?;
+        Ok(clock)
+    }
+
+    fn book_remote_waits(&mut self, window: &mut Window) {
+        for ((id, device), ns) in self.gather.remote_ns.drain() {
+            if let Some(process) = window.processes.get_mut(&id)
+                && let Some(mount) = self.files.mounts.point(process.pid, device)
             {
-                let totals = files.entry(record.file_key(which, held.file)).or_default();
-                for (total, value) in totals[batch::COLUMNS[which].clone()]
-                    .iter_mut()
-                    .zip(held.values)
-                {
-                    *total += value;
-                }
+                *process.remote_ns.entry(mount).or_default() += ns;
             }
         }
     }
 
-    fn book_files(&mut self, window: &mut Window, growth: Vec<(FileKey, FileTotals)>) {
-        let mut evictions = Vec::new();
-        for (FileKey { process, file }, grown) in growth {
-            let id = ProcessId(process);
-            let touched = grown[column::INSERTED] + grown[column::FAULTS] * self.host.page_bytes;
-            self.tenancy.note_use(file, id, touched);
-            if grown[column::EVICTED] > 0 {
-                self.files
-                    .mapped_by(file)
-                    .iter()
-                    .for_each(|user| self.tenancy.note_use(file, *user, 1));
-                evictions.push(Eviction {
-                    file,
-                    reclaimer: id,
-                    bytes: grown[column::EVICTED],
-                });
-            }
-            if let Some(process) = window
-                .processes
-                .get_mut(&id)
-                .filter(|process| process.detailed)
-                && grown[..column::EVICTED].iter().any(|value| *value > 0)
+    fn name_files(&mut self, window: &mut Window) {
+        for file in window.processes.values().flat_map(|it| it.files.keys()) {
+            if !self.files.has_seen(*file)
+                && let Some(handle) = self.cache.handles.remove(file)
             {
-                let counts = &mut process.files.entry(file).or_default().counts;
-                counts.faults = grown[column::FAULTS];
-                counts.major_faults = grown[column::MAJOR_FAULTS];
-                counts.wait_ns = grown[column::WAIT_NS];
-                counts.inserted_bytes = grown[column::INSERTED];
-                counts.refault_bytes = grown[column::REFAULTED];
+                self.ask_name(*file, &handle);
             }
         }
-        self.tenancy.settle(window, &evictions);
         window.files = self.files.describe(window);
     }
 
@@ -310,11 +312,8 @@ impl Snapshots {
     }
 
     pub fn tables(&self) -> Vec<model::Table> {
-        let mut tables = vec![
-            self.file_counters.table.status(),
-            self.block.table.status(),
-            self.requests.status(),
-        ];
+        let mut tables = Vec::from(self.cache.tables());
+        tables.extend([self.block.table.status(), self.requests.status()]);
         if self.detailed {
             tables.push(self.preemptors.table.status());
         }

@@ -7,8 +7,8 @@ use aya::Pod;
 
 use crate::ledger::classify::Landmarks;
 use crate::ledger::config::{Config, Switches};
-use crate::ledger::records::{PathRecord, StackRecord, ThreadRecord};
-use crate::ledger::tables::{BlockRequest, FileKey, PreemptorKey};
+use crate::ledger::records::{CgroupRecord, OpenRecord, PathRecord, StackRecord, ThreadRecord};
+use crate::ledger::tables::{BlockRequest, EvictionKey, FileId, FileKey, PreemptorKey};
 
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_int = 21;
 const MAP_LOOKUP_BATCH: libc::c_int = 24;
@@ -21,8 +21,12 @@ macro_rules! plain_data {
     };
 }
 plain_data!(
+    CgroupRecord,
     Config,
+    EvictionKey,
+    FileId,
     FileKey,
+    OpenRecord,
     Landmarks,
     PathRecord,
     PreemptorKey,

@@ -12,14 +12,21 @@ const FUTEX_WAIT: c_long = 455;
 const FUTEX_REQUEUE: c_long = 456;
 
 #[cfg(target_arch = "x86_64")]
+#[rustfmt::skip]
 const OWN: &[(u8, &[c_long])] = &[
     (call::EPOLL, &[libc::SYS_epoll_wait]),
     (call::SPAWN, &[libc::SYS_fork, libc::SYS_vfork]),
     (call::SYNC, &[libc::SYS_sync_file_range]),
     (call::AIO_WAIT, &[333]),
+    (call::FILE, &[libc::SYS_open, libc::SYS_stat, libc::SYS_lstat, libc::SYS_access, libc::SYS_readlink]),
+    (call::FILE, &[libc::SYS_rename, libc::SYS_unlink, libc::SYS_mkdir, libc::SYS_rmdir, libc::SYS_renameat]),
 ];
 #[cfg(target_arch = "aarch64")]
-const OWN: &[(u8, &[c_long])] = &[(call::SYNC, &[84]), (call::AIO_WAIT, &[292])];
+const OWN: &[(u8, &[c_long])] = &[
+    (call::SYNC, &[84]),
+    (call::AIO_WAIT, &[292]),
+    (call::FILE, &[38]),
+];
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("pagestall supports x86-64 and arm64");
 
@@ -33,6 +40,11 @@ const COMMON: &[(u8, &[c_long])] = {
         (call::READ, &[SYS_read, SYS_pread64, SYS_readv, SYS_preadv, SYS_preadv2]),
         (call::WRITE, &[SYS_write, SYS_pwrite64, SYS_writev, SYS_pwritev, SYS_pwritev2]),
         (call::SYNC, &[SYS_fsync, SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_msync]),
+        (call::FILE, &[
+            SYS_openat, SYS_openat2, SYS_close, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_getdents64, SYS_lseek,
+            SYS_faccessat, SYS_faccessat2, SYS_readlinkat, SYS_renameat2, SYS_unlinkat, SYS_mkdirat, SYS_linkat,
+            SYS_ftruncate, SYS_fallocate, SYS_copy_file_range,
+        ]),
         (call::AIO_WAIT, &[SYS_io_getevents]),
         (call::MAPPING, &[SYS_mmap, SYS_munmap, SYS_mprotect, SYS_mremap, SYS_madvise, SYS_brk]),
         (call::SPAWN, &[SYS_clone, SYS_clone3, SYS_execve, SYS_execveat]),

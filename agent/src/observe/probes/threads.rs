@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use crate::ledger::cpu_faults;
 use crate::ledger::records::{Probed, Stamp, ThreadRecord, Timed, kind};
 use crate::ledger::thread::Counters;
-use crate::model::{Cause, Counter, FaultKind, Histogram, Tally, Usage};
+use crate::model::{Cause, Counter, Direction, FaultKind, Histogram, Tally, Usage};
 
 /// A thread is in a convoy once it has waited behind faults this often.
 const REPEATED_WAITS: u64 = 5;
@@ -66,6 +66,8 @@ struct Reported {
     counters: Counters,
     /// Faults whose kind waits for a later record, since they may still be counted on a CPU.
     untold_faults: u64,
+    /// Direct writes that were reported from the task's own count, ahead of their bios.
+    written_ahead: u64,
     probed: Option<Box<Probed>>,
     executor: bool,
     exiting: bool,
@@ -192,6 +194,7 @@ impl Reported {
         }
         .into();
 
+        self.advance_io(stamp, &mut usage, page_bytes);
         self.tell_faults(new, &mut usage, other_faults);
         self.advance_executor(new, &mut usage);
         if new.probed.faults.ns != 0 || new.probed.insert_ns != 0 {
@@ -207,6 +210,24 @@ impl Reported {
             functions.insert_races = advance_wrapping(&mut old.insert_races, new.insert_races);
         }
         usage
+    }
+
+    /// Adds to the bios in `usage` what only the task's own counts show: all its reads, and the direct
+    /// writes that a kernel worker queued for it or that went to no block device.
+    fn advance_io(&mut self, new: &Stamp, usage: &mut Usage, page_bytes: u64) {
+        /// More than is counted for a thread before its next bio is queued.
+        const MOST_AHEAD: u64 = 16 << 20;
+        let old = &mut self.stamp;
+        usage.block_bytes[Direction::Read] += advance(&mut old.read_bytes, new.read_bytes);
+        let written = advance(&mut old.write_bytes, new.write_bytes);
+        let dirtied = new.dirtied_pages.checked_sub(old.dirtied_pages);
+        let dirtied = dirtied.filter(|_| new.dirtied_since == old.dirtied_since);
+        (old.dirtied_pages, old.dirtied_since) = (new.dirtied_pages, new.dirtied_since);
+        let direct = dirtied.map_or(0, |pages| written.saturating_sub(pages * page_bytes));
+        let bios = &mut usage.block_bytes[Direction::Write];
+        let queued = bios.saturating_sub(self.written_ahead);
+        self.written_ahead = direct.saturating_sub(queued).min(MOST_AHEAD);
+        *bios = direct.max(queued);
     }
 
     /// Sorts the faults in `usage` by kind. Those that the kernel side did not tell are `others`.
@@ -252,6 +273,28 @@ impl Reported {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_direct_write_counts_once_and_a_buffered_one_not_at_all() {
+        let mut reported = Reported::default();
+        let mut step = |write_bytes, dirtied_pages, dirtied_since, bios| {
+            let stamp = Stamp {
+                write_bytes,
+                dirtied_pages,
+                dirtied_since,
+                ..Stamp::default()
+            };
+            let mut usage = Usage::default();
+            usage.block_bytes[Direction::Write] = bios;
+            reported.advance_io(&stamp, &mut usage, 10);
+            usage.block_bytes[Direction::Write]
+        };
+        assert_eq!(step(100, 0, 0, 90), 100, "one bio is yet to be queued");
+        assert_eq!(step(200, 0, 0, 110), 100);
+        assert_eq!(step(250, 5, 0, 0), 0, "buffered");
+        assert_eq!(step(900, 7, 1, 30), 30, "buffered, and part of it synced");
+        assert_eq!(step(1000, 7, 1, 0), 100, "held back by a limit");
+    }
 
     #[test]
     fn causes_add_up_after_a_wrong_guess_and_are_exact_once_it_is_outgrown() {

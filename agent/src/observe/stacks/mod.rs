@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::ledger::records::StackRecord;
 use crate::ledger::tables::StackTotals;
-use crate::model::{Cause, ProcessId, Stack, Window};
+use crate::model::{Cause, Period, ProcessId, Stack};
 use locate::{Locator, Place};
 use symbols::Symbols;
 
@@ -55,7 +55,7 @@ impl StackLog {
     }
 
     /// The detailed processes' off-CPU time by stack: for each cause, at most the window's.
-    pub fn finish(&self, window: &Window, totals: &HashMap<u64, StackTotals>) -> Vec<Stack> {
+    pub fn finish(&self, period: &Period, totals: &HashMap<u64, StackTotals>) -> Vec<Stack> {
         let seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let timed = || {
             let stacks = seen.stacks.iter();
@@ -65,7 +65,9 @@ impl StackLog {
         let mut waits: HashMap<_, Vec<_>> = HashMap::new();
         for (stack, [asleep, queued]) in timed() {
             for (cause, ns) in [(stack.cause, asleep), (Cause::RunQueue, queued)] {
-                let waits = waits.entry((stack.process, cause)).or_default();
+                let waits = waits
+                    .entry((period.resolve(stack.process), cause))
+                    .or_default();
                 waits.push((stack, ns));
             }
         }
@@ -73,7 +75,11 @@ impl StackLog {
         // Stacks that differ only in their addresses become one.
         let mut named = BTreeMap::new();
         for ((id, cause), waits) in waits {
-            let process = window.processes.get(&id).filter(|process| process.detailed);
+            let process = period
+                .window
+                .processes
+                .get(&id)
+                .filter(|process| process.detailed);
             let Some(process) = process.filter(|_| cause != Cause::OnCpu) else {
                 continue;
             };

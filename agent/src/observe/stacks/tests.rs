@@ -32,8 +32,8 @@ fn record(id: u64, cause: Cause, frames: &[u64]) -> StackRecord {
 }
 
 fn finish(records: &[(StackRecord, StackTotals)], ledger: &[(Cause, u64)]) -> (Vec<String>, u64) {
-    let mut window = Window::default();
-    let process = window.processes.entry(ProcessId(7)).or_default();
+    let mut period = Period::default();
+    let process = period.window.processes.entry(ProcessId(7)).or_default();
     process.detailed = true;
     for (cause, ns) in ledger {
         process.usage.time_ns[*cause] = *ns;
@@ -42,7 +42,7 @@ fn finish(records: &[(StackRecord, StackTotals)], ledger: &[(Cause, u64)]) -> (V
     let mut handler = log.handler();
     records.iter().for_each(|(record, _)| handler(record));
     let totals = records.iter().map(|(record, ns)| (record.id, *ns));
-    let stacks = log.finish(&window, &totals.collect());
+    let stacks = log.finish(&period, &totals.collect());
     let line = |stack: &Stack| {
         let frames: Vec<_> = stack.user.iter().map(Name::text).collect();
         format!("{};{} {}", stack.cause.key(), frames.join(";"), stack.ns)

@@ -77,9 +77,7 @@ pub fn watch(
     let stack_times = probes.stack_times();
     drop(probes);
     if let Some(stacks) = stacks {
-        watch.add(Entry::Stacks(
-            stacks.finish(&watch.period.window, &stack_times),
-        ));
+        watch.add(Entry::Stacks(stacks.finish(&watch.period, &stack_times)));
     }
     watch.add(Entry::End(watch.period.end));
     Ok((watch.period.finish(), watch.child))

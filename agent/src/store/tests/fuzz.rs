@@ -164,7 +164,9 @@ proptest! {
         let file = Vec::from_iter(records.iter().flat_map(|(header, cbor)| record(*header, cbor)));
         if let Ok(period) = open(&file) {
             let summary = Summary::of(&period);
-            let mut views = vec![text::render(&summary), json::render(&summary), html::render(&summary).unwrap()];
+            let mut json = Vec::new();
+            json::write(&json::Report(&summary), &mut json).unwrap();
+            let mut views = vec![text::render(&summary), String::from_utf8(json).unwrap(), html::render(&summary).unwrap()];
             views.extend(summary.stacks.iter().flat_map(|it| [flame::render(it, ""), folded::render(it)]));
             for view in views {
                 prop_assert!(!view.contains(|c| c != '\n' && Name::is_unsafe(c)));

@@ -27,7 +27,7 @@ pub fn render(summary: &Summary) -> anyhow::Result<String> {
         "scope": summary.scope,
         "facts_of_run": [
             format!("{} {}", units::nanos(summary.duration_ns), summary.when_and_where()),
-            units::plural(summary.processes().len(), "process", "processes"),
+            units::plural(summary.process_count(), "process", "processes"),
             units::plural(all.threads.count as usize, "thread", "threads"),
             units::plural(summary.host.cpus as usize, "CPU", "CPUs"),
             format!("{} of memory", units::bytes(summary.host.memory_bytes)),

@@ -57,6 +57,12 @@ pub fn activity(summary: &Summary) -> Value {
         ("Written to disk", bytes(all.block.write_bytes)),
         ("Disk requests", shown(all.block.latency, latency)),
     ];
+    if let more @ 1.. = summary.unclaimed_evicted_bytes {
+        facts.push((
+            "Also evicted from its cgroup, users unknown",
+            plain(units::bytes(more)),
+        ));
+    }
     for (function, times) in [
         ("handle_mm_fault", &all.handle_mm_fault),
         ("filemap_fault", &all.filemap_fault),
@@ -141,6 +147,7 @@ pub fn files(all: &Account) -> Value {
         })
     });
     let mut table = table(rows, MAX_ROWS);
+    table["more"] = (all.files.len().saturating_sub(MAX_ROWS) + all.dropped_files).into();
     table["evictors"] = evictors(&all.cache.evicted_by).into();
     table
 }

@@ -70,8 +70,7 @@ pub fn chart(summary: &Summary) -> Value {
 fn columns(slices: &[Slice]) -> Vec<Slice> {
     let mut columns: Vec<Slice> = Vec::new();
     for group in slices.chunks(slices.len().div_ceil(MAX_COLUMNS).max(1)) {
-        let mut column = group[0].clone();
-        group[1..].iter().for_each(|slice| column.absorb(slice));
+        let column = Slice::sum(group);
         match columns.last_mut() {
             // The rates of a last sliver are noise, and would set the scale.
             Some(last) if column.duration_ns < last.duration_ns / 4 => last.absorb(&column),

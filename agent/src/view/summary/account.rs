@@ -15,6 +15,8 @@ pub struct Who {
     pub pid: u32,
     pub name: Name,
     pub job: Option<Job>,
+    /// How many processes it stands for.
+    pub count: u32,
 }
 
 /// Largest first. Those that the agent could not see come as one `None`.
@@ -49,6 +51,8 @@ pub struct Account<'a> {
     pub room: Option<Room<'a>>,
     /// Those that cost most first.
     pub files: Vec<FileAccount<'a>>,
+    /// How many more it used.
+    pub dropped_files: usize,
     pub handle_mm_fault: Measured<'a, Histogram>,
     pub filemap_fault: Measured<'a, Histogram>,
     pub inserts: Measured<'a, Inserts>,
@@ -186,6 +190,7 @@ impl<'a> Accounts<'a> {
             mapped_bytes: process.mapped_bytes,
             room: self.room(process),
             files: files.map(|(id, used)| self.file(id, used)).collect(),
+            dropped_files: process.dropped_file_count(),
             handle_mm_fault: self.measured(Figure::FaultFunctions, usage.functions.handle_mm_fault),
             filemap_fault: self.measured(Figure::FaultFunctions, usage.functions.filemap_fault),
             inserts: self.measured(Figure::InsertFunction, inserts),
@@ -264,6 +269,7 @@ impl Who {
             pid: process.pid,
             name: process.name.clone(),
             job: process.job,
+            count: process.count(),
         }
     }
 }
@@ -272,6 +278,7 @@ impl fmt::Display for Who {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.job {
             Some(job) => write!(f, "{} ({})", self.name, job.key()),
+            None if self.count > 1 => write!(f, "{} × {}", self.count, self.name),
             None => write!(f, "{} ({})", self.name, self.pid),
         }
     }

@@ -8,7 +8,7 @@ mod shares;
 mod stacks;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub use account::{Account, Accounts, Amounts, FileAccount, Room, Threads, Who};
 pub use caveats::{Caveat, Weight};
@@ -21,7 +21,7 @@ pub use stacks::{KERNEL_SUFFIX, Stacks};
 use crate::diagnose::{self, Finding, NotJudged};
 use crate::model::{
     About, Cause, Check, CpuGroup, Figure, Gap, Histogram, Holder, Host, Loss, Moment, Name,
-    Period, Process, ProcessId, Slice,
+    Period, Process, ProcessId, Slice, Window,
 };
 use crate::units;
 
@@ -49,6 +49,8 @@ pub struct Summary<'a> {
     pub rooms: Vec<(Room<'a>, Option<u64>)>,
     /// Whether only their own demand for memory evicted their pages.
     pub evict_themselves: bool,
+    /// What their cgroups lost besides, of files that nobody is known to use.
+    pub unclaimed_evicted_bytes: u64,
     pub writeback_bytes: Measured<'a, u64>,
     pub timeline: &'a [Slice],
     pub stacks: Option<Stacks>,
@@ -110,6 +112,7 @@ impl<'a> Summary<'a> {
             quotas: quotas(&accounts, &ranked),
             rooms: rooms(&accounts, &ranked),
             evict_themselves: all.evicted_by.keys().all(is_own),
+            unclaimed_evicted_bytes: unclaimed(window, &ranked),
             writeback_bytes: accounts.measured(Figure::BlockBytes, window.writeback_bytes()),
             timeline: &period.timeline,
             stacks: (period.stacks.as_ref()).map(|stacks| Stacks::fold(stacks, &selected)),
@@ -134,6 +137,11 @@ impl<'a> Summary<'a> {
     /// On the whole host the worst first, else the most active. Each is made when it is asked for.
     pub fn processes(&self) -> impl ExactSizeIterator<Item = Account<'a>> {
         self.ranked.iter().map(|it| self.accounts.account(it))
+    }
+
+    /// With those that have been folded into others.
+    pub fn process_count(&self) -> usize {
+        self.ranked.iter().map(|it| it.count() as usize).sum()
     }
 
     pub fn caveats(&self) -> Vec<Caveat> {
@@ -223,6 +231,14 @@ fn holders(accounts: &Accounts, all: &Process, is_own: impl Fn(&ProcessId) -> bo
         shares::by_name(&accounts.amounts(&others)).chain(unnamed),
         whole,
     )
+}
+
+fn unclaimed(window: &Window, processes: &[&Process]) -> u64 {
+    let cgroups = BTreeSet::from_iter(processes.iter().filter_map(|it| it.cgroup.as_ref()));
+    let groups = cgroups
+        .into_iter()
+        .filter_map(|path| window.memory.get(path));
+    groups.map(|group| group.unclaimed_bytes).sum()
 }
 
 fn quotas<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(&'a Name, &'a CpuGroup)> {

@@ -47,7 +47,12 @@ pub fn by_name(amounts: &Amounts) -> impl Iterator<Item = (String, u64)> {
         let label = match (key, &members[..]) {
             (Some(Ok(job)), _) => job.key().to_owned(),
             (_, [(Some(who), _)]) => who.to_string(),
-            (Some(Err(name)), _) => format!("{} × {name}", members.len()),
+            (Some(Err(name)), _) => {
+                let counts = members
+                    .iter()
+                    .filter_map(|(who, _)| Some(u64::from(who.as_ref()?.count)));
+                format!("{} × {name}", counts.sum::<u64>())
+            }
             (None, _) => "unseen processes".to_owned(),
         };
         (label, members.iter().map(|(_, amount)| **amount).sum())

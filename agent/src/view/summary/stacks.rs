@@ -45,9 +45,11 @@ impl Stacks {
             let frames = (stack.user.iter().cloned()).chain(stack.kernel.iter().map(mark));
             // A later release may keep stacks on the CPU too.
             if stack.cause != Cause::OnCpu {
-                add(stack.cause, process, &Vec::from_iter(frames), stack.ns);
-                left[stack.cause] = left[stack.cause].saturating_sub(stack.ns);
-                cut_short += if stack.cut_short { stack.ns } else { 0 };
+                // It may stand for processes that were folded when it was saved, and are not now.
+                let ns = stack.ns.min(left[stack.cause]);
+                add(stack.cause, process, &Vec::from_iter(frames), ns);
+                left[stack.cause] -= ns;
+                cut_short += if stack.cut_short { ns } else { 0 };
             }
         }
         for (process, left) in left.into_values() {

@@ -75,8 +75,13 @@ fn page_cache(summary: &Summary) -> String {
     let folios = summary.all.folios.known().into_iter().flatten();
     let mostly = folios.max_by_key(|(size, count)| size.saturating_mul(*count));
     let mostly = mostly.map(|(size, _)| format!(", most as {} folios", bytes(*size)));
+    let evicted = cache.evicted_bytes.known().copied().unwrap_or(0);
+    let unclaimed = match summary.unclaimed_evicted_bytes {
+        more if more < (1 << 20).max(evicted / 10) => String::new(),
+        more => format!(", and {} more from its cgroup, users unknown", bytes(more)),
+    };
     format!(
-        "inserted {}{}; evicted {}; read again {}",
+        "inserted {}{}; evicted {}{unclaimed}; read again {}",
         throughput(summary, cache.inserted_bytes),
         mostly.unwrap_or_default(),
         cache.evicted_bytes.show(bytes),

@@ -36,7 +36,7 @@ pub fn render(summary: &Summary) -> String {
 
 fn compose(summary: &Summary, shown_findings: usize, rows: usize) -> String {
     let mut page = Page::default();
-    let count = summary.processes().len();
+    let count = summary.process_count();
     page.item("Verdict", &summary.verdict);
     page.item(
         "Watched",

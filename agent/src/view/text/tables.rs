@@ -37,7 +37,7 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
     };
     page.gap();
     page.line(&row(
-        &heading("Files", rows, files.len()),
+        &heading("Files", rows, files.len() + all.dropped_files),
         ["faults", "waited", "inserted", "evicted", "read again"],
     ));
     for file in files.iter().take(rows) {
@@ -75,7 +75,11 @@ pub fn processes(page: &mut Page, summary: &Summary, rows: usize) {
     for Account { who, threads, .. } in summary.processes().take(rows) {
         let job = who.job.map(|job| format!(" [{}]", job.key()));
         let name = format!("{}{}", who.name, job.unwrap_or_default());
-        budget(page, &name, &who.pid.to_string(), &threads);
+        let pid = match who.count {
+            1 => who.pid.to_string(),
+            count => format!("×{count}"),
+        };
+        budget(page, &name, &pid, &threads);
     }
 }
 

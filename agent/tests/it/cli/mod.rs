@@ -3,6 +3,8 @@
 mod command;
 mod doctor;
 mod errors;
+mod large;
+mod output;
 mod save;
 mod window;
 

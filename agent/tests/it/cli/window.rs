@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::support::attribute::Attribute;
 use crate::support::cgroup::Cgroup;
-use crate::support::check::{self, near, within};
+use crate::support::check::{self, mentions, near, within};
 use crate::support::files::Scratch;
 use crate::support::json::Json;
 use crate::support::workload::Workload;
@@ -131,4 +131,42 @@ fn inside_a_pid_namespace_targets_are_found_by_the_callers_pids() {
         // It, and perhaps the agent: nothing from outside.
         assert!(report.list("processes").len() <= 2);
     }
+}
+
+#[test]
+fn targets_are_taken_as_a_shell_and_proc_give_them() {
+    let (_turn, scratch, cgroup) = (
+        serial(),
+        Scratch::new(),
+        crate::support::cgroup::Cgroup::memory(None),
+    );
+    let naps = [(); 2].map(|()| Workload::new("nap").inside(&cgroup).start());
+    let pids = naps.each_ref().map(|nap| nap.pid().to_string());
+    let lines = std::fs::read_to_string(format!("/proc/{}/cgroup", pids[0])).unwrap();
+    let line = lines
+        .lines()
+        .find(|line| line.ends_with(cgroup.path()))
+        .unwrap();
+    let saved = scratch.join("saved");
+    for target in [
+        &["--cgroup", line][..],
+        &["--cgroup", &lines],
+        &["--pid", &pids[0], &pids[1]],
+    ] {
+        let finished = Attribute::json()
+            .saving(&saved)
+            .args(target)
+            .args(["-d", ".1s"])
+            .run();
+        assert_eq!(
+            Json::parse(&finished.expect_code(0).stdout)
+                .list("processes")
+                .len(),
+            2
+        );
+    }
+    let mut report = crate::support::env::pagestall();
+    let finished =
+        crate::support::process::run(report.args(["report", "--pid"]).args(&pids).arg(&saved));
+    mentions(&finished.expect_code(0).stdout, &["2 processes"]);
 }

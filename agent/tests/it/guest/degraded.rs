@@ -8,6 +8,7 @@ use super::setting::Setting;
 use crate::support::attribute::Attribute;
 use crate::support::cast::{Cast, Scene};
 use crate::support::check::{mentions, near};
+use crate::support::daemon::{Metrics, get};
 use crate::support::files::Scratch;
 use crate::support::process::{self, Finished};
 use crate::support::workload::Workload;
@@ -98,7 +99,7 @@ fn function_probes_that_cannot_fire_are_reported_off() {
     is_missing(&scene, "functions.handle_mm_fault", "");
     assert_eq!(
         scene.report.at("sources")["page_cache.refault_bytes"],
-        "sampling"
+        "tracepoints"
     );
     scene.agrees("scan", "page_cache.inserted_bytes", "bytes", 2.0);
     scene.is_sound();
@@ -150,6 +151,24 @@ fn two_capabilities_are_enough_whatever_the_memlock_limit() {
     scene.agrees("scan", "block_io.read_bytes", "bytes", 2.0);
     assert!(scene.process("scan").number("seconds.file_fault") > 0.0);
     is_missing(&scene, "on_cpu_in", "CAP_SYSLOG");
+}
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn a_daemon_that_may_not_sample_says_so_in_its_log_and_to_the_alert() {
+    let _turn = guest_only();
+    let _strictest = Setting::new("/proc/sys/kernel/perf_event_paranoid", 4);
+    // The shipped unit's capabilities.
+    let mut command = with_only("+bpf,+perfmon,+syslog", "daemon");
+    let daemon = process::Running::start(command.arg("--listen=127.0.0.1:0"));
+    let ready = daemon.stderr.line_with("ready, serving").unwrap();
+    let address = ready.split('/').nth(2).unwrap().parse().unwrap();
+    let metrics = Metrics::parse(&get(address, "/metrics", "").body);
+    assert_eq!(metrics.sum("hook_up", &[("hook", "sample")]), 0.0);
+    mentions(
+        &daemon.stderr.so_far(),
+        &["not split", "perf_event_paranoid"],
+    );
 }
 
 #[test]

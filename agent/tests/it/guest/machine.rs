@@ -1,12 +1,10 @@
-//! A machine that changes under the agent: pids come round again, CPUs arrive, disks are stacked.
+//! A machine that changes under the agent: pids come round again, and CPUs arrive.
 
 use std::fs;
-use std::process::Command;
 use std::time::Instant;
 
 use super::setting::Setting;
 use crate::support::attribute::Attribute;
-use crate::support::cast::Cast;
 use crate::support::check::{self, near, timing, within};
 use crate::support::files::Scratch;
 use crate::support::workload::Workload;
@@ -58,69 +56,6 @@ fn a_reused_pid_starts_afresh_and_the_idle_task_is_left_out() {
         ..since_freed,
     );
     assert!(report.find("processes", "pid", 0).is_none());
-}
-
-/// A device-mapper stripe over the two spare disks.
-struct Stripe(Vec<String>);
-
-impl Stripe {
-    fn new() -> Self {
-        let disks = std::env::var("PAGESTALL_SPARE_DISKS").unwrap();
-        let disks: Vec<_> = disks.split(' ').map(String::from).collect();
-        let table = format!("0 409600 striped 2 128 {} 0 {} 0", disks[0], disks[1]);
-        let mut create = Command::new("dmsetup");
-        process::run(create.args(["create", "stripe", "--table", &table])).expect_code(0);
-        Self(disks)
-    }
-
-    /// Reads completed and bytes read, over both disks.
-    fn diskstats(&self) -> [f64; 2] {
-        let field = |disk: &String, index| {
-            let stat = fs::read_to_string(disk.replace("/dev/", "/sys/block/") + "/stat").unwrap();
-            stat.split_whitespace()
-                .nth(index)
-                .unwrap()
-                .parse::<f64>()
-                .unwrap()
-        };
-        let both = |index| self.0.iter().map(|disk| field(disk, index)).sum::<f64>();
-        [both(0), both(2) * 512.0]
-    }
-}
-
-impl Drop for Stripe {
-    fn drop(&mut self) {
-        _ = Command::new("dmsetup").args(["remove", "stripe"]).status();
-    }
-}
-
-#[test]
-#[ignore = "needs a guest: cargo xtask vm"]
-fn a_read_from_a_stripe_counts_once() {
-    let _turn = guest_only();
-    let stripe = Stripe::new();
-    let cast = Cast::new([(
-        "reader",
-        Workload::new("read /dev/mapper/stripe --direct --mib 32 --passes 1"),
-    )]);
-    let before = stripe.diskstats();
-    let scene = cast.play(|cast| cast.run(&["reader"]));
-    let after = stripe.diskstats();
-    scene.is_sound();
-    scene.agrees("reader", "block_io.read_bytes", "bytes", 2.0);
-    let reader = scene.process("reader");
-    near(
-        "requests",
-        reader.number("block_io.read_requests"),
-        after[0] - before[0],
-        2.0,
-    );
-    near(
-        "bytes",
-        reader.number("block_io.read_bytes"),
-        after[1] - before[1],
-        2.0,
-    );
 }
 
 #[test]

@@ -147,3 +147,13 @@ fn a_writer_over_the_dirty_limit_is_throttled_and_one_under_it_is_not() {
         0.0
     );
 }
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn refaults_agree_under_the_other_lru_too() {
+    const SWITCH: &str = "/sys/kernel/mm/lru_gen/enabled";
+    let _turn = guest_only();
+    let is_off = fs::read_to_string(SWITCH).unwrap().trim() == "0x0000";
+    let _other = Setting::new(SWITCH, if is_off { "y" } else { "n" });
+    crate::kernel::refaults::loads_agree(&Scratch::new());
+}

@@ -8,3 +8,4 @@ pub mod memory;
 mod reader;
 mod setting;
 mod sources;
+mod storage;

@@ -1,12 +1,17 @@
 //! Answers that depend on the kernel, checked on this host and in each guest.
 
+mod cgroups;
 mod cpu;
 pub mod daemon;
+mod evictions;
 mod files;
 mod futex;
 mod host;
 mod io;
 mod lifetimes;
+mod names;
 pub mod pressure;
+pub mod refaults;
+mod remote;
 mod sleeps;
 mod stacks;

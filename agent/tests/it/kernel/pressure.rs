@@ -120,24 +120,11 @@ fn evictions_are_what_came_in_and_did_not_stay() {
 fn refaults_match_memory_stat() {
     let by_cgroup = processes()[0].number("memory.cgroup.refault_bytes");
     near("the cgroup's", by_cgroup, THRASH.refault_bytes, 2.0);
-    let marked = THRASH.scene.report.list("estimated");
-    let estimated = marked
-        .iter()
-        .any(|figure| figure.0 == "page_cache.refault_bytes");
-    assert!(
-        estimated || !env::tracepoints_only(),
-        "an estimate is not marked"
-    );
-    assert!(
-        !estimated || env::tracepoints_only() || !env::in_guest(),
-        "refaults are not exact"
-    );
-    let percent = if estimated { 10.0 } else { 2.0 };
     near(
         "the processes'",
         sum(&processes(), "page_cache.refault_bytes"),
         THRASH.refault_bytes,
-        percent,
+        2.0,
     );
 }
 

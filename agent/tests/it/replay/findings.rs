@@ -6,7 +6,9 @@ use super::{Saved, scene, shown};
 use crate::kernel::pressure;
 use crate::support::cast::Cast;
 use crate::support::cgroup::Cgroup;
-use crate::support::check::{mentions, within};
+use crate::support::check::{mentions, near, within};
+use crate::support::mounts::Mounts;
+use crate::support::process::wait_for;
 use crate::support::workload::Workload;
 use crate::support::{MIB, env};
 
@@ -99,6 +101,75 @@ fn page_cache_thrash() {
     );
     // It reads again what it dropped itself.
     cold("self-evicting", "scan --chill", 16).is_spared(&["page_cache_thrash"], INSERTED, mib(48));
+}
+
+#[test]
+fn thrash_is_found_when_the_cache_turns_over_more_slowly_than_the_window() {
+    let saved = scene("slow-thrash", |stage| {
+        let cgroup = Cgroup::memory(Some(512));
+        (0..96).for_each(|number| _ = stage.cold_file(number.to_string(), 8));
+        let files = |count| Workload::new(&format!("files --mapped --passes 1 --count {count}"));
+        files(96).arg(stage.path()).inside(&cgroup).ready().run();
+        stage.engine(files(48).arg(stage.path()).inside(&cgroup));
+    });
+    saved.is("page_cache_thrash");
+    let engine = saved.process("engine");
+    let counted = engine.number("memory.cgroup.refault_bytes");
+    near(
+        "read again",
+        engine.number("page_cache.refault_bytes"),
+        counted,
+        30.0,
+    );
+    mentions(&saved.text, &["more from its cgroup"]);
+}
+
+#[test]
+fn a_first_time_reader_does_not_thrash_because_its_neighbour_does() {
+    let saved = scene("newcomer", |stage| {
+        let cgroup = Cgroup::memory(Some(100));
+        let scan = |words, name| {
+            Workload::new(words)
+                .arg(stage.cold_file(name, 200))
+                .inside(&cgroup)
+        };
+        let cast = Cast::new([
+            ("engine", scan("scan --passes 1", "new")),
+            ("thrasher", scan("scan", "old")),
+        ]);
+        cast["thrasher"].go();
+        wait_for("refaults", || {
+            (cgroup.refault_bytes() > mib(100)).then_some(())
+        });
+        stage.play(&cast, |cast| cast.run(&["engine", "thrasher"]));
+    });
+    saved.is_spared(&["page_cache_thrash"], INSERTED, mib(200));
+    assert!(
+        saved
+            .kinds("thrasher")
+            .contains(&"page_cache_thrash".into())
+    );
+}
+
+#[test]
+fn on_fuse_slow_reads_are_storage_and_thrash_is_thrash() {
+    let on_fuse = |name, flags, limit_mib| {
+        scene(name, |stage| {
+            let cgroup = Cgroup::memory(Some(limit_mib));
+            let (mounts, _server) = Mounts::fuse(stage, "mount", flags);
+            stage.engine(
+                mounts
+                    .workload("read")
+                    .arg(stage.join("mount/data"))
+                    .inside(&cgroup),
+            );
+        })
+    };
+    let finding = on_fuse("fuse-direct", "--mib 64 --read-ms 300 --direct", 32).is("disk_bound");
+    assert!(finding.text("reason") == "remote" && finding.text("subject").ends_with("/mount"));
+    let saved = on_fuse("fuse-thrash", "--mib 24 --read-ms 1", 12);
+    saved.is("page_cache_thrash");
+    assert!(!saved.kinds("engine").contains(&"disk_bound".into()));
 }
 
 #[test]

@@ -74,6 +74,12 @@ impl Cgroup {
         }
     }
 
+    /// Removes it and makes another in its place, as when a service restarts.
+    pub fn renew(&self) {
+        super::process::wait_for("an empty cgroup", || fs::remove_dir(&self.directory).ok());
+        fs::create_dir(&self.directory).unwrap();
+    }
+
     pub fn directory(&self) -> &Path {
         &self.directory
     }

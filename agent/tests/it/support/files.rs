@@ -53,6 +53,19 @@ impl Scratch {
         path
     }
 
+    /// A new folder with the files 0, 1, 2…, all of holes.
+    pub fn sparse_files(&self, name: &str, count: u64, kib: u64) -> PathBuf {
+        let folder = self.join(name);
+        std::fs::create_dir(&folder).unwrap();
+        for number in 0..count {
+            File::create(folder.join(number.to_string()))
+                .unwrap()
+                .set_len(kib << 10)
+                .unwrap();
+        }
+        folder
+    }
+
     /// A new file that is on the disk, and in the cache.
     pub fn warm_file(&self, name: impl AsRef<Path>, mib: u64) -> PathBuf {
         let path = self.cold_file(name, mib);

@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod env;
 pub mod files;
 pub mod json;
+pub mod mounts;
 pub mod names;
 pub mod process;
 pub mod procfs;

@@ -58,6 +58,12 @@ impl Builder {
         self
     }
 
+    /// Of `long`s, under a name that only members use.
+    pub fn array(&mut self, name: &str, length: u32) -> &mut Self {
+        self.add(name, 3, 0, 0, &[1, 1, length]);
+        self
+    }
+
     pub fn enumeration(&mut self, name: &str, values: &[(&str, u32)]) -> &mut Self {
         let tail: Vec<_> = values
             .iter()

@@ -23,14 +23,16 @@ fn linux_5_15(arm64: bool) -> Builder {
             .structure("pt_regs", 168, "di@112 orig_ax@120 ip@128");
     }
     btf.structure("sched_entity", 448, "sum_exec_runtime@72")
+        .structure("task_io_accounting", 56, "read_bytes@32 write_bytes@40")
         .structure(
             "task_struct",
             9000,
             "thread_info:thread_info@0 __state@24 stack@32 flags@44 on_cpu@52 se:sched_entity@128 mm@2192 \
              exit_state@2280 in_execve@2312.1 in_iowait@2312.2 in_user_fault@2312.4 in_memstall@2313.0 \
              pid@2368 tgid@2372 group_leader@2432 thread_pid@2472 nvcsw@2640 nivcsw@2648 start_time@2656 \
-             min_flt@2672 maj_flt@2680 comm@2824 self_exec_id@3040 bio_list@3200 plug@3208 \
-             reclaim_state@3216 cgroups@3480 bpf_storage@4800",
+             min_flt@2672 maj_flt@2680 comm@2824 files@2880 self_exec_id@3040 plug@3208 \
+             reclaim_state@3216 ioac:task_io_accounting@3280 cgroups@3480 nr_dirtied@3800 \
+             dirty_paused_when@3808 bpf_storage@4800",
         )
         .structure("upid", 16, "nr@0 ns@8")
         .structure("pid", 112, "level@4 numbers@96")
@@ -41,23 +43,35 @@ fn linux_5_15(arm64: bool) -> Builder {
         .structure("mm_fields", 1000, "mmap_lock:rw_semaphore@120 rss_stat:mm_rss_stat@720")
         .structure("mm_struct", 1000, ":mm_fields@0")
         .structure("css_set", 400, "subsys@0 dfl_cgrp@128")
-        .structure("cgroup_subsys_state", 200, "cgroup@0")
-        .structure("cgroup", 1000, "kn@288")
-        .structure("kernfs_node", 128, "parent@8 id@104")
+        .structure("cgroup_subsys_state", 200, "cgroup@0 ss@8")
+        .structure("cgroup", 1000, "kn@288 root@500")
+        .structure("cgroup_root", 1000, "hierarchy_id@12")
+        .structure("kernfs_elem_dir", 32, "children@8")
+        .structure("kernfs_node", 128, "parent@8 name@16 dir:kernfs_elem_dir@64 id@104")
+        .structure("kobject", 64, "sd@48")
+        .structure("bpf_array", 300, "pptrs@272")
+        .structure("rb_node", 24, "rb_right@8 rb_left@16")
+        .structure("vfsmount", 32, "mnt_root@0")
+        .structure("mount", 320, "mnt_parent@16 mnt_mountpoint@24 mnt:vfsmount@32 mnt_ns@232")
+        .structure("mnt_namespace", 120, "ns:ns_common@0")
+        .structure("path", 16, "mnt@0 dentry@8")
+        .structure("files_struct", 700, "fdt@32")
+        .structure("fdtable", 56, "max_fds@0 fd@8")
+        .structure("block_device", 900, "bd_holder_dir@120")
         .structure("cached", 40, "mapping@16 index@24")
         .structure("tail", 16, "compound_order@9")
         .structure("either", 40, ":cached@0 :tail@0")
         .structure("page", 64, "flags@0 :either@8")
-        .structure("address_space", 200, "host@0")
-        .structure("inode", 600, "i_mode@0 i_sb@40 i_ino@64 i_nlink@72 i_dentry@304 i_generation@560")
-        .structure("super_block", 1000, "s_dev@16")
+        .structure("address_space", 200, "host@0 i_mmap@80")
+        .structure("inode", 600, "i_mode@0 i_sb@40 i_mapping@48 i_ino@64 i_nlink@72 i_dentry@304 i_generation@560")
+        .structure("super_block", 1000, "s_dev@16 s_magic@96")
         .structure("qstr", 16, "name@8")
         .structure("links", 16, "d_alias@0")
-        .structure("dentry", 192, "d_parent@24 d_name:qstr@32 d_u:links@176")
-        .structure("vm_area_struct", 200, "vm_file@160")
-        .structure("file", 256, "f_mapping@216")
+        .structure("dentry", 192, "d_parent@24 d_name:qstr@32 d_inode@48 d_sb@104 d_u:links@176")
+        .structure("vm_area_struct", 200, "vm_mm@64 shared@88 vm_file@160")
+        .structure("file", 256, "f_path@16 f_inode@32 private_data@200 f_mapping@216")
         .structure("bvec_iter", 20, "bi_sector@0 bi_size@8")
-        .structure("bio", 120, "bi_next@0 bi_opf@16 bi_iter:bvec_iter@32")
+        .structure("bio", 120, "bi_next@0 bi_bdev@8 bi_opf@16 bi_iter:bvec_iter@32")
         .structure("request", 300, "bio@56")
         .enumeration("pageflags", &[("PG_locked", 0), ("PG_head", 16)])
         .enumeration("cgroup_subsys_id", &[("cpu_cgrp_id", 1), ("io_cgrp_id", 3), ("memory_cgrp_id", 4)])
@@ -117,6 +131,7 @@ fn the_layout_of_5_15_is_found() {
         (found.dentry_alias, found.dentry_name, found.task_runtime),
         (176, 40, 200)
     );
+    assert_eq!((found.task_read_bytes, found.mount_root), (3312, 32));
     assert!(!layout::has_per_vma_locks(&btf));
 }
 
@@ -153,6 +168,26 @@ fn a_folios_order_is_found_where_each_release_keeps_it() {
 }
 
 #[test]
+fn a_cgroups_refaults_are_found_among_all_items_or_among_its_own() {
+    let items = [
+        ("NR_ISOLATED_ANON", 7),
+        ("NR_ISOLATED_FILE", 8),
+        ("WORKINGSET_NODES", 9),
+        ("WORKINGSET_REFAULT_FILE", 11),
+    ];
+    for (length, offset) in [(43, 64 + 11 * 8), (38, 64 + 8 * 8)] {
+        let bytes = linux_5_15(false)
+            .array("states", length)
+            .structure("memcg_vmstats_percpu", 2000, "state:states@64")
+            .enumeration("node_stat_item", &items)
+            .enumeration("memcg_stat_item", &[("MEMCG_NR_STAT", 43)])
+            .bytes();
+        let found = layout::resolve(&Btf::parse(&bytes).unwrap()).unwrap();
+        assert_eq!(found.stats_refaults, offset);
+    }
+}
+
+#[test]
 fn on_5_15_fault_kinds_need_function_probes() {
     let bytes = linux_5_15(false).bytes();
     let btf = Btf::parse(&bytes).unwrap();
@@ -166,11 +201,11 @@ fn on_5_15_fault_kinds_need_function_probes() {
         ("__add_to_page_cache_locked", &None)
     );
     assert_eq!(
-        hooks::sources(&probed).origins[&Figure::AnonFaults],
+        hooks::sources(&probed, false).origins[&Figure::AnonFaults],
         Origin::FunctionProbes
     );
 
-    let sources = hooks::sources(&hooks_of(&btf, false));
+    let sources = hooks::sources(&hooks_of(&btf, false), false);
     assert_eq!(
         sources.why_missing(Figure::FileFaults),
         Some("this kernel has no mm_filemap_fault")
@@ -229,7 +264,7 @@ proptest! {
             // Each type takes twelve bytes or more, so memory is bounded by the input.
             prop_assert!(btf.type_count() <= bytes.len() / 12);
             _ = layout::resolve(&btf);
-            prop_assert_eq!(hooks::sources(&hooks_of(&btf, true)).origins.len(), Figure::COUNT);
+            prop_assert_eq!(hooks::sources(&hooks_of(&btf, true), true).origins.len(), Figure::COUNT);
         }
     }
 }

@@ -1,0 +1,52 @@
+//! Bios.
+
+use super::{Pointer, load, peek};
+use crate::ledger::cause::Direction;
+
+#[derive(Clone, Copy)]
+pub struct Bio(pub Pointer);
+
+impl Bio {
+    #[inline(always)]
+    pub fn first_of_request(request: Pointer) -> Self {
+        Self(load(request, at!(request_bio)))
+    }
+
+    #[inline(always)]
+    pub fn next(self) -> Self {
+        Self(load(self.0, at!(bio_next)))
+    }
+
+    /// `None` for discards and other operations that move no data.
+    #[inline(always)]
+    pub fn direction(self) -> Option<Direction> {
+        match load::<u32>(self.0, at!(bio_opf)) & 0xff {
+            0 => Some(Direction::Read),
+            1 => Some(Direction::Write),
+            _ => None,
+        }
+    }
+
+    /// Whether its device is part of another, to which its data has been queued already.
+    #[inline(always)]
+    pub fn is_passed_down(self) -> bool {
+        let holders: Pointer = load(load(self.0, at!(bio_device)), at!(device_holders));
+        let folder: Pointer = load(holders, at!(kobject_node));
+        peek::<u64>(folder as u64, at!(kernfs_children)) != 0
+    }
+
+    #[inline(always)]
+    pub fn is_direct_write(self) -> bool {
+        bit!(self.0, bio_direct)
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> u64 {
+        load::<u32>(self.0, at!(bio_size)).into()
+    }
+
+    #[inline(always)]
+    pub fn sector(self) -> u64 {
+        load(self.0, at!(bio_sector))
+    }
+}

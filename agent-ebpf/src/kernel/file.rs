@@ -1,0 +1,182 @@
+//! Open files, inodes and their mappings, by plain address. Nothing is locked, so any may have gone.
+
+use super::{peek, task};
+use crate::ledger::config::ABSENT;
+use crate::ledger::mix;
+use crate::ledger::records::Handle;
+use crate::ledger::tables::FileId;
+
+/// `super_block::s_magic`, as statfs(2) lists them.
+pub mod magic {
+    pub const BTRFS: u32 = 0x9123_683e;
+    pub const HUGETLBFS: u32 = 0x9584_58f6;
+    pub const OVERLAYFS: u32 = 0x794c_7630;
+
+    /// FUSE, NFS, Ceph, CIFS, SMB2, 9p and Lustre.
+    #[inline(always)]
+    pub fn is_remote(magic: u32) -> bool {
+        matches!(
+            magic,
+            0x6573_5546
+                | 0x6969
+                | 0x00c3_6400
+                | 0xff53_4d42
+                | 0xfe53_4d42
+                | 0x0102_1997
+                | 0x0bd0_0bd0
+        )
+    }
+}
+
+const S_IFMT: u16 = 0o170_000;
+const S_IFREG: u16 = 0o100_000;
+const S_IFDIR: u16 = 0o040_000;
+
+/// A tree this deep holds thousands of mappings.
+const MAX_TREE_DEPTH: usize = 12;
+
+/// btrfs snapshots share their device, inode numbers and generations.
+#[inline(always)]
+pub(super) fn told_apart(mut id: FileId, magic: u32, at: impl FnOnce() -> InodeAt) -> FileId {
+    if magic == magic::BTRFS {
+        id.generation ^= mix(at().0, 1) as u32;
+    }
+    id
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct InodeAt(pub u64);
+
+impl InodeAt {
+    #[inline(always)]
+    pub(super) fn mode(self) -> u16 {
+        peek(self.0, at!(inode_mode))
+    }
+
+    #[inline(always)]
+    pub fn is_regular(self) -> bool {
+        self.mode() & S_IFMT == S_IFREG
+    }
+
+    #[inline(always)]
+    fn of_file_system(self, field: u32) -> u32 {
+        peek(peek(self.0, at!(inode_sb)), field)
+    }
+
+    #[inline(always)]
+    fn magic(self) -> u32 {
+        self.of_file_system(at!(super_magic))
+    }
+
+    #[inline(always)]
+    pub fn id(self) -> FileId {
+        let id = FileId {
+            inode: peek(self.0, at!(inode_ino)),
+            device: self.of_file_system(at!(super_dev)),
+            generation: peek(self.0, at!(inode_generation)),
+        };
+        told_apart(id, self.magic(), || self)
+    }
+
+    /// Its file system's device, if it is a file or folder on a FUSE or network one.
+    #[inline(always)]
+    pub fn remote_device(self) -> Option<u32> {
+        let is_stored = matches!(self.mode() & S_IFMT, S_IFREG | S_IFDIR);
+        (is_stored && magic::is_remote(self.magic())).then(|| self.of_file_system(at!(super_dev)))
+    }
+
+    /// One of its mappings. Each bit of `route` below the highest is a turn in their tree.
+    #[inline(always)]
+    pub fn vma(self, mut route: u64) -> Option<Vma> {
+        let mut node: u64 = peek(peek(self.0, at!(inode_mapping)), at!(mapping_vmas));
+        if node == 0 {
+            return None;
+        }
+        for _ in 0..MAX_TREE_DEPTH {
+            // By arithmetic, since each branch would double the verifier's paths.
+            let (left, right) = (u64::from(at!(rb_left)), u64::from(at!(rb_right)));
+            let side = right.wrapping_add(
+                crate::ledger::opaque(route & 1).wrapping_mul(left.wrapping_sub(right)),
+            );
+            let child: u64 = peek(node + side, 0);
+            if route <= 1 || child == 0 {
+                break;
+            }
+            (node, route) = (child, route >> 1);
+        }
+        Some(Vma(node.wrapping_sub(at!(vma_node).into())))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Vma(u64);
+
+impl Vma {
+    #[inline(always)]
+    pub fn address_space(self) -> u64 {
+        peek(self.0, at!(vma_mm))
+    }
+
+    #[inline(always)]
+    pub fn process(self) -> Option<u64> {
+        task::process_of(self.address_space())
+    }
+
+    #[inline(always)]
+    pub fn file(self) -> Option<File> {
+        File::at(peek(self.0, at!(vma_file)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct File(u64);
+
+impl File {
+    #[inline(always)]
+    pub fn at(address: u64) -> Option<Self> {
+        (address != 0).then_some(Self(address))
+    }
+
+    #[inline(always)]
+    fn own_inode(self) -> InodeAt {
+        InodeAt(peek(peek(self.0, at!(file_mapping)), at!(mapping_host)))
+    }
+
+    /// The inode that holds its pages: on overlayfs, that of the file behind it.
+    #[inline(always)]
+    pub fn inode(self) -> InodeAt {
+        let own = self.own_inode();
+        if own.magic() != magic::OVERLAYFS {
+            return own;
+        }
+        // That file itself or, from 6.13, a structure that begins with a pointer to it.
+        let behind = Self(peek(self.0, at!(file_private)));
+        let direct = behind.own_inode();
+        if direct.0 != 0 && direct.0 == peek::<u64>(behind.0, at!(file_inode)) {
+            direct
+        } else {
+            Self(peek(behind.0, 0)).own_inode()
+        }
+    }
+
+    /// With the name by which it was opened.
+    #[inline(always)]
+    pub fn handle(self, inode: InodeAt) -> Handle {
+        let mut path = self.0 + u64::from(at!(file_path));
+        if at!(file_user_path) != ABSENT {
+            // From 6.7 a mapping's file has the name below the overlay, and keeps the other beside it.
+            let user_path = self.0 + u64::from(at!(file_user_path));
+            let overlay = InodeAt(peek(peek(user_path, at!(path_dentry)), at!(dentry_inode)));
+            if overlay.magic() == magic::OVERLAYFS {
+                path = user_path;
+            }
+        }
+        let dentry = peek(path, at!(path_dentry));
+        Handle {
+            inode: inode.0,
+            dentry,
+            dentry_inode: peek(dentry, at!(dentry_inode)),
+            mount: peek::<u64>(path, at!(path_mnt)).wrapping_sub(at!(mount_mnt).into()),
+        }
+    }
+}

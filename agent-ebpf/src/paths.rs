@@ -1,0 +1,162 @@
+//! The names by which targets use their files, and who has which file open.
+
+use core::ffi::c_void;
+use core::mem::offset_of;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::programs::RawTracePointContext;
+
+use crate::config::config;
+use crate::global::{checked, global};
+use crate::kernel::{self, Arguments, File, Inode, InodeAt, Task, step};
+use crate::ledger::cause::Loss;
+use crate::ledger::opaque;
+use crate::ledger::records::{Handle, OpenRecord, PathRecord, kind, path};
+use crate::lifecycle;
+use crate::maps::{EVENTS, NAMED_FILES, lose, own, thread_of, unhurried};
+
+/// Folders and mounts above a file.
+const MAX_DEPTH: usize = 256;
+/// The mappings of a file among which the process's own is looked for: four levels of their tree.
+const MAPPINGS_SEARCHED: u64 = 15;
+
+/// The programs that name files. One can be preempted by another but is never entered twice on one
+/// CPU, so each has a record of its own there.
+#[derive(Clone, Copy)]
+pub enum Namer {
+    Insert,
+    FileFault,
+    FaultAround,
+    FaultEntry,
+    Agent,
+}
+
+#[map]
+static PATHS: PerCpuArray<PathRecord> = PerCpuArray::with_max_entries(Namer::Agent as u32 + 1, 0);
+
+/// Sends a file's name the first time that a target, the current task, uses it.
+#[inline(never)]
+pub fn announce(inode: Inode, pid: u32, namer: Namer) {
+    let file = inode.id();
+    if NAMED_FILES.get_ptr(file).is_some() {
+        return;
+    }
+    let Some(record) = own(PATHS.get_ptr_mut(namer as u32)) else {
+        return;
+    };
+    (record.pid, record.flags, record.handle.inode) = (pid, 0, inode.at().0);
+    find_name(record);
+    if send_name(record) != 0 {
+        _ = NAMED_FILES.insert(file, 0, 0);
+    }
+}
+
+/// Never attached: the agent runs it with a [`Handle`], to learn a name or that it has changed.
+#[raw_tracepoint]
+pub fn path(ctx: RawTracePointContext) -> i32 {
+    let arguments = Arguments(ctx.as_ptr());
+    if let Some(record) = own(PATHS.get_ptr_mut(Namer::Agent as u32)) {
+        (record.pid, record.flags) = (0, path::ASKED);
+        record.handle = Handle {
+            inode: arguments.number::<0>(),
+            dentry: arguments.number::<1>(),
+            dentry_inode: arguments.number::<2>(),
+            mount: arguments.number::<3>(),
+        };
+        send_name(record);
+    }
+    0
+}
+
+/// Runs for each descriptor on the host, when the agent wants to know whose files were evicted.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task_file")]
+fn open_files(ctx: *mut c_void) -> i32 {
+    let arguments = Arguments(ctx);
+    let task = Task(arguments.pointer::<1>());
+    if !task.0.is_null()
+        && let Some(file) = File::at(kernel::address(arguments.pointer::<3>()))
+        && let inode = file.inode()
+        && inode.is_regular()
+        && let Some(thread) = thread_of(task)
+    {
+        let record = OpenRecord {
+            process: thread.record.identity.process,
+            file: inode.id(),
+            handle: file.handle(inode),
+        };
+        lifecycle::write(arguments, &record);
+    }
+    0
+}
+
+global! {
+    /// Completes the handle from the descriptor of the system call under way, or from a mapping.
+    fn find_name(record: *mut PathRecord) -> u32 {
+        let (record, task) = (checked(record)?, Task::current());
+        let inode = InodeAt(record.handle.inode);
+        if let Some(file) = task.file(task.entry().first_argument())
+            && file.inode() == inode
+        {
+            record.handle = file.handle(inode);
+        } else if !(1..=MAPPINGS_SEARCHED).any(|route| name_by_mapping(record, route) != 0) {
+            record.guess_name(inode);
+        }
+        None
+    }
+
+    fn name_by_mapping(record: *mut PathRecord, route: u64) -> u32 {
+        let record = checked(record)?;
+        let inode = InodeAt(record.handle.inode);
+        let vma = inode.vma(route)?;
+        if vma.address_space() != Task::current().address_space() {
+            return None;
+        }
+        record.handle = vma.file()?.handle(inode);
+        Some(1)
+    }
+
+    /// Returns whether it was sent.
+    fn send_name(record: *mut PathRecord) -> u32 {
+        let record = checked(record)?;
+        (record.kind, record.length, record.seen_length) = (kind::PATH, 0, 0);
+        let mount = record.handle.mount;
+        if record.describe() {
+            if mount != 0 && climb_to_root(record, mount) != 0 {
+                record.flags |= path::SEEN_WHOLE;
+            }
+            record.seen_length = record.length as u32;
+            if record.namespace != config!(settings.mount_namespace) && climb_to_root(record, 0) != 0 {
+                record.flags |= path::WITHIN_WHOLE;
+            }
+        }
+        // A guess needs the process's mounts, which go with it.
+        let flags = if mount == 0 { BPF_RB_FORCE_WAKEUP.into() } else { unhurried() };
+        let length = opaque(offset_of!(PathRecord, names) as u64 + record.length) as usize;
+        if length > size_of::<PathRecord>() {
+            return None;
+        }
+        // SAFETY: that much lies within the record, which holds only integers.
+        let bytes = unsafe { core::slice::from_raw_parts((&raw const *record).cast::<u8>(), length) };
+        if EVENTS.output::<[u8]>(bytes, flags).is_err() {
+            lose(Loss::Paths);
+            return None;
+        }
+        Some(1)
+    }
+
+    /// Returns whether it got there.
+    fn climb_to_root(record: *mut PathRecord, mount: u64) -> u32 {
+        let record = checked(record)?;
+        (record.at_dentry, record.at_mount) = (record.handle.dentry, mount);
+        let end = (0..MAX_DEPTH).map(|_| climb(record)).find(|it| *it != step::TAKEN);
+        Some((end == Some(step::AT_ROOT)).into())
+    }
+
+    fn climb(record: *mut PathRecord) -> u32 {
+        Some(checked(record)?.climb())
+    }
+}

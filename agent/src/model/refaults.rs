@@ -1,0 +1,138 @@
+//! Shares out a cgroup's refaults where they could only be sampled.
+//!
+//! The sample knows only of evictions since the probes started, and forgets old ones. What it missed
+//! goes to a process only by evidence: that it was seen to read again, or that the others in its
+//! cgroup did not read enough to account for the total.
+
+use super::{Counter, Figure, MemoryGroup, Name, Process, Window};
+
+/// A smaller share of a cgroup's count is the sample's error.
+const LEAST_MISSED: f64 = 0.1;
+/// The count lags by about this much, however small it is.
+const LAG_BYTES: f64 = (1 << 20) as f64;
+/// Less than sixteen sampled pages is no evidence.
+const LEAST_SAMPLED_BYTES: u64 = 4 << 20;
+
+fn is_counted(process: &Process, path: &Name, group: &MemoryGroup) -> bool {
+    match &process.cgroup {
+        Some(cgroup) if group.counts_descendants => cgroup.is_within(path),
+        cgroup => cgroup.as_ref() == Some(path),
+    }
+}
+
+impl Window {
+    /// The refaults of the cgroup at `path` that no process has.
+    pub fn unclaimed_refaults(&self, path: &Name) -> u64 {
+        let Some(group) = self.memory.get(path) else {
+            return 0;
+        };
+        let counted = self
+            .processes
+            .values()
+            .filter(|it| is_counted(it, path, group));
+        let claimed = counted.map(|it| it.usage[Counter::RefaultBytes]).sum();
+        group.refault_bytes.unwrap_or(0).saturating_sub(claimed)
+    }
+
+    /// Call it once, with all the window's processes.
+    pub fn settle_refaults(&mut self) {
+        if !self.sources.is_sampled(Figure::Refaults) {
+            return;
+        }
+        // Deepest first, so that a parent only shares out what its children have not.
+        let refaulting = self
+            .memory
+            .iter()
+            .rev()
+            .filter(|(_, it)| it.refault_bytes > Some(0));
+        for (path, group) in refaulting {
+            let (total, missed) = (
+                group.refault_bytes.unwrap_or(0),
+                self.unclaimed_refaults(path),
+            );
+            if (missed as f64) < LAG_BYTES.max(LEAST_MISSED * total as f64) {
+                continue;
+            }
+            let counted = self.processes.values_mut();
+            let counted = Vec::from_iter(counted.filter(|it| is_counted(it, path, group)));
+            let inserted: u64 = counted.iter().map(|it| it.usage.inserted_bytes).sum();
+            let sampled = total - missed;
+            let scale = if sampled < LEAST_SAMPLED_BYTES {
+                1.0
+            } else {
+                total as f64 / sampled as f64
+            };
+            for process in counted
+                .into_iter()
+                .filter(|it| it.cgroup.as_ref() == Some(path))
+            {
+                let at_least = total.saturating_sub(inserted - process.usage.inserted_bytes);
+                let scaled = (process.usage[Counter::RefaultBytes] as f64 * scale) as u64;
+                raise(process, scaled.max(at_least));
+            }
+        }
+    }
+}
+
+/// Its files get the same share of their inserts that were left unexplained.
+fn raise(process: &mut Process, to: u64) {
+    let usage = &mut process.usage;
+    let unexplained = usage
+        .inserted_bytes
+        .saturating_sub(usage[Counter::RefaultBytes]);
+    let more = to
+        .saturating_sub(usage[Counter::RefaultBytes])
+        .min(unexplained);
+    usage[Counter::RefaultBytes] += more;
+    for counts in process.files.values_mut().map(|file| &mut file.counts) {
+        let part = counts.inserted_bytes.saturating_sub(counts.refault_bytes);
+        counts.refault_bytes += (part as f64 * more as f64 / unexplained.max(1) as f64) as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Origin, ProcessId};
+    use super::*;
+
+    /// In MiB: a cgroup's count, and what each of its processes inserted and was seen to read again.
+    fn settled<const N: usize>(total: u64, processes: [(u64, u64); N]) -> ([u64; N], u64) {
+        let (mut window, path) = (Window::default(), Name::new("/a"));
+        window
+            .sources
+            .origins
+            .insert(Figure::Refaults, Origin::Sampling);
+        window.memory.entry(path.clone()).or_default().refault_bytes = Some(total << 20);
+        for (id, (inserted, sampled)) in (0..).zip(processes) {
+            let process = window.processes.entry(ProcessId(id)).or_default();
+            process.cgroup = Some(path.clone());
+            process.usage.inserted_bytes = inserted << 20;
+            process.usage[Counter::RefaultBytes] = sampled << 20;
+        }
+        window.settle_refaults();
+        let of = |id| window.processes[&ProcessId(id as u64)].usage[Counter::RefaultBytes] >> 20;
+        (
+            std::array::from_fn(of),
+            window.unclaimed_refaults(&path) >> 20,
+        )
+    }
+
+    #[test]
+    fn what_the_sample_missed_goes_only_by_evidence() {
+        assert_eq!(
+            settled(200, [(300, 100), (300, 0)]),
+            ([200, 0], 0),
+            "a newcomer"
+        );
+        assert_eq!(
+            settled(200, [(210, 0), (5, 0)]),
+            ([195, 0], 5),
+            "nobody else read"
+        );
+        assert_eq!(
+            settled(200, [(200, 0), (200, 0)]),
+            ([0, 0], 200),
+            "either may have"
+        );
+    }
+}

@@ -1,0 +1,162 @@
+//! Books what happened to the page cache, file by file, to the processes that it happened to.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+
+use super::cgroups::Cgroups;
+use super::files::Files;
+use super::programs::Programs;
+use super::seldom::Seldom;
+use super::tables::{Counters, Reading};
+use super::{hooks, sys};
+use crate::ledger::records::{Handle, OpenRecord};
+use crate::ledger::tables::{EvictionKey, FileKey, batch, column};
+use crate::ledger::thread::Record;
+use crate::model::{Eviction, Figure, FileId, ProcessId, Table, Tenancy, Window};
+
+/// As the kernel side has it.
+const OTHER_EVICTIONS: u32 = 4096;
+
+pub struct Cache {
+    uses: Counters<FileKey, 6>,
+    evictions: Counters<EvictionKey, 1>,
+    other_evictions: Counters<EvictionKey, 1>,
+    tenancy: Tenancy,
+    open_files: Seldom,
+    /// How to ask for the names of files that targets had open at the last look.
+    pub handles: HashMap<FileId, Handle>,
+}
+
+/// The tables as read, and what threads still hold for them.
+pub struct Readings {
+    uses: Reading<FileKey, 6>,
+    evictions: [Reading<EvictionKey, 1>; 2],
+}
+
+impl Readings {
+    pub fn add(&mut self, record: &Record) {
+        for (columns, held) in batch::COLUMNS.into_iter().zip(&record.batches) {
+            if held.values != [0; 3] {
+                let totals = self
+                    .uses
+                    .totals
+                    .entry(record.file_key(held.file))
+                    .or_default();
+                (totals[columns].iter_mut().zip(held.values)).for_each(|(total, it)| *total += it);
+            }
+        }
+        if record.evicting.bytes > 0 {
+            self.evictions[0]
+                .totals
+                .entry(record.eviction_key())
+                .or_default()[0] += record.evicting.bytes;
+        }
+    }
+}
+
+impl Cache {
+    pub fn new(programs: &mut Programs, size: u32) -> Result<Self> {
+        Ok(Self {
+            uses: Counters::new("files", programs.take_map("FILES")?, size)?,
+            evictions: Counters::new("evictions", programs.take_map("EVICTIONS")?, size)?,
+            other_evictions: Counters::new(
+                "other_evictions",
+                programs.take_map("OTHER_EVICTIONS")?,
+                OTHER_EVICTIONS,
+            )?,
+            tenancy: Tenancy::default(),
+            open_files: Seldom::default(),
+            handles: HashMap::new(),
+        })
+    }
+
+    pub fn read(&mut self) -> Result<Readings> {
+        Ok(Readings {
+            uses: self.uses.read()?,
+            evictions: [self.evictions.read()?, self.other_evictions.read()?],
+        })
+    }
+
+    pub fn book(
+        &mut self,
+        window: &mut Window,
+        readings: Readings,
+        programs: &mut Programs,
+        cgroups: &Cgroups,
+        files: &Files,
+    ) {
+        self.book_uses(window, readings.uses);
+        let [filed, others] = readings.evictions;
+        let grown = [
+            self.evictions.growth(filed),
+            self.other_evictions.growth(others),
+        ];
+        let eviction = |(key, [bytes]): (EvictionKey, [u64; 1])| Eviction {
+            file: key.file,
+            cgroup: cgroups.memory_path(key.cgroup),
+            reclaimer: ProcessId(key.reclaimer),
+            bytes,
+        };
+        let evictions = Vec::from_iter(grown.into_iter().flatten().map(eviction));
+        let losing: HashSet<_> = evictions.iter().map(|it| it.file).collect();
+        for file in &losing {
+            (files.maps.users(*file)).for_each(|user| self.tenancy.note_use(*file, user, 1));
+        }
+        if !losing.is_empty() {
+            self.look_at_open_files(window, programs);
+        }
+        if window.sources.has(Figure::Evictions) {
+            self.tenancy.settle(window, &evictions);
+        }
+    }
+
+    fn book_uses(&mut self, window: &mut Window, reading: Reading<FileKey, 6>) {
+        let page_bytes = window.host.page_bytes;
+        for (FileKey { process, file }, grown) in self.uses.growth(reading) {
+            let id = ProcessId(process);
+            let Some(process) = window.processes.get_mut(&id) else {
+                continue;
+            };
+            let inserted = grown[column::INSERTED];
+            let found_cached = (grown[column::FAULTS] * page_bytes).saturating_sub(inserted);
+            let used = grown[column::REFAULTED] + found_cached + grown[column::MAPPED] * page_bytes;
+            self.tenancy.note_load(file, id, inserted);
+            self.tenancy.note_use(file, id, used);
+            if process.detailed && grown[..column::MAPPED].iter().any(|value| *value > 0) {
+                let counts = &mut process.files.entry(file).or_default().counts;
+                counts.faults = grown[column::FAULTS];
+                counts.major_faults = grown[column::MAJOR_FAULTS];
+                counts.wait_ns = grown[column::WAIT_NS];
+                counts.inserted_bytes = inserted;
+                counts.refault_bytes = grown[column::REFAULTED];
+            }
+        }
+    }
+
+    /// Reading cached pages leaves no trace, so an open descriptor is all that shows such a user.
+    fn look_at_open_files(&mut self, window: &Window, programs: &mut Programs) {
+        let began = self.open_files.begin();
+        let Some(began) = began.filter(|_| hooks::is_on(&programs.hooks, "open_files")) else {
+            return;
+        };
+        self.tenancy.forget_open_files();
+        self.handles.clear();
+        let looked = programs.iterate("open_files", size_of::<OpenRecord>(), |bytes| {
+            let open: OpenRecord = sys::from_prefix(bytes);
+            let id = ProcessId(open.process);
+            let is_target = window.processes.get(&id).is_some_and(|it| it.detailed);
+            if self.tenancy.note_open(open.file, id) && is_target {
+                self.handles.insert(open.file, open.handle);
+            }
+        });
+        if let Err(error) = looked {
+            log::debug!("cannot list the open files: {error}");
+        }
+        self.open_files.end(began);
+    }
+
+    pub fn tables(&self) -> [Table; 2] {
+        [self.uses.table.status(), self.evictions.table.status()]
+    }
+}

@@ -1,0 +1,128 @@
+//! What targets have mapped, from `/proc/PID/maps`.
+
+use std::collections::HashMap;
+
+use crate::model::{FileId, Name, ProcessId, Window};
+use crate::observe::host::Root;
+
+/// Reading a process's maps takes its `mmap_lock`, so few are read, and ever more rarely.
+const MAPS_PER_ROUND: usize = 64;
+
+pub struct Mapped {
+    device: (u32, u32),
+    pub path: Name,
+    pub deleted: bool,
+    pub code: bool,
+    /// The path is one of another mount namespace.
+    pub foreign: bool,
+    pub by: Vec<ProcessId>,
+}
+
+pub struct Maps {
+    root: Root,
+    own_proc: bool,
+    /// `/proc` knows no generation, and overlayfs changes the device and the high bits: so by the
+    /// low bits of the inode number.
+    files: HashMap<u32, Vec<Mapped>>,
+    /// For how many rounds each target has been known, and whether its maps are due.
+    ages: HashMap<ProcessId, (u32, bool)>,
+}
+
+impl Maps {
+    pub fn new(root: &Root) -> Self {
+        Self {
+            root: root.clone(),
+            own_proc: root.has_own_proc(),
+            files: HashMap::new(),
+            ages: HashMap::new(),
+        }
+    }
+
+    /// Reads the maps of the targets that are due, and notes their mapped size.
+    pub fn read(&mut self, window: &mut Window) {
+        self.ages.retain(|id, _| window.processes.contains_key(id));
+        self.files.retain(|_, alike| {
+            alike.retain_mut(|file| {
+                file.by.retain(|user| self.ages.contains_key(user));
+                !file.by.is_empty()
+            });
+            !alike.is_empty()
+        });
+        let living = window
+            .detailed()
+            .into_iter()
+            .filter(|(_, process)| !process.exited && process.job.is_none());
+        let mut due = Vec::new();
+        for (id, process) in living.filter(|_| self.own_proc) {
+            let (age, is_due) = self.ages.entry(id).or_default();
+            *age += 1;
+            *is_due |= *age <= 4 || age.is_power_of_two();
+            if due.len() < MAPS_PER_ROUND && std::mem::take(is_due) {
+                due.push((id, process.pid));
+            }
+        }
+        for (id, pid) in due {
+            if let Some((bytes, process)) =
+                self.read_one(id, pid).zip(window.processes.get_mut(&id))
+            {
+                process.mapped_bytes = Some(bytes);
+            }
+        }
+    }
+
+    fn read_one(&mut self, id: ProcessId, pid: u32) -> Option<u64> {
+        let foreign =
+            self.root.namespace(pid, "mnt").ok()? != self.root.namespace("self", "mnt").ok()?;
+        let mut bytes = 0;
+        for mapping in self.root.maps(pid)?.into_iter().filter(|it| it.inode != 0) {
+            bytes += mapping.addresses.end - mapping.addresses.start;
+            let gone = mapping.path.bytes().strip_suffix(b" (deleted)");
+            let mut new = Mapped {
+                device: mapping.device,
+                path: gone.map_or(mapping.path.clone(), Name::new),
+                deleted: gone.is_some(),
+                code: mapping.executable,
+                foreign,
+                by: vec![id],
+            };
+            let alike = self.files.entry(mapping.inode as u32).or_default();
+            match alike
+                .iter_mut()
+                .find(|it| it.device == new.device && it.path == new.path)
+            {
+                Some(known) => {
+                    (known.code, known.deleted) = (known.code | new.code, new.deleted);
+                    new.by.retain(|id| !known.by.contains(id));
+                    known.by.append(&mut new.by);
+                }
+                None => {
+                    alike.reserve_exact(1);
+                    alike.push(new);
+                }
+            }
+        }
+        Some(bytes)
+    }
+
+    fn alike(&self, file: FileId) -> impl Iterator<Item = &Mapped> {
+        self.files.get(&(file.inode as u32)).into_iter().flatten()
+    }
+
+    /// The targets that are certain to have `file` mapped.
+    pub fn users(&self, file: FileId) -> impl Iterator<Item = ProcessId> {
+        // The snapshots of a btrfs share a device, which has no major number.
+        let on_disk = self
+            .alike(file)
+            .filter(move |it| it.device == file.major_minor() && it.device.0 != 0);
+        on_disk.flat_map(|it| it.by.iter().copied())
+    }
+
+    /// The mapping of `file` in a process that is known to use it, if only one can be that.
+    pub fn of(&self, file: FileId, user: ProcessId) -> Option<&Mapped> {
+        let fits = |it: &&Mapped| {
+            it.by.contains(&user) && (it.device == file.major_minor() || it.device.0 == 0)
+        };
+        let mut fitting = self.alike(file).filter(fits);
+        fitting.next().filter(|_| fitting.next().is_none())
+    }
+}

@@ -1,0 +1,120 @@
+//! Whose loss an eviction is, when its file was warmed by somebody else.
+
+use std::fs;
+
+use crate::support::attribute::Attribute;
+use crate::support::cast::Cast;
+use crate::support::cgroup::Cgroup;
+use crate::support::check::{near, within};
+use crate::support::daemon::Daemon;
+use crate::support::files::{Scratch, cached_bytes};
+use crate::support::mounts::Mounts;
+use crate::support::process::wait_for;
+use crate::support::workload::Workload;
+use crate::support::{MIB, serial};
+
+const FILE_MIB: u64 = 6;
+const FILE: f64 = (FILE_MIB * MIB) as f64;
+
+#[test]
+fn a_loss_goes_to_those_who_use_the_file_or_else_to_the_cgroup() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(64)));
+    fs::create_dir(scratch.join("lower")).unwrap();
+    fs::create_dir(scratch.join("loaded")).unwrap();
+    let early = ["mapped", "open", "lower/mapped", "lower/open", "nobodys"];
+    let early = early.map(|name| scratch.sparse_file(name, FILE_MIB));
+    let late = scratch.sparse_file("loaded/0", FILE_MIB);
+    let overlay = Mounts::overlay(&scratch);
+    for file in &early {
+        Workload::new("read --passes 1")
+            .arg(file)
+            .inside(&cgroup)
+            .ready()
+            .run();
+    }
+    // These never get past their gates, so all that shows is a mapping or a descriptor.
+    let users = [
+        ("mapper", Workload::new("scan"), "mapped"),
+        ("opener", Workload::new("read"), "open"),
+        ("overlay-mapper", overlay.workload("scan"), "merged/mapped"),
+        ("overlay-opener", overlay.workload("read"), "merged/open"),
+        ("late-mapper", Workload::new("scan"), "loaded/0"),
+    ];
+    let paths = users
+        .each_ref()
+        .map(|(name, _, file)| (*name, scratch.join(file)));
+    let users = users.map(|(name, workload, file)| (name, workload.arg(scratch.join(file))));
+    let others = [
+        (
+            "loader",
+            Workload::new("files --count 1 --passes 1").arg(scratch.join("loaded")),
+        ),
+        (
+            "streamer",
+            Workload::new("read").arg(scratch.sparse_file("stream", 1 << 16)),
+        ),
+    ];
+    let cast = Cast::new(
+        users
+            .into_iter()
+            .chain(others)
+            .map(|(name, it)| (name, it.inside(&cgroup))),
+    );
+    // This one has only the mappings to go by.
+    let daemon = Daemon::start("--disable-hook open_files");
+    let scene = cast.play_under(Attribute::json().pids(cast.all()), |cast| {
+        cast.run(&["loader"]);
+        cast.beside(&["streamer"], || {
+            let left = || {
+                early
+                    .iter()
+                    .chain([&late])
+                    .map(|it| cached_bytes(it))
+                    .sum::<f64>()
+            };
+            wait_for("evictions", || (left() == 0.0).then_some(()));
+        });
+    });
+
+    let metrics = daemon.scrape();
+    for (name, path) in paths {
+        let process = scene.process(name);
+        near(name, process.number("page_cache.evicted_bytes"), FILE, 10.0);
+        near(
+            name,
+            process
+                .entry("files", "path", path.to_str())
+                .number("evicted_bytes"),
+            FILE,
+            10.0,
+        );
+        assert_eq!(process.text("evicted_by.0.name"), "streamer");
+        if name.ends_with("mapper") {
+            near(
+                name,
+                metrics.sum("page_cache_evicted_bytes_total", &[("name", name)]),
+                FILE,
+                10.0,
+            );
+        }
+    }
+    let loader = scene.process("loader");
+    within(
+        "the loader's",
+        loader.number("page_cache.evicted_bytes"),
+        ..0.1 * FILE,
+    );
+    near(
+        "nobody's",
+        loader.number("memory.cgroup.unclaimed_evicted_bytes"),
+        FILE,
+        10.0,
+    );
+    let of_cgroup = metrics.sum("cgroup_evicted_bytes_total", &[("cgroup", cgroup.path())]);
+    near(
+        "the cgroup's",
+        of_cgroup,
+        loader.number("memory.cgroup.evicted_bytes"),
+        2.0,
+    );
+}
