@@ -385,3 +385,14 @@ fn the_next_run_clears_up_after_a_killed_one_and_leaves_a_living_one_alone() {
             && !made.exists()
     );
 }
+
+/// Each of its tasks has buffers of its own, beside the window that the limit allows for.
+#[test]
+fn a_reader_that_does_not_fit_is_said_to_and_the_others_go_on() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let flags = "--pods 4 --threads 32 --readers tokio-fs,uring --scenarios pressure --repeats 1 --size 128M";
+    let report = report(&mut ab(&scratch, flags));
+    let skipped = report.entry("skipped", "reader", "tokio-fs");
+    assert!(skipped.text("reason").contains("does not fit"), "{skipped}");
+    assert_eq!(report.text("results.0.reader"), "uring");
+}

@@ -18,7 +18,7 @@ pub const POD_COMMAND: &str = "ab-pod";
 /// Ends that say something about the reader, rather than about the files or the host.
 #[derive(Debug, thiserror::Error)]
 pub enum Unfinished {
-    #[error("it ran out of memory under the limit; raise --memory-limit")]
+    #[error("it does not fit under the limit, and was killed for memory; raise --memory-limit")]
     OutOfMemory,
     #[error("it ran out of time")]
     OutOfTime,

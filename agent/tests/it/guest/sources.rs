@@ -25,18 +25,17 @@ fn both_sources_agree() {
     let scene = cast.play(|cast| names.iter().for_each(|name| cast.run(&[name])));
     let plain = plain.report();
 
-    for figure in [
-        "functions.handle_mm_fault",
-        "functions.page_cache_insert",
-        "page_cache.refault_bytes",
-    ] {
+    for figure in ["functions.handle_mm_fault", "functions.page_cache_insert"] {
         assert_eq!(
             scene.report.at("sources")[figure],
             "function_probes",
             "{figure}"
         );
     }
-    assert_eq!(plain.at("sources")["page_cache.refault_bytes"], "sampling");
+    assert_eq!(
+        plain.at("sources")["page_cache.refault_bytes"],
+        "tracepoints"
+    );
     let without = |name| plain.entry("processes", "pid", scene.pid(name));
     assert!(without("anon").at("functions.handle_mm_fault").is_null());
 

@@ -9,7 +9,6 @@ use crate::support::check::{near, within};
 use crate::support::daemon::Daemon;
 use crate::support::files::{Scratch, cached_bytes};
 use crate::support::mounts::Mounts;
-use crate::support::process::wait_for;
 use crate::support::workload::Workload;
 use crate::support::{MIB, serial};
 
@@ -51,7 +50,7 @@ fn a_loss_goes_to_those_who_use_the_file_or_else_to_the_cgroup() {
         ),
         (
             "streamer",
-            Workload::new("read").arg(scratch.sparse_file("stream", 1 << 16)),
+            Workload::new("read --passes 1").arg(scratch.sparse_file("stream", 256)),
         ),
     ];
     let cast = Cast::new(
@@ -64,19 +63,14 @@ fn a_loss_goes_to_those_who_use_the_file_or_else_to_the_cgroup() {
     let daemon = Daemon::start("--disable-hook open_files");
     let scene = cast.play_under(Attribute::json().pids(cast.all()), |cast| {
         cast.run(&["loader"]);
-        cast.beside(&["streamer"], || {
-            let left = || {
-                early
-                    .iter()
-                    .chain([&late])
-                    .map(|it| cached_bytes(it))
-                    .sum::<f64>()
-            };
-            wait_for("evictions", || (left() == 0.0).then_some(()));
-        });
+        cast.run(&["streamer"]);
     });
-
     let metrics = daemon.scrape();
+    // Only now, since whoever looks at a file uses it too.
+    for file in early.iter().chain([&late]) {
+        assert_eq!(cached_bytes(file), 0.0, "{file:?}");
+    }
+
     for (name, path) in paths {
         let process = scene.process(name);
         near(name, process.number("page_cache.evicted_bytes"), FILE, 10.0);
