@@ -8,7 +8,7 @@ use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::config::{config, is_target};
+use crate::config::config;
 use crate::kernel::{self, Arguments, Task};
 use crate::ledger::cause::{Cause, Loss};
 use crate::ledger::classify::{call, state};
@@ -95,6 +95,9 @@ fn snapshot(ctx: *mut c_void) -> i32 {
     if !task.is_exiting() {
         describe(task, thread);
     }
+    if !task.is_on_cpu() {
+        stacks::find_waiting(arguments, task, thread);
+    }
     // The stamp comes first: after a later switch, the copy has no open interval to misjudge.
     let mut stamp = Stamp::default();
     fill_stamp(&mut stamp, task, kind::LIVE);
@@ -151,9 +154,6 @@ fn seed(arguments: Arguments, task: Task) {
         .record
         .clock
         .seed(Cause::from_index(cause).unwrap_or(Cause::Other));
-    if is_target(thread) && cause != Cause::OnCpu as u32 {
-        stacks::note(arguments, task, thread, User::Snapshot);
-    }
 }
 
 /// The [`Cause`] that the kernel shows for `task`. A sleep is classified only if that is `needed`.

@@ -20,8 +20,10 @@ use crate::ledger::classify::{Landmarks, Sleep};
 use crate::ledger::config::Switches;
 use crate::ledger::records::StackRecord;
 use crate::ledger::refault;
+use crate::ledger::sampling::Budget;
 use crate::ledger::tables::{
-    BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey, StackTotals,
+    BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey, WaitKey,
+    WaitTotals,
 };
 use crate::ledger::thread::Thread;
 
@@ -100,11 +102,11 @@ pub static REQUESTS: HashMap<u64, BlockRequest> = HashMap::with_max_entries(1, 0
 #[map]
 pub static BLOCK: HashMap<u64, BlockTotals> = HashMap::with_max_entries(1, 0);
 #[map]
-pub static STACKS: HashMap<u64, StackTotals> = HashMap::with_max_entries(1, 0);
+pub static WAITS: HashMap<WaitKey, WaitTotals> = HashMap::with_max_entries(1, 0);
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::COUNT as u32, 0);
 #[map]
-static FULL_UNTIL: PerCpuArray<u64> = PerCpuArray::with_max_entries(Table::Stacks as u32 + 1, 0);
+static FULL_UNTIL: PerCpuArray<u64> = PerCpuArray::with_max_entries(Table::Waits as u32 + 1, 0);
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(User::Sample as u32 + 1, 0);
 
@@ -121,7 +123,7 @@ pub enum Table {
     Preemptors,
     Requests,
     Block,
-    Stacks,
+    Waits,
 }
 
 impl Table {
@@ -131,7 +133,7 @@ impl Table {
             Self::Files | Self::Evictions | Self::OtherEvictions => Loss::Files,
             Self::Preemptors => Loss::Preemptors,
             Self::Requests | Self::Block => Loss::BlockLatency,
-            Self::Stacks => Loss::Stacks,
+            Self::Waits => Loss::Stacks,
         }
     }
 }
@@ -140,6 +142,8 @@ impl Table {
 #[repr(C)]
 pub struct Scratch {
     pub sleep: Sleep,
+    pub samples: u32,
+    pub budget: Budget,
     pub stack: StackRecord,
 }
 

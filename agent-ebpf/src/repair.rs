@@ -9,7 +9,7 @@ use crate::ledger::cause::{Cause, Loss, Queued};
 use crate::ledger::classify::{Sleep, call, fact, state};
 use crate::ledger::thread::Thread;
 use crate::maps::lose;
-use crate::{global, stacks};
+use crate::{global, waits};
 
 #[inline(always)]
 fn ran(task: Task, thread: &mut Thread) -> u64 {
@@ -23,7 +23,7 @@ pub fn arrival(task: Task, thread: &mut Thread, now: u64) {
     lose(Loss::Switches);
     let ran = ran(task, thread);
     let wait = thread.switch_in(thread.record.clock.missed_arrival(now, ran));
-    stacks::charge(thread, &wait);
+    waits::end(thread, &wait);
 }
 
 /// For a thread that is off the CPU, but was not seen to leave. It has not run since, so its

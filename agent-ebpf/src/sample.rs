@@ -32,4 +32,5 @@ pub fn sample(ctx: PerfEventContext) {
         _ => return,
     };
     count(&mut thread.record.counters.samples, place as usize);
+    stacks::sample(Arguments(ctx.as_ptr()), task, thread, scratch);
 }

@@ -17,7 +17,7 @@ use crate::ledger::records::kind;
 use crate::ledger::tables::{OUTSIDER, PreemptorKey};
 use crate::ledger::thread::Thread;
 use crate::maps::{PREEMPTORS, Table, User, add_shared, entry, lose, thread_of};
-use crate::{faults, global, lifecycle, page_cache, repair, sleep, stacks};
+use crate::{faults, global, lifecycle, page_cache, repair, sleep, stacks, waits};
 
 /// A run this long is remembered, to be blamed for the waits that it outlasts.
 const LONG_RUN_NS: u64 = 100_000;
@@ -87,7 +87,7 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
     );
     if is_target(thread) {
         faults::settle_major(task, thread);
-        stacks::note(arguments, task, thread, User::Switch);
+        stacks::begin_wait(arguments, task, thread);
     }
 }
 
@@ -119,7 +119,7 @@ fn arrive(task: Task, cpu: &mut Cpu) {
     cpu.faults.open(task.address(), thread);
     if is_target(thread) {
         faults::charge_wait(thread, &wait);
-        stacks::charge(thread, &wait);
+        waits::end(thread, &wait);
     }
     blame_holders(thread, cpu, wait.queued);
 }

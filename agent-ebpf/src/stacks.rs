@@ -1,17 +1,25 @@
 //! Reads stacks: to classify by the kernel's, and to keep those of targets when asked to.
 
-use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_NOEXIST, BPF_RB_FORCE_WAKEUP};
+use aya_ebpf::bindings::{
+    BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
+};
 use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_get_task_stack};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
 
-use crate::config::config;
+use crate::config::{config, is_target};
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Task};
-use crate::ledger::cause::Loss;
-use crate::ledger::clock::Wait;
-use crate::ledger::mix;
-use crate::ledger::records::{KERNEL_FRAMES, StackRecord, kind};
+use crate::ledger::cause::Cause;
+use crate::ledger::records::{KERNEL_FRAMES, MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin};
+use crate::ledger::sampling::{self, LONG_WAIT_NS};
 use crate::ledger::thread::Thread;
-use crate::maps::{EVENTS, STACKS, Table, User, add_shared, insert, lose, own, scratch};
+use crate::ledger::{mix, opaque};
+use crate::maps::{Scratch, User, scratch};
+
+/// A stack that finds no room here is one that was not taken: no time is lost.
+#[map]
+static STACKS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
 pub type Frames = [u64; KERNEL_FRAMES];
 
@@ -28,89 +36,200 @@ pub fn read_kernel(arguments: Arguments, task: Task, frames: &mut Frames, user: 
     }
 }
 
-/// Notes the stack of the wait that `thread` has just begun, or was found in.
+/// Gives a site to the wait that a target has just begun, and perhaps a stack.
 #[inline(always)]
-pub fn note(arguments: Arguments, task: Task, thread: &mut Thread, user: User) {
+pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread) {
     if config!(settings.stacks) == 0 {
         return;
     }
-    let Some(scratch) = scratch(user) else { return };
-    let stack = &mut scratch.stack;
-    read_kernel(arguments, task, &mut stack.kernel, user);
-    let seeded = matches!(user, User::Snapshot);
-    if seeded {
-        // The kernel cannot unwind another task's user stack.
-        kernel::copy(&raw mut stack.user, core::ptr::null());
-        stack.user[0] = task.entry().user_address();
-    } else {
-        let size = size_of_val(&stack.user) as u32;
-        // SAFETY: the buffer has that size.
-        unsafe {
-            bpf_get_stack(
-                arguments.0,
-                stack.user.as_mut_ptr().cast(),
-                size,
-                BPF_F_USER_STACK.into(),
-            )
-        };
+    thread.marks.parked_before = thread.record.parked_ns();
+    thread.record.stack = site(task, thread);
+    let Some(scratch) = scratch(User::Switch) else {
+        return;
+    };
+    if choose(scratch, thread, thread.record.clock.since) {
+        let stack = &mut scratch.stack;
+        read_kernel(arguments, task, &mut stack.kernel, User::Switch);
+        if take(arguments, stack, thread) {
+            thread.record.stack = stack.id;
+        }
     }
-    stack.seeded = seeded.into();
-    stack.image = task.image();
-    register_stack(stack, thread);
 }
+
+/// For a thread that a snapshot finds off the CPU: in a wait that no switch was seen to begin, or in a
+/// long one. The agent reads its user stack.
+#[inline(always)]
+pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
+    if config!(settings.stacks) == 0 || !is_target(thread) {
+        return;
+    }
+    let (clock, now) = (&thread.record.clock, kernel::now());
+    let (since, is_old) = (clock.since, clock.since == clock.born);
+    if clock.doing() == Cause::OnCpu as u8
+        || sampling::is_taken(thread.record.stack)
+        || !is_old && now.saturating_sub(since) < LONG_WAIT_NS
+    {
+        return;
+    }
+    thread.record.stack = site(task, thread);
+    let Some(scratch) = scratch(User::Snapshot) else {
+        return;
+    };
+    if !choose(scratch, thread, now) {
+        return;
+    }
+    let stack = &mut scratch.stack;
+    read_kernel(arguments, task, &mut stack.kernel, User::Snapshot);
+    kernel::copy(&raw mut stack.user, core::ptr::null());
+    task.describe_stack(stack);
+    stack.origin = if is_old {
+        origin::FIRST_SNAPSHOT
+    } else {
+        origin::SNAPSHOT
+    };
+    // It was chosen for its length, and so says nothing of the site's other waits.
+    (stack.tid, stack.stands_for) = (task.visible_tid(), 0);
+    if send_stack(stack, thread) != 0 && crate::config::reread(&thread.record.clock.since) == since
+    {
+        thread.record.stack = stack.id;
+    }
+}
+
+/// For a sample on the CPU, whose kernel frames are in `scratch`.
+#[inline(always)]
+pub fn sample(arguments: Arguments, task: Task, thread: &mut Thread, scratch: &mut Scratch) {
+    if config!(settings.stacks) == 0 || !is_target(thread) {
+        return;
+    }
+    scratch.samples += 1;
+    if scratch.samples < config!(settings.sample_stride) {
+        return;
+    }
+    scratch.samples = 0;
+    let (stack, space) = (&mut scratch.stack, address_space(task, thread));
+    (stack.id, stack.cause) = (0, Cause::OnCpu as u32);
+    stack.site = sampling::site(space, Cause::OnCpu as u8, 0, 0);
+    // Code that is new may be in a new mapping, which the agent must see while the process lives.
+    let region = mix(space, task.entry().place().0 >> 24);
+    stack.stands_for = (!scratch.budget.is_new(kernel::now(), region)).into();
+    take(arguments, stack, thread);
+}
+
+#[inline(always)]
+fn address_space(task: Task, thread: &Thread) -> u64 {
+    thread
+        .record
+        .identity
+        .process
+        .wrapping_add(task.image() << 40)
+}
+
+/// A thread can be preempted anywhere, so those waits have one site.
+#[inline(always)]
+fn site(task: Task, thread: &Thread) -> u64 {
+    let ((ip, sp), cause) = (task.entry().place(), thread.record.clock.doing());
+    let mask = opaque(u64::from(cause == Cause::RunQueue as u8)).wrapping_sub(1);
+    sampling::site(address_space(task, thread), cause, ip & mask, sp & mask)
+}
+
+/// Whether to take the stack of the open wait. If so, begins its record.
+#[inline(always)]
+fn choose(scratch: &mut Scratch, thread: &mut Thread, now: u64) -> bool {
+    let (site, phase) = (thread.record.stack, &mut thread.marks.phase);
+    let Some(stands_for) = scratch
+        .budget
+        .take(config!(settings.allowance), now, site, phase)
+    else {
+        return false;
+    };
+    let stack = &mut scratch.stack;
+    (stack.site, stack.stands_for) = (site, stands_for);
+    stack.id = mix(now, u64::from(thread.record.identity.first_tid) << 40) | 1;
+    stack.cause = thread.record.clock.doing().into();
+    true
+}
+
+/// Completes `stack` with the current task's user stack, and returns whether it was sent.
+#[inline(always)]
+fn take(arguments: Arguments, stack: &mut StackRecord, thread: &mut Thread) -> bool {
+    let (frames, size) = (
+        stack.user.as_mut_ptr().cast(),
+        size_of_val(&stack.user) as u32,
+    );
+    // SAFETY: the buffer has that size.
+    unsafe { bpf_get_stack(arguments.0, frames, size, BPF_F_USER_STACK.into()) };
+    stack.origin = origin::THREAD;
+    send_stack(stack, thread) != 0
+}
+
+#[repr(C)]
+struct WithBytes<const PIECES: usize>(StackRecord, [[u8; STACK_PIECE as usize]; PIECES]);
 
 global! {
-    fn register_stack(stack: *mut StackRecord, thread: *mut Thread) -> u32 {
-        register(checked(stack)?, checked(thread)?);
-        None
-    }
-}
-
-/// Gives `thread` the id of `stack`, and sends the stack if it is new.
-#[inline(always)]
-fn register(stack: &mut StackRecord, thread: &mut Thread) {
-    stack.kind = kind::STACK;
-    stack.pid = thread.record.identity.pid;
-    stack.process = thread.record.identity.process;
-    stack.cause = thread.record.clock.doing().into();
-    let mut id = mix(stack.process, stack.image << 8 | u64::from(stack.cause));
-    for &address in &stack.kernel {
-        id = mix(id, address);
-    }
-    for &address in &stack.user {
-        id = mix(id, address);
-    }
-    // A copy on the stack: 6.1 refuses a key that lies in a global function's argument.
-    let id = id | 1;
-    (stack.id, thread.record.stack) = (id, id);
-    if STACKS.get_ptr(id).is_some() {
-        return;
-    }
-    if insert(&STACKS, Table::Stacks, &id, &[0; 2], BPF_NOEXIST) {
-        // At once: the addresses mean nothing after the process is gone.
-        if EVENTS
-            .output::<StackRecord>(&*stack, BPF_RB_FORCE_WAKEUP.into())
-            .is_ok()
-        {
-            return;
+    /// Returns whether it was sent.
+    fn send_stack(stack: *mut StackRecord, thread: *mut Thread) -> u32 {
+        let (stack, identity) = (checked(stack)?, &checked(thread)?.record.identity);
+        (stack.pid, stack.process, stack.length) = (identity.pid, identity.process, 0);
+        if stack.origin == origin::THREAD {
+            Task::current().describe_stack(stack);
+            if config!(settings.copy_stacks) != 0 && stack.registers.sp != 0 {
+                stack.length = stack_length(stack.registers.sp & !(STACK_PIECE - 1), stack.top);
+            }
         }
-        _ = STACKS.remove(id);
-    } else if STACKS.get_ptr(id).is_some() {
-        return;
+        // The size of a slot in the ring has to be a constant.
+        match u64::from(stack.length).div_ceil(STACK_PIECE) {
+            0 => send::<0>(stack),
+            1..=2 => send::<2>(stack),
+            3..=4 => send::<4>(stack),
+            5..=8 => send::<8>(stack),
+            _ => send::<{ (MOST_STACK_BYTES / STACK_PIECE) as usize }>(stack),
+        }
     }
-    thread.record.stack = 0;
-    lose(Loss::Stacks);
+
+    /// Up to the `top`, or without one as far as memory can be read.
+    fn stack_length(start: u64, top: u64) -> u32 {
+        if top != 0 {
+            return Some((top - start).min(MOST_STACK_BYTES) as u32);
+        }
+        let mut byte = 0;
+        for piece in 0..MOST_STACK_BYTES / STACK_PIECE {
+            // SAFETY: one byte.
+            if !unsafe { kernel::read_piece(&raw mut byte, start + piece * STACK_PIECE, 1) } {
+                return Some((piece * STACK_PIECE) as u32);
+            }
+        }
+        Some(MOST_STACK_BYTES as u32)
+    }
 }
 
-/// Adds an ended wait to the stack at which it began.
 #[inline(always)]
-pub fn charge(thread: &mut Thread, wait: &Wait) {
-    if config!(settings.stacks) == 0 {
-        return;
+fn send<const PIECES: usize>(stack: &StackRecord) -> Option<u32> {
+    // At a new site at once: addresses mean nothing after the process is gone.
+    let is_urgent = stack.stands_for == 0
+        || STACKS.query(BPF_RB_AVAIL_DATA.into()) > config!(settings.wake_at_bytes).into();
+    let flags = opaque(
+        if is_urgent {
+            BPF_RB_FORCE_WAKEUP
+        } else {
+            BPF_RB_NO_WAKEUP
+        }
+        .into(),
+    );
+    let mut slot = STACKS.reserve::<WithBytes<PIECES>>(0)?;
+    // SAFETY: the slot holds only integers, and the agent reads none that is not written.
+    let WithBytes(record, pieces) = unsafe { slot.assume_init_mut() };
+    kernel::copy(record, stack);
+    let start = stack.registers.sp & !(STACK_PIECE - 1);
+    for (number, piece) in pieces.iter_mut().enumerate() {
+        // One by one, since a read fails whole, and a frame may have pages that were never touched.
+        let offset = number as u64 * STACK_PIECE;
+        let left = u64::from(crate::config::reread(&stack.length)).saturating_sub(offset);
+        if left == 0 {
+            break;
+        }
+        // SAFETY: a piece.
+        unsafe { kernel::read_piece(piece.as_mut_ptr(), start + offset, left) };
     }
-    let id = core::mem::take(&mut thread.record.stack);
-    if let Some([asleep, queued]) = own(STACKS.get_ptr_mut(id)) {
-        add_shared(asleep, wait.slept);
-        add_shared(queued, wait.queued);
-    }
+    slot.submit(flags);
+    Some(1)
 }

@@ -27,6 +27,7 @@ mod file;
 mod path;
 mod storage;
 mod task;
+mod user_stack;
 
 pub use bio::Bio;
 pub use cgroup::Cgroup;
@@ -34,6 +35,7 @@ pub use file::{File, InodeAt};
 pub use path::step;
 pub use storage::{Folio, Inode};
 pub use task::Task;
+pub use user_stack::read_piece;
 
 type Pointer = *const u8;
 

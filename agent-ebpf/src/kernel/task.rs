@@ -242,7 +242,7 @@ impl Task {
     }
 
     #[inline(always)]
-    fn peek<T: Copy>(self, offset: u32) -> T {
+    pub(super) fn peek<T: Copy>(self, offset: u32) -> T {
         peek(self.0 as u64, offset)
     }
 
@@ -264,21 +264,15 @@ impl Task {
     }
 
     /// The process's id in the agent's PID namespace; zero if it has none there.
-    #[inline(never)]
+    #[inline(always)]
     pub fn visible_pid(self) -> u32 {
-        let pid: u64 = peek(self.leader(), at!(task_thread_pid));
-        let deepest: u32 = peek(pid, at!(pid_level));
-        for level in 0..8 {
-            let upid = pid + u64::from(at!(pid_numbers) + level * at!(upid_size));
-            let namespace: u32 = peek(peek(upid, at!(upid_ns)), at!(pid_namespace_inum));
-            if namespace == config!(settings.pid_namespace) {
-                return peek(upid, at!(upid_nr));
-            }
-            if level >= deepest {
-                break;
-            }
-        }
-        0
+        visible_id(self.leader())
+    }
+
+    /// Likewise, the thread's own.
+    #[inline(always)]
+    pub fn visible_tid(self) -> u32 {
+        visible_id(self.address())
     }
 
     /// Negative without an address space.
@@ -331,6 +325,23 @@ impl Task {
     }
 }
 
+#[inline(never)]
+fn visible_id(task: u64) -> u32 {
+    let pid: u64 = peek(task, at!(task_thread_pid));
+    let deepest: u32 = peek(pid, at!(pid_level));
+    for level in 0..8 {
+        let upid = pid + u64::from(at!(pid_numbers) + level * at!(upid_size));
+        let namespace: u32 = peek(peek(upid, at!(upid_ns)), at!(pid_namespace_inum));
+        if namespace == config!(settings.pid_namespace) {
+            return peek(upid, at!(upid_nr));
+        }
+        if level >= deepest {
+            break;
+        }
+    }
+    0
+}
+
 /// The start time and id of the process that `leader` leads. A thread that execs takes both over.
 #[inline(always)]
 fn process_key(leader: u64) -> u64 {
@@ -358,17 +369,17 @@ pub struct Entry {
 
 impl Entry {
     #[inline(always)]
-    fn is_from_user(self) -> bool {
+    pub(super) fn is_from_user(self) -> bool {
         self.task.flags() & (PF_KTHREAD | PF_IO_WORKER) == 0
     }
 
+    /// The instruction and stack pointers.
     #[inline(always)]
-    pub fn user_address(self) -> u64 {
-        if self.is_from_user() {
-            load(self.registers, at!(regs_ip))
-        } else {
-            0
-        }
+    pub fn place(self) -> (u64, u64) {
+        (
+            load(self.registers, at!(regs_ip)),
+            load(self.registers, at!(regs_sp)),
+        )
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use clap::value_parser;
 
 use super::output::{self, Output};
 use super::{parse, views};
-use crate::observe::probes::{Options, Tuning};
+use crate::observe::probes::{Options, Stacks, Tuning};
 use crate::observe::watch::{self, CannotStart, Plan, Signals, Subject};
 use crate::store::Writer;
 
@@ -47,6 +47,14 @@ pub struct Args {
 
     #[command(flatten)]
     views: views::Args,
+
+    /// Copy no user stacks. Pictures and saved files then follow frame pointers, and a plain report has no "Where"
+    #[arg(long, env = "PAGESTALL_NO_UNWIND", value_parser = FalseyValueParser::new())]
+    no_unwind: bool,
+
+    /// Copy and unwind user stacks also on the whole host, and on kernels that this can freeze
+    #[arg(long)]
+    unwind: bool,
 
     /// Use no function probes, even where the kernel allows them
     #[arg(long, env = "PAGESTALL_TRACEPOINTS_ONLY", value_parser = FalseyValueParser::new())]
@@ -84,7 +92,7 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
         .transpose()?;
     ensure!(
         output::are_distinct(views.outputs().chain(&save), None),
-        "--output, --save, --flamegraph and --folded must each name a different file"
+        "--output, --save, --flamegraph, --folded and --pprof must each name a different file"
     );
     let saves_to_stdout = save.as_ref().is_some_and(Output::is_stdout);
     ensure!(
@@ -110,16 +118,23 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
             stdout_to_stderr: saves_to_stdout || views.take_stdout(),
         },
     };
+    let stacks = if args.unwind {
+        Some(Stacks::CopiedOnAnyKernel)
+    } else if args.no_unwind || matches!(subject, Subject::Host) {
+        (save.is_some() || views.show_stacks()).then_some(Stacks::FramePointers)
+    } else {
+        Some(Stacks::Copied)
+    };
     let plan = Plan {
         options: Options {
             function_probes: !args.tracepoints_only,
             sample_hz: args.sample_rate,
+            stacks,
             tuning: args.tuning,
             ..Options::detailed(subject.target())
         },
         subject,
         duration,
-        stacks: save.is_some() || views.show_stacks(),
     };
     // A file that cannot be written is no reason to lose the report.
     let (mut writer, mut saved) = (save.as_mut().map(Writer::new), Ok(()));

@@ -64,7 +64,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let views = args.views.open()?;
     ensure!(
         output::are_distinct(views.outputs(), Some(&input)),
-        "the saved file, --output, --flamegraph and --folded must each be a different file"
+        "the saved file, --output, --flamegraph, --folded and --pprof must each be a different file"
     );
     let selection = Selection {
         pids,

@@ -8,8 +8,8 @@ use clap::ValueEnum;
 
 use super::output::Output;
 use crate::model::Period;
-use crate::view::summary::{Stacks, Summary};
-use crate::view::{flame, folded, html, json, text};
+use crate::view::summary::{Side, Stacks, Summary};
+use crate::view::{flame, folded, html, json, pprof, text};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -28,6 +28,10 @@ pub struct Args {
     /// Also write the same stacks as folded lines, in microseconds
     #[arg(long, value_name = "FILE")]
     folded: Option<PathBuf>,
+
+    /// Also write the stacks, on the CPU and off it, for `pprof`
+    #[arg(long, value_name = "FILE")]
+    pprof: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -42,6 +46,7 @@ pub struct Views {
     report: Output,
     flamegraph: Option<Output>,
     folded: Option<Output>,
+    pprof: Option<Output>,
 }
 
 impl Args {
@@ -52,6 +57,7 @@ impl Args {
             report: Output::open(self.output.as_deref())?,
             flamegraph: open(self.flamegraph.as_deref())?,
             folded: open(self.folded.as_deref())?,
+            pprof: open(self.pprof.as_deref())?,
         })
     }
 }
@@ -62,7 +68,10 @@ impl Views {
     }
 
     fn pictures(&self) -> impl Iterator<Item = &Output> {
-        self.flamegraph.iter().chain(&self.folded)
+        self.flamegraph
+            .iter()
+            .chain(&self.folded)
+            .chain(&self.pprof)
     }
 
     pub fn show_stacks(&self) -> bool {
@@ -77,9 +86,9 @@ impl Views {
 
     pub fn write(self, period: &Period) -> Result<()> {
         let summary = Summary::of(period);
-        let notice = summary.stacks.as_ref().and_then(Stacks::notice);
-        if let Some([what, remedy]) = notice.filter(|_| self.show_stacks()) {
-            _ = writeln!(io::stderr(), "pagestall: {what} {remedy}");
+        let notices = summary.stacks.iter().flat_map(|it| &it.notices);
+        for notice in notices.filter(|_| self.show_stacks()) {
+            _ = writeln!(io::stderr(), "pagestall: {}", notice.join(" "));
         }
         let report = match self.format {
             Format::Text => self.report.write(&text::render(&summary)),
@@ -88,19 +97,23 @@ impl Views {
                 .write_with(|output| json::write(&json::Report(&summary), output)),
             Format::Html => self.report.write(&html::render(&summary)?),
         };
-        let picture = |output: Option<Output>, render: &dyn Fn(&Stacks) -> String| {
+        type Draw<'a> = &'a dyn Fn(&Stacks, &mut dyn Write) -> io::Result<()>;
+        let picture = |output: Option<Output>, draw: Draw| {
             let Some(output) = output else { return Ok(()) };
             let stacks = summary.stacks.as_ref().context(
                 "the file has no stacks: they are saved last, and that part is missing; \
-                 leave out --flamegraph and --folded",
+                 leave out --flamegraph, --folded and --pprof",
             )?;
-            output.write(&render(stacks))
+            output.write_with(|output| draw(stacks, output))
         };
         // One file that cannot be written is no reason to lose the others.
-        let svg = picture(self.flamegraph, &|it| {
-            flame::render(it, &summary.stacks_title())
+        let svg = picture(self.flamegraph, &|stacks, output| {
+            output.write_all(flame::render(stacks, Side::OffCpu, &summary.scope).as_bytes())
         });
-        let lines = picture(self.folded, &folded::render);
-        report.and(svg).and(lines)
+        let lines = picture(self.folded, &|stacks, output| {
+            output.write_all(folded::render(&stacks.fold(Side::OffCpu)).as_bytes())
+        });
+        let profile = picture(self.pprof, &|it, output| pprof::write(&summary, it, output));
+        report.and(svg).and(lines).and(profile)
     }
 }

@@ -1,6 +1,8 @@
 //! What the agent tells the kernel programs before they load. The verifier sees these as constants,
 //! so it drops the code for whatever is absent or switched off.
 
+use super::sampling::Allowance;
+
 /// The offset of a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 
@@ -34,6 +36,8 @@ pub struct Layout {
     pub task_nivcsw: u32,
     pub task_mm: u32,
     pub task_stack: u32,
+    /// The pointer to its thread-local storage.
+    pub task_tls: u32,
     pub task_reclaim_state: u32,
     pub task_plug: u32,
     pub task_cgroups: u32,
@@ -53,6 +57,9 @@ pub struct Layout {
     pub regs_syscall: u32,
     pub regs_first_argument: u32,
     pub regs_ip: u32,
+    pub regs_sp: u32,
+    pub regs_fp: u32,
+    pub regs_lr: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_size: u32,
@@ -61,6 +68,7 @@ pub struct Layout {
     pub pid_namespace_inum: u32,
     pub mm_anon_pages: u32,
     pub mm_owner: u32,
+    pub mm_start_stack: u32,
     pub mm_lock_count: u32,
     /// Points to the first waiter for `mmap_lock`.
     pub mm_lock_waiters: u32,
@@ -181,6 +189,11 @@ pub struct Settings {
     /// The agent is woken once this many bytes wait in the event ring.
     pub wake_at_bytes: u32,
     pub stacks: u32,
+    /// User stacks are copied, and not only walked by frame pointers.
+    pub copy_stacks: u32,
+    pub allowance: Allowance,
+    /// One sample on the CPU in so many has its stack taken.
+    pub sample_stride: u32,
     pub function_probes: u32,
 }
 

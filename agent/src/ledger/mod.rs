@@ -13,6 +13,7 @@ pub mod keys;
 pub mod latency;
 pub mod records;
 pub mod refault;
+pub mod sampling;
 pub mod tables;
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,4 @@
-//! What the kernel side sends to the agent. Each record begins with its [`kind`].
+//! What the kernel side sends to the agent. Each record in the ring of events begins with its [`kind`].
 
 use super::latency;
 use super::tables::FileId;
@@ -14,7 +14,6 @@ pub mod kind {
     /// A thread that has left the CPU for the last time.
     pub const DEAD: u32 = 3;
     pub const PATH: u32 = 4;
-    pub const STACK: u32 = 5;
 }
 
 /// The moment of a [`ThreadRecord`], and the kernel's own counters at it.
@@ -144,20 +143,56 @@ pub struct CgroupRecord {
 pub const KERNEL_FRAMES: usize = 48;
 pub const USER_FRAMES: usize = 96;
 
-/// A stack at which a target left the CPU, sent when first seen.
+/// Stacks are copied in pieces of this size, which is no more than a page.
+pub const STACK_PIECE: u64 = 4096;
+pub const MOST_STACK_BYTES: u64 = 16 * STACK_PIECE;
+
+/// What unwinding begins with.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// On arm64.
+    pub lr: u64,
+}
+
+/// The values of [`StackRecord::origin`].
+pub mod origin {
+    /// Its thread was leaving the CPU, or was sampled on it.
+    pub const THREAD: u32 = 0;
+    /// A snapshot found its thread waiting. That cannot read another task's user stack.
+    pub const SNAPSHOT: u32 = 1;
+    /// The same, in a wait that began before the probes did.
+    pub const FIRST_SNAPSHOT: u32 = 2;
+}
+
+/// The stack of one wait or one sample of a target. It has a ring of its own.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct StackRecord {
-    pub kind: u32,
-    pub pid: u32,
+    /// Under this the wait will be booked.
     pub id: u64,
+    pub site: u64,
     pub process: u64,
     /// Changes with each exec, and with it the meaning of user addresses.
     pub image: u64,
+    pub registers: Registers,
+    /// Where the thread's frames end; zero if that is not known, or is far off.
+    pub top: u64,
+    /// In the agent's PID namespace.
+    pub pid: u32,
+    pub tid: u32,
     pub cause: u32,
-    /// The wait began before the window, so only the innermost user frame could be had.
-    pub seeded: u32,
+    pub origin: u32,
+    /// See [`super::sampling::Budget::take`]. Zero if it was taken because its site was new.
+    pub stands_for: u32,
+    /// The bytes of the user stack that follow, from the start of the piece that holds its pointer.
+    pub length: u32,
+    pub thread_name: [u8; 16],
     /// Innermost first, ended by a zero.
     pub kernel: [u64; KERNEL_FRAMES],
+    /// Likewise, by frame pointers.
     pub user: [u64; USER_FRAMES],
 }

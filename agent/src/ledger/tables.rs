@@ -92,5 +92,24 @@ pub struct BlockRequest {
 /// A process's completed block requests by latency bucket, then their total nanoseconds.
 pub type BlockTotals = [u64; latency::BUCKETS + 1];
 
-/// Nanoseconds spent at one stack: asleep, then queued.
-pub type StackTotals = [u64; 2];
+/// Waits of a target that are alike.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct WaitKey {
+    pub process: u64,
+    /// As [`super::thread::Record::stack`].
+    pub stack: u64,
+    pub cause: u64,
+}
+
+/// Indexed by [`waited`].
+pub type WaitTotals = [u64; 4];
+
+pub mod waited {
+    pub const ASLEEP_NS: usize = 0;
+    /// For a CPU, afterwards.
+    pub const QUEUED_NS: usize = 1;
+    /// The part of a futex wait that is not known to be a stall.
+    pub const PARKED_NS: usize = 2;
+    pub const COUNT: usize = 3;
+}

@@ -73,7 +73,7 @@ pub struct Evicting {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record {
     pub clock: Clock,
-    /// The stack of the open wait; zero if none was taken.
+    /// The id of the open wait's stack, or else its [site](super::sampling); zero if it has neither.
     pub stack: u64,
     /// The scheduler's count of its CPU time at the last switch that was seen.
     pub runtime: u64,
@@ -121,6 +121,11 @@ pub struct Marks {
     pub refaults: Tally,
     /// What the folios of [`Record::evicting`] are charged to, as the kernel's address.
     pub evicting_from: u64,
+    /// [`Record::parked_ns`] when the open wait began.
+    pub parked_before: u64,
+    /// See [`super::sampling::Budget::take`].
+    pub phase: u32,
+    pub padding: u32,
 }
 
 #[repr(C)]
@@ -187,6 +192,15 @@ impl Record {
             };
             *total = (own.wrapping_add(self.counters.behind_ns[i]) >> 10) as u32;
         }
+    }
+
+    /// The time of its ended futex waits that is [parked](Behind::is_parked).
+    #[inline(always)]
+    pub fn parked_ns(&self) -> u64 {
+        let behind = |it: Behind| self.counters.behind_ns[it.index()];
+        behind(Behind::TIMEOUT)
+            .wrapping_add(behind(Behind::UNKNOWN))
+            .wrapping_add(behind(Behind::of(Cause::Idle)))
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! What a watch yields, in order. A saved file is these and nothing else.
 
-use super::{Cause, Moment, Name, ProcessId, Window};
+use super::{Moment, Name, Stack, Window};
 use crate::ledger::keys::keys;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,32 +28,8 @@ pub struct About {
     pub boot_id: Name,
     /// The version of pagestall that measured.
     pub release: Name,
-}
-
-/// The time that one process spent off the CPU at one stack.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stack {
-    pub process: ProcessId,
-    pub cause: Cause,
-    /// Outermost first, like `kernel`.
-    pub user: Vec<Name>,
-    pub kernel: Vec<Name>,
-    /// The user frames end early, for want of frame pointers.
-    pub cut_short: bool,
-    pub ns: u64,
-}
-
-impl Default for Stack {
-    fn default() -> Self {
-        Self {
-            process: ProcessId::default(),
-            cause: Cause::Other,
-            user: Vec::new(),
-            kernel: Vec::new(),
-            cut_short: false,
-            ns: 0,
-        }
-    }
+    /// User stacks were unwound by their tables, and not only by frame pointers.
+    pub unwound: bool,
 }
 
 keys! {

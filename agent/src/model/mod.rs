@@ -14,12 +14,13 @@ mod refaults;
 mod selection;
 mod sources;
 mod sparse;
+mod stack;
 mod tally;
 mod usage;
 mod window;
 
 pub use cgroup::{CpuGroup, MemoryGroup};
-pub use entry::{About, Check, Entry, Stack, Total};
+pub use entry::{About, Check, Entry, Total};
 pub use evictions::{Eviction, Tenancy};
 pub use name::Name;
 pub use period::{Gap, Period, Slice};
@@ -27,6 +28,7 @@ pub use process::{File, FileCounts, FileUsage, Job, Process, ProcessId, ThreadGr
 pub use selection::{Selection, describe_pids};
 pub use sources::{Hook, Origin, Sources, Table};
 pub use sparse::{Sparse, Zero};
+pub use stack::{CUT_SHORT, Runtime, Stack, is_system_library};
 pub use tally::{Histogram, Tally, seconds};
 pub use usage::{FunctionTimes, Usage};
 pub use window::{Host, Moment, Window};

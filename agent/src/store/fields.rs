@@ -17,6 +17,7 @@ fields!(About {
         "kernel": kernel,
         "boot_id": boot_id,
         "release": release,
+        "unwound": unwound,
     }
     apart { start, }
 });
@@ -192,11 +193,16 @@ fields!(CpuGroup {
 });
 
 fields!(Stack {
-    sums { "ns": ns, }
+    sums {
+        "ns": ns,
+        "parked_ns": parked_ns,
+    }
     others {
         "process": process,
+        "thread": thread,
         "cause": cause,
         "user": user,
+        "libraries": libraries,
         "kernel": kernel,
         "cut_short": cut_short,
     }

@@ -1,11 +1,11 @@
 //! Stacks in the folded format that flame-graph tools read: `frame;frame;… microseconds`.
 
-use super::summary::Stacks;
+use super::summary::FoldedStack;
 use crate::model::Name;
 
-pub fn render(stacks: &Stacks) -> String {
+pub fn render(stacks: &[FoldedStack]) -> String {
     let mut text = String::new();
-    for stack in &stacks.folded {
+    for stack in stacks {
         let micros = stack.ns.saturating_add(500) / 1000;
         if micros > 0 {
             let frames: Vec<_> = stack.frames.iter().map(frame).collect();
@@ -25,7 +25,6 @@ fn frame(name: &Name) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::view::summary::FoldedStack;
 
     #[test]
     fn names_cannot_add_frames_or_lines() {
@@ -33,10 +32,7 @@ mod tests {
             frames: ["idle", "a;b 1\nc", ""].map(Name::new).into(),
             ns,
         };
-        let stacks = Stacks {
-            folded: vec![stack(2_600), stack(400)],
-            cut_short: 0.0,
-        };
+        let stacks = [stack(2_600), stack(400)];
         assert_eq!(render(&stacks), "idle;a\\x3bb 1\\nc;[unnamed] 3\n");
     }
 }

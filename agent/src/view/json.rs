@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::summary::{Account, Amounts, FileAccount, Found, Measured, Summary, Who};
+use super::summary::{Account, Amounts, FileAccount, Found, Measured, Side, Summary, Who};
 use crate::diagnose::{Number, Reason};
 use crate::model::{Cause, Figure, Histogram, Job, Keys, Moment, Name, Tally, seconds};
 
@@ -101,12 +101,31 @@ fn outline(summary: &Summary) -> Value {
         "estimated": estimated(summary),
         "sources": object(origins, |(figure, origin)| (figure.key(), json!(origin.known()))),
         "unavailable": object(missing, |(figure, why)| (figure.key(), why.into())),
-        "stacks": summary.stacks.as_ref().map(|stacks| json!({"cut_short": stacks.cut_short})),
+        "stacks": summary.stacks.as_ref().map(|stacks| json!({
+            "cut_short": stacks.cut_short(Side::OffCpu),
+            "on_cpu_cut_short": stacks.cut_short(Side::OnCpu),
+            "unwound": stacks.unwound,
+            "notices": list(&stacks.notices, |it| it.join(" ").into()),
+        })),
+        "where": summary.stacks.as_ref().map(|stacks| list(&stacks.sites, |site| json!({
+            "function": site.function.text(),
+            "library": site.library.as_ref().map(Name::text),
+            "callers": list(&site.callers, |it| it.text().into()),
+            "cause": site.cause.key(),
+            "seconds": seconds(site.ns),
+        }))),
     })
 }
 
 fn estimated(summary: &Summary) -> Vec<&'static str> {
     let mut keys = vec!["futex_behind", "preempted_by", "memory.private_bytes"];
+    keys.extend(
+        summary
+            .stacks
+            .as_ref()
+            .filter(|it| it.unwound)
+            .map(|_| "where"),
+    );
     for (figure, origin) in &summary.origins {
         if let Measured::Estimate(_) = origin {
             keys.push(figure.key());

@@ -4,5 +4,6 @@ pub mod flame;
 pub mod folded;
 pub mod html;
 pub mod json;
+pub mod pprof;
 pub mod summary;
 pub mod text;

@@ -21,6 +21,14 @@ pub struct Child {
     lines: Receiver<String>,
 }
 
+pub struct Ended {
+    /// The most that it ever had resident.
+    pub peak_mib: f64,
+    pub cpu_seconds: f64,
+    /// All that had not been read.
+    pub said: String,
+}
+
 impl Child {
     pub fn start(mut command: Command) -> Result<Self> {
         let name = command.get_program().display().to_string();
@@ -77,8 +85,8 @@ impl Child {
         bail!("{} never said `{word}`{said}", self.name)
     }
 
-    /// Sends it Ctrl-C and waits for it to succeed. Returns the most that it ever had resident.
-    pub fn interrupt_for_peak_mib(self) -> Result<f64> {
+    /// Sends it Ctrl-C and waits for it to succeed.
+    pub fn interrupt(self) -> Result<Ended> {
         let pid = self.pid() as libc::pid_t;
         // SAFETY: the child has not been reaped, and both structures hold only integers.
         let (ended, status, usage) = unsafe {
@@ -97,9 +105,19 @@ impl Child {
             );
             (ended == 0, info.si_status(), usage)
         };
-        let said = || Vec::from_iter(self.lines.try_iter()).join("\n  ");
-        ensure!(ended && status == 0, "{} failed\n  {}", self.name, said());
-        Ok(usage.ru_maxrss as f64 / 1024.0)
+        let said = Vec::from_iter(self.lines.iter()).join("\n");
+        // perf ends by the signal, once it has written its file.
+        ensure!(
+            ended && [0, libc::SIGINT].contains(&status),
+            "{} failed\n{said}",
+            self.name
+        );
+        let seconds = |it: libc::timeval| it.tv_sec as f64 + it.tv_usec as f64 / 1e6;
+        Ok(Ended {
+            peak_mib: usage.ru_maxrss as f64 / 1024.0,
+            cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+            said,
+        })
     }
 
     pub fn check_alive(&mut self) -> Result<()> {

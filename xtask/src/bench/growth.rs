@@ -46,7 +46,7 @@ impl Watch {
     fn stop(self) -> Result<(f64, Value)> {
         let mut most = 0.0_f64;
         for agent in self.agents {
-            most = most.max(maps_mib(agent.pid())? + agent.interrupt_for_peak_mib()?);
+            most = most.max(maps_mib(agent.pid())? + agent.interrupt()?.peak_mib);
         }
         Ok((most, serde_json::from_slice(&fs::read(self.json)?)?))
     }

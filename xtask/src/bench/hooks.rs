@@ -39,7 +39,7 @@ impl Tracer<'_> {
         let mut tracer = match self {
             Self::Daemon => Daemon::start(bench)?.child,
             Self::Before(program) => Daemon::start_at(program)?.child,
-            Self::Peer(program) => attach(program)?,
+            Self::Peer(program) => attach(command(program))?,
         };
         let before = Clocks::of(tracer.pid())?;
         let events = load()?;
@@ -51,8 +51,9 @@ impl Tracer<'_> {
 }
 
 /// The peers buffer what they print, so their clocks have to say when they are attached.
-fn attach(program: &str) -> Result<Child> {
-    let mut peer = Child::start(command(program))?;
+pub fn attach(peer: Command) -> Result<Child> {
+    let program = peer.get_program().display().to_string();
+    let mut peer = Child::start(peer)?;
     let start = Instant::now();
     loop {
         let running = Clocks::of(peer.pid()).is_ok_and(|clocks| clocks.ns() > 0.0);
@@ -82,7 +83,7 @@ fn switches(load: impl FnOnce() -> Result<String>) -> Result<f64> {
 }
 
 /// The first CPU that this process may use.
-fn cpu() -> Result<String> {
+pub fn cpu() -> Result<String> {
     let status = fs::read_to_string("/proc/self/status")?;
     let list = status
         .lines()

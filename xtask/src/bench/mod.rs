@@ -12,6 +12,7 @@ mod maps;
 mod readers;
 mod scan;
 mod soak;
+mod stacks;
 mod table;
 
 use std::ffi::OsString;
@@ -70,6 +71,8 @@ enum Row {
     Threads,
     /// attribute, from start to ready
     Startup,
+    /// What stacks cost attribute, and their depth, beside perf and offcputime
+    Stacks,
     /// The memory of attribute at ten times the usual size
     Growth,
     /// The uring reader beside fio, sequential
@@ -93,7 +96,9 @@ impl Row {
     /// Programs and their packages.
     fn peers(self) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::Switch => &[("offcputime", "libbpf-tools"), ("perf", "linux-perf")],
+            Self::Switch | Self::Stacks => {
+                &[("offcputime", "libbpf-tools"), ("perf", "linux-perf")]
+            }
             Self::Futex => &[("offcputime", "libbpf-tools")],
             Self::Sequential | Self::Random => &[("fio", "fio")],
             _ => &[],
@@ -169,6 +174,7 @@ pub fn run(args: &Args) -> Result<()> {
             Row::Scan => scan::run(&bench, &mut report),
             Row::Threads => footprint::threads(&bench, &mut report),
             Row::Startup => footprint::startup(&bench, &mut report),
+            Row::Stacks => stacks::run(&bench, &mut report),
             Row::Growth => growth::run(&bench, &mut report),
             Row::Sequential => readers::sequential(&bench, &mut report),
             Row::Random => readers::random(&bench, &mut report),

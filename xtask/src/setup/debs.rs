@@ -112,3 +112,22 @@ pub fn borrow(program: &str, package: &str) -> Result<PathBuf> {
     paths::copy(&Debs::Native.program(program, package)?, &copy)?;
     Ok(copy)
 }
+
+/// Debian has it only among Go's tools.
+pub fn borrow_pprof() -> Result<()> {
+    if paths::which("pprof").is_some() {
+        return Ok(());
+    }
+    let packages = Debs::Native.search(r"^golang-1\.[0-9]+-go$")?;
+    let package = packages
+        .first()
+        .context("apt knows no Go: put pprof on PATH")?;
+    let tree = Debs::Native.unpack(package)?;
+    let files = paths::files_under(&tree)?;
+    let tool = files
+        .iter()
+        .find(|it| it.ends_with("pprof") && it.is_file());
+    let tool = tool.with_context(|| format!("the package {package} holds no pprof"))?;
+    paths::copy(tool, &paths::cache().join("bin/pprof"))?;
+    Ok(fs::remove_dir_all(tree)?)
+}

@@ -56,7 +56,14 @@ pub fn scenes(filter: Option<&str>) -> Result<()> {
 }
 
 fn with_the_binary(filter: Option<&str>, scenes: &str) -> Result<()> {
-    apt::provide(&[("chromium", "chromium"), ("setpriv", "util-linux")])?;
+    apt::provide(&[
+        ("chromium", "chromium"),
+        ("setpriv", "util-linux"),
+        ("objcopy", "binutils"),
+        ("node", "nodejs"),
+        ("jcmd", "default-jdk-headless"),
+    ])?;
+    debs::borrow_pprof()?;
     debs::borrow("prometheus", "prometheus")?;
     debs::borrow("promtool", "prometheus")?;
     let built = build::dev(&["--test", build::TESTS])?;

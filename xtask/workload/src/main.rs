@@ -3,6 +3,7 @@
 //! Each prepares itself, runs, and prints one line of JSON: what it did, and what the kernel
 //! counted for it meanwhile (`run`) and in its whole life (`life`).
 
+mod calls;
 mod cpu;
 mod executor;
 mod faults;
@@ -63,6 +64,7 @@ enum Workload {
     Park(sleep::Park),
     Nap(sleep::Nap),
     Landmarks(landmarks::Landmarks),
+    Calls(calls::Calls),
     PingPong(futex::PingPong),
     Mutex(futex::Contend),
     Chain(futex::Chain),
@@ -106,6 +108,7 @@ fn main() -> Result<()> {
         Workload::Park(workload) => workload.run(run),
         Workload::Nap(workload) => workload.run(run),
         Workload::Landmarks(workload) => workload.run(run),
+        Workload::Calls(workload) => workload.run(run),
         Workload::PingPong(workload) => workload.run(run),
         Workload::Mutex(workload) => workload.run(run),
         Workload::Chain(workload) => workload.run(run),

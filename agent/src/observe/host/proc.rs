@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 use super::{Root, field, hex, lines, number, words};
 use crate::model::Name;
@@ -50,6 +53,32 @@ impl Root {
         field(&self.read(format!("proc/{tid}/status"))?, "Tgid:")?
             .try_into()
             .ok()
+    }
+
+    /// The pid that `task`'s process has in its own namespace, and the user who owns its new files.
+    pub fn own_pid_and_user(&self, task: u32) -> Option<(u64, u64)> {
+        let status = self.read(format!("proc/{task}/status"))?;
+        let last = |key: &str| {
+            let line = lines(&status).find(|line| line.starts_with(key.as_bytes()))?;
+            number(words(line).last()?)
+        };
+        Some((last("NStgid:").or_else(|| last("Tgid:"))?, last("Uid:")?))
+    }
+
+    /// How long ago it started.
+    pub fn age(&self, pid: u32) -> Option<Duration> {
+        let millis = self.stat(pid)?.start_ticks * 1000 / rustix::param::clock_ticks_per_second();
+        let now = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        Some(now.saturating_sub(Duration::from_millis(millis)))
+    }
+
+    /// The stack and instruction pointers of a thread that is not running.
+    pub fn sleeps_at(&self, pid: u32, tid: u32) -> Option<(u64, u64)> {
+        let text = self.read(format!("proc/{pid}/task/{tid}/syscall"))?;
+        let [.., sp, ip] = Vec::from_iter(words(&text))[..] else {
+            return None;
+        };
+        Some((hex(sp.strip_prefix(b"0x")?)?, hex(ip.strip_prefix(b"0x")?)?))
     }
 
     /// Unlike the kernel's 15 bytes, this has what a kernel worker is working on.

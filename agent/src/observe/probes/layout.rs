@@ -85,6 +85,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         .enumerator("pageflags", "PG_head")
         .context("its BTF has no PG_head")?;
     let is_x86 = btf.member("pt_regs.orig_ax").is_some();
+    let arm64_register = |number: u32| fields.find(&["pt_regs.regs"])?.checked_add(8 * number);
     let compat = if is_x86 {
         fields.bit("task_struct.thread_info.status", X86_TS_COMPAT)
     } else {
@@ -109,6 +110,10 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         task_nivcsw: task("nivcsw")?,
         task_mm: task("mm")?,
         task_stack: task("stack")?,
+        task_tls: fields.need(&[
+            "task_struct.thread.fsbase",
+            "task_struct.thread.uw.tp_value",
+        ])?,
         task_reclaim_state: task("reclaim_state")?,
         task_plug: task("plug")?,
         task_cgroups: task("cgroups")?,
@@ -126,6 +131,9 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         regs_syscall: fields.need(&["pt_regs.orig_ax", "pt_regs.syscallno"])?,
         regs_first_argument: fields.need(&["pt_regs.di", "pt_regs.orig_x0"])?,
         regs_ip: fields.need(&["pt_regs.ip", "pt_regs.pc"])?,
+        regs_sp: one("pt_regs.sp")?,
+        regs_fp: arm64_register(29).map_or_else(|| one("pt_regs.bp"), Ok)?,
+        regs_lr: arm64_register(30).unwrap_or(ABSENT),
         pid_level: one("pid.level")?,
         pid_numbers: one("pid.numbers")?,
         upid_size: btf.struct_size("upid").context("its BTF has no upid")?,
@@ -135,6 +143,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         mm_anon_pages: fields
             .anon_pages()
             .context("its BTF has no mm_struct.rss_stat")?,
+        mm_start_stack: one("mm_struct.start_stack")?,
         mm_owner: maybe("mm_struct.owner"),
         mm_lock_count: fields.need(&["mm_struct.mmap_lock.count", "mm_struct.mmap_lock"])?,
         mm_lock_waiters: fields.need(&[

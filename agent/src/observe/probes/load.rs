@@ -13,9 +13,9 @@ use aya::{Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
 
 use super::btf::Btf;
 use super::hooks::{self, Spec};
-use super::options::{Options, Target};
+use super::options::{Options, Stacks, Target};
 use super::programs::Programs;
-use super::{landmarks, layout, syscalls};
+use super::{copying, landmarks, layout, syscalls};
 use crate::ledger::classify::fact;
 use crate::ledger::config::{ABSENT, Config, Settings, Switches, target};
 use crate::model::{Figure, Name, Sources};
@@ -35,6 +35,7 @@ pub struct Sizes {
     pub preemptors: u32,
     pub processes: u32,
     pub stacks: u32,
+    /// Of the ring of events, and that of stacks.
     pub ring_bytes: u32,
 }
 
@@ -57,6 +58,8 @@ pub struct Loaded {
     pub programs: Programs,
     pub sources: Sources,
     pub per_vma_locks: bool,
+    pub settings: Settings,
+    pub copying_can_freeze: bool,
 }
 
 pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
@@ -183,6 +186,8 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
             programs,
             sources,
             per_vma_locks: layout::has_per_vma_locks(&btf),
+            settings: config.settings,
+            copying_can_freeze: copying::can_freeze(&btf),
         })
     })
 }
@@ -207,6 +212,7 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
         root.namespace("self", kind)
             .context("cannot read /proc/self/ns: mount /proc")
     };
+    let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     let mut settings = Settings {
         target: match options.target {
             Target::Nobody => target::NOBODY,
@@ -222,6 +228,12 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
         page_shift: rustix::param::page_size().ilog2(),
         wake_at_bytes: Sizes::of(options).ring_bytes / 8,
         stacks: options.stacks.is_some().into(),
+        copy_stacks: match options.stacks {
+            Some(Stacks::Copied) => (!copying::can_freeze(btf)).into(),
+            stacks => (stacks == Some(Stacks::CopiedOnAnyKernel)).into(),
+        },
+        allowance: copying::allowance(cpus),
+        sample_stride: copying::sample_stride(cpus, options.sample_hz),
         function_probes: options.function_probes.into(),
     };
     if let Target::Cgroup(cgroup) = &options.target
@@ -246,6 +258,9 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
     if matches!(options.target, Target::Nobody) {
         loader.map_max_entries("PATHS", 1);
     }
+    if options.stacks.is_some() {
+        loader.map_max_entries("STACKS", sizes.ring_bytes);
+    }
     loader
         .btf(None)
         .allow_unsupported_maps()
@@ -263,7 +278,7 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
         .map_max_entries("BLOCK", sizes.processes)
         .map_max_entries("PREEMPTORS", sizes.preemptors)
         .map_max_entries("NAMED_FILES", sizes.preemptors)
-        .map_max_entries("STACKS", sizes.stacks)
+        .map_max_entries("WAITS", sizes.stacks)
         .load(OBJECT)
         .map_err(|error| refusal("maps", &error))
 }

@@ -3,6 +3,7 @@
 mod btf;
 mod cache;
 mod cgroups;
+mod copying;
 mod files;
 mod gather;
 mod hooks;
@@ -21,8 +22,8 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod waits;
 
-use std::collections::HashMap;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -33,14 +34,16 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub use self::options::{Options, Target, Tuning};
+pub use self::options::{Options, Stacks, Target, Tuning};
 use self::snapshots::Snapshots;
-use crate::ledger::tables::StackTotals;
+pub use self::waits::{Booked, StackFeed};
 use crate::model::{Hook, Table, Window};
 use crate::observe::host::Root;
 
 /// Attached probes. Dropping this, or the end of the process, removes them from the kernel.
 pub struct Probes {
+    /// Why stacks are not copied unless that is insisted on, if so.
+    pub why_not_copy: Option<&'static str>,
     snapshots: Arc<Mutex<Snapshots>>,
     /// Reads events as they come, until the pipe is closed.
     listener: Option<(PipeWriter, JoinHandle<()>)>,
@@ -52,6 +55,7 @@ impl Probes {
         let root = Root::default();
         raise_open_file_limit();
         let loaded = load::load(&options, &root)?;
+        let why_not_copy = loaded.copying_can_freeze.then_some(copying::WHY_NOT);
         let mut snapshots = Snapshots::new(loaded, options, &root)?;
         sys::trim_heap();
         snapshots.take()?;
@@ -83,6 +87,7 @@ impl Probes {
             .spawn(listen)
             .context("cannot start a thread")?;
         Ok(Self {
+            why_not_copy,
             snapshots,
             listener: Some((stop, listener)),
         })
@@ -128,11 +133,24 @@ impl Probes {
         lock(&self.snapshots).tables()
     }
 
-    /// Time by stack id, from the start to the last snapshot, open waits included.
-    pub fn stack_times(&self) -> HashMap<u64, StackTotals> {
-        let mut snapshots = lock(&self.snapshots);
-        snapshots.drain();
-        snapshots.stack_times.clone()
+    /// Once, if stacks were asked for.
+    pub fn take_stack_feed(&self) -> Option<StackFeed> {
+        lock(&self.snapshots).stack_feed.take()
+    }
+
+    /// The targets' waits that ended between the last call and the last snapshot.
+    pub fn ended_waits(&self) -> Booked {
+        let waits = &mut lock(&self.snapshots).waits;
+        waits
+            .as_mut()
+            .map(|it| std::mem::take(&mut it.ended))
+            .unwrap_or_default()
+    }
+
+    /// Those that were under way at the last snapshot.
+    pub fn open_waits(&self) -> Booked {
+        let waits = &lock(&self.snapshots).waits;
+        waits.as_ref().map(|it| it.open.clone()).unwrap_or_default()
     }
 }
 

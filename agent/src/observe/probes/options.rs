@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 
 use super::hooks;
-use crate::ledger::records::StackRecord;
 use crate::observe::host::cgroup::Cgroup;
 
 /// Whose files, preemptors and stacks are recorded. Every thread has a ledger regardless.
@@ -20,15 +19,21 @@ pub enum Target {
     Cgroup(Cgroup),
 }
 
-/// Called on the probes' own thread as soon as a new stack is seen.
-pub type StackHandler = Box<dyn FnMut(&StackRecord) + Send>;
+/// How the targets' user stacks are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stacks {
+    FramePointers,
+    /// Copied, to be unwound, unless that can freeze this kernel.
+    Copied,
+    CopiedOnAnyKernel,
+}
 
 pub struct Options {
     pub target: Target,
     /// Use them where the kernel allows.
     pub function_probes: bool,
     pub sample_hz: u32,
-    pub stacks: Option<StackHandler>,
+    pub stacks: Option<Stacks>,
     pub tuning: Tuning,
 }
 
@@ -69,7 +74,7 @@ pub struct Tuning {
     #[arg(long, value_name = "N", env = "PAGESTALL_TABLE_SIZE", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
     pub table_size: Option<u32>,
 
-    /// Distinct off-CPU stacks kept, when stacks are asked for [default: 65536]
+    /// Distinct stacks kept [default: 65536]
     #[arg(long, value_name = "N", env = "PAGESTALL_STACK_TABLE_SIZE", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
     pub stack_table_size: Option<u32>,
 }

@@ -1,6 +1,5 @@
 //! Takes snapshots, and reads the events that arrive between them.
 
-use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -15,14 +14,15 @@ use super::cgroups::Cgroups;
 use super::files::Files;
 use super::gather::Gather;
 use super::load::{Loaded, Sizes};
-use super::options::{Options, StackHandler, Target};
+use super::options::{Options, Target};
 use super::programs::Programs;
 use super::sys;
 use super::tables::{Counters, Table};
 use super::threads::advance;
+use super::waits::{StackFeed, Waits};
 use crate::ledger::latency::BUCKETS;
 use crate::ledger::records::{Handle, Probed, ThreadRecord, kind};
-use crate::ledger::tables::{BlockRequest, PreemptorKey, StackTotals};
+use crate::ledger::tables::{BlockRequest, PreemptorKey};
 use crate::model::{
     self, FaultKind, Figure, FileId, Host, Loss, Moment, Origin, ProcessId, Sources, Window,
 };
@@ -40,14 +40,13 @@ pub struct Snapshots {
     pub programs: Programs,
     pub gather: Gather,
     pub ring: RingBuf<MapData>,
-    pub stack_times: HashMap<u64, StackTotals>,
-    on_stack: Option<StackHandler>,
+    pub waits: Option<Waits>,
+    pub stack_feed: Option<StackFeed>,
     warnings: Option<EbpfLogger<&'static dyn log::Log>>,
     cache: Cache,
     preemptors: Counters<PreemptorKey, 1>,
     block: Counters<u64, { BUCKETS + 1 }>,
     requests: Table<u64, BlockRequest>,
-    stacks: Table<u64, StackTotals>,
     losses: PerCpuArray<MapData, u64>,
     reported_losses: [u64; Loss::COUNT],
     files: Files,
@@ -70,6 +69,8 @@ impl Snapshots {
             mut programs,
             sources,
             per_vma_locks,
+            settings,
+            ..
         } = loaded;
         let sizes = Sizes::of(&options);
         let cgroups = Cgroups::new(root, programs.take_map("NEW_CGROUPS")?.try_into()?);
@@ -80,10 +81,21 @@ impl Snapshots {
         } else {
             FaultKind::Unknown
         };
+        let (mut waits, mut stack_feed) = (None, None);
+        if options.stacks.is_some() {
+            waits = Some(Waits::new(&mut programs, sizes.stacks)?);
+            stack_feed = Some(StackFeed {
+                ring: programs.take_map("STACKS")?.try_into()?,
+                copied: settings.copy_stacks != 0,
+                sample_ns: programs.sample_period_ns * u64::from(settings.sample_stride),
+                most_stacks: sizes.stacks as usize,
+            });
+        }
         Ok(Self {
             gather: Gather::new(root, cgroups, page_bytes, other_faults),
             ring: programs.take_map("EVENTS")?.try_into()?,
-            stack_times: HashMap::new(),
+            waits,
+            stack_feed,
             warnings: EbpfLogger::init(&mut programs.ebpf).ok(),
             cache: Cache::new(&mut programs, sizes.table)?,
             preemptors: Counters::new(
@@ -101,7 +113,6 @@ impl Snapshots {
                 programs.take_map("REQUESTS")?,
                 sizes.table,
             )?,
-            stacks: Table::new("stacks", programs.take_map("STACKS")?, sizes.stacks)?,
             losses: programs.take_map("LOSSES")?.try_into()?,
             reported_losses: [0; Loss::COUNT],
             files: Files::new(root, programs.take_map("NAMED_FILES")?.try_into()?),
@@ -123,7 +134,6 @@ impl Snapshots {
                     size_of::<Probed>()
                 },
             detailed: !matches!(options.target, Target::Nobody) && root.has_own_proc(),
-            on_stack: options.stacks,
             start: now(),
             trimmed: Instant::now(),
             epoll_watch_began: None,
@@ -159,11 +169,6 @@ impl Snapshots {
             let Some(event) = self.ring.next() else { break };
             match sys::from_prefix::<u32>(&event) {
                 kind::PATH => self.files.name(&sys::from_prefix(&event)),
-                kind::STACK => {
-                    if let Some(handler) = &mut self.on_stack {
-                        handler(&sys::from_prefix(&event));
-                    }
-                }
                 _ => _ = self.gather.add(&mut sys::from_prefix(&event)),
             }
         }
@@ -192,7 +197,7 @@ impl Snapshots {
         // Tables before threads: what moves from a thread to a table meanwhile is then missed for a
         // round, and not counted twice.
         let mut cache = self.cache.read()?;
-        self.stack_times = self.stacks.read()?.into_iter().collect();
+        self.waits.as_mut().map(Waits::read).transpose()?;
         let end = now();
         let clock = self
             .read_threads(&mut cache)
@@ -229,9 +234,8 @@ impl Snapshots {
                 }
                 clock = thread.stamp.now;
                 let open = self.gather.add(&mut thread);
-                if let Some([asleep, queued]) = self.stack_times.get_mut(&thread.record.stack) {
-                    *asleep += open.slept;
-                    *queued += open.queued;
+                if let Some(waits) = &mut self.waits {
+                    waits.add_open(&thread.record, &open);
                 }
                 cache.add(&thread.record);
             })?;
@@ -317,9 +321,7 @@ impl Snapshots {
         if self.detailed {
             tables.push(self.preemptors.table.status());
         }
-        if self.on_stack.is_some() {
-            tables.push(self.stacks.status());
-        }
+        tables.extend(self.waits.as_ref().map(Waits::status));
         tables
     }
 }

@@ -8,7 +8,7 @@ use aya::Pod;
 use crate::ledger::classify::Landmarks;
 use crate::ledger::config::{Config, Switches};
 use crate::ledger::records::{CgroupRecord, OpenRecord, PathRecord, StackRecord, ThreadRecord};
-use crate::ledger::tables::{BlockRequest, EvictionKey, FileId, FileKey, PreemptorKey};
+use crate::ledger::tables::{BlockRequest, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey};
 
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_int = 21;
 const MAP_LOOKUP_BATCH: libc::c_int = 24;
@@ -33,7 +33,8 @@ plain_data!(
     BlockRequest,
     StackRecord,
     Switches,
-    ThreadRecord
+    ThreadRecord,
+    WaitKey
 );
 
 fn zeroed<T: Pod>() -> T {

@@ -3,53 +3,70 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
+use super::elf::{Elf, Tables};
 use crate::model::Name;
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 
 const MAX_OPEN: u64 = 1024;
+/// For all unwind tables together. Files that come later are walked by frame pointers.
+const TABLE_BYTES: u64 = 48 << 20;
+const VDSO: &[u8] = b"[vdso]";
 
 pub struct Binaries {
     all: Vec<Binary>,
     /// With the path, since btrfs subvolumes share a device and repeat inode numbers.
-    index: HashMap<((u32, u32), u64, Name), usize>,
+    index: HashMap<((u32, u32), u64, Name), u32>,
     descriptors_left: u64,
+    table_room: u64,
 }
 
+#[derive(Default)]
 pub struct Binary {
     /// The last part of its path.
     pub name: Name,
-    held: Option<(File, Metadata)>,
+    pub elf: Elf,
+    pub tables: Option<Box<Tables>>,
+    pub file: Option<Held>,
+    /// The separate file with its symbols.
+    pub debug_file: Option<Held>,
     tried_through: Option<u32>,
 }
 
-impl Default for Binaries {
-    fn default() -> Self {
+/// A regular file, open for reading.
+pub struct Held(pub File, pub Metadata);
+
+impl Binaries {
+    pub fn new(with_tables: bool) -> Self {
         // The probes need descriptors too.
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             all: Vec::new(),
             index: HashMap::new(),
-            descriptors_left: MAX_OPEN.min(limit / 3),
+            descriptors_left: MAX_OPEN.min(limit / 6),
+            table_room: if with_tables { TABLE_BYTES } else { 0 },
         }
     }
-}
 
-impl Binaries {
-    pub fn get(&self, binary: usize) -> &Binary {
-        &self.all[binary]
+    pub fn get(&self, binary: u32) -> &Binary {
+        &self.all[binary as usize]
+    }
+
+    pub fn get_mut(&mut self, binary: u32) -> &mut Binary {
+        &mut self.all[binary as usize]
     }
 
     /// The number of the file behind `task`'s `mapping`, which is opened if it can be.
-    pub fn hold(&mut self, root: &Root, task: u32, mapping: &Mapping) -> usize {
+    pub fn hold(&mut self, root: &Root, task: u32, mapping: &Mapping) -> u32 {
         let path = mapping.path.bytes();
         let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
         let key = (mapping.device, mapping.inode, Name::new(path));
@@ -59,32 +76,54 @@ impl Binaries {
             let bare = name.strip_prefix(b"[").and_then(|n| n.strip_suffix(b"]"));
             self.all.push(Binary {
                 name: Name::new(bare.unwrap_or(name)),
-                held: None,
-                tried_through: None,
+                ..Binary::default()
             });
-            self.all.len() - 1
+            self.all.len() as u32 - 1
         });
-        let binary = &mut self.all[number];
-        let wanted = binary.held.is_none() && mapping.inode != 0 && self.descriptors_left > 0;
-        if wanted && binary.tried_through.replace(task) != Some(task) {
-            binary.held = open(root, task, mapping, Path::new(OsStr::from_bytes(path)));
-            self.descriptors_left -= u64::from(binary.held.is_some());
+        let binary = &mut self.all[number as usize];
+        let wanted = binary.file.is_none() && self.descriptors_left > 0;
+        if !wanted || binary.tried_through.replace(task) == Some(task) {
+            return number;
+        }
+        binary.file = match path {
+            // That of a 32-bit process is another.
+            VDSO if mapping.addresses.start >> 32 != 0 => own_vdso(root),
+            _ => open(root, task, mapping, Path::new(OsStr::from_bytes(path))),
+        };
+        if let Some(Held(file, _)) = &binary.file {
+            self.descriptors_left -= 1;
+            binary.elf = Elf::read(file);
+            binary.tables = binary.elf.tables(file, &mut self.table_room).map(Box::new);
+            binary.debug_file = debug_file(root, task, &binary.elf.build_id);
         }
         number
     }
 }
 
-impl Binary {
-    /// Where to read it, unless it has been overwritten since it was mapped.
+impl Held {
+    /// If it `is_wanted`. A process chooses what lies at its paths, and O_PATH wakes no device and
+    /// waits on no FIFO.
+    pub fn open(path: &Path, flags: OFlags, is_wanted: impl Fn(&Metadata) -> bool) -> Option<Self> {
+        let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+        let place = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+        let metadata = place.metadata().ok();
+        let metadata = metadata.filter(|it| it.is_file() && is_wanted(it))?;
+        Some(Self(File::open(path_of(&place)).ok()?, metadata))
+    }
+
+    /// Where to read it, unless it has been overwritten since it was opened.
     pub fn path(&self) -> Option<PathBuf> {
-        let (file, then) = self.held.as_ref()?;
-        let now = file.metadata().ok()?;
+        let (now, then) = (self.0.metadata().ok()?, &self.1);
         let unchanged = now.len() == then.len() && now.modified().ok() == then.modified().ok();
-        unchanged.then(|| format!("/proc/self/fd/{}", file.as_raw_fd()).into())
+        unchanged.then(|| path_of(&self.0))
     }
 }
 
-fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<(File, Metadata)> {
+pub fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<Held> {
     let process = root.join(format!("proc/{task}"));
     let (start, end) = (mapping.addresses.start, mapping.addresses.end);
     let ways = [
@@ -95,13 +134,33 @@ fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<(File,
         // For a process that has just exited.
         root.join(path),
     ];
-    ways.iter().find_map(|way| {
-        // The process chooses what lies at its paths. O_PATH wakes no device and waits on no FIFO.
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::open(way, flags, Mode::empty()).ok()?);
-        let metadata = file.metadata().ok()?;
-        // overlayfs and btrfs give stat another device, and overlayfs other high bits.
-        let same = metadata.ino() as u32 == mapping.inode as u32;
-        (metadata.is_file() && same).then_some((file, metadata))
-    })
+    // overlayfs and btrfs give stat another device, and overlayfs other high bits.
+    let is_same = |it: &Metadata| it.ino() as u32 == mapping.inode as u32;
+    (ways.iter()).find_map(|way| Held::open(way, OFlags::empty(), is_same))
+}
+
+/// Where distributions put it, as the process sees that or else as we do.
+fn debug_file(root: &Root, task: u32, build_id: &[u8]) -> Option<Held> {
+    let id = String::from_iter(build_id.iter().map(|byte| format!("{byte:02x}")));
+    let (folder, name) = id.split_at_checked(2)?;
+    let path = format!("usr/lib/debug/.build-id/{folder}/{name}.debug");
+    let ways = [
+        root.join(format!("proc/{task}/root/{path}")),
+        root.join(path),
+    ];
+    let mut files = (ways.iter()).filter_map(|way| Held::open(way, OFlags::empty(), |_| true));
+    files.find(|it| Elf::read(&it.0).build_id == build_id)
+}
+
+/// The kernel gives every process the same one.
+fn own_vdso(root: &Root) -> Option<Held> {
+    let maps = root.maps(std::process::id())?;
+    let addresses = &maps.iter().find(|it| it.path.bytes() == VDSO)?.addresses;
+    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
+    let memory = File::open(root.join("proc/self/mem")).ok()?;
+    memory.read_exact_at(&mut bytes, addresses.start).ok()?;
+    let mut file = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
+    file.write_all(&bytes).ok()?;
+    let metadata = file.metadata().ok()?;
+    Some(Held(file, metadata))
 }

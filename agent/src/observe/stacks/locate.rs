@@ -6,31 +6,43 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::binaries::Binaries;
+use super::perf_map::PerfMap;
 use crate::ledger::records::StackRecord;
+use crate::model::Runtime;
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 
 /// No architecture puts user code outside these addresses.
 const USER_SPACE: Range<u64> = 0x1000..1 << 56;
-/// Beyond this many address spaces all are forgotten, and those still in use are read again.
-const MAX_SPACES: usize = 4096;
+/// Beyond this many mappings and addresses all are forgotten, and those still in use are read again.
+const MOST_REMEMBERED: usize = 1 << 16;
+/// Processes with generated code, each of which takes a descriptor.
+const MOST_PERF_MAPS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     File {
-        binary: usize,
+        binary: u32,
         offset: u64,
     },
-    /// Generated code, or a process that could not be looked at.
+    /// Code that a runtime generated, whose names are in the perf map of that number.
+    Generated {
+        map: u32,
+        address: u64,
+    },
+    Kernel(u64),
+    /// In a process that could not be looked at.
     Unknown,
 }
 
 pub struct Locator {
     /// `None` where `/proc` would show other processes under our pids.
-    root: Option<Root>,
-    binaries: Binaries,
+    pub root: Option<Root>,
+    pub binaries: Binaries,
+    pub perf_maps: Vec<((u64, u64), PerfMap)>,
     /// By process and image.
     spaces: HashMap<(u64, u64), Space>,
+    remembered: usize,
     started: Instant,
     reading: Duration,
 }
@@ -39,76 +51,109 @@ pub struct Locator {
 struct Space {
     /// The thread through which it was read.
     task: u32,
-    /// The executable mappings, in order.
-    code: Vec<Mapping>,
+    /// The executable mappings, in order, each with its binary once that is held.
+    code: Vec<(Mapping, Option<u32>)>,
     /// Addresses that a new reading did not explain.
     junk: HashSet<u64>,
 }
 
-impl Default for Locator {
-    fn default() -> Self {
+impl Locator {
+    pub fn new(with_tables: bool) -> Self {
         Self {
             root: Some(Root::default()).filter(Root::has_own_proc),
-            binaries: Binaries::default(),
+            binaries: Binaries::new(with_tables),
+            perf_maps: Vec::new(),
             spaces: HashMap::new(),
+            remembered: 0,
             started: Instant::now(),
             reading: Duration::ZERO,
         }
     }
-}
 
-impl Locator {
-    pub fn binaries(&self) -> &Binaries {
-        &self.binaries
-    }
-
-    /// The places of `addresses`, up to the first that is not code: without frame pointers, the
-    /// kernel's walk goes on through whatever it finds. `None` if not even the first is known.
-    pub fn locate(&mut self, record: &StackRecord, addresses: &[u64]) -> Option<Vec<Place>> {
-        let root = self.root.as_ref()?;
-        if self.spaces.len() >= MAX_SPACES {
-            self.spaces.clear();
+    /// The place of `address` in the process of `record`; `None` if that is not code. One that
+    /// `is_certain` to be code is worth reading the mappings again. Others get a 200th of our time.
+    pub fn locate(
+        &mut self,
+        record: &StackRecord,
+        address: u64,
+        is_certain: bool,
+    ) -> Option<Place> {
+        if self.remembered >= MOST_REMEMBERED {
+            (self.spaces, self.remembered) = Default::default();
         }
+        let root = self
+            .root
+            .as_ref()
+            .filter(|_| USER_SPACE.contains(&address))?;
         let space = self.spaces.entry((record.process, record.image));
         let space = space.or_default();
-        let mut places = Vec::new();
-        let mut fresh = false;
-        for &address in addresses.iter().take_while(|a| USER_SPACE.contains(a)) {
-            if space.find(address).is_none() && !space.junk.contains(&address) {
-                // The innermost frame is real. Others may be junk, which gets a tenth of our time.
-                let allowance = Duration::from_millis(100) + self.started.elapsed() / 10;
-                if !fresh && (places.is_empty() || self.reading < allowance) {
-                    let began = Instant::now();
-                    space.read(root, record.pid);
+        if space.find(address).is_none() && !space.junk.contains(&address) {
+            let allowance = Duration::from_millis(50) + self.started.elapsed() / 200;
+            if is_certain || self.reading < allowance {
+                let (began, before) = (Instant::now(), space.code.len());
+                space.read(root, record.pid);
+                if space.find(address).is_none() {
                     self.reading += began.elapsed();
-                    fresh = true;
-                }
-                if fresh && space.find(address).is_none() {
                     space.junk.insert(address);
                 }
+                self.remembered += 1 + space.code.len().saturating_sub(before);
             }
-            let Some(mapping) = space.find(address) else {
-                break;
-            };
-            places.push(if mapping.path.bytes().is_empty() {
-                Place::Unknown
-            } else {
-                Place::File {
-                    binary: self.binaries.hold(root, space.task, mapping),
-                    offset: mapping
-                        .offset
-                        .wrapping_add(address - mapping.addresses.start),
-                }
+        }
+        self.known(record, address)
+    }
+
+    /// The same, by the mappings as they were last read.
+    pub fn known(&mut self, record: &StackRecord, address: u64) -> Option<Place> {
+        let (root, key) = (self.root.as_ref()?, (record.process, record.image));
+        let space = self.spaces.get_mut(&key)?;
+        let at = space.find(address)?;
+        let (mapping, binary) = &mut space.code[at];
+        if !is_generated(mapping) {
+            return Some(Place::File {
+                binary: *binary
+                    .get_or_insert_with(|| self.binaries.hold(root, space.task, mapping)),
+                offset: (mapping.offset).wrapping_add(address - mapping.addresses.start),
             });
         }
-        (!places.is_empty()).then_some(places)
+        let map = match self.perf_maps.iter().position(|it| it.0 == key) {
+            Some(map) => map,
+            None if self.perf_maps.len() == MOST_PERF_MAPS => return Some(Place::Unknown),
+            None => {
+                let mut paths = space.code.iter().map(|(mapping, _)| mapping.path.bytes());
+                let runtime = paths.find_map(Runtime::of_library);
+                self.perf_maps
+                    .push((key, PerfMap::find(root, space.task, runtime)));
+                self.perf_maps.len() - 1
+            }
+        } as u32;
+        Some(Place::Generated { map, address })
     }
+}
+
+/// Anonymous memory, under any of the names that it can have.
+fn is_generated(mapping: &Mapping) -> bool {
+    let path = mapping.path.bytes();
+    let names = [
+        "[anon",
+        "[heap",
+        "/dev/zero",
+        "/anon_hugepage",
+        "/memfd:doublemapper",
+    ];
+    path.is_empty() || names.iter().any(|it| path.starts_with(it.as_bytes()))
 }
 
 impl Space {
-    fn find(&self, address: u64) -> Option<&Mapping> {
-        let at = self.code.partition_point(|m| m.addresses.end <= address);
-        self.code.get(at).filter(|m| m.addresses.contains(&address))
+    fn find(&self, address: u64) -> Option<usize> {
+        let at = self
+            .code
+            .partition_point(|it| it.0.addresses.end <= address);
+        self.code
+            .get(at)?
+            .0
+            .addresses
+            .contains(&address)
+            .then_some(at)
     }
 
     /// Keeps what it knew if the process has gone.
@@ -124,16 +169,17 @@ impl Space {
             return;
         };
         code.retain(|mapping| mapping.executable);
-        code.shrink_to_fit();
         // With no file in common, it has called exec since the stack was taken. In the middle of
         // an exec it has no files at all.
-        let mut known = self.code.iter().filter(|old| old.inode != 0).peekable();
+        let known = self.code.iter().map(|(old, _)| old);
+        let mut known = known.filter(|old| old.inode != 0).peekable();
         let kept = |old: &Mapping| {
             let mut now = code.iter();
             now.any(|new| (new.inode, &new.addresses) == (old.inode, &old.addresses))
         };
         if known.peek().is_none() || known.any(kept) {
-            (self.task, self.code) = (task, code);
+            self.task = task;
+            self.code = code.iter().map(|it| (it.clone(), None)).collect();
         }
     }
 }

@@ -1,152 +1,101 @@
-//! Off-CPU stacks, from addresses to names.
+//! Stacks, from registers and bytes to names.
 //!
-//! An address means something only while its process lives, and reading symbols is slow. So each
-//! new stack is at once turned into offsets in files that are then held open, and names are looked
-//! up when the window is over.
+//! An address means something only while its process lives, and reading symbols is slow. So a thread
+//! unwinds each stack as it comes, into offsets in files that are then held open, and drops its
+//! bytes. Names are looked up when the watch is over.
 
 mod binaries;
+mod elf;
 mod locate;
+mod perf_map;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod times;
+mod traces;
+mod unwind;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::{self, PipeWriter};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::Duration;
 
-use crate::ledger::records::StackRecord;
-use crate::ledger::tables::StackTotals;
-use crate::model::{Cause, Period, ProcessId, Stack};
-use locate::{Locator, Place};
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::probes::{Booked, StackFeed};
+use crate::model::{Period, Stack};
 use symbols::Symbols;
+use times::Times;
+use traces::Traces;
 
-#[derive(Default)]
-pub struct StackLog(Arc<Mutex<Seen>>);
+/// Reading a target's mappings or programs can block for as long as the target does.
+const PATIENCE: Duration = Duration::from_secs(10);
+const INTERVAL: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 250_000_000,
+};
+/// The most that a report holds by name, unless the table is made larger.
+const MOST_NAMED: usize = 16_384;
 
-#[derive(Default)]
-struct Seen {
-    locator: Locator,
-    stacks: HashMap<u64, RawStack>,
-}
-
-/// Frames are innermost first.
-struct RawStack {
-    process: ProcessId,
-    cause: Cause,
-    kernel: Vec<u64>,
-    user: Vec<Place>,
-    /// The wait began before the probes did.
-    seeded: bool,
-    /// Whether it was left to frame pointers to end the user stack.
-    walked: bool,
+pub struct StackLog {
+    waits: Sender<Booked>,
+    /// Closed to end the thread.
+    stop: PipeWriter,
+    result: Receiver<(Traces, Times)>,
+    most_named: usize,
 }
 
 impl StackLog {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// To be called with each new stack, as soon as it is seen.
-    pub fn handler(&self) -> Box<dyn FnMut(&StackRecord) + Send> {
-        let seen = Arc::clone(&self.0);
-        Box::new(move |record| {
-            let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
-            seen.add(record);
+    pub fn start(mut feed: StackFeed) -> Result<Self> {
+        let ((waits, booked), (done, result)) = (mpsc::channel::<Booked>(), mpsc::channel());
+        let (stopped, stop) = io::pipe()?;
+        let most_named = MOST_NAMED.max(feed.most_stacks / 4);
+        let work = move || {
+            let mut traces = Traces::new(feed.copied, feed.most_stacks);
+            let mut times = Times::new(feed.sample_ns, feed.most_stacks);
+            loop {
+                let mut waiting = [
+                    PollFd::new(&stopped, PollFlags::IN),
+                    PollFd::new(&feed, PollFlags::IN),
+                ];
+                let is_last =
+                    poll(&mut waiting, Some(&INTERVAL)).is_ok() && !waiting[0].revents().is_empty();
+                // In this order, each wait's stack has been seen before the wait is.
+                let ended = Vec::from_iter(booked.try_iter());
+                feed.drain(|record, bytes| times.add_stack(record, traces.add(record, bytes)));
+                ended.iter().for_each(|waits| times.add_waits(waits));
+                if is_last {
+                    _ = done.send((traces, times));
+                    return;
+                }
+            }
+        };
+        let spawned = thread::Builder::new().name("stacks".to_owned()).spawn(work);
+        spawned.context("cannot start a thread")?;
+        Ok(Self {
+            waits,
+            stop,
+            result,
+            most_named,
         })
     }
 
-    /// The detailed processes' off-CPU time by stack: for each cause, at most the window's.
-    pub fn finish(&self, period: &Period, totals: &HashMap<u64, StackTotals>) -> Vec<Stack> {
-        let seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let timed = || {
-            let stacks = seen.stacks.iter();
-            stacks.filter_map(|(id, stack)| Some((stack, *totals.get(id)?)))
-        };
-        let symbols = Symbols::look_up(seen.locator.binaries(), timed().map(|(stack, _)| stack));
-        let mut waits: HashMap<_, Vec<_>> = HashMap::new();
-        for (stack, [asleep, queued]) in timed() {
-            for (cause, ns) in [(stack.cause, asleep), (Cause::RunQueue, queued)] {
-                let waits = waits
-                    .entry((period.resolve(stack.process), cause))
-                    .or_default();
-                waits.push((stack, ns));
-            }
-        }
+    pub fn add(&self, waits: Booked) {
+        _ = self.waits.send(waits);
+    }
 
-        // Stacks that differ only in their addresses become one.
-        let mut named = BTreeMap::new();
-        for ((id, cause), waits) in waits {
-            let process = period
-                .window
-                .processes
-                .get(&id)
-                .filter(|process| process.detailed);
-            let Some(process) = process.filter(|_| cause != Cause::OnCpu) else {
-                continue;
-            };
-            for (stack, ns) in fit(waits, process.usage.time_ns[cause]) {
-                let (user, kernel) = symbols.frames(stack);
-                if ns > 0 && !(user.is_empty() && kernel.is_empty()) {
-                    let key = (id, cause, user, kernel, symbols.is_cut_short(stack));
-                    *named.entry(key).or_default() += ns;
-                }
-            }
-        }
-        let stack = |((process, cause, user, kernel, cut_short), ns)| Stack {
-            process,
-            cause,
-            user,
-            kernel,
-            cut_short,
-            ns,
-        };
-        named.into_iter().map(stack).collect()
+    /// The detailed processes' time by stack: for each cause, at most the window's. `None` if
+    /// the stacks could not be read in time.
+    pub fn finish(self, period: &Period) -> Option<Vec<Stack>> {
+        drop(self.stop);
+        let (traces, times) = self.result.recv_timeout(PATIENCE).ok()?;
+        Some(named(&traces, times, period, self.most_named))
     }
 }
 
-impl Seen {
-    fn add(&mut self, record: &StackRecord) {
-        if self.stacks.contains_key(&record.id) {
-            return;
-        }
-        let addresses = call_sites(&record.user);
-        let user = self.locator.locate(record, &addresses);
-        let cause = Cause::ALL.get(record.cause as usize);
-        let stack = RawStack {
-            process: ProcessId(record.process),
-            cause: cause.copied().unwrap_or(Cause::Other),
-            kernel: call_sites(&record.kernel),
-            seeded: record.seeded != 0,
-            walked: record.seeded == 0
-                && user
-                    .as_ref()
-                    .is_some_and(|user| user.len() < record.user.len()),
-            user: user.unwrap_or_else(|| vec![Place::Unknown; addresses.len().min(1)]),
-        };
-        self.stacks.insert(record.id, stack);
-    }
-}
-
-/// Cuts `waits` down to the window's `ledger` time. Stacks are timed from a little before the window
-/// to a little after it, so the excess is mostly in waits that were already under way.
-fn fit(mut waits: Vec<(&RawStack, u64)>, ledger: u64) -> Vec<(&RawStack, u64)> {
-    let mut room = u128::from(ledger);
-    for seeded in [false, true] {
-        let alike = waits.iter_mut().filter(|(stack, _)| stack.seeded == seeded);
-        let times = Vec::from_iter(alike.map(|(_, ns)| ns));
-        let recorded: u128 = times.iter().map(|ns| u128::from(**ns)).sum();
-        let kept = recorded.min(room);
-        for ns in times {
-            *ns = (u128::from(*ns) * kept / recorded.max(1)) as u64;
-        }
-        room -= kept;
-    }
-    waits
-}
-
-/// All frames but the first are return addresses, which may lie just past their function's end.
-fn call_sites(frames: &[u64]) -> Vec<u64> {
-    let used = frames.iter().take_while(|address| **address != 0);
-    used.enumerate()
-        .map(|(depth, address)| address - u64::from(depth > 0))
-        .collect()
+fn named(traces: &Traces, times: Times, period: &Period, most: usize) -> Vec<Stack> {
+    let timed = times.fit(period);
+    let symbols = Symbols::look_up(traces, timed.iter().map(|it| &it.trace));
+    symbols.name(timed, most)
 }

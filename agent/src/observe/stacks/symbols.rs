@@ -1,15 +1,18 @@
-//! Names for kernel addresses and file offsets.
+//! Names for kernel addresses, file offsets and generated code.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use blazesym::MaybeDefault;
 use blazesym::symbolize::source::{Elf, Kernel, Source};
 use blazesym::symbolize::{Input, Symbolizer};
 
-use super::RawStack;
-use super::binaries::Binaries;
+use super::binaries::{Binary, Held};
 use super::locate::Place;
-use crate::model::Name;
+use super::times::Timed;
+use super::traces::{End, Trace, Traces};
+use crate::ledger::mix;
+use crate::model::{CUT_SHORT, Name, Runtime, Stack, is_system_library};
 
 /// How the functions between the scheduler and the probe begin.
 const TRACING: [&str; 5] = ["bpf_", "__bpf_", "__traceiter_", "trace_", "__trace_"];
@@ -31,124 +34,211 @@ const ENTRY_POINTS: [&str; 12] = [
 ];
 
 pub struct Symbols<'a> {
-    binaries: &'a Binaries,
-    kernel: HashMap<u64, Name>,
-    user: HashMap<Place, Name>,
+    traces: &'a Traces,
+    /// Of every place, with its library.
+    frames: HashMap<Place, Frame>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Frame {
+    name: Name,
+    library: Name,
+    is_named: bool,
 }
 
 impl<'a> Symbols<'a> {
-    pub fn look_up<'s>(binaries: &'a Binaries, stacks: impl Iterator<Item = &'s RawStack>) -> Self {
+    pub fn look_up<'t>(traces: &'a Traces, wanted: impl Iterator<Item = &'t Trace>) -> Self {
         let mut addresses = BTreeSet::new();
-        let mut offsets: BTreeMap<usize, BTreeSet<u64>> = BTreeMap::new();
-        for stack in stacks {
-            addresses.extend(&stack.kernel);
-            for place in &stack.user {
-                if let Place::File { binary, offset } = *place {
-                    offsets.entry(binary).or_default().insert(offset);
-                }
-            }
+        let (mut offsets, mut generated) = (BTreeMap::new(), BTreeMap::new());
+        let chains = BTreeSet::from_iter(wanted.flat_map(|it| [it.user, it.kernel]));
+        for place in chains.into_iter().flat_map(|it| traces.places(it)) {
+            let (set, at): (&mut BTreeSet<u64>, _) = match place {
+                Place::Kernel(address) => (&mut addresses, address),
+                Place::File { binary, offset } => (offsets.entry(binary).or_default(), offset),
+                Place::Generated { map, address } => (generated.entry(map).or_default(), address),
+                Place::Unknown => continue,
+            };
+            set.insert(at);
         }
+
+        let mut frames = HashMap::new();
+        let mut add = |place, name: Option<&Name>, otherwise: &Name, library: &Name| {
+            let frame = Frame {
+                name: name.unwrap_or(otherwise).clone(),
+                library: library.clone(),
+                is_named: name.is_some(),
+            };
+            frames.insert(place, frame);
+        };
+        let none = Name::default();
+        add(Place::Unknown, None, &Name::new("[unknown]"), &none);
         let kallsyms = Source::Kernel(Kernel {
             vmlinux: MaybeDefault::None,
             kaslr_offset: Some(0),
             debug_syms: false,
             ..Kernel::default()
         });
-        let kernel = names(&kallsyms, addresses, |all| Input::AbsAddr(all)).into_iter();
-        let kernel = kernel.map(|(address, name)| (address, Name::new(name)));
-        let mut user = HashMap::new();
+        let found = names(&kallsyms, &addresses, |all| Input::AbsAddr(all));
+        let otherwise = Name::new("[kernel]");
+        for address in addresses {
+            add(
+                Place::Kernel(address),
+                found.get(&address),
+                &otherwise,
+                &none,
+            );
+        }
         for (binary, offsets) in offsets {
-            let Some(path) = binaries.get(binary).path() else {
-                continue;
-            };
-            let elf = Source::Elf(Elf {
-                debug_syms: false,
-                ..Elf::new(path)
-            });
-            for (offset, name) in names(&elf, offsets, |all| Input::FileOffset(all)) {
-                user.insert(Place::File { binary, offset }, Name::new(name));
+            let file = traces.locator.binaries.get(binary);
+            let found = file_names(file, &offsets);
+            let otherwise = Name::new([b"[", file.name.bytes(), b"]"].concat());
+            for offset in offsets {
+                add(
+                    Place::File { binary, offset },
+                    found.get(&offset),
+                    &otherwise,
+                    &file.name,
+                );
             }
         }
-        Self {
-            binaries,
-            kernel: kernel.collect(),
-            user,
+        for (map, addresses) in generated {
+            let perf_map = &traces.locator.perf_maps[map as usize].1;
+            let found = perf_map.names(&addresses);
+            let otherwise = Name::new(Runtime::unnamed_frame(perf_map.runtime));
+            for address in addresses {
+                add(
+                    Place::Generated { map, address },
+                    found.get(&address),
+                    &otherwise,
+                    &none,
+                );
+            }
+        }
+        Self { traces, frames }
+    }
+
+    /// The largest `most`, in order. Those that differ only in their addresses become one.
+    pub fn name(&self, timed: Vec<Timed>, most: usize) -> Vec<Stack> {
+        // By a digest, so that only those that stay are held by name.
+        let mut merged = HashMap::<_, Timed>::new();
+        for one in timed {
+            let stack = self.stack(&one);
+            let names = [&stack.thread]
+                .into_iter()
+                .chain(&stack.user)
+                .chain(&stack.kernel);
+            let digest = names.fold(0, |sum, it| mix(sum, crc32fast::hash(it.bytes()).into()));
+            if stack.user.len() + stack.kernel.len() > 0 {
+                let add = |sum: &mut Timed| {
+                    sum.ns += one.ns;
+                    sum.parked_ns += one.parked_ns;
+                };
+                let entry = merged.entry((one.process, one.cause, digest));
+                entry.and_modify(add).or_insert(one);
+            }
+        }
+        let mut merged = Vec::from_iter(merged);
+        merged.sort_unstable_by_key(|(key, it)| (Reverse(it.ns), *key));
+        let mut stacks = Vec::from_iter(merged.iter().take(most).map(|(_, it)| self.stack(it)));
+        stacks.sort_by(|a, b| (a.process, a.cause, &a.user).cmp(&(b.process, b.cause, &b.user)));
+        stacks
+    }
+
+    fn stack(&self, timed: &Timed) -> Stack {
+        let frames = |chain| {
+            let mut frames = Vec::from_iter(self.traces.places(chain).map(|it| &self.frames[&it]));
+            // A run of nameless frames becomes one.
+            frames.dedup_by(|a, b| !a.is_named && a == b);
+            frames
+        };
+        let (mut user, kernel) = (frames(timed.trace.user), frames(timed.trace.kernel));
+        let cut_short = timed.trace.end == End::Unsure && !reaches_root(&user);
+        let mark = cut_short.then(|| Frame {
+            name: Name::new(CUT_SHORT),
+            library: Name::default(),
+            is_named: false,
+        });
+        user.extend(&mark);
+        let kernel = without_tracing(&kernel).iter().rev();
+        Stack {
+            process: timed.process,
+            thread: timed.trace.thread.clone(),
+            cause: timed.cause,
+            user: user.iter().rev().map(|it| it.name.clone()).collect(),
+            libraries: user.iter().rev().map(|it| it.library.clone()).collect(),
+            kernel: kernel.map(|it| it.name.clone()).collect(),
+            cut_short,
+            ns: timed.ns,
+            parked_ns: timed.parked_ns,
         }
     }
+}
 
-    /// The user frames and the kernel frames, outermost first.
-    pub fn frames(&self, stack: &RawStack) -> (Vec<Name>, Vec<Name>) {
-        let user = stack.user.iter().rev().map(|place| {
-            let name = self.user.get(place).cloned();
-            name.ok_or_else(|| match self.library(place) {
-                Some(library) => Name::new([b"[", library, b"]"].concat()),
-                None => Name::new("[unknown]"),
-            })
-        });
-        let kernel = self.without_tracing(&stack.kernel).iter().rev();
-        let kernel = kernel.map(|address| {
-            let name = self.kernel.get(address).cloned();
-            name.ok_or_else(|| Name::new("[kernel]"))
-        });
-        (named(user), named(kernel))
-    }
+/// Whether `frames`, innermost first, go back to the start of their thread.
+fn reaches_root(frames: &[&Frame]) -> bool {
+    let is_entry = |frame: &&Frame| {
+        let name = frame.name.bytes();
+        let name = name.strip_suffix(b".abi0").unwrap_or(name);
+        ENTRY_POINTS.iter().any(|entry| entry.as_bytes() == name)
+    };
+    // A stripped C library does not name its entry points, but they are what calls the program.
+    let in_libc = |frame: &&Frame| is_system_library(&frame.library);
+    let from_libc = frames.last().is_some_and(|it| in_libc(it) && !it.is_named);
+    from_libc && !frames.iter().all(in_libc) || frames.iter().any(is_entry)
+}
 
-    /// Whether the user stack ends before it reaches the start of its thread.
-    pub fn is_cut_short(&self, stack: &RawStack) -> bool {
-        let is_entry = |place: &Place| {
-            let name = self.user.get(place).map_or(&[][..], Name::bytes);
-            let name = name.strip_suffix(b".abi0").unwrap_or(name);
-            ENTRY_POINTS.iter().any(|entry| entry.as_bytes() == name)
-        };
-        // A stripped C library does not name its entry points, but they are what calls the program.
-        let in_libc = |place: &Place| {
-            let library = self.library(place).unwrap_or_default();
-            let names = ["libc.so", "libc-", "libpthread", "ld-musl"];
-            names.iter().any(|n| library.starts_with(n.as_bytes()))
-        };
-        let from_libc = stack.user.last().is_some_and(in_libc) && !stack.user.iter().all(in_libc);
-        stack.walked && !from_libc && !stack.user.iter().any(is_entry)
-    }
+fn without_tracing<'a, 'f>(kernel: &'a [&'f Frame]) -> &'a [&'f Frame] {
+    let is_tracing = |frame: &&Frame| {
+        TRACING
+            .iter()
+            .any(|it| frame.name.bytes().starts_with(it.as_bytes()))
+    };
+    // The probe itself may have no symbol, or a neighbour's, so cut at the outermost match.
+    let last = kernel.iter().take(6).rposition(is_tracing);
+    &kernel[last.map_or(0, |last| last + 1)..]
+}
 
-    fn library(&self, place: &Place) -> Option<&[u8]> {
-        match place {
-            Place::File { binary, .. } => Some(self.binaries.get(*binary).name.bytes()),
-            Place::Unknown => None,
-        }
+/// By offset: from its own symbols, which are those that its users know, or else its debug file's.
+pub fn file_names(binary: &Binary, offsets: &BTreeSet<u64>) -> HashMap<u64, Name> {
+    let source = |file: &Option<Held>| {
+        Some(Source::Elf(Elf {
+            debug_syms: false,
+            ..Elf::new(file.as_ref()?.path()?)
+        }))
+    };
+    let own = source(&binary.file).map(|it| names(&it, offsets, |all| Input::FileOffset(all)));
+    let mut found = own.unwrap_or_default();
+    let nameless = offsets.iter().filter(|it| !found.contains_key(it));
+    let nameless =
+        BTreeMap::from_iter(nameless.filter_map(|it| Some((binary.elf.address(*it)?, *it))));
+    if let Some(debug) = source(&binary.debug_file).filter(|_| !nameless.is_empty()) {
+        let addresses = nameless.keys().copied().collect();
+        let more = names(&debug, &addresses, |all| Input::VirtOffset(all));
+        found.extend(more.into_iter().map(|(at, name)| (nameless[&at], name)));
     }
-
-    fn without_tracing<'s>(&self, kernel: &'s [u64]) -> &'s [u64] {
-        let is_tracing = |address: &u64| {
-            let name = self.kernel.get(address).map_or(&[][..], Name::bytes);
-            TRACING.iter().any(|t| name.starts_with(t.as_bytes()))
-        };
-        // The probe itself may have no symbol, or a neighbour's, so cut at the outermost match.
-        let last = kernel.iter().take(6).rposition(is_tracing);
-        &kernel[last.map_or(0, |last| last + 1)..]
-    }
+    found
 }
 
 /// Those of `wanted` that have a name. A source that cannot be read, or is hidden, has none.
 fn names(
     source: &Source,
-    wanted: BTreeSet<u64>,
+    wanted: &BTreeSet<u64>,
     input: fn(&[u64]) -> Input<&[u64]>,
-) -> Vec<(u64, String)> {
-    let wanted = Vec::from_iter(wanted);
+) -> HashMap<u64, Name> {
+    let wanted = Vec::from_iter(wanted.iter().copied());
     // One for each source, so that one file at a time is open and mapped.
     let symbolizer = Symbolizer::builder().enable_code_info(false).build();
     let found = symbolizer.symbolize(source, input(&wanted));
     let found = wanted.iter().zip(found.unwrap_or_default());
+    let mut shared = HashMap::new();
     found
         .filter_map(|(at, symbol)| Some((*at, symbol.into_sym()?)))
         .filter(|(_, symbol)| symbol.addr != 0)
-        .map(|(at, symbol)| (at, symbol.name.into_owned()))
+        .map(|(at, symbol)| {
+            let name = shared
+                .entry(symbol.addr)
+                .or_insert_with(|| Name::new(&*symbol.name));
+            (at, name.clone())
+        })
         .collect()
-}
-
-/// A run of nameless frames, each an `Err` with what stands for it, becomes one.
-fn named(frames: impl Iterator<Item = Result<Name, Name>>) -> Vec<Name> {
-    let mut frames: Vec<_> = frames.collect();
-    frames.dedup_by(|a, b| a.is_err() && a == b);
-    frames.into_iter().map(|(Ok(n) | Err(n))| n).collect()
 }

@@ -1,105 +1,169 @@
 use std::os::unix::fs::MetadataExt;
 
+use framehop::FrameAddress;
+use proptest::prelude::*;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::binaries::Binaries;
+use super::elf::Elf;
 use super::*;
-use crate::ledger::records::{KERNEL_FRAMES, USER_FRAMES};
-use crate::model::Name;
+use crate::ledger::records::{KERNEL_FRAMES, Registers, StackRecord, USER_FRAMES, origin};
+use crate::ledger::tables::{WaitKey, WaitTotals};
+use crate::model::{Cause, Name, ProcessId};
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 
-#[inline(never)]
-fn landmark() -> u64 {
-    std::hint::black_box(landmark as fn() -> u64) as usize as u64
-}
+const SITE: u64 = 2;
 
-/// A stack of this process.
+macro_rules! functions {
+    ($($name:ident)+) => {$(
+        #[inline(never)]
+        fn $name() -> u64 {
+            std::hint::black_box($name as fn() -> u64) as usize as u64
+        }
+    )+};
+}
+functions!(first second);
+
+/// A stack of this process, by frame pointers.
 fn record(id: u64, cause: Cause, frames: &[u64]) -> StackRecord {
     let mut user = [0; USER_FRAMES];
     user[..frames.len()].copy_from_slice(frames);
     StackRecord {
-        kind: 0,
-        pid: std::process::id(),
         id,
+        site: SITE,
         process: 7,
         image: 0,
+        registers: Registers {
+            ip: frames[0],
+            ..Registers::default()
+        },
+        top: 0,
+        pid: std::process::id(),
+        tid: 0,
         cause: cause as u32,
-        seeded: 0,
+        origin: origin::THREAD,
+        stands_for: 1,
+        length: 0,
+        thread_name: [0; 16],
         kernel: [0; KERNEL_FRAMES],
         user,
     }
 }
 
-fn finish(records: &[(StackRecord, StackTotals)], ledger: &[(Cause, u64)]) -> (Vec<String>, u64) {
+/// A line for each stack. `waits` are under the id of a stack, or of a site.
+fn finish(
+    records: &[StackRecord],
+    waits: &[(u64, Cause, WaitTotals)],
+    ledger: &[(Cause, u64)],
+) -> Vec<String> {
     let mut period = Period::default();
     let process = period.window.processes.entry(ProcessId(7)).or_default();
     process.detailed = true;
     for (cause, ns) in ledger {
         process.usage.time_ns[*cause] = *ns;
     }
-    let log = StackLog::new();
-    let mut handler = log.handler();
-    records.iter().for_each(|(record, _)| handler(record));
-    let totals = records.iter().map(|(record, ns)| (record.id, *ns));
-    let stacks = log.finish(&period, &totals.collect());
+    let (mut traces, mut times) = (Traces::new(false, 100), Times::new(10, 100));
+    for record in records {
+        times.add_stack(record, traces.add(record, &[]));
+    }
+    for &(stack, cause, totals) in waits {
+        let key = WaitKey {
+            process: 7,
+            stack,
+            cause: cause as u64,
+        };
+        times.add_waits(&[(key, totals)]);
+    }
     let line = |stack: &Stack| {
-        let frames: Vec<_> = stack.user.iter().map(Name::text).collect();
-        format!("{};{} {}", stack.cause.key(), frames.join(";"), stack.ns)
+        let frames = Vec::from_iter(stack.user.iter().map(Name::text)).join(";");
+        let frames = frames.replace("pagestall::observe::stacks::tests::", "");
+        format!("{};{frames} {}", stack.cause.key(), (stack.ns + 2) / 5 * 5)
     };
-    let cut_short = stacks.iter().filter(|stack| stack.cut_short);
-    let cut_short = cut_short.map(|stack| stack.ns).sum();
-    (stacks.iter().map(line).collect(), cut_short)
+    named(&traces, times, &period, 100)
+        .iter()
+        .map(line)
+        .collect()
 }
 
 #[test]
 fn stacks_are_named_and_fitted_to_the_ledger() {
     let on_the_stack = 0u8;
-    let junk = &raw const on_the_stack as u64;
-    let records = [(record(1, Cause::Futex, &[landmark(), junk]), [90, 10])];
+    let records = [record(
+        1,
+        Cause::Futex,
+        &[first(), &raw const on_the_stack as u64],
+    )];
     let ledger = [(Cause::OnCpu, 5), (Cause::Futex, 60), (Cause::RunQueue, 40)];
-    let (lines, cut_short) = finish(&records, &ledger);
     assert_eq!(
-        lines,
+        finish(&records, &[(1, Cause::Futex, [90, 10, 0, 1])], &ledger),
         [
-            "run_queue;pagestall::observe::stacks::tests::landmark 10",
-            "futex;pagestall::observe::stacks::tests::landmark 60",
+            "run_queue;[cut short];first 10",
+            "futex;[cut short];first 60"
         ]
     );
-    assert_eq!(cut_short, 70);
 }
 
 #[test]
-fn frame_pointers_are_not_blamed_for_old_waits_or_vanished_processes() {
-    let (mut seeded, mut gone) = (
-        record(1, Cause::Idle, &[landmark()]),
-        record(2, Cause::DiskIo, &[landmark(), landmark()]),
+fn a_sites_other_waits_go_to_its_stacks_by_length_and_chance() {
+    let mut records = [
+        record(1, Cause::Idle, &[first()]),
+        record(3, Cause::Idle, &[second()]),
+    ];
+    (records[0].stands_for, records[1].stands_for) = (5, 3);
+    let waits = [(1, 30), (3, 20), (SITE, 1000), (SITE + 2, 500)];
+    let waits = waits.map(|(id, ns)| (id, Cause::Idle, [ns, 0, 0, 1]));
+    assert_eq!(
+        finish(&records, &waits, &[(Cause::Idle, 1550)]),
+        ["idle;[cut short];first 780", "idle;[cut short];second 270"],
+        "and a site without a stack keeps its time"
     );
-    seeded.seeded = 1;
-    (gone.pid, gone.image) = (u32::MAX, 1);
-    let ledger = [(Cause::Idle, 5), (Cause::DiskIo, 5)];
-    let (lines, cut_short) = finish(&[(seeded, [5, 0]), (gone, [5, 0])], &ledger);
-    assert_eq!(lines[0], "disk_io;[unknown] 5");
-    assert_eq!(cut_short, 0);
+}
+
+#[test]
+fn samples_share_the_time_on_the_cpu() {
+    let records = [first(), second(), second(), second()].map(|it| record(0, Cause::OnCpu, &[it]));
+    assert_eq!(
+        finish(&records, &[], &[(Cause::OnCpu, 60)]),
+        [
+            "on_cpu;[cut short];first 15",
+            "on_cpu;[cut short];second 45"
+        ]
+    );
+}
+
+#[test]
+fn what_could_not_be_read_is_not_called_cut_short() {
+    let mut records = [
+        record(1, Cause::Idle, &[first()]),
+        record(3, Cause::DiskIo, &[first(), first()]),
+    ];
+    records[0].origin = origin::FIRST_SNAPSHOT;
+    (records[1].pid, records[1].image) = (u32::MAX, 1);
+    let waits = [
+        (1, Cause::Idle, [5, 0, 0, 1]),
+        (3, Cause::DiskIo, [5, 0, 0, 1]),
+    ];
+    assert_eq!(
+        finish(&records, &waits, &[(Cause::Idle, 5), (Cause::DiskIo, 5)]),
+        ["disk_io;[unknown] 5", "idle;first 5"]
+    );
 }
 
 #[test]
 fn time_from_before_the_window_comes_off_the_waits_that_began_there() {
-    let (inside, mut seeded) = (
-        record(1, Cause::Idle, &[landmark()]),
-        record(2, Cause::Idle, &[1]),
-    );
-    seeded.seeded = 1;
-    let (lines, _) = finish(
-        &[(inside, [30, 0]), (seeded, [50, 0])],
-        &[(Cause::Idle, 40)],
-    );
+    let mut records = [
+        record(1, Cause::Idle, &[first()]),
+        record(3, Cause::Idle, &[second()]),
+    ];
+    (records[1].origin, records[1].site) = (origin::FIRST_SNAPSHOT, SITE + 2);
+    let waits = [
+        (1, Cause::Idle, [30, 0, 0, 1]),
+        (3, Cause::Idle, [50, 0, 0, 1]),
+    ];
     assert_eq!(
-        lines,
-        [
-            "idle;[unknown] 10",
-            "idle;pagestall::observe::stacks::tests::landmark 30"
-        ]
+        finish(&records, &waits, &[(Cause::Idle, 40)]),
+        ["idle;[cut short];first 30", "idle;second 10"]
     );
 }
 
@@ -109,7 +173,7 @@ fn only_the_mapped_regular_file_is_read() {
     let (fifo, file) = (directory.path().join("fifo"), directory.path().join("file"));
     mknodat(CWD, &fifo, FileType::Fifo, Mode::RUSR, 0).unwrap();
     std::fs::write(&file, "old").unwrap();
-    let mut binaries = Binaries::default();
+    let mut binaries = Binaries::new(true);
     let mut hold = |path: &std::path::Path, other_inode: u64| {
         let mapping = Mapping {
             addresses: 0..1,
@@ -123,8 +187,51 @@ fn only_the_mapped_regular_file_is_read() {
     };
     let held = [hold(&fifo, 0), hold(&file, 1), hold(&file, 0)];
     assert_eq!(hold(&file, 0), held[2]);
-    let readable = || held.map(|binary| binaries.get(binary).path().is_some());
+    let readable = || {
+        held.map(|it| {
+            binaries
+                .get(it)
+                .file
+                .as_ref()
+                .is_some_and(|it| it.path().is_some())
+        })
+    };
     assert_eq!(readable(), [false, false, true]);
     std::fs::write(&file, "overwritten").unwrap();
     assert_eq!(readable(), [false; 3]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(12),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// The vDSO is a whole library of a few pages, so most damage falls on something that is read.
+    #[test]
+    fn a_damaged_library_panics_nobody(damage in prop::collection::vec(any::<(u16, u8)>(), 0..300)) {
+        let (root, mut binaries) = (Root::default(), Binaries::new(true));
+        let maps = root.maps(std::process::id()).unwrap();
+        let mapping = maps.iter().find(|it| it.path.bytes() == b"[vdso]").unwrap();
+        let number = binaries.hold(&root, std::process::id(), mapping);
+        let binary = binaries.get_mut(number);
+        prop_assert!(binary.tables.is_some());
+        let held = binary.file.as_mut().unwrap();
+        let length = held.1.len();
+        for (at, byte) in damage {
+            std::os::unix::fs::FileExt::write_at(&held.0, &[byte], u64::from(at) % length).unwrap();
+        }
+        held.1 = held.0.metadata().unwrap();
+        let elf = Elf::read(&held.0);
+        let (offsets, mut tables) = ((0..length).step_by(61), elf.tables(&held.0, &mut (1 << 20)));
+        for address in offsets.clone().filter_map(|it| elf.address(it)) {
+            let Some(tables) = &mut tables else { break };
+            let mut registers = framehop::UnwindRegsNative::new(address, 4096, 8192);
+            tables.function_start(address);
+            _ = tables.step(FrameAddress::InstructionPointer(address), &mut registers, &mut Ok);
+        }
+        prop_assert!(symbols::file_names(binary, &offsets.collect()).len() as u64 <= length);
+    }
 }

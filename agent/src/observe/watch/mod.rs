@@ -16,7 +16,7 @@ use self::progress::Progress;
 use self::reconcile::Reconciler;
 pub use self::signals::Signals;
 pub use self::subject::Subject;
-use super::probes::{Options, Probes};
+use super::probes::{Options, Probes, Stacks};
 use super::stacks::StackLog;
 use super::windows::{self, Pace, Wake, Watcher};
 use crate::model::{About, Entry, Name, Period, Window};
@@ -31,20 +31,26 @@ pub struct Plan {
     /// Without one, until the command exits.
     pub duration: Option<Duration>,
     pub options: Options,
-    pub stacks: bool,
 }
 
 /// Watches until the time is up, the subject exits or a signal comes, and shows each entry to
 /// `keep` as it is made. A command may still be running afterwards.
 pub fn watch(
-    mut plan: Plan,
+    plan: Plan,
     signals: &mut Signals,
     keep: &mut dyn FnMut(&Entry),
 ) -> Result<(Period, Option<Child>)> {
-    let stacks = plan.stacks.then(StackLog::new);
-    plan.options.stacks = stacks.as_ref().map(StackLog::handler);
-    let about = about(&plan.subject);
+    let (mut about, wanted) = (about(&plan.subject), plan.options.stacks);
     let probes = Probes::start(plan.options)?;
+    let feed = probes.take_stack_feed();
+    about.unwound = feed.as_ref().is_some_and(|feed| feed.copied);
+    if let Some(why) = probes
+        .why_not_copy
+        .filter(|_| wanted == Some(Stacks::Copied))
+    {
+        log::warn!("user stacks need frame pointers here: {why}. --unwind takes the risk");
+    }
+    let stacks = feed.map(StackLog::start).transpose()?;
     let is_command = matches!(plan.subject, Subject::Command { .. });
     let mut watch = Watch {
         reconciler: Reconciler::begin(&probes)?,
@@ -55,6 +61,8 @@ pub fn watch(
         signals,
         child: None,
         living: None,
+        stacks,
+        probes: &probes,
         period: Period::default(),
         keep,
     };
@@ -74,13 +82,27 @@ pub fn watch(
     windows::collect(&probes, &PACE, &mut watch)?;
 
     watch.add(Entry::Checks(watch.reconciler.checks(&watch.period.window)));
-    let stack_times = probes.stack_times();
-    drop(probes);
-    if let Some(stacks) = stacks {
-        watch.add(Entry::Stacks(stacks.finish(&watch.period, &stack_times)));
+    let Watch {
+        mut period,
+        child,
+        stacks,
+        ..
+    } = { watch };
+    let mut add = |entry, period: &mut Period| {
+        keep(&entry);
+        period.add(entry);
+    };
+    if let Some(log) = stacks {
+        log.add(probes.open_waits());
+        drop(probes);
+        let stacks = log.finish(&period).unwrap_or_else(|| {
+            log::warn!("there are no stacks: reading a target's memory or programs does not end");
+            Vec::new()
+        });
+        add(Entry::Stacks(stacks), &mut period);
     }
-    watch.add(Entry::End(watch.period.end));
-    Ok((watch.period.finish(), watch.child))
+    add(Entry::End(period.end), &mut period);
+    Ok((period.finish(), child))
 }
 
 fn about(subject: &Subject) -> About {
@@ -108,6 +130,8 @@ struct Watch<'a> {
     living: Option<Vec<OwnedFd>>,
     progress: Progress,
     reconciler: Reconciler,
+    stacks: Option<StackLog>,
+    probes: &'a Probes,
     period: Period,
     keep: &'a mut dyn FnMut(&Entry),
 }
@@ -142,6 +166,9 @@ impl Watcher for Watch<'_> {
         if let Some(about) = self.about.take() {
             let start = window.start;
             self.add(Entry::About(About { start, ..about }));
+        }
+        if let Some(log) = &self.stacks {
+            log.add(self.probes.ended_waits());
         }
         self.reconciler.note(&window);
         self.add(Entry::Window(Box::new(window)));

@@ -12,6 +12,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::view::summary::Side;
 use crate::view::{flame, folded, html, json, text};
 
 pub fn samples() -> impl Iterator<Item = Vec<u8>> {
@@ -167,7 +168,7 @@ proptest! {
             let mut json = Vec::new();
             json::write(&json::Report(&summary), &mut json).unwrap();
             let mut views = vec![text::render(&summary), String::from_utf8(json).unwrap(), html::render(&summary).unwrap()];
-            views.extend(summary.stacks.iter().flat_map(|it| [flame::render(it, ""), folded::render(it)]));
+            views.extend(summary.stacks.iter().flat_map(|it| [flame::render(it, Side::OnCpu, ""), flame::render(it, Side::OffCpu, ""), folded::render(&it.fold(Side::OffCpu))]));
             for view in views {
                 prop_assert!(!view.contains(|c| c != '\n' && Name::is_unsafe(c)));
             }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::model::{Cause, Name};
-use crate::view::summary::Stacks;
+use crate::view::summary::FoldedStack;
 
 /// A frame is drawn if it has this part of its cause's time, or else `ALWAYS_DRAWN_NS`.
 const SMALLEST_PART: u64 = 2000;
@@ -26,9 +26,9 @@ struct Node<'a> {
 }
 
 /// Each frame before its children. The first is always there, and spans them all.
-pub fn frames(stacks: &Stacks) -> Vec<Frame> {
+pub fn frames(stacks: &[FoldedStack]) -> Vec<Frame> {
     let mut root = Node::default();
-    for stack in stacks.folded.iter().filter(|stack| stack.ns > 0) {
+    for stack in stacks.iter().filter(|stack| stack.ns > 0) {
         let mut node = &mut root;
         node.ns += stack.ns;
         for name in &stack.frames {

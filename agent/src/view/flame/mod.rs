@@ -7,7 +7,7 @@ mod layout;
 
 use std::fmt::Write;
 
-use super::summary::{KERNEL_SUFFIX, Stacks};
+use super::summary::{FoldedStack, KERNEL_SUFFIX, Side, Stacks};
 use crate::model::{Cause, Name};
 use crate::units;
 use layout::Frame;
@@ -27,7 +27,16 @@ pub fn palette() -> String {
     String::from_iter(Cause::ALL.map(|cause| rule(cause.key(), cause))) + &rule("all", Cause::Idle)
 }
 
-pub fn render(stacks: &Stacks, title: &str) -> String {
+pub fn render(stacks: &Stacks, side: Side, scope: &str) -> String {
+    render_folded(&stacks.fold(side), side, scope, &stacks.notices.concat())
+}
+
+fn render_folded(stacks: &[FoldedStack], side: Side, scope: &str, notices: &[String]) -> String {
+    let (title, place, none) = match side {
+        Side::OffCpu => (format!("Off-CPU time of {scope}"), "off", "left"),
+        Side::OnCpu => (format!("On-CPU time of {scope}"), "on", "had"),
+    };
+    let title = &title;
     let frames = layout::frames(stacks);
     let total = frames[0].ns;
     let mut body = String::new();
@@ -42,15 +51,17 @@ pub fn render(stacks: &Stacks, title: &str) -> String {
     };
     line("heading", title);
     if total == 0 {
-        line("hint", "No thread left the CPU in this window.");
+        line("hint", &format!("No thread {none} the CPU in this window."));
     } else {
         line(
             "hint",
-            "Width is thread time off the CPU. Callers are above callees, and kernel frames are \
-             paler. Click a frame or a cause to zoom, and the top frame to go back.",
+            &format!(
+                "Width is thread time {place} the CPU. Callers are above callees, and kernel frames \
+             are paler. Click a frame or a cause to zoom, and the top frame to go back."
+            ),
         );
     }
-    for text in stacks.notice().iter().flatten() {
+    for text in notices {
         line("notice", text);
     }
     y += 12;
@@ -141,17 +152,13 @@ fn escape(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::view::summary::FoldedStack;
 
-    fn stacks(folded: &[(&str, u64)]) -> Stacks {
+    fn stacks(folded: &[(&str, u64)]) -> Vec<FoldedStack> {
         let stack = |(frames, ns): &(&str, u64)| FoldedStack {
             frames: frames.split(';').map(Name::new).collect(),
             ns: *ns,
         };
-        Stacks {
-            folded: folded.iter().map(stack).collect(),
-            cut_short: 0.0,
-        }
+        folded.iter().map(stack).collect()
     }
 
     #[test]
@@ -162,7 +169,7 @@ mod tests {
             ("futex;a;blip", 1_000),
             ("disk_io;a;only_read", 1_000),
         ]);
-        let svg = render(&stacks, "");
+        let svg = render_folded(&stacks, Side::OffCpu, "", &[]);
         assert!(svg.contains("<title>long (3.00 s") && svg.contains("<title>only_read"));
         assert!(!svg.contains("blip"));
     }
@@ -180,8 +187,8 @@ mod tests {
 
     #[test]
     fn an_empty_graph_says_so_and_its_title_stays_text() {
-        let svg = render(&Stacks::default(), "\"<b>&\u{ffff}\0");
+        let svg = render(&Stacks::default(), Side::OffCpu, "\"<b>&\u{ffff}\0");
         assert!(svg.contains("No thread left the CPU") && !svg.contains("NaN"));
-        assert!(svg.contains(r">&quot;&lt;b&gt;&amp;\u{ffff}\u{0}<"));
+        assert!(svg.contains(r" &quot;&lt;b&gt;&amp;\u{ffff}\u{0}<"));
     }
 }

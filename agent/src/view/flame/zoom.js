@@ -1,5 +1,5 @@
 (() => {
-  const graph = document.querySelector(".flame");
+  const graph = document.currentScript.closest(".flame");
   const frames = [...graph.querySelectorAll(".frames > svg")];
   const span = (frame) => [Number(frame.dataset.start), Number(frame.dataset.ns)];
 

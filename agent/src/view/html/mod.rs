@@ -12,12 +12,13 @@ use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
 use super::flame;
-use super::summary::{Found, Measured, Summary, Weight};
+use super::summary::{Found, Measured, Side, Site, Summary, Weight};
 use crate::model::{Cause, Name};
 use crate::units;
 
 /// Lists of other processes end after this many.
 const MAX_NAMED: usize = 4;
+const MAX_SITES: usize = 10;
 
 pub fn render(summary: &Summary) -> anyhow::Result<String> {
     let all = &summary.all;
@@ -50,7 +51,8 @@ pub fn render(summary: &Summary) -> anyhow::Result<String> {
         "processes": tables::processes(summary),
         "threads": tables::threads(all),
         "files": tables::files(all),
-        "flame": summary.stacks.as_ref().map(|it| flame::render(it, &summary.stacks_title())),
+        "flame": summary.stacks.as_ref().map(|it| [Side::OffCpu, Side::OnCpu].map(|side| flame::render(it, side, &summary.scope))),
+        "sites": Value::from_iter(summary.sites().iter().take(MAX_SITES).map(|it| site(summary, it))),
         "caveats": caveats(summary),
     });
     let mut templates = Environment::new();
@@ -96,6 +98,19 @@ fn finding(found: &Found) -> Value {
     })
 }
 
+fn site(summary: &Summary, site: &Site) -> Value {
+    let active = summary.all.threads.active_ns.total();
+    json!({
+        "function": site.function.to_string(),
+        "library": site.library.as_ref().map(Name::to_string),
+        "callers": Vec::from_iter(site.callers.iter().take(4).map(Name::to_string)),
+        "cause": site.cause.key(),
+        "time": units::nanos(site.ns),
+        "share": units::percent(site.ns, active),
+        "width": width(site.ns, active),
+    })
+}
+
 /// The summary's, and then what the page has room to add.
 fn caveats(summary: &Summary) -> Value {
     let entry = |tag: &str, grave, text: &str| json!({"tag": tag.to_lowercase(), "grave": grave, "text": text});
@@ -107,7 +122,7 @@ fn caveats(summary: &Summary) -> Value {
             format!("The ledger made up for {count} switches that the kernel did not report.");
         all.push(entry("repaired", false, &text));
     }
-    let estimates = "Figures marked ~, the on-CPU split, what was behind futex waits, who had the \
+    let estimates = "Figures marked ~, the on-CPU split, time by stack, what was behind futex waits, who had the \
                      CPU and who evicted are sampled or inferred.";
     all.push(entry("estimated", false, estimates));
     if summary.is_complete() {

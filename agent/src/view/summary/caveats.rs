@@ -29,18 +29,14 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
         .partition(|(it, _)| matches!(it, Figure::FaultFunctions | Figure::InsertFunction));
     let missing = |list: Vec<(Figure, &str)>| grouped(list.iter().map(|it| (it.0.key(), it.1)));
     let blind = (summary.not_judged.iter()).map(|it| (it.kind.key(), it.why.as_str()));
-    let notice = summary.stacks.as_ref().and_then(|stacks| stacks.notice());
+    let notices = summary.stacks.iter().flat_map(|it| it.notices.concat());
     let all = [
         ("Damaged", Grave, damage(summary)),
         ("Incomplete", Grave, losses(summary)),
         ("Mismatch", Grave, mismatches(summary)),
         ("Not judged", Notable, grouped(blind)),
         ("n/a", Notable, missing(figures)),
-        (
-            "Stacks",
-            Minor,
-            notice.map(|it| it.join(" ")).unwrap_or_default(),
-        ),
+        ("Stacks", Minor, Vec::from_iter(notices).join(" ")),
         ("n/a", Minor, missing(probes)),
         ("Unknown", Minor, unknown_cause(summary)),
     ];

@@ -5,6 +5,7 @@ mod account;
 mod caveats;
 mod measured;
 mod shares;
+mod sites;
 mod stacks;
 
 use std::cmp::Reverse;
@@ -14,9 +15,8 @@ pub use account::{Account, Accounts, Amounts, FileAccount, Room, Threads, Who};
 pub use caveats::{Caveat, Weight};
 pub use measured::Measured;
 pub use shares::Shares;
-#[cfg(test)]
-pub use stacks::FoldedStack;
-pub use stacks::{KERNEL_SUFFIX, Stacks};
+pub use sites::Site;
+pub use stacks::{FoldedStack, KERNEL_SUFFIX, Side, Spent, Stacks};
 
 use crate::diagnose::{self, Finding, NotJudged};
 use crate::model::{
@@ -53,7 +53,7 @@ pub struct Summary<'a> {
     pub unclaimed_evicted_bytes: u64,
     pub writeback_bytes: Measured<'a, u64>,
     pub timeline: &'a [Slice],
-    pub stacks: Option<Stacks>,
+    pub stacks: Option<Stacks<'a>>,
     /// Each figure's source, by its key.
     pub origins: [(Figure, Measured<'a, &'static str>); Figure::COUNT],
     pub losses: Vec<(Loss, u64)>,
@@ -115,7 +115,8 @@ impl<'a> Summary<'a> {
             unclaimed_evicted_bytes: unclaimed(window, &ranked),
             writeback_bytes: accounts.measured(Figure::BlockBytes, window.writeback_bytes()),
             timeline: &period.timeline,
-            stacks: (period.stacks.as_ref()).map(|stacks| Stacks::fold(stacks, &selected)),
+            stacks: (period.stacks.as_ref())
+                .map(|stacks| Stacks::of(stacks, &selected, about.is_some_and(|it| it.unwound))),
             origins: Figure::ALL.map(|figure| {
                 let origin = window.sources.origins.get(&figure).and_then(|it| it.key());
                 (
@@ -176,8 +177,8 @@ impl<'a> Summary<'a> {
         format!("from {}{}", time_of(self.start), host.unwrap_or_default())
     }
 
-    pub fn stacks_title(&self) -> String {
-        format!("Off-CPU time of {}", self.scope)
+    pub fn sites(&self) -> &[Site] {
+        self.stacks.as_ref().map_or(&[], |stacks| &stacks.sites)
     }
 }
 

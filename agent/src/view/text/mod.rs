@@ -22,6 +22,7 @@ const LENGTHS: [(usize, usize); 8] = [
     (1, 1),
 ];
 const BRIEF_FINDINGS: usize = 4;
+const MOST_SITES: usize = 4;
 
 pub fn render(summary: &Summary) -> String {
     let mut text = String::new();
@@ -55,6 +56,7 @@ fn compose(summary: &Summary, shown_findings: usize, rows: usize) -> String {
             tables::processes(&mut page, summary, rows + 2);
         }
         budget::write(&mut page, summary);
+        tables::sites(&mut page, summary, rows.min(MOST_SITES));
         facts::write(&mut page, summary);
         tables::files(&mut page, &summary.all, rows);
         if !summary.whole_host {

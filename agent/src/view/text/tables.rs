@@ -1,6 +1,8 @@
-//! The files, thread names and processes that matter most.
+//! The call sites, files, thread names and processes that matter most.
 
-use super::page::{Page, WIDTH, fit};
+use textwrap::core::display_width;
+
+use super::page::{MARGIN, Page, WIDTH, fit};
 use crate::units::{self, bytes, nanos};
 use crate::view::summary::{Account, FileAccount, Measured, Shares, Summary, Threads};
 
@@ -54,6 +56,34 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
         let name = format!("  {}", fit(&name, NAME - 2));
         page.line(&row(&name, cells.each_ref().map(String::as_str)));
     }
+}
+
+pub fn sites(page: &mut Page, summary: &Summary, rows: usize) {
+    let active = summary.all.threads.active_ns.total();
+    let sites = summary.sites().iter().filter(|it| it.ns >= active / 100);
+    for (index, site) in sites.take(rows).enumerate() {
+        let lead = format!(
+            "{:MARGIN$}{:<15}{:>8}{:>5}  ",
+            if index == 0 { "Where" } else { "" },
+            site.cause.key(),
+            format!("~{}", nanos(site.ns)),
+            units::percent(site.ns, active)
+        );
+        let room = WIDTH - display_width(&lead);
+        let mut text = fit(&site.function.to_string(), room).trim_end().to_owned();
+        for caller in &site.callers {
+            match format!("{text} ← {caller}") {
+                longer if display_width(&longer) <= room => text = longer,
+                _ => break,
+            }
+        }
+        page.line(&(lead + &text));
+    }
+    let missing = summary
+        .stacks
+        .as_ref()
+        .and_then(|it| it.missing_names.as_ref());
+    page.item("Names", missing.map_or("", String::as_str));
 }
 
 pub fn threads(page: &mut Page, all: &Account, rows: usize) {

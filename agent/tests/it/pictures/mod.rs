@@ -1,11 +1,42 @@
-//! Folded stacks, from a live kernel.
+//! Stacks, from a live kernel.
 
+mod engines;
+mod pprof;
 mod stacks;
+mod unwinding;
 
 use std::fs;
 use std::path::Path;
 
+use crate::support::attribute::Attribute;
+use crate::support::files::Scratch;
 use crate::support::json::Json;
+use crate::support::workload::Workload;
+
+pub struct Pictures {
+    pub report: Json,
+    pub folded: Folded,
+    pub svg: String,
+    pub said: String,
+}
+
+pub fn pictures(attribute: Attribute, command: &Workload) -> Pictures {
+    let scratch = Scratch::new();
+    let (folded, svg) = (scratch.join("folded"), scratch.join("flame.svg"));
+    let attribute = attribute.args(["--folded"]).args([&folded]);
+    let attribute = attribute.args(["--flamegraph"]).args([&svg]);
+    let finished = attribute
+        .args(["--"])
+        .args(command.words())
+        .run()
+        .expect_code(0);
+    Pictures {
+        report: Json::parse(&finished.stdout),
+        folded: Folded::read(&folded),
+        svg: fs::read_to_string(svg).unwrap(),
+        said: finished.stderr,
+    }
+}
 
 /// Each stack's frames and seconds.
 #[derive(Debug)]
@@ -29,6 +60,16 @@ impl Folded {
 
     pub fn seconds_in(&self, frame: &str) -> f64 {
         self.through(frame).map(|(_, seconds)| seconds).sum()
+    }
+
+    /// The time in stacks that have `chain`, outermost first and with nothing between.
+    pub fn seconds_in_chain(&self, chain: &[String]) -> f64 {
+        let has = |frames: &[String]| frames.windows(chain.len()).any(|part| part == chain);
+        self.0.iter().filter(|it| has(&it.0)).map(|it| it.1).sum()
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.0.iter().map(|it| it.1).sum()
     }
 
     #[track_caller]

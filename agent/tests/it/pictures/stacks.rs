@@ -3,35 +3,15 @@
 use std::fs;
 use std::process::Command;
 
-use super::Folded;
+use super::{Folded, Pictures, pictures};
 use crate::support::attribute::Attribute;
 use crate::support::files::Scratch;
-use crate::support::json::Json;
 use crate::support::process::run;
 use crate::support::workload::Workload;
 use crate::support::{env, serial};
 
 const LONG_WAIT: &str = "pagestall_workload::landmarks::long_wait";
 const NOTICE: &str = "missing frame pointers";
-
-struct Pictures {
-    report: Json,
-    folded: Folded,
-    svg: String,
-}
-
-fn pictures(attribute: Attribute, command: &Workload) -> Pictures {
-    let scratch = Scratch::new();
-    let (folded, svg) = (scratch.join("folded"), scratch.join("flame.svg"));
-    let attribute = attribute.args(["--folded"]).args([&folded]);
-    let attribute = attribute.args(["--flamegraph"]).args([&svg]);
-    let finished = attribute.args(["--"]).args(command.words()).run();
-    Pictures {
-        report: Json::parse(&finished.expect_code(0).stdout),
-        folded: Folded::read(&folded),
-        svg: fs::read_to_string(svg).unwrap(),
-    }
-}
 
 #[test]
 fn one_long_wait_shows_among_ten_thousand_tiny_ones() {
@@ -41,6 +21,7 @@ fn one_long_wait_shows_among_ten_thousand_tiny_ones() {
         report,
         folded,
         svg,
+        ..
     } = pictures(Attribute::json(), &workload);
     let (frames, seconds) = folded.longest_through(LONG_WAIT);
     assert_eq!(frames[0], "idle");
@@ -63,6 +44,7 @@ fn a_tiny_stack_table_loses_stacks_but_no_time_and_says_so() {
         report,
         folded,
         svg,
+        ..
     } = pictures(attribute, &shell);
     assert_eq!(report.at("complete"), false);
     assert!(report.number("losses.stacks") > 0.0);
@@ -116,13 +98,15 @@ fn frames_have_names_without_the_right_to_map_files_or_kernel_symbols() {
     );
 }
 
+/// Watched by frame pointers alone.
 fn compiled(flags: &[&str]) -> Pictures {
     let scratch = Scratch::new();
     let (source, program) = (scratch.join("frames.c"), scratch.join("frames"));
     fs::write(&source, include_str!("frames.c")).unwrap();
     let mut compiler = Command::new("cc");
     run(compiler.args(flags).arg(source).arg("-o").arg(&program)).expect_code(0);
-    pictures(Attribute::json(), &Workload(Command::new(program)))
+    let attribute = Attribute::json().args(["--no-unwind"]);
+    pictures(attribute, &Workload(Command::new(program)))
 }
 
 #[test]
@@ -132,6 +116,7 @@ fn frame_pointers_give_whole_demangled_stacks() {
         report,
         folded,
         svg,
+        ..
     } = compiled(&["-O1", "-fno-omit-frame-pointer"]);
     let (frames, seconds) = folded.longest_through("engine::scan()");
     assert!(
@@ -150,8 +135,9 @@ fn missing_frame_pointers_are_pointed_out() {
         report,
         folded,
         svg,
+        ..
     } = compiled(&["-O1", "-fomit-frame-pointer", "-DCLOBBER"]);
     assert_eq!(folded.seconds_in("main"), 0.0);
     assert!(report.number("stacks.cut_short") > 0.8, "{folded:#?}");
-    assert!(svg.contains(NOTICE));
+    assert!(svg.contains(NOTICE) && folded.seconds_in("[cut short]") > 0.39);
 }

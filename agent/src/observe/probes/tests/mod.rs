@@ -16,11 +16,14 @@ fn linux_5_15(arm64: bool) -> Builder {
     let mut btf = Builder::new();
     if arm64 {
         btf.structure("thread_info", 24, "flags@0")
-            .structure("user_regs", 272, "pc@256")
+            .structure("user_regs", 272, "regs@0 sp@248 pc@256")
+            .structure("user_writable", 16, "tp_value@0")
+            .structure("thread_struct", 1000, "uw:user_writable@112")
             .structure("pt_regs", 336, ":user_regs@0 orig_x0@272 syscallno@280");
     } else {
         btf.structure("thread_info", 24, "flags@0 status@16")
-            .structure("pt_regs", 168, "di@112 orig_ax@120 ip@128");
+            .structure("thread_struct", 1000, "fsbase@40")
+            .structure("pt_regs", 168, "bp@32 di@112 orig_ax@120 ip@128 sp@152");
     }
     btf.structure("sched_entity", 448, "sum_exec_runtime@72")
         .structure("task_io_accounting", 56, "read_bytes@32 write_bytes@40")
@@ -32,7 +35,7 @@ fn linux_5_15(arm64: bool) -> Builder {
              pid@2368 tgid@2372 group_leader@2432 thread_pid@2472 nvcsw@2640 nivcsw@2648 start_time@2656 \
              min_flt@2672 maj_flt@2680 comm@2824 files@2880 self_exec_id@3040 plug@3208 \
              reclaim_state@3216 ioac:task_io_accounting@3280 cgroups@3480 nr_dirtied@3800 \
-             dirty_paused_when@3808 bpf_storage@4800",
+             dirty_paused_when@3808 bpf_storage@4800 thread:thread_struct@5000",
         )
         .structure("upid", 16, "nr@0 ns@8")
         .structure("pid", 112, "level@4 numbers@96")
@@ -40,7 +43,7 @@ fn linux_5_15(arm64: bool) -> Builder {
         .structure("pid_namespace", 136, "ns:ns_common@112")
         .structure("rw_semaphore", 40, "count@0 wait_list@24")
         .structure("mm_rss_stat", 32, "count@0")
-        .structure("mm_fields", 1000, "mmap_lock:rw_semaphore@120 rss_stat:mm_rss_stat@720")
+        .structure("mm_fields", 1000, "mmap_lock:rw_semaphore@120 start_stack@300 rss_stat:mm_rss_stat@720")
         .structure("mm_struct", 1000, ":mm_fields@0")
         .structure("css_set", 400, "subsys@0 dfl_cgrp@128")
         .structure("cgroup_subsys_state", 200, "cgroup@0 ss@8")

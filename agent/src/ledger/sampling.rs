@@ -1,0 +1,159 @@
+//! Which waits get their stack taken, and which are booked. Both must stay cheap at any switch rate.
+//!
+//! A wait belongs to a *site*, which its registers give for nothing. A few waits of each site have
+//! their stack taken, and their time goes to that stack. The others' time goes to the site, and the
+//! agent shares it among the site's stacks.
+
+use super::{mix, opaque};
+
+/// A shorter wait whose stack was not taken is booked by chance, and then as this long.
+pub const TICK_NS: u64 = 1 << TICK_SHIFT;
+const TICK_SHIFT: u32 = 20;
+
+/// A sleep without a stack gets one from a snapshot once it has lasted this long.
+pub const LONG_WAIT_NS: u64 = 100_000_000;
+
+/// With each so many stacks beyond the burst, the chance of taking another halves.
+const HALVING: u64 = 16;
+/// How many more than the burst may be taken at sites that are new.
+const FOR_NEW_SITES: u64 = 32 * HALVING;
+/// Steps by the golden ratio fall evenly on any pattern of waits that repeats.
+const GOLDEN: u32 = 0x9e37_79b9;
+
+/// The threads of a pool have their stacks at different pages, but equal offsets.
+#[inline(always)]
+pub fn site(address_space: u64, cause: u8, ip: u64, sp: u64) -> u64 {
+    mix(
+        address_space,
+        ip << 16 ^ (sp & 0xfff) << 4 ^ u64::from(cause),
+    ) & !1
+        | 2
+}
+
+/// Whether `id` is that of one wait whose stack was taken, and not of a site.
+#[inline(always)]
+pub fn is_taken(id: u64) -> bool {
+    id & 1 != 0
+}
+
+/// Whether a wait of `ns` that ended at the thread's `age` covers a tick.
+#[inline(always)]
+pub fn covers_tick(age: u64, ns: u64) -> bool {
+    age % TICK_NS < ns
+}
+
+/// How many stacks one CPU may take.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allowance {
+    /// At once.
+    pub burst: u32,
+    /// In the long run, one in two to this power of nanoseconds.
+    pub interval_shift: u32,
+}
+
+/// One CPU's use of its [`Allowance`].
+#[repr(C)]
+pub struct Budget {
+    /// When all that has been taken is paid for.
+    paid_at: u64,
+    second: u64,
+    /// A bit for each site that was taken in that second.
+    sites: [u64; 32],
+}
+
+impl Budget {
+    /// For how many waits this one's stack is to stand, itself included; `None` not to take it.
+    /// `phase` is the thread's own.
+    #[inline(always)]
+    pub fn take(&mut self, limit: Allowance, now: u64, site: u64, phase: &mut u32) -> Option<u32> {
+        let debt = self.paid_at.saturating_sub(now) >> limit.interval_shift;
+        let excess = debt.saturating_sub(limit.burst.into());
+        if excess >= FOR_NEW_SITES {
+            return None;
+        }
+        let halvings = (excess / HALVING) as u32;
+        *phase = phase.wrapping_add(GOLDEN);
+        let stands_for = if self.is_new(now, site) {
+            0
+        } else if *phase <= u32::MAX >> halvings {
+            1 << halvings
+        } else {
+            return None;
+        };
+        self.paid_at = self.paid_at.max(now) + (1 << limit.interval_shift);
+        Some(stands_for)
+    }
+
+    /// Whether `site` has not come in this second. The hash changes, so that none hides another for long.
+    #[inline(always)]
+    pub fn is_new(&mut self, now: u64, site: u64) -> bool {
+        let second = now >> 30;
+        if core::mem::replace(&mut self.second, second) != second {
+            self.sites = [0; 32];
+        }
+        let hash = mix(site, second);
+        let (word, bit) = (opaque(hash >> 32) as usize % 32, 1 << (hash % 64));
+        let old = self.sites[word];
+        self.sites[word] = old | bit;
+        old & bit == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: Allowance = Allowance {
+        burst: 256,
+        interval_shift: 22,
+    };
+    const SECOND: u64 = 1_000_000_000;
+
+    /// The numbers of the waits that are taken in ten seconds, and for how many each stands.
+    fn taken(per_second: u64, site_of: impl Fn(u64) -> u64) -> Vec<(u64, u32)> {
+        let (mut phase, mut budget) = (
+            0,
+            Budget {
+                paid_at: 0,
+                second: 0,
+                sites: [0; 32],
+            },
+        );
+        let take = |number| {
+            let now = SECOND + number * SECOND / per_second;
+            Some((
+                number,
+                budget.take(LIMIT, now, site_of(number), &mut phase)?,
+            ))
+        };
+        (0..10 * per_second).filter_map(take).collect()
+    }
+
+    #[test]
+    fn the_number_taken_does_not_grow_with_the_switch_rate() {
+        let most = (10 * SECOND >> LIMIT.interval_shift) + 256 + FOR_NEW_SITES + 1;
+        assert_eq!(taken(100, |_| 2).len(), 1000);
+        for rate in [1000, 100_000, 1_000_000] {
+            assert!(taken(rate, |_| 2).len() as u64 <= most);
+            assert!(taken(rate, |number| mix(number, 1)).len() as u64 <= most);
+        }
+    }
+
+    #[test]
+    fn waits_that_take_turns_at_one_site_are_weighed_alike() {
+        for (rate, turn) in [(2000, 2), (50_000, 2), (50_000, 3), (50_000, 8)] {
+            let firsts = taken(rate, |_| 2).into_iter().filter(|it| it.0 % turn == 0);
+            let weight: u64 = firsts.map(|it| u64::from(it.1.max(1))).sum();
+            let share = weight as f64 / (10 * rate / turn) as f64;
+            assert!((0.95..1.05).contains(&share), "{rate} {turn}: {share}");
+        }
+    }
+
+    #[test]
+    fn a_rare_site_is_taken_beside_a_busy_one() {
+        let is_rare = |number| number % 700_000 == 699_999;
+        let all = taken(500_000, |number| 2 + 2 * u64::from(is_rare(number)));
+        assert_eq!(all.iter().filter(|it| is_rare(it.0)).count(), 7);
+    }
+}

@@ -1,0 +1,251 @@
+//! Stacks by name, and which of their frames a person would point to.
+
+use super::{Cause, Name, ProcessId};
+
+/// The outermost frame of a user stack that ends before its thread's start.
+pub const CUT_SHORT: &str = "[cut short]";
+
+/// How the names of C and C++ runtime libraries begin.
+#[rustfmt::skip]
+const SYSTEM_LIBRARIES: &[&str] = &[
+    "libc.so", "libc-", "libpthread", "ld-musl", "ld-linux", "librt", "libm.so", "libaio", "liburing",
+    "libstdc++", "libc++", "libgcc_s", "vdso",
+];
+
+/// How the names of functions begin that only pass a call on, or wait for whoever calls them.
+#[rustfmt::skip]
+const PLUMBING: &[&str] = &[
+    "__", "_start", "_dl_", "_IO_", "pthread_", "start_thread", "clone3", "syscall", "futex_", "sem_",
+    "std::", "core::", "alloc::", "absl::", "boost::", "folly::detail::",
+    "parking_lot", "lock_api::", "crossbeam", "mio::", "rustix::", "nix::", "futures",
+    "tokio::runtime::", "tokio::loom::", "tokio::park::", "rayon_core::sleep", "rayon_core::latch",
+    "runtime.", "internal/", "sync.", "os.(*File).",
+    "PyThread_", "PyMutex_", "_PySemaphore_", "_PyParkingLot_", "_PyMutex_", "uv__", "uv_cond_", "uv_mutex_",
+    "os::", "Parker::", "PlatformEvent::", "PlatformMonitor::", "Unsafe_Park", "ObjectMonitor::",
+    "ObjectSynchronizer::", "SharedRuntime::", "JVM_", "jdk.internal.", "java.util.concurrent.locks.",
+];
+
+/// Those of a C library that is linked into the program, and their like.
+#[rustfmt::skip]
+const SYSTEM_CALLS: &[&str] = &[
+    "read", "write", "pread", "pwrite", "pread64", "pwrite64", "readv", "writev", "fsync", "fdatasync", "poll",
+    "ppoll", "select", "epoll_wait", "epoll_pwait", "nanosleep", "clock_nanosleep", "usleep", "sleep",
+    "flock", "fcntl", "clone", "memcpy", "memmove", "memset",
+];
+
+/// The time that one process spent at one stack.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stack {
+    pub process: ProcessId,
+    /// The name of the thread; empty if that is not known.
+    pub thread: Name,
+    pub cause: Cause,
+    /// Outermost first, like `kernel`.
+    pub user: Vec<Name>,
+    /// The file of each user frame; empty where that is not known.
+    pub libraries: Vec<Name>,
+    pub kernel: Vec<Name>,
+    /// The user frames end before the start of the thread.
+    pub cut_short: bool,
+    pub ns: u64,
+    /// The part of a futex wait that is not known to be a stall.
+    pub parked_ns: u64,
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self {
+            process: ProcessId::default(),
+            thread: Name::default(),
+            cause: Cause::Other,
+            user: Vec::new(),
+            libraries: Vec::new(),
+            kernel: Vec::new(),
+            cut_short: false,
+            ns: 0,
+            parked_ns: 0,
+        }
+    }
+}
+
+impl Stack {
+    /// The user frames that are neither the C library's nor a runtime's plumbing, innermost first:
+    /// each function's short name, and its library. The first is the call site.
+    pub fn own_frames(&self) -> impl Iterator<Item = (String, Option<&Name>)> {
+        let frames = self.user.iter().enumerate().rev();
+        frames.filter_map(|(at, name)| {
+            let library = self.libraries.get(at).filter(|it| !it.bytes().is_empty());
+            if library.is_some_and(is_system_library) {
+                return None;
+            }
+            let name = short_name(name);
+            (!is_plumbing(&name)).then_some((name, library))
+        })
+    }
+}
+
+pub fn is_system_library(name: &Name) -> bool {
+    let starts = |it: &&str| name.bytes().starts_with(it.as_bytes());
+    SYSTEM_LIBRARIES.iter().any(starts)
+}
+
+fn is_plumbing(name: &str) -> bool {
+    match name.strip_prefix('[') {
+        Some(library) => {
+            [CUT_SHORT, "[unknown]"].contains(&name) || is_system_library(&Name::new(library))
+        }
+        None => SYSTEM_CALLS.contains(&name) || PLUMBING.iter().any(|it| name.starts_with(it)),
+    }
+}
+
+/// A function's name without types: those of its arguments, its result, its trait and its generics.
+pub fn short_name(name: &Name) -> String {
+    let text = name.text().replace("(anonymous namespace)::", "");
+    // Stand-ins, and the functions of Python, JavaScript and Go, have no types.
+    let has_line = text
+        .rsplit_once(':')
+        .is_some_and(|(_, it)| it.parse::<u32>().is_ok());
+    let is_script = has_line || text.starts_with("py::") || text.contains('/');
+    if text.starts_with('[') || is_script || text.contains(".(*") {
+        return text;
+    }
+    // Rust's `<Type as Trait>::method` keeps its type.
+    let (mut short, mut depth, mut in_type) = (String::new(), 0_usize, text.starts_with('<'));
+    let mut rest = &text[usize::from(in_type)..];
+    while let Some(c) = rest.chars().next() {
+        let is_operator = depth == 0 && short.ends_with("operator");
+        let mut used = c.len_utf8();
+        match c {
+            _ if is_operator && rest.starts_with("()") => (short, used) = (short + "()", 2),
+            '<' | '>' | '-' | '=' if is_operator => {
+                used = rest.len() - rest.trim_start_matches(['<', '>', '-', '=']).len();
+                short += &rest[..used];
+            }
+            '-' if rest.starts_with("->") => used = 2,
+            '>' if depth == 0 => in_type = false,
+            ' ' if depth == 0 && in_type && rest.starts_with(" as ") => {
+                (depth, in_type) = (1, false)
+            }
+            '<' | '(' => {
+                depth += 1;
+                short.truncate(short.trim_end_matches("::").len());
+            }
+            '>' | ')' => depth = depth.saturating_sub(1),
+            _ if depth == 0 => short.push(c),
+            _ => {}
+        }
+        rest = &rest[used..];
+    }
+    let short = short
+        .split(" [clone")
+        .next()
+        .unwrap_or_default()
+        .replace(" const", "");
+    let is_qualified = |word: &&str| word.contains([':', '.']);
+    let words = || short.split_whitespace().rev();
+    let word = words().find(is_qualified).or_else(|| words().next());
+    let word = word.map(|it| it.trim_start_matches(['&', '*']));
+    word.filter(|it| !it.is_empty()).unwrap_or(&text).to_owned()
+}
+
+/// One whose own functions have names only in a perf map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runtime {
+    Jvm,
+    Node,
+    Python,
+}
+
+impl Runtime {
+    pub const ALL: [Self; 3] = [Self::Jvm, Self::Node, Self::Python];
+
+    /// That which the program or library at `path` is.
+    pub fn of_library(path: &[u8]) -> Option<Self> {
+        let name = path.rsplit(|byte| *byte == b'/').next()?;
+        match str::from_utf8(name)
+            .ok()?
+            .trim_start_matches("lib")
+            .split(['.', ' '])
+            .next()?
+        {
+            "jvm" => Some(Self::Jvm),
+            "node" | "nodejs" => Some(Self::Node),
+            "python" | "python3" => Some(Self::Python),
+            _ => None,
+        }
+    }
+
+    /// What stands for generated code that has no name.
+    pub fn unnamed_frame(runtime: Option<Self>) -> &'static str {
+        match runtime {
+            Some(Self::Jvm) => "[Java code]",
+            Some(Self::Node) => "[JavaScript code]",
+            _ => "[generated code]",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_name_has_no_types() {
+        for (long, short) in [
+            ("ProcSleep", "ProcSleep"),
+            (
+                "db::Impl::Delay(unsigned long, db::Options const&) const",
+                "db::Impl::Delay",
+            ),
+            (
+                "void db::(anonymous namespace)::run<std::pair<int, int> >(int) [clone .cold]",
+                "db::run",
+            ),
+            (
+                "db::Impl::Get(int)::{lambda()#1}::operator()() const",
+                "db::Impl::Get::{lambda#1}::operator()",
+            ),
+            ("db::Key::operator<(db::Key const&)", "db::Key::operator<"),
+            ("db::Key::~Key()", "db::Key::~Key"),
+            ("<std::time::Instant>::now", "std::time::Instant::now"),
+            (
+                "<app::Scan<u8> as core::iter::Iterator>::next",
+                "app::Scan::next",
+            ),
+            (
+                "app::run::<fn() -> u8>::{closure#0}",
+                "app::run::{closure#0}",
+            ),
+            ("void org.app.Index.merge(int, long)", "org.app.Index.merge"),
+            ("py::<module>:/srv/app.py", "py::<module>:/srv/app.py"),
+            ("JS:*churn [eval]:2:23", "JS:*churn [eval]:2:23"),
+            ("main.(*Server).Serve", "main.(*Server).Serve"),
+            ("[libfoo.so]", "[libfoo.so]"),
+            ("<>", "<>"),
+        ] {
+            assert_eq!(short_name(&Name::new(long)), short);
+        }
+    }
+
+    #[test]
+    fn the_call_site_is_the_first_frame_of_the_programs_own() {
+        let frames = [
+            ("_start", "app"),
+            ("app::main", "app"),
+            ("app::commit", "app"),
+            ("<std::fs::File>::sync_all", "app"),
+            ("odd_name", "libc.so.6"),
+        ];
+        let (user, libraries) = frames
+            .into_iter()
+            .map(|(a, b)| (Name::new(a), Name::new(b)))
+            .unzip();
+        let stack = Stack {
+            user,
+            libraries,
+            ..Stack::default()
+        };
+        let own = Vec::from_iter(stack.own_frames().map(|(name, _)| name));
+        assert_eq!(own, ["app::commit", "app::main"]);
+    }
+}

@@ -1,0 +1,149 @@
+//! What unwinding needs of a program or a library. Nothing is mapped, so a file that shrinks is
+//! only one that cannot be read.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use framehop::{
+    CacheNative, Error, ExplicitModuleSectionInfo, FrameAddress, MayAllocateDuringUnwind, Module,
+    UnwindRegsNative, Unwinder, UnwinderNative,
+};
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, UnwindSection};
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{LittleEndian as LE, ReadCache};
+
+/// Headers and notes beyond this size are damaged.
+const MOST_HEADER_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Elf {
+    /// The file offsets of each executable segment, and the address at which it is linked.
+    code: Vec<(Range<u64>, u64)>,
+    pub build_id: Vec<u8>,
+    /// `.eh_frame` and `.eh_frame_hdr`.
+    sections: [Option<Section>; 2],
+}
+
+#[derive(Clone, Copy)]
+struct Section {
+    address: u64,
+    offset: u64,
+    size: u64,
+}
+
+impl Elf {
+    /// As much as is whole.
+    pub fn read(file: &File) -> Self {
+        let (mut elf, data) = (Self::default(), &ReadCache::new(file));
+        let Ok(header) = FileHeader64::<LE>::parse(data) else {
+            return elf;
+        };
+        for segment in header.program_headers(LE, data).unwrap_or_default() {
+            let (offset, size) = segment.file_range(LE);
+            if segment.p_type(LE) == PT_LOAD && segment.p_flags(LE) & PF_X != 0 {
+                let offsets = offset..offset.saturating_add(size);
+                elf.code.push((offsets, segment.p_vaddr(LE)));
+            }
+        }
+        let Ok(sections) = header.sections(LE, data) else {
+            return elf;
+        };
+        let small = sections
+            .iter()
+            .filter(|it| it.sh_size(LE) < MOST_HEADER_BYTES);
+        let notes = small.filter_map(|section| section.notes(LE, data).ok()?);
+        let id = (notes.take(16).flat_map(|notes| notes.map_while(Result::ok)))
+            .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LE) == NT_GNU_BUILD_ID);
+        elf.build_id = id.map(|note| note.desc().to_vec()).unwrap_or_default();
+        elf.sections = [".eh_frame", ".eh_frame_hdr"].map(|name| {
+            let (_, section) = sections.section_by_name(LE, name.as_bytes())?;
+            let (offset, size) = section.file_range(LE)?;
+            Some(Section {
+                address: section.sh_addr(LE),
+                offset,
+                size,
+            })
+        });
+        elf
+    }
+
+    /// The address at which the code at `offset` in the file is linked.
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        let (offsets, address) = self.code.iter().find(|it| it.0.contains(&offset))?;
+        address.checked_add(offset - offsets.start)
+    }
+
+    /// Its unwind tables, if they fit in `room`, which they then take from.
+    pub fn tables(&self, file: &File, room: &mut u64) -> Option<Tables> {
+        let length = file.metadata().ok()?.len();
+        let mut read = |section: Option<Section>| {
+            let section = section.filter(|it| it.size <= length.min(*room))?;
+            let mut bytes = Arc::from_iter(std::iter::repeat_n(0, section.size as usize));
+            let buffer = Arc::get_mut(&mut bytes)?;
+            file.read_exact_at(buffer, section.offset).ok()?;
+            *room -= section.size;
+            Some((
+                section.address..section.address.checked_add(section.size)?,
+                bytes,
+            ))
+        };
+        let (frames_at, frames) = read(self.sections[0])?;
+        let (index_at, index) = read(self.sections[1]).unzip();
+        let bases = BaseAddresses::default()
+            .set_eh_frame(frames_at.start)
+            .set_eh_frame_hdr(index_at.as_ref().map_or(0, |it| it.start));
+        let base = self.code.iter().map(|(_, address)| *address).min()?;
+        let sections = ExplicitModuleSectionInfo {
+            base_svma: base,
+            eh_frame_svma: Some(frames_at),
+            eh_frame: Some(frames.clone()),
+            eh_frame_hdr_svma: index_at,
+            eh_frame_hdr: index.clone(),
+            ..Default::default()
+        };
+        let mut tables = Tables {
+            index: index.map(|index| (index, frames, bases)),
+            ..Tables::default()
+        };
+        let module = Module::new(String::new(), base..u64::MAX, base, sections);
+        tables.unwinder.add_module(module);
+        Some(tables)
+    }
+}
+
+type Bytes = Arc<[u8]>;
+
+/// One file's, by the addresses at which it is linked, so that all processes share them. The default
+/// has none, and follows frame pointers.
+#[derive(Default)]
+pub struct Tables {
+    unwinder: UnwinderNative<Bytes, MayAllocateDuringUnwind>,
+    cache: CacheNative<MayAllocateDuringUnwind>,
+    index: Option<(Bytes, Bytes, BaseAddresses)>,
+}
+
+impl Tables {
+    /// Moves `registers` to the caller, and gives the return address; `None` where there is none.
+    pub fn step(
+        &mut self,
+        at: FrameAddress,
+        registers: &mut UnwindRegsNative,
+        read: &mut impl FnMut(u64) -> Result<u64, ()>,
+    ) -> Result<Option<u64>, Error> {
+        (self.unwinder).unwind_frame(at, registers, &mut self.cache, read)
+    }
+
+    /// Where the function around `address` begins.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        let (index, frames, bases) = self.index.as_ref()?;
+        let index = EhFrameHdr::new(index, gimli::LittleEndian);
+        let frames = EhFrame::new(frames, gimli::LittleEndian);
+        let index = index.parse(bases, 8).ok()?;
+        let entry =
+            (index.table()?).fde_for_address(&frames, bases, address, EhFrame::cie_from_offset);
+        Some(entry.ok()?.initial_address())
+    }
+}

@@ -1,0 +1,285 @@
+//! How much time each stack stands for. Pure; [`crate::ledger::sampling`] has the kernel's half.
+
+use std::collections::HashMap;
+
+use super::traces::{End, Trace};
+use crate::ledger::records::StackRecord;
+use crate::ledger::sampling;
+use crate::ledger::tables::{WaitKey, WaitTotals, waited};
+use crate::model::{Cause, Period, ProcessId};
+
+/// The weight of a stack that stands for no other waits. It counts only where no other is known.
+const LAST_RESORT: f64 = 1e-6;
+/// A sample that falls short of the ledger by more than this is missing something.
+const MOST_STRETCH: f64 = 1.5;
+/// Stacks of waits that have not ended. There is at most one for each thread.
+const MOST_OPEN: usize = 1 << 16;
+
+/// The time of one process at one stack.
+pub struct Timed {
+    pub process: ProcessId,
+    pub cause: Cause,
+    pub trace: Trace,
+    pub ns: u64,
+    pub parked_ns: u64,
+}
+
+/// Indexed by [`waited`]. On the CPU, the time is in the place of that asleep.
+type Totals = [f64; size_of::<WaitTotals>() / 8];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct SiteKey {
+    process: u64,
+    site: u64,
+    cause: Cause,
+}
+
+#[derive(Default)]
+struct Site {
+    /// Of the waits whose stack was not taken.
+    rest: Totals,
+    /// The weight of all its stacks, dropped ones too.
+    weight: f64,
+    stacks: HashMap<Trace, Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    own: Totals,
+    /// Its claim on the site's rest.
+    weight: f64,
+}
+
+struct Taken {
+    site: u64,
+    stands_for: u32,
+    trace: Option<Trace>,
+}
+
+pub struct Times {
+    sites: HashMap<SiteKey, Site>,
+    open: HashMap<u64, Taken>,
+    sample_ns: u64,
+    most_stacks: usize,
+    /// Sites and stacks, or a few more.
+    count: usize,
+}
+
+fn length(totals: &Totals) -> f64 {
+    totals[waited::ASLEEP_NS] + totals[waited::QUEUED_NS]
+}
+
+fn add(sum: &mut Totals, more: &Totals, factor: f64) {
+    (sum.iter_mut().zip(more)).for_each(|(sum, more)| *sum += more * factor);
+}
+
+impl Site {
+    fn share(&self, seen: &Seen) -> f64 {
+        seen.weight / self.weight.max(f64::MIN_POSITIVE)
+    }
+
+    fn estimate(&self, seen: &Seen) -> f64 {
+        length(&seen.own) + length(&self.rest) * self.share(seen)
+    }
+}
+
+impl Times {
+    pub fn new(sample_ns: u64, most_stacks: usize) -> Self {
+        Self {
+            sites: HashMap::new(),
+            open: HashMap::new(),
+            sample_ns,
+            most_stacks,
+            count: 0,
+        }
+    }
+
+    pub fn add_stack(&mut self, record: &StackRecord, trace: Option<Trace>) {
+        let taken = Taken {
+            site: record.site,
+            stands_for: record.stands_for,
+            trace,
+        };
+        if record.cause == Cause::OnCpu as u32 {
+            let mut totals = Totals::default();
+            totals[waited::ASLEEP_NS] = self.sample_ns as f64;
+            self.book(record.process, Cause::OnCpu, taken, totals);
+        } else if self.open.len() < MOST_OPEN {
+            self.open.insert(record.id, taken);
+        }
+    }
+
+    pub fn add_waits(&mut self, waits: &[(WaitKey, WaitTotals)]) {
+        for (key, totals) in waits {
+            let taken = self.open.remove(&key.stack).unwrap_or(Taken {
+                site: if sampling::is_taken(key.stack) {
+                    0
+                } else {
+                    key.stack
+                },
+                stands_for: 0,
+                trace: None,
+            });
+            let cause = Cause::from_index(key.cause as u32).unwrap_or(Cause::Other);
+            self.book(key.process, cause, taken, totals.map(|it| it as f64));
+        }
+    }
+
+    fn book(&mut self, process: u64, cause: Cause, taken: Taken, totals: Totals) {
+        let key = SiteKey {
+            process,
+            site: taken.site,
+            cause,
+        };
+        let site = self.sites.entry(key).or_insert_with(|| {
+            self.count += 1;
+            Site::default()
+        });
+        let Some(trace) = taken.trace else {
+            return add(&mut site.rest, &totals, 1.0);
+        };
+        // Whether the time is this stack's own, and for how many other waits the stack stands.
+        let (is_own, others) = match (cause, trace.end) {
+            (Cause::OnCpu, _) => (false, 1.0),
+            (_, End::Unread) if trace.is_old => (false, LAST_RESORT * LAST_RESORT),
+            _ => (
+                true,
+                f64::from(taken.stands_for.saturating_sub(1)) + LAST_RESORT,
+            ),
+        };
+        let seen = site.stacks.entry(trace).or_insert_with(|| {
+            self.count += 1;
+            Seen::default()
+        });
+        add(
+            if is_own {
+                &mut seen.own
+            } else {
+                &mut site.rest
+            },
+            &totals,
+            1.0,
+        );
+        seen.weight += others * length(&totals);
+        site.weight += others * length(&totals);
+        if self.count > self.most_stacks * 3 / 2 + 1 {
+            self.drop_smallest();
+        }
+    }
+
+    /// Their time is then without a stack.
+    fn drop_smallest(&mut self) {
+        let sizes = self.sites.values().flat_map(|site| {
+            let stacks = site.stacks.values().map(|seen| site.estimate(seen));
+            let whole = site.stacks.values().map(|it| length(&it.own)).sum::<f64>();
+            stacks.chain([whole + length(&site.rest)])
+        });
+        let mut sizes = Vec::from_iter(sizes);
+        let at = self.most_stacks.min(sizes.len() - 1);
+        let (_, &mut least, _) = sizes.select_nth_unstable_by(at, |a, b| b.total_cmp(a));
+        self.sites.retain(|_, site| {
+            let mut stacks = std::mem::take(&mut site.stacks);
+            stacks.retain(|_, seen| site.estimate(seen) > least);
+            stacks.shrink_to_fit();
+            site.stacks = stacks;
+            !site.stacks.is_empty() || length(&site.rest) > least
+        });
+        self.count = self.sites.values().map(|it| 1 + it.stacks.len()).sum();
+    }
+
+    /// The stacks of `period`'s detailed processes, scaled so that each cause has at most its time there.
+    pub fn fit(self, period: &Period) -> Vec<Timed> {
+        let mut groups = HashMap::<_, Vec<Part>>::new();
+        for (key, site) in &self.sites {
+            let process = period.resolve(ProcessId(key.process));
+            let mut parts = |trace, class, totals: &Totals, factor: f64| {
+                let parked = totals[waited::PARKED_NS] * factor;
+                for (cause, column) in [
+                    (key.cause, waited::ASLEEP_NS),
+                    (Cause::RunQueue, waited::QUEUED_NS),
+                ] {
+                    let ns = totals[column] * factor;
+                    if ns > 0.0 {
+                        let parked = if cause == Cause::Futex {
+                            parked / ns
+                        } else {
+                            0.0
+                        };
+                        let part = Part {
+                            trace,
+                            class,
+                            ns,
+                            parked,
+                        };
+                        groups.entry((process, cause)).or_default().push(part);
+                    }
+                }
+            };
+            let mut unclaimed = 1.0;
+            for (trace, seen) in &site.stacks {
+                let [own, rest] = if trace.is_old {
+                    [Class::Old; 2]
+                } else {
+                    [Class::Exact, Class::Sampled]
+                };
+                parts(Some(trace), own, &seen.own, 1.0);
+                parts(Some(trace), rest, &site.rest, site.share(seen));
+                unclaimed -= site.share(seen);
+            }
+            parts(None, Class::Sampled, &site.rest, unclaimed);
+        }
+
+        let mut timed = Vec::new();
+        for ((id, cause), mut parts) in groups {
+            let Some(process) = period.window.processes.get(&id).filter(|it| it.detailed) else {
+                continue;
+            };
+            scale(&mut parts, process.usage.time_ns[cause] as f64);
+            timed.extend(parts.into_iter().filter_map(|part| {
+                Some(Timed {
+                    process: id,
+                    cause,
+                    trace: part.trace.filter(|_| part.ns >= 1.0)?.clone(),
+                    ns: part.ns as u64,
+                    parked_ns: (part.ns * part.parked) as u64,
+                })
+            }));
+        }
+        timed
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Exact,
+    Sampled,
+    /// Timed from a little before the window.
+    Old,
+}
+
+struct Part<'a> {
+    trace: Option<&'a Trace>,
+    class: Class,
+    ns: f64,
+    /// A share of `ns`.
+    parked: f64,
+}
+
+/// Makes `parts` add up to `ledger`. An excess is mostly in waits that were already under way, and a
+/// shortfall in the sample.
+fn scale(parts: &mut [Part], ledger: f64) {
+    let classes = [Class::Exact, Class::Sampled, Class::Old];
+    let [exact, sampled, old] = classes.map(|class| {
+        let alike = parts.iter().filter(|it| it.class == class);
+        alike.map(|it| it.ns).sum::<f64>()
+    });
+    let room = (ledger - exact).max(0.0);
+    let for_sampled = (room - old).clamp(sampled.min(room), sampled * MOST_STRETCH);
+    for part in parts {
+        part.ns *= match part.class {
+            Class::Exact => (ledger / exact).min(1.0),
+            Class::Sampled => for_sampled / sampled,
+            Class::Old => ((room - for_sampled) / old).clamp(0.0, 1.0),
+        };
+    }
+}

@@ -1,0 +1,165 @@
+//! The stacks that have been seen, as a tree of calls.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::elf::Tables;
+use super::locate::{Locator, Place};
+use super::unwind::{Walk, unwind};
+use crate::ledger::records::{MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin};
+use crate::model::Name;
+use crate::observe::host::Root;
+
+/// For each stack that may be kept.
+const CALLS_PER_STACK: usize = 3;
+const LEAST_CALLS: usize = 4096;
+const MOST_THREAD_NAMES: usize = 4096;
+
+/// A chain of calls in [`Traces`]. Zero is the empty one.
+pub type Chain = u32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Trace {
+    pub thread: Name,
+    pub user: Chain,
+    pub kernel: Chain,
+    pub end: End,
+    /// The wait began before the probes did.
+    pub is_old: bool,
+}
+
+/// How the user frames end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    /// At the start of the thread.
+    Root,
+    /// Where the walk gave out. Only the names can tell whether that is the start.
+    Unsure,
+    /// The stack could not be read, so there is at most the innermost.
+    Unread,
+}
+
+pub struct Traces {
+    pub locator: Locator,
+    unwinds: bool,
+    plain: Tables,
+    /// Each call with the chain that made it.
+    calls: Vec<(Chain, Place)>,
+    index: HashMap<(Chain, Place), Chain>,
+    most_calls: usize,
+    thread_names: HashSet<Name>,
+}
+
+impl Traces {
+    pub fn new(unwinds: bool, most_stacks: usize) -> Self {
+        Self {
+            locator: Locator::new(unwinds),
+            unwinds,
+            plain: Tables::default(),
+            calls: vec![(0, Place::Unknown)],
+            index: HashMap::new(),
+            most_calls: LEAST_CALLS.max(CALLS_PER_STACK * most_stacks),
+            thread_names: HashSet::new(),
+        }
+    }
+
+    /// `None` if there is no room for it.
+    pub fn add(&mut self, record: &StackRecord, bytes: &[u8]) -> Option<Trace> {
+        let (mut user, end) = self.user_frames(record, bytes);
+        if let Some(innermost) = user.first_mut() {
+            self.round_down(innermost);
+        }
+        let kernel = Vec::from_iter(call_sites(&record.kernel).map(Place::Kernel));
+        let name = Name::from_c(&record.thread_name);
+        if self.thread_names.len() < MOST_THREAD_NAMES {
+            self.thread_names.insert(name.clone());
+        }
+        Some(Trace {
+            thread: self.thread_names.get(&name).cloned().unwrap_or_default(),
+            user: self.chain(&user)?,
+            kernel: self.chain(&kernel)?,
+            end,
+            is_old: record.origin == origin::FIRST_SNAPSHOT,
+        })
+    }
+
+    /// Innermost first.
+    pub fn places(&self, chain: Chain) -> impl Iterator<Item = Place> {
+        let callers = std::iter::successors(Some(chain), |it| Some(self.calls[*it as usize].0));
+        (callers.take_while(|it| *it != 0)).map(|it| self.calls[it as usize].1)
+    }
+
+    fn chain(&mut self, places: &[Place]) -> Option<Chain> {
+        places.iter().rev().try_fold(0, |caller, place| {
+            let call = (caller, *place);
+            if let Some(known) = self.index.get(&call) {
+                return Some(*known);
+            }
+            let number = Some(self.calls.len()).filter(|it| *it < self.most_calls)? as Chain;
+            self.calls.push(call);
+            self.index.insert(call, number);
+            Some(number)
+        })
+    }
+
+    fn user_frames(&mut self, record: &StackRecord, bytes: &[u8]) -> (Vec<Place>, End) {
+        let ip = record.registers.ip;
+        let Some(innermost) = self.locator.locate(record, ip, true) else {
+            return (vec![Place::Unknown; (ip != 0).into()], End::Unread);
+        };
+        let read;
+        let bytes = if record.origin == origin::THREAD {
+            bytes
+        } else {
+            let root = self.locator.root.as_ref().filter(|_| self.unwinds);
+            read = root.and_then(|root| read_sleeper(root, record));
+            match &read {
+                Some(bytes) => bytes,
+                None => return (vec![innermost], End::Unread),
+            }
+        };
+        let Walk { places, is_whole } = unwind(&mut self.locator, &mut self.plain, record, bytes);
+        if is_whole {
+            return (places, End::Root);
+        }
+        // Without frame pointers, the kernel's walk goes on through whatever it finds.
+        let walked =
+            call_sites(&record.user).map_while(|it| self.locator.locate(record, it, false));
+        let walked = Vec::from_iter(walked);
+        (std::cmp::max_by_key(walked, places, Vec::len), End::Unsure)
+    }
+
+    /// To the start of its function, or every sample would make a stack of its own.
+    fn round_down(&self, place: &mut Place) {
+        if let Place::File { binary, offset } = place
+            && let binary = self.locator.binaries.get(*binary)
+            && let Some((tables, address)) = binary.tables.as_ref().zip(binary.elf.address(*offset))
+            && let Some(start) = tables.function_start(address)
+        {
+            *offset = offset.saturating_sub(address.saturating_sub(start));
+        }
+    }
+}
+
+/// All frames but the first are return addresses, which may lie just past their function's end.
+fn call_sites(frames: &[u64]) -> impl Iterator<Item = u64> {
+    let used = frames.iter().take_while(|address| **address != 0);
+    (used.enumerate()).map(|(depth, address)| address - u64::from(depth > 0))
+}
+
+/// The stack of a thread that a snapshot found waiting, if it still is where it was.
+fn read_sleeper(root: &Root, record: &StackRecord) -> Option<Vec<u8>> {
+    let (registers, thread) = (
+        record.registers,
+        format!("proc/{}/task/{}", record.pid, record.tid),
+    );
+    let start = registers.sp & !(STACK_PIECE - 1);
+    let length = record.top.checked_sub(start).unwrap_or(MOST_STACK_BYTES);
+    let mut bytes = vec![0; length.min(MOST_STACK_BYTES) as usize];
+    let memory = File::open(root.join(&thread).join("mem")).ok()?;
+    let read = memory.read_at(&mut bytes, start).ok()?;
+    bytes.truncate(read);
+    let is_there = root.sleeps_at(record.pid, record.tid) == Some((registers.sp, registers.ip));
+    is_there.then_some(bytes)
+}

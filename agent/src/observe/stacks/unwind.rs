@@ -1,0 +1,198 @@
+//! Walks a copy of a user stack.
+
+use framehop::{FrameAddress, UnwindRegsNative};
+
+use super::elf::Tables;
+use super::locate::{Locator, Place};
+use crate::ledger::records::{Registers, STACK_PIECE, StackRecord};
+use crate::model::Runtime;
+
+const MOST_FRAMES: usize = 512;
+
+/// Innermost first.
+#[derive(Default)]
+pub struct Walk {
+    pub places: Vec<Place>,
+    /// The tables say that the last has no caller.
+    pub is_whole: bool,
+}
+
+/// The bytes from the start of the piece that holds the stack pointer.
+#[derive(Clone, Copy)]
+struct Memory<'a> {
+    start: u64,
+    bytes: &'a [u8],
+}
+
+impl Memory<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        let at = usize::try_from(address.checked_sub(self.start)?).ok()?;
+        Some(u64::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?))
+    }
+}
+
+/// `plain` has no tables, and serves for code that has none.
+pub fn unwind(
+    locator: &mut Locator,
+    plain: &mut Tables,
+    record: &StackRecord,
+    bytes: &[u8],
+) -> Walk {
+    let start = record.registers.sp & !(STACK_PIECE - 1);
+    let (memory, mut walk) = (Memory { start, bytes }, Walk::default());
+    let mut registers = arch::native(record.registers);
+    let mut at = FrameAddress::InstructionPointer(record.registers.ip);
+    let mut is_certain = true;
+    while walk.places.len() < MOST_FRAMES
+        && let Some(place) = locator.locate(record, at.address_for_lookup(), is_certain)
+    {
+        walk.places.push(place);
+        let shortcut = arch::interrupted(registers.sp(), memory);
+        if let Some(interrupted) = shortcut.filter(|_| at.is_return_address()) {
+            registers = arch::native(interrupted);
+            at = FrameAddress::InstructionPointer(interrupted.ip);
+            continue;
+        }
+        let mut read = |address| memory.word(address).ok_or(());
+        let before = registers;
+        let next = match linked(locator, place, at) {
+            Some((tables, at)) => {
+                is_certain = true;
+                let next = tables.step(at, &mut registers, &mut read);
+                // A zero that was read, or in the frame pointer, would look the same.
+                let mut poisoned = arch::with_frame_pointer(before, 8);
+                walk.is_whole = next == Ok(None)
+                    && tables.step(at, &mut poisoned, &mut |_| Err(())) == Ok(None);
+                next
+            }
+            None => {
+                is_certain = false;
+                match leave_trampoline(locator, record, place, &mut registers, memory) {
+                    Some(caller) => Ok(Some(caller)),
+                    None => plain.step(at, &mut registers, &mut read),
+                }
+            }
+        };
+        match next
+            .ok()
+            .flatten()
+            .and_then(FrameAddress::from_return_address)
+        {
+            Some(caller) => at = caller,
+            None => break,
+        }
+    }
+    walk
+}
+
+/// The tables for `place`, and `at` as they know it.
+fn linked(
+    locator: &mut Locator,
+    place: Place,
+    at: FrameAddress,
+) -> Option<(&mut Tables, FrameAddress)> {
+    let Place::File { binary, offset } = place else {
+        return None;
+    };
+    let binary = locator.binaries.get_mut(binary);
+    let address = binary.elf.address(offset)?;
+    let at = match at {
+        FrameAddress::InstructionPointer(_) => FrameAddress::InstructionPointer(address),
+        FrameAddress::ReturnAddress(_) => {
+            FrameAddress::from_return_address(address.checked_add(1)?)?
+        }
+    };
+    Some((binary.tables.as_deref_mut()?, at))
+}
+
+/// Python names its functions by calling through stubs. On x86-64, those of 3.12 keep no frame
+/// pointer, but have the return address one word up.
+fn leave_trampoline(
+    locator: &mut Locator,
+    record: &StackRecord,
+    place: Place,
+    registers: &mut UnwindRegsNative,
+    memory: Memory,
+) -> Option<u64> {
+    let (Place::Generated { map, .. }, sp) = (place, registers.sp()) else {
+        return None;
+    };
+    let is_python = locator.perf_maps[map as usize].1.runtime == Some(Runtime::Python);
+    if !is_python || arch::frame_pointer(registers) == sp {
+        return None;
+    }
+    let caller = memory.word(sp.checked_add(8)?)?;
+    let Place::File { .. } = locator.known(record, caller)? else {
+        return None;
+    };
+    registers.set_sp(sp + 16);
+    Some(caller)
+}
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    use super::{Memory, Registers, UnwindRegsNative};
+
+    pub fn native(registers: Registers) -> UnwindRegsNative {
+        UnwindRegsNative::new(registers.ip, registers.sp, registers.fp)
+    }
+
+    pub fn frame_pointer(registers: &UnwindRegsNative) -> u64 {
+        registers.bp()
+    }
+
+    pub fn with_frame_pointer(mut registers: UnwindRegsNative, value: u64) -> UnwindRegsNative {
+        registers.set_bp(value);
+        registers
+    }
+
+    /// What a signal interrupted, if its `ucontext_t` is at `sp`. Its segment registers give it away.
+    pub fn interrupted(sp: u64, memory: Memory) -> Option<Registers> {
+        let word = |index: u64| memory.word(sp.checked_add(8 * index)?);
+        if word(23)? != 0x002b_0000_0000_0033 || word(0)? > 0xff || word(1)? != 0 {
+            return None;
+        }
+        Some(Registers {
+            fp: word(15)?,
+            sp: word(20)?,
+            ip: word(21)?,
+            lr: 0,
+        })
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    use framehop::aarch64::PtrAuthMask;
+
+    use super::{Memory, Registers, UnwindRegsNative};
+
+    pub fn native(registers: Registers) -> UnwindRegsNative {
+        let mask = PtrAuthMask::from_max_known_address((1 << 48) - 1);
+        UnwindRegsNative::new_with_ptr_auth_mask(mask, registers.lr, registers.sp, registers.fp)
+    }
+
+    pub fn frame_pointer(registers: &UnwindRegsNative) -> u64 {
+        registers.fp()
+    }
+
+    pub fn with_frame_pointer(mut registers: UnwindRegsNative, value: u64) -> UnwindRegsNative {
+        registers.set_fp(value);
+        registers
+    }
+
+    /// What a signal interrupted, if its frame is at `sp`. The header of its floating-point state gives
+    /// it away.
+    pub fn interrupted(sp: u64, memory: Memory) -> Option<Registers> {
+        let word = |index: u64| memory.word(sp.checked_add(8 * index)?);
+        if word(74)? != 0x0000_0210_4650_8001 || word(16)? != 0 || word(17)? != 0 {
+            return None;
+        }
+        Some(Registers {
+            fp: word(68)?,
+            lr: word(69)?,
+            sp: word(70)?,
+            ip: word(71)?,
+        })
+    }
+}
