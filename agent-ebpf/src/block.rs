@@ -10,7 +10,7 @@ use crate::ledger::cause::{Direction, Loss};
 use crate::ledger::classify::fact;
 use crate::ledger::config::ABSENT;
 use crate::ledger::counter::Counter;
-use crate::ledger::tables::BlockRequest;
+use crate::ledger::tables::{BlockKey, BlockRequest};
 use crate::ledger::{add, count, latency};
 use crate::maps::{BLOCK, REQUESTS, Table, add_shared, entry, insert, lose, own, thread_of};
 
@@ -56,7 +56,10 @@ pub fn request_start(ctx: BtfTracePointContext) {
         direction as usize,
     );
     let request = BlockRequest {
-        process: thread.record.identity.process,
+        key: BlockKey {
+            process: thread.record.identity.process,
+            disk: bio.disk(),
+        },
         submitted_at: kernel::now(),
         sector: bio.sector(),
     };
@@ -89,7 +92,7 @@ fn finish(bio: Bio) {
         return;
     }
     let ns = kernel::now().saturating_sub(request.submitted_at);
-    if let Some(totals) = entry(&BLOCK, Table::Block, &request.process) {
+    if let Some(totals) = entry(&BLOCK, Table::Block, &request.key) {
         add_shared(&mut totals[latency::bucket(ns)], 1);
         add_shared(&mut totals[latency::BUCKETS], ns);
     }

@@ -7,6 +7,7 @@ use crate::config::config;
 use crate::kernel;
 use crate::ledger::config::target;
 use crate::ledger::cpu_faults::CpuFaults;
+use crate::ledger::sampling::Chance;
 use crate::maps::own;
 
 #[repr(C)]
@@ -24,6 +25,7 @@ pub struct Cpu {
     pub last: Run,
     pub last_long: Run,
     pub faults: CpuFaults,
+    pub chance: Chance,
     /// See [`kernel::per_cpu_offset`]; zero until it is needed.
     offset: u64,
 }

@@ -43,7 +43,7 @@ global! {
             }
             bits |= landmarks.at(*address);
         }
-        Some(bits.into())
+        Some(bits)
     }
 
     /// One more than the [`crate::ledger::cause::Cause`] that flags alone give; zero if they give none.
@@ -52,7 +52,7 @@ global! {
     }
 
     fn cause_by_stack(sleep: *mut Sleep, frames: u32) -> u32 {
-        Some(checked(sleep)?.by_stack(frames as u16) as u32)
+        Some(checked(sleep)?.by_stack(frames) as u32)
     }
 
     fn blame_waker(thread: *mut Thread, waker: *mut Thread, waited: u64) -> u32 {

@@ -9,14 +9,16 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
 use crate::config::config;
-use crate::kernel::{self, Arguments, Task};
+use crate::global::global;
+use crate::kernel::{self, Ancestor, Arguments, Task};
 use crate::ledger::cause::{Cause, Loss};
 use crate::ledger::classify::{call, state};
 use crate::ledger::config::target;
 use crate::ledger::records::{Probed, Stamp, ThreadRecord, kind};
 use crate::ledger::thread::Thread;
 use crate::maps::{CALLS, EVENTS, SWITCHES, TARGETS, THREADS, User, lose, thread_of, unhurried};
-use crate::{evictions, faults, files, page_cache, sleep, stacks};
+use crate::{evictions, faults, files, page_cache, sleep, stacks, waits};
+
 
 #[btf_tracepoint]
 pub fn fork(ctx: BtfTracePointContext) {
@@ -45,7 +47,7 @@ pub fn fork(ctx: BtfTracePointContext) {
         let agent = config!(settings.agent_pid);
         let inherits = match config!(settings.target) {
             target::CHILDREN if parent.record.identity.pid == agent => pid != agent,
-            target::CHILDREN | target::LISTED => parent.record.identity.target != 0,
+            target::CHILDREN | target::LISTED | target::TREES => parent.record.identity.target != 0,
             _ => return,
         };
         thread.record.identity.target = inherits.into();
@@ -107,6 +109,9 @@ fn snapshot(ctx: *mut c_void) -> i32 {
         thread,
         thread.record.clock.doing() == Cause::OnCpu as u8,
     );
+    if stamp.found != Cause::OnCpu as u32 {
+        waits::describe_open(task, thread, &mut stamp);
+    }
     write(arguments, &stamp);
     write(arguments, &thread.record);
     if config!(settings.function_probes) != 0 {
@@ -183,9 +188,29 @@ fn enrol(task: Task, thread: &mut Thread, pid: u32) {
     identity.target = match config!(settings.target) {
         target::EVERYBODY => 1,
         target::LISTED => TARGETS.get_ptr(pid).is_some().into(),
+        target::TREES => (TARGETS.get_ptr(pid).is_some() || has_listed_ancestor(task)).into(),
         _ => 0,
     };
     describe(task, thread);
+}
+
+#[inline(always)]
+fn has_listed_ancestor(task: Task) -> bool {
+    const GENERATIONS: usize = 32;
+    let mut ancestor = task.parent();
+    for _ in 0..GENERATIONS {
+        if is_listed(ancestor.0) != 0 {
+            return true;
+        }
+        ancestor = ancestor.parent();
+    }
+    false
+}
+
+global! {
+    fn is_listed(leader: u64) -> u32 {
+        Some(TARGETS.get_ptr(Ancestor(leader).visible_pid()).is_some().into())
+    }
 }
 
 /// Refreshes what can change in a thread's life.
@@ -193,7 +218,7 @@ fn enrol(task: Task, thread: &mut Thread, pid: u32) {
 fn describe(task: Task, thread: &mut Thread) {
     let identity = &mut thread.record.identity;
     task.read_names(&mut identity.name, &mut identity.process_name);
-    identity.class = task.class() as u8;
+    (identity.class, identity.parent) = (task.class() as u8, task.parent().process_key());
     (identity.memory_cgroup, identity.cpu_cgroup) = task.cgroup_ids();
     if config!(settings.target) == target::CGROUP {
         let cgroup = task.cgroup(config!(settings.target_controller));

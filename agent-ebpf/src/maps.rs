@@ -22,7 +22,7 @@ use crate::ledger::records::StackRecord;
 use crate::ledger::refault;
 use crate::ledger::sampling::Budget;
 use crate::ledger::tables::{
-    BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey, WaitKey,
+    BlockKey, BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey, WaitKey,
     WaitTotals,
 };
 use crate::ledger::thread::Thread;
@@ -100,7 +100,7 @@ pub static PREEMPTORS: HashMap<PreemptorKey, u64> = HashMap::with_max_entries(1,
 #[map]
 pub static REQUESTS: HashMap<u64, BlockRequest> = HashMap::with_max_entries(1, 0);
 #[map]
-pub static BLOCK: HashMap<u64, BlockTotals> = HashMap::with_max_entries(1, 0);
+pub static BLOCK: HashMap<BlockKey, BlockTotals> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static WAITS: HashMap<WaitKey, WaitTotals> = HashMap::with_max_entries(1, 0);
 #[map]
@@ -133,7 +133,8 @@ impl Table {
             Self::Files | Self::Evictions | Self::OtherEvictions => Loss::Files,
             Self::Preemptors => Loss::Preemptors,
             Self::Requests | Self::Block => Loss::BlockLatency,
-            Self::Waits => Loss::Stacks,
+            Self::Waits if config!(settings.stacks) != 0 => Loss::Stacks,
+            Self::Waits => Loss::Waits,
         }
     }
 }
@@ -144,6 +145,7 @@ pub struct Scratch {
     pub sleep: Sleep,
     pub samples: u32,
     pub budget: Budget,
+    pub wait: WaitKey,
     pub stack: StackRecord,
 }
 

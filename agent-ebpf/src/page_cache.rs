@@ -34,6 +34,10 @@ pub fn insert(ctx: BtfTracePointContext) {
         close_tally(thread);
     }
     count(&mut thread.record.counters.folios, order);
+    let index = folio.index() as u32;
+    if core::mem::replace(&mut thread.marks.next_index, index.wrapping_add(1 << order)) == index {
+        thread.add(Counter::SequentialBytes, bytes(1 << order));
+    }
     files::open::<{ batch::INSERTS }>(thread, inode, file, Namer::Insert)[0] += bytes(1 << order);
 
     let mut pages = 0;

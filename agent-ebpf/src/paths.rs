@@ -31,6 +31,8 @@ pub enum Namer {
     FileFault,
     FaultAround,
     FaultEntry,
+    Switch,
+    Snapshot,
     Agent,
 }
 
@@ -54,6 +56,21 @@ pub fn announce(inode: Inode, pid: u32, namer: Namer) {
     }
 }
 
+/// The same, for a file that any task has open.
+#[inline(never)]
+pub fn announce_open(open: File, pid: u32, namer: Namer) {
+    let inode = open.inode();
+    let file = inode.id();
+    if NAMED_FILES.get_ptr(file).is_none()
+        && let Some(record) = own(PATHS.get_ptr_mut(namer as u32))
+    {
+        (record.pid, record.flags, record.handle) = (pid, 0, open.handle(inode));
+        if send_name(record) != 0 {
+            _ = NAMED_FILES.insert(file, 0, 0);
+        }
+    }
+}
+
 /// Never attached: the agent runs it with a [`Handle`], to learn a name or that it has changed.
 #[raw_tracepoint]
 pub fn path(ctx: RawTracePointContext) -> i32 {
@@ -71,7 +88,8 @@ pub fn path(ctx: RawTracePointContext) -> i32 {
     0
 }
 
-/// Runs for each descriptor on the host, when the agent wants to know whose files were evicted.
+/// Runs for each descriptor on the host, when the agent wants to know whose files were evicted, or who
+/// should be reading a pipe.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task_file")]
 fn open_files(ctx: *mut c_void) -> i32 {
@@ -80,13 +98,13 @@ fn open_files(ctx: *mut c_void) -> i32 {
     if !task.0.is_null()
         && let Some(file) = File::at(kernel::address(arguments.pointer::<3>()))
         && let inode = file.inode()
-        && inode.is_regular()
+        && (inode.is_regular() || inode.is_pipe() && file.can_be_read())
         && let Some(thread) = thread_of(task)
     {
         let record = OpenRecord {
             process: thread.record.identity.process,
             file: inode.id(),
-            handle: file.handle(inode),
+            handle: if inode.is_pipe() { Handle::default() } else { file.handle(inode) },
         };
         lifecycle::write(arguments, &record);
     }
@@ -116,6 +134,7 @@ global! {
             return None;
         }
         record.handle = vma.file()?.handle(inode);
+        record.flags |= u32::from(vma.is_random()) * path::RANDOM;
         Some(1)
     }
 

@@ -22,8 +22,9 @@ fn ran(task: Task, thread: &mut Thread) -> u64 {
 pub fn arrival(task: Task, thread: &mut Thread, now: u64) {
     lose(Loss::Switches);
     let ran = ran(task, thread);
-    let wait = thread.switch_in(thread.record.clock.missed_arrival(now, ran));
-    waits::end(thread, &wait);
+    thread.switch_in(thread.record.clock.missed_arrival(now, ran));
+    // Its registers are those of the next wait by now, so this one goes unnamed.
+    waits::forget(thread);
 }
 
 /// For a thread that is off the CPU, but was not seen to leave. It has not run since, so its
@@ -32,6 +33,7 @@ pub fn arrival(task: Task, thread: &mut Thread, now: u64) {
 pub fn departure(task: Task, thread: &mut Thread, now: u64) {
     lose(Loss::Switches);
     let mut cause = Cause::RunQueue as u32;
+    thread.record.noted = 0;
     if task.sleeps() != thread.marks.sleeps {
         let mut sleep = Sleep {
             state: state::INTERRUPTIBLE,

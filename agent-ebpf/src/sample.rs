@@ -6,7 +6,8 @@ use aya_ebpf::programs::PerfEventContext;
 
 use crate::kernel::{Arguments, Task};
 use crate::ledger::cause::CpuIn;
-use crate::ledger::classify::kernel_sample;
+use crate::ledger::classify::{frame, kernel_sample};
+use crate::ledger::counter::Counter;
 use crate::ledger::count;
 use crate::maps::{User, scratch, thread_of};
 use crate::{global, stacks};
@@ -21,16 +22,17 @@ pub fn sample(ctx: PerfEventContext) {
         return;
     };
     let stack = &mut scratch.stack;
-    let place = match stacks::read_kernel(
-        Arguments(ctx.as_ptr()),
-        task,
-        &mut stack.kernel,
-        User::Sample,
-    ) {
+    let arguments = Arguments(ctx.as_ptr());
+    let place = match stacks::read_kernel(arguments, task, &mut stack.kernel, User::Sample) {
         0 => CpuIn::User,
-        1.. => kernel_sample(global::landmarks(stack) as u16),
+        1.. => {
+            let frames = global::landmarks(stack);
+            thread.add(Counter::HugePageSamples, (frames & frame::HUGE_PAGE != 0).into());
+            thread.add(Counter::CopyOnWriteSamples, (frames & frame::COPY_ON_WRITE != 0).into());
+            kernel_sample(frames)
+        }
         _ => return,
     };
     count(&mut thread.record.counters.samples, place as usize);
-    stacks::sample(Arguments(ctx.as_ptr()), task, thread, scratch);
+    stacks::sample(arguments, task, thread, scratch);
 }

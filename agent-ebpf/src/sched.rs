@@ -11,6 +11,7 @@ use crate::config::{config, is_target, reread};
 use crate::cpu::{self, Cpu, Run};
 use crate::kernel::{self, Arguments, Task};
 use crate::ledger::add;
+use crate::ledger::awaited::BRIEF_NS;
 use crate::ledger::cause::{Behind, Cause, Holder, Loss, Queued};
 use crate::ledger::classify::{call, state};
 use crate::ledger::records::kind;
@@ -87,7 +88,7 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
     );
     if is_target(thread) {
         faults::settle_major(task, thread);
-        stacks::begin_wait(arguments, task, thread);
+        stacks::begin_wait(arguments, task, thread, &mut cpu.chance);
     }
 }
 
@@ -119,8 +120,8 @@ fn arrive(task: Task, cpu: &mut Cpu) {
     cpu.faults.open(task.address(), thread);
     if is_target(thread) {
         faults::charge_wait(thread, &wait);
-        waits::end(thread, &wait);
     }
+    waits::end(task, thread, &wait);
     blame_holders(thread, cpu, wait.queued);
 }
 
@@ -179,19 +180,18 @@ pub fn wake(ctx: BtfTracePointContext) {
     if !thread.record.clock.may_arrive() && !task.is_on_cpu() {
         repair::departure(task, thread, now);
     }
-    let Some(waited) = thread.wake(now) else {
+    let was_asleep = thread.record.clock.awaits_wake_up();
+    let on_futex = thread.wake(now);
+    if was_asleep && now.saturating_sub(thread.record.clock.since) >= BRIEF_NS {
+        waits::note_waker(arguments, thread);
+    }
+    let Some(waited) = on_futex else {
         return;
     };
 
-    // An interrupt runs on a stack of its own, except on x86 when it arrives in user code: then it
-    // shows as an entry to the kernel that is no system call.
     let waker = Task::current();
-    let entry = waker.entry();
-    let call = entry.call();
-    if call == call::NONE && !waker.is_exiting()
-        || call == call::KERNEL
-        || !arguments.on_stack_of(entry)
-    {
+    let call = waker.entry().call();
+    if arguments.is_interrupt(waker, call) {
         thread.blame(Behind::TIMEOUT, waited);
     } else if waker.is_exiting() {
         thread.blame(Behind::of(Cause::Idle), waited);

@@ -7,7 +7,8 @@ use aya_ebpf::programs::BtfTracePointContext;
 use crate::config::{config, reread};
 use crate::kernel::{Arguments, Task};
 use crate::ledger::cause::Cause;
-use crate::ledger::classify::{Sleep, call, fact, frame, state};
+use crate::ledger::classify::{Sleep, call, fact, frame, noted, state};
+use crate::ledger::counter::Counter;
 use crate::ledger::thread::Thread;
 use crate::maps::{SWITCHES, User, scratch, thread_of};
 use crate::{global, stacks};
@@ -23,10 +24,10 @@ pub fn classify(
 ) -> u32 {
     let entry = task.entry();
     let mut call = entry.call();
-    let mut noted = core::mem::take(&mut thread.marks.facts);
-    thread.record.is_remote = 0;
+    let mut known = core::mem::take(&mut thread.marks.facts);
+    (thread.record.is_remote, thread.record.noted) = (0, (known >> fact::NOTED_SHIFT) as u8);
     if matches!(call, call::READ | call::WRITE | call::SYNC | call::FILE) {
-        noted |= remote_fact(task, thread, entry.first_argument());
+        known |= remote_fact(task, thread, entry.first_argument());
     }
     if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == state::INTERRUPTIBLE {
         if call == call::RESTART && thread.marks.last_call != call::NONE {
@@ -40,9 +41,11 @@ pub fn classify(
         }
         if call == call::EPOLL {
             thread.record.identity.polls = 1;
+        } else if call == call::SEMAPHORE {
+            thread.marks.futex = entry.first_argument() + 1;
         }
         // Nearly all other sleeps end here, without a call.
-        let facts = noted | task.sleep_facts();
+        let facts = known | task.sleep_facts();
         if let Some(cause) = (Sleep {
             state: state::INTERRUPTIBLE,
             facts,
@@ -61,20 +64,22 @@ pub fn classify(
     let sleep = &mut scratch.sleep;
     *sleep = Sleep {
         state,
-        facts: noted | task.sleep_facts(),
+        facts: known | task.sleep_facts(),
         call,
         padding: [0; 3],
     };
     // Read back, so that the verifier forgets by which path it came.
     if reread(&sleep.state) & state::INTERRUPTIBLE == 0 || reread(&sleep.call) == call::NONE {
         gather(task, thread, sleep, user);
+        note_file(task, thread, sleep);
     }
     if let Some(cause) = global::cause_by_flags(sleep).checked_sub(1) {
         return cause;
     }
     stacks::read_kernel(arguments, task, &mut scratch.stack.kernel, user);
     let frames = global::landmarks(&raw mut scratch.stack);
-    thread.record.is_remote |= u8::from(frames & u32::from(frame::REMOTE) != 0);
+    thread.record.is_remote |= u8::from(frames & frame::REMOTE != 0);
+    thread.record.noted |= u8::from(frames & (frame::OVER_HIGH | frame::RECLAIM) == frame::OVER_HIGH) * noted::OVER_HIGH;
     let cause = global::cause_by_stack(sleep, frames);
     if cause == Cause::Futex as u32 {
         thread.marks.last_call = call::FUTEX;
@@ -121,6 +126,47 @@ fn gather(task: Task, thread: &Thread, sleep: &mut Sleep, user: User) {
     }
     if reread(&sleep.facts) & fact::IO_WAIT == 0 {
         sleep.facts |= task.lock_facts();
+    }
+}
+
+/// Notes what will no longer show once an uninterruptible sleep in a call on a file has ended.
+#[inline(never)]
+fn note_file(task: Task, thread: &mut Thread, sleep: &Sleep) {
+    let (call, is_for_disk) = (sleep.call, sleep.facts & fact::IO_WAIT != 0);
+    if !matches!(call, call::READ | call::WRITE | call::SYNC | call::FILE) || call == call::READ && is_for_disk {
+        return;
+    }
+    let file = task.file(task.entry().first_argument());
+    if call == call::SYNC || call == call::WRITE && file.is_some_and(|it| it.syncs_writes()) {
+        thread.record.noted |= noted::SYNC;
+        // One sync can sleep several times.
+        let is_new = core::mem::replace(&mut thread.marks.last_sync, task.write_mark()) != task.write_mark();
+        thread.add(Counter::Syncs, is_new.into());
+    }
+    if !is_for_disk && file.is_some_and(|it| it.lock_has_waiters()) {
+        thread.record.noted |= noted::INODE;
+    }
+}
+
+#[btf_tracepoint]
+pub fn posix_lock(ctx: BtfTracePointContext) {
+    note_refusal(Arguments(ctx.as_ptr()));
+}
+
+#[btf_tracepoint]
+pub fn flock(ctx: BtfTracePointContext) {
+    note_refusal(Arguments(ctx.as_ptr()));
+}
+
+#[inline(always)]
+fn note_refusal(arguments: Arguments) {
+    const EAGAIN: i32 = 11;
+    let task = Task::current();
+    if arguments.number::<2>() as i32 == -EAGAIN
+        && let Some(thread) = thread_of(task)
+    {
+        thread.marks.facts |= u32::from(noted::REFUSED) << fact::NOTED_SHIFT;
+        thread.marks.refused = task.entry().first_argument() as u32;
     }
 }
 

@@ -12,7 +12,7 @@ use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Task};
 use crate::ledger::cause::Cause;
 use crate::ledger::records::{KERNEL_FRAMES, MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin};
-use crate::ledger::sampling::{self, LONG_WAIT_NS};
+use crate::ledger::sampling::{self, Chance, LONG_WAIT_NS};
 use crate::ledger::thread::Thread;
 use crate::ledger::{mix, opaque};
 use crate::maps::{Scratch, User, scratch};
@@ -36,18 +36,27 @@ pub fn read_kernel(arguments: Arguments, task: Task, frames: &mut Frames, user: 
     }
 }
 
-/// Gives a site to the wait that a target has just begun, and perhaps a stack.
+/// Perhaps takes the stack of the wait that a target has just begun.
 #[inline(always)]
-pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread) {
-    if config!(settings.stacks) == 0 {
+pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread, chance: &mut Chance) {
+    let (cause, now) = (thread.record.clock.doing(), thread.record.clock.since);
+    let mut has_moved = false;
+    if cause != Cause::RunQueue as u8 {
+        let place = place(task);
+        has_moved = core::mem::replace(&mut thread.marks.place, place) != place;
+        if cause == Cause::Futex as u8 {
+            (thread.marks.futex_place, thread.marks.parked_before) = (place, thread.record.parked_ns());
+        }
+    }
+    if config!(settings.stacks) == 0 || chance.rules_out(now, &mut thread.marks.phase) && !has_moved {
         return;
     }
-    thread.marks.parked_before = thread.record.parked_ns();
-    thread.record.stack = site(task, thread);
     let Some(scratch) = scratch(User::Switch) else {
         return;
     };
-    if choose(scratch, thread, thread.record.clock.since) {
+    let is_chosen = choose(scratch, thread, site(task, thread, cause), now);
+    *chance = scratch.budget.chance(config!(settings.allowance), now);
+    if is_chosen {
         let stack = &mut scratch.stack;
         read_kernel(arguments, task, &mut stack.kernel, User::Switch);
         if take(arguments, stack, thread) {
@@ -66,16 +75,16 @@ pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
     let (clock, now) = (&thread.record.clock, kernel::now());
     let (since, is_old) = (clock.since, clock.since == clock.born);
     if clock.doing() == Cause::OnCpu as u8
-        || sampling::is_taken(thread.record.stack)
+        || thread.record.stack != 0
         || !is_old && now.saturating_sub(since) < LONG_WAIT_NS
     {
         return;
     }
-    thread.record.stack = site(task, thread);
+    let site = site(task, thread, clock.doing());
     let Some(scratch) = scratch(User::Snapshot) else {
         return;
     };
-    if !choose(scratch, thread, now) {
+    if !choose(scratch, thread, site, now) {
         return;
     }
     let stack = &mut scratch.stack;
@@ -108,7 +117,7 @@ pub fn sample(arguments: Arguments, task: Task, thread: &mut Thread, scratch: &m
     scratch.samples = 0;
     let (stack, space) = (&mut scratch.stack, address_space(task, thread));
     (stack.id, stack.cause) = (0, Cause::OnCpu as u32);
-    stack.site = sampling::site(space, Cause::OnCpu as u8, 0, 0);
+    stack.site = sampling::site(space, Cause::OnCpu as u8, 0);
     // Code that is new may be in a new mapping, which the agent must see while the process lives.
     let region = mix(space, task.entry().place().0 >> 24);
     stack.stands_for = (!scratch.budget.is_new(kernel::now(), region)).into();
@@ -124,18 +133,23 @@ fn address_space(task: Task, thread: &Thread) -> u64 {
         .wrapping_add(task.image() << 40)
 }
 
-/// A thread can be preempted anywhere, so those waits have one site.
 #[inline(always)]
-fn site(task: Task, thread: &Thread) -> u64 {
-    let ((ip, sp), cause) = (task.entry().place(), thread.record.clock.doing());
+fn place(task: Task) -> u32 {
+    let (ip, sp) = task.entry().place();
+    sampling::place(ip, sp)
+}
+
+/// That of its wait for `cause`. A thread can be preempted anywhere, so those waits have one site.
+#[inline(always)]
+pub fn site(task: Task, thread: &Thread, cause: u8) -> u64 {
     let mask = opaque(u64::from(cause == Cause::RunQueue as u8)).wrapping_sub(1);
-    sampling::site(address_space(task, thread), cause, ip & mask, sp & mask)
+    sampling::site(address_space(task, thread), cause, place(task) & mask as u32)
 }
 
 /// Whether to take the stack of the open wait. If so, begins its record.
 #[inline(always)]
-fn choose(scratch: &mut Scratch, thread: &mut Thread, now: u64) -> bool {
-    let (site, phase) = (thread.record.stack, &mut thread.marks.phase);
+fn choose(scratch: &mut Scratch, thread: &Thread, site: u64, now: u64) -> bool {
+    let phase = thread.marks.phase;
     let Some(stands_for) = scratch
         .budget
         .take(config!(settings.allowance), now, site, phase)

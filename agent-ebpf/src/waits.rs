@@ -1,43 +1,206 @@
-//! Books the ended waits of targets.
+//! Says what waits were for and who ended them, and books them.
+//!
+//! A sleeper's registers still hold its call when it gets the CPU again, so nothing is looked up until
+//! then, and then only for the waits that are booked.
 
-use crate::config::{config, is_target};
+use crate::config::{config, is_target, reread};
 use crate::global::{checked, global};
+use crate::kernel::{Arguments, Task};
+use crate::ledger::awaited::{BRIEF_NS, Signs, Turns, What};
+use crate::ledger::cause::Cause;
+use crate::ledger::classify::call;
 use crate::ledger::clock::Wait;
+use crate::ledger::records::Stamp;
 use crate::ledger::sampling::{self, TICK_NS};
-use crate::ledger::tables::{WaitKey, waited};
-use crate::ledger::thread::Thread;
-use crate::maps::{Table, WAITS, add_shared, entry};
+use crate::ledger::tables::{Object, WaitKey, waited};
+use crate::ledger::thread::{Thread, Waker};
+use crate::maps::{Table, User, WAITS, add_shared, entry, scratch, thread_of};
+use crate::paths::{self, Namer};
+use crate::stacks;
 
-#[inline(always)]
-pub fn end(thread: &mut Thread, wait: &Wait) {
-    if config!(settings.stacks) == 0 || !is_target(thread) {
+/// For a wait that the current task is ending.
+#[inline(never)]
+pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
+    let task = Task::current();
+    let call = task.entry().call();
+    if arguments.is_interrupt(task, call) {
         return;
     }
-    let clock = &thread.record.clock;
-    if sampling::is_taken(thread.record.stack)
-        || sampling::covers_tick(clock.since - clock.born, wait.slept + wait.queued)
-    {
-        book_wait(thread, wait.cause.into(), wait.slept, wait.queued);
+    let Some(waker) = thread_of(task) else { return };
+    let (clock, marks) = (&thread.record.clock, &mut thread.marks);
+    marks.waker.process = waker.record.identity.process;
+    marks.waker.was = (waker.marks.delay).explain(clock.since, waker.record.clock.since, clock.woken_at);
+    if matches!(marks.last_call, call::POLL | call::EPOLL) && call == call::READ {
+        marks.waker.made_room_in = made_room(task);
+    } else if marks.futex == waker.marks.futex {
+        marks.waker.turns = Turns::SameObject as u8;
+    } else if marks.futex_place != 0 && marks.futex_place == waker.marks.futex_place {
+        marks.waker.turns = Turns::SamePlace as u8;
     }
-    thread.record.stack = 0;
+}
+
+/// The [`What`] in which a reader has made room, if any.
+#[inline(always)]
+fn made_room(reader: Task) -> u32 {
+    match reader.file(reader.entry().first_argument()).map(|it| it.inode()) {
+        Some(inode) if inode.is_pipe() => What::Pipe as u32,
+        Some(inode) if inode.is_socket() => What::Socket as u32,
+        _ => 0,
+    }
+}
+
+#[inline(always)]
+pub fn end(task: Task, thread: &mut Thread, wait: &Wait) {
+    let (clock, length) = (&thread.record.clock, wait.slept + wait.queued);
+    let is_booked = config!(settings.stacks) != 0 && thread.record.stack != 0
+        || sampling::covers_tick(clock.since - clock.born, length);
+    if length >= BRIEF_NS || is_booked {
+        let cause = u32::from(wait.cause) | u32::from(is_booked) << 8;
+        end_slowly(task, thread, cause, wait.slept, wait.queued);
+    }
+}
+
+#[inline(always)]
+pub fn forget(thread: &mut Thread) {
+    (thread.record.stack, thread.marks.waker) = (0, Waker::default());
+}
+
+/// `cause` has a bit above it if the wait is to be booked.
+#[inline(never)]
+fn end_slowly(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
+    let signs = signs(task, thread, cause as u8);
+    let found = digest(thread, signs.cause.into(), signs.call.into(), slept, queued);
+    let has_stacks = config!(settings.stacks) != 0 && is_target(thread);
+    let is_wanted = found >= What::Sync as u32 || found == What::Futex as u32 || has_stacks;
+    if cause >> 8 != 0
+        && is_wanted
+        && let Some(scratch) = scratch(User::Switch)
+    {
+        let key = &mut scratch.wait;
+        (key.cause, key.stack) = (signs.cause.into(), thread.record.stack);
+        if has_stacks && key.stack == 0 {
+            key.stack = stacks::site(task, thread, signs.cause);
+        }
+        key.object.what = found;
+        identify(task, thread, &mut key.object, Namer::Switch);
+        book_wait(key, thread, slept, queued);
+    }
+    forget(thread);
+}
+
+/// Says in `stamp` what the open wait of a thread that is off the CPU is for.
+#[inline(never)]
+pub fn describe_open(task: Task, thread: &mut Thread, stamp: &mut Stamp) {
+    let signs = signs(task, thread, thread.record.clock.doing());
+    if config!(settings.stacks) != 0 {
+        stamp.site = stacks::site(task, thread, signs.cause);
+    }
+    stamp.object.what = what(thread, signs.cause.into(), signs.call.into());
+    identify(task, thread, &mut stamp.object, Namer::Snapshot);
+}
+
+#[inline(always)]
+fn signs(task: Task, thread: &Thread, cause: u8) -> Signs {
+    let call = match task.entry().call() {
+        call::RESTART => thread.marks.last_call,
+        call => call,
+    };
+    thread.signs(cause, call)
+}
+
+/// Completes an object of which only the kind is known.
+#[inline(never)]
+fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
+    const FUTEX_WAIT: u32 = 0;
+    const FUTEX_LOCK_PI: u32 = 6;
+    const FUTEX_WAIT_BITSET: u32 = 9;
+    /// What a mutex holds when it has waiters, in the C library, Rust and Go.
+    const CONTENDED: u32 = 2;
+
+    (object.file, object.descriptor) = Default::default();
+    let (entry, waker) = (task.entry(), &thread.marks.waker);
+    let (mut first, Some(what)) = (entry.first_argument(), What::from_index(reread(&object.what))) else {
+        return;
+    };
+    if what == What::Futex {
+        let is_mutex = match entry.more_arguments() {
+            (operation, CONTENDED) if operation & 0x7f == FUTEX_WAIT => true,
+            // A condition's counter can have that value too.
+            (operation, CONTENDED) if operation & 0x7f == FUTEX_WAIT_BITSET => waker.turns == Turns::SameObject as u8,
+            (operation, _) => operation & 0x7f == FUTEX_LOCK_PI,
+        };
+        object.what = if is_mutex { What::Mutex } else { What::Futex } as u32;
+    }
+    if matches!(what, What::Futex | What::Semaphore) && is_target(thread) {
+        object.file.inode = first;
+    }
+    if what == What::Retry {
+        first = thread.marks.refused.into();
+    }
+    // A poll does not say for which descriptor.
+    if !what.is_on_file() || waker.made_room_in != 0 || what != What::Pipe && !is_target(thread) {
+        return;
+    }
+    let Some(file) = task.file(first) else { return };
+    let inode = file.inode();
+    if what == What::Pipe {
+        object.descriptor = first as u32 + 1;
+        object.what += u32::from(inode.is_socket());
+    }
+    if is_target(thread) {
+        object.file = inode.id();
+        if inode.has_path() {
+            paths::announce_open(file, thread.record.identity.pid, namer);
+        }
+    }
 }
 
 global! {
-    fn book_wait(thread: *mut Thread, cause: u64, slept: u64, queued: u64) -> u32 {
+    /// Returns a [`What`].
+    fn what(thread: *mut Thread, cause: u32, call: u32) -> u32 {
         let thread = checked(thread)?;
-        let key = WaitKey {
-            process: thread.record.identity.process,
-            stack: thread.record.stack,
-            cause,
-        };
+        let (signs, waker) = (thread.signs(cause as u8, call as u8), &thread.marks.waker);
+        Some(match signs.what() {
+            What::Nothing if cause == Cause::Idle as u32 => waker.made_room_in,
+            // A sleep to try again ends by its timer.
+            What::Retry if waker.process != 0 && cause == Cause::Futex as u32 => What::Futex as u32,
+            What::Retry if waker.process != 0 => What::Nothing as u32,
+            what => what as u32,
+        })
+    }
+
+    /// Notes the wait for those who wait for this thread, and returns its [`What`].
+    fn digest(thread: *mut Thread, cause: u32, call: u32, slept: u64, queued: u64) -> u32 {
+        let own = checked(thread)?;
+        if slept + queued >= BRIEF_NS {
+            let (signs, behind) = (own.signs(cause as u8, call as u8), own.marks.waker.was);
+            own.marks.delay.note(own.record.clock.since, signs, slept, queued, behind);
+        }
+        Some(what(thread, cause, call))
+    }
+
+    fn book_wait(key: *mut WaitKey, thread: *mut Thread, slept: u64, queued: u64) -> u32 {
+        // A copy on the stack: 6.1 refuses a key that lies in a global function's argument.
+        let (mut key, thread) = (*checked(key)?, checked(thread)?);
+        if key.object.what == What::Futex as u32 && !is_target(thread) {
+            return None;
+        }
+        let waker = &thread.marks.waker;
+        (key.process, key.holder) = (thread.record.identity.process, waker.process);
+        (key.holder_was, key.turns) = (waker.was.into(), waker.turns.into());
+        let mut parked = 0;
+        if key.cause == Cause::Futex as u32 {
+            parked = thread.record.parked_ns().wrapping_sub(thread.marks.parked_before).min(slept);
+        } else if key.object.what != What::Semaphore as u32 {
+            key.turns = 0;
+        }
         let length = (slept + queued).max(1);
         let is_whole = sampling::is_taken(key.stack) || length >= TICK_NS;
         let scaled = |amount: u64| if is_whole { amount } else { amount * TICK_NS / length };
-        let parked = thread.record.parked_ns().wrapping_sub(thread.marks.parked_before);
         let totals = entry(&WAITS, Table::Waits, &key)?;
         add_shared(&mut totals[waited::ASLEEP_NS], scaled(slept));
         add_shared(&mut totals[waited::QUEUED_NS], scaled(queued));
-        add_shared(&mut totals[waited::PARKED_NS], scaled(parked.min(slept)));
+        add_shared(&mut totals[waited::PARKED_NS], scaled(parked));
         add_shared(&mut totals[waited::COUNT], scaled(1));
         None
     }

@@ -9,6 +9,7 @@ mod package;
 mod paths;
 mod process;
 mod record;
+mod scorecard;
 mod scratch;
 mod setup;
 mod test;
@@ -32,6 +33,8 @@ enum Task {
     Vm(vm::Args),
     /// Play the replay tests' scenes again, and keep their saved windows
     Record(record::Args),
+    /// Diagnose real engines, sick and healthy, and say how often that is right
+    Scorecard(scorecard::Args),
     /// Measure costs and speeds beside their peers, or soak the daemon
     Bench(bench::Args),
     /// Make a static binary and a .deb in target/dist
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Task::Package => package::run(),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Record(args) => record::run(&args),
+        Task::Scorecard(args) => scorecard::run(&args),
         Task::Vm(args) => vm::run(&args),
     };
     match result {

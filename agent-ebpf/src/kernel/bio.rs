@@ -35,6 +35,13 @@ impl Bio {
         peek::<u64>(folder as u64, at!(kernfs_children)) != 0
     }
 
+    /// In the kernel's encoding.
+    #[inline(always)]
+    pub fn disk(self) -> u64 {
+        let disk: Pointer = load(load(self.0, at!(bio_device)), at!(device_disk));
+        (load::<u32>(disk, at!(disk_major)) << 20 | load::<u32>(disk, at!(disk_minor))).into()
+    }
+
     #[inline(always)]
     pub fn is_direct_write(self) -> bool {
         bit!(self.0, bio_direct)

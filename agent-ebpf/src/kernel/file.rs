@@ -11,6 +11,7 @@ pub mod magic {
     pub const BTRFS: u32 = 0x9123_683e;
     pub const HUGETLBFS: u32 = 0x9584_58f6;
     pub const OVERLAYFS: u32 = 0x794c_7630;
+    pub const PIPEFS: u32 = 0x5049_5045;
 
     /// FUSE, NFS, Ceph, CIFS, SMB2, 9p and Lustre.
     #[inline(always)]
@@ -31,6 +32,11 @@ pub mod magic {
 const S_IFMT: u16 = 0o170_000;
 const S_IFREG: u16 = 0o100_000;
 const S_IFDIR: u16 = 0o040_000;
+const S_IFIFO: u16 = 0o010_000;
+const S_IFSOCK: u16 = 0o140_000;
+const O_WRONLY: u32 = 0o1;
+const O_DSYNC: u32 = 0o10_000;
+const VM_RAND_READ: u32 = 0x1_0000;
 
 /// A tree this deep holds thousands of mappings.
 const MAX_TREE_DEPTH: usize = 12;
@@ -56,6 +62,26 @@ impl InodeAt {
     #[inline(always)]
     pub fn is_regular(self) -> bool {
         self.mode() & S_IFMT == S_IFREG
+    }
+
+    #[inline(always)]
+    pub fn is_socket(self) -> bool {
+        self.mode() & S_IFMT == S_IFSOCK
+    }
+
+    #[inline(always)]
+    pub fn is_pipe(self) -> bool {
+        self.mode() & S_IFMT == S_IFIFO
+    }
+
+    #[inline(always)]
+    pub fn has_path(self) -> bool {
+        !self.is_socket() && self.magic() != magic::PIPEFS
+    }
+
+    #[inline(always)]
+    fn lock_has_waiters(self) -> bool {
+        peek::<u64>(self.0, at!(inode_lock)) & task::RWSEM_HAS_WAITERS != 0
     }
 
     #[inline(always)]
@@ -123,6 +149,11 @@ impl Vma {
     }
 
     #[inline(always)]
+    pub fn is_random(self) -> bool {
+        peek::<u32>(self.0, at!(vma_flags)) & VM_RAND_READ != 0
+    }
+
+    #[inline(always)]
     pub fn file(self) -> Option<File> {
         File::at(peek(self.0, at!(vma_file)))
     }
@@ -157,6 +188,22 @@ impl File {
         } else {
             Self(peek(behind.0, 0)).own_inode()
         }
+    }
+
+    #[inline(always)]
+    pub fn syncs_writes(self) -> bool {
+        peek::<u32>(self.0, at!(file_flags)) & O_DSYNC != 0
+    }
+
+    #[inline(always)]
+    pub fn can_be_read(self) -> bool {
+        peek::<u32>(self.0, at!(file_flags)) & O_WRONLY == 0
+    }
+
+    /// On overlayfs, either inode's.
+    #[inline(always)]
+    pub fn lock_has_waiters(self) -> bool {
+        self.own_inode().lock_has_waiters() || self.inode().lock_has_waiters()
     }
 
     /// With the name by which it was opened.

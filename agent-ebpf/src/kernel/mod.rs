@@ -7,6 +7,8 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helper;
 
+use crate::ledger::classify::call;
+
 macro_rules! at {
     ($($field:tt)+) => {
         $crate::config::config!(layout.$($field)+)
@@ -34,7 +36,7 @@ pub use cgroup::Cgroup;
 pub use file::{File, InodeAt};
 pub use path::step;
 pub use storage::{Folio, Inode};
-pub use task::Task;
+pub use task::{Ancestor, Task};
 pub use user_stack::read_piece;
 
 type Pointer = *const u8;
@@ -114,9 +116,17 @@ impl Arguments {
         self.number::<N>() as Pointer
     }
 
-    /// Whether this program runs on `current`'s own stack, and not on an interrupt's.
+    /// Whether it is not the `current` process, in that `call`, which has caused this event.
+    ///
+    /// An interrupt runs on a stack of its own, except on x86 when it arrives in user code: then it
+    /// shows as an entry to the kernel that is no system call.
     #[inline(always)]
-    pub fn on_stack_of(self, current: task::Entry) -> bool {
+    pub fn is_interrupt(self, current: Task, call: u8) -> bool {
+        call == call::NONE && !current.is_exiting() || call == call::KERNEL || !self.on_stack_of(current.entry())
+    }
+
+    #[inline(always)]
+    fn on_stack_of(self, current: task::Entry) -> bool {
         // The verifier takes the difference of two pointers as a number, provided that nothing is
         // done to either first.
         let mut depth = current.registers as u64;

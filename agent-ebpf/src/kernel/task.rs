@@ -13,7 +13,7 @@ const PF_WQ_WORKER: u32 = 0x20;
 const PF_KSWAPD: u32 = 0x2_0000;
 const PF_KTHREAD: u32 = 0x20_0000;
 
-const RWSEM_HAS_WAITERS: u64 = 0x2;
+pub(super) const RWSEM_HAS_WAITERS: u64 = 0x2;
 
 #[derive(Clone, Copy)]
 pub struct Task(pub Pointer);
@@ -156,6 +156,16 @@ impl Task {
         )
     }
 
+    /// Changes as it writes, by a call or through a mapping.
+    #[inline(always)]
+    pub fn write_mark(self) -> u32 {
+        let mut mark = self.fault_number();
+        if at!(task_write_calls) != ABSENT {
+            mark += load::<u64>(self.0, at!(task_write_calls));
+        }
+        mark as u32
+    }
+
     /// Pages dirtied, and since when.
     #[inline(always)]
     pub fn dirtied(self) -> (u64, u64) {
@@ -257,6 +267,11 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn parent(self) -> Ancestor {
+        Ancestor(self.leader()).parent()
+    }
+
+    #[inline(always)]
     pub fn read_names(self, own: &mut [u8; 16], process: &mut [u8; 16]) {
         let offset = u64::from(at!(task_comm));
         copy(own, (self.0 as u64 + offset) as *const _);
@@ -325,6 +340,27 @@ impl Task {
     }
 }
 
+/// The leader of a process, by plain address.
+#[derive(Clone, Copy)]
+pub struct Ancestor(pub u64);
+
+impl Ancestor {
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(peek(peek(self.0, at!(task_parent)), at!(task_group_leader)))
+    }
+
+    #[inline(always)]
+    pub fn process_key(self) -> u64 {
+        process_key(self.0)
+    }
+
+    #[inline(always)]
+    pub fn visible_pid(self) -> u32 {
+        visible_id(self.0)
+    }
+}
+
 #[inline(never)]
 fn visible_id(task: u64) -> u32 {
     let pid: u64 = peek(task, at!(task_thread_pid));
@@ -385,6 +421,13 @@ impl Entry {
     #[inline(always)]
     pub fn first_argument(self) -> u64 {
         load(self.registers, at!(regs_first_argument))
+    }
+
+    /// The second and the third.
+    #[inline(always)]
+    pub fn more_arguments(self) -> (u32, u32) {
+        let argument = |offset| peek(self.registers as u64, offset);
+        (argument(at!(regs_second_argument)), argument(at!(regs_third_argument)))
     }
 
     /// The family of the system call.

@@ -11,7 +11,9 @@ use clap::builder::FalseyValueParser;
 use clap::value_parser;
 
 use super::output::{self, Output};
+use super::read::misuse;
 use super::{parse, views};
+use crate::model::Name;
 use crate::observe::probes::{Options, Stacks, Tuning};
 use crate::observe::watch::{self, CannotStart, Plan, Signals, Subject};
 use crate::store::Writer;
@@ -28,6 +30,22 @@ pub struct Args {
     /// Watch these processes, and those that they start; separate pids by commas or spaces
     #[arg(short, long, value_name = "PID", num_args = 1.., group = "target", value_parser = parse::pids)]
     pid: Vec<parse::Pids>,
+
+    /// Watch the processes of this name, or whose program's file has it
+    #[arg(long, group = "target")]
+    name: Option<OsString>,
+
+    /// With --pid or --name: also the descendants that they already have
+    #[arg(long)]
+    tree: bool,
+
+    /// Watch a systemd unit
+    #[arg(long, group = "target")]
+    unit: Option<String>,
+
+    /// Watch a container, by its id or the start of that
+    #[arg(long, value_name = "ID", group = "target")]
+    container: Option<String>,
 
     /// Watch a cgroup and those below it: a directory, or a line or path from /proc/PID/cgroup
     #[arg(long, value_name = "PATH", group = "target")]
@@ -103,20 +121,26 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
     let duration = args
         .duration
         .or(args.command.is_empty().then_some(DEFAULT_DURATION));
-    let subject = match (&args.pid[..], &args.cgroup) {
-        ([_, ..], _) => Subject::processes(
-            &args
-                .pid
-                .iter()
-                .flat_map(|pids| pids.0.clone())
-                .collect::<Vec<_>>(),
-        )?,
-        (_, Some(path)) => Subject::cgroup(path)?,
-        _ if args.command.is_empty() => Subject::Host,
-        _ => Subject::Command {
+    let pids = Vec::from_iter(args.pid.iter().flat_map(|pids| pids.0.clone()));
+    let subject = if !pids.is_empty() {
+        Subject::processes(&pids, args.tree)?
+    } else if let Some(name) = &args.name {
+        Subject::named(&Name::from_os(name), args.tree)?
+    } else if let Some(unit) = &args.unit {
+        Subject::unit(unit)?
+    } else if let Some(id) = &args.container {
+        Subject::container(id)?
+    } else if let Some(path) = &args.cgroup {
+        Subject::cgroup(path)?
+    } else if !args.command.is_empty() {
+        Subject::Command {
             words: args.command,
             stdout_to_stderr: saves_to_stdout || views.take_stdout(),
-        },
+        }
+    } else if args.tree {
+        misuse("--tree needs a target: add --pid or --name");
+    } else {
+        Subject::Host
     };
     let stacks = if args.unwind {
         Some(Stacks::CopiedOnAnyKernel)

@@ -4,6 +4,7 @@ mod ab;
 mod attribute;
 mod daemon;
 mod doctor;
+mod engines;
 mod logger;
 mod manual;
 mod output;

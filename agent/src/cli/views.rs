@@ -32,6 +32,9 @@ pub struct Args {
     /// Also write the stacks, on the CPU and off it, for `pprof`
     #[arg(long, value_name = "FILE")]
     pprof: Option<PathBuf>,
+
+    #[command(flatten)]
+    engines: super::engines::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -51,6 +54,7 @@ pub struct Views {
 
 impl Args {
     pub fn open(&self) -> Result<Views> {
+        self.engines.install()?;
         let open = |path: Option<&Path>| path.map(|path| Output::open(Some(path))).transpose();
         Ok(Views {
             format: self.format,

@@ -6,7 +6,6 @@
 mod catalogue;
 mod cgroups;
 mod collector;
-mod container;
 mod encode;
 mod groups;
 mod http;

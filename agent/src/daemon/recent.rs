@@ -63,6 +63,8 @@ fn keep_busiest(window: &mut Window, wanted: impl Fn(&ProcessId, u64) -> bool) {
     let paths: HashSet<&Name> = paths.flatten().collect();
     window.memory.retain(|path, _| paths.contains(path));
     window.cpu_limits.retain(|path, _| paths.contains(path));
+    let is_bound = |key: &Name| window.processes.values().any(|it| it.io_limits.contains(key));
+    window.io_limits.retain(|key, _| is_bound(key));
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cgroups::{Cgroup, Cgroups};
-use super::container;
+use crate::model::container;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
 use super::recent::Recent;
 use crate::diagnose::{self, Kind};

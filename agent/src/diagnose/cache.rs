@@ -1,6 +1,6 @@
 //! Rules about the page cache: too little of it, too many hands on it, or somebody else's.
 
-use super::Figures;
+use super::{Figures, Reason, faults};
 use super::case::{Case, MIB, at_least, label, scaled};
 use super::rule::{Rule, Words};
 use crate::model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage};
@@ -23,6 +23,8 @@ pub const CONTENTION: Rule = Rule {
 pub const NEIGHBOUR: Rule = Rule {
     needs: CACHE_FIGURES,
     culprit: |case| culprit(case).map(|(id, ..)| id),
+    // A victim may be a small tenant that seldom runs.
+    leniency: |_| 5,
     ..Rule::new(neighbour, neighbour_words)
 };
 
@@ -74,18 +76,41 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
             share("user_cpu_share", CpuIn::User)
         );
     }
+    evidence += &(case.headroom_note(figures) + &case.code_note(figures));
+    let group = case.window.memory_of(case.process);
+    let shared = group.and_then(|it| {
+        let all = it.limit_bytes.unwrap_or(case.window.host.memory_bytes);
+        it.shared_bytes.filter(|shared| at_least(*shared, 50, all))
+    });
+    let (reason, remedy) = if let Some(shared) = shared {
+        let remedy = format!(
+            "Free some of the {} in shared memory, which stays when its process ends: `df -t tmpfs` and `ipcs -m` \
+             show it. Or {}.",
+            units::bytes(shared),
+            case.more_memory().replacen("Raise", "raise", 1).replacen("Give", "give", 1)
+        );
+        (Some(Reason::SharedMemory), remedy)
+    } else if faults::wastes_readahead(case) {
+        evidence += &format!(" {}", faults::waste(case, figures));
+        (Some(Reason::Readahead), faults::less_readahead(case))
+    } else {
+        (None, case.more_memory() + ".")
+    };
     Words {
-        reason: None,
+        reason,
         subject: case.chief_file(),
         summary: format!(
             "{} is thrashing the page cache: it keeps reading again what was just evicted.",
             case.who()
         ),
-        evidence: evidence + &case.headroom_note(figures) + &case.code_note(figures),
+        evidence,
+        remedy,
         advice: format!(
-            "Give it more memory or fewer threads, or bypass the cache with O_DIRECT; {} shows what that would gain.",
+            "Or {}run fewer threads, or bypass the cache with O_DIRECT; {} shows what that would gain.",
+            if reason == Some(Reason::Readahead) { "use MADV_RANDOM, give it more memory, " } else { "" },
             case.trial("pressure")
         ),
+        ..Words::default()
     }
 }
 
@@ -116,7 +141,6 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Words {
         evidence += &format!(" {lost} of inserts lost a race.");
     }
     Words {
-        reason: None,
         subject: case.chief_file(),
         summary: format!(
             "{} spends its CPUs contending to insert into the page cache.",
@@ -127,7 +151,8 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Words {
             "Let fewer threads read each file at once, or bypass the cache with O_DIRECT; {} shows what that would gain.",
             case.trial("cold,pressure")
         ),
-    }
+    ..Words::default()
+}
 }
 
 fn demand(usage: &Usage) -> u64 {
@@ -182,7 +207,6 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
         ""
     };
     Words {
-        reason: None,
         subject: case.chief_file(),
         summary: format!(
             "{} is pushed out of the page cache by {}.",
@@ -201,9 +225,10 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
             figures.nanos("paging_seconds", case.paging_ns()),
             case.code_note(figures)
         ),
-        advice: format!(
+        remedy: format!(
             "Run {} {same_cgroup}under a memory limit, as with `systemd-run --scope -p MemoryMax=256M COMMAND`, or have it read with O_DIRECT.",
             other.name
         ),
-    }
+    ..Words::default()
+}
 }

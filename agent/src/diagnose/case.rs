@@ -1,8 +1,11 @@
 //! One process, or a pool of like ones, as the rules see it.
 
-use super::Figures;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::{Explained, Figures, Wait};
 use crate::model::{
-    Cause, Counter, CpuIn, Direction, Figure, File, FileId, Name, Process, ProcessId, Queued,
+    Cause, Counter, CpuIn, Direction, Disk, Figure, File, FileId, Name, Process, ProcessId, Queued,
     Usage, Window,
 };
 use crate::units;
@@ -14,6 +17,7 @@ const LEAST_SAMPLES: u64 = 20;
 
 pub struct Case<'a> {
     pub window: &'a Window,
+    pub explained: &'a Explained<'a>,
     pub process: &'a Process,
     pub usage: &'a Usage,
     pub members: Vec<ProcessId>,
@@ -39,16 +43,17 @@ pub fn lacks(window: &Window, figures: &[Figure]) -> Option<String> {
 }
 
 impl<'a> Case<'a> {
-    pub fn alone(window: &'a Window, id: ProcessId, process: &'a Process) -> Self {
+    pub fn alone(explained: &'a Explained<'a>, id: ProcessId, process: &'a Process) -> Self {
         Self {
             pooled: false,
-            ..Self::pooled(window, &[id], process)
+            ..Self::pooled(explained, &[id], process)
         }
     }
 
-    pub fn pooled(window: &'a Window, members: &[ProcessId], process: &'a Process) -> Self {
+    pub fn pooled(explained: &'a Explained<'a>, members: &[ProcessId], process: &'a Process) -> Self {
         Self {
-            window,
+            window: explained.window,
+            explained,
             process,
             usage: &process.usage,
             members: members.to_vec(),
@@ -59,6 +64,32 @@ impl<'a> Case<'a> {
     /// A condition on absolute size, which only the pool has to meet.
     pub fn sizeable(&self, condition: bool) -> bool {
         condition || !self.pooled
+    }
+
+    pub fn waits(&self) -> impl Iterator<Item = &'a Wait> + Clone {
+        let explained = self.explained;
+        self.members.iter().flat_map(move |id| explained.waits(*id))
+    }
+
+    pub fn waited(&self, picks: impl Fn(&Wait) -> bool) -> u64 {
+        self.waits().filter(|it| picks(it)).map(|it| it.ns).sum()
+    }
+
+    /// Working time, and the stalls that the ledger has as idle or futex time.
+    pub fn wanted_ns(&self) -> u64 {
+        self.usage.working_ns() + self.waited(|it| it.is_beside_work() && it.is_stall())
+    }
+
+    /// Whether `ns` matters to the whole of a server, whose background processes wait as their job.
+    pub fn matters_to_server(&self, ns: u64) -> bool {
+        if !self.pooled || !self.explained.engines(self.members[0]).any(|it| it.server) {
+            return true;
+        }
+        let (name, cgroup) = (&self.process.name, &self.process.cgroup);
+        let kin = self.window.processes.iter();
+        let kin = kin.filter(|(_, it)| it.name == *name && it.cgroup == *cgroup);
+        let wanted = kin.map(|(id, it)| Case::alone(self.explained, *id, it).wanted_ns());
+        at_least(ns, 20, wanted.sum())
     }
 
     pub fn time(&self, cause: Cause) -> u64 {
@@ -173,9 +204,19 @@ impl<'a> Case<'a> {
         };
         let each = group.cache_room_bytes as f64 / self.window.busy_threads(group);
         let host = self.window.host.memory_bytes;
+        let shared = group.shared_bytes.filter(|it| at_least(*it, 10, group.private_bytes));
+        let own = group.private_bytes.saturating_sub(shared.unwrap_or(0));
+        let takers = match shared {
+            Some(shared) => format!(
+                "Shared memory and tmpfs take {}, and private memory {},",
+                figures.bytes("shared_bytes", shared),
+                units::bytes(own)
+            ),
+            None => format!("Private memory takes {}", units::bytes(own)),
+        };
+        figures.bytes("private_bytes", group.private_bytes);
         format!(
-            " Private memory takes {} of {}, which leaves {} for cache: {} per busy thread.",
-            figures.bytes("private_bytes", group.private_bytes),
+            " {takers} of {}, which leaves {} for cache: {} per busy thread.",
             match group.limit_bytes {
                 Some(limit) => format!("the cgroup's {}", figures.bytes("limit_bytes", limit)),
                 None => format!("the host's {}", figures.bytes("host_memory_bytes", host)),
@@ -183,6 +224,15 @@ impl<'a> Case<'a> {
             figures.bytes("cache_room_bytes", group.cache_room_bytes),
             figures.bytes("cache_room_per_busy_thread_bytes", each as u64)
         )
+    }
+
+    /// "Raise the memory limit of …", without a full stop.
+    pub fn more_memory(&self) -> String {
+        let group = self.window.memory_of(self.process);
+        match group.and_then(|it| it.limit_bytes.zip(it.limited_by.as_ref())) {
+            Some((limit, cgroup)) => format!("Raise the memory limit of {} on cgroup {cgroup}", units::bytes(limit)),
+            None => "Give the host more memory, or free some".to_owned(),
+        }
     }
 
     /// " Its own code was evicted too …", if so.
@@ -197,18 +247,21 @@ impl<'a> Case<'a> {
         format!(" Its own code was evicted too ({evicted}).")
     }
 
-    fn costliest_data(&self) -> Option<&File> {
+    pub fn costliest_data(&self) -> Option<(FileId, &'a File)> {
         let files = self.process.ranked_files().into_iter();
-        let mut files = files.filter_map(|(id, _)| self.window.files.get(&id));
-        files.find(|file| !file.code && !file.block_device)
+        let mut files = files.filter_map(|(id, _)| Some((id, self.window.files.get(&id)?)));
+        files.find(|(_, file)| !file.code && !file.block_device && !file.is_shared_memory())
+    }
+
+    /// The device of that file.
+    pub fn chief_disk(&self) -> Option<&'a Disk> {
+        self.window.disks.get(&self.costliest_data()?.0.device)
     }
 
     /// The data file that cost it most, if that has a name and is still there.
     pub fn chief_file(&self) -> Option<Name> {
-        self.costliest_data()
-            .filter(|file| !file.deleted)?
-            .path
-            .clone()
+        let (_, file) = self.costliest_data()?;
+        file.path.clone().filter(|_| !file.deleted)
     }
 
     /// The command that tries the other ways of reading on that file.
@@ -217,7 +270,7 @@ impl<'a> Case<'a> {
         let is_safe = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
         let path = self
             .costliest_data()
-            .and_then(File::usable_path)
+            .and_then(|(_, file)| file.usable_path())
             .map(Name::to_string);
         let path = path.filter(|path| path.len() <= 60 && path.chars().all(is_safe));
         let path = path.as_deref().unwrap_or("FILE");
@@ -250,4 +303,25 @@ pub fn label(process: &Process) -> String {
         1 => format!("{} (pid {})", process.name, process.pid),
         count => format!("{} ({count} processes)", process.name),
     }
+}
+
+/// The time of `waits` by `key`, the most first. Those without one are left out.
+pub fn ranked<'a, K: Ord>(waits: impl Iterator<Item = &'a Wait>, key: impl Fn(&'a Wait) -> Option<K>) -> Vec<(K, u64)> {
+    let mut sums = BTreeMap::new();
+    for (key, ns) in waits.filter_map(|it| Some((key(it)?, it.ns))) {
+        *sums.entry(key).or_default() += ns;
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(_, ns)| Reverse(*ns));
+    sums
+}
+
+pub fn chief<'a, K: Ord>(waits: impl Iterator<Item = &'a Wait>, key: impl Fn(&'a Wait) -> Option<K>) -> Option<K> {
+    ranked(waits, key).into_iter().next().map(|it| it.0)
+}
+
+/// " in NAME", where the stacks show it.
+pub fn in_function<'a>(waits: impl Iterator<Item = &'a Wait>) -> String {
+    let function = chief(waits, |it| it.function.as_ref());
+    function.map(|it| format!(" in {it}")).unwrap_or_default()
 }

@@ -3,7 +3,7 @@
 use super::case::{Case, MIB, at_least, lacks, scaled};
 use super::rule::{Rule, Words};
 use super::{Figures, Reason, cache};
-use crate::model::{Cause, CpuIn, FaultKind, Figure};
+use crate::model::{Cause, Counter, CpuIn, FaultKind, Figure, Name};
 
 pub const COLD: Rule = Rule {
     // Without them or the kernel's symbols, a sleep in a fault has no known cause.
@@ -92,8 +92,13 @@ fn cold_words(case: &Case, figures: &mut Figures) -> Words {
         let inserted = figures.bytes("inserted_bytes", usage.inserted_bytes);
         evidence += &format!(" They brought in {inserted}.");
     }
+    if let Some(words) = without_readahead(case, figures) {
+        return Words {
+            evidence: evidence + &words.evidence,
+            ..words
+        };
+    }
     Words {
-        reason: None,
         subject: case.chief_file(),
         summary: format!(
             "{} waits for mapped files to be read in, one fault at a time.",
@@ -104,7 +109,43 @@ fn cold_words(case: &Case, figures: &mut Figures) -> Words {
             "Ask for the data ahead of use, with MADV_WILLNEED or io_uring; {} compares the ways.",
             case.trial("cold")
         ),
+    ..Words::default()
+}
+}
+
+/// For one that reads in order, and yet gets no more than a page or two for each fault.
+fn without_readahead(case: &Case, figures: &mut Figures) -> Option<Words> {
+    let (usage, inserted) = (case.usage, case.usage.inserted_bytes);
+    let each = inserted.checked_div(usage.major_faults)?;
+    if each > 2 * case.window.host.page_bytes || !at_least(usage[Counter::SequentialBytes], 70, inserted) {
+        return None;
     }
+    let mut words = Words {
+        reason: Some(Reason::NoReadahead),
+        subject: case.chief_file(),
+        summary: format!("{} reads a mapped file in order, but without readahead: a page at a time.", case.who()),
+        evidence: format!(
+            " {} of that was in order, at {} a fault.",
+            figures.share("sequential_share", usage[Counter::SequentialBytes], inserted),
+            figures.bytes("bytes_per_major_fault", each)
+        ),
+        ..Words::default()
+    };
+    let is_random = case.costliest_data().is_some_and(|(_, file)| file.random);
+    match case.chief_disk().filter(|it| !is_random && it.read_ahead_kb <= Some(2 * (each >> 10))) {
+        Some(disk) if disk.read_ahead_kb.is_some() => {
+            let kb = figures.count("read_ahead_kb", disk.read_ahead_kb.unwrap_or(0));
+            words.evidence += &format!(" read_ahead_kb is {kb} on {}.", disk.name);
+            words.remedy = format!("Turn readahead on: `echo 128 > {}`.", disk.read_ahead_setting);
+        }
+        _ => {
+            if is_random {
+                words.evidence += " The file is mapped with MADV_RANDOM.";
+            }
+            words.advice = "For this scan, mark the mapping MADV_SEQUENTIAL and not MADV_RANDOM.".to_owned();
+        }
+    }
+    Some(words)
 }
 
 /// Bytes inserted in folios so small that a fault maps no more than usual, and the most of them
@@ -125,31 +166,50 @@ fn bytes_in(sizes_and_counts: impl IntoIterator<Item = (u64, u64)>) -> u64 {
     sizes_and_counts.into_iter().fold(0, add)
 }
 
-fn amplification(case: &Case) -> Option<u64> {
+/// Whether most of what its faults read is never touched.
+pub fn wastes_readahead(case: &Case) -> bool {
     let (read, mapped) = read_and_mapped(case);
     let by_faults = case.time(Cause::FileFault) / 4 >= case.time(Cause::DiskIo);
-    let sizeable = case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8);
+    read / 4 >= mapped && by_faults && case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8)
+}
+
+fn amplification(case: &Case) -> Option<u64> {
+    let (read, mapped) = read_and_mapped(case);
     let wasted = scaled(cold_ns(case)?, read.checked_sub(mapped)?, read);
-    case.takes(wasted, 20)
-        .filter(|_| read / 4 >= mapped && by_faults && sizeable)
+    // In thrash, it is that finding's reason.
+    case.takes(wasted, 20).filter(|_| wastes_readahead(case) && !thrashes(case))
+}
+
+pub fn waste(case: &Case, figures: &mut Figures) -> String {
+    let ((read, mapped), major) = (read_and_mapped(case), case.usage.major_faults);
+    format!(
+        "Readahead brought in {} for {} major faults, {} each, but its faults mapped only about {} ({}).",
+        figures.bytes("read_ahead_bytes", read),
+        figures.count("major_faults", major),
+        figures.bytes("bytes_per_major_fault", read / major.max(1)),
+        figures.bytes("touched_bytes", mapped),
+        figures.share("touched_share", mapped, read)
+    )
+}
+
+pub fn less_readahead(case: &Case) -> String {
+    match case.chief_disk().and_then(|it| Some((it, it.read_ahead_kb?))) {
+        Some((disk, kb)) => format!(
+            "Lower read_ahead_kb on {} from {kb}, and then restart it: `echo 16 > {}`.",
+            disk.name, disk.read_ahead_setting
+        ),
+        None => "Lower the device's readahead, and then restart it: `blockdev --setra 32 DEVICE`.".to_owned(),
+    }
 }
 
 fn amplification_words(case: &Case, figures: &mut Figures) -> Words {
-    let (read, mapped) = read_and_mapped(case);
-    let major = case.usage.major_faults;
     Words {
-        reason: None,
         subject: case.chief_file(),
         summary: format!("{} reads far more of its mapped files than it touches.", case.who()),
-        evidence: format!(
-            "Readahead brought in {} for {} major faults, {} each, but its faults mapped only about {} ({}).",
-            figures.bytes("read_ahead_bytes", read),
-            figures.count("major_faults", major),
-            figures.bytes("bytes_per_major_fault", read / major.max(1)),
-            figures.bytes("touched_bytes", mapped),
-            figures.share("touched_share", mapped, read)
-        ),
-        advice: "Mark the mapping MADV_RANDOM, or lower the device's readahead: `blockdev --setra 32 DEVICE`.".to_owned(),
+        evidence: waste(case, figures),
+        remedy: less_readahead(case),
+        advice: "Or mark the mapping MADV_RANDOM, which spares the device's other users.".to_owned(),
+        ..Words::default()
     }
 }
 
@@ -184,7 +244,6 @@ fn file_storm(case: &Case) -> Option<u64> {
 
 fn file_storm_words(case: &Case, figures: &mut Figures) -> Words {
     Words {
-        reason: None,
         subject: case.chief_file(),
         summary: format!(
             "{} spends its CPU time mapping file pages that are already cached.",
@@ -195,7 +254,8 @@ fn file_storm_words(case: &Case, figures: &mut Figures) -> Words {
             "Keep files mapped between queries, or map them with MAP_POPULATE, or read into a reused buffer; {} compares the ways.",
             case.trial("warm")
         ),
-    }
+    ..Words::default()
+}
 }
 
 /// Its CPU time in anonymous faults, if they read from swap. With readahead one in eight is major.
@@ -216,8 +276,17 @@ fn is_swapping(case: &Case) -> bool {
     case.takes(ns, 20).is_some() && case.sizeable(case.usage.major_faults >= 100)
 }
 
+/// The CPU time of the faults that `counter` samples, if that is a storm by itself. They are few, or of
+/// no known kind.
+fn costly_ns(case: &Case, counter: Counter) -> Option<u64> {
+    let (there, all) = (case.usage[counter], case.usage.samples.total());
+    let ns = scaled(case.time(Cause::OnCpu), there, all);
+    case.takes(ns, 20).filter(|_| at_least(there, 30, all) && case.sizeable(there >= 20))
+}
+
 fn anon_storm(case: &Case) -> Option<u64> {
-    let storm = storm(case, FaultKind::Anon, Figure::AnonFaults);
+    let costly = [Counter::HugePageSamples, Counter::CopyOnWriteSamples].map(|it| costly_ns(case, it));
+    let storm = storm(case, FaultKind::Anon, Figure::AnonFaults).max(costly.into_iter().flatten().max());
     let cpu = swap_cpu_ns(case).max(storm.unwrap_or(0));
     is_swapping(case)
         .then(|| case.time(Cause::AnonFault) + cpu)
@@ -241,12 +310,48 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
                 figures.rate("major_faults_per_second", case.per_second(case.usage.major_faults)),
                 case.headroom_note(figures)
             ),
-            advice: "Give it more memory, as with `systemctl set-property UNIT MemoryMax=SIZE`, or shrink its heap.".to_owned(),
+            remedy: case.more_memory() + ", or shrink its heap.",
+        ..Words::default()
+};
+    }
+    let mut share = |counter| {
+        let ns = costly_ns(case, counter)?;
+        Some(figures.share("fault_cpu_share", ns, case.time(Cause::OnCpu)))
+    };
+    if let Some(share) = share(Counter::HugePageSamples) {
+        const SETTING: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
+        let mode = &case.window.host.huge_pages;
+        let (asked, remedy) = match mode.bytes() {
+            b"always" => ("", format!("Give huge pages only to those who ask: `echo madvise > {SETTING}`.")),
+            _ => (", so it asks for them with MADV_HUGEPAGE", format!("Turn huge pages off: `echo never > {SETTING}`.")),
+        };
+        return Words {
+            reason: Some(Reason::HugePages),
+            subject: Some(Name::new(SETTING)),
+            summary: format!("{} spends its CPU time clearing huge pages: each first touch takes a whole one.", case.who()),
+            evidence: format!(
+                "Faults that take a transparent huge page had {share} of its CPU time, at {} faults. The host's setting is {mode}{asked}.",
+                figures.rate("faults_per_second", case.per_second(case.usage.all_faults()))
+            ),
+            remedy,
+            advice: "Or, for it alone, mark sparsely used memory MADV_NOHUGEPAGE, or keep it instead of giving it back.".to_owned(),
+            ..Words::default()
+        };
+    }
+    if let Some(share) = share(Counter::CopyOnWriteSamples) {
+        return Words {
+            reason: Some(Reason::CopyOnWrite),
+            summary: format!("{} spends its CPU time copying pages that a fork made it share.", case.who()),
+            evidence: format!(
+                "Copy-on-write faults took {share} of its CPU time, at {} faults.",
+                figures.rate("faults_per_second", case.per_second(case.usage.all_faults()))
+            ),
+            advice: "Fork less often, or start other programs with posix_spawn; MADV_DONTFORK keeps memory out of a fork.".to_owned(),
+            ..Words::default()
         };
     }
     Words {
-        reason: None,
-        subject: None,
+        reason: Some(Reason::Churn),
         summary: format!(
             "{} spends its CPU time faulting in fresh memory.",
             case.who()
@@ -256,5 +361,6 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
             "Reuse buffers instead of freeing them, or let the allocator keep memory: for glibc, \
                  `MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 COMMAND`."
                 .to_owned(),
-    }
+    ..Words::default()
+}
 }

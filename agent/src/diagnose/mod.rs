@@ -6,10 +6,17 @@
 
 mod cache;
 mod case;
+mod cpu;
+pub mod engines;
+mod explained;
 mod faults;
 mod finding;
+mod frames;
 mod kinds;
+mod locks;
 mod rule;
+mod stalls;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -18,6 +25,10 @@ mod waits;
 use std::collections::BTreeMap;
 
 use self::case::{Case, lacks};
+pub use self::cpu::throttled_ns;
+pub use self::explained::{Explained, Wait};
+pub use self::verdict::{LeftOut, State};
+use self::rule::Words;
 pub use self::finding::{Figures, Finding, NotJudged, Number};
 pub use self::kinds::{Kind, Reason};
 use crate::model::{Process, ProcessId, Window, seconds};
@@ -26,30 +37,44 @@ use crate::model::{Process, ProcessId, Window, seconds};
 const LEAST_LOST_NS: u64 = 50_000_000;
 
 pub struct Diagnosis {
+    pub state: State,
     pub verdict: String,
+    pub left_out: Option<LeftOut>,
     /// Worst first.
     pub findings: Vec<Finding>,
     pub not_judged: Vec<NotJudged>,
 }
 
 /// Judges the processes that `considered` picks.
-pub fn diagnose(window: &Window, considered: impl Fn(&Process) -> bool) -> Diagnosis {
-    let findings = findings(window, &considered);
-    let not_judged = not_judged(window, &considered, &findings);
+pub fn diagnose(explained: &Explained, considered: impl Fn(&Process) -> bool) -> Diagnosis {
+    let findings = explained_findings(explained, &considered);
+    let not_judged = not_judged(explained, &considered, &findings);
+    let left_out = LeftOut::of(explained, &considered);
+    let (state, verdict) = match findings.first() {
+        Some(worst) => (State::Stalled, worst.summary.clone()),
+        None => verdict::without_findings(explained, &considered, &not_judged, left_out.as_ref()),
+    };
     Diagnosis {
-        verdict: verdict::verdict(window, &considered, &findings, &not_judged),
+        state,
+        verdict,
+        left_out,
         findings,
         not_judged,
     }
 }
 
-/// What ails the processes that `considered` picks, worst first.
+/// What ails the processes that `considered` picks, worst first, as far as that shows without stacks.
 pub fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
+    explained_findings(&Explained::of(window, &[]), considered)
+}
+
+fn explained_findings(explained: &Explained, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
+    let window = explained.window;
     let mut kinds = Vec::from(Kind::ALL);
     kinds.retain(|kind| lacks(window, kind.rule().needs).is_none());
     let mut pools = BTreeMap::<_, Vec<_>>::new();
-    for (id, process) in active(window, considered) {
-        let case = Case::alone(window, id, process);
+    for (id, process) in active(explained, considered) {
+        let case = Case::alone(explained, id, process);
         for kind in &kinds {
             let rule = kind.rule();
             if (rule.lost)(&case).is_some() {
@@ -58,18 +83,45 @@ pub fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<F
             }
         }
     }
-    let judge = |((kind, culprit, _, _), members)| judge(window, kind, culprit, members);
+    let judge = |((kind, culprit, _, _), members)| judge(explained, kind, culprit, members);
     let mut findings: Vec<_> = pools.into_iter().filter_map(judge).collect();
+    credit_causes(&mut findings);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
     findings
 }
 
-fn active(
-    window: &Window,
+/// A finding that explains half of another's time gets all of it, and so comes first.
+fn credit_causes(findings: &mut [Finding]) {
+    const EXPLAINS: [(Kind, Kind); 4] = [
+        (Kind::NoisyNeighbour, Kind::PageCacheThrash),
+        (Kind::ReadAmplification, Kind::ColdFileFaults),
+        (Kind::ExecutorStall, Kind::DiskBound),
+        (Kind::DiskBound, Kind::ColdFileFaults),
+    ];
+    for (cause, effect) in EXPLAINS {
+        for at in 0..findings.len() {
+            let own = &findings[at];
+            // Only a limit makes storage the cause of slow faults.
+            if own.kind != cause || cause == Kind::DiskBound && own.reason != Some(Reason::IoLimit) {
+                continue;
+            }
+            let is_explained = |it: &&Finding| {
+                it.kind == effect && it.processes.contains(&own.processes[0]) && it.seconds_lost <= 2.0 * own.seconds_lost
+            };
+            let explained = findings.iter().filter(is_explained).map(|it| it.seconds_lost);
+            findings[at].seconds_lost = explained.fold(own.seconds_lost, f64::max);
+        }
+    }
+}
+
+fn active<'a>(
+    explained: &'a Explained,
     considered: impl Fn(&Process) -> bool,
-) -> impl Iterator<Item = (ProcessId, &Process)> {
-    let all = window.processes.iter().map(|(id, process)| (*id, process));
-    all.filter(move |(_, it)| it.job.is_none() && considered(it) && it.usage.active_ns() > 0)
+) -> impl Iterator<Item = (ProcessId, &'a Process)> {
+    let all = explained.window.processes.iter().map(|(id, process)| (*id, process));
+    all.filter(move |(id, it)| {
+        it.job.is_none() && considered(it) && (it.usage.active_ns() > 0 || !explained.waits(*id).is_empty())
+    })
 }
 
 fn least_lost_ns(window: &Window) -> u64 {
@@ -81,48 +133,62 @@ fn together(window: &Window, members: &[ProcessId]) -> Process {
 }
 
 fn judge(
-    window: &Window,
+    explained: &Explained,
     kind: Kind,
     culprit: Option<ProcessId>,
     members: Vec<ProcessId>,
 ) -> Option<Finding> {
+    let window = explained.window;
     let (rule, pooled) = (kind.rule(), together(window, &members));
-    let case = Case::pooled(window, &members, &pooled);
-    // A victim may be a small tenant that seldom runs.
-    let leniency = if culprit.is_some() { 5 } else { 1 };
+    let case = Case::pooled(explained, &members, &pooled);
+    let leniency = (rule.leniency)(&case);
     let lost = (rule.lost)(&case).filter(|lost| *lost >= least_lost_ns(window) / leniency)?;
     let mut figures = Figures::default();
     let words = (rule.words)(&case, &mut figures);
     Some(Finding {
+        advice: advice(&case, kind, &words),
         kind,
         reason: words.reason,
         subject: words.subject,
         processes: members,
-        culprit,
+        culprit: culprit.or(words.culprit),
         seconds_lost: seconds(lost),
         summary: words.summary,
         evidence: words.evidence,
         figures,
-        advice: words.advice,
     })
+}
+
+/// What its operator can do, and then what its engine advises, or else its programmers could do.
+fn advice(case: &Case, kind: Kind, words: &Words) -> String {
+    let engines = || case.explained.engines(case.members[0]);
+    let own = engines().find_map(|it| it.advice(Some(kind), words.reason, words.subject.as_ref()));
+    let more = match (own, engines().find(|it| it.server)) {
+        (Some(own), _) => own,
+        (None, None) => &words.advice,
+        (None, Some(server)) if words.remedy.is_empty() => server.advice(None, None, None).unwrap_or(&words.advice),
+        (None, Some(_)) => "",
+    };
+    format!("{} {more}", words.remedy).trim().to_owned()
 }
 
 /// The rules that lack a figure on this host, or for like processes that are large enough to have
 /// a finding and have none of that kind.
 fn not_judged(
-    window: &Window,
+    explained: &Explained,
     considered: impl Fn(&Process) -> bool,
     findings: &[Finding],
 ) -> Vec<NotJudged> {
+    let window = explained.window;
     let mut whys = Kind::ALL.map(|kind| lacks(window, kind.rule().needs));
     let mut pools = BTreeMap::<_, Vec<_>>::new();
-    for (id, process) in active(window, considered) {
+    for (id, process) in active(explained, considered) {
         let key = (&process.name, &process.cgroup);
         pools.entry(key).or_default().push(id);
     }
     for members in pools.into_values() {
         let pooled = together(window, &members);
-        let case = Case::pooled(window, &members, &pooled);
+        let case = Case::pooled(explained, &members, &pooled);
         for (kind, why) in Kind::ALL.into_iter().zip(&mut whys) {
             let names_it = |it: &Finding| it.kind == kind && members.contains(&it.processes[0]);
             if why.is_none() && case.own_ns() >= least_lost_ns(window) {

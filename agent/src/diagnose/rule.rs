@@ -12,6 +12,8 @@ pub struct Rule {
     /// The time lost, if it applies.
     pub lost: fn(&Case) -> Option<u64>,
     pub culprit: fn(&Case) -> Option<ProcessId>,
+    /// The least loss that makes a finding is the usual one, divided by this.
+    pub leniency: fn(&Case) -> u64,
     pub words: fn(&Case, &mut Figures) -> Words,
 }
 
@@ -26,15 +28,22 @@ impl Rule {
             blind: |_| None,
             lost,
             culprit: |_| None,
+            leniency: |_| 1,
             words,
         }
     }
 }
 
+#[derive(Default)]
 pub struct Words {
     pub reason: Option<Reason>,
     pub subject: Option<Name>,
     pub summary: String,
     pub evidence: String,
+    /// The process to blame, where that does not set the pools apart.
+    pub culprit: Option<ProcessId>,
+    /// What whoever runs it can do, whatever the engine.
+    pub remedy: String,
+    /// What its programmers can do. An engine's own advice takes the place of this.
     pub advice: String,
 }

@@ -1,6 +1,6 @@
 //! Rules on models: what two cores cannot provoke, and how findings are pooled and told.
 
-use super::{Kind, Reason, diagnose, findings};
+use super::{Explained, Kind, Reason, diagnose, findings};
 use crate::model::{
     Cause, Counter, CpuIn, FaultKind, Figure, Holder, Name, Origin, Process, ProcessId, Queued,
     Window,
@@ -125,9 +125,9 @@ fn a_greedy_neighbour_makes_the_headline() {
         backup,
     ]);
     let found = findings(&window, |_| true);
-    assert_eq!(found[1].culprit, Some(ProcessId(11)));
+    assert_eq!(found[0].culprit, Some(ProcessId(11)));
     assert_eq!(
-        diagnose(&window, |_| true).verdict,
+        diagnose(&Explained::of(&window, &[]), |_| true).verdict,
         "engine (pid 10) is pushed out of the page cache by backup (pid 11)."
     );
 }
@@ -155,7 +155,7 @@ fn refaults_that_could_be_anybodys_are_said_of_the_cgroup() {
         .or_default()
         .refault_bytes = Some(4 * GIB);
     window.settle_refaults();
-    let diagnosis = diagnose(&window, |_| true);
+    let diagnosis = diagnose(&Explained::of(&window, &[]), |_| true);
     assert!(
         diagnosis
             .findings

@@ -1,63 +1,131 @@
-//! The answer in a sentence, also when there is no finding.
+//! The answer in a sentence when there is no finding.
 
-use super::{Finding, Kind, NotJudged};
-use crate::model::{Cause, Process, Usage, Window};
+use std::collections::BTreeMap;
+
+use super::case::{at_least, chief, in_function};
+use super::{Explained, Kind, NotJudged, Wait};
+use crate::ledger::keys::keys;
+use crate::model::{Cause, Process, ProcessId, Turns, Usage, What, describe_pids};
 use crate::units;
 
-pub fn verdict(
-    window: &Window,
+keys! {
+    State {
+        /// There is a finding.
+        Stalled = "stalled",
+        Idle = "idle",
+        Busy = "busy",
+        /// But for nothing that a rule can name.
+        Waiting = "waiting",
+        /// The work was done where it was not watched, or there was nobody to watch.
+        Unseen = "unseen",
+    }
+}
+
+/// The targets' busy descendants that were not watched.
+pub struct LeftOut {
+    pub count: usize,
+    pub working_ns: u64,
+    /// Of the targets that they descend from.
+    pub pids: Vec<u32>,
+}
+
+impl LeftOut {
+    pub(super) fn of(explained: &Explained, considered: impl Fn(&Process) -> bool) -> Option<Self> {
+        let (window, mut left_out) = (explained.window, Self { count: 0, working_ns: 0, pids: Vec::new() });
+        let mut waited = 0;
+        for (id, process) in window.processes.iter().filter(|(_, it)| !it.detailed) {
+            let ancestor = process.ancestor.and_then(|it| window.processes.get(&it));
+            if let Some(ancestor) = ancestor.filter(|it| considered(it)) {
+                left_out.count += process.count() as usize;
+                left_out.working_ns += process.usage.working_ns();
+                left_out.pids.push(ancestor.pid);
+                waited += explained.waits(*id).iter().map(|it| it.ns).sum::<u64>();
+            }
+        }
+        left_out.pids.sort_unstable();
+        left_out.pids.dedup();
+        (left_out.working_ns + waited > window.duration_ns / 500).then_some(left_out)
+    }
+
+    pub fn words(&self) -> String {
+        format!(
+            "{} had {} that worked for {} unwatched: `pagestall attribute --tree --pid {}` takes them in.",
+            describe_pids(&self.pids),
+            units::plural(self.count, "descendant", "descendants"),
+            units::nanos(self.working_ns),
+            Vec::from_iter(self.pids.iter().take(8).map(u32::to_string)).join(",")
+        )
+    }
+}
+
+pub fn without_findings(
+    explained: &Explained,
     considered: impl Fn(&Process) -> bool,
-    findings: &[Finding],
     not_judged: &[NotJudged],
-) -> String {
-    if let Some(headline) = headline(findings) {
-        return headline.summary.clone();
-    }
-    let processes = Vec::from_iter(window.processes.values().filter(|it| considered(it)));
-    let usage = Usage::sum(processes.iter().map(|process| &process.usage));
+    left_out: Option<&LeftOut>,
+) -> (State, String) {
+    let window = explained.window;
+    let processes = BTreeMap::from_iter(window.processes.iter().filter(|it| considered(it.1)));
     if processes.is_empty() {
-        return "Nothing to judge: no process of the target was alive in the window.".to_owned();
+        return (State::Unseen, "Nothing to judge: no process of the target was alive in the window.".to_owned());
     }
-    if usage.active_ns() < window.duration_ns / 100 {
-        return "No stall found: the threads were idle or parked nearly throughout.".to_owned();
+    let usage = Usage::sum(processes.values().map(|process| &process.usage));
+    if let Some(left_out) = left_out.filter(|it| it.working_ns >= usage.working_ns()) {
+        return (State::Unseen, format!("Its children do the work, and were not watched: {}", left_out.words()));
     }
-    let working = Cause::ALL.into_iter().filter(|it| *it != Cause::Futex);
-    let largest = working.max_by_key(|cause| usage.active_in(*cause));
-    let largest = largest.unwrap_or(Cause::OnCpu);
-    let share = units::percent(usage.active_in(largest), usage.working_ns());
-    let mut verdict = match largest {
-        Cause::OnCpu => format!("No stall found: {share} of the working time was spent running."),
-        _ => format!(
-            "No known kind of stall: {share} of the working time went to {}.",
-            largest.key()
-        ),
-    };
-    // A pool's clients and a contended lock look alike here, so this is told and not judged.
-    let waited = usage.active_in(Cause::Futex);
-    if waited > usage.working_ns() / 4 {
-        let waited = units::nanos(waited);
-        verdict += &format!(" Threads also waited {waited} for one another.");
-    }
+    let waits = Vec::from_iter(processes.keys().flat_map(|id| explained.waits(**id)));
+    let site = |causes: &[Cause]| site(explained, causes, |id| processes.contains_key(&id));
+    let (state, mut verdict) = judge(&usage, &waits, window.duration_ns, site);
     if !not_judged.is_empty() {
         let (blind, all) = (not_judged.len(), Kind::COUNT);
         verdict += &format!(" But {blind} of the {all} kinds of stall could not be judged.");
     }
-    verdict
+    (state, verdict)
 }
 
-/// The worst finding, or one that explains it.
-fn headline(findings: &[Finding]) -> Option<&Finding> {
-    let worst = findings.first()?;
-    let cause = match worst.kind {
-        Kind::PageCacheThrash => Kind::NoisyNeighbour,
-        Kind::ColdFileFaults => Kind::ReadAmplification,
-        Kind::DiskBound => Kind::ExecutorStall,
-        kind => kind,
+fn judge(usage: &Usage, waits: &[&Wait], duration: u64, site: impl Fn(&[Cause]) -> String) -> (State, String) {
+    let (ran, working) = (usage.time_ns[Cause::OnCpu], usage.working_ns());
+    let running = ran + usage.time_ns[Cause::RunQueue];
+    // Those who take turns may be at a lock, or may be a pool that passes the word on.
+    let held = waits.iter().copied();
+    let held = held.filter(|it| it.is_beside_work() && (it.is_stall() || it.turns != Turns::No));
+    let held_ns: u64 = held.clone().map(|it| it.ns).sum();
+    let wanted = working + held_ns;
+    if !at_least(wanted, 5, duration) {
+        let place = site(&[Cause::Idle, Cause::Futex]);
+        return (State::Idle, format!("Idle: its threads slept or waited for work nearly throughout{place}."));
+    }
+    // On its own CPUs, waiting for one another costs it nothing.
+    if at_least(running, 60, working) && (held_ns < running || at_least(ran, 90, duration)) {
+        let (cpus, place) = (units::share(ran, duration), site(&[Cause::OnCpu]));
+        return (State::Busy, format!("Busy, not stalled: it kept {cpus:.2} CPUs running{place}."));
+    }
+    let sleeps = Cause::ALL.into_iter().filter(|it| !matches!(it, Cause::OnCpu | Cause::RunQueue | Cause::Idle | Cause::Futex));
+    let cause = sleeps.max_by_key(|it| usage.time_ns[*it]).unwrap_or(Cause::Other);
+    let (is_known, what) = if held_ns > usage.time_ns[cause] {
+        let (what, object) = chief(held.clone(), |it| Some((it.charged_to(), &it.object))).unwrap_or((What::Futex, &None));
+        let (share, place) = (units::percent(held_ns, wanted), in_function(held));
+        match (what, object) {
+            (What::Futex | What::Semaphore, _) => (false, format!("threads waited for one another{place}, for {share} of the time")),
+            (_, Some(object)) => (true, format!("{share} of the time went to {} on {object}{place}", what.key())),
+            _ => (true, format!("{share} of the time went to {}{place}", what.key())),
+        }
+    } else {
+        let share = units::percent(usage.time_ns[cause], wanted);
+        let is_known = !matches!(cause, Cause::Other | Cause::KernelLock | Cause::IoUring | Cause::AnonFault);
+        (is_known, format!("{share} of the working time went to {}{}", cause.key(), site(&[cause])))
     };
-    let explains = |found: &&Finding| {
-        found.kind == cause
-            && found.processes == worst.processes
-            && found.seconds_lost >= worst.seconds_lost / 3.0
-    };
-    findings.iter().find(explains).or(Some(worst))
+    let lead = if is_known { "Waiting, though too little for a finding" } else { "Waiting, and we cannot tell for what" };
+    (State::Waiting, format!("{lead}: {what}."))
+}
+
+/// ", most of all in NAME".
+fn site(explained: &Explained, causes: &[Cause], considered: impl Fn(ProcessId) -> bool) -> String {
+    let mut sites = BTreeMap::<_, u64>::new();
+    let stacks = explained.stacks().map(|it| it.0);
+    for stack in stacks.filter(|it| causes.contains(&it.cause) && considered(it.process)) {
+        *sites.entry(explained.own_frames(stack).next().map(|it| it.0)).or_default() += stack.ns;
+    }
+    let site = sites.into_iter().max_by_key(|it| it.1).and_then(|it| it.0);
+    site.map(|it| format!(", most of all in {}", crate::model::Name::new(it))).unwrap_or_default()
 }

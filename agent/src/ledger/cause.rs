@@ -171,6 +171,7 @@ keys! {
         Preemptors = "preemptors",
         BlockLatency = "block_latency",
         Stacks = "stacks",
+        Waits = "waits",
         /// The kernel skipped a hook because it was already running on that CPU.
         Recursion = "recursion",
     }

@@ -35,27 +35,36 @@ pub mod call {
     pub const RESTART: u8 = 13;
     /// Any other work on files and folders: opening, listing, renaming.
     pub const FILE: u8 = 14;
+    /// To a socket or a pipe.
+    pub const SEND: u8 = 15;
+    pub const SEMAPHORE: u8 = 16;
+    pub const SLEEP: u8 = 17;
+    /// Also select.
+    pub const POLL: u8 = 18;
 }
 
 /// What the functions on a kernel stack are about, as bits.
 pub mod frame {
-    pub const RECLAIM: u16 = 1 << 0;
-    pub const INSERT: u16 = 1 << 1;
-    pub const FAULT: u16 = 1 << 2;
-    pub const FILE_FAULT: u16 = 1 << 3;
-    pub const ANON_FAULT: u16 = 1 << 4;
-    pub const LOCK: u16 = 1 << 5;
-    pub const RWSEM: u16 = 1 << 6;
-    pub const VMA_LOCK: u16 = 1 << 7;
-    pub const DIRTY: u16 = 1 << 8;
-    pub const STORAGE: u16 = 1 << 9;
-    pub const FUTEX: u16 = 1 << 10;
-    pub const FROZEN: u16 = 1 << 11;
-    pub const INTERRUPT: u16 = 1 << 12;
+    pub const RECLAIM: u32 = 1 << 0;
+    pub const INSERT: u32 = 1 << 1;
+    pub const FAULT: u32 = 1 << 2;
+    pub const FILE_FAULT: u32 = 1 << 3;
+    pub const ANON_FAULT: u32 = 1 << 4;
+    pub const LOCK: u32 = 1 << 5;
+    pub const RWSEM: u32 = 1 << 6;
+    pub const VMA_LOCK: u32 = 1 << 7;
+    pub const DIRTY: u32 = 1 << 8;
+    pub const STORAGE: u32 = 1 << 9;
+    pub const FUTEX: u32 = 1 << 10;
+    pub const FROZEN: u32 = 1 << 11;
+    pub const INTERRUPT: u32 = 1 << 12;
     /// The check of memory.high, which threads pass after every switch. Only a sleep there is reclaim.
-    pub const OVER_HIGH: u16 = 1 << 13;
+    pub const OVER_HIGH: u32 = 1 << 13;
     /// A wait for the server of a FUSE or network file system.
-    pub const REMOTE: u16 = 1 << 14;
+    pub const REMOTE: u32 = 1 << 14;
+    /// A fault that takes a whole huge page.
+    pub const HUGE_PAGE: u32 = 1 << 15;
+    pub const COPY_ON_WRITE: u32 = 1 << 16;
 }
 
 /// Facts about a sleeping thread, as bits.
@@ -79,6 +88,19 @@ pub mod fact {
     pub const LOCK_WAITER: u32 = 1 << 9;
     /// Its system call is on a file of a FUSE or network file system.
     pub const REMOTE: u32 = 1 << 10;
+    /// Above this many bits lie those of [`super::noted`].
+    pub const NOTED_SHIFT: u32 = 16;
+}
+
+/// What is kept of a sleep, as bits, for naming it when it ends.
+pub mod noted {
+    /// A lock on a file has been refused since the last.
+    pub const REFUSED: u8 = 1 << 0;
+    /// In a sync, or a write to a file that was opened to sync each.
+    pub const SYNC: u8 = 1 << 1;
+    /// The lock of its descriptor's inode has waiters.
+    pub const INODE: u8 = 1 << 2;
+    pub const OVER_HIGH: u8 = 1 << 3;
 }
 
 #[repr(C)]
@@ -144,8 +166,8 @@ impl Sleep {
 
     /// The cause, given the [`frame`] bits of the kernel stack: none when symbols are hidden.
     #[inline(always)]
-    pub fn by_stack(&self, frames: u16) -> Cause {
-        let on_stack = |bits: u16| frames & bits != 0;
+    pub fn by_stack(&self, frames: u32) -> Cause {
+        let on_stack = |bits: u32| frames & bits != 0;
         let touches_mappings = matches!(self.call, call::NONE | call::MAPPING);
         if on_stack(frame::FROZEN) {
             Cause::Idle
@@ -194,7 +216,7 @@ pub fn stack_bytes(page_shift: u32) -> u64 {
 /// Where a sample in the kernel belongs. The whole stack decides: the timer cannot fire under a
 /// lock held with interrupts off, so the innermost frame is often just the unlock.
 #[inline(always)]
-pub fn kernel_sample(frames: u16) -> CpuIn {
+pub fn kernel_sample(frames: u32) -> CpuIn {
     if frames & frame::INTERRUPT != 0 {
         CpuIn::OtherKernel
     } else if frames & frame::RECLAIM != 0 {
@@ -216,7 +238,7 @@ pub const LANDMARKS: usize = 512;
 pub struct Landmarks {
     /// Begins with zero; unused places hold `u64::MAX`. Addresses are stored by [`Self::fold`].
     pub starts: [u64; LANDMARKS],
-    pub frames: [u16; LANDMARKS],
+    pub frames: [u32; LANDMARKS],
 }
 
 impl Landmarks {
@@ -228,7 +250,7 @@ impl Landmarks {
 
     /// A binary search without branches, which the verifier can follow in one pass.
     #[inline(always)]
-    pub fn at(&self, address: u64) -> u16 {
+    pub fn at(&self, address: u64) -> u32 {
         let address = Self::fold(address);
         let mut index = 0;
         let mut step = LANDMARKS / 2;

@@ -46,6 +46,8 @@ pub struct Layout {
     pub task_dirty_paused_when: u32,
     pub task_read_bytes: u32,
     pub task_write_bytes: u32,
+    pub task_write_calls: u32,
+    pub task_parent: u32,
     /// The lock that it sleeps on, with the lock's kind in the low two bits.
     pub task_blocker: u32,
     pub task_in_iowait: Bit,
@@ -56,6 +58,8 @@ pub struct Layout {
     pub task_compat: Bit,
     pub regs_syscall: u32,
     pub regs_first_argument: u32,
+    pub regs_second_argument: u32,
+    pub regs_third_argument: u32,
     pub regs_ip: u32,
     pub regs_sp: u32,
     pub regs_fp: u32,
@@ -109,6 +113,7 @@ pub struct Layout {
     pub inode_mapping: u32,
     pub inode_mode: u32,
     pub inode_nlink: u32,
+    pub inode_lock: u32,
     pub inode_dentry: u32,
     pub super_dev: u32,
     pub super_magic: u32,
@@ -125,6 +130,7 @@ pub struct Layout {
     pub mount_namespace_inum: u32,
     pub vma_file: u32,
     pub vma_mm: u32,
+    pub vma_flags: u32,
     /// Its node in its file's tree.
     pub vma_node: u32,
     pub files_table: u32,
@@ -132,6 +138,7 @@ pub struct Layout {
     pub table_files: u32,
     pub file_mapping: u32,
     pub file_inode: u32,
+    pub file_flags: u32,
     pub file_path: u32,
     pub file_private: u32,
     /// The path on the overlay, of a file that stands behind one.
@@ -139,6 +146,9 @@ pub struct Layout {
     pub path_mnt: u32,
     pub path_dentry: u32,
     pub device_holders: u32,
+    pub device_disk: u32,
+    pub disk_major: u32,
+    pub disk_minor: u32,
     pub bio_device: u32,
     /// `REQ_IDLE`, which direct writes have and writeback has not.
     pub bio_direct: Bit,
@@ -162,6 +172,8 @@ pub mod target {
     /// The processes that the agent starts, and theirs.
     pub const CHILDREN: u32 = 3;
     pub const CGROUP: u32 = 4;
+    /// As [`LISTED`], with those that they have started before.
+    pub const TREES: u32 = 5;
 }
 
 /// System call numbers are below this; those of 32-bit calls are looked up this much higher.

@@ -31,6 +31,13 @@ counters! {
     ConvoyWaits = "convoy_waits", None;
     /// The time behind faults of those waits.
     ConvoyNs = "convoy_ns", None;
+    /// Syncs that had to wait.
+    Syncs = "syncs", None;
+    /// Inserted just after what the thread inserted before.
+    SequentialBytes = "sequential_bytes", Some(Figure::Inserts);
+    /// Samples on the CPU in faults that take a huge page, and in those that copy one that was shared.
+    HugePageSamples = "huge_page_samples", Some(Figure::CpuSplit);
+    CopyOnWriteSamples = "copy_on_write_samples", Some(Figure::CpuSplit);
 }
 
 keys! {
@@ -48,6 +55,7 @@ keys! {
         /// Also the counts of requests.
         BlockLatency = "block_io.latency",
         CpuSplit = "on_cpu_in",
+        Waits = "waited_for",
         FaultFunctions = "functions.handle_mm_fault",
         InsertFunction = "functions.page_cache_insert",
     }

@@ -2,6 +2,7 @@
 //! programs and the agent. Only `core` may be used here.
 #![allow(dead_code, reason = "each side uses its own half")]
 
+pub mod awaited;
 pub mod cause;
 pub mod classify;
 pub mod clock;

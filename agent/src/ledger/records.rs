@@ -1,7 +1,7 @@
 //! What the kernel side sends to the agent. Each record in the ring of events begins with its [`kind`].
 
 use super::latency;
-use super::tables::FileId;
+use super::tables::{FileId, Object};
 use super::thread::Record;
 
 pub mod kind {
@@ -39,6 +39,9 @@ pub struct Stamp {
     /// Pages dirtied since `dirtied_since`, which the kernel moves when it starts that count anew.
     pub dirtied_pages: u64,
     pub dirtied_since: u64,
+    /// What its open wait is for, and that wait's [site](super::sampling).
+    pub object: Object,
+    pub site: u64,
 }
 
 /// Calls of one kernel function.
@@ -90,6 +93,7 @@ pub struct Handle {
 pub struct OpenRecord {
     pub process: u64,
     pub file: FileId,
+    /// All zeros for the end of a pipe that is read.
     pub handle: Handle,
 }
 
@@ -103,6 +107,8 @@ pub mod path {
     pub const ONE_OF_SEVERAL: u32 = 1 << 2;
     /// It answers the agent's question.
     pub const ASKED: u32 = 1 << 3;
+    /// The process has it mapped with `MADV_RANDOM`.
+    pub const RANDOM: u32 = 1 << 4;
 }
 
 /// A file's name, sent when a target first uses it. It ends after `length` bytes of `names`.

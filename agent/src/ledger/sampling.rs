@@ -15,19 +15,19 @@ pub const LONG_WAIT_NS: u64 = 100_000_000;
 
 /// With each so many stacks beyond the burst, the chance of taking another halves.
 const HALVING: u64 = 16;
-/// How many more than the burst may be taken at sites that are new.
-const FOR_NEW_SITES: u64 = 32 * HALVING;
 /// Steps by the golden ratio fall evenly on any pattern of waits that repeats.
 const GOLDEN: u32 = 0x9e37_79b9;
 
-/// The threads of a pool have their stacks at different pages, but equal offsets.
+/// Stands for where a thread is in its code. Those of a pool have their stacks at different pages, but
+/// equal offsets.
 #[inline(always)]
-pub fn site(address_space: u64, cause: u8, ip: u64, sp: u64) -> u64 {
-    mix(
-        address_space,
-        ip << 16 ^ (sp & 0xfff) << 4 ^ u64::from(cause),
-    ) & !1
-        | 2
+pub fn place(ip: u64, sp: u64) -> u32 {
+    ip as u32 ^ (sp as u32) << 20
+}
+
+#[inline(always)]
+pub fn site(address_space: u64, cause: u8, place: u32) -> u64 {
+    mix(address_space, u64::from(place) << 8 | u64::from(cause)) & !1 | 2
 }
 
 /// Whether `id` is that of one wait whose stack was taken, and not of a site.
@@ -52,6 +52,24 @@ pub struct Allowance {
     pub interval_shift: u32,
 }
 
+/// A bound on the chance of being taken, by which most waits of a busy CPU are passed over at once.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Chance {
+    most_phase: u32,
+    padding: u32,
+    until: u64,
+}
+
+impl Chance {
+    /// Moves the thread's `phase` on, and says whether [`Budget::take`] would refuse a known site.
+    #[inline(always)]
+    pub fn rules_out(&self, now: u64, phase: &mut u32) -> bool {
+        *phase = phase.wrapping_add(GOLDEN);
+        *phase > self.most_phase && now < self.until
+    }
+}
+
 /// One CPU's use of its [`Allowance`].
 #[repr(C)]
 pub struct Budget {
@@ -64,25 +82,38 @@ pub struct Budget {
 
 impl Budget {
     /// For how many waits this one's stack is to stand, itself included; `None` not to take it.
-    /// `phase` is the thread's own.
     #[inline(always)]
-    pub fn take(&mut self, limit: Allowance, now: u64, site: u64, phase: &mut u32) -> Option<u32> {
-        let debt = self.paid_at.saturating_sub(now) >> limit.interval_shift;
-        let excess = debt.saturating_sub(limit.burst.into());
-        if excess >= FOR_NEW_SITES {
+    pub fn take(&mut self, limit: Allowance, now: u64, site: u64, phase: u32) -> Option<u32> {
+        let halvings = self.halvings(limit, now);
+        if halvings >= u32::BITS {
             return None;
         }
-        let halvings = (excess / HALVING) as u32;
-        *phase = phase.wrapping_add(GOLDEN);
         let stands_for = if self.is_new(now, site) {
             0
-        } else if *phase <= u32::MAX >> halvings {
+        } else if phase <= u32::MAX >> halvings {
             1 << halvings
         } else {
             return None;
         };
         self.paid_at = self.paid_at.max(now) + (1 << limit.interval_shift);
         Some(stands_for)
+    }
+
+    #[inline(always)]
+    pub fn chance(&self, limit: Allowance, now: u64) -> Chance {
+        let until = now + (1 << limit.interval_shift);
+        Chance {
+            most_phase: u32::MAX >> self.halvings(limit, until).min(u32::BITS - 1),
+            padding: 0,
+            until,
+        }
+    }
+
+    /// New sites are taken until these would leave no chance at all.
+    #[inline(always)]
+    fn halvings(&self, limit: Allowance, now: u64) -> u32 {
+        let debt = self.paid_at.saturating_sub(now) >> limit.interval_shift;
+        (debt.saturating_sub(limit.burst.into()) / HALVING) as u32
     }
 
     /// Whether `site` has not come in this second. The hash changes, so that none hides another for long.
@@ -122,17 +153,15 @@ mod tests {
         );
         let take = |number| {
             let now = SECOND + number * SECOND / per_second;
-            Some((
-                number,
-                budget.take(LIMIT, now, site_of(number), &mut phase)?,
-            ))
+            Chance::default().rules_out(now, &mut phase);
+            Some((number, budget.take(LIMIT, now, site_of(number), phase)?))
         };
         (0..10 * per_second).filter_map(take).collect()
     }
 
     #[test]
     fn the_number_taken_does_not_grow_with_the_switch_rate() {
-        let most = (10 * SECOND >> LIMIT.interval_shift) + 256 + FOR_NEW_SITES + 1;
+        let most = ((10 * SECOND) >> LIMIT.interval_shift) + 256 + 32 * HALVING + 1;
         assert_eq!(taken(100, |_| 2).len(), 1000);
         for rate in [1000, 100_000, 1_000_000] {
             assert!(taken(rate, |_| 2).len() as u64 <= most);

@@ -79,11 +79,19 @@ pub struct PreemptorKey {
     pub holder: u64,
 }
 
+/// A process and a whole disk, in the kernel's encoding.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct BlockKey {
+    pub process: u64,
+    pub disk: u64,
+}
+
 /// A block request on its way, keyed by the address of its first bio.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BlockRequest {
-    pub process: u64,
+    pub key: BlockKey,
     pub submitted_at: u64,
     /// Tells this bio from a later one at the same address.
     pub sector: u64,
@@ -92,14 +100,31 @@ pub struct BlockRequest {
 /// A process's completed block requests by latency bucket, then their total nanoseconds.
 pub type BlockTotals = [u64; latency::BUCKETS + 1];
 
-/// Waits of a target that are alike.
+/// What a wait was for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Object {
+    /// For a futex or a semaphore, its address or id in the place of an inode. Only for targets.
+    pub file: FileId,
+    /// A [`super::awaited::What`].
+    pub what: u32,
+    /// Of a pipe or a socket, plus one.
+    pub descriptor: u32,
+}
+
+/// Waits that are alike.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WaitKey {
     pub process: u64,
-    /// As [`super::thread::Record::stack`].
+    /// The id of the wait's stack, or else its [site](super::sampling); zero without stacks.
     pub stack: u64,
-    pub cause: u64,
+    /// This and the next two are of its [`super::thread::Waker`].
+    pub holder: u64,
+    pub holder_was: u16,
+    pub turns: u16,
+    pub cause: u32,
+    pub object: Object,
 }
 
 /// Indexed by [`waited`].

@@ -1,5 +1,6 @@
 //! All that is kept for one thread, and the events that change it.
 
+use super::awaited::{Delay, Signs};
 use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Queued};
 use super::clock::{Clock, Found, Wait};
 use super::counter::Counter;
@@ -16,6 +17,8 @@ pub const FOLIO_ORDERS: usize = 14;
 pub struct Identity {
     /// Tells processes apart even when a pid is reused.
     pub process: u64,
+    /// Likewise, its parent.
+    pub parent: u64,
     pub memory_cgroup: u64,
     pub cpu_cgroup: u64,
     /// The process's id in the agent's PID namespace.
@@ -73,7 +76,7 @@ pub struct Evicting {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record {
     pub clock: Clock,
-    /// The id of the open wait's stack, or else its [site](super::sampling); zero if it has neither.
+    /// The id of the open wait's stack; zero if none was taken.
     pub stack: u64,
     /// The scheduler's count of its CPU time at the last switch that was seen.
     pub runtime: u64,
@@ -83,7 +86,8 @@ pub struct Record {
     pub woken_by: u8,
     /// The open wait, if it is for disk I/O, is for a FUSE or network file system.
     pub is_remote: u8,
-    pub padding: u8,
+    /// Bits of [`super::classify::noted`], for the open wait.
+    pub noted: u8,
     /// The last such file system that it was seen to wait for, as in [`FileId`].
     pub remote_device: u32,
     pub identity: Identity,
@@ -121,11 +125,35 @@ pub struct Marks {
     pub refaults: Tally,
     /// What the folios of [`Record::evicting`] are charged to, as the kernel's address.
     pub evicting_from: u64,
-    /// [`Record::parked_ns`] when the open wait began.
-    pub parked_before: u64,
+    /// The page that follows its last insert, or the low bits of that.
+    pub next_index: u32,
+    /// The last descriptor on which a lock was refused.
+    pub refused: u32,
+    /// Changes between one sync and the next.
+    pub last_sync: u32,
     /// See [`super::sampling::Budget::take`].
     pub phase: u32,
-    pub padding: u32,
+    /// [`Record::parked_ns`] when the open wait began.
+    pub parked_before: u64,
+    /// Stands for where in its code it last slept, and last waited on a futex.
+    pub place: u32,
+    pub futex_place: u32,
+    pub delay: Delay,
+    pub waker: Waker,
+}
+
+/// Who ended the open wait. All zeros until somebody has.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Waker {
+    pub process: u64,
+    /// If it ended a poll by reading: the [`super::awaited::What`] that was full.
+    pub made_room_in: u32,
+    /// A [`super::awaited::HolderWas`].
+    pub was: u8,
+    /// A [`super::awaited::Turns`].
+    pub turns: u8,
+    pub padding: u16,
 }
 
 #[repr(C)]
@@ -257,6 +285,12 @@ impl Thread {
         }
         self.checkpoint(before);
         wait
+    }
+
+    #[inline(always)]
+    pub fn signs(&self, cause: u8, call: u8) -> Signs {
+        let noted = self.record.noted;
+        Signs { cause, call, noted }
     }
 
     /// Counts the fault `number`. False if an earlier attempt at it has been counted.

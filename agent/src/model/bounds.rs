@@ -136,6 +136,7 @@ fn redirect(sum: &mut Window, moved: &HashMap<ProcessId, ProcessId>) {
     let paths: HashSet<_> = paths.flatten().collect();
     sum.memory.retain(|path, _| paths.contains(path));
     sum.cpu_limits.retain(|path, _| paths.contains(path));
+    sum.io_limits.retain(|key, _| sum.processes.values().any(|it| it.io_limits.contains(key)));
 }
 
 fn cut_thread_names(process: &mut Process) {
@@ -180,7 +181,7 @@ fn cut_files(sum: &mut Window) {
         let used: HashSet<_> = sum
             .processes
             .values()
-            .flat_map(|it| it.files.keys())
+            .flat_map(Process::all_files)
             .collect();
         sum.files.retain(|file, _| used.contains(file));
     }

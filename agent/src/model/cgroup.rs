@@ -9,8 +9,12 @@ pub struct MemoryGroup {
     pub limit_bytes: Option<u64>,
     /// The cgroup that has that limit.
     pub limited_by: Option<Name>,
+    /// That limit is a `memory.high`, which slows those who pass it.
+    pub limit_is_high: bool,
     /// Anonymous and shared memory under the limit, or on the host when there is none.
     pub private_bytes: u64,
+    /// The part of that in tmpfs and shared memory.
+    pub shared_bytes: Option<u64>,
     /// The limit, or the host's memory, less all that cannot be dropped to make room.
     pub cache_room_bytes: u64,
     /// File pages read again in the window, by the kernel's count; `None` where it has none.
@@ -55,5 +59,32 @@ impl CpuGroup {
         self.quota_cpus = later.quota_cpus;
         self.throttled_ns += later.throttled_ns;
         self.throttled_periods += later.throttled_periods;
+    }
+}
+
+/// One limit of one cgroup on one device.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IoLimit {
+    pub cgroup: Name,
+    /// The file that sets it and, under v2, its key there: `io.max riops`.
+    pub setting: Name,
+    /// A key of [`super::Window::disks`].
+    pub device: u32,
+    pub per_second: u64,
+    /// Or else requests.
+    pub counts_bytes: bool,
+    pub is_for_writes: bool,
+    /// How many the cgroup used, and in what time.
+    pub used: u64,
+    pub watched_ns: u64,
+}
+
+impl IoLimit {
+    pub fn absorb(&mut self, later: &Self) {
+        *self = Self {
+            used: self.used + later.used,
+            watched_ns: self.watched_ns + later.watched_ns,
+            ..later.clone()
+        };
     }
 }

@@ -5,6 +5,7 @@
 
 mod bounds;
 mod cgroup;
+pub mod container;
 mod entry;
 mod evictions;
 mod name;
@@ -17,9 +18,10 @@ mod sparse;
 mod stack;
 mod tally;
 mod usage;
+mod waited;
 mod window;
 
-pub use cgroup::{CpuGroup, MemoryGroup};
+pub use cgroup::{CpuGroup, IoLimit, MemoryGroup};
 pub use entry::{About, Check, Entry, Total};
 pub use evictions::{Eviction, Tenancy};
 pub use name::Name;
@@ -28,11 +30,13 @@ pub use process::{File, FileCounts, FileUsage, Job, Process, ProcessId, ThreadGr
 pub use selection::{Selection, describe_pids};
 pub use sources::{Hook, Origin, Sources, Table};
 pub use sparse::{Sparse, Zero};
-pub use stack::{CUT_SHORT, Runtime, Stack, is_system_library};
+pub use stack::{CUT_SHORT, Runtime, Stack, is_system_library, short_name};
 pub use tally::{Histogram, Tally, seconds};
 pub use usage::{FunctionTimes, Usage};
-pub use window::{Host, Moment, Window};
+pub use waited::{Awaited, Waited, WaitedFor, cut_waits};
+pub use window::{Disk, Host, Moment, Window};
 
+pub use crate::ledger::awaited::{HolderWas, Turns, What};
 pub use crate::ledger::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Holder, Loss, Queued};
 pub use crate::ledger::counter::{Counter, Figure};
 pub use crate::ledger::keys::Keys;

@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
 use super::usage::additive;
-use super::{FileId, Name, Usage};
+use super::{FileId, Name, Usage, WaitedFor, cut_waits};
 use crate::ledger::keys::keys;
 
 /// Stands for the threads whose names found no room. No thread's name is this long.
 pub(super) const OTHER_THREADS: &str = "(all other threads)";
 /// The most names in one window of a process: for threads that were idle, and for any.
 const MOST_THREAD_NAMES: (usize, usize) = (1024, 4096);
+
+/// Waits that one process's sum tells apart.
+const MOST_WAITS: usize = 256;
 
 keys! {
     /// What a kernel thread is for.
@@ -46,6 +49,10 @@ pub struct Process {
     pub cgroup: Option<Name>,
     /// A key of [`super::Window::cpu_limits`], where a quota applies.
     pub cpu_cgroup: Option<Name>,
+    /// Keys of [`super::Window::io_limits`], if it waited for storage under any.
+    pub io_limits: Vec<Name>,
+    /// The detailed process that it descends from, if it is not detailed itself.
+    pub ancestor: Option<ProcessId>,
     /// Its files, thread names, preemptors and stacks were recorded.
     pub detailed: bool,
     pub exited: bool,
@@ -64,7 +71,14 @@ pub struct Process {
     pub evicted_by: BTreeMap<ProcessId, u64>,
     /// Time waited for FUSE and network file systems, by mount point where that is known.
     pub remote_ns: BTreeMap<Name, u64>,
-    /// Only if detailed, like all below.
+    /// The time that its block requests took, by the keys of [`super::Window::disks`].
+    pub disk_ns: BTreeMap<u32, u64>,
+    /// Waits that ended, whole. Objects are known only if it is detailed.
+    pub waited: WaitedFor,
+    /// Those that were under way at the end, with their length so far. Only if detailed, like all below.
+    pub waiting: WaitedFor,
+    /// The file names of its program and libraries, in the windows in which they were looked at.
+    pub programs: Vec<Name>,
     pub by_thread_name: BTreeMap<Name, Box<ThreadGroup>>,
     /// Who had the CPU while it was queued, in nanoseconds. Its own threads are left out.
     pub preempted_by: BTreeMap<ProcessId, u64>,
@@ -92,6 +106,8 @@ pub struct File {
     pub code: bool,
     /// A block device's own cache, which holds its file system's metadata.
     pub block_device: bool,
+    /// A target has it mapped with `MADV_RANDOM`.
+    pub random: bool,
 }
 
 additive! {
@@ -112,6 +128,12 @@ pub struct FileUsage {
 }
 
 impl File {
+    /// Whether it is only what the kernel makes of a shared mapping, or of a System V segment.
+    pub fn is_shared_memory(&self) -> bool {
+        let path = self.path.as_ref().map_or(&[][..], Name::bytes);
+        path == b"/dev/zero" || path.starts_with(b"/SYSV")
+    }
+
     /// Its path, if that leads to it for the agent's user too.
     pub fn usable_path(&self) -> Option<&Name> {
         self.path
@@ -159,6 +181,11 @@ impl Process {
         self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
         self.detailed |= later.detailed;
         self.exited = later.exited;
+        self.ancestor = later.ancestor.or(self.ancestor);
+        self.waiting.clear();
+        if !later.programs.is_empty() {
+            self.programs.clone_from(&later.programs);
+        }
         self.combine(later, u64::max);
     }
 
@@ -179,7 +206,14 @@ impl Process {
     /// evictions does.
     pub fn weight(&self) -> u64 {
         let usage = &self.usage;
-        usage.working_ns() + usage.inserted_bytes + usage.evicted_bytes
+        let waited: u64 = self.waited.values().map(|it| it.ns).sum();
+        usage.working_ns() + waited + usage.inserted_bytes + usage.evicted_bytes
+    }
+
+    /// The files that it used or waited for, some more than once.
+    pub fn all_files(&self) -> impl Iterator<Item = FileId> {
+        let waits = self.waited.keys().chain(self.waiting.keys());
+        self.files.keys().copied().chain(waits.filter_map(|it| it.file()))
     }
 
     /// How many processes it stands for.
@@ -219,6 +253,14 @@ impl Process {
         add_all(&mut self.evicted_by, &other.evicted_by);
         add_all(&mut self.preempted_by, &other.preempted_by);
         add_all(&mut self.remote_ns, &other.remote_ns);
+        add_all(&mut self.disk_ns, &other.disk_ns);
+        for (sum, more) in [(&mut self.waited, &other.waited), (&mut self.waiting, &other.waiting)] {
+            add_all(sum, more);
+            cut_waits(sum, MOST_WAITS);
+        }
+        if !other.io_limits.is_empty() {
+            self.io_limits.clone_from(&other.io_limits);
+        }
         add_all(&mut self.files, &other.files);
         self.dropped_files.extend(&other.dropped_files);
         for (name, group) in &other.by_thread_name {

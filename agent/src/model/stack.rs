@@ -1,6 +1,6 @@
 //! Stacks by name, and which of their frames a person would point to.
 
-use super::{Cause, Name, ProcessId};
+use super::{Awaited, Cause, Name, ProcessId};
 
 /// The outermost frame of a user stack that ends before its thread's start.
 pub const CUT_SHORT: &str = "[cut short]";
@@ -40,6 +40,7 @@ pub struct Stack {
     /// The name of the thread; empty if that is not known.
     pub thread: Name,
     pub cause: Cause,
+    pub awaited: Awaited,
     /// Outermost first, like `kernel`.
     pub user: Vec<Name>,
     /// The file of each user frame; empty where that is not known.
@@ -50,6 +51,8 @@ pub struct Stack {
     pub ns: u64,
     /// The part of a futex wait that is not known to be a stall.
     pub parked_ns: u64,
+    /// Of waits.
+    pub count: u64,
 }
 
 impl Default for Stack {
@@ -58,12 +61,14 @@ impl Default for Stack {
             process: ProcessId::default(),
             thread: Name::default(),
             cause: Cause::Other,
+            awaited: Awaited::default(),
             user: Vec::new(),
             libraries: Vec::new(),
             kernel: Vec::new(),
             cut_short: false,
             ns: 0,
             parked_ns: 0,
+            count: 0,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{
-    Counter, CpuGroup, File, FileId, Loss, MemoryGroup, Name, Process, ProcessId, Sources, Tally,
+    Counter, CpuGroup, File, FileId, IoLimit, Loss, MemoryGroup, Name, Process, ProcessId, Sources, Tally,
     seconds,
 };
 
@@ -39,6 +39,18 @@ pub struct Host {
     pub per_vma_locks: bool,
     /// The on-CPU time that one sample stands for.
     pub sample_period_ns: u64,
+    /// When transparent huge pages are given: `always`, `madvise` or `never`.
+    pub huge_pages: Name,
+}
+
+/// A block device, or a file system that has none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Disk {
+    /// As under `/dev`; else its major and minor numbers.
+    pub name: Name,
+    /// The file in sysfs that sets its readahead, and its value.
+    pub read_ahead_setting: Name,
+    pub read_ahead_kb: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -53,6 +65,9 @@ pub struct Window {
     pub files: BTreeMap<FileId, File>,
     pub memory: BTreeMap<Name, MemoryGroup>,
     pub cpu_limits: BTreeMap<Name, CpuGroup>,
+    pub io_limits: BTreeMap<Name, IoLimit>,
+    /// Those of requests, files and limits, by the kernel's encoding of their numbers.
+    pub disks: BTreeMap<u32, Disk>,
     pub losses: Tally<Loss, { Loss::COUNT }>,
 }
 
@@ -85,6 +100,8 @@ impl Window {
         merge(&mut self.files, &later.files, File::clone_from);
         merge(&mut self.memory, &later.memory, MemoryGroup::absorb);
         merge(&mut self.cpu_limits, &later.cpu_limits, CpuGroup::absorb);
+        merge(&mut self.io_limits, &later.io_limits, IoLimit::absorb);
+        merge(&mut self.disks, &later.disks, Disk::clone_from);
     }
 
     /// Whether nothing was dropped.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::codec::{Fault, Input, Output, Result, Stored, fields, put_list, put_named};
 use crate::model::{
-    About, Cause, Check, Counter, CpuGroup, Figure, File, FileCounts, FileId, FileUsage,
+    About, Awaited, Disk, HolderWas, IoLimit, Turns, Waited, What, Cause, Check, Counter, CpuGroup, Figure, File, FileCounts, FileId, FileUsage,
     FunctionTimes, Histogram, Host, Job, Keys, MemoryGroup, Origin, Process, ProcessId, Sources,
     Sparse, Stack, Tally, ThreadGroup, Total, Usage, Window, Zero,
 };
@@ -28,11 +28,13 @@ fields!(Window {
         "processes": processes,
         "memory": memory,
         "cpu_limits": cpu_limits,
+        "io_limits": io_limits,
         "losses": losses,
     }
     others {
         "host": host,
         "sources": sources,
+        "disks": disks,
         "files": files,
     }
     apart { start, }
@@ -45,6 +47,48 @@ fields!(Host {
         "page_bytes": page_bytes,
         "per_vma_locks": per_vma_locks,
         "sample_period_ns": sample_period_ns,
+        "huge_pages": huge_pages,
+    }
+});
+
+fields!(Disk {
+    others {
+        "name": name,
+        "read_ahead_setting": read_ahead_setting,
+        "read_ahead_kb": read_ahead_kb,
+    }
+});
+
+fields!(IoLimit {
+    sums {
+        "used": used,
+        "watched_ns": watched_ns,
+    }
+    others {
+        "cgroup": cgroup,
+        "setting": setting,
+        "device": device,
+        "per_second": per_second,
+        "counts_bytes": counts_bytes,
+        "is_for_writes": is_for_writes,
+    }
+});
+
+fields!(Awaited {
+    others {
+        "what": what,
+        "object": object,
+        "descriptor": descriptor,
+        "holder": holder,
+        "holder_was": holder_was,
+        "turns": turns,
+    }
+});
+
+fields!(Waited {
+    sums {
+        "ns": ns,
+        "count": count,
     }
 });
 
@@ -60,6 +104,9 @@ fields!(Process {
         "usage": usage,
         "evicted_by": evicted_by,
         "remote_ns": remote_ns,
+        "disk_ns": disk_ns,
+        "waited": waited,
+        "waiting": waiting,
         "thread_names": by_thread_name,
         "preempted_by": preempted_by,
         "files": files,
@@ -70,6 +117,9 @@ fields!(Process {
         "job": job,
         "cgroup": cgroup,
         "cpu_cgroup": cpu_cgroup,
+        "io_limits": io_limits,
+        "ancestor": ancestor,
+        "programs": programs,
         "detailed": detailed,
         "exited": exited,
         "threads": threads,
@@ -148,6 +198,7 @@ fields!(File {
         "deleted": deleted,
         "code": code,
         "block_device": block_device,
+        "random": random,
     }
 });
 
@@ -178,6 +229,8 @@ fields!(MemoryGroup {
     others {
         "limit_bytes": limit_bytes,
         "limited_by": limited_by,
+        "limit_is_high": limit_is_high,
+        "shared_bytes": shared_bytes,
         "private_bytes": private_bytes,
         "cache_room_bytes": cache_room_bytes,
         "counts_descendants": counts_descendants,
@@ -196,11 +249,13 @@ fields!(Stack {
     sums {
         "ns": ns,
         "parked_ns": parked_ns,
+        "count": count,
     }
     others {
         "process": process,
         "thread": thread,
         "cause": cause,
+        "awaited": awaited,
         "user": user,
         "libraries": libraries,
         "kernel": kernel,
@@ -245,6 +300,9 @@ macro_rules! by_name {
 by_name! {
     Cause or Cause::Other;
     Job or Job::Other;
+    What or What::Nothing;
+    HolderWas or HolderWas::Unknown;
+    Turns or Turns::No;
     Total or Total::Other;
 }
 

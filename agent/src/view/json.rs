@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::summary::{Account, Amounts, FileAccount, Found, Measured, Side, Summary, Who};
+use super::summary::{WaitedFor, Account, Amounts, FileAccount, Found, Measured, Side, Summary, Who};
 use crate::diagnose::{Number, Reason};
-use crate::model::{Cause, Figure, Histogram, Job, Keys, Moment, Name, Tally, seconds};
+use crate::model::{HolderWas, What, Cause, Figure, Histogram, Job, Keys, Moment, Name, Tally, seconds};
 
 /// A process lists at most this many files; `files_omitted` counts the rest.
 const MAX_FILES: usize = 1000;
+const MAX_WAITS: usize = 100;
 
 /// Also escapes what JSON allows but a terminal obeys. The serialiser writes whole characters.
 struct Inert<W>(W);
@@ -78,7 +79,11 @@ fn outline(summary: &Summary) -> Value {
         "to": time(summary.end),
         "window_seconds": seconds(summary.duration_ns),
         "complete": summary.is_complete(),
+        "state": summary.state.key(),
         "verdict": summary.verdict,
+        "left_out": summary.left_out.as_ref().map(|it| json!({
+            "ancestors": it.pids, "process_count": it.count, "working_seconds": seconds(it.working_ns),
+        })),
         "findings": list(&summary.findings, finding),
         "not_judged": list(&summary.not_judged, |it| json!({"kind": it.kind.key(), "why": it.why})),
         "processes": null,
@@ -107,11 +112,12 @@ fn outline(summary: &Summary) -> Value {
             "unwound": stacks.unwound,
             "notices": list(&stacks.notices, |it| it.join(" ").into()),
         })),
-        "where": summary.stacks.as_ref().map(|stacks| list(&stacks.sites, |site| json!({
+        "where": summary.stacks.as_ref().map(|_| list(&summary.sites, |site| json!({
             "function": site.function.text(),
             "library": site.library.as_ref().map(Name::text),
             "callers": list(&site.callers, |it| it.text().into()),
             "cause": site.cause.key(),
+            "what": site.what.map(What::key),
             "seconds": seconds(site.ns),
         }))),
     })
@@ -156,6 +162,7 @@ pub fn process(account: &Account) -> Value {
         "pid": account.who.pid,
         "name": account.who.name.text(),
         "job": account.who.job.map(Job::key),
+        "engine": account.engine,
         "cgroup": account.cgroup.as_ref().map(Name::text),
         "exited": account.exited,
         "process_count": account.who.count,
@@ -163,6 +170,7 @@ pub fn process(account: &Account) -> Value {
         "seconds": times(&threads.time_ns),
         "parked_seconds": seconds(threads.parked_ns),
         "waits": object(waits, |(cause, count)| (cause.key(), count.into())),
+        "waited_for": account.waited_for.known().map(|it| waited_for(it)),
         "context_switches": {"voluntary": account.voluntary_switches, "involuntary": account.involuntary_switches},
         "faults": faults,
         "fault_wait_latency": histogram(&account.fault_waits),
@@ -200,6 +208,7 @@ pub fn process(account: &Account) -> Value {
             "cgroup": account.room.map(|room| json!({
                 "limit_bytes": room.group.limit_bytes,
                 "private_bytes": room.group.private_bytes,
+                "shared_bytes": room.group.shared_bytes,
                 "cache_room_bytes": room.group.cache_room_bytes,
                 "cache_room_per_busy_thread_bytes": room.per_busy_thread_bytes(),
                 "refault_bytes": room.group.refault_bytes,
@@ -233,6 +242,25 @@ pub fn process(account: &Account) -> Value {
     })
 }
 
+fn waited_for(all: &[WaitedFor]) -> Value {
+    let entries = all.iter().flat_map(|it| it.by_holder().into_iter().map(move |part| (it, part)));
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_by_key(|(_, (_, ns, _))| std::cmp::Reverse(*ns));
+    list(entries.into_iter().take(MAX_WAITS), |(it, (holder, ns, count))| {
+        json!({
+            "what": it.what.key(),
+            "object": it.object.as_ref().map(Name::text),
+            "function": it.function.as_ref().map(Name::text),
+            "count": count,
+            "seconds": seconds(ns),
+            "holder": holder.map(|who| json!({"pid": who.pid, "name": who.name.text()})),
+            "holder_was": it.holder_was.map(HolderWas::key),
+            "behind": it.behind.map(What::key),
+            "spin_share": crate::units::share(it.spin_ns, it.ns),
+        })
+    })
+}
+
 fn file(account: &FileAccount) -> Value {
     let (file, cache) = (&account.file, &account.cache);
     let (major, minor) = account.id.major_minor();
@@ -245,6 +273,7 @@ fn file(account: &FileAccount) -> Value {
         "deleted": file.deleted,
         "code": file.code,
         "block_device": file.block_device,
+        "shared_memory": file.is_shared_memory(),
         "faults": account.faults.known(),
         "major_faults": account.major_faults.known(),
         "wait_seconds": account.wait_ns.known().copied().map(seconds),

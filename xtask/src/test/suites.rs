@@ -52,6 +52,7 @@ pub fn integration(filter: Option<&str>) -> Result<()> {
 }
 
 pub fn scenes(filter: Option<&str>) -> Result<()> {
+    crate::scorecard::install_engines()?;
     with_the_binary(filter.or(Some("replay::")), "live")
 }
 

@@ -5,15 +5,20 @@
 
 mod calls;
 mod cpu;
+mod durable;
 mod executor;
 mod faults;
 mod files;
 mod fuse;
 mod futex;
+mod held;
 mod io;
 mod landmarks;
 mod locks;
+mod memory;
+mod output;
 mod processes;
+mod requests;
 mod run;
 mod scan;
 mod sleep;
@@ -81,6 +86,16 @@ enum Workload {
     Spawn(processes::Spawn),
     ThreadExec(processes::ThreadExec),
     Executor(executor::Executor),
+    Log(output::Log),
+    Drain(output::Drain),
+    Held(held::Held),
+    Append(durable::Append),
+    Commit(durable::Commit),
+    Arena(memory::Arena),
+    Rewrite(memory::Rewrite),
+    Grow(memory::Grow),
+    Lookups(memory::Lookups),
+    Requests(requests::Requests),
 }
 
 fn main() -> Result<()> {
@@ -125,6 +140,16 @@ fn main() -> Result<()> {
         Workload::Spawn(workload) => workload.run(run),
         Workload::ThreadExec(workload) => workload.run(run),
         Workload::Executor(workload) => workload.run(run),
+        Workload::Log(workload) => workload.run(run),
+        Workload::Drain(workload) => workload.run(run),
+        Workload::Held(workload) => workload.run(run),
+        Workload::Append(workload) => workload.run(run),
+        Workload::Commit(workload) => workload.run(run),
+        Workload::Arena(workload) => workload.run(run),
+        Workload::Rewrite(workload) => workload.run(run),
+        Workload::Grow(workload) => workload.run(run),
+        Workload::Lookups(workload) => workload.run(run),
+        Workload::Requests(workload) => workload.run(run),
     }?;
     run.finish(did)
 }

@@ -1,6 +1,6 @@
 //! What makes processes one group, and the labels that say so.
 
-use crate::daemon::container;
+use crate::model::container;
 use crate::model::{Name, Process};
 
 /// The overflow group's name and cgroup. No process can pose as it: the kernel cuts names at 15

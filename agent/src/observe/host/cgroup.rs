@@ -80,7 +80,7 @@ impl Hierarchy {
     }
 
     /// The path in the line of `/proc/PID/cgroup` that is this hierarchy's, with that line's number.
-    fn membership<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a Path)> {
+    pub(super) fn membership<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a Path)> {
         lines(text).find_map(|line| {
             let mut fields = line.trim_ascii().splitn(3, |byte| *byte == b':');
             let (id, names) = (
@@ -137,7 +137,7 @@ impl Hierarchy {
         found
     }
 
-    fn lineage<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a Path> {
+    pub(super) fn lineage<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a Path> {
         directory
             .ancestors()
             .take_while(|ancestor| ancestor.starts_with(&self.directory))
@@ -166,6 +166,7 @@ impl Hierarchy {
         let page = rustix::param::page_size() as u64;
         let mut group = MemoryGroup {
             private_bytes: host.private,
+            shared_bytes: Some(host.shared),
             cache_room_bytes: host.cache_room,
             refault_bytes: field(&stat, REFAULTS).map(|pages| pages.saturating_mul(page)),
             counts_descendants: self.v2,
@@ -199,7 +200,9 @@ impl Hierarchy {
                 .max(sum(&["total_active_file", "total_inactive_file"]));
             group.limit_bytes = Some(limit);
             group.limited_by = Some(self.path_of(limited));
+            group.limit_is_high = read(limited, "memory.high").and_then(|it| number(&it)) == Some(limit);
             group.private_bytes = private;
+            group.shared_bytes = Some(sum(&[if self.v2 { "shmem" } else { "total_shmem" }]));
             group.cache_room_bytes = limit
                 .saturating_sub(private.saturating_add(kernel))
                 .max(cache)
@@ -285,6 +288,6 @@ impl Cgroup {
     }
 }
 
-fn read(directory: &Path, file: &str) -> Option<Vec<u8>> {
+pub(super) fn read(directory: &Path, file: &str) -> Option<Vec<u8>> {
     fs::read(directory.join(file)).ok()
 }

@@ -4,6 +4,7 @@ pub mod capabilities;
 pub mod cgroup;
 pub mod mounts;
 pub mod proc;
+pub mod storage;
 pub mod sudo;
 #[cfg(test)]
 mod tests;

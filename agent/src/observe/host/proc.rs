@@ -103,8 +103,42 @@ impl Root {
         Meminfo {
             total: bytes("MemTotal:"),
             private: sum(&["AnonPages:", "Shmem:"]),
+            shared: bytes("Shmem:"),
             cache_room: sum(&["MemFree:", "Active(file):", "Inactive(file):"]),
         }
+    }
+
+    /// For each locked file, by its device and inode, the pids that hold a lock on it.
+    pub fn locks(&self) -> Vec<((u32, u32), u64, u32)> {
+        let text = self.read("proc/locks").unwrap_or_default();
+        // A waiter's line has an arrow more. A lock of an open file description has no pid.
+        let holder = |line| {
+            let [_, _, _, _, pid, file, _, _] = Vec::from_iter(words(line))[..] else {
+                return None;
+            };
+            let mut parts = file.split(|byte| *byte == b':');
+            let device = (hex(parts.next()?)? as u32, hex(parts.next()?)? as u32);
+            Some((device, number(parts.next()?)?, number(pid)?))
+        };
+        lines(&text).filter_map(holder).collect()
+    }
+
+    /// The chosen one of the modes of transparent huge pages.
+    pub fn huge_pages(&self) -> Option<Name> {
+        let modes = self.read("sys/kernel/mm/transparent_hugepage/enabled")?;
+        words(&modes).find_map(|it| Some(Name::new(it.strip_prefix(b"[")?.strip_suffix(b"]")?)))
+    }
+
+    /// Every process, with its name and that of its program's file.
+    pub fn named_processes(&self) -> Vec<(u32, Name, Option<Name>)> {
+        let entries = fs::read_dir(self.join("proc")).into_iter().flatten().flatten();
+        let named = |entry: fs::DirEntry| {
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            let program = fs::read_link(entry.path().join("exe")).ok();
+            let program = program.as_deref().and_then(|it| it.file_name()).map(Name::from_os);
+            Some((pid, self.long_name(pid)?, program))
+        };
+        entries.filter_map(named).collect()
     }
 
     /// For how many clock ticks a hypervisor has kept this host's CPUs from running.
@@ -121,6 +155,7 @@ impl Root {
 pub struct Meminfo {
     pub total: u64,
     pub private: u64,
+    pub shared: u64,
     pub cache_room: u64,
 }
 

@@ -11,6 +11,7 @@ use crate::model::Name;
 
 const MIB: u64 = 1 << 20;
 const HOST: Meminfo = Meminfo {
+    shared: 0,
     total: 4096 * MIB,
     private: 1024 * MIB,
     cache_room: 3000 * MIB,

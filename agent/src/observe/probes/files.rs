@@ -70,6 +70,7 @@ impl Files {
                     ..known.file.clone()
                 };
             }
+            file.random = known.is_some_and(|it| it.file.random);
         }
         if known.is_none_or(|known| known.file != file) {
             self.newly_named.insert(record.file);
@@ -130,6 +131,7 @@ impl Files {
             deleted: record.links == 0 && !block_device,
             code: looks_like_code(leaf, record.mode),
             block_device,
+            random: has(path::RANDOM),
         }
     }
 
@@ -150,8 +152,11 @@ impl Files {
             newly_named.filter_map(|id| Some((id, self.named.get(&id)?.file.clone())));
         let mut files: BTreeMap<_, _> = newly_named.collect();
         for (user, process) in &window.processes {
-            for id in process.files.keys() {
-                files.insert(*id, self.used(*id, *user));
+            for id in process.all_files() {
+                // A pipe or a socket has no name to be missed.
+                if process.files.contains_key(&id) || self.has_seen(id) {
+                    files.insert(id, self.used(id, *user));
+                }
             }
         }
         self.forget();
@@ -183,6 +188,7 @@ impl Files {
             file.deleted |=
                 mapped.deleted && (is_guess || file.path.as_ref() == Some(&mapped.path));
         }
+        file.code &= !file.is_shared_memory();
         file.clone()
     }
 

@@ -1,6 +1,6 @@
 //! Gathers threads' records into the window that is under way.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::cgroups::Cgroups;
 use super::threads::Threads;
@@ -19,6 +19,8 @@ pub struct Gather {
     pub suspects_executor: bool,
     /// Time waited for FUSE and network file systems in this round, by process and device.
     pub remote_ns: HashMap<(ProcessId, u32), u64>,
+    /// In this round.
+    parents: HashMap<ProcessId, ProcessId>,
     root: Root,
     page_bytes: u64,
     /// Each process's private memory when last seen.
@@ -32,6 +34,7 @@ impl Gather {
             threads: Threads::new(page_bytes, other_faults),
             cgroups,
             remote_ns: HashMap::new(),
+            parents: HashMap::new(),
             suspects_executor: false,
             root: root.clone(),
             page_bytes,
@@ -68,6 +71,7 @@ impl Gather {
                 process.name = Name::new(name);
             }
             process.job = job(identity.class, name);
+            self.parents.insert(id, ProcessId(identity.parent));
             self.cgroups
                 .place(id, identity.memory_cgroup, identity.cpu_cgroup);
         }
@@ -108,6 +112,7 @@ impl Gather {
         let mut window = std::mem::take(&mut self.window);
         self.threads.end_round();
         self.cgroups.fill(&mut window);
+        note_ancestors(&mut window, &std::mem::take(&mut self.parents));
         self.private_bytes.retain(|id, _| {
             window
                 .processes
@@ -137,6 +142,18 @@ impl Gather {
             }
         }
         window
+    }
+}
+
+fn note_ancestors(window: &mut Window, parents: &HashMap<ProcessId, ProcessId>) {
+    const GENERATIONS: usize = 32;
+    let detailed = window.processes.iter().filter(|(_, it)| it.detailed);
+    let detailed: HashSet<_> = detailed.map(|(id, _)| *id).collect();
+    let own = std::process::id();
+    let is_left_out = |it: &Process| !detailed.is_empty() && !it.detailed && it.pid != own;
+    for (id, process) in window.processes.iter_mut().filter(|it| is_left_out(it.1)) {
+        let line = std::iter::successors(Some(id), |it| parents.get(it));
+        process.ancestor = line.take(GENERATIONS).find(|it| detailed.contains(it)).copied();
     }
 }
 

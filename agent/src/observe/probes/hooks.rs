@@ -73,6 +73,8 @@ pub const OPTIONAL: &[&[Spec]] = &[
     &[spec("insert", Attach::Tracepoint, &["mm_filemap_add_to_page_cache"], &[1])],
     &[spec("evict", Attach::Tracepoint, &["mm_filemap_delete_from_page_cache"], &[1])],
     &[spec("dirty_pause", Attach::Tracepoint, &["balance_dirty_pages"], &[8, 12])],
+    &[spec("posix_lock", Attach::Tracepoint, &["posix_lock_inode"], &[3])],
+    &[spec("flock", Attach::Tracepoint, &["flock_lock_inode"], &[3])],
     &[spec("bio_queue", Attach::Tracepoint, &["block_bio_queue"], &[1])],
     &[
         spec("request_done", Attach::Tracepoint, &["block_rq_complete"], &[]),
@@ -179,6 +181,7 @@ pub fn sources(hooks: &[Hook], kernel_counts_refaults: bool) -> Sources {
             ],
             Figure::BlockBytes => &[(Tracepoints, &["bio_queue"])],
             Figure::BlockLatency => &[(Tracepoints, &["request_start"])],
+            Figure::Waits => &[(Sampling, &[])],
             Figure::CpuSplit => &[(Sampling, &["sample"])],
             Figure::FaultFunctions => &[(FunctionProbes, &["fault_entry"])],
             Figure::InsertFunction => &[(FunctionProbes, &["insert_entry"])],

@@ -7,7 +7,7 @@ use crate::ledger::classify::{LANDMARKS, Landmarks, frame};
 
 /// Several names each, since any one may be inlined or belong to another release.
 #[rustfmt::skip]
-const FUNCTIONS: &[(u16, &[&str])] = &[
+const FUNCTIONS: &[(u32, &[&str])] = &[
     (frame::RECLAIM, &[
         "try_to_free_pages", "try_to_free_mem_cgroup_pages", "do_try_to_free_pages", "shrink_node",
         "shrink_lruvec", "shrink_slab", "balance_pgdat", "node_reclaim", "reclaim_throttle",
@@ -45,6 +45,8 @@ const FUNCTIONS: &[(u16, &[&str])] = &[
         "nfs_file_direct_write", "nfs4_wait_clnt_recover", "ceph_mdsc_wait_request", "ceph_mdsc_do_request",
         "ceph_osdc_wait_request", "__ceph_get_caps", "compound_send_recv", "p9_client_rpc",
     ]),
+    (frame::HUGE_PAGE, &["do_huge_pmd_anonymous_page", "vma_alloc_anon_folio_pmd", "clear_huge_page", "folio_zero_user"]),
+    (frame::COPY_ON_WRITE, &["do_wp_page", "wp_page_copy", "do_huge_pmd_wp_page"]),
     (frame::FUTEX, &["futex_wait", "__futex_wait", "futex_wait_restart", "futex_wait_queue", "futex_wait_queue_me"]),
     (frame::FROZEN, &["__refrigerator", "get_signal"]),
     (frame::INTERRUPT, &["__do_softirq", "handle_softirqs"]),
@@ -71,7 +73,7 @@ pub fn locate(mut kallsyms: impl BufRead) -> Option<Box<Landmarks>> {
         line.clear();
     }
     // Of several names for one address, the landmark comes first and stays.
-    symbols.sort_by_key(|(address, bits)| (*address, u16::MAX - bits));
+    symbols.sort_by_key(|(address, bits)| (*address, u32::MAX - bits));
     symbols.dedup_by_key(|(address, _)| *address);
     symbols.insert(0, (0, 0));
     symbols.dedup_by_key(|(_, bits)| *bits);

@@ -35,6 +35,7 @@ pub struct Sizes {
     pub preemptors: u32,
     pub processes: u32,
     pub stacks: u32,
+    pub waits: u32,
     /// Of the ring of events, and that of stacks.
     pub ring_bytes: u32,
 }
@@ -48,7 +49,8 @@ impl Sizes {
             table,
             preemptors: if detailed { table } else { 1 },
             processes: table.div_ceil(4),
-            stacks: if options.stacks.is_some() { stacks } else { 1 },
+            stacks,
+            waits: if options.stacks.is_some() { stacks } else { table },
             ring_bytes: if detailed { 8 << 20 } else { 2 << 20 },
         }
     }
@@ -169,7 +171,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
         if let Some(landmarks) = landmarks {
             Array::try_from(programs.take_map("LANDMARKS")?)?.set(0, *landmarks, 0)?;
         }
-        if let Target::Pids(pids) = &options.target {
+        if let Target::Pids(pids) | Target::Trees(pids) = &options.target {
             let mut targets = HashMap::<_, u32, u8>::try_from(programs.take_map("TARGETS")?)?;
             pids.iter().try_for_each(|pid| targets.insert(pid, 0, 0))?;
         }
@@ -218,6 +220,7 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
             Target::Nobody => target::NOBODY,
             Target::Everybody => target::EVERYBODY,
             Target::Pids(_) => target::LISTED,
+            Target::Trees(_) => target::TREES,
             Target::Children => target::CHILDREN,
             Target::Cgroup(_) => target::CGROUP,
         },
@@ -249,7 +252,7 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
 
 fn create(options: &Options, config: &Config) -> Result<Ebpf> {
     let sizes = Sizes::of(options);
-    let targets = if let Target::Pids(pids) = &options.target {
+    let targets = if let Target::Pids(pids) | Target::Trees(pids) = &options.target {
         pids.len().max(1)
     } else {
         1
@@ -278,7 +281,7 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
         .map_max_entries("BLOCK", sizes.processes)
         .map_max_entries("PREEMPTORS", sizes.preemptors)
         .map_max_entries("NAMED_FILES", sizes.preemptors)
-        .map_max_entries("WAITS", sizes.stacks)
+        .map_max_entries("WAITS", sizes.waits)
         .load(OBJECT)
         .map_err(|error| refusal("maps", &error))
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::model::{FileId, Name, ProcessId, Window};
+use crate::model::{FileId, Name, ProcessId, Window, is_system_library};
 use crate::observe::host::Root;
 
 /// Reading a process's maps takes its `mmap_lock`, so few are read, and ever more rarely.
 const MAPS_PER_ROUND: usize = 64;
+const MOST_PROGRAMS: usize = 256;
 
 pub struct Mapped {
     device: (u32, u32),
@@ -62,18 +63,19 @@ impl Maps {
             }
         }
         for (id, pid) in due {
-            if let Some((bytes, process)) =
+            if let Some(((bytes, programs), process)) =
                 self.read_one(id, pid).zip(window.processes.get_mut(&id))
             {
-                process.mapped_bytes = Some(bytes);
+                (process.mapped_bytes, process.programs) = (Some(bytes), programs);
             }
         }
     }
 
-    fn read_one(&mut self, id: ProcessId, pid: u32) -> Option<u64> {
+    /// The bytes of files that it has mapped, and the names of its program and libraries.
+    fn read_one(&mut self, id: ProcessId, pid: u32) -> Option<(u64, Vec<Name>)> {
         let foreign =
             self.root.namespace(pid, "mnt").ok()? != self.root.namespace("self", "mnt").ok()?;
-        let mut bytes = 0;
+        let (mut bytes, mut programs) = (0, Vec::new());
         for mapping in self.root.maps(pid)?.into_iter().filter(|it| it.inode != 0) {
             bytes += mapping.addresses.end - mapping.addresses.start;
             let gone = mapping.path.bytes().strip_suffix(b" (deleted)");
@@ -85,6 +87,9 @@ impl Maps {
                 foreign,
                 by: vec![id],
             };
+            let name = new.path.bytes().rsplit(|byte| *byte == b'/').next().map(Name::new);
+            let is_wanted = |it: &Name| new.code && !is_system_library(it) && programs.len() < MOST_PROGRAMS;
+            programs.extend(name.filter(is_wanted));
             let alike = self.files.entry(mapping.inode as u32).or_default();
             match alike
                 .iter_mut()
@@ -101,7 +106,7 @@ impl Maps {
                 }
             }
         }
-        Some(bytes)
+        Some((bytes, programs))
     }
 
     fn alike(&self, file: FileId) -> impl Iterator<Item = &Mapped> {

@@ -9,6 +9,7 @@ mod gather;
 mod hooks;
 mod landmarks;
 mod layout;
+mod limits;
 mod load;
 mod mapped;
 mod mounts;
@@ -36,7 +37,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::options::{Options, Stacks, Target, Tuning};
 use self::snapshots::Snapshots;
-pub use self::waits::{Booked, StackFeed};
+pub use self::waits::{Booked, StackFeed, awaited};
 use crate::model::{Hook, Table, Window};
 use crate::observe::host::Root;
 
@@ -138,19 +139,14 @@ impl Probes {
         lock(&self.snapshots).stack_feed.take()
     }
 
-    /// The targets' waits that ended between the last call and the last snapshot.
+    /// The waits that ended in the windows since the last call, if stacks were asked for.
     pub fn ended_waits(&self) -> Booked {
-        let waits = &mut lock(&self.snapshots).waits;
-        waits
-            .as_mut()
-            .map(|it| std::mem::take(&mut it.ended))
-            .unwrap_or_default()
+        std::mem::take(&mut lock(&self.snapshots).waits.ended)
     }
 
-    /// Those that were under way at the last snapshot.
+    /// Those of the targets that were under way at the last snapshot.
     pub fn open_waits(&self) -> Booked {
-        let waits = &lock(&self.snapshots).waits;
-        waits.as_ref().map(|it| it.open.clone()).unwrap_or_default()
+        lock(&self.snapshots).waits.open.clone()
     }
 }
 

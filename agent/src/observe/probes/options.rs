@@ -14,6 +14,8 @@ pub enum Target {
     Everybody,
     /// These, and the processes that they go on to start.
     Pids(Vec<u32>),
+    /// The same, with those that they have started before.
+    Trees(Vec<u32>),
     /// The processes that this one goes on to start, and theirs.
     Children,
     Cgroup(Cgroup),

@@ -13,6 +13,7 @@ use super::cache::{Cache, Readings};
 use super::cgroups::Cgroups;
 use super::files::Files;
 use super::gather::Gather;
+use super::limits::Limits;
 use super::load::{Loaded, Sizes};
 use super::options::{Options, Target};
 use super::programs::Programs;
@@ -22,7 +23,7 @@ use super::threads::advance;
 use super::waits::{StackFeed, Waits};
 use crate::ledger::latency::BUCKETS;
 use crate::ledger::records::{Handle, Probed, ThreadRecord, kind};
-use crate::ledger::tables::{BlockRequest, PreemptorKey};
+use crate::ledger::tables::{BlockKey, BlockRequest, PreemptorKey};
 use crate::model::{
     self, FaultKind, Figure, FileId, Host, Loss, Moment, Origin, ProcessId, Sources, Window,
 };
@@ -40,12 +41,13 @@ pub struct Snapshots {
     pub programs: Programs,
     pub gather: Gather,
     pub ring: RingBuf<MapData>,
-    pub waits: Option<Waits>,
+    pub waits: Waits,
     pub stack_feed: Option<StackFeed>,
     warnings: Option<EbpfLogger<&'static dyn log::Log>>,
     cache: Cache,
+    limits: Limits,
     preemptors: Counters<PreemptorKey, 1>,
-    block: Counters<u64, { BUCKETS + 1 }>,
+    block: Counters<BlockKey, { BUCKETS + 1 }>,
     requests: Table<u64, BlockRequest>,
     losses: PerCpuArray<MapData, u64>,
     reported_losses: [u64; Loss::COUNT],
@@ -81,9 +83,8 @@ impl Snapshots {
         } else {
             FaultKind::Unknown
         };
-        let (mut waits, mut stack_feed) = (None, None);
+        let mut stack_feed = None;
         if options.stacks.is_some() {
-            waits = Some(Waits::new(&mut programs, sizes.stacks)?);
             stack_feed = Some(StackFeed {
                 ring: programs.take_map("STACKS")?.try_into()?,
                 copied: settings.copy_stacks != 0,
@@ -94,7 +95,8 @@ impl Snapshots {
         Ok(Self {
             gather: Gather::new(root, cgroups, page_bytes, other_faults),
             ring: programs.take_map("EVENTS")?.try_into()?,
-            waits,
+            waits: Waits::new(root, &mut programs, sizes.waits)?,
+            limits: Limits::new(root),
             stack_feed,
             warnings: EbpfLogger::init(&mut programs.ebpf).ok(),
             cache: Cache::new(&mut programs, sizes.table)?,
@@ -197,7 +199,7 @@ impl Snapshots {
         // Tables before threads: what moves from a thread to a table meanwhile is then missed for a
         // round, and not counted twice.
         let mut cache = self.cache.read()?;
-        self.waits.as_mut().map(Waits::read).transpose()?;
+        let waits = self.waits.read()?;
         let end = now();
         let clock = self
             .read_threads(&mut cache)
@@ -209,15 +211,19 @@ impl Snapshots {
         window.host = Host {
             cpus: aya::util::online_cpus().map_or(0, |cpus| cpus.len() as u32),
             memory_bytes: window.host.memory_bytes,
-            ..self.host
+            ..self.host.clone()
         };
         window.sources = self.sources.clone();
         self.files.maps.read(&mut window);
         self.book_remote_waits(&mut window);
         let (programs, cgroups) = (&mut self.programs, &self.gather.cgroups);
         (self.cache).book(&mut window, cache, programs, cgroups, &self.files);
+        self.waits.book(waits, &mut window, &mut self.programs);
+        // The snapshot has named the files of the open waits.
+        self.drain_events();
         self.name_files(&mut window);
         self.book_tables(&mut window)?;
+        self.limits.fill(&mut window);
         self.book_losses(&mut window)?;
         self.tend(clock)?;
         Ok(window)
@@ -234,9 +240,7 @@ impl Snapshots {
                 }
                 clock = thread.stamp.now;
                 let open = self.gather.add(&mut thread);
-                if let Some(waits) = &mut self.waits {
-                    waits.add_open(&thread.record, &open);
-                }
+                self.waits.add_open(&thread, &open);
                 cache.add(&thread.record);
             })?;
         Ok(clock)
@@ -271,13 +275,11 @@ impl Snapshots {
             }
         }
         let reading = self.block.read()?;
-        for (process, [counts @ .., sum_ns]) in self.block.growth(reading) {
-            if let Some(process) = window.processes.get_mut(&ProcessId(process)) {
-                process.usage.block_latency = model::Histogram {
-                    counts: counts.into(),
-                    sum_ns,
-                }
-                .into();
+        for (key, [counts @ .., sum_ns]) in self.block.growth(reading) {
+            if let Some(process) = window.processes.get_mut(&ProcessId(key.process)) {
+                let counts = counts.into();
+                process.usage.block_latency += &model::Histogram { counts, sum_ns }.into();
+                process.disk_ns.insert(key.disk as u32, sum_ns);
             }
         }
         Ok(())
@@ -321,7 +323,7 @@ impl Snapshots {
         if self.detailed {
             tables.push(self.preemptors.table.status());
         }
-        tables.extend(self.waits.as_ref().map(Waits::status));
+        tables.push(self.waits.status());
         tables
     }
 }

@@ -15,6 +15,8 @@ const FUTEX_REQUEUE: c_long = 456;
 #[rustfmt::skip]
 const OWN: &[(u8, &[c_long])] = &[
     (call::EPOLL, &[libc::SYS_epoll_wait]),
+    (call::POLL, &[libc::SYS_poll, libc::SYS_select]),
+    (call::SEND, &[libc::SYS_sendfile]),
     (call::SPAWN, &[libc::SYS_fork, libc::SYS_vfork]),
     (call::SYNC, &[libc::SYS_sync_file_range]),
     (call::AIO_WAIT, &[333]),
@@ -23,6 +25,7 @@ const OWN: &[(u8, &[c_long])] = &[
 ];
 #[cfg(target_arch = "aarch64")]
 const OWN: &[(u8, &[c_long])] = &[
+    (call::SEND, &[71]),
     (call::SYNC, &[84]),
     (call::AIO_WAIT, &[292]),
     (call::FILE, &[38]),
@@ -49,6 +52,10 @@ const COMMON: &[(u8, &[c_long])] = {
         (call::MAPPING, &[SYS_mmap, SYS_munmap, SYS_mprotect, SYS_mremap, SYS_madvise, SYS_brk]),
         (call::SPAWN, &[SYS_clone, SYS_clone3, SYS_execve, SYS_execveat]),
         (call::FILE_LOCK, &[SYS_flock, SYS_fcntl]),
+        (call::SEND, &[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]),
+        (call::SEMAPHORE, &[SYS_semop, SYS_semtimedop]),
+        (call::SLEEP, &[SYS_nanosleep, SYS_clock_nanosleep]),
+        (call::POLL, &[SYS_ppoll, SYS_pselect6]),
         (call::RESTART, &[SYS_restart_syscall]),
     ]
 };

@@ -132,8 +132,9 @@ impl<'a> Symbols<'a> {
                 let add = |sum: &mut Timed| {
                     sum.ns += one.ns;
                     sum.parked_ns += one.parked_ns;
+                    sum.count += one.count;
                 };
-                let entry = merged.entry((one.process, one.cause, digest));
+                let entry = merged.entry((one.process, one.cause, one.awaited, digest));
                 entry.and_modify(add).or_insert(one);
             }
         }
@@ -164,6 +165,8 @@ impl<'a> Symbols<'a> {
             process: timed.process,
             thread: timed.trace.thread.clone(),
             cause: timed.cause,
+            awaited: timed.awaited,
+            count: timed.count.round() as u64,
             user: user.iter().rev().map(|it| it.name.clone()).collect(),
             libraries: user.iter().rev().map(|it| it.library.clone()).collect(),
             kernel: kernel.map(|it| it.name.clone()).collect(),

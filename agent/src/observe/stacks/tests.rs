@@ -71,7 +71,8 @@ fn finish(
         let key = WaitKey {
             process: 7,
             stack,
-            cause: cause as u64,
+            cause: cause as u32,
+            ..WaitKey::default()
         };
         times.add_waits(&[(key, totals)]);
     }

@@ -6,7 +6,8 @@ use super::traces::{End, Trace};
 use crate::ledger::records::StackRecord;
 use crate::ledger::sampling;
 use crate::ledger::tables::{WaitKey, WaitTotals, waited};
-use crate::model::{Cause, Period, ProcessId};
+use crate::observe::probes::awaited;
+use crate::model::{Awaited, Cause, Period, ProcessId};
 
 /// The weight of a stack that stands for no other waits. It counts only where no other is known.
 const LAST_RESORT: f64 = 1e-6;
@@ -14,18 +15,26 @@ const LAST_RESORT: f64 = 1e-6;
 const MOST_STRETCH: f64 = 1.5;
 /// Stacks of waits that have not ended. There is at most one for each thread.
 const MOST_OPEN: usize = 1 << 16;
+/// The objects and holders that one site or stack tells apart.
+const MOST_AWAITED: usize = 32;
 
 /// The time of one process at one stack.
 pub struct Timed {
     pub process: ProcessId,
     pub cause: Cause,
+    pub awaited: Awaited,
     pub trace: Trace,
     pub ns: u64,
     pub parked_ns: u64,
+    pub count: f64,
 }
 
 /// Indexed by [`waited`]. On the CPU, the time is in the place of that asleep.
 type Totals = [f64; size_of::<WaitTotals>() / 8];
+
+/// By what the waits were for.
+#[derive(Default)]
+struct Split(Vec<(Awaited, Totals)>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct SiteKey {
@@ -37,7 +46,7 @@ struct SiteKey {
 #[derive(Default)]
 struct Site {
     /// Of the waits whose stack was not taken.
-    rest: Totals,
+    rest: Split,
     /// The weight of all its stacks, dropped ones too.
     weight: f64,
     stacks: HashMap<Trace, Seen>,
@@ -45,7 +54,7 @@ struct Site {
 
 #[derive(Default)]
 struct Seen {
-    own: Totals,
+    own: Split,
     /// Its claim on the site's rest.
     weight: f64,
 }
@@ -69,8 +78,23 @@ fn length(totals: &Totals) -> f64 {
     totals[waited::ASLEEP_NS] + totals[waited::QUEUED_NS]
 }
 
-fn add(sum: &mut Totals, more: &Totals, factor: f64) {
-    (sum.iter_mut().zip(more)).for_each(|(sum, more)| *sum += more * factor);
+impl Split {
+    fn add(&mut self, awaited: Awaited, more: &Totals) {
+        let find = |all: &[(Awaited, Totals)], wanted| all.iter().position(|it| it.0 == wanted);
+        let has_room = self.0.len() < MOST_AWAITED || find(&self.0, awaited).is_some();
+        let awaited = if has_room { awaited } else { awaited.coarse() };
+        match find(&self.0, awaited) {
+            Some(at) => (self.0[at].1.iter_mut().zip(more)).for_each(|(sum, more)| *sum += more),
+            None => {
+                self.0.reserve_exact(1);
+                self.0.push((awaited, *more));
+            }
+        }
+    }
+
+    fn length(&self) -> f64 {
+        self.0.iter().map(|(_, totals)| length(totals)).sum()
+    }
 }
 
 impl Site {
@@ -79,7 +103,7 @@ impl Site {
     }
 
     fn estimate(&self, seen: &Seen) -> f64 {
-        length(&seen.own) + length(&self.rest) * self.share(seen)
+        seen.own.length() + self.rest.length() * self.share(seen)
     }
 }
 
@@ -103,7 +127,7 @@ impl Times {
         if record.cause == Cause::OnCpu as u32 {
             let mut totals = Totals::default();
             totals[waited::ASLEEP_NS] = self.sample_ns as f64;
-            self.book(record.process, Cause::OnCpu, taken, totals);
+            self.book(record.process, Cause::OnCpu, Awaited::default(), taken, totals);
         } else if self.open.len() < MOST_OPEN {
             self.open.insert(record.id, taken);
         }
@@ -120,12 +144,12 @@ impl Times {
                 stands_for: 0,
                 trace: None,
             });
-            let cause = Cause::from_index(key.cause as u32).unwrap_or(Cause::Other);
-            self.book(key.process, cause, taken, totals.map(|it| it as f64));
+            let cause = Cause::from_index(key.cause).unwrap_or(Cause::Other);
+            self.book(key.process, cause, awaited(key), taken, totals.map(|it| it as f64));
         }
     }
 
-    fn book(&mut self, process: u64, cause: Cause, taken: Taken, totals: Totals) {
+    fn book(&mut self, process: u64, cause: Cause, awaited: Awaited, taken: Taken, totals: Totals) {
         let key = SiteKey {
             process,
             site: taken.site,
@@ -136,7 +160,7 @@ impl Times {
             Site::default()
         });
         let Some(trace) = taken.trace else {
-            return add(&mut site.rest, &totals, 1.0);
+            return site.rest.add(awaited, &totals);
         };
         // Whether the time is this stack's own, and for how many other waits the stack stands.
         let (is_own, others) = match (cause, trace.end) {
@@ -151,15 +175,7 @@ impl Times {
             self.count += 1;
             Seen::default()
         });
-        add(
-            if is_own {
-                &mut seen.own
-            } else {
-                &mut site.rest
-            },
-            &totals,
-            1.0,
-        );
+        if is_own { &mut seen.own } else { &mut site.rest }.add(awaited, &totals);
         seen.weight += others * length(&totals);
         site.weight += others * length(&totals);
         if self.count > self.most_stacks * 3 / 2 + 1 {
@@ -171,8 +187,8 @@ impl Times {
     fn drop_smallest(&mut self) {
         let sizes = self.sites.values().flat_map(|site| {
             let stacks = site.stacks.values().map(|seen| site.estimate(seen));
-            let whole = site.stacks.values().map(|it| length(&it.own)).sum::<f64>();
-            stacks.chain([whole + length(&site.rest)])
+            let whole = site.stacks.values().map(|it| it.own.length()).sum::<f64>();
+            stacks.chain([whole + site.rest.length()])
         });
         let mut sizes = Vec::from_iter(sizes);
         let at = self.most_stacks.min(sizes.len() - 1);
@@ -182,7 +198,7 @@ impl Times {
             stacks.retain(|_, seen| site.estimate(seen) > least);
             stacks.shrink_to_fit();
             site.stacks = stacks;
-            !site.stacks.is_empty() || length(&site.rest) > least
+            !site.stacks.is_empty() || site.rest.length() > least
         });
         self.count = self.sites.values().map(|it| 1 + it.stacks.len()).sum();
     }
@@ -192,28 +208,18 @@ impl Times {
         let mut groups = HashMap::<_, Vec<Part>>::new();
         for (key, site) in &self.sites {
             let process = period.resolve(ProcessId(key.process));
-            let mut parts = |trace, class, totals: &Totals, factor: f64| {
-                let parked = totals[waited::PARKED_NS] * factor;
-                for (cause, column) in [
-                    (key.cause, waited::ASLEEP_NS),
-                    (Cause::RunQueue, waited::QUEUED_NS),
-                ] {
-                    let ns = totals[column] * factor;
-                    if ns > 0.0 {
-                        let parked = if cause == Cause::Futex {
-                            parked / ns
-                        } else {
-                            0.0
-                        };
-                        let part = Part {
-                            trace,
-                            class,
-                            ns,
-                            parked,
-                        };
+            let mut parts = |trace, class, split: &Split, factor: f64| {
+                let mut add = |cause, awaited, ns: f64, parked, count| {
+                    let part = Part { trace, class, awaited, ns: ns * factor, parked: parked / ns, count: count / ns };
+                    if part.ns > 0.0 {
                         groups.entry((process, cause)).or_default().push(part);
                     }
+                };
+                for (awaited, [asleep, _, parked, count]) in &split.0 {
+                    add(key.cause, *awaited, *asleep, *parked, *count);
                 }
+                let queued = split.0.iter().map(|(_, totals)| totals[waited::QUEUED_NS]);
+                add(Cause::RunQueue, Awaited::default(), queued.sum(), 0.0, 0.0);
             };
             let mut unclaimed = 1.0;
             for (trace, seen) in &site.stacks {
@@ -239,6 +245,8 @@ impl Times {
                 Some(Timed {
                     process: id,
                     cause,
+                    awaited: part.awaited,
+                    count: part.ns * part.count,
                     trace: part.trace.filter(|_| part.ns >= 1.0)?.clone(),
                     ns: part.ns as u64,
                     parked_ns: (part.ns * part.parked) as u64,
@@ -261,8 +269,10 @@ struct Part<'a> {
     trace: Option<&'a Trace>,
     class: Class,
     ns: f64,
-    /// A share of `ns`.
+    awaited: Awaited,
+    /// For each nanosecond.
     parked: f64,
+    count: f64,
 }
 
 /// Makes `parts` add up to `ledger`. An excess is mostly in waits that were already under way, and a

@@ -1,6 +1,7 @@
 //! One watch over a subject, from ready to its last entry.
 
 mod command;
+mod lookup;
 mod progress;
 mod reconcile;
 mod signals;
@@ -74,8 +75,8 @@ pub fn watch(
             let child = watch.child.insert(Child::start(&words, stdout_to_stderr)?);
             watch.living = Some(vec![child.exit_handle()?]);
         }
-        Subject::Processes(processes) => {
-            watch.living = Some(processes.into_iter().map(|(_, exit)| exit).collect());
+        Subject::Processes { living, .. } => {
+            watch.living = Some(living.into_iter().map(|(_, exit)| exit).collect());
         }
         Subject::Host | Subject::Cgroup(_) => {}
     }

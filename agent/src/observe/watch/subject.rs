@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::signals;
+use super::{lookup, signals};
 use crate::model::{Name, describe_pids};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Cgroup;
@@ -14,8 +14,12 @@ use crate::observe::probes::Target;
 
 pub enum Subject {
     Host,
-    /// Each with a descriptor that becomes readable at its exit.
-    Processes(Vec<(u32, OwnedFd)>),
+    Processes {
+        /// Each with a descriptor that becomes readable at its exit.
+        living: Vec<(u32, OwnedFd)>,
+        /// With the descendants that they already have.
+        tree: bool,
+    },
     Cgroup(Cgroup),
     Command {
         words: Vec<OsString>,
@@ -26,7 +30,7 @@ pub enum Subject {
 
 impl Subject {
     /// A thread's id stands for its process.
-    pub fn processes(ids: &[u32]) -> Result<Self> {
+    pub fn processes(ids: &[u32], tree: bool) -> Result<Self> {
         let root = Root::default();
         let own_proc = root.has_own_proc();
         let mut pids: Vec<_> = ids
@@ -49,7 +53,7 @@ impl Subject {
         pids.into_iter()
             .map(|pid| open(pid).ok_or_else(|| missing(pid)))
             .collect::<Result<_>>()
-            .map(Self::Processes)
+            .map(|living| Self::Processes { living, tree })
     }
 
     pub fn cgroup(path: &std::path::Path) -> Result<Self> {
@@ -59,10 +63,40 @@ impl Subject {
         })
     }
 
+    /// The processes of that name, or whose program's file has it.
+    pub fn named(name: &Name, tree: bool) -> Result<Self> {
+        let mut living = Vec::new();
+        for pid in lookup::named(&Root::default(), name)? {
+            // One may have ended meanwhile.
+            if let Ok(Self::Processes { living: one, .. }) = Self::processes(&[pid], tree) {
+                living.extend(one);
+            }
+        }
+        ensure!(!living.is_empty(), "every process named {name} has just ended");
+        Ok(Self::Processes { living, tree })
+    }
+
+    pub fn unit(unit: &str) -> Result<Self> {
+        Self::within(lookup::unit(&Root::default(), unit)?)
+    }
+
+    pub fn container(id: &str) -> Result<Self> {
+        Self::within(lookup::container(&Root::default(), id)?)
+    }
+
+    /// The kernel side can follow only a hierarchy that has a controller, which systemd's own has not.
+    fn within(cgroup: Cgroup) -> Result<Self> {
+        if cgroup.hierarchy.controllers.iter().any(|it| it.starts_with("name=")) {
+            return Self::processes(&lookup::members(&cgroup), true);
+        }
+        Ok(Self::Cgroup(cgroup))
+    }
+
     pub fn target(&self) -> Target {
         match self {
             Self::Host => Target::Everybody,
-            Self::Processes(processes) => Target::Pids(pids(processes)),
+            Self::Processes { living, tree: false } => Target::Pids(pids(living)),
+            Self::Processes { living, tree: true } => Target::Trees(pids(living)),
             Self::Cgroup(cgroup) => Target::Cgroup(cgroup.clone()),
             Self::Command { .. } => Target::Children,
         }
@@ -71,7 +105,9 @@ impl Subject {
     pub fn describe(&self) -> String {
         match self {
             Self::Host => "the whole host".to_owned(),
-            Self::Processes(processes) => describe_pids(&pids(processes)),
+            Self::Processes { living, tree } => {
+                describe_pids(&pids(living)) + if *tree { " with descendants" } else { "" }
+            }
             Self::Cgroup(cgroup) => {
                 format!("cgroup {}", cgroup.hierarchy.path_of(&cgroup.directory))
             }

@@ -12,7 +12,7 @@ use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
 use super::flame;
-use super::summary::{Found, Measured, Side, Site, Summary, Weight};
+use super::summary::{Found, Measured, Side, Site, Summary, WaitedFor, Weight};
 use crate::model::{Cause, Name};
 use crate::units;
 
@@ -52,7 +52,8 @@ pub fn render(summary: &Summary) -> anyhow::Result<String> {
         "threads": tables::threads(all),
         "files": tables::files(all),
         "flame": summary.stacks.as_ref().map(|it| [Side::OffCpu, Side::OnCpu].map(|side| flame::render(it, side, &summary.scope))),
-        "sites": Value::from_iter(summary.sites().iter().take(MAX_SITES).map(|it| site(summary, it))),
+        "sites": Value::from_iter(summary.sites.iter().take(MAX_SITES).map(site)),
+        "waited_for": Value::from_iter(summary.stalls().take(MAX_SITES).map(waited_for)),
         "caveats": caveats(summary),
     });
     let mut templates = Environment::new();
@@ -98,13 +99,23 @@ fn finding(found: &Found) -> Value {
     })
 }
 
-fn site(summary: &Summary, site: &Site) -> Value {
-    let active = summary.all.threads.active_ns.total();
+fn waited_for(it: &WaitedFor) -> Value {
+    json!({
+        "what": it.what.key(),
+        "words": it.words(None).join(", "),
+        "count": units::count(it.count as f64),
+        "time": units::nanos(it.ns),
+    })
+}
+
+fn site(site: &Site) -> Value {
+    let active = site.whole_ns;
     json!({
         "function": site.function.to_string(),
         "library": site.library.as_ref().map(Name::to_string),
         "callers": Vec::from_iter(site.callers.iter().take(4).map(Name::to_string)),
         "cause": site.cause.key(),
+        "label": site.label(),
         "time": units::nanos(site.ns),
         "share": units::percent(site.ns, active),
         "width": width(site.ns, active),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::Measured;
+use super::{Measured, WaitedFor};
 use crate::model::{
     Behind, Cause, Counter, CpuGroup, CpuIn, Direction, FaultKind, Figure, File, FileId, FileUsage,
     Histogram, Holder, Job, MemoryGroup, Name, Process, ProcessId, Queued, Tally, Usage, Window,
@@ -24,6 +24,9 @@ pub type Amounts = Vec<(Option<Who>, u64)>;
 
 pub struct Account<'a> {
     pub who: Who,
+    pub engine: Option<&'static str>,
+    /// The longest first.
+    pub waited_for: Measured<'a, Vec<WaitedFor>>,
     pub cgroup: Option<Name>,
     pub exited: bool,
     pub threads: Threads,
@@ -148,6 +151,8 @@ impl<'a> Accounts<'a> {
         let files = process.ranked_files().into_iter();
         Account {
             who: Who::of(process),
+            engine: None,
+            waited_for: Measured::Missing("it is not worked out for a trial"),
             cgroup: process.cgroup.clone(),
             exited: process.exited,
             threads: Threads::of(process.threads, usage),
@@ -325,6 +330,7 @@ impl FileAccount<'_> {
         let (major, minor) = self.id.major_minor();
         match &self.file.path {
             _ if self.file.block_device => "a block device's own cache (metadata)".to_owned(),
+            _ if self.file.is_shared_memory() => "its shared memory".to_owned(),
             Some(path) => path.to_string(),
             None => format!("inode {} on {major}:{minor}", self.id.inode),
         }
@@ -332,6 +338,7 @@ impl FileAccount<'_> {
 
     pub fn tags(&self) -> impl Iterator<Item = &'static str> {
         let tags = [(self.file.deleted, "deleted"), (self.file.code, "code")];
-        tags.into_iter().filter_map(|(is, tag)| is.then_some(tag))
+        let is_file = !self.file.is_shared_memory();
+        tags.into_iter().filter_map(move |(is, tag)| (is && is_file).then_some(tag))
     }
 }

@@ -1,6 +1,7 @@
 //! What a report does not know, in the same words for every format that has words.
 
 use super::{Summary, time_of};
+use crate::diagnose::{LeftOut, State};
 use crate::model::{Cause, Figure, Gap, Loss};
 use crate::units;
 
@@ -30,10 +31,12 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
     let missing = |list: Vec<(Figure, &str)>| grouped(list.iter().map(|it| (it.0.key(), it.1)));
     let blind = (summary.not_judged.iter()).map(|it| (it.kind.key(), it.why.as_str()));
     let notices = summary.stacks.iter().flat_map(|it| it.notices.concat());
+    let left_out = summary.left_out.as_ref().filter(|_| summary.state != State::Unseen);
     let all = [
         ("Damaged", Grave, damage(summary)),
         ("Incomplete", Grave, losses(summary)),
         ("Mismatch", Grave, mismatches(summary)),
+        ("Left out", Notable, left_out.map(LeftOut::words).unwrap_or_default()),
         ("Not judged", Notable, grouped(blind)),
         ("n/a", Notable, missing(figures)),
         ("Stacks", Minor, Vec::from_iter(notices).join(" ")),
@@ -93,6 +96,7 @@ fn cost(loss: Loss) -> &'static str {
         Loss::Preemptors => "some who had the CPU are not named; raise --table-size",
         Loss::BlockLatency => "some disk requests were not timed; raise --table-size",
         Loss::Stacks => "some waits are under [no stack]; raise --stack-table-size",
+        Loss::Waits => "what some waits were for is missing; raise --table-size",
         Loss::Recursion => "the kernel skipped a hook that was already running on that CPU",
     }
 }

@@ -7,6 +7,7 @@ mod measured;
 mod shares;
 mod sites;
 mod stacks;
+mod waited;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -16,9 +17,10 @@ pub use caveats::{Caveat, Weight};
 pub use measured::Measured;
 pub use shares::Shares;
 pub use sites::Site;
+pub use waited::WaitedFor;
 pub use stacks::{FoldedStack, KERNEL_SUFFIX, Side, Spent, Stacks};
 
-use crate::diagnose::{self, Finding, NotJudged};
+use crate::diagnose::{self, Explained, Finding, LeftOut, NotJudged, State};
 use crate::model::{
     About, Cause, Check, CpuGroup, Figure, Gap, Histogram, Holder, Host, Loss, Moment, Name,
     Period, Process, ProcessId, Slice, Window,
@@ -35,7 +37,9 @@ pub struct Summary<'a> {
     pub end: Moment,
     /// Without the gaps.
     pub duration_ns: u64,
+    pub state: State,
     pub verdict: String,
+    pub left_out: Option<LeftOut>,
     /// Worst first.
     pub findings: Vec<Found>,
     pub not_judged: Vec<NotJudged>,
@@ -54,6 +58,8 @@ pub struct Summary<'a> {
     pub writeback_bytes: Measured<'a, u64>,
     pub timeline: &'a [Slice],
     pub stacks: Option<Stacks<'a>>,
+    /// The stalls, and then the hottest functions.
+    pub sites: Vec<Site>,
     /// Each figure's source, by its key.
     pub origins: [(Figure, Measured<'a, &'static str>); Figure::COUNT],
     pub losses: Vec<(Loss, u64)>,
@@ -62,7 +68,8 @@ pub struct Summary<'a> {
     pub gaps: &'a [Gap],
     pub damage: &'a [String],
     accounts: Accounts<'a>,
-    ranked: Vec<&'a Process>,
+    explained: Explained<'a>,
+    ranked: Vec<(ProcessId, &'a Process)>,
 }
 
 /// A finding, with its processes by name.
@@ -76,7 +83,8 @@ impl<'a> Summary<'a> {
     pub fn of(period: &'a Period) -> Self {
         let (window, about) = (&period.window, period.about.as_ref());
         let is_selected = |process: &Process| period.selection.includes(process);
-        let diagnosis = diagnose::diagnose(window, is_selected);
+        let explained = Explained::of(window, period.stacks.as_deref().unwrap_or_default());
+        let diagnosis = diagnose::diagnose(&explained, is_selected);
         let narrowed = period.selection.describe();
         let whole_host = narrowed.is_none() && about.is_some_and(|about| about.whole_host);
         let watched = about.map_or("what was saved", |about| &about.scope);
@@ -95,6 +103,10 @@ impl<'a> Summary<'a> {
         let is_own =
             |id: &ProcessId| !whole_host && window.processes.get(id).is_some_and(is_selected);
         let losses = window.losses.entries();
+        let waits = selected.iter().flat_map(|(id, _)| explained.waits(*id));
+        let mut account = accounts.account(&all);
+        account.waited_for = accounts.measured(Figure::Waits, waited::list(window, waits));
+        victims_first(&mut account.files, window, diagnosis.findings.first());
         Self {
             scope: narrowed.map_or(watched.to_owned(), |part| {
                 format!("{part} within {watched}")
@@ -105,10 +117,13 @@ impl<'a> Summary<'a> {
             start: window.start,
             end: period.end,
             duration_ns: window.duration_ns,
+            state: diagnosis.state,
             verdict: diagnosis.verdict,
+            left_out: diagnosis.left_out,
+            sites: sites::of(&explained, &selected),
             findings: diagnosis.findings.into_iter().map(found).collect(),
             not_judged: diagnosis.not_judged,
-            holders: holders(&accounts, &all, is_own),
+            holders: holders(&accounts, &all, throttled(window, &ranked), is_own),
             quotas: quotas(&accounts, &ranked),
             rooms: rooms(&accounts, &ranked),
             evict_themselves: all.evicted_by.keys().all(is_own),
@@ -129,20 +144,28 @@ impl<'a> Summary<'a> {
             checks: &period.checks,
             gaps: &period.gaps,
             damage: &period.damage,
-            all: accounts.account(&all),
+            all: account,
             accounts,
-            ranked,
+            explained,
+            ranked: selected,
         }
     }
 
     /// On the whole host the worst first, else the most active. Each is made when it is asked for.
     pub fn processes(&self) -> impl ExactSizeIterator<Item = Account<'a>> {
-        self.ranked.iter().map(|it| self.accounts.account(it))
+        self.ranked.iter().map(|(id, process)| {
+            let waits = waited::list(self.explained.window, self.explained.waits(*id).iter());
+            Account {
+                engine: self.explained.engines(*id).next().map(|it| it.name.as_str()),
+                waited_for: self.accounts.measured(Figure::Waits, waits),
+                ..self.accounts.account(process)
+            }
+        })
     }
 
     /// With those that have been folded into others.
     pub fn process_count(&self) -> usize {
-        self.ranked.iter().map(|it| it.count() as usize).sum()
+        self.ranked.iter().map(|it| it.1.count() as usize).sum()
     }
 
     pub fn caveats(&self) -> Vec<Caveat> {
@@ -177,8 +200,17 @@ impl<'a> Summary<'a> {
         format!("from {}{}", time_of(self.start), host.unwrap_or_default())
     }
 
-    pub fn sites(&self) -> &[Site] {
-        self.stacks.as_ref().map_or(&[], |stacks| &stacks.sites)
+    /// Those that are worth a line, the longest first.
+    pub fn stalls(&self) -> impl Iterator<Item = &WaitedFor> {
+        let all = self.all.waited_for.known().map_or(&[][..], Vec::as_slice);
+        let least = (self.all.threads.active_ns.total() / 50).max(self.duration_ns / 100);
+        all.iter().filter(move |it| it.is_stall && it.ns >= least)
+    }
+
+    /// The engines that it has, each once.
+    pub fn engines(&self) -> Vec<&'static str> {
+        let each = self.ranked.iter().filter_map(|(id, _)| self.explained.engines(*id).next());
+        BTreeSet::from_iter(each.map(|it| it.name.as_str())).into_iter().collect()
     }
 }
 
@@ -217,7 +249,26 @@ fn worst_first(processes: &mut [(ProcessId, &Process)], findings: &[Finding]) {
     });
 }
 
-fn holders(accounts: &Accounts, all: &Process, is_own: impl Fn(&ProcessId) -> bool) -> Shares {
+/// Those of the worst finding's sufferers come before their neighbour's.
+fn victims_first(files: &mut [FileAccount], window: &Window, worst: Option<&Finding>) {
+    if let Some(worst) = worst.filter(|it| it.culprit.is_some()) {
+        let sufferers = worst.processes.iter().filter_map(|id| window.processes.get(id));
+        let theirs = BTreeSet::from_iter(sufferers.flat_map(|it| it.files.keys()));
+        files.sort_by_key(|file| !theirs.contains(&file.id));
+    }
+}
+
+/// The part of their wait for a CPU that a quota imposed.
+fn throttled(window: &Window, processes: &[&Process]) -> u64 {
+    let mut by_quota = BTreeMap::<_, Vec<_>>::new();
+    for process in processes.iter().filter(|it| it.cpu_cgroup.is_some()) {
+        by_quota.entry(&process.cpu_cgroup).or_default().push(*process);
+    }
+    let pools = by_quota.into_values().map(Process::together);
+    pools.map(|it| diagnose::throttled_ns(window, &it)).sum()
+}
+
+fn holders(accounts: &Accounts, all: &Process, throttled: u64, is_own: impl Fn(&ProcessId) -> bool) -> Shares {
     let (held, mut others) = (&all.usage.holder_ns, all.preempted_by.clone());
     let whole = held.total().max(others.values().sum());
     let own: u64 = others
@@ -228,10 +279,13 @@ fn holders(accounts: &Accounts, all: &Process, is_own: impl Fn(&ProcessId) -> bo
         ("itself".to_owned(), held[Holder::SameProcess] + own),
         ("no one (idle CPU)".to_owned(), held[Holder::IdleCpu]),
     ];
-    Shares::of(
-        shares::by_name(&accounts.amounts(&others)).chain(unnamed),
-        whole,
-    )
+    // Whoever ran last before a throttle ends did not keep it waiting.
+    let quota = (whole as f64 * units::share(throttled, all.usage.time_ns[Cause::RunQueue]).min(1.0)) as u64;
+    let rest = 1.0 - units::share(quota, whole);
+    let others = accounts.amounts(&others);
+    let named = shares::by_name(&others).chain(unnamed);
+    let named = named.map(|(name, ns)| (name, (ns as f64 * rest) as u64));
+    Shares::of(named.chain([("its quota".to_owned(), quota)]), whole)
 }
 
 fn unclaimed(window: &Window, processes: &[&Process]) -> u64 {

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::stacks::Spent;
-use crate::model::{Cause, Name};
+use crate::diagnose::Explained;
+use crate::model::{Cause, Name, Process, ProcessId, Stack, Turns, What};
 
 const MOST_SITES: usize = 20;
 const MOST_CALLERS: usize = 8;
@@ -17,67 +17,67 @@ pub struct Site {
     pub function: Name,
     pub library: Option<Name>,
     pub cause: Cause,
-    /// Without parked time.
+    /// What it waits for, where that has a name.
+    pub what: Option<What>,
     pub ns: u64,
+    /// The time of all sites, also those that are left out.
+    pub whole_ns: u64,
     /// Innermost first, in the stack that has most of that time.
     pub callers: Vec<Name>,
 }
 
-/// Idle time is no stall, and a wait for a CPU is none that a call site explains.
-pub fn of(all: &[Spent]) -> Vec<Site> {
-    let unparked = |it: &Spent| it.ns.saturating_sub(it.stack.parked_ns) as f64;
-    let counted =
-        || (all.iter()).filter(|it| !matches!(it.stack.cause, Cause::Idle | Cause::RunQueue));
-    // The ledger knows how much was parked; the stacks only say where.
-    let mut futex = HashMap::<_, f64>::new();
-    for spent in counted().filter(|it| it.stack.cause == Cause::Futex) {
-        *futex.entry(spent.stack.process).or_default() += unparked(spent);
+impl Site {
+    /// The more telling of `what` and `cause`.
+    pub fn label(&self) -> &'static str {
+        self.what.filter(|_| self.cause != Cause::OnCpu).map_or(self.cause.key(), What::key)
     }
+}
 
-    let (mut sites, mut whole) = (BTreeMap::<_, (u64, (u64, &Spent))>::new(), 0);
-    for spent in counted() {
-        let ns = match spent.stack.cause {
-            Cause::Futex => {
-                let active = spent.process.usage.active_in(Cause::Futex) as f64;
-                (unparked(spent) * (active / futex[&spent.stack.process]).min(1.0)) as u64
+/// Waiting for work is no stall, and a wait for a CPU is none that a call site explains.
+pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site> {
+    let selected: HashMap<_, _> = selected.iter().copied().collect();
+    let (mut sites, mut whole) = (BTreeMap::<_, (u64, (u64, &Stack))>::new(), 0);
+    for (stack, what, is_idle) in explained.stacks() {
+        let Some(process) = selected.get(&stack.process) else {
+            continue;
+        };
+        let is_stall = what.is_named() && (what != What::Semaphore || stack.awaited.turns == Turns::SameObject);
+        let ns = match stack.cause {
+            _ if is_stall => stack.ns,
+            Cause::Futex if !is_idle => {
+                let unparked = stack.ns.saturating_sub(stack.parked_ns);
+                unparked.min(process.usage.active_in(Cause::Futex))
             }
-            _ => spent.ns,
+            Cause::Futex | Cause::Idle | Cause::RunQueue => continue,
+            _ => stack.ns,
         };
         whole += ns;
-        if let Some((function, library)) = spent.stack.own_frames().next() {
-            let key = (spent.stack.cause, function, library);
-            let (sum, heaviest) = sites.entry(key).or_insert((0, (0, spent)));
+        if let Some((function, library)) = explained.own_frames(stack).next() {
+            let key = (stack.cause, is_stall.then_some(what), function, library);
+            let (sum, heaviest) = sites.entry(key).or_insert((0, (0, stack)));
             *sum += ns;
-            *heaviest = std::cmp::max_by_key((ns, spent), *heaviest, |it| it.0);
+            *heaviest = std::cmp::max_by_key((ns, stack), *heaviest, |it| it.0);
         }
     }
-    let mut sites = Vec::from_iter(
-        sites
-            .into_iter()
-            .filter(|(_, (ns, _))| *ns > whole / LEAST_PART),
-    );
-    sites.sort_by_key(|((cause, ..), (ns, _))| {
-        let is_stall = *cause != Cause::OnCpu && *ns >= whole / STALL_PART;
-        Reverse((is_stall, *ns))
+    let mut sites = Vec::from_iter(sites.into_iter().filter(|(_, (ns, _))| *ns > whole / LEAST_PART));
+    // A futex that is nothing more may be a pool's, with no work to do.
+    sites.sort_by_key(|((cause, what, ..), (ns, _))| {
+        let is_vague = *cause == Cause::Futex && what.is_none();
+        let is_stall = *cause != Cause::OnCpu && !is_vague && *ns >= whole / STALL_PART;
+        Reverse((is_stall, if is_vague { *ns / STALL_PART } else { *ns }))
     });
-    let site = |((cause, function, library), (ns, (_, heaviest))): (
-        (_, String, Option<&Name>),
-        (_, (_, &Spent)),
-    )| {
-        let mut names = Vec::from_iter(heaviest.stack.own_frames().map(|(name, _)| name));
+    sites.truncate(MOST_SITES);
+    Vec::from_iter(sites.into_iter().map(|((cause, what, function, library), (ns, (_, heaviest)))| {
+        let mut names = Vec::from_iter(explained.own_frames(heaviest).map(|(name, _)| name));
         names.dedup();
         Site {
             function: Name::new(function),
             library: library.cloned(),
             cause,
+            what,
             ns,
-            callers: names
-                .iter()
-                .skip(1)
-                .take(MOST_CALLERS)
-                .map(Name::new)
-                .collect(),
+            whole_ns: whole,
+            callers: names.iter().skip(1).take(MOST_CALLERS).map(Name::new).collect(),
         }
-    };
-    sites.into_iter().take(MOST_SITES).map(site).collect()
+    }))
 }

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
-use super::sites::{self, Site};
 use crate::model::{Cause, Name, Process, ProcessId, Runtime, Stack};
 use crate::units;
 
@@ -33,8 +32,6 @@ pub struct Stacks<'a> {
     /// Time that has no stack gets one that says so, and each cause adds up to the ledger's.
     pub all: Vec<Spent<'a>>,
     pub unwound: bool,
-    /// The stalls, and then the hottest functions.
-    pub sites: Vec<Site>,
     /// What is wrong with them, each with its remedy.
     pub notices: Vec<[String; 2]>,
     /// The remedy, where the sites would say more with a runtime's names.
@@ -73,7 +70,7 @@ impl<'a> Stacks<'a> {
                 all.push(Spent { process, stack, ns });
             }
         }
-        let (sites, no_stack) = (sites::of(&all), Name::new(NO_STACK));
+        let no_stack = Name::new(NO_STACK);
         for (id, (process, left)) in left {
             for (cause, ns) in left.entries().filter(|it| it.1 > 0) {
                 let stack = Cow::Owned(Stack {
@@ -88,7 +85,6 @@ impl<'a> Stacks<'a> {
         let mut stacks = Self {
             all,
             unwound,
-            sites,
             ..Self::default()
         };
         let names = Vec::from_iter(

@@ -1,6 +1,7 @@
 //! A line each for switches, faults, the page cache, block I/O and memory.
 
 use super::page::Page;
+use crate::diagnose::Kind;
 use crate::model::Histogram;
 use crate::units::{self, bytes, nanos};
 use crate::view::summary::{Account, Measured, Shares, Summary, latency};
@@ -99,7 +100,7 @@ fn evictors(summary: &Summary) -> String {
     else {
         return String::new();
     };
-    let judgement = if summary.findings.iter().any(|it| it.culprit.is_some()) {
+    let judgement = if summary.findings.iter().any(|it| it.finding.kind == Kind::NoisyNeighbour) {
         ""
     } else if summary.evict_themselves {
         "its own demand, no culprit: "
@@ -131,12 +132,17 @@ fn memory(summary: &Summary) -> String {
     let mut rooms = summary.rooms.iter().map(|(room, _)| room);
     let room = match rooms.find(|it| !summary.whole_host || it.group.limit_bytes.is_none()) {
         Some(room) => format!(
-            "{}, private {}, for cache {} ({} per busy thread)",
+            "{}, {}, for cache {} ({} per busy thread)",
             match room.group.limit_bytes {
                 Some(limit) => format!("limit {}", bytes(limit)),
                 None => format!("host {}", bytes(summary.host.memory_bytes)),
             },
-            bytes(room.group.private_bytes),
+            match (room.group.private_bytes, room.group.shared_bytes) {
+                (all, Some(shared)) if shared > all / 10 => {
+                    format!("private {}, shared {}", bytes(all.saturating_sub(shared)), bytes(shared))
+                }
+                (all, _) => format!("private {}", bytes(all)),
+            },
             bytes(room.group.cache_room_bytes),
             bytes(room.per_busy_thread_bytes())
         ),

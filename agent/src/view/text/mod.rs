@@ -10,17 +10,10 @@ use super::summary::{Found, Summary, Weight};
 use crate::units::{self, nanos, plural};
 
 const SCREEN_LINES: usize = 46;
-/// How many findings and rows of each table are shown: the first of these that fits.
-const LENGTHS: [(usize, usize); 8] = [
-    (3, 6),
-    (3, 4),
-    (2, 4),
-    (2, 3),
-    (2, 2),
-    (1, 3),
-    (1, 2),
-    (1, 1),
-];
+/// How many findings show their evidence, and how many rows each table has: the first of these that fits.
+const LENGTHS: [(usize, usize); 8] = [(3, 6), (3, 4), (2, 4), (2, 3), (2, 2), (1, 2), (1, 1), (1, 0)];
+/// So many findings show their advice, and so many more their kind.
+const ADVISED_FINDINGS: usize = 3;
 const BRIEF_FINDINGS: usize = 4;
 const MOST_SITES: usize = 4;
 
@@ -42,11 +35,15 @@ fn compose(summary: &Summary, shown_findings: usize, rows: usize) -> String {
     page.item(
         "Watched",
         &format!(
-            "{} for {}: {}, {}",
+            "{} for {}: {}, {}{}",
             summary.scope,
             nanos(summary.duration_ns),
             plural(count, "process", "processes"),
-            plural(summary.all.threads.count as usize, "thread", "threads")
+            plural(summary.all.threads.count as usize, "thread", "threads"),
+            match &summary.engines()[..] {
+                engines @ [_, ..] if !summary.whole_host => format!(" ({})", engines.join(", ")),
+                _ => String::new(),
+            }
         ),
     );
     page.item("", &summary.when_and_where());
@@ -56,10 +53,11 @@ fn compose(summary: &Summary, shown_findings: usize, rows: usize) -> String {
             tables::processes(&mut page, summary, rows + 2);
         }
         budget::write(&mut page, summary);
-        tables::sites(&mut page, summary, rows.min(MOST_SITES));
+        tables::waited_for(&mut page, summary, rows.clamp(1, MOST_SITES));
+        tables::sites(&mut page, summary, rows.clamp(1, MOST_SITES));
         facts::write(&mut page, summary);
-        tables::files(&mut page, &summary.all, rows);
-        if !summary.whole_host {
+        tables::files(&mut page, &summary.all, rows.max(1));
+        if !summary.whole_host && rows > 0 {
             tables::threads(&mut page, &summary.all, rows);
             if count > 1 {
                 tables::processes(&mut page, summary, rows);
@@ -71,10 +69,12 @@ fn compose(summary: &Summary, shown_findings: usize, rows: usize) -> String {
 }
 
 fn findings(page: &mut Page, summary: &Summary, most: usize) {
-    let (shown, rest) = summary.findings.split_at(most.min(summary.findings.len()));
+    let (shown, rest) = summary.findings.split_at(ADVISED_FINDINGS.min(summary.findings.len()));
     for (index, found) in shown.iter().enumerate() {
         let (finding, lost) = (&found.finding, units::seconds(found.finding.seconds_lost));
-        page.gap();
+        if index < most {
+            page.gap();
+        }
         page.item(
             &format!("Finding {}", index + 1),
             &format!("{}, {lost} of thread time lost", found.title()),
@@ -83,7 +83,9 @@ fn findings(page: &mut Page, summary: &Summary, most: usize) {
         if finding.summary != summary.verdict && is_of_others {
             page.item("", &finding.summary);
         }
-        page.item("", &finding.evidence);
+        if index < most {
+            page.item("", &finding.evidence);
+        }
         page.item("  try", &finding.advice);
     }
     let brief = |found: &Found| {

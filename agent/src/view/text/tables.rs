@@ -1,10 +1,10 @@
-//! The call sites, files, thread names and processes that matter most.
+//! The waits, call sites, files, thread names and processes that matter most.
 
 use textwrap::core::display_width;
 
 use super::page::{MARGIN, Page, WIDTH, fit};
 use crate::units::{self, bytes, nanos};
-use crate::view::summary::{Account, FileAccount, Measured, Shares, Summary, Threads};
+use crate::view::summary::{Account, FileAccount, Measured, Shares, Site, Summary, Threads};
 
 fn heading(title: &str, shown: usize, all: usize) -> String {
     if shown < all {
@@ -58,26 +58,38 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
     }
 }
 
-pub fn sites(page: &mut Page, summary: &Summary, rows: usize) {
-    let active = summary.all.threads.active_ns.total();
-    let sites = summary.sites().iter().filter(|it| it.ns >= active / 100);
-    for (index, site) in sites.take(rows).enumerate() {
-        let lead = format!(
-            "{:MARGIN$}{:<15}{:>8}{:>5}  ",
-            if index == 0 { "Where" } else { "" },
-            site.cause.key(),
-            format!("~{}", nanos(site.ns)),
-            units::percent(site.ns, active)
-        );
-        let room = WIDTH - display_width(&lead);
-        let mut text = fit(&site.function.to_string(), room).trim_end().to_owned();
-        for caller in &site.callers {
-            match format!("{text} ← {caller}") {
-                longer if display_width(&longer) <= room => text = longer,
-                _ => break,
-            }
+/// `parts`, as many as fit beside a label, a time and one more figure. The first always does.
+fn listed(page: &mut Page, cells: [&str; 4], parts: impl IntoIterator<Item = String>, between: &str) {
+    let [heading, label, time, figure] = cells;
+    let lead = format!("{heading:MARGIN$}{label:<14}{:>8}{figure:>7}  ", format!("~{time}"));
+    let (room, mut parts) = (WIDTH - display_width(&lead), parts.into_iter());
+    let mut text = fit(&parts.next().unwrap_or_default(), room).trim_end().to_owned();
+    for part in parts {
+        match format!("{text}{between}{part}") {
+            longer if display_width(&longer) <= room => text = longer,
+            _ => break,
         }
-        page.line(&(lead + &text));
+    }
+    page.line(&(lead + &text));
+}
+
+pub fn waited_for(page: &mut Page, summary: &Summary, rows: usize) {
+    let own = Some(summary.all.who.pid).filter(|_| summary.process_count() == 1);
+    for (index, it) in summary.stalls().take(rows).enumerate() {
+        let heading = if index == 0 { "Waited for" } else { "" };
+        let count = format!("×{}", units::count(it.count as f64));
+        let count = if it.count == 0 { "" } else { &count };
+        listed(page, [heading, it.what.key(), &nanos(it.ns), count], it.words(own), ", ");
+    }
+}
+
+pub fn sites(page: &mut Page, summary: &Summary, rows: usize) {
+    let is_sizeable = |it: &&Site| it.ns >= it.whole_ns / 100 && it.ns >= summary.duration_ns / 1000;
+    for (index, site) in summary.sites.iter().filter(is_sizeable).take(rows).enumerate() {
+        let heading = if index == 0 { "Where" } else { "" };
+        let cells = [heading, site.label(), &nanos(site.ns), &units::percent(site.ns, site.whole_ns)];
+        let names = [&site.function].into_iter().chain(&site.callers);
+        listed(page, cells, names.map(ToString::to_string), " ← ");
     }
     let missing = summary
         .stacks

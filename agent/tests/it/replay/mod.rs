@@ -9,6 +9,7 @@ mod findings;
 mod format;
 mod guest;
 mod html;
+mod scorecard;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -60,6 +61,10 @@ impl ops::Deref for Stage {
 }
 
 impl Stage {
+    fn new(name: &str) -> Self {
+        Self(Scratch::named(name))
+    }
+
     fn file(&self) -> PathBuf {
         self.join("scene.pagestall")
     }
@@ -99,7 +104,7 @@ fn guest_scene(name: &str, play: impl FnOnce(&Stage)) -> Saved {
 fn scene_in(guest: bool, name: &str, play: impl FnOnce(&Stage)) -> Saved {
     let mode = std::env::var("PAGESTALL_SCENES").unwrap_or_default();
     let stage = (!mode.is_empty() && guest == env::in_guest()).then(|| {
-        let (_turn, stage) = (serial(), Stage(Scratch::named(name)));
+        let (_turn, stage) = (serial(), Stage::new(name));
         play(&stage);
         stage
     });

@@ -39,6 +39,29 @@ impl Cgroup {
         cgroup
     }
 
+    /// One that may read so many times a second from the disk that holds `place`.
+    pub fn reads(per_second: u64, place: &Path) -> Self {
+        let is_v1 = Path::new("/sys/fs/cgroup/blkio").exists();
+        let cgroup = Self::new(if is_v1 { "blkio" } else { "io" });
+        let device = std::os::unix::fs::MetadataExt::dev(&place.metadata().unwrap());
+        let own = PathBuf::from(format!("/sys/dev/block/{}:{}", libc::major(device), libc::minor(device)));
+        let disk = own.join(if own.join("partition").exists() { "../dev" } else { "dev" });
+        let (disk, key) = (fs::read_to_string(disk).unwrap(), if is_v1 { "" } else { "riops=" });
+        let file = cgroup.file("blkio.throttle.read_iops_device", "io.max");
+        fs::write(file, format!("{} {key}{per_second}", disk.trim())).unwrap();
+        cgroup
+    }
+
+    /// A child with just this name.
+    pub fn child(&self, name: &str) -> Self {
+        fs::create_dir(self.directory.join(name)).unwrap();
+        Self {
+            directory: self.directory.join(name),
+            path: format!("{}/{name}", self.path),
+            v2: self.v2,
+        }
+    }
+
     fn new(controller: &str) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();

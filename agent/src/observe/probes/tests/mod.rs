@@ -23,7 +23,7 @@ fn linux_5_15(arm64: bool) -> Builder {
     } else {
         btf.structure("thread_info", 24, "flags@0 status@16")
             .structure("thread_struct", 1000, "fsbase@40")
-            .structure("pt_regs", 168, "bp@32 di@112 orig_ax@120 ip@128 sp@152");
+            .structure("pt_regs", 168, "bp@32 dx@96 si@104 di@112 orig_ax@120 ip@128 sp@152");
     }
     btf.structure("sched_entity", 448, "sum_exec_runtime@72")
         .structure("task_io_accounting", 56, "read_bytes@32 write_bytes@40")
@@ -32,7 +32,7 @@ fn linux_5_15(arm64: bool) -> Builder {
             9000,
             "thread_info:thread_info@0 __state@24 stack@32 flags@44 on_cpu@52 se:sched_entity@128 mm@2192 \
              exit_state@2280 in_execve@2312.1 in_iowait@2312.2 in_user_fault@2312.4 in_memstall@2313.0 \
-             pid@2368 tgid@2372 group_leader@2432 thread_pid@2472 nvcsw@2640 nivcsw@2648 start_time@2656 \
+             pid@2368 tgid@2372 real_parent@2384 group_leader@2432 thread_pid@2472 nvcsw@2640 nivcsw@2648 start_time@2656 \
              min_flt@2672 maj_flt@2680 comm@2824 files@2880 self_exec_id@3040 plug@3208 \
              reclaim_state@3216 ioac:task_io_accounting@3280 cgroups@3480 nr_dirtied@3800 \
              dirty_paused_when@3808 bpf_storage@4800 thread:thread_struct@5000",
@@ -60,19 +60,20 @@ fn linux_5_15(arm64: bool) -> Builder {
         .structure("path", 16, "mnt@0 dentry@8")
         .structure("files_struct", 700, "fdt@32")
         .structure("fdtable", 56, "max_fds@0 fd@8")
-        .structure("block_device", 900, "bd_holder_dir@120")
+        .structure("block_device", 900, "bd_holder_dir@120 bd_disk@200")
+        .structure("gendisk", 500, "major@0 first_minor@4")
         .structure("cached", 40, "mapping@16 index@24")
         .structure("tail", 16, "compound_order@9")
         .structure("either", 40, ":cached@0 :tail@0")
         .structure("page", 64, "flags@0 :either@8")
         .structure("address_space", 200, "host@0 i_mmap@80")
-        .structure("inode", 600, "i_mode@0 i_sb@40 i_mapping@48 i_ino@64 i_nlink@72 i_dentry@304 i_generation@560")
+        .structure("inode", 600, "i_mode@0 i_sb@40 i_mapping@48 i_ino@64 i_nlink@72 i_rwsem:rw_semaphore@160 i_dentry@304 i_generation@560")
         .structure("super_block", 1000, "s_dev@16 s_magic@96")
         .structure("qstr", 16, "name@8")
         .structure("links", 16, "d_alias@0")
         .structure("dentry", 192, "d_parent@24 d_name:qstr@32 d_inode@48 d_sb@104 d_u:links@176")
-        .structure("vm_area_struct", 200, "vm_mm@64 shared@88 vm_file@160")
-        .structure("file", 256, "f_path@16 f_inode@32 private_data@200 f_mapping@216")
+        .structure("vm_area_struct", 200, "vm_mm@64 vm_flags@80 shared@88 vm_file@160")
+        .structure("file", 256, "f_path@16 f_inode@32 f_flags@64 private_data@200 f_mapping@216")
         .structure("bvec_iter", 20, "bi_sector@0 bi_size@8")
         .structure("bio", 120, "bi_next@0 bi_bdev@8 bi_opf@16 bi_iter:bvec_iter@32")
         .structure("request", 300, "bio@56")

@@ -12,7 +12,7 @@ pub fn labels(cgroup: String) -> Vec<(&'static str, String)> {
 }
 
 /// `ID` or `RUNTIME-ID`, perhaps with `.scope`.
-fn container_id(part: &str) -> Option<&str> {
+pub fn container_id(part: &str) -> Option<&str> {
     let part = part.strip_suffix(".scope").unwrap_or(part);
     let (runtime, id) = part.rsplit_once('-').unwrap_or(("", part));
     // conmon is the runtime's monitor, and lives beside the container.

@@ -1,0 +1,50 @@
+//! The option that adds to what is known of engines.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::diagnose::engines::{self, Engine};
+use crate::model::Name;
+
+const FOLDER: &str = "/etc/pagestall/engines";
+const MOST_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// A file that describes an engine, or a folder of such .toml files [default: /etc/pagestall/engines]
+    #[arg(long, value_name = "PATH", env = "PAGESTALL_ENGINES")]
+    engines: Vec<PathBuf>,
+}
+
+impl Args {
+    pub fn install(&self) -> Result<()> {
+        let usual = Some(Path::new(FOLDER)).filter(|it| self.engines.is_empty() && it.is_dir());
+        let mut files = Vec::new();
+        for path in self.engines.iter().map(PathBuf::as_path).chain(usual) {
+            if !path.is_dir() {
+                files.push(path.to_owned());
+                continue;
+            }
+            let listed = fs::read_dir(path).with_context(|| format!("cannot list {}", Name::from_os(path)))?;
+            let mut listed = Vec::from_iter(listed.flatten().map(|it| it.path()));
+            listed.retain(|it| it.extension().is_some_and(|it| it == "toml"));
+            listed.sort();
+            files.extend(listed);
+        }
+        let read = |path: &PathBuf| read(path).with_context(|| format!("cannot use {} as an engine's file", Name::from_os(path)));
+        engines::install(files.iter().map(read).collect::<Result<_>>()?);
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> Result<Engine> {
+    let metadata = path.metadata()?;
+    ensure!(metadata.is_file() && metadata.len() <= MOST_BYTES, "it is not a regular file of at most 1 MiB");
+    let mut text = String::new();
+    fs::File::open(path)?.read_to_string(&mut text).context("save it as UTF-8")?;
+    Engine::parse(&text)
+}

@@ -1,0 +1,126 @@
+//! The rule about waiting for a CPU.
+
+use super::case::{Case, at_least, label, scaled};
+use super::faults::thrashes;
+use super::rule::{Rule, Words};
+use super::{Figures, Reason};
+use crate::model::{Cause, Holder, Process, ProcessId, Queued, Window};
+
+pub const STARVED: Rule = Rule {
+    // A throttle that seldom strikes still makes each request that it strikes slow.
+    leniency: |case| match starved(case) {
+        Some((Reason::Quota, _)) => 5,
+        _ => 1,
+    },
+    ..Rule::new(|case| Some(starved(case)?.1), words)
+};
+
+/// The part of its wait for a CPU in which its cgroup was throttled.
+pub fn throttled_ns(window: &Window, process: &Process) -> u64 {
+    let Some(limit) = window.cpu_limit_of(process) else {
+        return 0;
+    };
+    let members = window.processes.values().filter(|it| it.cpu_cgroup == process.cpu_cgroup);
+    let times = members.map(|it| [Cause::OnCpu, Cause::RunQueue].map(|cause| it.usage.time_ns[cause]));
+    let [ran, queued] = times.fold([0; 2], |sum, it| [sum[0] + it[0], sum[1] + it[1]]);
+    // The kernel counts it for each CPU, however many threads wait there.
+    let of_all = scaled(queued, limit.throttled_ns, limit.throttled_ns + ran).max(limit.throttled_ns);
+    scaled(process.usage.time_ns[Cause::RunQueue], of_all, queued)
+}
+
+/// The other processes that had its CPU, without those of its own name and cgroup. The most first.
+fn neighbours<'a>(case: &Case<'a>) -> Vec<(Option<(ProcessId, &'a Process)>, u64)> {
+    let all = case.process.preempted_by.iter();
+    let all = all.map(|(id, ns)| (case.window.processes.get(id).map(|it| (*id, it)), *ns));
+    let is_kin = |it: &Process| it.name == case.process.name && it.cgroup == case.process.cgroup;
+    let mut all = Vec::from_iter(all.filter(|(it, _)| !it.is_some_and(|it| is_kin(it.1))));
+    all.sort_by_key(|it| std::cmp::Reverse(it.1));
+    all
+}
+
+/// The time behind its own threads and like processes, and that behind others.
+fn behind_ns(case: &Case) -> (u64, u64) {
+    let held = &case.usage.holder_ns;
+    let named: u64 = case.process.preempted_by.values().sum();
+    let kin = named - neighbours(case).iter().map(|it| it.1).sum::<u64>();
+    let own = held[Holder::SameProcess] + kin;
+    // Waking an idle CPU takes time too, but more CPUs would not help.
+    (own, held.total().saturating_sub(own + held[Holder::IdleCpu]))
+}
+
+fn starved(case: &Case) -> Option<(Reason, u64)> {
+    let (usage, ran) = (case.usage, case.time(Cause::OnCpu));
+    let throttled = throttled_ns(case.window, case.process);
+    if at_least(throttled, 20, usage.working_ns()) && at_least(throttled, 50, case.time(Cause::RunQueue)) {
+        return Some((Reason::Quota, throttled));
+    }
+    let queued = case.time(Cause::RunQueue).saturating_sub(usage.holder_ns[Holder::IdleCpu]);
+    let plain = usage.queued_ns[Queued::Plain].min(queued);
+    // Then the queue is a symptom: paging is what keeps the CPUs busy.
+    let is_paging = thrashes(case) || at_least(case.paging_cpu_ns(), 50, ran);
+    if is_paging || !at_least(plain, 30, usage.working_ns()) {
+        return None;
+    }
+    // Threads that hand one CPU back and forth wait often, but never long.
+    let mean_wait = queued / (usage.voluntary_switches + usage.involuntary_switches).max(1);
+    let (own, others) = behind_ns(case);
+    if others > own {
+        return (mean_wait >= 200_000).then_some((Reason::Neighbour, plain));
+    }
+    // A few threads more than CPUs keep those busy, which is no stall. That is, unless others stand idle.
+    let busy: u64 = case.window.processes.values().map(|it| it.usage.time_ns[Cause::OnCpu]).sum();
+    let idle = (case.window.duration_ns.saturating_mul(case.window.host.cpus.into())).saturating_sub(busy);
+    let least = if at_least(idle, 75, case.window.duration_ns) { 75 } else { 150 };
+    (mean_wait >= 1_000_000 && at_least(plain, least, ran)).then_some((Reason::Oversubscribed, plain))
+}
+
+fn words(case: &Case, figures: &mut Figures) -> Words {
+    let (reason, queued) = (starved(case).map(|it| it.0), case.time(Cause::RunQueue));
+    let mut words = Words {
+        reason,
+        summary: format!("{} is short of CPU: its threads are ready to run, but wait their turn.", case.who()),
+        evidence: format!(
+            "They were queued for {} and ran for {}. ",
+            figures.nanos("queued_seconds", queued),
+            figures.nanos("on_cpu_seconds", case.time(Cause::OnCpu))
+        ),
+        ..Words::default()
+    };
+    let quota = case.window.cpu_limit_of(case.process).zip(case.process.cpu_cgroup.as_ref());
+    if let Some((limit, cgroup)) = quota.filter(|_| reason == Some(Reason::Quota)) {
+        let cpus = figures.real("quota_cpus", limit.quota_cpus, 2);
+        words.summary = format!("{} is short of CPU: a quota of {cpus} CPUs throttles it.", case.who());
+        words.evidence += &format!(
+            "Its cgroup was throttled in {} periods, for {}: {} of the time that it wanted to run.",
+            figures.count("throttled_periods", limit.throttled_periods),
+            figures.nanos("throttled_seconds", limit.throttled_ns),
+            figures.share("throttled_share", throttled_ns(case.window, case.process), queued + case.time(Cause::OnCpu))
+        );
+        words.subject = Some(cgroup.clone());
+        words.remedy = format!(
+            "Raise or remove the quota of {cpus} CPUs on cgroup {cgroup}: `cpu.max` or `cpu.cfs_quota_us`, \
+             systemd's CPUQuota, or the container's CPU limit."
+        );
+    } else if reason == Some(Reason::Oversubscribed) {
+        words.evidence += &format!(
+            "Its own threads had the CPU for {} of that, on a host with {} CPUs.",
+            figures.share("own_share", behind_ns(case).0, case.usage.holder_ns.total()),
+            figures.count("cpus", case.window.host.cpus.into())
+        );
+        words.advice = "Run no more busy threads than the CPUs that it may use; `taskset -cp PID` lists those.".to_owned();
+    } else if let Some((Some((id, holder)), ns)) = neighbours(case).first() {
+        let share = figures.share("neighbour_share", *ns, queued);
+        words.evidence += &format!("{} had the CPU for {share} of that.", label(holder));
+        words.culprit = at_least(*ns, 50, queued).then_some(*id);
+        words.remedy = match holder.job {
+            None if holder.count() == 1 => {
+                format!("Move {} away, or lower its priority: `renice -n 10 -p {}`.", holder.name, holder.pid)
+            }
+            _ => format!("Keep it off the CPUs that {} uses, with `taskset`.", holder.name),
+        };
+    } else {
+        words.evidence += "Other processes had the CPU.";
+        words.remedy = "Move the other work away, or lower its priority: `renice -n 10 -p PID`.".to_owned();
+    }
+    words
+}

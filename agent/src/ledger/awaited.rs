@@ -1,0 +1,206 @@
+//! What a wait was for, and what held up whoever ended it.
+
+use super::cause::Cause;
+use super::classify::{call, noted};
+use super::keys::keys;
+
+/// A shorter wait is not worth a look at its waker, and holds nobody up.
+pub const BRIEF_NS: u64 = 20_000;
+
+keys! {
+    /// Those from [`Self::Sync`] on are stalls by themselves. Only a stack can tell of the others.
+    #[derive(Default)]
+    What {
+        #[default]
+        Nothing = "nothing",
+        /// For a time to pass.
+        Sleep = "sleep",
+        /// A condition, a queue or a lock.
+        Futex = "futex",
+        Sync = "sync",
+        Read = "read",
+        Write = "write",
+        /// For room in it.
+        Pipe = "pipe",
+        Socket = "socket",
+        FileLock = "file_lock",
+        InodeLock = "inode_lock",
+        Mutex = "mutex",
+        Semaphore = "semaphore",
+        /// A sleep after a lock was refused.
+        Retry = "retry",
+        MemoryHigh = "memory_high",
+        /// This and the next are told by an engine's functions, and never by the kernel.
+        EngineLock = "engine_lock",
+        WriteStall = "write_stall",
+    }
+}
+
+impl What {
+    #[inline(always)]
+    pub fn is_named(self) -> bool {
+        self as u8 >= Self::Sync as u8
+    }
+
+    /// Whether its object is a file.
+    #[inline(always)]
+    pub fn is_on_file(self) -> bool {
+        use What::*;
+        matches!(self, Sync | Read | Write | Pipe | Socket | FileLock | InodeLock | Retry)
+    }
+}
+
+keys! {
+    /// What the thread that ended a wait had mostly been doing.
+    #[derive(Default)]
+    HolderWas {
+        #[default]
+        Unknown = "unknown",
+        Running = "running",
+        Queued = "waiting_for_cpu",
+        Asleep = "asleep",
+        Output = "blocked_on_output",
+        Syncing = "syncing",
+        Disk = "waiting_for_storage",
+        Fault = "paging",
+    }
+}
+
+keys! {
+    /// Whether a waker had waited as its sleeper did, which those at a lock do.
+    #[derive(Default)]
+    Turns {
+        #[default]
+        No = "no",
+        SamePlace = "same_place",
+        /// For the same futex or semaphore.
+        SameObject = "same_object",
+    }
+}
+
+/// A wait, by the bytes that the ledger has of it.
+#[derive(Clone, Copy)]
+pub struct Signs {
+    pub cause: u8,
+    /// A [`call`].
+    pub call: u8,
+    /// Bits of [`noted`].
+    pub noted: u8,
+}
+
+impl Signs {
+    #[inline(always)]
+    fn is(self, cause: Cause) -> bool {
+        self.cause == cause as u8
+    }
+
+    /// [`What::Pipe`] stands for any output, and [`What::Futex`] for any futex.
+    #[inline(always)]
+    pub fn what(self) -> What {
+        let has = |bit: u8| self.noted & bit != 0;
+        if self.is(Cause::Idle) || self.is(Cause::Futex) {
+            match self.call {
+                call::SLEEP | call::POLL | call::FUTEX if has(noted::REFUSED) => What::Retry,
+                _ if self.is(Cause::Futex) => What::Futex,
+                call::WRITE | call::SEND => What::Pipe,
+                call::SEMAPHORE => What::Semaphore,
+                call::SLEEP => What::Sleep,
+                _ => What::Nothing,
+            }
+        } else if self.is(Cause::DiskIo) {
+            match self.call {
+                _ if has(noted::SYNC) => What::Sync,
+                call::READ => What::Read,
+                call::WRITE => What::Write,
+                _ => What::Nothing,
+            }
+        } else if self.is(Cause::KernelLock) && self.call == call::FILE_LOCK {
+            What::FileLock
+        } else if self.is(Cause::KernelLock) && has(noted::INODE) {
+            What::InodeLock
+        } else if self.is(Cause::Reclaim) && has(noted::OVER_HIGH) {
+            What::MemoryHigh
+        } else {
+            What::Nothing
+        }
+    }
+
+    /// What it is to those who wait for this thread; `None` for a lock, which passes on what is behind it.
+    #[inline(always)]
+    fn to_others(self) -> Option<HolderWas> {
+        Some(match Cause::from_index(self.cause.into())? {
+            Cause::Futex | Cause::KernelLock => return None,
+            Cause::Idle => match self.call {
+                call::SEMAPHORE => return None,
+                call::WRITE | call::SEND => HolderWas::Output,
+                _ => HolderWas::Asleep,
+            },
+            Cause::DiskIo if self.noted & noted::SYNC != 0 => HolderWas::Syncing,
+            Cause::DiskIo | Cause::IoUring | Cause::DirtyThrottle => HolderWas::Disk,
+            Cause::OnCpu | Cause::RunQueue => HolderWas::Queued,
+            Cause::Other => HolderWas::Unknown,
+            Cause::FileFault | Cause::AnonFault | Cause::MmapLock | Cause::Reclaim => HolderWas::Fault,
+        })
+    }
+}
+
+/// The recent wait of a thread that best explains its being late.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Delay {
+    ended_at: u64,
+    /// Zero for one that was passed on from a lock's last holder, which any wait of its own outranks.
+    ns: u32,
+    /// A [`HolderWas`].
+    was: u32,
+}
+
+impl Delay {
+    /// Notes a wait that has just ended. `behind` is the [`HolderWas`] of whoever ended it.
+    #[inline(always)]
+    pub fn note(&mut self, now: u64, signs: Signs, slept: u64, queued: u64, behind: u8) {
+        let length = slept.max(queued).min(u32::MAX.into());
+        let (was, ns) = match signs.to_others() {
+            _ if queued > slept => (HolderWas::Queued as u8, length),
+            Some(was) => (was as u8, length),
+            // It ended by a timer.
+            None if behind == HolderWas::Unknown as u8 => (HolderWas::Asleep as u8, length),
+            None => (behind, 0),
+        };
+        let known = u64::from(self.ns);
+        if ns == 0 || ns >= known / 2 || now.wrapping_sub(self.ended_at) > known {
+            (self.ended_at, self.ns, self.was) = (now, ns as u32, was.into());
+        }
+    }
+
+    /// The [`HolderWas`] for a wait from `began` that this thread ends `now`. It has run `since` then.
+    #[inline(always)]
+    pub fn explain(&self, began: u64, since: u64, now: u64) -> u8 {
+        let (ran, before) = (now.saturating_sub(since.max(began)), self.ended_at.saturating_sub(began));
+        let overlap = if self.ns == 0 { before } else { before.min(self.ns.into()) };
+        if overlap > ran { self.was as u8 } else { HolderWas::Running as u8 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn signs(cause: Cause, call: u8) -> Signs {
+        let (cause, noted) = (cause as u8, 0);
+        Signs { cause, call, noted }
+    }
+
+    #[test]
+    fn a_holders_own_wait_outranks_that_for_the_lock_and_a_later_brief_one() {
+        let (mut holder, output) = (Delay::default(), HolderWas::Output as u8);
+        holder.note(1000, signs(Cause::Futex, call::FUTEX), 900, 1, output);
+        assert_eq!(holder.explain(200, 1000, 1001), output, "passed on");
+        assert_eq!(holder.explain(900, 1000, 1500), HolderWas::Running as u8);
+
+        holder.note(1050, signs(Cause::DiskIo, call::READ), 50, 0, 0);
+        holder.note(1055, signs(Cause::RunQueue, call::NONE), 0, 4, 0);
+        assert_eq!(holder.explain(200, 1055, 1056), HolderWas::Disk as u8);
+        assert_eq!(holder.explain(1055, 1055, 1060), HolderWas::Running as u8);
+    }
+}

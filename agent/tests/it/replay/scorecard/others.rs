@@ -1,0 +1,189 @@
+//! RocksDB, MariaDB, Redis, SQLite and a JVM, as Debian packages them.
+
+use std::cell::LazyCell;
+use std::fs;
+use std::process::Command;
+
+use super::{Cure, Health, Illness, Scored, number_after};
+use crate::replay::Stage;
+use crate::support::check::mentions;
+use crate::support::files::Scratch;
+use crate::support::process::{Running, run, wait_for};
+
+fn watch(stage: &Stage, server: &Running) {
+    let pid = format!("--pid={}", server.pid());
+    stage.attribute().args([&pid, "--duration=2s"]).run().expect_code(0);
+}
+
+#[test]
+fn rocksdb() {
+    let illness = Illness {
+        name: "rocksdb-stall",
+        first: "write_stall",
+        subject: "compaction",
+        says: &["DelayWrite"],
+        cure: Cure::Twin("`level0_slowdown_writes_trigger`"),
+        ..Illness::default()
+    };
+    let play = |stage: &Stage, health: Health| {
+        let sick = "--write_buffer_size=1048576 --level0_slowdown_writes_trigger=2 --level0_file_num_compaction_trigger=2";
+        let words = "-- db_bench --benchmarks=fillrandom --threads=2 --duration=3 --num=10000000".split(' ');
+        let attribute = stage.attribute().args(words).args(sick.split(' ').filter(|_| health == Health::Sick));
+        let finished = attribute.args([format!("--db={}", stage.join("db").display())]).run();
+        number_after(&finished.expect_code(0).stderr, "micros/op ")
+    };
+    let scored = illness.score(play).is_right();
+    assert_eq!(scored.sick.report.text("processes.0.engine"), "rocksdb");
+    mentions(&scored.healthy.text, &["Busy, not stalled"]);
+}
+
+const PROCEDURE: &str = "
+    create database test; use test;
+    create table t (id int primary key, n int) select seq id, 0 n from seq_1_to_8;
+    delimiter //
+    create procedure work(target int, pause double) begin
+        declare finish datetime(6) default sysdate(6) + interval 3 second;
+        while sysdate(6) < finish do
+            start transaction;
+            update t set n = n + 1 where id = target;
+            if pause > 0 then do sleep(pause); end if;
+            commit;
+        end while;
+    end //";
+
+/// A relative path keeps the socket's name short.
+fn mariadb(data: &Scratch, query: &str) -> Command {
+    let mut client = Command::new("mariadb");
+    client.args(["--no-defaults", "--socket=./socket", "-uroot", "-NBe", query]).current_dir(data.path());
+    client
+}
+
+/// Eight clients, on the rows that `row` gives each.
+fn mariadb_speed(stage: &Stage, data: &Scratch, flush: u8, row: fn(u8) -> u8, pause: f64) -> f64 {
+    let mut server = Command::new("mariadbd");
+    server.args(["--no-defaults", "--user=root", "--skip-networking", "--skip-grant-tables", "--socket=./socket"]);
+    server.arg(format!("--innodb-flush-log-at-trx-commit={flush}")).arg("--datadir").arg(data.path());
+    let server = Running::start(&mut server);
+    let ask = |query| Some(run(&mut mariadb(data, query))).filter(|it| it.status.success());
+    wait_for("MariaDB", || ask("select 1"));
+    ask("update test.t set n = 0").or_else(|| ask(PROCEDURE)).unwrap();
+    let start = |client| Running::start(&mut mariadb(data, &format!("call test.work({}, {pause})", row(client))));
+    let clients = Vec::from_iter((1..=8).map(start));
+    watch(stage, &server);
+    clients.into_iter().for_each(|it| _ = it.finish().expect_code(0));
+    let done = number_after(&ask("select 'done', sum(n) from test.t; shutdown").unwrap().stdout, "done");
+    server.finish();
+    done / 3.0
+}
+
+#[test]
+fn mariadb_server() {
+    let data = LazyCell::new(|| {
+        let data = Scratch::named("mariadb");
+        let mut install = Command::new("mariadb-install-db");
+        install.args(["--no-defaults", "--skip-test-db", "--skip-name-resolve"]);
+        run(install.arg(format!("--datadir={}", data.path().display()))).expect_code(0);
+        data
+    });
+    let row_lock = Illness {
+        name: "mariadb-row-lock",
+        first: "lock_contention (engine)",
+        subject: "a row lock",
+        cure: Cure::Twin("more rows"),
+        ..Illness::default()
+    };
+    let row_lock = row_lock.score(|stage, health| {
+        mariadb_speed(stage, &data, 0, if health == Health::Sick { |_| 1 } else { |own| own }, 0.005)
+    });
+    let sync = Illness {
+        name: "mariadb-sync",
+        first: "disk_bound (sync)",
+        subject: "/ib_logfile0",
+        // Eight clients that never pause.
+        twin_may_have: &["cpu_starved (oversubscribed)"],
+        cure: Cure::Twin("`innodb_flush_log_at_trx_commit = 2`"),
+        ..Illness::default()
+    };
+    let sync = sync.score(|stage, health| mariadb_speed(stage, &data, if health == Health::Sick { 1 } else { 2 }, |own| own, 0.0));
+    for scored in [row_lock, sync].map(Scored::is_right) {
+        assert_eq!(scored.sick.report.text("processes.0.engine"), "mysql");
+    }
+}
+
+#[test]
+fn redis() {
+    let illness = Illness {
+        name: "redis-sync",
+        first: "disk_bound (sync)",
+        subject: ".aof",
+        cure: Cure::Twin("`appendfsync everysec`"),
+        ..Illness::default()
+    };
+    let play = |stage: &Stage, health: Health| {
+        let command = |words: &str| {
+            let mut words = words.split(' ');
+            let mut command = Command::new(words.next().unwrap());
+            command.args(words).current_dir(stage.path());
+            command
+        };
+        let sync = if health == Health::Sick { "always" } else { "everysec" };
+        let words = format!("redis-server --port 0 --unixsocket socket --save  --appendonly yes --appendfsync {sync}");
+        let server = Running::start(&mut command(&words));
+        let stats = || Some(run(&mut command("redis-cli -s socket info stats"))).filter(|it| it.status.success());
+        wait_for("Redis", stats);
+        let _load = Running::start(&mut command("redis-benchmark -s socket -q -t set -c 4 -n 1000000000"));
+        watch(stage, &server);
+        number_after(&stats().unwrap().stdout, "instantaneous_ops_per_sec:")
+    };
+    illness.score(play).is_right();
+}
+
+#[test]
+fn sqlite() {
+    let illness = Illness {
+        name: "sqlite-busy",
+        first: "lock_contention (retry)",
+        subject: "/0.db",
+        says: &["one writer at a time"],
+        ..Illness::default()
+    };
+    let play = |stage: &Stage, health: Health| {
+        let script = r#"for n in 1 2 3 4; do /usr/bin/python3 -c "$0" "$1/$((n * $2)).db" & done; wait"#;
+        let attribute = stage.attribute().args(["--", "sh", "-c", script, include_str!("writer.py")]);
+        let finished = attribute.args([stage.path()]).args([if health == Health::Sick { "0" } else { "1" }]).run();
+        let said = finished.expect_code(0).stderr;
+        said.split("speed").skip(1).map(|it| number_after(it, " ")).sum()
+    };
+    illness.score(play).is_right();
+}
+
+#[test]
+fn jvm() {
+    let play = |kind: &'static str| {
+        move |stage: &Stage, health: Health| {
+            fs::write(stage.join("Locks.java"), include_str!("Locks.java")).unwrap();
+            let mut java = Command::new("java");
+            java.arg("-XX:-UsePerfData").arg(stage.join("Locks.java"));
+            let java = Running::start(java.arg(if health == Health::Sick { kind } else { "none" }));
+            java.stdout.line_with("ready").unwrap();
+            watch(stage, &java);
+            number_after(&java.finish().expect_code(0).stdout, "speed ")
+        }
+    };
+    let monitor = Illness {
+        name: "jvm-synchronized",
+        first: "lock_contention (mutex)",
+        subject: "a synchronized block",
+        cure: Cure::Twin("no I/O or sleep"),
+        ..Illness::default()
+    };
+    // Without the JVM's names for its code, this looks like a pool that passes the word on.
+    let reentrant = Illness {
+        name: "jvm-reentrant-lock",
+        first: "waiting",
+        says: &["Waiting, and we cannot tell for what"],
+        ..Illness::default()
+    };
+    let [_, reentrant] = [monitor.score(play("synchronized")), reentrant.score(play("reentrant"))].map(Scored::is_right);
+    mentions(&reentrant.sick.text, &["-XX:+PreserveFramePointer"]);
+}
