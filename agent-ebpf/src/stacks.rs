@@ -67,7 +67,7 @@ pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread, chance:
 
 /// For a thread that a snapshot finds off the CPU: in a wait that no switch was seen to begin, or in a
 /// long one. The agent reads its user stack.
-#[inline(always)]
+#[inline(never)]
 pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
     if config!(settings.stacks) == 0 || !is_target(thread) {
         return;

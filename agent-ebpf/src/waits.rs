@@ -89,7 +89,7 @@ fn end_slowly(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u
 }
 
 /// Says in `stamp` what the open wait of a thread that is off the CPU is for.
-#[inline(never)]
+#[inline(always)]
 pub fn describe_open(task: Task, thread: &mut Thread, stamp: &mut Stamp) {
     let signs = signs(task, thread, thread.record.clock.doing());
     if config!(settings.stacks) != 0 {
@@ -173,7 +173,9 @@ global! {
     fn digest(thread: *mut Thread, cause: u32, call: u32, slept: u64, queued: u64) -> u32 {
         let own = checked(thread)?;
         if slept + queued >= BRIEF_NS {
-            let (signs, behind) = (own.signs(cause as u8, call as u8), own.marks.waker.was);
+            // A poll for room is as good as the write.
+            let call = if own.marks.waker.made_room_in == 0 { call as u8 } else { call::WRITE };
+            let (signs, behind) = (own.signs(cause as u8, call), own.marks.waker.was);
             own.marks.delay.note(own.record.clock.since, signs, slept, queued, behind);
         }
         Some(what(thread, cause, call))

@@ -41,7 +41,7 @@ pub fn play(tests: &str, mode: &str) -> Result<()> {
     }
     for group in IN_GUEST.into_iter().filter(|it| it.starts_with(tests) || tests.starts_with(it)) {
         let (scenes, filter) = (format!("--scenes={mode}"), format!("replay::{}", group.max(tests)));
-        let words = ["vm", "--kernel=6.12", "--probes=functions", &scenes, "--nocapture", &filter];
+        let words = ["vm", "--kernel=6.12", &scenes, "--nocapture", &filter];
         outcome = outcome.and(vm::run(&vm::Args::parse_from(words)));
     }
     outcome
@@ -57,7 +57,7 @@ fn on_this_kernel(filter: &str, mode: &str) -> Result<()> {
         paths::copy(&built.get(name)?, &copy).map(|()| copy)
     };
     let mut python = "/usr/bin/python3".into();
-    if "replay::engine::".starts_with(filter) || filter.starts_with("replay::engine") {
+    if "replay::pyarrow::".starts_with(filter) || filter.starts_with("replay::pyarrow") {
         python = python::interpreter_in(&place.path().join("venv"), "/usr/bin/python3")?;
     }
     let mut tests = as_root(

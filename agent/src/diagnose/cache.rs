@@ -100,8 +100,13 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
         reason,
         subject: case.chief_file(),
         summary: format!(
-            "{} is thrashing the page cache: it keeps reading again what was just evicted.",
-            case.who()
+            "{} is thrashing the page cache: {}.",
+            case.who(),
+            match reason {
+                Some(Reason::Readahead) => "readahead fills it with what is never used",
+                Some(Reason::SharedMemory) => "shared memory takes the room",
+                _ => "it keeps reading again what was just evicted",
+            }
         ),
         evidence,
         remedy,

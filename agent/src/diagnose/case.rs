@@ -77,7 +77,12 @@ impl<'a> Case<'a> {
 
     /// Working time, and the stalls that the ledger has as idle or futex time.
     pub fn wanted_ns(&self) -> u64 {
-        self.usage.working_ns() + self.waited(|it| it.is_beside_work() && it.is_stall())
+        self.working_ns() + self.waited(|it| it.is_beside_work() && it.is_stall())
+    }
+
+    fn working_ns(&self) -> u64 {
+        let idle = self.members.iter().map(|id| self.explained.idle_on_ring_ns(*id));
+        self.usage.working_ns().saturating_sub(idle.sum())
     }
 
     /// Whether `ns` matters to the whole of a server, whose background processes wait as their job.
@@ -121,9 +126,7 @@ impl<'a> Case<'a> {
 
     /// Working time less plain run-queue time, which a busy host adds to any work alike.
     pub fn own_ns(&self) -> u64 {
-        self.usage
-            .working_ns()
-            .saturating_sub(self.usage.queued_ns[Queued::Plain])
+        self.working_ns().saturating_sub(self.usage.queued_ns[Queued::Plain])
     }
 
     /// `ns`, if it is at least `percent` of [`Self::own_ns`].
@@ -323,5 +326,6 @@ pub fn chief<'a, K: Ord>(waits: impl Iterator<Item = &'a Wait>, key: impl Fn(&'a
 /// " in NAME", where the stacks show it.
 pub fn in_function<'a>(waits: impl Iterator<Item = &'a Wait>) -> String {
     let function = chief(waits, |it| it.function.as_ref());
+    let function = function.filter(|it| !it.bytes().starts_with(b"[") || it.bytes().ends_with(b" code]"));
     function.map(|it| format!(" in {it}")).unwrap_or_default()
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use super::engines::{Engine, Meaning, WaitRule};
-use super::frames::{Frames, own_frames};
+use super::frames::{Frames, call_site, own_frames};
 use crate::model::{Awaited, Cause, HolderWas, Name, Process, ProcessId, Stack, Turns, Waited, What, Window};
 
 /// Waits of one process that are alike.
@@ -66,6 +66,7 @@ struct Known {
     engines: Vec<&'static Engine>,
     waits: Vec<Wait>,
     has_stacks: bool,
+    idle_on_ring_ns: u64,
 }
 
 pub struct Explained<'a> {
@@ -90,7 +91,9 @@ impl<'a> Explained<'a> {
             let engines = frames.engines(window, process, &own);
             indices.iter().for_each(|it| rules[*it] = frames.rule(&engines, &stacks[*it]));
             let read = Vec::from_iter(indices.iter().map(|it| (&stacks[*it], rules[*it])));
+            let on_ring = read.iter().filter(|it| it.0.cause == Cause::IoUring && means(it.1, Meaning::Idle));
             let known = Known {
+                idle_on_ring_ns: on_ring.map(|it| it.0.ns).sum(),
                 waits: waits(window, process, &engines, &read),
                 has_stacks: !own.is_empty(),
                 engines,
@@ -124,18 +127,31 @@ impl<'a> Explained<'a> {
         self.processes.get(&id).is_some_and(|it| it.has_stacks)
     }
 
+    /// Of threads that only collect an io_uring's completions.
+    pub fn idle_on_ring_ns(&self, id: ProcessId) -> u64 {
+        self.processes.get(&id).map_or(0, |it| it.idle_on_ring_ns)
+    }
+
+    pub fn call_site(&self, stack: &Stack) -> Option<Name> {
+        call_site(self.all_engines(stack.process), stack)
+    }
+
     /// Each stack with what it waits for, and whether it is known to wait for work.
     pub fn stacks(&self) -> impl Iterator<Item = (&'a Stack, What, bool)> {
         self.stacks.iter().zip(&self.rules).map(|(stack, rule)| {
             let what = what(stack, *rule);
-            (stack, what, !what.is_named() && rule.is_some())
+            (stack, what, !what.is_named() && means(*rule, Meaning::Idle))
         })
     }
 
-    /// Innermost first, without plumbing. The first is the call site.
+    /// Innermost first, without plumbing.
     pub fn own_frames(&self, stack: &'a Stack) -> impl Iterator<Item = (String, Option<&'a Name>)> {
         own_frames(self.all_engines(stack.process), stack)
     }
+}
+
+fn means(rule: Option<&WaitRule>, meaning: Meaning) -> bool {
+    rule.is_some_and(|it| it.means == meaning)
 }
 
 /// An engine knows better than the kernel what a futex is for, but does not make I/O idle.
@@ -143,7 +159,7 @@ fn what(stack: &Stack, rule: Option<&WaitRule>) -> What {
     let seen = stack.awaited.what;
     match rule.map(|it| it.means) {
         _ if seen.is_named() && !matches!(seen, What::Mutex | What::Semaphore) => seen,
-        None | Some(Meaning::Idle) => seen,
+        None | Some(Meaning::Idle | Meaning::Unclear) => seen,
         Some(Meaning::Lock | Meaning::Latch) => What::EngineLock,
         Some(Meaning::Mutex | Meaning::Spin) => What::Mutex,
         Some(Meaning::InodeSpin) => What::InodeLock,
@@ -182,7 +198,7 @@ fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&St
         count: waited.count,
         ..Wait::default()
     };
-    let site = |stack| own_frames(engines, stack).next().map(|it| Name::new(it.0));
+    let site = |stack| call_site(engines, stack);
     // The kernel has every wait that it can name, and stacks only a sample. But they say more of futexes.
     let is_by_stack = |what: What| !stacks.is_empty() && matches!(what, What::Futex | What::Mutex | What::Semaphore);
     let (mut waits, mut sites) = (Vec::new(), BTreeMap::<_, BTreeMap<_, u64>>::new());
@@ -192,7 +208,9 @@ fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&St
             *sites.entry((what, seen.object)).or_default().entry(site(stack)).or_default() += stack.ns;
             continue;
         }
+        let is_unclear = means(rule, Meaning::Unclear) && seen.holder.is_some();
         let ns = match what {
+            What::Futex if is_unclear => stack.ns,
             What::Futex if rule.is_some() => 0,
             What::Futex if !seen.could_stall() => stack.ns.saturating_sub(stack.parked_ns),
             What::Nothing | What::Sleep => 0,
@@ -205,7 +223,8 @@ fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&St
                 what,
                 object: rule.and_then(|it| it.object.as_ref()).map(Name::new).or(wait.object.clone()),
                 function: site(stack),
-                is_latch: what == What::Mutex || rule.is_some_and(|it| it.means == Meaning::Latch),
+                turns: if is_unclear { Turns::SamePlace } else { wait.turns },
+                is_latch: what == What::Mutex || means(rule, Meaning::Latch),
                 is_spin: stack.cause == Cause::OnCpu,
                 is_open: seen.holder.is_none() && process.waiting.keys().any(|it| it.object == seen.object),
                 ..wait
@@ -273,5 +292,15 @@ fn pass_on(waits: &mut [Wait]) {
             HolderWas::Unknown if wait.is_open => output.filter(|it| it.1).map(|it| it.0),
             _ => None,
         };
+    }
+    // A queue that formed behind a sync is still that, when those in it only wake one another.
+    let mut queues = BTreeMap::<_, (u64, u64)>::new();
+    for wait in waits.iter().filter(|it| it.is_latch && !it.is_spin && it.holder_was != HolderWas::Queued) {
+        let (all, synced) = queues.entry((wait.object.clone(), wait.function.clone())).or_default();
+        (*all, *synced) = (*all + wait.ns, *synced + wait.ns * u64::from(wait.behind == Some(What::Sync)));
+    }
+    for wait in waits.iter_mut().filter(|it| it.is_latch && !it.is_spin && it.holder_was == HolderWas::Running) {
+        let (all, synced) = queues[&(wait.object.clone(), wait.function.clone())];
+        wait.behind = (synced > all / 3).then_some(What::Sync);
     }
 }

@@ -47,6 +47,7 @@ impl Frames {
         let rules = engines.iter().flat_map(|engine| &engine.waits);
         let mut rules = rules.filter(|rule| match rule.means {
             Meaning::Spin | Meaning::InodeSpin => stack.cause == Cause::OnCpu,
+            Meaning::Idle => matches!(stack.cause, Cause::Idle | Cause::Futex | Cause::IoUring),
             _ => matches!(stack.cause, Cause::Idle | Cause::Futex),
         });
         rules.find(|rule| {
@@ -66,4 +67,13 @@ impl Frames {
 /// The frames of `stack` that are nobody's plumbing, innermost first, each with its library.
 pub fn own_frames<'a>(engines: &[&Engine], stack: &'a Stack) -> impl Iterator<Item = (String, Option<&'a Name>)> {
     (stack.own_frames()).filter(|(name, _)| !engines.iter().any(|it| it.plumbing.has(name)))
+}
+
+/// Where `stack` is, by name. A library's unnamed function gives way to its caller.
+pub fn call_site(engines: &[&Engine], stack: &Stack) -> Option<Name> {
+    let mut names = own_frames(engines, stack).map(|it| it.0);
+    let first = names.next()?;
+    let is_in_library = first.starts_with('[') && !first.ends_with(" code]");
+    let caller = names.next().filter(|it| is_in_library && !it.starts_with('['));
+    Some(Name::new(caller.unwrap_or(first)))
 }

@@ -16,7 +16,7 @@ pub const OUTPUT: Rule = Rule {
 pub const WRITES: Rule = Rule {
     needs: &[Figure::Waits],
     blind: |case| without_stacks(case, Meaning::WriteStall),
-    ..Rule::new(|case| lost(case, is_write_stall, 20), write_words)
+    ..Rule::new(|case| lost(case, is_write_stall, 15), write_words)
 };
 
 pub const MEMORY_HIGH: Rule = Rule {
@@ -43,10 +43,10 @@ fn lost(case: &Case, picks: fn(&Wait) -> bool, percent: u64) -> Option<u64> {
 }
 
 /// "They waited …", with what others lost behind them.
-fn evidence(case: &Case, figures: &mut Figures, picks: fn(&Wait) -> bool, verb: &str) -> String {
+fn evidence(case: &Case, figures: &mut Figures, picks: fn(&Wait) -> bool, [verb, purpose]: [&str; 2]) -> String {
     let (lost, behind) = (case.waited(picks), case.waited(|it| picks(it) && it.behind.is_some()));
     let mut evidence = format!(
-        "Its threads {verb} {}{}",
+        "Its threads {verb} {}{purpose}{}",
         figures.nanos("waited_seconds", lost - behind),
         in_function(case.waits().filter(|it| picks(it) && it.behind.is_none()))
     );
@@ -73,7 +73,7 @@ fn output_words(case: &Case, figures: &mut Figures) -> Words {
     };
     let culprit = chief(to_it(), |it| it.holder).filter(|it| !case.members.contains(it));
     let reader = culprit.and_then(|it| case.window.processes.get(&it)).map(label);
-    let mut evidence = evidence(case, figures, is_output, &format!("waited for room in the {kind}"));
+    let mut evidence = evidence(case, figures, is_output, ["waited", &format!(" for room in the {kind}")]);
     if let Some(doing) = chief(to_it(), |it| Some(it.holder_was).filter(|it| *it != HolderWas::Unknown)) {
         evidence += &format!(" The reader was mostly {}.", doing.key().replace('_', " "));
     }
@@ -98,7 +98,7 @@ fn write_words(case: &Case, figures: &mut Figures) -> Words {
     Words {
         summary: format!("{} holds its own writers back{}.", case.who(), until.unwrap_or_default()),
         subject,
-        evidence: evidence(case, figures, is_write_stall, "were held") + &case.disk_note(figures),
+        evidence: evidence(case, figures, is_write_stall, ["were held", ""]) + &case.disk_note(figures),
         advice: "Write less at once, or let the engine's background work keep up.".to_owned(),
         ..Words::default()
     }
@@ -109,7 +109,7 @@ fn penalty_words(case: &Case, figures: &mut Figures) -> Words {
     let limit = group.and_then(|it| it.limit_bytes.zip(it.limited_by.clone()));
     Words {
         summary: format!("{} is over its cgroup's memory.high, so the kernel puts it to sleep.", case.who()),
-        evidence: evidence(case, figures, is_penalty, "slept") + &case.headroom_note(figures),
+        evidence: evidence(case, figures, is_penalty, ["slept", ""]) + &case.headroom_note(figures),
         remedy: match &limit {
             Some((bytes, cgroup)) => format!(
                 "Raise `memory.high` of {} on cgroup {cgroup}, which is systemd's MemoryHigh, or have it use less.",

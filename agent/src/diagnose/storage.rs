@@ -42,7 +42,9 @@ fn storage_ns(case: &Case) -> u64 {
 fn disk(case: &Case) -> Option<u64> {
     let lost = storage_ns(case);
     let is_its_own = !thrashes(case) || reached_limit(case).is_some();
-    (at_least(lost, 40, case.own_ns() + behind_ns(case)) && is_its_own && case.matters_to_server(lost)).then_some(lost)
+    // On a quick disk much of a sync is CPU time, which is not counted here.
+    let percent = if at_least(case.waited(is_sync), 50, lost) { 25 } else { 40 };
+    (at_least(lost, percent, case.own_ns() + behind_ns(case)) && is_its_own && case.matters_to_server(lost)).then_some(lost)
 }
 
 fn is_sync(wait: &Wait) -> bool {
@@ -137,7 +139,7 @@ fn sync(case: &Case, figures: &mut Figures) -> Words {
     Words {
         reason: Some(Reason::Sync),
         culprit,
-        summary: format!("{} mostly waits for syncs{}.", case.who(), file.unwrap_or_default()),
+        summary: format!("{} waits for syncs{}.", case.who(), file.unwrap_or_default()),
         subject,
         evidence: evidence + &note,
         remedy,

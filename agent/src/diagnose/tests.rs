@@ -197,8 +197,8 @@ fn swapping_that_never_sleeps_is_not_taken_for_fresh_memory() {
     for (major, on_files, reason) in [
         (100_000, 0, Some(Reason::Swap)),
         (12_500, 0, Some(Reason::Swap)),
-        (0, 0, None),
-        (12_500, 12_500, None),
+        (0, 0, Some(Reason::Churn)),
+        (12_500, 12_500, Some(Reason::Churn)),
     ] {
         let mut process = named("engine");
         let usage = &mut process.usage;

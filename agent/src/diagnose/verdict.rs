@@ -69,7 +69,9 @@ pub fn without_findings(
     if processes.is_empty() {
         return (State::Unseen, "Nothing to judge: no process of the target was alive in the window.".to_owned());
     }
-    let usage = Usage::sum(processes.values().map(|process| &process.usage));
+    let mut usage = Usage::sum(processes.values().map(|process| &process.usage));
+    let idle = processes.keys().map(|id| explained.idle_on_ring_ns(**id)).sum();
+    usage.time_ns[Cause::IoUring] = usage.time_ns[Cause::IoUring].saturating_sub(idle);
     if let Some(left_out) = left_out.filter(|it| it.working_ns >= usage.working_ns()) {
         return (State::Unseen, format!("Its children do the work, and were not watched: {}", left_out.words()));
     }
@@ -98,7 +100,8 @@ fn judge(usage: &Usage, waits: &[&Wait], duration: u64, site: impl Fn(&[Cause]) 
     // On its own CPUs, waiting for one another costs it nothing.
     if at_least(running, 60, working) && (held_ns < running || at_least(ran, 90, duration)) {
         let (cpus, place) = (units::share(ran, duration), site(&[Cause::OnCpu]));
-        return (State::Busy, format!("Busy, not stalled: it kept {cpus:.2} CPUs running{place}."));
+        let (state, lead) = if cpus < 0.1 { (State::Idle, "Idle for the most part") } else { (State::Busy, "Busy, not stalled") };
+        return (state, format!("{lead}: it kept {cpus:.2} CPUs running{place}."));
     }
     let sleeps = Cause::ALL.into_iter().filter(|it| !matches!(it, Cause::OnCpu | Cause::RunQueue | Cause::Idle | Cause::Futex));
     let cause = sleeps.max_by_key(|it| usage.time_ns[*it]).unwrap_or(Cause::Other);
@@ -124,8 +127,8 @@ fn site(explained: &Explained, causes: &[Cause], considered: impl Fn(ProcessId) 
     let mut sites = BTreeMap::<_, u64>::new();
     let stacks = explained.stacks().map(|it| it.0);
     for stack in stacks.filter(|it| causes.contains(&it.cause) && considered(it.process)) {
-        *sites.entry(explained.own_frames(stack).next().map(|it| it.0)).or_default() += stack.ns;
+        *sites.entry(explained.call_site(stack)).or_default() += stack.ns;
     }
     let site = sites.into_iter().max_by_key(|it| it.1).and_then(|it| it.0);
-    site.map(|it| format!(", most of all in {}", crate::model::Name::new(it))).unwrap_or_default()
+    site.map(|it| format!(", most of all in {it}")).unwrap_or_default()
 }

@@ -144,15 +144,31 @@ impl Signs {
     }
 }
 
-/// The recent wait of a thread that best explains its being late.
+/// The recent waits of a thread that may explain its being late.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Delay {
+    longest: Past,
+    last: Past,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+struct Past {
     ended_at: u64,
     /// Zero for one that was passed on from a lock's last holder, which any wait of its own outranks.
     ns: u32,
     /// A [`HolderWas`].
     was: u32,
+}
+
+impl Past {
+    /// How much of it came after `began`.
+    #[inline(always)]
+    fn after(&self, began: u64) -> u64 {
+        let since = self.ended_at.saturating_sub(began);
+        if self.ns == 0 { since } else { since.min(self.ns.into()) }
+    }
 }
 
 impl Delay {
@@ -167,18 +183,19 @@ impl Delay {
             None if behind == HolderWas::Unknown as u8 => (HolderWas::Asleep as u8, length),
             None => (behind, 0),
         };
-        let known = u64::from(self.ns);
-        if ns == 0 || ns >= known / 2 || now.wrapping_sub(self.ended_at) > known {
-            (self.ended_at, self.ns, self.was) = (now, ns as u32, was.into());
+        self.last = Past { ended_at: now, ns: ns as u32, was: was.into() };
+        let known = u64::from(self.longest.ns);
+        if ns == 0 || ns >= known / 2 || now.wrapping_sub(self.longest.ended_at) > known {
+            self.longest = self.last;
         }
     }
 
     /// The [`HolderWas`] for a wait from `began` that this thread ends `now`. It has run `since` then.
     #[inline(always)]
     pub fn explain(&self, began: u64, since: u64, now: u64) -> u8 {
-        let (ran, before) = (now.saturating_sub(since.max(began)), self.ended_at.saturating_sub(began));
-        let overlap = if self.ns == 0 { before } else { before.min(self.ns.into()) };
-        if overlap > ran { self.was as u8 } else { HolderWas::Running as u8 }
+        let (longest, last) = (self.longest.after(began), self.last.after(began));
+        let (overlap, was) = if longest > last { (longest, self.longest.was) } else { (last, self.last.was) };
+        if overlap > now.saturating_sub(since.max(began)) { was as u8 } else { HolderWas::Running as u8 }
     }
 }
 
@@ -202,5 +219,13 @@ mod tests {
         holder.note(1055, signs(Cause::RunQueue, call::NONE), 0, 4, 0);
         assert_eq!(holder.explain(200, 1055, 1056), HolderWas::Disk as u8);
         assert_eq!(holder.explain(1055, 1055, 1060), HolderWas::Running as u8);
+    }
+
+    #[test]
+    fn a_long_wait_for_work_does_not_hide_what_came_after() {
+        let mut holder = Delay::default();
+        holder.note(9000, signs(Cause::Idle, call::READ), 9000, 0, 0);
+        holder.note(9100, signs(Cause::DiskIo, call::READ), 80, 0, 0);
+        assert_eq!(holder.explain(9030, 9100, 9105), HolderWas::Disk as u8);
     }
 }

@@ -5,13 +5,13 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock, flock};
 use serde_json::{Value, json};
 
-use crate::run::{Run, on_threads};
+use crate::run::{Run, Stopwatch, on_threads};
 use crate::sys::compute_for;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -110,9 +110,10 @@ impl Held {
             locks.semaphore.add(1)?;
         }
         run.start()?;
+        let blocked = Stopwatch::default();
         let rounds = on_threads("taker", self.threads, |_| {
             run.rounds(None).try_fold(0, |done, _| {
-                self.take_turn(&locks)?;
+                self.take_turn(&locks, &blocked)?;
                 self.pass(self.outside_micros);
                 Ok(done + 1)
             })
@@ -123,7 +124,7 @@ impl Held {
             Lock::Semaphore => format!("semaphore set {}", locks.semaphore.0),
             _ => self.file.unwrap_or_default().display().to_string(),
         };
-        Ok(json!({"rounds": rounds, "object": object}))
+        Ok(json!({"rounds": rounds, "object": object, "blocked_seconds": blocked.seconds()}))
     }
 
     fn pass(&self, micros: u64) {
@@ -132,9 +133,13 @@ impl Held {
     }
 
     #[inline(never)]
-    fn take_turn(&self, locks: &Locks) -> Result<()> {
+    fn take_turn(&self, locks: &Locks, blocked: &Stopwatch) -> Result<()> {
         let file = || locks.file.as_ref().context("that lock needs a file");
-        let inside = || self.pass(self.inside_micros);
+        let asked = Instant::now();
+        let inside = || {
+            blocked.add(asked);
+            self.pass(self.inside_micros);
+        };
         match self.lock {
             Lock::Flock => {
                 let file = file()?;

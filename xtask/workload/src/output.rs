@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -15,7 +15,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use serde_json::{Value, json};
 
 use crate::held::PthreadMutex;
-use crate::run::{Run, on_threads};
+use crate::run::{Run, Stopwatch, on_threads};
 
 /// Log lines of 1 KiB under a mutex, to a child called "reader"
 #[derive(clap::Args)]
@@ -49,15 +49,18 @@ impl Log {
             fcntl_setfl(&output, OFlags::NONBLOCK)?;
         }
         run.start()?;
+        let blocked = Stopwatch::default();
         let rounds = on_threads("logger", self.threads, |_| {
             run.rounds(None).try_fold(0, |done, _| {
+                let asked = Instant::now();
                 mutex.with(|| log_line(&output))?;
+                blocked.add(asked);
                 sleep(Duration::from_millis(1));
                 Ok(done + 1)
             })
         })?;
         child.kill()?;
-        Ok(json!({"rounds": rounds, "inode": output.metadata()?.ino(), "reader": child.id()}))
+        Ok(json!({"rounds": rounds, "inode": output.metadata()?.ino(), "reader": child.id(), "blocked_seconds": blocked.seconds()}))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The course that every workload takes: prepare, start, work, report.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -97,6 +98,20 @@ impl Run {
         let mut byte = [0];
         let length = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte))?;
         Ok((length > 0).then_some(byte[0]))
+    }
+}
+
+/// Time added up over threads.
+#[derive(Default)]
+pub struct Stopwatch(AtomicU64);
+
+impl Stopwatch {
+    pub fn add(&self, since: Instant) {
+        self.0.fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.0.load(Ordering::Relaxed) as f64 / 1e9
     }
 }
 

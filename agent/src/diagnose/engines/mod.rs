@@ -91,6 +91,8 @@ pub struct WaitRule {
 #[serde(rename_all = "snake_case")]
 pub enum Meaning {
     Idle,
+    /// Locks and idle pools both wait here, and only a caller's name could say which.
+    Unclear,
     /// One of the engine's own, that a client can hold for as long as it likes.
     Lock,
     /// A short one, whose waiters wait for whatever its holder does.

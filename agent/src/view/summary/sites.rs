@@ -29,7 +29,10 @@ pub struct Site {
 impl Site {
     /// The more telling of `what` and `cause`.
     pub fn label(&self) -> &'static str {
-        self.what.filter(|_| self.cause != Cause::OnCpu).map_or(self.cause.key(), What::key)
+        match self.what {
+            Some(_) if self.cause == Cause::OnCpu => "spinning",
+            what => what.map_or(self.cause.key(), What::key),
+        }
     }
 }
 
@@ -44,11 +47,12 @@ pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site
         let is_stall = what.is_named() && (what != What::Semaphore || stack.awaited.turns == Turns::SameObject);
         let ns = match stack.cause {
             _ if is_stall => stack.ns,
-            Cause::Futex if !is_idle => {
+            _ if is_idle => continue,
+            Cause::Futex => {
                 let unparked = stack.ns.saturating_sub(stack.parked_ns);
                 unparked.min(process.usage.active_in(Cause::Futex))
             }
-            Cause::Futex | Cause::Idle | Cause::RunQueue => continue,
+            Cause::Idle | Cause::RunQueue => continue,
             _ => stack.ns,
         };
         whole += ns;

@@ -6,6 +6,7 @@ mod errors;
 mod large;
 mod output;
 mod save;
+mod targets;
 mod window;
 
 use std::os::unix::process::CommandExt;

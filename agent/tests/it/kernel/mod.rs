@@ -15,3 +15,4 @@ pub mod refaults;
 mod remote;
 mod sleeps;
 mod stacks;
+mod waits;

@@ -57,7 +57,6 @@ fn healthy_processes_get_none() {
             "futex_behind.timeout",
             1.0,
         ),
-        (plain("mutex", "mutex"), "futex_behind.on_cpu", 1.0),
         (
             warm("warm-scan-with-work", "scan --work-micros 100"),
             "faults.file",
@@ -271,7 +270,7 @@ fn fault_storms() {
     on_files.is("file_fault_storm");
     on_files.is_spared(&["anon_fault_storm"], "faults.file", 20_000.0);
     let on_memory = plain("anon-storm", "touch");
-    assert!(on_memory.is("anon_fault_storm").at("reason").is_null());
+    assert_eq!(on_memory.is("anon_fault_storm").text("reason"), "churn");
     on_memory.is_spared(&["file_fault_storm"], "faults.anon", 20_000.0);
 
     warm("warm-scan", "scan").is_spared(&["file_fault_storm"], "faults.file", 10.0);
@@ -293,6 +292,13 @@ fn fault_convoy() {
         "futex_behind.file_fault",
         0.1,
     );
+}
+
+#[test]
+fn a_mutex_whose_holder_computes() {
+    let saved = plain("mutex", "mutex");
+    assert_eq!(saved.is("lock_contention").text("reason"), "mutex");
+    saved.is_spared(&["fault_convoy"], "futex_behind.on_cpu", 1.0);
 }
 
 #[test]

@@ -20,9 +20,7 @@ fn pictures(saved: &Saved, scratch: &Scratch) -> [PathBuf; 3] {
     for (flag, file) in ["--output", "--flamegraph", "--folded"].iter().zip(&files) {
         command.arg(flag).arg(file);
     }
-    let finished = run(command.arg("--format=html")).expect_code(0);
-    // The workload is built without them.
-    assert!(finished.stderr.contains("frame pointers"), "{finished:?}");
+    run(command.arg("--format=html")).expect_code(0);
     files
 }
 

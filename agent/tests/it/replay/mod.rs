@@ -4,11 +4,12 @@
 //! Each scene also says how it is played. With `PAGESTALL_SCENES=live` it is played afresh, and the
 //! same assertions must hold; `cargo xtask record` does that and keeps the new file.
 
-mod engine;
+mod engines;
 mod findings;
 mod format;
 mod guest;
 mod html;
+mod pyarrow;
 mod scorecard;
 mod text;
 

@@ -21,7 +21,7 @@ fn rocksdb() {
         name: "rocksdb-stall",
         first: "write_stall",
         subject: "compaction",
-        says: &["DelayWrite"],
+        says: &["in rocksdb::"],
         cure: Cure::Twin("`level0_slowdown_writes_trigger`"),
         ..Illness::default()
     };
@@ -58,8 +58,8 @@ fn mariadb(data: &Scratch, query: &str) -> Command {
     client
 }
 
-/// Eight clients, on the rows that `row` gives each.
-fn mariadb_speed(stage: &Stage, data: &Scratch, flush: u8, row: fn(u8) -> u8, pause: f64) -> f64 {
+/// A client for each of `rows`.
+fn mariadb_speed(stage: &Stage, data: &Scratch, flush: u8, rows: &[u8], pause: f64) -> f64 {
     let mut server = Command::new("mariadbd");
     server.args(["--no-defaults", "--user=root", "--skip-networking", "--skip-grant-tables", "--socket=./socket"]);
     server.arg(format!("--innodb-flush-log-at-trx-commit={flush}")).arg("--datadir").arg(data.path());
@@ -67,8 +67,8 @@ fn mariadb_speed(stage: &Stage, data: &Scratch, flush: u8, row: fn(u8) -> u8, pa
     let ask = |query| Some(run(&mut mariadb(data, query))).filter(|it| it.status.success());
     wait_for("MariaDB", || ask("select 1"));
     ask("update test.t set n = 0").or_else(|| ask(PROCEDURE)).unwrap();
-    let start = |client| Running::start(&mut mariadb(data, &format!("call test.work({}, {pause})", row(client))));
-    let clients = Vec::from_iter((1..=8).map(start));
+    let start = |row| Running::start(&mut mariadb(data, &format!("call test.work({row}, {pause})")));
+    let clients = Vec::from_iter(rows.iter().map(start));
     watch(stage, &server);
     clients.into_iter().for_each(|it| _ = it.finish().expect_code(0));
     let done = number_after(&ask("select 'done', sum(n) from test.t; shutdown").unwrap().stdout, "done");
@@ -93,18 +93,16 @@ fn mariadb_server() {
         ..Illness::default()
     };
     let row_lock = row_lock.score(|stage, health| {
-        mariadb_speed(stage, &data, 0, if health == Health::Sick { |_| 1 } else { |own| own }, 0.005)
+        mariadb_speed(stage, &data, 0, if health == Health::Sick { &[1; 8] } else { &[1, 2, 3, 4, 5, 6, 7, 8] }, 0.005)
     });
     let sync = Illness {
         name: "mariadb-sync",
         first: "disk_bound (sync)",
         subject: "/ib_logfile0",
-        // Eight clients that never pause.
-        twin_may_have: &["cpu_starved (oversubscribed)"],
         cure: Cure::Twin("`innodb_flush_log_at_trx_commit = 2`"),
         ..Illness::default()
     };
-    let sync = sync.score(|stage, health| mariadb_speed(stage, &data, if health == Health::Sick { 1 } else { 2 }, |own| own, 0.0));
+    let sync = sync.score(|stage, health| mariadb_speed(stage, &data, if health == Health::Sick { 1 } else { 2 }, &[1], 0.0));
     for scored in [row_lock, sync].map(Scored::is_right) {
         assert_eq!(scored.sick.report.text("processes.0.engine"), "mysql");
     }

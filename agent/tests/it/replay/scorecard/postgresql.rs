@@ -121,7 +121,7 @@ fn postgresql() {
     let [_, row_lock, sync, _, small_memory, beside_tar, quota] = scored.map(Scored::is_right);
 
     let waits = row_lock.waited_for("engine_lock");
-    let named = Vec::from_iter(waits.iter().filter(|it| it.at("holder.name") == "postgres").cloned());
+    let named = Vec::from_iter(waits.iter().filter(|it| it.at("holder")["name"] == "postgres").cloned());
     within("with a holder", sum(&named, "seconds") / sum(&waits, "seconds"), 0.9..);
     assert!(waits.iter().any(|it| it.at("function") == "XactLockTableWait"));
     assert_eq!(row_lock.sick.report.text("processes.0.engine"), "postgresql");

@@ -1,0 +1,130 @@
+//! Each wait has the object that the workload used, and the holder that it set up.
+
+use std::fs::File;
+use std::sync::LazyLock;
+
+use rustix::fs::{FlockOperation, flock};
+
+use crate::support::attribute::Attribute;
+use crate::support::cast::{Cast, Scene};
+use crate::support::check::{near, sum, within};
+use crate::support::files::Scratch;
+use crate::support::json::Json;
+use crate::support::process::wait_for;
+use crate::support::workload::Workload;
+use crate::support::serial;
+
+static SCENE: LazyLock<Scene> = LazyLock::new(|| {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let brief = |words: &str| Workload::new(words).arg("--seconds=1");
+    let held = |how: &str| brief(&format!("held {how} --inside-micros 40000 --outside-micros 10000"));
+    let commit = |name, words| {
+        std::fs::create_dir(scratch.join(name)).unwrap();
+        (name, Workload::new(words).arg("--seconds=1.5").arg(scratch.join(name)))
+    };
+    let on_file = |name, how| (name, held(how).arg(scratch.join(how)));
+    let cast = Cast::new([
+        commit("syncer", "commit"),
+        commit("dsyncer", "commit --dsync"),
+        ("to-pipe", brief("log --threads 1 --reader-ms 50")),
+        ("to-socket", brief("log --threads 1 --reader-ms 25 --socket")),
+        ("pthread", held("pthread --threads 3")),
+        ("rust", held("rust --threads 3")),
+        ("semaphore", held("semaphore --threads 3")),
+        on_file("flock-1", "flock"),
+        on_file("flock-2", "flock"),
+        on_file("fcntl-1", "fcntl"),
+        on_file("fcntl-2", "fcntl"),
+    ]);
+    cast.play(|cast| {
+        cast.run(&["syncer"]);
+        cast.run(&["dsyncer"]);
+        cast.run(&["to-pipe", "to-socket", "pthread", "rust", "semaphore"]);
+        cast.run(&["flock-1", "flock-2", "fcntl-1", "fcntl-2"]);
+    })
+});
+
+fn waited(process: &Json, picks: impl Fn(&Json) -> bool) -> f64 {
+    let mut waits = process.list("waited_for");
+    waits.retain(picks);
+    sum(&waits, "seconds")
+}
+
+/// The waits that `picks` are nine tenths of the sleep in the calls that the workload timed, or more.
+#[track_caller]
+fn covers(name: &str, picks: impl Fn(&Json) -> bool) {
+    let (process, in_calls) = (SCENE.process(name), SCENE.truth(name).number("blocked_seconds"));
+    println!("{}", process.at("waited_for"));
+    // A call also runs and waits for a CPU, but no longer than the scheduler says of the whole run.
+    let asleep = in_calls - SCENE.awake(name);
+    within("asleep", asleep, 0.02..);
+    within(name, waited(&process, picks), 0.9 * asleep..1.1 * in_calls);
+}
+
+#[test]
+fn causes_add_up() {
+    SCENE.is_sound();
+}
+
+#[test]
+fn syncs_are_counted_and_shared_between_their_files() {
+    for name in ["syncer", "dsyncer"] {
+        let (process, truth) = (SCENE.process(name), SCENE.truth(name));
+        let is_on = |wait: &Json, file| {
+            let object = wait.at("object").as_str().unwrap_or_default();
+            wait.text("what") == "sync" && object.ends_with(&format!("/{name}/{file}"))
+        };
+        let [often, seldom] = ["often", "seldom"].map(|file| waited(&process, |it| is_on(it, file)));
+        near("on those files", often + seldom, process.number("seconds.disk_io"), 10.0);
+        let timed = truth.number("often_seconds") / (truth.number("often_seconds") + truth.number("seldom_seconds"));
+        near("the share of one file", often / (often + seldom), timed, 10.0);
+    }
+}
+
+#[test]
+fn a_full_pipe_or_socket_is_named_with_its_reader() {
+    for (name, kind) in [("to-pipe", "pipe"), ("to-socket", "socket")] {
+        let truth = SCENE.truth(name);
+        covers(name, |it| {
+            it.text("what") == kind
+                && it.text("object") == format!("{kind}:[{}]", truth.at("inode"))
+                && it.at("holder")["pid"] == *truth.at("reader")
+                && it.at("holder_was") == "asleep"
+        });
+    }
+}
+
+#[test]
+fn a_lock_is_named_with_its_holder() {
+    for (name, what, holder) in [
+        ("pthread", "mutex", "pthread"),
+        ("rust", "mutex", "rust"),
+        ("semaphore", "semaphore", "semaphore"),
+        ("flock-1", "file_lock", "flock-2"),
+        ("fcntl-2", "file_lock", "fcntl-1"),
+    ] {
+        let truth = SCENE.truth(name);
+        covers(name, |it| {
+            it.text("what") == what && it.at("object") == truth.at("object") && it.at("holder")["pid"] == SCENE.pid(holder)
+        });
+    }
+}
+
+#[test]
+fn a_wait_that_began_before_the_window_and_never_ends() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let path = scratch.join("lock");
+    let lock = File::create(&path).unwrap();
+    flock(&lock, FlockOperation::LockExclusive).unwrap();
+    let waiter = Workload::new("held flock").arg(&path).start();
+    let is_waiting = |line: &str| line.contains("->") && line.contains(&format!(" {} ", waiter.pid()));
+    wait_for("the wait", || std::fs::read_to_string("/proc/locks").unwrap().lines().any(is_waiting).then_some(()));
+
+    let finished = Attribute::json().pids([&waiter]).args(["--duration=1s"]).run();
+    let report = Json::parse(&finished.expect_code(0).stdout);
+    let wait = report.entry("processes.0.waited_for", "what", "file_lock");
+    assert_eq!(wait.text("object"), path.to_str().unwrap());
+    assert_eq!(wait.at("holder.pid"), std::process::id());
+    near("its length", wait.number("seconds"), report.number("processes.0.seconds.kernel_lock"), 1.0);
+    assert_eq!(report.text("findings.0.reason"), "file_lock");
+}
