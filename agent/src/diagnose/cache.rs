@@ -90,7 +90,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
             case.more_memory().replacen("Raise", "raise", 1).replacen("Give", "give", 1)
         );
         (Some(Reason::SharedMemory), remedy)
-    } else if faults::wastes_readahead(case) {
+    } else if faults::thrashes_by_readahead(case) {
         evidence += &format!(" {}", faults::waste(case, figures));
         (Some(Reason::Readahead), faults::less_readahead(case))
     } else {

@@ -81,8 +81,11 @@ impl<'a> Case<'a> {
     }
 
     fn working_ns(&self) -> u64 {
-        let idle = self.members.iter().map(|id| self.explained.idle_on_ring_ns(*id));
-        self.usage.working_ns().saturating_sub(idle.sum())
+        self.usage.working_ns().saturating_sub(self.idle_on_ring_ns())
+    }
+
+    pub fn idle_on_ring_ns(&self) -> u64 {
+        self.members.iter().map(|id| self.explained.idle_on_ring_ns(*id)).sum()
     }
 
     /// Whether `ns` matters to the whole of a server, whose background processes wait as their job.

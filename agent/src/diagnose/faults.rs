@@ -166,18 +166,22 @@ fn bytes_in(sizes_and_counts: impl IntoIterator<Item = (u64, u64)>) -> u64 {
     sizes_and_counts.into_iter().fold(0, add)
 }
 
-/// Whether most of what its faults read is never touched.
-pub fn wastes_readahead(case: &Case) -> bool {
+/// Whether its faults read `times` what they can have mapped.
+fn reads_ahead(case: &Case, times: u64) -> bool {
     let (read, mapped) = read_and_mapped(case);
     let by_faults = case.time(Cause::FileFault) / 4 >= case.time(Cause::DiskIo);
-    read / 4 >= mapped && by_faults && case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8)
+    read / times >= mapped && by_faults && case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8)
+}
+
+/// Any thrash evicts much readahead before its use, so it takes far more waste to be the reason.
+pub fn thrashes_by_readahead(case: &Case) -> bool {
+    reads_ahead(case, 16) && thrashes(case)
 }
 
 fn amplification(case: &Case) -> Option<u64> {
     let (read, mapped) = read_and_mapped(case);
     let wasted = scaled(cold_ns(case)?, read.checked_sub(mapped)?, read);
-    // In thrash, it is that finding's reason.
-    case.takes(wasted, 20).filter(|_| wastes_readahead(case) && !thrashes(case))
+    case.takes(wasted, 20).filter(|_| reads_ahead(case, 4) && !thrashes_by_readahead(case))
 }
 
 pub fn waste(case: &Case, figures: &mut Figures) -> String {

@@ -32,9 +32,10 @@ fn behind_ns(case: &Case) -> u64 {
 /// A wait on a ring counts only as far as its own block requests were in flight. Under a limit,
 /// requests are a kernel worker's, and faults wait for it too.
 fn storage_ns(case: &Case) -> u64 {
+    let on_ring = case.time(Cause::IoUring).saturating_sub(case.idle_on_ring_ns());
     let more = match reached_limit(case) {
-        Some(_) => case.time(Cause::IoUring) + case.time(Cause::FileFault) + case.time(Cause::DirtyThrottle),
-        None => case.time(Cause::IoUring).min(case.usage.block_latency.sum_ns),
+        Some(_) => on_ring + case.time(Cause::FileFault) + case.time(Cause::DirtyThrottle),
+        None => on_ring.min(case.usage.block_latency.sum_ns),
     };
     case.time(Cause::DiskIo) + more + behind_ns(case)
 }
@@ -43,12 +44,19 @@ fn disk(case: &Case) -> Option<u64> {
     let lost = storage_ns(case);
     let is_its_own = !thrashes(case) || reached_limit(case).is_some();
     // On a quick disk much of a sync is CPU time, which is not counted here.
-    let percent = if at_least(case.waited(is_sync), 50, lost) { 25 } else { 40 };
+    let percent = if is_by_syncs(case) { 25 } else { 40 };
     (at_least(lost, percent, case.own_ns() + behind_ns(case)) && is_its_own && case.matters_to_server(lost)).then_some(lost)
 }
 
 fn is_sync(wait: &Wait) -> bool {
     wait.charged_to() == What::Sync
+}
+
+/// A log that is written directly and then synced waits twice for each commit.
+fn is_by_syncs(case: &Case) -> bool {
+    let (synced, log) = (case.waited(is_sync), chief(case.waits().filter(|it| it.what == What::Sync), |it| Some(&it.object)));
+    let written = case.waited(|it| it.what == What::Write && Some(&it.object) == log);
+    at_least(synced + written.min(2 * synced), 50, storage_ns(case))
 }
 
 fn words(case: &Case, figures: &mut Figures) -> Words {
@@ -57,7 +65,7 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
         remote(case, figures)
     } else if let Some(limit) = reached_limit(case) {
         limited(case, limit, figures)
-    } else if at_least(case.waited(is_sync), 50, all) {
+    } else if is_by_syncs(case) {
         sync(case, figures)
     } else {
         device(case, figures)

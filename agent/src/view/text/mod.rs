@@ -5,15 +5,21 @@ mod facts;
 mod page;
 mod tables;
 
+use std::collections::BTreeSet;
+
 use self::page::Page;
 use super::summary::{Found, Summary, Weight};
 use crate::units::{self, nanos, plural};
 
 const SCREEN_LINES: usize = 46;
-/// How many findings show their evidence, and how many rows each table has: the first of these that fits.
-const LENGTHS: [(usize, usize); 8] = [(3, 6), (3, 4), (2, 4), (2, 3), (2, 2), (1, 2), (1, 1), (1, 0)];
-/// So many findings show their advice, and so many more their kind.
-const ADVISED_FINDINGS: usize = 3;
+/// How many findings show their advice, how many their evidence too, and how many rows each table has: the
+/// first of these that fits.
+#[rustfmt::skip]
+const LENGTHS: [([usize; 2], usize); 10] = [
+    ([3, 3], 6), ([3, 3], 4), ([3, 2], 4), ([3, 2], 3), ([3, 2], 2), ([3, 1], 2), ([3, 1], 1), ([2, 1], 1),
+    ([2, 1], 0), ([1, 1], 0),
+];
+/// So many more show their kind.
 const BRIEF_FINDINGS: usize = 4;
 const MOST_SITES: usize = 4;
 
@@ -28,7 +34,7 @@ pub fn render(summary: &Summary) -> String {
     text
 }
 
-fn compose(summary: &Summary, shown_findings: usize, rows: usize) -> String {
+fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String {
     let mut page = Page::default();
     let count = summary.process_count();
     page.item("Verdict", &summary.verdict);
@@ -68,8 +74,11 @@ fn compose(summary: &Summary, shown_findings: usize, rows: usize) -> String {
     page.finish()
 }
 
-fn findings(page: &mut Page, summary: &Summary, most: usize) {
-    let (shown, rest) = summary.findings.split_at(ADVISED_FINDINGS.min(summary.findings.len()));
+fn findings(page: &mut Page, summary: &Summary, [advised, most]: [usize; 2]) {
+    // Another of the same kind and reason would have the same advice.
+    let mut told = BTreeSet::new();
+    let is_new = |it: &&Found| told.len() < advised && told.insert((it.finding.kind, it.finding.reason));
+    let (shown, rest): (Vec<_>, Vec<_>) = summary.findings.iter().partition(is_new);
     for (index, found) in shown.iter().enumerate() {
         let (finding, lost) = (&found.finding, units::seconds(found.finding.seconds_lost));
         if index < most {
@@ -88,7 +97,7 @@ fn findings(page: &mut Page, summary: &Summary, most: usize) {
         }
         page.item("  try", &finding.advice);
     }
-    let brief = |found: &Found| {
+    let brief = |found: &&Found| {
         let who = found.sufferers.first().map(|who| who.name.to_string());
         let lost = units::seconds(found.finding.seconds_lost);
         format!(

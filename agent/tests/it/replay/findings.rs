@@ -140,7 +140,12 @@ fn a_first_time_reader_does_not_thrash_because_its_neighbour_does() {
         wait_for("refaults", || {
             (cgroup.refault_bytes() > mib(100)).then_some(())
         });
-        stage.play(&cast, |cast| cast.run(&["engine", "thrasher"]));
+        stage.play(&cast, |cast| {
+            let before = cgroup.refault_bytes();
+            cast.run(&["engine"]);
+            wait_for("more", || (cgroup.refault_bytes() > before + mib(1000)).then_some(()));
+            cast["thrasher"].stop();
+        });
     });
     saved.is_spared(&["page_cache_thrash"], INSERTED, mib(200));
     assert!(

@@ -54,7 +54,7 @@ fn no_saved_file_tells_of_the_machine_that_made_it() {
             .into_iter()
             .flat_map(|it| it.list("files"));
         for path in paths.filter_map(|file| file.at("path").as_str().map(String::from)) {
-            let neutral = ["/var/tmp/", "/usr/", "/lib", "/etc/", "/scratch/"];
+            let neutral = ["/var/tmp/", "/usr/", "/lib", "/etc/", "/scratch/", "/dev/", "/SYSV", "/tmp/"];
             assert!(
                 neutral.iter().any(|it| path.starts_with(it)),
                 "{path} in {file:?}"

@@ -29,7 +29,9 @@ fn dirty_throttling() {
     let saved = guest_scene("guest-writers", |stage| {
         _ = memory::writers(stage, stage.attribute())
     });
-    assert_eq!(saved.kinds("hasty"), ["dirty_throttling"]);
+    // The scene slows the disk by a limit, which is the cause.
+    assert_eq!(saved.kinds("hasty"), ["disk_bound", "dirty_throttling"]);
+    assert_eq!(saved.report.text("findings.0.reason"), "io_limit");
     assert!(!saved.kinds("modest").contains(&"dirty_throttling".into()));
 }
 

@@ -136,7 +136,7 @@ fn hostile_names_stay_text_in_every_picture() {
         names.iter().all(|name| folded.seconds_in(name) > 0.5),
         "{folded:#?}"
     );
-    for (file, shown) in [(&page, FILE_SHOWN), (&svg, SHOWN)] {
+    for (file, shown, graphs) in [(&page, FILE_SHOWN, 2.0), (&svg, SHOWN, 1.0)] {
         let seen = evaluate(
             file,
             "const count = (selector) => document.querySelectorAll(selector).length;
@@ -144,8 +144,8 @@ fn hostile_names_stay_text_in_every_picture() {
                      text: document.documentElement.textContent};",
         );
         assert_eq!(seen.at("ran"), false);
-        // The one that zooms, and the test's.
-        assert_eq!((seen.number("scripts"), seen.number("images")), (2.0, 0.0));
+        // One that zooms each flame graph, and the test's.
+        assert_eq!((seen.number("scripts"), seen.number("images")), (graphs + 1.0, 0.0));
         for name in [shown, SHOWN, "]]>&x;'"] {
             assert!(seen.text("text").contains(name), "no {name} in {seen}");
         }

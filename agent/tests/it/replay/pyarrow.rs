@@ -22,7 +22,7 @@ fn one_screen_names_the_thrash_and_blames_nothing_else() {
 
     let findings = saved.report.list("findings");
     assert_eq!(findings[0].text("kind"), "page_cache_thrash");
-    assert_eq!(findings[0].list("pids").len(), 4);
+    assert!(findings[0].list("pids").len() == 4 && findings[0].at("reason").is_null());
     for finding in findings {
         let misleads =
             ["disk_bound", "fault_convoy", "noisy_neighbour"].contains(&finding.text("kind"));
