@@ -20,6 +20,7 @@ tests:
             exp_annotations:
               summary: A process's page cache is thrashing.
               description: db in /q on a keeps reading what was just evicted.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallpagecachethrash
       - {alertname: PagestallPageCacheThrash, eval_time: 6m, exp_alerts: []}
 
@@ -47,6 +48,7 @@ tests:
             exp_annotations:
               summary: A cgroup that reads files has little room for cache.
               description: /q on a has 2MiB for each busy thread.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallcacheheadroomlow
 
   - name: each finding fires its own alert once it has lasted
@@ -71,6 +73,7 @@ tests:
             exp_annotations:
               summary: Page faults take much of a process's CPU time.
               description: db in /q on a has file_fault_storm.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallfaultstorm
       - {alertname: PagestallFaultConvoy, eval_time: 4m, exp_alerts: []}
       - alertname: PagestallFaultConvoy
@@ -80,6 +83,7 @@ tests:
             exp_annotations:
               summary: Threads queue up behind page faults.
               description: db in /q on a has fault_convoy.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallfaultconvoy
       - {alertname: PagestallExecutorStall, eval_time: 4m, exp_alerts: []}
       - alertname: PagestallExecutorStall
@@ -89,6 +93,7 @@ tests:
             exp_annotations:
               summary: An async runtime's workers block on storage.
               description: db in /q on a has workers asleep in disk I/O or faults.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallexecutorstall
       - {alertname: PagestallDirtyThrottling, eval_time: 9m, exp_alerts: []}
       - alertname: PagestallDirtyThrottling
@@ -98,6 +103,7 @@ tests:
             exp_annotations:
               summary: A process writes faster than the disk takes it.
               description: db in /q on a is held back for dirtying pages.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestalldirtythrottling
       - {alertname: PagestallCpuStarved, eval_time: 14m, exp_alerts: []}
       - alertname: PagestallCpuStarved
@@ -107,6 +113,7 @@ tests:
             exp_annotations:
               summary: A process waits for a CPU.
               description: db in /q on a spends much of its time in the run queue.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallcpustarved
 
   - name: the neighbour is named, not its victim
@@ -125,6 +132,7 @@ tests:
             exp_annotations:
               summary: A process pushes another out of the page cache.
               description: backup in /q on a evicts the pages of others.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallnoisyneighbour
 
   - name: a daemon that stays down fires; a restart or another job does not

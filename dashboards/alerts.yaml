@@ -10,6 +10,7 @@ groups:
         annotations:
           summary: A process's page cache is thrashing.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} keeps reading what was just evicted."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallpagecachethrash
 
       - alert: PagestallCacheHeadroomLow
@@ -23,6 +24,7 @@ groups:
         annotations:
           summary: A cgroup that reads files has little room for cache.
           description: "{{ $labels.cgroup }} on {{ $labels.instance }} has {{ $value | humanize1024 }}B for each busy thread."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallcacheheadroomlow
 
       - alert: PagestallFaultStorm
@@ -33,6 +35,7 @@ groups:
         annotations:
           summary: Page faults take much of a process's CPU time.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has {{ $labels.kind }}."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallfaultstorm
 
       - alert: PagestallFaultConvoy
@@ -43,6 +46,7 @@ groups:
         annotations:
           summary: Threads queue up behind page faults.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has {{ $labels.kind }}."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallfaultconvoy
 
       - alert: PagestallNoisyNeighbour
@@ -53,6 +57,7 @@ groups:
         annotations:
           summary: A process pushes another out of the page cache.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} evicts the pages of others."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallnoisyneighbour
 
       - alert: PagestallExecutorStall
@@ -63,6 +68,7 @@ groups:
         annotations:
           summary: An async runtime's workers block on storage.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has workers asleep in disk I/O or faults."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallexecutorstall
 
       - alert: PagestallDirtyThrottling
@@ -73,6 +79,7 @@ groups:
         annotations:
           summary: A process writes faster than the disk takes it.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} is held back for dirtying pages."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestalldirtythrottling
 
       - alert: PagestallCpuStarved
@@ -83,6 +90,7 @@ groups:
         annotations:
           summary: A process waits for a CPU.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} spends much of its time in the run queue."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallcpustarved
 
   - name: pagestall-daemon

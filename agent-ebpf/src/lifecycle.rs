@@ -19,7 +19,6 @@ use crate::ledger::thread::Thread;
 use crate::maps::{CALLS, EVENTS, SWITCHES, TARGETS, THREADS, User, lose, thread_of, unhurried};
 use crate::{evictions, faults, files, page_cache, sleep, stacks, waits};
 
-
 #[btf_tracepoint]
 pub fn fork(ctx: BtfTracePointContext) {
     let arguments = Arguments(ctx.as_ptr());
@@ -180,6 +179,7 @@ fn find(arguments: Arguments, task: Task, thread: &mut Thread, needed: bool) -> 
 #[inline(never)]
 fn enrol(task: Task, thread: &mut Thread, pid: u32) {
     thread.marks.last_call = call::NONE;
+    thread.marks.phase = task.tid();
     thread.record.runtime = task.runtime();
     let identity = &mut thread.record.identity;
     identity.pid = pid;

@@ -22,8 +22,8 @@ use crate::ledger::records::StackRecord;
 use crate::ledger::refault;
 use crate::ledger::sampling::Budget;
 use crate::ledger::tables::{
-    BlockKey, BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey, WaitKey,
-    WaitTotals,
+    BlockKey, BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey,
+    WaitKey, WaitTotals,
 };
 use crate::ledger::thread::Thread;
 

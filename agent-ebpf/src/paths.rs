@@ -104,7 +104,11 @@ fn open_files(ctx: *mut c_void) -> i32 {
         let record = OpenRecord {
             process: thread.record.identity.process,
             file: inode.id(),
-            handle: if inode.is_pipe() { Handle::default() } else { file.handle(inode) },
+            handle: if inode.is_pipe() {
+                Handle::default()
+            } else {
+                file.handle(inode)
+            },
         };
         lifecycle::write(arguments, &record);
     }

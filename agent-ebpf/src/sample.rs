@@ -7,8 +7,8 @@ use aya_ebpf::programs::PerfEventContext;
 use crate::kernel::{Arguments, Task};
 use crate::ledger::cause::CpuIn;
 use crate::ledger::classify::{frame, kernel_sample};
-use crate::ledger::counter::Counter;
 use crate::ledger::count;
+use crate::ledger::counter::Counter;
 use crate::maps::{User, scratch, thread_of};
 use crate::{global, stacks};
 
@@ -27,8 +27,14 @@ pub fn sample(ctx: PerfEventContext) {
         0 => CpuIn::User,
         1.. => {
             let frames = global::landmarks(stack);
-            thread.add(Counter::HugePageSamples, (frames & frame::HUGE_PAGE != 0).into());
-            thread.add(Counter::CopyOnWriteSamples, (frames & frame::COPY_ON_WRITE != 0).into());
+            thread.add(
+                Counter::HugePageSamples,
+                (frames & frame::HUGE_PAGE != 0).into(),
+            );
+            thread.add(
+                Counter::CopyOnWriteSamples,
+                (frames & frame::COPY_ON_WRITE != 0).into(),
+            );
             kernel_sample(frames)
         }
         _ => return,

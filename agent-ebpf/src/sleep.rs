@@ -79,7 +79,9 @@ pub fn classify(
     stacks::read_kernel(arguments, task, &mut scratch.stack.kernel, user);
     let frames = global::landmarks(&raw mut scratch.stack);
     thread.record.is_remote |= u8::from(frames & frame::REMOTE != 0);
-    thread.record.noted |= u8::from(frames & (frame::OVER_HIGH | frame::RECLAIM) == frame::OVER_HIGH) * noted::OVER_HIGH;
+    thread.record.noted |=
+        u8::from(frames & (frame::OVER_HIGH | frame::RECLAIM) == frame::OVER_HIGH)
+            * noted::OVER_HIGH;
     let cause = global::cause_by_stack(sleep, frames);
     if cause == Cause::Futex as u32 {
         thread.marks.last_call = call::FUTEX;
@@ -133,14 +135,17 @@ fn gather(task: Task, thread: &Thread, sleep: &mut Sleep, user: User) {
 #[inline(never)]
 fn note_file(task: Task, thread: &mut Thread, sleep: &Sleep) {
     let (call, is_for_disk) = (sleep.call, sleep.facts & fact::IO_WAIT != 0);
-    if !matches!(call, call::READ | call::WRITE | call::SYNC | call::FILE) || call == call::READ && is_for_disk {
+    if !matches!(call, call::READ | call::WRITE | call::SYNC | call::FILE)
+        || call == call::READ && is_for_disk
+    {
         return;
     }
     let file = task.file(task.entry().first_argument());
     if call == call::SYNC || call == call::WRITE && file.is_some_and(|it| it.syncs_writes()) {
         thread.record.noted |= noted::SYNC;
         // One sync can sleep several times.
-        let is_new = core::mem::replace(&mut thread.marks.last_sync, task.write_mark()) != task.write_mark();
+        let is_new =
+            core::mem::replace(&mut thread.marks.last_sync, task.write_mark()) != task.write_mark();
         thread.add(Counter::Syncs, is_new.into());
     }
     if !is_for_disk && file.is_some_and(|it| it.lock_has_waiters()) {

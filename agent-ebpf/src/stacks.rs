@@ -45,10 +45,12 @@ pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread, chance:
         let place = place(task);
         has_moved = core::mem::replace(&mut thread.marks.place, place) != place;
         if cause == Cause::Futex as u8 {
-            (thread.marks.futex_place, thread.marks.parked_before) = (place, thread.record.parked_ns());
+            (thread.marks.futex_place, thread.marks.parked_before) =
+                (place, thread.record.parked_ns());
         }
     }
-    if config!(settings.stacks) == 0 || chance.rules_out(now, &mut thread.marks.phase) && !has_moved {
+    if config!(settings.stacks) == 0 || chance.rules_out(now, &mut thread.marks.phase) && !has_moved
+    {
         return;
     }
     let Some(scratch) = scratch(User::Switch) else {
@@ -143,7 +145,11 @@ fn place(task: Task) -> u32 {
 #[inline(always)]
 pub fn site(task: Task, thread: &Thread, cause: u8) -> u64 {
     let mask = opaque(u64::from(cause == Cause::RunQueue as u8)).wrapping_sub(1);
-    sampling::site(address_space(task, thread), cause, place(task) & mask as u32)
+    sampling::site(
+        address_space(task, thread),
+        cause,
+        place(task) & mask as u32,
+    )
 }
 
 /// Whether to take the stack of the open wait. If so, begins its record.

@@ -29,7 +29,8 @@ pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
     let Some(waker) = thread_of(task) else { return };
     let (clock, marks) = (&thread.record.clock, &mut thread.marks);
     marks.waker.process = waker.record.identity.process;
-    marks.waker.was = (waker.marks.delay).explain(clock.since, waker.record.clock.since, clock.woken_at);
+    marks.waker.was =
+        (waker.marks.delay).explain(clock.since, waker.record.clock.since, clock.woken_at);
     if matches!(marks.last_call, call::POLL | call::EPOLL) && call == call::READ {
         marks.waker.made_room_in = made_room(task);
     } else if marks.futex == waker.marks.futex {
@@ -42,7 +43,10 @@ pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
 /// The [`What`] in which a reader has made room, if any.
 #[inline(always)]
 fn made_room(reader: Task) -> u32 {
-    match reader.file(reader.entry().first_argument()).map(|it| it.inode()) {
+    match reader
+        .file(reader.entry().first_argument())
+        .map(|it| it.inode())
+    {
         Some(inode) if inode.is_pipe() => What::Pipe as u32,
         Some(inode) if inode.is_socket() => What::Socket as u32,
         _ => 0,
@@ -119,14 +123,19 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
 
     (object.file, object.descriptor) = Default::default();
     let (entry, waker) = (task.entry(), &thread.marks.waker);
-    let (mut first, Some(what)) = (entry.first_argument(), What::from_index(reread(&object.what))) else {
+    let (mut first, Some(what)) = (
+        entry.first_argument(),
+        What::from_index(reread(&object.what)),
+    ) else {
         return;
     };
     if what == What::Futex {
         let is_mutex = match entry.more_arguments() {
             (operation, CONTENDED) if operation & 0x7f == FUTEX_WAIT => true,
             // A condition's counter can have that value too.
-            (operation, CONTENDED) if operation & 0x7f == FUTEX_WAIT_BITSET => waker.turns == Turns::SameObject as u8,
+            (operation, CONTENDED) if operation & 0x7f == FUTEX_WAIT_BITSET => {
+                waker.turns == Turns::SameObject as u8
+            }
             (operation, _) => operation & 0x7f == FUTEX_LOCK_PI,
         };
         object.what = if is_mutex { What::Mutex } else { What::Futex } as u32;

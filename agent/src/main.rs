@@ -7,6 +7,7 @@ mod ledger;
 mod model;
 mod observe;
 mod store;
+mod top;
 mod trial;
 mod units;
 mod view;

@@ -29,6 +29,15 @@ pub fn nanos(ns: u64) -> String {
     seconds(ns as f64 / 1e9)
 }
 
+/// A length of time on the clock: "4.00 s", "12 min 5 s", "3 h 20 min".
+pub fn lasting(ns: u64) -> String {
+    match (ns as f64 / 1e9).round() as u64 {
+        ..120 => nanos(ns),
+        s @ ..3600 => format!("{} min {} s", s / 60, s % 60),
+        s => format!("{} h {} min", s / 3600, s % 3600 / 60),
+    }
+}
+
 pub fn count(count: f64) -> String {
     match count {
         n if n >= 1e6 => format!("{:.1}M", n / 1e6),

@@ -39,8 +39,14 @@ pub fn play(tests: &str, mode: &str) -> Result<()> {
     if !IN_GUEST.iter().any(|it| tests.starts_with(it)) {
         outcome = on_this_kernel(&format!("replay::{tests}"), mode);
     }
-    for group in IN_GUEST.into_iter().filter(|it| it.starts_with(tests) || tests.starts_with(it)) {
-        let (scenes, filter) = (format!("--scenes={mode}"), format!("replay::{}", group.max(tests)));
+    for group in IN_GUEST
+        .into_iter()
+        .filter(|it| it.starts_with(tests) || tests.starts_with(it))
+    {
+        let (scenes, filter) = (
+            format!("--scenes={mode}"),
+            format!("replay::{}", group.max(tests)),
+        );
         let words = ["vm", "--kernel=6.12", &scenes, "--nocapture", &filter];
         outcome = outcome.and(vm::run(&vm::Args::parse_from(words)));
     }
@@ -66,7 +72,14 @@ fn on_this_kernel(filter: &str, mode: &str) -> Result<()> {
             .args(["sh", "-c", include_str!("record.sh"), "sh"])
             .arg(built.get(build::TESTS)?)
             .args(["--test-threads=1", "--nocapture", filter])
-            .args(["--skip", "replay::guest", "--skip", "replay::format", "--skip", "in_a_guest"])
+            .args([
+                "--skip",
+                "replay::guest",
+                "--skip",
+                "replay::format",
+                "--skip",
+                "in_a_guest",
+            ])
             .env("PAGESTALL_SCENES", mode)
             .env("PAGESTALL_TEST_DIR", place.path())
             .env("PAGESTALL_BIN", copy(build::AGENT)?)

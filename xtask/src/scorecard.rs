@@ -42,7 +42,13 @@ pub fn run(args: &Args) -> Result<()> {
 /// Keeps a line of the scorecard. False if `line` is none.
 pub fn note(line: &str) -> bool {
     let row = line.strip_prefix("@@score ").map(str::to_owned);
-    row.map(|row| LINES.lock().unwrap_or_else(PoisonError::into_inner).push(row)).is_some()
+    row.map(|row| {
+        LINES
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(row)
+    })
+    .is_some()
 }
 
 pub fn print() {
@@ -51,7 +57,9 @@ pub fn print() {
         return;
     }
     lines.sort_by_cached_key(|line| line.split('|').nth(1).map(str::to_owned));
-    println!("\n| Scene | Speed, sick / healthy | First finding | The twin's | | Advice followed: gain |");
+    println!(
+        "\n| Scene | Speed, sick / healthy | First finding | The twin's | | Advice followed: gain |"
+    );
     println!("|---|---|---|---|---|---|\n{}", lines.join("\n"));
     let wrong = lines.iter().filter(|line| line.contains("| WRONG")).count();
     println!("\n{} right, {wrong} wrong", lines.len() - wrong);

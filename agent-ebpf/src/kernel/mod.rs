@@ -122,7 +122,9 @@ impl Arguments {
     /// shows as an entry to the kernel that is no system call.
     #[inline(always)]
     pub fn is_interrupt(self, current: Task, call: u8) -> bool {
-        call == call::NONE && !current.is_exiting() || call == call::KERNEL || !self.on_stack_of(current.entry())
+        call == call::NONE && !current.is_exiting()
+            || call == call::KERNEL
+            || !self.on_stack_of(current.entry())
     }
 
     #[inline(always)]

@@ -427,7 +427,10 @@ impl Entry {
     #[inline(always)]
     pub fn more_arguments(self) -> (u32, u32) {
         let argument = |offset| peek(self.registers as u64, offset);
-        (argument(at!(regs_second_argument)), argument(at!(regs_third_argument)))
+        (
+            argument(at!(regs_second_argument)),
+            argument(at!(regs_third_argument)),
+        )
     }
 
     /// The family of the system call.

@@ -38,6 +38,8 @@ spec:
             - name: PAGESTALL_LISTEN
               # Every address, IPv4 and IPv6.
               value: ":19435"
+            - name: PAGESTALL_RECORD
+              value: /var/lib/pagestall
           ports:
             - name: metrics
               containerPort: 19435
@@ -64,6 +66,7 @@ spec:
             runAsUser: 0
             capabilities:
               drop: [ALL]
+              # With SYS_PTRACE too, closer looks name functions: see docs/deploy.md.
               add: [BPF, PERFMON, SYSLOG]
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -74,7 +77,14 @@ spec:
             - name: cgroups
               mountPath: /sys/fs/cgroup
               readOnly: true
+            - name: record
+              mountPath: /var/lib/pagestall
       volumes:
+        # On the node, so that it outlives the pod.
+        - name: record
+          hostPath:
+            path: /var/lib/pagestall
+            type: DirectoryOrCreate
         - name: cgroups
           hostPath:
             path: /sys/fs/cgroup

@@ -171,7 +171,7 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
     let saved = saved
         .context("cannot save all the measurements; the file keeps its old content, or if new those before")
         .and_then(|()| save.map_or(Ok(()), Output::finish));
-    views.write(&period)?;
+    views.write(&period, None)?;
     saved?;
 
     let Some(child) = child else {

@@ -1,5 +1,6 @@
 //! `pagestall daemon`.
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::time::Duration;
@@ -9,8 +10,9 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 
 use super::parse;
-use crate::daemon::{self, Grouping};
+use crate::daemon::{self, Grouping, Recording};
 use crate::observe::probes::{Options, Tuning};
+use crate::store::Keep;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,14 +36,47 @@ pub struct Args {
     #[arg(long, env = "PAGESTALL_FUNCTION_PROBES", value_parser = BoolishValueParser::new())]
     function_probes: bool,
 
+    /// Keep a window a second in this folder, for `report`, `top` and `compare`. Empty turns it off
+    #[arg(long, env = "PAGESTALL_RECORD", value_name = "DIR")]
+    record: Option<OsString>,
+
+    /// How long the record is kept
+    #[arg(long, env = "PAGESTALL_KEEP", value_name = "DURATION", default_value = "24h", value_parser = parse::duration)]
+    keep: Duration,
+
+    /// The most that the record may take
+    #[arg(long, env = "PAGESTALL_KEEP_SIZE", value_name = "SIZE", default_value = "1G", value_parser = keep_size)]
+    keep_size: u64,
+
+    /// Record no files and call sites when a finding begins
+    #[arg(long, env = "PAGESTALL_NO_CLOSER_LOOKS", value_parser = BoolishValueParser::new())]
+    no_closer_looks: bool,
+
+    #[command(flatten)]
+    engines: super::engines::Args,
+
     #[command(flatten)]
     tuning: Tuning,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    args.engines.install()?;
     let listener = args.listen.bind()?;
+    let recording = args
+        .record
+        .as_ref()
+        .filter(|it| !it.is_empty())
+        .map(|folder| Recording {
+            folder: folder.into(),
+            keep: Keep {
+                ns: args.keep.as_nanos() as u64,
+                bytes: args.keep_size,
+            },
+            look_flags: (!args.no_closer_looks).then(|| look_flags(&args)),
+        });
     let probes = Options {
         function_probes: args.function_probes,
+        exact_wakes: recording.is_some(),
         tuning: args.tuning,
         ..Options::always_on()
     };
@@ -50,7 +85,24 @@ pub fn run(args: Args) -> Result<()> {
         expire_after: args.expire_after,
         per_pid: args.per_pid,
     };
-    daemon::run(listener, probes, grouping)
+    daemon::run(listener, probes, grouping, recording)
+}
+
+fn keep_size(text: &str) -> Result<u64, String> {
+    let enough = Some(parse::size(text)?).filter(|it| *it >= 1 << 20);
+    enough.ok_or_else(|| "expected 1M or more, such as 500M or 2G".to_owned())
+}
+
+/// A closer look uses no probe that the daemon was told to leave alone.
+fn look_flags(args: &Args) -> Vec<OsString> {
+    let hooks = args
+        .tuning
+        .disable_hook
+        .iter()
+        .map(|it| ["--disable-hook".into(), it.into()]);
+    let btf = args.tuning.btf.iter().map(|it| ["--btf".into(), it.into()]);
+    let tracepoints = (!args.function_probes).then(|| "--tracepoints-only".into());
+    hooks.chain(btf).flatten().chain(tracepoints).collect()
 }
 
 /// The addresses that a spelling stands for, best first.

@@ -29,13 +29,17 @@ impl Args {
                 files.push(path.to_owned());
                 continue;
             }
-            let listed = fs::read_dir(path).with_context(|| format!("cannot list {}", Name::from_os(path)))?;
+            let listed = fs::read_dir(path)
+                .with_context(|| format!("cannot list {}", Name::from_os(path)))?;
             let mut listed = Vec::from_iter(listed.flatten().map(|it| it.path()));
             listed.retain(|it| it.extension().is_some_and(|it| it == "toml"));
             listed.sort();
             files.extend(listed);
         }
-        let read = |path: &PathBuf| read(path).with_context(|| format!("cannot use {} as an engine's file", Name::from_os(path)));
+        let read = |path: &PathBuf| {
+            read(path)
+                .with_context(|| format!("cannot use {} as an engine's file", Name::from_os(path)))
+        };
         engines::install(files.iter().map(read).collect::<Result<_>>()?);
         Ok(())
     }
@@ -43,8 +47,13 @@ impl Args {
 
 fn read(path: &Path) -> Result<Engine> {
     let metadata = path.metadata()?;
-    ensure!(metadata.is_file() && metadata.len() <= MOST_BYTES, "it is not a regular file of at most 1 MiB");
+    ensure!(
+        metadata.is_file() && metadata.len() <= MOST_BYTES,
+        "it is not a regular file of at most 1 MiB"
+    );
     let mut text = String::new();
-    fs::File::open(path)?.read_to_string(&mut text).context("save it as UTF-8")?;
+    fs::File::open(path)?
+        .read_to_string(&mut text)
+        .context("save it as UTF-8")?;
     Engine::parse(&text)
 }

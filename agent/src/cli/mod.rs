@@ -2,6 +2,7 @@
 
 mod ab;
 mod attribute;
+mod compare;
 mod daemon;
 mod doctor;
 mod engines;
@@ -9,9 +10,12 @@ mod logger;
 mod manual;
 mod output;
 mod parse;
+mod past;
 mod read;
 mod report;
+mod top;
 mod views;
+mod when;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -30,8 +34,12 @@ struct Cli {
 enum Command {
     /// Show where a process's time went, and say what to do about it
     Attribute(attribute::Args),
-    /// Make the same report from a saved file, on any machine
+    /// Make the same report from a saved file or the daemon's record, on any machine
     Report(report::Args),
+    /// Say what changed between two saved files, or two periods of a record
+    Compare(compare::Args),
+    /// Show who stalls and why, live or stepping through a record
+    Top(top::Args),
     /// Say what this host allows, and how to get the rest
     Doctor(doctor::Args),
     /// Watch every process all the time, and serve Prometheus metrics
@@ -54,6 +62,8 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Attribute(args) => attribute::run(args),
         Command::Report(args) => report::run(args).map(done),
+        Command::Compare(args) => compare::run(args).map(done),
+        Command::Top(args) => top::run(args).map(done),
         Command::Doctor(args) => doctor::run(args),
         Command::Daemon(args) => daemon::run(args).map(done),
         Command::Read(args) => read::run(args).map(done),

@@ -1,41 +1,52 @@
 //! `pagestall report`.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use jiff::ZonedDateTime;
 
+use super::past::{self, Source, Whom};
 use super::read::misuse;
+use super::when::{self, Between, When};
 use super::{output, parse, views};
-use crate::model::{Name, Period, Selection};
-use crate::store;
-
-/// How many of a file's processes an error names.
-const MAX_HINTS: usize = 8;
+use crate::diagnose::Incidents;
+use crate::model::{Name, Selection, Span};
+use crate::store::{self, Seen};
+use crate::view::summary::LookBack;
 
 #[derive(clap::Args)]
-#[command(after_help = "It needs no privilege, and gives the same report on any machine.")]
+#[command(
+    after_help = "It needs no privilege, and gives the same report on any machine. Of a folder without a period, \
+    it lists the incidents.\n\nA TIME is 14:05 (local, the latest one), \"2026-03-01 14:05\", RFC 3339, \"10m ago\", or @ and Unix seconds."
+)]
 pub struct Args {
-    /// A file from `attribute --save`, or - for standard input
-    #[arg(required_unless_present = "pid")]
+    /// A file from `attribute --save`, - for standard input, or the folder of `daemon --record`
+    #[arg(required_unless_present = "pid", value_name = "FILE|DIR")]
     file: Option<PathBuf>,
+
+    /// Leave out what came before this
+    #[arg(long, value_name = "TIME", value_parser = when::when)]
+    from: Option<When>,
+
+    /// Leave out what came after this
+    #[arg(long, value_name = "TIME", value_parser = when::when)]
+    to: Option<When>,
+
+    /// Only so long before now, or before the record's end if that is longer ago
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration, conflicts_with_all = ["from", "to"])]
+    last: Option<Duration>,
 
     /// Only these of the processes that were watched; separate pids by commas or spaces
     #[arg(short, long, value_name = "PID", num_args = 1..)]
     pid: Vec<OsString>,
 
-    /// Only those with this name
-    #[arg(long)]
-    name: Option<OsString>,
-
-    /// Only those in this memory cgroup or below it
-    #[arg(long, value_name = "PATH")]
-    cgroup: Option<OsString>,
+    #[command(flatten)]
+    whom: Whom,
 
     #[command(flatten)]
     views: views::Args,
@@ -43,12 +54,13 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<()> {
     // A file that follows the pids has been taken for one.
-    let Some(file) = args.file.or_else(|| {
+    let file = args.file.take().or_else(|| {
         args.pid
             .pop()
             .map(PathBuf::from)
             .filter(|_| !args.pid.is_empty())
-    }) else {
+    });
+    let Some(file) = file else {
         misuse("name the saved file too, as in `pagestall report FILE --pid 42`");
     };
     let pids = args
@@ -58,65 +70,83 @@ pub fn run(mut args: Args) -> Result<()> {
             Ok(pids) => pids.0,
             Err(why) => misuse(&format!("--pid {}: {why}", Name::from_os(text))),
         });
-    let pids = pids.collect();
-    let cannot_read = || format!("cannot read {}", Name::from_os(&file));
-    let input = open(&file).with_context(cannot_read)?;
+    let selection = Selection {
+        pids: pids.collect(),
+        ..args.whom.selection()
+    };
+    let span = Between(
+        args.from.or(args.last.map(When::Ago)),
+        args.to.or(args.last.map(|_| When::Ago(Duration::ZERO))),
+    );
+    let span = span
+        .span(&ZonedDateTime::now())
+        .unwrap_or_else(|why| misuse(&why));
+
+    let input = open(&file).map_err(|it| past::cannot_read(&file, it.into()))?;
+    ensure!(
+        !input.is_terminal(),
+        "cannot read a terminal; give a file from `pagestall attribute --save FILE`"
+    );
     let views = args.views.open()?;
     ensure!(
         output::are_distinct(views.outputs(), Some(&input)),
         "the saved file, --output, --flamegraph, --folded and --pprof must each be a different file"
     );
-    let selection = Selection {
-        pids,
-        name: args.name.map(Name::from_os),
-        cgroup: args.cgroup.map(|path| parse::cgroup(path.as_bytes())),
+    let kind = input
+        .metadata()
+        .context("cannot look at the input")?
+        .file_type();
+    if span == Span::ALL && !kind.is_dir() {
+        let period = store::read(input, selection).map_err(|it| past::cannot_read(&file, it))?;
+        past::ensure_selected(&period)?;
+        past::tell_of_damage(&file, &period);
+        return views.write(&period, None);
+    }
+
+    ensure!(
+        kind.is_dir() || kind.is_file(),
+        "--from, --to and --last need a file or a folder, and not a pipe"
+    );
+    let source = Source::open(&file)?;
+    let span = if args.last.is_some() {
+        last(&source, span)
+    } else {
+        span
     };
-    let period = store::read(input, selection).with_context(cannot_read)?;
-    ensure_selected(&period)?;
-    if !period.damage.is_empty() {
-        let (file, damage) = (Name::from_os(&file), period.damage.join("; "));
+    let mut incidents = Incidents::of(selection.clone());
+    let period = source.period(span, &selection, &mut |seen| match seen {
+        Seen::Window(window) => incidents.add(window),
+        Seen::Look(look) => incidents.name_by(look),
+    })?;
+    past::ensure_selected(&period)?;
+    let look_back = LookBack {
+        incidents: incidents.finish(),
+        place: Name::from_os(&file),
+        is_list: span == Span::ALL,
+    };
+    views.write(&period, Some(&look_back))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    match path.to_str() {
+        Some("-") => Ok(io::stdin().as_fd().try_clone_to_owned()?.into()),
+        _ => File::open(path),
+    }
+}
+
+/// `span` ends now. A file's last minutes are those before its own end, as are a record's that stopped earlier.
+fn last(source: &Source, span: Span) -> Span {
+    let end = source.past.extent().map(|it| it.to);
+    let Some(end) = end.filter(|end| *end <= span.from || !source.past.is_folder()) else {
+        return span;
+    };
+    let last = Span::ending(end, span.ns());
+    if source.past.is_folder() {
+        let end = last.ends()[1].to_the_second();
         _ = writeln!(
             io::stderr(),
-            "pagestall: reporting what is whole in {file}: {damage}"
+            "pagestall: the record stops at {end}, so --last counts back from there"
         );
     }
-    views.write(&period)
-}
-
-fn open(path: &Path) -> Result<File> {
-    let file = match path.to_str() {
-        Some("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
-        _ => File::open(path)?,
-    };
-    ensure!(
-        !file.metadata()?.is_dir() && !file.is_terminal(),
-        "it is not a file; give one from `pagestall attribute --save FILE`"
-    );
-    Ok(file)
-}
-
-/// A report on nobody would read as a clean bill of health.
-fn ensure_selected(period: &Period) -> Result<()> {
-    let Some(wanted) = period
-        .selection
-        .describe()
-        .filter(|_| period.selected().is_empty())
-    else {
-        return Ok(());
-    };
-    let watched = period.window.detailed().into_iter().map(|(_, process)| {
-        match (&period.selection.cgroup, &process.cgroup) {
-            (Some(_), Some(cgroup)) => format!("{} in {cgroup}", process.name),
-            _ => format!("{} (pid {})", process.name, process.pid),
-        }
-    });
-    let mut seen = BTreeSet::new();
-    let hints = Vec::from_iter(watched.filter(|it| seen.insert(it.clone())).take(MAX_HINTS));
-    match &hints[..] {
-        [] => bail!("no process was watched, so none matches {wanted}"),
-        _ => bail!(
-            "no watched process matches {wanted}; the most active are {}",
-            hints.join(", ")
-        ),
-    }
+    last
 }

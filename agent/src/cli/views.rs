@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::output::Output;
-use crate::model::Period;
-use crate::view::summary::{Side, Stacks, Summary};
+use crate::model::{Detail, Period};
+use crate::view::summary::{LookBack, Side, Stacks, Summary};
 use crate::view::{flame, folded, html, json, pprof, text};
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     Json,
     Html,
@@ -88,8 +88,8 @@ impl Views {
             || self.pictures().any(Output::is_stdout)
     }
 
-    pub fn write(self, period: &Period) -> Result<()> {
-        let summary = Summary::of(period);
+    pub fn write(self, period: &Period, look_back: Option<&LookBack>) -> Result<()> {
+        let summary = Summary::of(period).looking_back(look_back);
         let notices = summary.stacks.iter().flat_map(|it| &it.notices);
         for notice in notices.filter(|_| self.show_stacks()) {
             _ = writeln!(io::stderr(), "pagestall: {}", notice.join(" "));
@@ -104,10 +104,13 @@ impl Views {
         type Draw<'a> = &'a dyn Fn(&Stacks, &mut dyn Write) -> io::Result<()>;
         let picture = |output: Option<Output>, draw: Draw| {
             let Some(output) = output else { return Ok(()) };
-            let stacks = summary.stacks.as_ref().context(
-                "the file has no stacks: they are saved last, and that part is missing; \
-                 leave out --flamegraph, --folded and --pprof",
-            )?;
+            let why = match period.detail {
+                Detail::Looks { .. } => "the period has no stacks: no closer look fell in it",
+                _ => "the file has no stacks: they are saved last, and that part is missing",
+            };
+            let stacks = summary.stacks.as_ref();
+            let stacks = stacks
+                .with_context(|| format!("{why}; leave out --flamegraph, --folded and --pprof"))?;
             output.write_with(|output| draw(stacks, output))
         };
         // One file that cannot be written is no reason to lose the others.

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::encode::{self, Format};
 use super::groups::Grouping;
+use super::record::{self, Recorder};
 use super::totals::{Health, Totals};
 use crate::model::Window;
 use crate::observe::probes::Probes;
@@ -70,6 +71,7 @@ impl Handle {
 pub fn spawn(
     probes: Probes,
     grouping: Grouping,
+    recorder: Option<Recorder>,
 ) -> Result<(Handle, JoinHandle<()>, oneshot::Receiver<()>)> {
     let (requests, incoming) = mpsc::sync_channel(QUEUE);
     let (running, ended) = oneshot::channel();
@@ -89,12 +91,16 @@ pub fn spawn(
                 totals: Totals::new(grouping),
                 health: Health {
                     started: UNIX_EPOCH.elapsed().unwrap_or_default(),
+                    record: recorder.as_ref().map(|it| it.counts.clone()),
                     ..Health::default()
                 },
+                recorder,
+                cpu_at_waking: Duration::ZERO,
                 outcome: shared,
             };
             // It fails only when its watcher does, and this one never does.
             _ = windows::collect(&probes, &PACE, &mut collector);
+            collector.recorder.into_iter().for_each(Recorder::finish);
             drop(running);
         })
         .context("cannot start the collector's thread")?;
@@ -107,6 +113,8 @@ struct Collector<'a> {
     /// The scrape for which the next window is taken.
     asking: Option<Scrape>,
     woken: Instant,
+    cpu_at_waking: Duration,
+    recorder: Option<Recorder>,
     totals: Totals,
     health: Health,
     outcome: Arc<Mutex<Outcome>>,
@@ -114,20 +122,29 @@ struct Collector<'a> {
 
 impl Watcher for Collector<'_> {
     fn wait(&mut self, due: Instant) -> Result<Wake> {
-        let received = (self.incoming).recv_timeout(due.saturating_duration_since(Instant::now()));
-        self.woken = Instant::now();
+        let until = self.recorder.as_ref().map_or(due, |it| it.due.min(due));
+        let received =
+            (self.incoming).recv_timeout(until.saturating_duration_since(Instant::now()));
+        (self.woken, self.cpu_at_waking) = (Instant::now(), record::cpu_time());
         Ok(match received {
             Ok(scrape) => {
                 self.asking = Some(scrape);
                 Wake::Early
             }
+            Err(RecvTimeoutError::Timeout) if until < due => Wake::Early,
             Err(RecvTimeoutError::Timeout) => Wake::Due,
             Err(RecvTimeoutError::Disconnected) => Wake::Stop,
         })
     }
 
     fn take(&mut self, window: Result<Window>) -> Result<()> {
-        let result = window.map(|window| self.totals.add(window));
+        let result = window.map(|window| {
+            self.recorder.iter_mut().for_each(|it| it.add(&window));
+            self.totals.add(window);
+        });
+        if let Some(recorder) = &mut self.recorder {
+            recorder.tend(self.cpu_at_waking, || self.totals.recent.sum());
+        }
         let result = result.map_err(|error| format!("cannot collect: {error:#}"));
         self.note(&result);
         if let Some(scrape) = self.asking.take() {

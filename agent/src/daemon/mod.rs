@@ -10,6 +10,7 @@ mod encode;
 mod groups;
 mod http;
 mod recent;
+mod record;
 mod systemd;
 mod totals;
 
@@ -20,11 +21,17 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use groups::Grouping;
+pub use record::Plan as Recording;
 
 use crate::observe::probes::{Options, Probes};
 
 /// Serves until SIGTERM or SIGINT.
-pub fn run(listener: TcpListener, probes: Options, grouping: Grouping) -> Result<()> {
+pub fn run(
+    listener: TcpListener,
+    probes: Options,
+    grouping: Grouping,
+    recording: Option<Recording>,
+) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -37,6 +44,7 @@ pub fn run(listener: TcpListener, probes: Options, grouping: Grouping) -> Result
         let listener = tokio::net::TcpListener::from_std(listener)?;
 
         let probes = Probes::start(probes)?;
+        let recorder = recording.map(record::Recorder::start).transpose()?;
         let sampler = probes
             .hooks()
             .into_iter()
@@ -46,7 +54,7 @@ pub fn run(listener: TcpListener, probes: Options, grouping: Grouping) -> Result
                 "CPU time is not split, so fault storms and contention go unseen: {why}"
             ));
         }
-        let (collector, thread, ended) = collector::spawn(probes, grouping)?;
+        let (collector, thread, ended) = collector::spawn(probes, grouping, recorder)?;
         say(&format!(
             "ready, serving http://{}/metrics",
             listener.local_addr()?

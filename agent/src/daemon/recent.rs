@@ -1,9 +1,9 @@
 //! The last few seconds of the busy processes: what current findings are made from.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::model::{Name, ProcessId, Window};
+use crate::model::{ProcessId, Window};
 
 /// The least that findings look back.
 const SPAN_NS: u64 = 10_000_000_000;
@@ -57,14 +57,7 @@ fn keep_busiest(window: &mut Window, wanted: impl Fn(&ProcessId, u64) -> bool) {
     let take = |(id, _): &(ProcessId, u64)| Some((*id, window.processes.get(id)?.clone()));
     let kept: BTreeMap<_, _> = ranked.iter().take(BUSIEST).filter_map(take).collect();
     window.processes = kept;
-
-    let paths = window.processes.values();
-    let paths = paths.flat_map(|process| [&process.cgroup, &process.cpu_cgroup]);
-    let paths: HashSet<&Name> = paths.flatten().collect();
-    window.memory.retain(|path, _| paths.contains(path));
-    window.cpu_limits.retain(|path, _| paths.contains(path));
-    let is_bound = |key: &Name| window.processes.values().any(|it| it.io_limits.contains(key));
-    window.io_limits.retain(|key, _| is_bound(key));
+    window.drop_unused_cgroups();
 }
 
 #[cfg(test)]

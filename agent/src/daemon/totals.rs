@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cgroups::{Cgroup, Cgroups};
-use crate::model::container;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
 use super::recent::Recent;
+use super::record::Counts;
 use crate::diagnose::{self, Kind};
+use crate::model::container;
 use crate::model::{Hook, Host, Loss, ProcessId, Sources, Table, Tally, Usage, Window};
 
 pub struct GroupView {
@@ -35,6 +36,7 @@ pub struct Health {
     pub failures: u64,
     pub collecting: Duration,
     pub scrape_began: Option<Instant>,
+    pub record: Option<Arc<Counts>>,
 }
 
 pub struct Snapshot {
@@ -51,7 +53,7 @@ pub struct Snapshot {
 pub struct Totals {
     groups: Groups,
     cgroups: Cgroups,
-    recent: Recent,
+    pub recent: Recent,
     losses: Tally<Loss, { Loss::COUNT }>,
 }
 

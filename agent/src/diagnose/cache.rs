@@ -1,8 +1,8 @@
 //! Rules about the page cache: too little of it, too many hands on it, or somebody else's.
 
-use super::{Figures, Reason, faults};
 use super::case::{Case, MIB, at_least, label, scaled};
 use super::rule::{Rule, Words};
+use super::{Figures, Reason, faults};
 use crate::model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage};
 use crate::units;
 
@@ -87,7 +87,9 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
             "Free some of the {} in shared memory, which stays when its process ends: `df -t tmpfs` and `ipcs -m` \
              show it. Or {}.",
             units::bytes(shared),
-            case.more_memory().replacen("Raise", "raise", 1).replacen("Give", "give", 1)
+            case.more_memory()
+                .replacen("Raise", "raise", 1)
+                .replacen("Give", "give", 1)
         );
         (Some(Reason::SharedMemory), remedy)
     } else if faults::thrashes_by_readahead(case) {
@@ -112,7 +114,11 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
         remedy,
         advice: format!(
             "Or {}run fewer threads, or bypass the cache with O_DIRECT; {} shows what that would gain.",
-            if reason == Some(Reason::Readahead) { "use MADV_RANDOM, give it more memory, " } else { "" },
+            if reason == Some(Reason::Readahead) {
+                "use MADV_RANDOM, give it more memory, "
+            } else {
+                ""
+            },
             case.trial("pressure")
         ),
         ..Words::default()
@@ -156,8 +162,8 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Words {
             "Let fewer threads read each file at once, or bypass the cache with O_DIRECT; {} shows what that would gain.",
             case.trial("cold,pressure")
         ),
-    ..Words::default()
-}
+        ..Words::default()
+    }
 }
 
 fn demand(usage: &Usage) -> u64 {
@@ -234,6 +240,6 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
             "Run {} {same_cgroup}under a memory limit, as with `systemd-run --scope -p MemoryMax=256M COMMAND`, or have it read with O_DIRECT.",
             other.name
         ),
-    ..Words::default()
-}
+        ..Words::default()
+    }
 }

@@ -50,7 +50,11 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn pooled(explained: &'a Explained<'a>, members: &[ProcessId], process: &'a Process) -> Self {
+    pub fn pooled(
+        explained: &'a Explained<'a>,
+        members: &[ProcessId],
+        process: &'a Process,
+    ) -> Self {
         Self {
             window: explained.window,
             explained,
@@ -81,11 +85,16 @@ impl<'a> Case<'a> {
     }
 
     fn working_ns(&self) -> u64 {
-        self.usage.working_ns().saturating_sub(self.idle_on_ring_ns())
+        self.usage
+            .working_ns()
+            .saturating_sub(self.idle_on_ring_ns())
     }
 
     pub fn idle_on_ring_ns(&self) -> u64 {
-        self.members.iter().map(|id| self.explained.idle_on_ring_ns(*id)).sum()
+        self.members
+            .iter()
+            .map(|id| self.explained.idle_on_ring_ns(*id))
+            .sum()
     }
 
     /// Whether `ns` matters to the whole of a server, whose background processes wait as their job.
@@ -129,7 +138,8 @@ impl<'a> Case<'a> {
 
     /// Working time less plain run-queue time, which a busy host adds to any work alike.
     pub fn own_ns(&self) -> u64 {
-        self.working_ns().saturating_sub(self.usage.queued_ns[Queued::Plain])
+        self.working_ns()
+            .saturating_sub(self.usage.queued_ns[Queued::Plain])
     }
 
     /// `ns`, if it is at least `percent` of [`Self::own_ns`].
@@ -210,7 +220,9 @@ impl<'a> Case<'a> {
         };
         let each = group.cache_room_bytes as f64 / self.window.busy_threads(group);
         let host = self.window.host.memory_bytes;
-        let shared = group.shared_bytes.filter(|it| at_least(*it, 10, group.private_bytes));
+        let shared = group
+            .shared_bytes
+            .filter(|it| at_least(*it, 10, group.private_bytes));
         let own = group.private_bytes.saturating_sub(shared.unwrap_or(0));
         let takers = match shared {
             Some(shared) => format!(
@@ -236,7 +248,10 @@ impl<'a> Case<'a> {
     pub fn more_memory(&self) -> String {
         let group = self.window.memory_of(self.process);
         match group.and_then(|it| it.limit_bytes.zip(it.limited_by.as_ref())) {
-            Some((limit, cgroup)) => format!("Raise the memory limit of {} on cgroup {cgroup}", units::bytes(limit)),
+            Some((limit, cgroup)) => format!(
+                "Raise the memory limit of {} on cgroup {cgroup}",
+                units::bytes(limit)
+            ),
             None => "Give the host more memory, or free some".to_owned(),
         }
     }
@@ -312,7 +327,10 @@ pub fn label(process: &Process) -> String {
 }
 
 /// The time of `waits` by `key`, the most first. Those without one are left out.
-pub fn ranked<'a, K: Ord>(waits: impl Iterator<Item = &'a Wait>, key: impl Fn(&'a Wait) -> Option<K>) -> Vec<(K, u64)> {
+pub fn ranked<'a, K: Ord>(
+    waits: impl Iterator<Item = &'a Wait>,
+    key: impl Fn(&'a Wait) -> Option<K>,
+) -> Vec<(K, u64)> {
     let mut sums = BTreeMap::new();
     for (key, ns) in waits.filter_map(|it| Some((key(it)?, it.ns))) {
         *sums.entry(key).or_default() += ns;
@@ -322,13 +340,17 @@ pub fn ranked<'a, K: Ord>(waits: impl Iterator<Item = &'a Wait>, key: impl Fn(&'
     sums
 }
 
-pub fn chief<'a, K: Ord>(waits: impl Iterator<Item = &'a Wait>, key: impl Fn(&'a Wait) -> Option<K>) -> Option<K> {
+pub fn chief<'a, K: Ord>(
+    waits: impl Iterator<Item = &'a Wait>,
+    key: impl Fn(&'a Wait) -> Option<K>,
+) -> Option<K> {
     ranked(waits, key).into_iter().next().map(|it| it.0)
 }
 
 /// " in NAME", where the stacks show it.
 pub fn in_function<'a>(waits: impl Iterator<Item = &'a Wait>) -> String {
     let function = chief(waits, |it| it.function.as_ref());
-    let function = function.filter(|it| !it.bytes().starts_with(b"[") || it.bytes().ends_with(b" code]"));
+    let function =
+        function.filter(|it| !it.bytes().starts_with(b"[") || it.bytes().ends_with(b" code]"));
     function.map(|it| format!(" in {it}")).unwrap_or_default()
 }

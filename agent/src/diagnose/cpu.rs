@@ -20,11 +20,16 @@ pub fn throttled_ns(window: &Window, process: &Process) -> u64 {
     let Some(limit) = window.cpu_limit_of(process) else {
         return 0;
     };
-    let members = window.processes.values().filter(|it| it.cpu_cgroup == process.cpu_cgroup);
-    let times = members.map(|it| [Cause::OnCpu, Cause::RunQueue].map(|cause| it.usage.time_ns[cause]));
+    let members = window
+        .processes
+        .values()
+        .filter(|it| it.cpu_cgroup == process.cpu_cgroup);
+    let times =
+        members.map(|it| [Cause::OnCpu, Cause::RunQueue].map(|cause| it.usage.time_ns[cause]));
     let [ran, queued] = times.fold([0; 2], |sum, it| [sum[0] + it[0], sum[1] + it[1]]);
     // The kernel counts it for each CPU, however many threads wait there.
-    let of_all = scaled(queued, limit.throttled_ns, limit.throttled_ns + ran).max(limit.throttled_ns);
+    let of_all =
+        scaled(queued, limit.throttled_ns, limit.throttled_ns + ran).max(limit.throttled_ns);
     scaled(process.usage.time_ns[Cause::RunQueue], of_all, queued)
 }
 
@@ -42,19 +47,49 @@ fn neighbours<'a>(case: &Case<'a>) -> Vec<(Option<(ProcessId, &'a Process)>, u64
 fn behind_ns(case: &Case) -> (u64, u64) {
     let held = &case.usage.holder_ns;
     let named: u64 = case.process.preempted_by.values().sum();
-    let kin = named - neighbours(case).iter().map(|it| it.1).sum::<u64>();
+    let kin = match named {
+        0 => kin_by_cpu_time(case),
+        _ => named - neighbours(case).iter().map(|it| it.1).sum::<u64>(),
+    };
     let own = held[Holder::SameProcess] + kin;
     // Waking an idle CPU takes time too, but more CPUs would not help.
-    (own, held.total().saturating_sub(own + held[Holder::IdleCpu]))
+    (
+        own,
+        held.total().saturating_sub(own + held[Holder::IdleCpu]),
+    )
+}
+
+/// Where nobody is named, as in the daemon, those that ran most are taken to have had its CPU.
+fn kin_by_cpu_time(case: &Case) -> u64 {
+    let (mut kin, mut others) = (Vec::new(), 0);
+    for process in case.window.processes.values().filter(|it| it.job.is_none()) {
+        let ran = process.usage.time_ns[Cause::OnCpu];
+        if process.name == case.process.name && process.cgroup == case.process.cgroup {
+            kin.push(ran);
+        } else {
+            others += ran;
+        }
+    }
+    // It cannot have waited for itself.
+    let kin = kin.iter().sum::<u64>() - kin.iter().max().unwrap_or(&0);
+    scaled(
+        case.usage.holder_ns[Holder::OtherProcess],
+        kin,
+        kin + others,
+    )
 }
 
 fn starved(case: &Case) -> Option<(Reason, u64)> {
     let (usage, ran) = (case.usage, case.time(Cause::OnCpu));
     let throttled = throttled_ns(case.window, case.process);
-    if at_least(throttled, 20, usage.working_ns()) && at_least(throttled, 50, case.time(Cause::RunQueue)) {
+    if at_least(throttled, 20, usage.working_ns())
+        && at_least(throttled, 50, case.time(Cause::RunQueue))
+    {
         return Some((Reason::Quota, throttled));
     }
-    let queued = case.time(Cause::RunQueue).saturating_sub(usage.holder_ns[Holder::IdleCpu]);
+    let queued = case
+        .time(Cause::RunQueue)
+        .saturating_sub(usage.holder_ns[Holder::IdleCpu]);
     let plain = usage.queued_ns[Queued::Plain].min(queued);
     // Then the queue is a symptom: paging is what keeps the CPUs busy.
     let is_paging = thrashes(case) || at_least(case.paging_cpu_ns(), 50, ran);
@@ -68,17 +103,34 @@ fn starved(case: &Case) -> Option<(Reason, u64)> {
         return (mean_wait >= 200_000).then_some((Reason::Neighbour, plain));
     }
     // A few threads more than CPUs keep those busy, which is no stall. That is, unless others stand idle.
-    let busy: u64 = case.window.processes.values().map(|it| it.usage.time_ns[Cause::OnCpu]).sum();
-    let idle = (case.window.duration_ns.saturating_mul(case.window.host.cpus.into())).saturating_sub(busy);
-    let least = if at_least(idle, 75, case.window.duration_ns) { 75 } else { 150 };
-    (mean_wait >= 1_000_000 && at_least(plain, least, ran)).then_some((Reason::Oversubscribed, plain))
+    let busy: u64 = case
+        .window
+        .processes
+        .values()
+        .map(|it| it.usage.time_ns[Cause::OnCpu])
+        .sum();
+    let idle = (case
+        .window
+        .duration_ns
+        .saturating_mul(case.window.host.cpus.into()))
+    .saturating_sub(busy);
+    let least = if at_least(idle, 75, case.window.duration_ns) {
+        75
+    } else {
+        150
+    };
+    (mean_wait >= 1_000_000 && at_least(plain, least, ran))
+        .then_some((Reason::Oversubscribed, plain))
 }
 
 fn words(case: &Case, figures: &mut Figures) -> Words {
     let (reason, queued) = (starved(case).map(|it| it.0), case.time(Cause::RunQueue));
     let mut words = Words {
         reason,
-        summary: format!("{} is short of CPU: its threads are ready to run, but wait their turn.", case.who()),
+        summary: format!(
+            "{} is short of CPU: its threads are ready to run, but wait their turn.",
+            case.who()
+        ),
         evidence: format!(
             "They were queued for {} and ran for {}. ",
             figures.nanos("queued_seconds", queued),
@@ -86,15 +138,25 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
         ),
         ..Words::default()
     };
-    let quota = case.window.cpu_limit_of(case.process).zip(case.process.cpu_cgroup.as_ref());
+    let quota = case
+        .window
+        .cpu_limit_of(case.process)
+        .zip(case.process.cpu_cgroup.as_ref());
     if let Some((limit, cgroup)) = quota.filter(|_| reason == Some(Reason::Quota)) {
         let cpus = figures.real("quota_cpus", limit.quota_cpus, 2);
-        words.summary = format!("{} is short of CPU: a quota of {cpus} CPUs throttles it.", case.who());
+        words.summary = format!(
+            "{} is short of CPU: a quota of {cpus} CPUs throttles it.",
+            case.who()
+        );
         words.evidence += &format!(
             "Its cgroup was throttled in {} periods, for {}: {} of the time that it wanted to run.",
             figures.count("throttled_periods", limit.throttled_periods),
             figures.nanos("throttled_seconds", limit.throttled_ns),
-            figures.share("throttled_share", throttled_ns(case.window, case.process), queued + case.time(Cause::OnCpu))
+            figures.share(
+                "throttled_share",
+                throttled_ns(case.window, case.process),
+                queued + case.time(Cause::OnCpu)
+            )
         );
         words.subject = Some(cgroup.clone());
         words.remedy = format!(
@@ -114,13 +176,20 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
         words.culprit = at_least(*ns, 50, queued).then_some(*id);
         words.remedy = match holder.job {
             None if holder.count() == 1 => {
-                format!("Move {} away, or lower its priority: `renice -n 10 -p {}`.", holder.name, holder.pid)
+                format!(
+                    "Move {} away, or lower its priority: `renice -n 10 -p {}`.",
+                    holder.name, holder.pid
+                )
             }
-            _ => format!("Keep it off the CPUs that {} uses, with `taskset`.", holder.name),
+            _ => format!(
+                "Keep it off the CPUs that {} uses, with `taskset`.",
+                holder.name
+            ),
         };
     } else {
         words.evidence += "Other processes had the CPU.";
-        words.remedy = "Move the other work away, or lower its priority: `renice -n 10 -p PID`.".to_owned();
+        words.remedy =
+            "Move the other work away, or lower its priority: `renice -n 10 -p PID`.".to_owned();
     }
     words
 }

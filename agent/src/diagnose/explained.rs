@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::engines::{Engine, Meaning, WaitRule};
 use super::frames::{Frames, call_site, own_frames};
-use crate::model::{Awaited, Cause, HolderWas, Name, Process, ProcessId, Stack, Turns, Waited, What, Window};
+use crate::model::{
+    Awaited, Cause, HolderWas, Name, Process, ProcessId, Stack, Turns, Waited, What, Window,
+};
 
 /// Waits of one process that are alike.
 #[derive(Clone, Debug, Default)]
@@ -89,9 +91,13 @@ impl<'a> Explained<'a> {
             let indices = by_process.remove(id).unwrap_or_default();
             let own = Vec::from_iter(indices.iter().map(|it| &stacks[*it]));
             let engines = frames.engines(window, process, &own);
-            indices.iter().for_each(|it| rules[*it] = frames.rule(&engines, &stacks[*it]));
+            indices
+                .iter()
+                .for_each(|it| rules[*it] = frames.rule(&engines, &stacks[*it]));
             let read = Vec::from_iter(indices.iter().map(|it| (&stacks[*it], rules[*it])));
-            let on_ring = read.iter().filter(|it| it.0.cause == Cause::IoUring && means(it.1, Meaning::Idle));
+            let on_ring = read
+                .iter()
+                .filter(|it| it.0.cause == Cause::IoUring && means(it.1, Meaning::Idle));
             let known = Known {
                 idle_on_ring_ns: on_ring.map(|it| it.0.ns).sum(),
                 waits: waits(window, process, &engines, &read),
@@ -172,7 +178,9 @@ fn what(stack: &Stack, rule: Option<&WaitRule>) -> What {
 
 fn object(window: &Window, awaited: &Awaited) -> Option<Name> {
     let id = awaited.object?;
-    let path = awaited.file().and_then(|it| window.files.get(&it)?.path.clone());
+    let path = awaited
+        .file()
+        .and_then(|it| window.files.get(&it)?.path.clone());
     let (inode, (major, minor)) = (id.inode, id.major_minor());
     path.or_else(|| {
         Some(Name::new(match awaited.what {
@@ -185,7 +193,12 @@ fn object(window: &Window, awaited: &Awaited) -> Option<Name> {
     })
 }
 
-fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&Stack, Option<&WaitRule>)]) -> Vec<Wait> {
+fn waits(
+    window: &Window,
+    process: &Process,
+    engines: &[&Engine],
+    stacks: &[(&Stack, Option<&WaitRule>)],
+) -> Vec<Wait> {
     let new = |awaited: &Awaited, waited: &Waited| Wait {
         what: awaited.what,
         object: object(window, awaited),
@@ -200,12 +213,18 @@ fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&St
     };
     let site = |stack| call_site(engines, stack);
     // The kernel has every wait that it can name, and stacks only a sample. But they say more of futexes.
-    let is_by_stack = |what: What| !stacks.is_empty() && matches!(what, What::Futex | What::Mutex | What::Semaphore);
+    let is_by_stack = |what: What| {
+        !stacks.is_empty() && matches!(what, What::Futex | What::Mutex | What::Semaphore)
+    };
     let (mut waits, mut sites) = (Vec::new(), BTreeMap::<_, BTreeMap<_, u64>>::new());
     for &(stack, rule) in stacks {
         let (seen, what) = (&stack.awaited, what(stack, rule));
         if what == seen.what && what.is_named() && !is_by_stack(what) {
-            *sites.entry((what, seen.object)).or_default().entry(site(stack)).or_default() += stack.ns;
+            *sites
+                .entry((what, seen.object))
+                .or_default()
+                .entry(site(stack))
+                .or_default() += stack.ns;
             continue;
         }
         let is_unclear = means(rule, Meaning::Unclear) && seen.holder.is_some();
@@ -217,16 +236,30 @@ fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&St
             _ => stack.ns,
         };
         if ns > 0 {
-            let wait = new(seen, &Waited { ns, count: stack.count });
+            let wait = new(
+                seen,
+                &Waited {
+                    ns,
+                    count: stack.count,
+                },
+            );
             let rule = rule.filter(|it| it.means != Meaning::Idle);
             waits.push(Wait {
                 what,
-                object: rule.and_then(|it| it.object.as_ref()).map(Name::new).or(wait.object.clone()),
+                object: rule
+                    .and_then(|it| it.object.as_ref())
+                    .map(Name::new)
+                    .or(wait.object.clone()),
                 function: site(stack),
-                turns: if is_unclear { Turns::SamePlace } else { wait.turns },
+                turns: if is_unclear {
+                    Turns::SamePlace
+                } else {
+                    wait.turns
+                },
                 is_latch: what == What::Mutex || means(rule, Meaning::Latch),
                 is_spin: stack.cause == Cause::OnCpu,
-                is_open: seen.holder.is_none() && process.waiting.keys().any(|it| it.object == seen.object),
+                is_open: seen.holder.is_none()
+                    && process.waiting.keys().any(|it| it.object == seen.object),
                 ..wait
             });
         }
@@ -235,9 +268,14 @@ fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&St
     let first_by_kernel = waits.len();
     for (all, is_open) in [(&process.waited, false), (&process.waiting, true)] {
         for (awaited, waited) in all.iter().filter(|(it, _)| !is_by_stack(it.what)) {
-            let sites = sites.get(&(awaited.what, awaited.object)).into_iter().flatten();
+            let sites = sites
+                .get(&(awaited.what, awaited.object))
+                .into_iter()
+                .flatten();
             waits.push(Wait {
-                function: sites.max_by_key(|(_, ns)| **ns).and_then(|(site, _)| site.clone()),
+                function: sites
+                    .max_by_key(|(_, ns)| **ns)
+                    .and_then(|(site, _)| site.clone()),
                 is_open,
                 ..new(awaited, waited)
             });
@@ -253,11 +291,34 @@ fn waits(window: &Window, process: &Process, engines: &[&Engine], stacks: &[(&St
 /// A wait that began before the window is known only whole.
 fn fit(waits: &mut [Wait], process: &Process) {
     let times = &process.usage.time_ns;
-    let group = |it: &Wait| if it.is_beside_work() { Cause::Idle } else { ledger_cause(it.what) };
-    for cause in [Cause::Idle, Cause::DiskIo, Cause::KernelLock, Cause::Reclaim] {
-        let room = times[cause] + if cause == Cause::Idle { times[Cause::Futex] } else { 0 };
-        let all: u64 = waits.iter().filter(|it| group(it) == cause).map(|it| it.ns).sum();
-        for wait in waits.iter_mut().filter(|it| group(it) == cause && all > room) {
+    let group = |it: &Wait| {
+        if it.is_beside_work() {
+            Cause::Idle
+        } else {
+            ledger_cause(it.what)
+        }
+    };
+    for cause in [
+        Cause::Idle,
+        Cause::DiskIo,
+        Cause::KernelLock,
+        Cause::Reclaim,
+    ] {
+        let room = times[cause]
+            + if cause == Cause::Idle {
+                times[Cause::Futex]
+            } else {
+                0
+            };
+        let all: u64 = waits
+            .iter()
+            .filter(|it| group(it) == cause)
+            .map(|it| it.ns)
+            .sum();
+        for wait in waits
+            .iter_mut()
+            .filter(|it| group(it) == cause && all > room)
+        {
             wait.ns = super::case::scaled(wait.ns, room, all);
         }
     }
@@ -267,8 +328,13 @@ fn fit(waits: &mut [Wait], process: &Process) {
 fn complete(waits: &mut [Wait]) {
     for what in [What::Mutex, What::InodeLock] {
         let sleeps = waits.iter().filter(|it| it.what == what && !it.is_spin);
-        let object = sleeps.max_by_key(|it| it.ns).and_then(|it| it.object.clone());
-        for spin in waits.iter_mut().filter(|it| it.what == what && it.object.is_none() && it.is_spin) {
+        let object = sleeps
+            .max_by_key(|it| it.ns)
+            .and_then(|it| it.object.clone());
+        for spin in waits
+            .iter_mut()
+            .filter(|it| it.what == what && it.object.is_none() && it.is_spin)
+        {
             spin.object.clone_from(&object);
         }
     }
@@ -280,8 +346,14 @@ fn pass_on(waits: &mut [Wait]) {
         let alike = waits.iter().filter(|it| kinds.contains(&it.what));
         alike.max_by_key(|it| it.ns).map(|it| (it.what, it.is_open))
     };
-    let (output, sleep) = (longest(&[What::Pipe, What::Socket]), longest(&[What::WriteStall, What::Retry]));
-    for wait in waits.iter_mut().filter(|it| !it.is_spin && (it.is_latch || it.what == What::Futex)) {
+    let (output, sleep) = (
+        longest(&[What::Pipe, What::Socket]),
+        longest(&[What::WriteStall, What::Retry]),
+    );
+    for wait in waits
+        .iter_mut()
+        .filter(|it| !it.is_spin && (it.is_latch || it.what == What::Futex))
+    {
         wait.behind = match wait.holder_was {
             HolderWas::Output => output.map(|it| it.0),
             HolderWas::Syncing => Some(What::Sync),
@@ -295,11 +367,22 @@ fn pass_on(waits: &mut [Wait]) {
     }
     // A queue that formed behind a sync is still that, when those in it only wake one another.
     let mut queues = BTreeMap::<_, (u64, u64)>::new();
-    for wait in waits.iter().filter(|it| it.is_latch && !it.is_spin && it.holder_was != HolderWas::Queued) {
-        let (all, synced) = queues.entry((wait.object.clone(), wait.function.clone())).or_default();
-        (*all, *synced) = (*all + wait.ns, *synced + wait.ns * u64::from(wait.behind == Some(What::Sync)));
+    for wait in waits
+        .iter()
+        .filter(|it| it.is_latch && !it.is_spin && it.holder_was != HolderWas::Queued)
+    {
+        let (all, synced) = queues
+            .entry((wait.object.clone(), wait.function.clone()))
+            .or_default();
+        (*all, *synced) = (
+            *all + wait.ns,
+            *synced + wait.ns * u64::from(wait.behind == Some(What::Sync)),
+        );
     }
-    for wait in waits.iter_mut().filter(|it| it.is_latch && !it.is_spin && it.holder_was == HolderWas::Running) {
+    for wait in waits
+        .iter_mut()
+        .filter(|it| it.is_latch && !it.is_spin && it.holder_was == HolderWas::Running)
+    {
         let (all, synced) = queues[&(wait.object.clone(), wait.function.clone())];
         wait.behind = (synced > all / 3).then_some(What::Sync);
     }

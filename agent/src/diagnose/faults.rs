@@ -109,40 +109,56 @@ fn cold_words(case: &Case, figures: &mut Figures) -> Words {
             "Ask for the data ahead of use, with MADV_WILLNEED or io_uring; {} compares the ways.",
             case.trial("cold")
         ),
-    ..Words::default()
-}
+        ..Words::default()
+    }
 }
 
 /// For one that reads in order, and yet gets no more than a page or two for each fault.
 fn without_readahead(case: &Case, figures: &mut Figures) -> Option<Words> {
     let (usage, inserted) = (case.usage, case.usage.inserted_bytes);
     let each = inserted.checked_div(usage.major_faults)?;
-    if each > 2 * case.window.host.page_bytes || !at_least(usage[Counter::SequentialBytes], 70, inserted) {
+    if each > 2 * case.window.host.page_bytes
+        || !at_least(usage[Counter::SequentialBytes], 70, inserted)
+    {
         return None;
     }
     let mut words = Words {
         reason: Some(Reason::NoReadahead),
         subject: case.chief_file(),
-        summary: format!("{} reads a mapped file in order, but without readahead: a page at a time.", case.who()),
+        summary: format!(
+            "{} reads a mapped file in order, but without readahead: a page at a time.",
+            case.who()
+        ),
         evidence: format!(
             " {} of that was in order, at {} a fault.",
-            figures.share("sequential_share", usage[Counter::SequentialBytes], inserted),
+            figures.share(
+                "sequential_share",
+                usage[Counter::SequentialBytes],
+                inserted
+            ),
             figures.bytes("bytes_per_major_fault", each)
         ),
         ..Words::default()
     };
     let is_random = case.costliest_data().is_some_and(|(_, file)| file.random);
-    match case.chief_disk().filter(|it| !is_random && it.read_ahead_kb <= Some(2 * (each >> 10))) {
+    match case
+        .chief_disk()
+        .filter(|it| !is_random && it.read_ahead_kb <= Some(2 * (each >> 10)))
+    {
         Some(disk) if disk.read_ahead_kb.is_some() => {
             let kb = figures.count("read_ahead_kb", disk.read_ahead_kb.unwrap_or(0));
             words.evidence += &format!(" read_ahead_kb is {kb} on {}.", disk.name);
-            words.remedy = format!("Turn readahead on: `echo 128 > {}`.", disk.read_ahead_setting);
+            words.remedy = format!(
+                "Turn readahead on: `echo 128 > {}`.",
+                disk.read_ahead_setting
+            );
         }
         _ => {
             if is_random {
                 words.evidence += " The file is mapped with MADV_RANDOM.";
             }
-            words.advice = "For this scan, mark the mapping MADV_SEQUENTIAL and not MADV_RANDOM.".to_owned();
+            words.advice =
+                "For this scan, mark the mapping MADV_SEQUENTIAL and not MADV_RANDOM.".to_owned();
         }
     }
     Some(words)
@@ -170,7 +186,9 @@ fn bytes_in(sizes_and_counts: impl IntoIterator<Item = (u64, u64)>) -> u64 {
 fn reads_ahead(case: &Case, times: u64) -> bool {
     let (read, mapped) = read_and_mapped(case);
     let by_faults = case.time(Cause::FileFault) / 4 >= case.time(Cause::DiskIo);
-    read / times >= mapped && by_faults && case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8)
+    read / times >= mapped
+        && by_faults
+        && case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8)
 }
 
 /// Any thrash evicts much readahead before its use, so it takes far more waste to be the reason.
@@ -181,7 +199,8 @@ pub fn thrashes_by_readahead(case: &Case) -> bool {
 fn amplification(case: &Case) -> Option<u64> {
     let (read, mapped) = read_and_mapped(case);
     let wasted = scaled(cold_ns(case)?, read.checked_sub(mapped)?, read);
-    case.takes(wasted, 20).filter(|_| reads_ahead(case, 4) && !thrashes_by_readahead(case))
+    case.takes(wasted, 20)
+        .filter(|_| reads_ahead(case, 4) && !thrashes_by_readahead(case))
 }
 
 pub fn waste(case: &Case, figures: &mut Figures) -> String {
@@ -197,22 +216,30 @@ pub fn waste(case: &Case, figures: &mut Figures) -> String {
 }
 
 pub fn less_readahead(case: &Case) -> String {
-    match case.chief_disk().and_then(|it| Some((it, it.read_ahead_kb?))) {
+    match case
+        .chief_disk()
+        .and_then(|it| Some((it, it.read_ahead_kb?)))
+    {
         Some((disk, kb)) => format!(
             "Lower read_ahead_kb on {} from {kb}, and then restart it: `echo 16 > {}`.",
             disk.name, disk.read_ahead_setting
         ),
-        None => "Lower the device's readahead, and then restart it: `blockdev --setra 32 DEVICE`.".to_owned(),
+        None => "Lower the device's readahead, and then restart it: `blockdev --setra 32 DEVICE`."
+            .to_owned(),
     }
 }
 
 fn amplification_words(case: &Case, figures: &mut Figures) -> Words {
     Words {
         subject: case.chief_file(),
-        summary: format!("{} reads far more of its mapped files than it touches.", case.who()),
+        summary: format!(
+            "{} reads far more of its mapped files than it touches.",
+            case.who()
+        ),
         evidence: waste(case, figures),
         remedy: less_readahead(case),
-        advice: "Or mark the mapping MADV_RANDOM, which spares the device's other users.".to_owned(),
+        advice: "Or mark the mapping MADV_RANDOM, which spares the device's other users."
+            .to_owned(),
         ..Words::default()
     }
 }
@@ -258,8 +285,8 @@ fn file_storm_words(case: &Case, figures: &mut Figures) -> Words {
             "Keep files mapped between queries, or map them with MAP_POPULATE, or read into a reused buffer; {} compares the ways.",
             case.trial("warm")
         ),
-    ..Words::default()
-}
+        ..Words::default()
+    }
 }
 
 /// Its CPU time in anonymous faults, if they read from swap. With readahead one in eight is major.
@@ -285,12 +312,15 @@ fn is_swapping(case: &Case) -> bool {
 fn costly_ns(case: &Case, counter: Counter) -> Option<u64> {
     let (there, all) = (case.usage[counter], case.usage.samples.total());
     let ns = scaled(case.time(Cause::OnCpu), there, all);
-    case.takes(ns, 20).filter(|_| at_least(there, 30, all) && case.sizeable(there >= 20))
+    case.takes(ns, 20)
+        .filter(|_| at_least(there, 30, all) && case.sizeable(there >= 20))
 }
 
 fn anon_storm(case: &Case) -> Option<u64> {
-    let costly = [Counter::HugePageSamples, Counter::CopyOnWriteSamples].map(|it| costly_ns(case, it));
-    let storm = storm(case, FaultKind::Anon, Figure::AnonFaults).max(costly.into_iter().flatten().max());
+    let costly =
+        [Counter::HugePageSamples, Counter::CopyOnWriteSamples].map(|it| costly_ns(case, it));
+    let storm =
+        storm(case, FaultKind::Anon, Figure::AnonFaults).max(costly.into_iter().flatten().max());
     let cpu = swap_cpu_ns(case).max(storm.unwrap_or(0));
     is_swapping(case)
         .then(|| case.time(Cause::AnonFault) + cpu)
@@ -307,16 +337,22 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
         return Words {
             reason: Some(Reason::Swap),
             subject: memory.and_then(|group| group.limited_by.clone()),
-            summary: format!("{} waits for its own memory to be swapped back in.", case.who()),
+            summary: format!(
+                "{} waits for its own memory to be swapped back in.",
+                case.who()
+            ),
             evidence: format!(
                 "Its threads slept {}{cpu} in faults on anonymous memory, with {} major faults.{}",
                 figures.nanos("anon_fault_seconds", case.time(Cause::AnonFault)),
-                figures.rate("major_faults_per_second", case.per_second(case.usage.major_faults)),
+                figures.rate(
+                    "major_faults_per_second",
+                    case.per_second(case.usage.major_faults)
+                ),
                 case.headroom_note(figures)
             ),
             remedy: case.more_memory() + ", or shrink its heap.",
-        ..Words::default()
-};
+            ..Words::default()
+        };
     }
     let mut share = |counter| {
         let ns = costly_ns(case, counter)?;
@@ -326,8 +362,14 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
         const SETTING: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
         let mode = &case.window.host.huge_pages;
         let (asked, remedy) = match mode.bytes() {
-            b"always" => ("", format!("Give huge pages only to those who ask: `echo madvise > {SETTING}`.")),
-            _ => (", so it asks for them with MADV_HUGEPAGE", format!("Turn huge pages off: `echo never > {SETTING}`.")),
+            b"always" => (
+                "",
+                format!("Give huge pages only to those who ask: `echo madvise > {SETTING}`."),
+            ),
+            _ => (
+                ", so it asks for them with MADV_HUGEPAGE",
+                format!("Turn huge pages off: `echo never > {SETTING}`."),
+            ),
         };
         return Words {
             reason: Some(Reason::HugePages),
@@ -365,6 +407,6 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
             "Reuse buffers instead of freeing them, or let the allocator keep memory: for glibc, \
                  `MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 COMMAND`."
                 .to_owned(),
-    ..Words::default()
-}
+        ..Words::default()
+    }
 }

@@ -24,6 +24,14 @@ pub struct Finding {
     pub advice: String,
 }
 
+impl Finding {
+    /// "cpu_starved (quota)".
+    pub fn title(&self) -> String {
+        let reason = self.reason.map(|it| format!(" ({})", it.key()));
+        self.kind.key().to_owned() + &reason.unwrap_or_default()
+    }
+}
+
 /// A rule that lacked a figure, so that its silence says nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NotJudged {

@@ -6,12 +6,14 @@
 
 mod cache;
 mod case;
+pub mod compare;
 mod cpu;
 pub mod engines;
 mod explained;
 mod faults;
 mod finding;
 mod frames;
+mod incidents;
 mod kinds;
 mod locks;
 mod rule;
@@ -27,13 +29,14 @@ use std::collections::BTreeMap;
 use self::case::{Case, lacks};
 pub use self::cpu::throttled_ns;
 pub use self::explained::{Explained, Wait};
-pub use self::verdict::{LeftOut, State};
-use self::rule::Words;
 pub use self::finding::{Figures, Finding, NotJudged, Number};
+pub use self::incidents::{Incident, Incidents};
 pub use self::kinds::{Kind, Reason};
-use crate::model::{Process, ProcessId, Window, seconds};
+use self::rule::Words;
+pub use self::verdict::{LeftOut, State};
+use crate::model::{Process, ProcessId, SECOND_NS, Window, seconds};
 
-/// A finding must cost this much, and a twentieth of the window.
+/// A finding must cost this much, and a twentieth of the [`yardstick_ns`].
 const LEAST_LOST_NS: u64 = 50_000_000;
 
 pub struct Diagnosis {
@@ -68,7 +71,10 @@ pub fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<F
     explained_findings(&Explained::of(window, &[]), considered)
 }
 
-fn explained_findings(explained: &Explained, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
+fn explained_findings(
+    explained: &Explained,
+    considered: impl Fn(&Process) -> bool,
+) -> Vec<Finding> {
     let window = explained.window;
     let mut kinds = Vec::from(Kind::ALL);
     kinds.retain(|kind| lacks(window, kind.rule().needs).is_none());
@@ -102,13 +108,19 @@ fn credit_causes(findings: &mut [Finding]) {
         for at in 0..findings.len() {
             let own = &findings[at];
             // Only a limit makes storage the cause of slow faults.
-            if own.kind != cause || cause == Kind::DiskBound && own.reason != Some(Reason::IoLimit) {
+            if own.kind != cause || cause == Kind::DiskBound && own.reason != Some(Reason::IoLimit)
+            {
                 continue;
             }
             let is_explained = |it: &&Finding| {
-                it.kind == effect && it.processes.contains(&own.processes[0]) && it.seconds_lost <= 2.0 * own.seconds_lost
+                it.kind == effect
+                    && it.processes.contains(&own.processes[0])
+                    && it.seconds_lost <= 2.0 * own.seconds_lost
             };
-            let explained = findings.iter().filter(is_explained).map(|it| it.seconds_lost);
+            let explained = findings
+                .iter()
+                .filter(is_explained)
+                .map(|it| it.seconds_lost);
             findings[at].seconds_lost = explained.fold(own.seconds_lost, f64::max);
         }
     }
@@ -118,14 +130,26 @@ fn active<'a>(
     explained: &'a Explained,
     considered: impl Fn(&Process) -> bool,
 ) -> impl Iterator<Item = (ProcessId, &'a Process)> {
-    let all = explained.window.processes.iter().map(|(id, process)| (*id, process));
+    let all = explained
+        .window
+        .processes
+        .iter()
+        .map(|(id, process)| (*id, process));
     all.filter(move |(id, it)| {
-        it.job.is_none() && considered(it) && (it.usage.active_ns() > 0 || !explained.waits(*id).is_empty())
+        it.job.is_none()
+            && !it.is_the_rest()
+            && considered(it)
+            && (it.usage.active_ns() > 0 || !explained.waits(*id).is_empty())
     })
 }
 
 fn least_lost_ns(window: &Window) -> u64 {
-    LEAST_LOST_NS.max(window.duration_ns / 20)
+    LEAST_LOST_NS.max(yardstick_ns(window) / 20)
+}
+
+/// The window, up to a minute: a stall is no smaller for being asked about with the hour around it.
+fn yardstick_ns(window: &Window) -> u64 {
+    window.duration_ns.min(60 * SECOND_NS)
 }
 
 fn together(window: &Window, members: &[ProcessId]) -> Process {
@@ -166,7 +190,9 @@ fn advice(case: &Case, kind: Kind, words: &Words) -> String {
     let more = match (own, engines().find(|it| it.server)) {
         (Some(own), _) => own,
         (None, None) => &words.advice,
-        (None, Some(server)) if words.remedy.is_empty() => server.advice(None, None, None).unwrap_or(&words.advice),
+        (None, Some(server)) if words.remedy.is_empty() => {
+            server.advice(None, None, None).unwrap_or(&words.advice)
+        }
         (None, Some(_)) => "",
     };
     format!("{} {more}", words.remedy).trim().to_owned()

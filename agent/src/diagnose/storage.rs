@@ -18,10 +18,12 @@ pub const DISK: Rule = Rule {
 /// The limit on I/O that its cgroup has come up against.
 fn reached_limit<'a>(case: &Case<'a>) -> Option<&'a IoLimit> {
     let limits = case.process.io_limits.iter();
-    limits.filter_map(|key| case.window.io_limits.get(key)).find(|limit| {
-        let allowed = limit.per_second as f64 * limit.watched_ns as f64 / 1e9;
-        at_least(limit.used, 70, allowed as u64)
-    })
+    limits
+        .filter_map(|key| case.window.io_limits.get(key))
+        .find(|limit| {
+            let allowed = limit.per_second as f64 * limit.watched_ns as f64 / 1e9;
+            at_least(limit.used, 70, allowed as u64)
+        })
 }
 
 /// Of threads that waited for one that was waiting for storage.
@@ -32,7 +34,9 @@ fn behind_ns(case: &Case) -> u64 {
 /// A wait on a ring counts only as far as its own block requests were in flight. Under a limit,
 /// requests are a kernel worker's, and faults wait for it too.
 fn storage_ns(case: &Case) -> u64 {
-    let on_ring = case.time(Cause::IoUring).saturating_sub(case.idle_on_ring_ns());
+    let on_ring = case
+        .time(Cause::IoUring)
+        .saturating_sub(case.idle_on_ring_ns());
     let more = match reached_limit(case) {
         Some(_) => on_ring + case.time(Cause::FileFault) + case.time(Cause::DirtyThrottle),
         None => on_ring.min(case.usage.block_latency.sum_ns),
@@ -45,7 +49,10 @@ fn disk(case: &Case) -> Option<u64> {
     let is_its_own = !thrashes(case) || reached_limit(case).is_some();
     // On a quick disk much of a sync is CPU time, which is not counted here.
     let percent = if is_by_syncs(case) { 25 } else { 40 };
-    (at_least(lost, percent, case.own_ns() + behind_ns(case)) && is_its_own && case.matters_to_server(lost)).then_some(lost)
+    (at_least(lost, percent, case.own_ns() + behind_ns(case))
+        && is_its_own
+        && case.matters_to_server(lost))
+    .then_some(lost)
 }
 
 fn is_sync(wait: &Wait) -> bool {
@@ -54,7 +61,12 @@ fn is_sync(wait: &Wait) -> bool {
 
 /// A log that is written directly and then synced waits twice for each commit.
 fn is_by_syncs(case: &Case) -> bool {
-    let (synced, log) = (case.waited(is_sync), chief(case.waits().filter(|it| it.what == What::Sync), |it| Some(&it.object)));
+    let (synced, log) = (
+        case.waited(is_sync),
+        chief(case.waits().filter(|it| it.what == What::Sync), |it| {
+            Some(&it.object)
+        }),
+    );
     let written = case.waited(|it| it.what == What::Write && Some(&it.object) == log);
     at_least(synced + written.min(2 * synced), 50, storage_ns(case))
 }
@@ -77,13 +89,19 @@ fn waited(case: &Case, figures: &mut Figures, ns: u64, what: &str) -> String {
     format!(
         "Its threads waited {} for {what}, {} of their working time",
         figures.nanos("waited_seconds", ns),
-        figures.share("working_share", ns, case.usage.working_ns() + behind_ns(case)),
+        figures.share(
+            "working_share",
+            ns,
+            case.usage.working_ns() + behind_ns(case)
+        ),
     )
 }
 
 fn remote(case: &Case, figures: &mut Figures) -> Words {
     let mounts = case.process.remote_ns.iter();
-    let mount = mounts.max_by_key(|(_, ns)| **ns).map(|(mount, _)| mount.clone());
+    let mount = mounts
+        .max_by_key(|(_, ns)| **ns)
+        .map(|(mount, _)| mount.clone());
     let place = mount.as_ref().map(|mount| format!(" at {mount}"));
     Words {
         reason: Some(Reason::Remote),
@@ -105,13 +123,23 @@ fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Words {
     let verb = if limit.is_for_writes { "write" } else { "read" };
     let (allowed, used) = if limit.counts_bytes {
         let allowed = figures.bytes("limit_bytes_per_second", limit.per_second);
-        (format!("{allowed}/s of {verb}s"), figures.bytes("used_bytes_per_second", used) + "/s")
+        (
+            format!("{allowed}/s of {verb}s"),
+            figures.bytes("used_bytes_per_second", used) + "/s",
+        )
     } else {
         let allowed = figures.count("limit_requests_per_second", limit.per_second);
-        (format!("{allowed} {verb}s a second"), figures.count("used_requests_per_second", used))
+        (
+            format!("{allowed} {verb}s a second"),
+            figures.count("used_requests_per_second", used),
+        )
     };
     let (cgroup, setting) = (&limit.cgroup, &limit.setting);
-    let disk = case.window.disks.get(&limit.device).map(|it| format!(" on {}", it.name));
+    let disk = case
+        .window
+        .disks
+        .get(&limit.device)
+        .map(|it| format!(" on {}", it.name));
     let (major, minor) = (limit.device >> 20, limit.device & 0xf_ffff);
     Words {
         reason: Some(Reason::IoLimit),
@@ -122,7 +150,10 @@ fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Words {
             waited(case, figures, storage_ns(case), "I/O"),
             disk.unwrap_or_default()
         ),
-        remedy: format!("Raise or remove `{setting}` for {major}:{minor} on cgroup {cgroup}, now {}.", limit.per_second),
+        remedy: format!(
+            "Raise or remove `{setting}` for {major}:{minor} on cgroup {cgroup}, now {}.",
+            limit.per_second
+        ),
         ..Words::default()
     }
 }
@@ -131,7 +162,10 @@ fn sync(case: &Case, figures: &mut Figures) -> Words {
     let own = || case.waits().filter(|it| it.what == What::Sync);
     let (lost, slept) = (case.waited(is_sync), own().map(|it| it.ns).sum::<u64>());
     let subject = chief(own(), |it| it.object.clone());
-    let (count, place) = (case.usage[Counter::Syncs], format!("syncs{}", in_function(own())));
+    let (count, place) = (
+        case.usage[Counter::Syncs],
+        format!("syncs{}", in_function(own())),
+    );
     let mut evidence = format!(
         "{}: {}, of {} each.",
         waited(case, figures, lost, &place),
@@ -147,7 +181,11 @@ fn sync(case: &Case, figures: &mut Figures) -> Words {
     Words {
         reason: Some(Reason::Sync),
         culprit,
-        summary: format!("{} waits for syncs{}.", case.who(), file.unwrap_or_default()),
+        summary: format!(
+            "{} waits for syncs{}.",
+            case.who(),
+            file.unwrap_or_default()
+        ),
         subject,
         evidence: evidence + &note,
         remedy,
@@ -164,7 +202,9 @@ fn device(case: &Case, figures: &mut Figures) -> Words {
     }
     evidence += &format!(".{}", case.disk_note(figures));
     let (culprit, note, remedy) = crowding(case, figures);
-    let waits = case.waits().filter(|it| matches!(it.what, What::Read | What::Write));
+    let waits = case
+        .waits()
+        .filter(|it| matches!(it.what, What::Read | What::Write));
     let by = culprit.and_then(|it| case.window.processes.get(&it));
     let by = by.map(|it| format!(", whose queue {} fills", label(it)));
     Words {
@@ -185,17 +225,28 @@ fn device(case: &Case, figures: &mut Figures) -> Words {
 
 /// The process that has several times its requests in flight on its disk, with evidence and a remedy.
 fn crowding(case: &Case, figures: &mut Figures) -> (Option<ProcessId>, String, String) {
-    let found = case.process.disk_ns.iter().max_by_key(|it| it.1).and_then(|(disk, own)| {
-        let others = case.window.processes.iter();
-        let others = others.filter(|(_, it)| it.name != case.process.name || it.cgroup != case.process.cgroup);
-        let others = others.filter_map(|(id, it)| Some((*id, it, *it.disk_ns.get(disk)?)));
-        let is_crowding = |it: &(_, _, u64)| it.2 / 3 >= *own && it.2 / 2 >= case.window.duration_ns;
-        Some((disk, others.max_by_key(|it| it.2).filter(is_crowding)?))
-    });
+    let found = case
+        .process
+        .disk_ns
+        .iter()
+        .max_by_key(|it| it.1)
+        .and_then(|(disk, own)| {
+            let others = case.window.processes.iter();
+            let others = others
+                .filter(|(_, it)| it.name != case.process.name || it.cgroup != case.process.cgroup);
+            let others = others.filter_map(|(id, it)| Some((*id, it, *it.disk_ns.get(disk)?)));
+            let is_crowding =
+                |it: &(_, _, u64)| it.2 / 3 >= *own && it.2 / 2 >= case.window.duration_ns;
+            Some((disk, others.max_by_key(|it| it.2).filter(is_crowding)?))
+        });
     let Some((disk, (id, other, ns))) = found else {
         return Default::default();
     };
-    let disk = case.window.disks.get(disk).map_or(Name::new("its disk"), |it| it.name.clone());
+    let disk = case
+        .window
+        .disks
+        .get(disk)
+        .map_or(Name::new("its disk"), |it| it.name.clone());
     let note = format!(
         " {} kept {} requests in flight on {disk}, and moved {}/s.",
         label(other),
@@ -203,9 +254,11 @@ fn crowding(case: &Case, figures: &mut Figures) -> (Option<ProcessId>, String, S
         units::bytes(case.per_second(other.usage.block_bytes.total()) as u64)
     );
     let remedy = match other.job {
-        Some(Job::Writeback) => "That is other processes' buffered writes: find them with `pagestall attribute`, and \
+        Some(Job::Writeback) => {
+            "That is other processes' buffered writes: find them with `pagestall attribute`, and \
              limit them with `io.max`."
-            .to_owned(),
+                .to_owned()
+        }
         _ => format!(
             "Limit the I/O of {}, with `io.max` or systemd's IOReadBandwidthMax, or move it to another disk.",
             other.name

@@ -31,7 +31,14 @@ pub struct LeftOut {
 
 impl LeftOut {
     pub(super) fn of(explained: &Explained, considered: impl Fn(&Process) -> bool) -> Option<Self> {
-        let (window, mut left_out) = (explained.window, Self { count: 0, working_ns: 0, pids: Vec::new() });
+        let (window, mut left_out) = (
+            explained.window,
+            Self {
+                count: 0,
+                working_ns: 0,
+                pids: Vec::new(),
+            },
+        );
         let mut waited = 0;
         for (id, process) in window.processes.iter().filter(|(_, it)| !it.detailed) {
             let ancestor = process.ancestor.and_then(|it| window.processes.get(&it));
@@ -67,13 +74,25 @@ pub fn without_findings(
     let window = explained.window;
     let processes = BTreeMap::from_iter(window.processes.iter().filter(|it| considered(it.1)));
     if processes.is_empty() {
-        return (State::Unseen, "Nothing to judge: no process of the target was alive in the window.".to_owned());
+        return (
+            State::Unseen,
+            "Nothing to judge: no process of the target was alive in the window.".to_owned(),
+        );
     }
     let mut usage = Usage::sum(processes.values().map(|process| &process.usage));
-    let idle = processes.keys().map(|id| explained.idle_on_ring_ns(**id)).sum();
+    let idle = processes
+        .keys()
+        .map(|id| explained.idle_on_ring_ns(**id))
+        .sum();
     usage.time_ns[Cause::IoUring] = usage.time_ns[Cause::IoUring].saturating_sub(idle);
     if let Some(left_out) = left_out.filter(|it| it.working_ns >= usage.working_ns()) {
-        return (State::Unseen, format!("Its children do the work, and were not watched: {}", left_out.words()));
+        return (
+            State::Unseen,
+            format!(
+                "Its children do the work, and were not watched: {}",
+                left_out.words()
+            ),
+        );
     }
     let waits = Vec::from_iter(processes.keys().flat_map(|id| explained.waits(**id)));
     let site = |causes: &[Cause]| site(explained, causes, |id| processes.contains_key(&id));
@@ -85,7 +104,12 @@ pub fn without_findings(
     (state, verdict)
 }
 
-fn judge(usage: &Usage, waits: &[&Wait], duration: u64, site: impl Fn(&[Cause]) -> String) -> (State, String) {
+fn judge(
+    usage: &Usage,
+    waits: &[&Wait],
+    duration: u64,
+    site: impl Fn(&[Cause]) -> String,
+) -> (State, String) {
     let (ran, working) = (usage.time_ns[Cause::OnCpu], usage.working_ns());
     let running = ran + usage.time_ns[Cause::RunQueue];
     // Those who take turns may be at a lock, or may be a pool that passes the word on.
@@ -95,30 +119,74 @@ fn judge(usage: &Usage, waits: &[&Wait], duration: u64, site: impl Fn(&[Cause]) 
     let wanted = working + held_ns;
     if !at_least(wanted, 5, duration) {
         let place = site(&[Cause::Idle, Cause::Futex]);
-        return (State::Idle, format!("Idle: its threads slept or waited for work nearly throughout{place}."));
+        return (
+            State::Idle,
+            format!("Idle: its threads slept or waited for work nearly throughout{place}."),
+        );
     }
     // On its own CPUs, waiting for one another costs it nothing.
     if at_least(running, 60, working) && (held_ns < running || at_least(ran, 90, duration)) {
         let (cpus, place) = (units::share(ran, duration), site(&[Cause::OnCpu]));
-        let (state, lead) = if cpus < 0.1 { (State::Idle, "Idle for the most part") } else { (State::Busy, "Busy, not stalled") };
-        return (state, format!("{lead}: it kept {cpus:.2} CPUs running{place}."));
+        let (state, lead) = if cpus < 0.1 {
+            (State::Idle, "Idle for the most part")
+        } else {
+            (State::Busy, "Busy, not stalled")
+        };
+        return (
+            state,
+            format!("{lead}: it kept {cpus:.2} CPUs running{place}."),
+        );
     }
-    let sleeps = Cause::ALL.into_iter().filter(|it| !matches!(it, Cause::OnCpu | Cause::RunQueue | Cause::Idle | Cause::Futex));
-    let cause = sleeps.max_by_key(|it| usage.time_ns[*it]).unwrap_or(Cause::Other);
+    let sleeps = Cause::ALL.into_iter().filter(|it| {
+        !matches!(
+            it,
+            Cause::OnCpu | Cause::RunQueue | Cause::Idle | Cause::Futex
+        )
+    });
+    let cause = sleeps
+        .max_by_key(|it| usage.time_ns[*it])
+        .unwrap_or(Cause::Other);
     let (is_known, what) = if held_ns > usage.time_ns[cause] {
-        let (what, object) = chief(held.clone(), |it| Some((it.charged_to(), &it.object))).unwrap_or((What::Futex, &None));
+        let (what, object) = chief(held.clone(), |it| Some((it.charged_to(), &it.object)))
+            .unwrap_or((What::Futex, &None));
         let (share, place) = (units::percent(held_ns, wanted), in_function(held));
         match (what, object) {
-            (What::Futex | What::Semaphore, _) => (false, format!("threads waited for one another{place}, for {share} of the time")),
-            (_, Some(object)) => (true, format!("{share} of the time went to {} on {object}{place}", what.key())),
-            _ => (true, format!("{share} of the time went to {}{place}", what.key())),
+            (What::Futex | What::Semaphore, _) => (
+                false,
+                format!("threads waited for one another{place}, for {share} of the time"),
+            ),
+            (_, Some(object)) => (
+                true,
+                format!(
+                    "{share} of the time went to {} on {object}{place}",
+                    what.key()
+                ),
+            ),
+            _ => (
+                true,
+                format!("{share} of the time went to {}{place}", what.key()),
+            ),
         }
     } else {
         let share = units::percent(usage.time_ns[cause], wanted);
-        let is_known = !matches!(cause, Cause::Other | Cause::KernelLock | Cause::IoUring | Cause::AnonFault);
-        (is_known, format!("{share} of the working time went to {}{}", cause.key(), site(&[cause])))
+        let is_known = !matches!(
+            cause,
+            Cause::Other | Cause::KernelLock | Cause::IoUring | Cause::AnonFault
+        );
+        (
+            is_known,
+            format!(
+                "{share} of the working time went to {}{}",
+                cause.key(),
+                site(&[cause])
+            ),
+        )
     };
-    let lead = if is_known { "Waiting, though too little for a finding" } else { "Waiting, and we cannot tell for what" };
+    let lead = if is_known {
+        "Waiting, though too little for a finding"
+    } else {
+        "Waiting, and we cannot tell for what"
+    };
     (State::Waiting, format!("{lead}: {what}."))
 }
 
@@ -130,5 +198,6 @@ fn site(explained: &Explained, causes: &[Cause], considered: impl Fn(ProcessId) 
         *sites.entry(explained.call_site(stack)).or_default() += stack.ns;
     }
     let site = sites.into_iter().max_by_key(|it| it.1).and_then(|it| it.0);
-    site.map(|it| format!(", most of all in {it}")).unwrap_or_default()
+    site.map(|it| format!(", most of all in {it}"))
+        .unwrap_or_default()
 }

@@ -42,8 +42,8 @@ fn convoy_words(case: &Case, figures: &mut Figures) -> Words {
             "Touch or prefetch the data before taking the lock; {} shows which lock.",
             case.flame_graph()
         ),
-    ..Words::default()
-}
+        ..Words::default()
+    }
 }
 
 fn mmap_lock(case: &Case) -> Option<u64> {
@@ -75,8 +75,8 @@ fn mmap_lock_words(case: &Case, figures: &mut Figures) -> Words {
             "Map once and keep the mappings; {} shows who maps and unmaps.",
             case.flame_graph()
         ),
-    ..Words::default()
-}
+        ..Words::default()
+    }
 }
 
 fn executor(case: &Case) -> Option<u64> {

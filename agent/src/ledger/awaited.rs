@@ -46,7 +46,10 @@ impl What {
     #[inline(always)]
     pub fn is_on_file(self) -> bool {
         use What::*;
-        matches!(self, Sync | Read | Write | Pipe | Socket | FileLock | InodeLock | Retry)
+        matches!(
+            self,
+            Sync | Read | Write | Pipe | Socket | FileLock | InodeLock | Retry
+        )
     }
 }
 
@@ -139,7 +142,9 @@ impl Signs {
             Cause::DiskIo | Cause::IoUring | Cause::DirtyThrottle => HolderWas::Disk,
             Cause::OnCpu | Cause::RunQueue => HolderWas::Queued,
             Cause::Other => HolderWas::Unknown,
-            Cause::FileFault | Cause::AnonFault | Cause::MmapLock | Cause::Reclaim => HolderWas::Fault,
+            Cause::FileFault | Cause::AnonFault | Cause::MmapLock | Cause::Reclaim => {
+                HolderWas::Fault
+            }
         })
     }
 }
@@ -167,7 +172,11 @@ impl Past {
     #[inline(always)]
     fn after(&self, began: u64) -> u64 {
         let since = self.ended_at.saturating_sub(began);
-        if self.ns == 0 { since } else { since.min(self.ns.into()) }
+        if self.ns == 0 {
+            since
+        } else {
+            since.min(self.ns.into())
+        }
     }
 }
 
@@ -183,7 +192,11 @@ impl Delay {
             None if behind == HolderWas::Unknown as u8 => (HolderWas::Asleep as u8, length),
             None => (behind, 0),
         };
-        self.last = Past { ended_at: now, ns: ns as u32, was: was.into() };
+        self.last = Past {
+            ended_at: now,
+            ns: ns as u32,
+            was: was.into(),
+        };
         let known = u64::from(self.longest.ns);
         if ns == 0 || ns >= known / 2 || now.wrapping_sub(self.longest.ended_at) > known {
             self.longest = self.last;
@@ -194,8 +207,16 @@ impl Delay {
     #[inline(always)]
     pub fn explain(&self, began: u64, since: u64, now: u64) -> u8 {
         let (longest, last) = (self.longest.after(began), self.last.after(began));
-        let (overlap, was) = if longest > last { (longest, self.longest.was) } else { (last, self.last.was) };
-        if overlap > now.saturating_sub(since.max(began)) { was as u8 } else { HolderWas::Running as u8 }
+        let (overlap, was) = if longest > last {
+            (longest, self.longest.was)
+        } else {
+            (last, self.last.was)
+        };
+        if overlap > now.saturating_sub(since.max(began)) {
+            was as u8
+        } else {
+            HolderWas::Running as u8
+        }
     }
 }
 

@@ -15,8 +15,6 @@ pub const LONG_WAIT_NS: u64 = 100_000_000;
 
 /// With each so many stacks beyond the burst, the chance of taking another halves.
 const HALVING: u64 = 16;
-/// Steps by the golden ratio fall evenly on any pattern of waits that repeats.
-const GOLDEN: u32 = 0x9e37_79b9;
 
 /// Stands for where a thread is in its code. Those of a pool have their stacks at different pages, but
 /// equal offsets.
@@ -65,7 +63,8 @@ impl Chance {
     /// Moves the thread's `phase` on, and says whether [`Budget::take`] would refuse a known site.
     #[inline(always)]
     pub fn rules_out(&self, now: u64, phase: &mut u32) -> bool {
-        *phase = phase.wrapping_add(GOLDEN);
+        // As good as random. An even spacing would fall in step with the budget, and favour some waits.
+        *phase = phase.wrapping_mul(747_796_405).wrapping_add(0x2c56_4b05);
         *phase > self.most_phase && now < self.until
     }
 }
@@ -143,6 +142,10 @@ mod tests {
 
     /// The numbers of the waits that are taken in ten seconds, and for how many each stands.
     fn taken(per_second: u64, site_of: impl Fn(u64) -> u64) -> Vec<(u64, u32)> {
+        taken_in(10, per_second, site_of)
+    }
+
+    fn taken_in(seconds: u64, per_second: u64, site_of: impl Fn(u64) -> u64) -> Vec<(u64, u32)> {
         let (mut phase, mut budget) = (
             0,
             Budget {
@@ -156,7 +159,7 @@ mod tests {
             Chance::default().rules_out(now, &mut phase);
             Some((number, budget.take(LIMIT, now, site_of(number), phase)?))
         };
-        (0..10 * per_second).filter_map(take).collect()
+        (0..seconds * per_second).filter_map(take).collect()
     }
 
     #[test]
@@ -172,9 +175,11 @@ mod tests {
     #[test]
     fn waits_that_take_turns_at_one_site_are_weighed_alike() {
         for (rate, turn) in [(2000, 2), (50_000, 2), (50_000, 3), (50_000, 8)] {
-            let firsts = taken(rate, |_| 2).into_iter().filter(|it| it.0 % turn == 0);
+            let firsts = taken_in(200, rate, |_| 2)
+                .into_iter()
+                .filter(|it| it.0 % turn == 0);
             let weight: u64 = firsts.map(|it| u64::from(it.1.max(1))).sum();
-            let share = weight as f64 / (10 * rate / turn) as f64;
+            let share = weight as f64 / (200 * rate / turn) as f64;
             assert!((0.95..1.05).contains(&share), "{rate} {turn}: {share}");
         }
     }

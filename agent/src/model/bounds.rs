@@ -15,7 +15,7 @@ const THREAD_NAMES: usize = 4096;
 
 /// Beyond this many, exited processes are folded whatever their name.
 const GROUPS: usize = 256;
-const OTHER_PROCESSES: &str = "(other processes)";
+pub(super) const OTHER_PROCESSES: &str = "(other processes)";
 /// More than have stacks.
 const ALIASES: usize = 1 << 17;
 const DROPPED_FILES: usize = 1 << 18;
@@ -33,6 +33,8 @@ pub struct Bounds {
     groups: HashMap<Group, ProcessId>,
     /// Where detailed processes have gone.
     aliases: HashMap<ProcessId, ProcessId>,
+    /// How many things have been added since the last cut.
+    added: usize,
 }
 
 impl Bounds {
@@ -43,6 +45,16 @@ impl Bounds {
 
     /// Call it when `latest` has been added to `sum`.
     pub fn keep(&mut self, sum: &mut Window, latest: &Window, selection: &Selection) {
+        // A pass over a large sum for each small window would make a day's record slow.
+        let parts = latest
+            .processes
+            .values()
+            .map(|it| 1 + it.files.len() + it.by_thread_name.len());
+        self.added += parts.sum::<usize>();
+        if self.added < sum.processes.len() / 4 {
+            return;
+        }
+        self.added = 0;
         let mut moved = HashMap::new();
         for (detailed, most) in [(true, EXITED_TARGETS), (false, EXITED_OTHERS)] {
             let groups: HashSet<_> = self.groups.values().collect();
@@ -129,14 +141,7 @@ fn redirect(sum: &mut Window, moved: &HashMap<ProcessId, ProcessId>) {
             .values_mut()
             .for_each(|file| rekey(&mut file.evicted_by));
     }
-    let paths = sum
-        .processes
-        .values()
-        .flat_map(|it| [&it.cgroup, &it.cpu_cgroup]);
-    let paths: HashSet<_> = paths.flatten().collect();
-    sum.memory.retain(|path, _| paths.contains(path));
-    sum.cpu_limits.retain(|path, _| paths.contains(path));
-    sum.io_limits.retain(|key, _| sum.processes.values().any(|it| it.io_limits.contains(key)));
+    sum.drop_unused_cgroups();
 }
 
 fn cut_thread_names(process: &mut Process) {

@@ -30,6 +30,8 @@ pub struct About {
     pub release: Name,
     /// User stacks were unwound by their tables, and not only by frame pointers.
     pub unwound: bool,
+    /// By the daemon, which keeps no files, thread names or stacks.
+    pub recorded: bool,
 }
 
 keys! {

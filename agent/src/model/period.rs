@@ -2,7 +2,8 @@
 
 use super::bounds::Bounds;
 use super::{
-    About, Cause, Check, Entry, Moment, Process, ProcessId, Selection, Stack, Tally, Usage, Window,
+    About, Cause, Check, Detail, Entry, Moment, Process, ProcessId, Selection, Stack, Tally, Usage,
+    Window,
 };
 
 /// A shorter window joins its neighbour in the timeline.
@@ -26,6 +27,9 @@ pub struct Period {
     pub gaps: Vec<Gap>,
     /// What could not be read of a file, in words that are safe on a terminal.
     pub damage: Vec<String>,
+    pub detail: Detail,
+    /// How often the wall clock was set in it.
+    pub clock_steps: usize,
     ended: bool,
     bounds: Bounds,
     /// How often the timeline has been halved.
@@ -63,7 +67,12 @@ impl Period {
 
     pub fn add(&mut self, entry: Entry) {
         match entry {
-            Entry::About(about) => _ = self.about.get_or_insert(about),
+            Entry::About(about) => {
+                if about.recorded && self.detail == Detail::Whole {
+                    self.detail = Detail::Looks { count: 0, ns: 0 };
+                }
+                self.about.get_or_insert(about);
+            }
             Entry::Window(window) => self.add_window(&window),
             Entry::Stacks(mut stacks) => {
                 (stacks.iter_mut()).for_each(|it| it.process = self.bounds.resolve(it.process));
@@ -77,7 +86,7 @@ impl Period {
         }
     }
 
-    fn add_window(&mut self, window: &Window) {
+    pub fn add_window(&mut self, window: &Window) {
         let gap = Gap::between(self.end, window.start).filter(|_| !self.timeline.is_empty());
         self.gaps.extend(gap);
         self.end = window.start.after(window.duration_ns);

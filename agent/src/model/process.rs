@@ -180,6 +180,11 @@ impl Process {
         self.cgroup = later.cgroup.clone().or(self.cgroup.take());
         self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
         self.detailed |= later.detailed;
+        // Of a pool that came and went, each window has others.
+        self.others = match later.pid {
+            0 if self.exited && later.exited => self.others.saturating_add(later.count()),
+            _ => self.others.max(later.others),
+        };
         self.exited = later.exited;
         self.ancestor = later.ancestor.or(self.ancestor);
         self.waiting.clear();
@@ -213,7 +218,10 @@ impl Process {
     /// The files that it used or waited for, some more than once.
     pub fn all_files(&self) -> impl Iterator<Item = FileId> {
         let waits = self.waited.keys().chain(self.waiting.keys());
-        self.files.keys().copied().chain(waits.filter_map(|it| it.file()))
+        self.files
+            .keys()
+            .copied()
+            .chain(waits.filter_map(|it| it.file()))
     }
 
     /// How many processes it stands for.
@@ -254,7 +262,10 @@ impl Process {
         add_all(&mut self.preempted_by, &other.preempted_by);
         add_all(&mut self.remote_ns, &other.remote_ns);
         add_all(&mut self.disk_ns, &other.disk_ns);
-        for (sum, more) in [(&mut self.waited, &other.waited), (&mut self.waiting, &other.waiting)] {
+        for (sum, more) in [
+            (&mut self.waited, &other.waited),
+            (&mut self.waiting, &other.waiting),
+        ] {
             add_all(sum, more);
             cut_waits(sum, MOST_WAITS);
         }
@@ -275,6 +286,18 @@ impl Process {
         let mut files: Vec<_> = self.files.iter().map(|(id, usage)| (*id, usage)).collect();
         files.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.cost()));
         files
+    }
+
+    pub fn keep_costliest_files(&mut self, most: usize) {
+        if self.files.len() > most {
+            let kept = self.ranked_files().into_iter().take(most);
+            self.files = kept.map(|(id, usage)| (id, usage.clone())).collect();
+        }
+    }
+
+    /// Whether it only holds the totals of those that a record had no room for.
+    pub fn is_the_rest(&self) -> bool {
+        !self.exited && self.name.bytes() == super::bounds::OTHER_PROCESSES.as_bytes()
     }
 
     /// How many files it used that are not in `files`.

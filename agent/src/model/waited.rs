@@ -57,7 +57,11 @@ pub fn cut_waits(waits: &mut WaitedFor, most: usize) {
         let mut all = Vec::from_iter(std::mem::take(waits));
         all.sort_by_key(|(_, waited)| Reverse(waited.ns));
         for (rank, (awaited, waited)) in all.into_iter().enumerate() {
-            let key = if rank < most { awaited } else { awaited.coarse() };
+            let key = if rank < most {
+                awaited
+            } else {
+                awaited.coarse()
+            };
             *waits.entry(key).or_default() += &waited;
         }
     }

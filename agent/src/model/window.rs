@@ -1,12 +1,12 @@
 //! All that happened on the host between two snapshots.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{
-    Counter, CpuGroup, File, FileId, IoLimit, Loss, MemoryGroup, Name, Process, ProcessId, Sources, Tally,
-    seconds,
+    Counter, CpuGroup, File, FileId, IoLimit, Loss, MemoryGroup, Name, Process, ProcessId, Sources,
+    Tally, seconds,
 };
 
 /// One instant by two clocks.
@@ -21,6 +21,11 @@ pub struct Moment {
 impl Moment {
     pub fn wall(self) -> SystemTime {
         UNIX_EPOCH + Duration::from_nanos(self.wall_ns)
+    }
+
+    /// In UTC, so that a report reads the same on any machine.
+    pub fn to_the_second(self) -> humantime::Rfc3339Timestamp {
+        humantime::format_rfc3339_seconds(self.wall())
     }
 
     pub fn after(self, ns: u64) -> Self {
@@ -102,6 +107,16 @@ impl Window {
         merge(&mut self.cpu_limits, &later.cpu_limits, CpuGroup::absorb);
         merge(&mut self.io_limits, &later.io_limits, IoLimit::absorb);
         merge(&mut self.disks, &later.disks, Disk::clone_from);
+    }
+
+    pub fn drop_unused_cgroups(&mut self) {
+        let all = || self.processes.values();
+        let paths =
+            all().flat_map(|it| it.cgroup.iter().chain(&it.cpu_cgroup).chain(&it.io_limits));
+        let paths = HashSet::<_>::from_iter(paths);
+        self.memory.retain(|path, _| paths.contains(path));
+        self.cpu_limits.retain(|path, _| paths.contains(path));
+        self.io_limits.retain(|key, _| paths.contains(key));
     }
 
     /// Whether nothing was dropped.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::codec::{Fault, Input, Output, Result, Stored, fields, put_list, put_named};
 use crate::model::{
-    About, Awaited, Disk, HolderWas, IoLimit, Turns, Waited, What, Cause, Check, Counter, CpuGroup, Figure, File, FileCounts, FileId, FileUsage,
-    FunctionTimes, Histogram, Host, Job, Keys, MemoryGroup, Origin, Process, ProcessId, Sources,
-    Sparse, Stack, Tally, ThreadGroup, Total, Usage, Window, Zero,
+    About, Awaited, Cause, Check, Counter, CpuGroup, Disk, Figure, File, FileCounts, FileId,
+    FileUsage, FunctionTimes, Histogram, HolderWas, Host, IoLimit, Job, Keys, MemoryGroup, Origin,
+    Process, ProcessId, Sources, Sparse, Stack, Tally, ThreadGroup, Total, Turns, Usage, Waited,
+    What, Window, Zero,
 };
 
 fields!(About {
@@ -18,6 +19,7 @@ fields!(About {
         "boot_id": boot_id,
         "release": release,
         "unwound": unwound,
+        "recorded": recorded,
     }
     apart { start, }
 });
@@ -122,12 +124,13 @@ fields!(Process {
         "programs": programs,
         "detailed": detailed,
         "exited": exited,
+        "others": others,
         "threads": threads,
         "convoy_threads": convoy_threads,
         "private_bytes": private_bytes,
         "mapped_bytes": mapped_bytes,
     }
-    apart { others, dropped_files, }
+    apart { dropped_files, }
 });
 
 fields!(ThreadGroup {

@@ -2,7 +2,10 @@
 
 mod codec;
 mod fields;
+mod folder;
 mod frame;
+mod names;
+mod past;
 mod reader;
 mod records;
 #[cfg(test)]
@@ -11,6 +14,9 @@ mod writer;
 
 use std::io;
 
+pub use folder::{Folder, Keep};
+pub use names::look_name;
+pub use past::{Past, Seen};
 pub use reader::read;
 pub use writer::Writer;
 
@@ -42,8 +48,16 @@ pub enum Error {
     Newer(u16),
     #[error("it is cut short or damaged, and no window in it is whole; copy or save it again")]
     NothingWhole,
-    #[error("{}; save a shorter time or fewer processes", .0.describe())]
+    #[error("it holds no record; `pagestall daemon --record DIR` makes one")]
+    NoRecord,
+    #[error("{}; take a shorter time or fewer processes", .0.describe())]
     TooLarge(Limit),
+}
+
+impl Error {
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::PermissionDenied)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

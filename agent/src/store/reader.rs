@@ -9,12 +9,14 @@ use super::codec::{Fault, Input, Stored};
 use super::frame::{HEADER_BYTES, Header, kind};
 use super::records::{Record, Records};
 use super::{Error, Limit, MAX_FRAMES, MAX_REPORT_MEMORY, MAX_TOTAL};
-use crate::model::{About, Entry, Period, Selection, Stack, Window};
+use crate::model::{About, Entry, Period, SECOND_NS, Selection, Span, Stack, Window};
 use crate::units::plural;
 
 /// A stream may look back 8 MiB.
 const MAX_WINDOW_LOG: u32 = 23;
-const MAX_DAMAGE_NOTES: usize = 4;
+pub(super) const MAX_DAMAGE_NOTES: usize = 4;
+/// One that began earlier than this before a span is taken to lie outside it.
+const LONGEST_WINDOW_NS: u64 = 10 * SECOND_NS;
 
 pub fn read(input: impl Read, selection: Selection) -> Result<Period, Error> {
     read_within(input, selection, MAX_REPORT_MEMORY)
@@ -25,47 +27,130 @@ pub(super) fn read_within(
     selection: Selection,
     memory: u64,
 ) -> Result<Period, Error> {
-    let mut records = Records::open(input)?;
-    let mut period = Period::of(selection);
-    let mut entries = Entries::default();
-    let (mut unread, mut read_to) = (Vec::<Range<u64>>::new(), 0);
-    let (mut missing, mut unweighed, mut ended) = (0, 0, false);
-    while !ended && let Some(record) = records.next()? {
-        let expected = entries.next_sequence;
-        let entry = match entries.decode(&record)? {
-            Decoded::Unreadable => continue,
-            Decoded::OfLaterRelease => None,
-            Decoded::Entry(entry) => Some(entry),
-        };
-        if record.offset > read_to {
-            unread.push(read_to..record.offset);
-        } else {
-            missing += record.header.sequence - expected;
-        }
-        read_to = record.offset + (HEADER_BYTES + record.payload.len()) as u64;
-        let Some(entry) = entry else { continue };
-        ended = matches!(entry, Entry::End(_));
-        unweighed += heap_bytes(&entry);
+    let mut entries = Entries::open(input, Span::ALL)?;
+    let (mut period, mut scales) = (Period::of(selection), Scales::within(memory));
+    while let Some(entry) = entries.next()? {
+        let bytes = heap_bytes(&entry);
         period.add(entry);
-        if unweighed > memory / 16 {
-            unweighed = 0;
-            if period.window.heap_bytes() + period.stacks.heap_bytes() > memory {
-                return Err(Error::TooLarge(Limit::ReportMemory));
-            }
-        }
+        scales.weigh(&period, bytes)?;
     }
     if period.timeline.is_empty() {
         return Err(Error::NothingWhole);
     }
-    let ending = if !ended {
-        Some("the file ends early: it was cut, or is still being written")
-    } else {
-        (!records.is_at_end()?).then_some("more follows the file's end, and was not read")
-    };
-    unread.extend((records.offset > read_to).then_some(read_to..records.offset));
-    period.damage = describe(&unread, missing as usize);
-    period.damage.extend(ending.map(String::from));
+    period.damage = entries.damage();
+    period.damage.extend(entries.ending()?.map(String::from));
     Ok(period.finish())
+}
+
+/// Refuses a sum that grows too large.
+pub(super) struct Scales {
+    most: u64,
+    unweighed: u64,
+}
+
+impl Scales {
+    pub fn within(most: u64) -> Self {
+        Self { most, unweighed: 0 }
+    }
+
+    pub fn weigh(&mut self, period: &Period, added: u64) -> Result<(), Error> {
+        self.unweighed += added;
+        if self.unweighed > self.most / 16 {
+            self.unweighed = 0;
+            if period.window.heap_bytes() + period.stacks.heap_bytes() > self.most {
+                return Err(Error::TooLarge(Limit::ReportMemory));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The whole entries of one file, without the windows and the damage outside a span.
+pub(super) struct Entries<R> {
+    records: Records<R>,
+    pub decoding: Decoding,
+    span: Span,
+    /// From the start of the first window to that of the last, of those that were found.
+    pub found: Option<Span>,
+    unread: Vec<Range<u64>>,
+    missing: u32,
+    read_to: u64,
+    ended: bool,
+}
+
+impl<R: Read> Entries<R> {
+    pub fn open(input: R, span: Span) -> Result<Self, Error> {
+        Ok(Self {
+            records: Records::open(input)?,
+            decoding: Decoding::default(),
+            span,
+            found: None,
+            unread: Vec::new(),
+            missing: 0,
+            read_to: 0,
+            ended: false,
+        })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Entry>, Error> {
+        while !self.ended
+            && let Some(record) = self.records.next()?
+        {
+            let (header, expected) = (&record.header, self.decoding.next_sequence);
+            let start = Span::ending(header.moment.wall_ns, 0);
+            let is_window = header.kind == kind::WINDOW;
+            let is_wanted = !is_window
+                || start.widened(LONGEST_WINDOW_NS).overlaps(self.span)
+                || self.span == Span::ALL;
+            let entry = match self.decoding.decode(&record, is_wanted)? {
+                Decoded::Unreadable => continue,
+                Decoded::Passed => None,
+                Decoded::Entry(entry) => Some(entry),
+            };
+            match record.offset > self.read_to {
+                _ if self.is_past_span() => {}
+                true => self.unread.push(self.read_to..record.offset),
+                false => self.missing = self.missing.saturating_add(header.sequence - expected),
+            }
+            self.read_to = record.offset + (HEADER_BYTES + record.payload.len()) as u64;
+            if is_window {
+                self.found = Some(self.found.map_or(start, |it| it.with(start)));
+                if start.from < self.span.from {
+                    (self.unread, self.missing) = Default::default();
+                }
+            }
+            match entry {
+                Some(Entry::Window(window))
+                    if self.span != Span::ALL && !self.span.has(&window) => {}
+                None => {}
+                entry => {
+                    self.ended = matches!(entry, Some(Entry::End(_)));
+                    return Ok(entry);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_past_span(&self) -> bool {
+        self.span != Span::ALL && self.found.is_some_and(|it| it.to >= self.span.to)
+    }
+
+    /// Call this and the next after the last entry.
+    pub fn damage(&self) -> Vec<String> {
+        let mut unread = self.unread.clone();
+        let tail = self.read_to..self.records.offset;
+        unread.extend((!tail.is_empty() && !self.is_past_span()).then_some(tail));
+        describe(&unread, self.missing as usize)
+    }
+
+    pub fn ending(&mut self) -> Result<Option<&'static str>, Error> {
+        Ok(if !self.ended {
+            Some("the file ends early: it was cut, or is still being written")
+        } else {
+            (!self.records.is_at_end()?).then_some("more follows the file's end, and was not read")
+        })
+    }
 }
 
 fn heap_bytes(entry: &Entry) -> u64 {
@@ -88,20 +173,21 @@ fn describe(unread: &[Range<u64>], missing: usize) -> Vec<String> {
 
 /// What one record leaves for the next.
 #[derive(Default)]
-struct Entries {
+pub(super) struct Decoding {
     stream: Option<Decoder<'static>>,
     next_sequence: u32,
-    total: u128,
+    pub total: u128,
 }
 
 enum Decoded {
     Entry(Entry),
-    OfLaterRelease,
+    /// Not wanted, or of a kind that only a later release knows.
+    Passed,
     Unreadable,
 }
 
-impl Entries {
-    fn decode(&mut self, record: &Record) -> Result<Decoded, Error> {
+impl Decoding {
+    fn decode(&mut self, record: &Record, is_wanted: bool) -> Result<Decoded, Error> {
         let header = &record.header;
         // A copy of an earlier one would count twice.
         if header.sequence < self.next_sequence {
@@ -112,6 +198,9 @@ impl Entries {
             return Ok(Decoded::Unreadable);
         };
         self.next_sequence = header.sequence.saturating_add(1);
+        if !is_wanted {
+            return Ok(Decoded::Passed);
+        }
         let mut input = Input::new(&unpacked);
         let entry = match entry(header, &mut input) {
             Ok(entry) => entry,
@@ -122,7 +211,7 @@ impl Entries {
         if self.total > MAX_TOTAL {
             return Err(Error::TooLarge(Limit::Total));
         }
-        Ok(entry.map_or(Decoded::OfLaterRelease, Decoded::Entry))
+        Ok(entry.map_or(Decoded::Passed, Decoded::Entry))
     }
 
     fn unpack(&mut self, header: &Header, payload: &[u8]) -> Option<Vec<u8>> {

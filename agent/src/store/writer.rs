@@ -7,7 +7,7 @@ use zstd::stream::write::Encoder;
 use super::codec::{Output, Stored, put_list};
 use super::frame::{Header, kind};
 use super::{Error, Limit, MAX_RECORD_BYTES, MAX_RECORD_MEMORY, VERSION};
-use crate::model::{About, Entry, Moment};
+use crate::model::{About, Entry, Moment, SECOND_NS};
 
 const LEVEL: i32 = 3;
 /// Damage costs the rest of its stream, so a stream ends after this many windows.
@@ -20,6 +20,8 @@ pub struct Writer<W> {
     records: u32,
     windows: u32,
     windows_in_stream: u32,
+    /// When the stream began, in a file that begins one each minute whatever its length.
+    minute: Option<u64>,
     about: Option<About>,
     /// Where the last window ended.
     end: Moment,
@@ -33,9 +35,21 @@ impl<W: Write> Writer<W> {
             records: 0,
             windows: 0,
             windows_in_stream: 0,
+            minute: None,
             about: None,
             end: Moment::default(),
         }
+    }
+
+    pub(super) fn by_minute(file: W, start: Moment) -> Self {
+        Self {
+            minute: Some(start.steady_ns),
+            ..Self::new(file)
+        }
+    }
+
+    pub(super) fn file(&self) -> &W {
+        &self.file
     }
 
     pub fn write(&mut self, entry: &Entry) -> Result<(), Error> {
@@ -48,10 +62,15 @@ impl<W: Write> Writer<W> {
                 if window.heap_bytes() > MAX_RECORD_MEMORY {
                     return Err(Error::TooLarge(Limit::RecordMemory));
                 }
-                // Nor is a stream more than a tenth of the file: a short one loses single seconds.
-                if self.windows_in_stream >= (self.windows / 10).min(LONGEST_STREAM) {
+                let is_full = match self.minute {
+                    Some(began) => window.start.steady_ns.saturating_sub(began) >= 60 * SECOND_NS,
+                    // Nor is a stream more than a tenth of the file: a short one loses single seconds.
+                    None => self.windows_in_stream >= (self.windows / 10).min(LONGEST_STREAM),
+                };
+                if is_full {
                     self.stream = None;
-                    if self.windows >= 10 * LONGEST_STREAM {
+                    self.minute = self.minute.map(|_| window.start.steady_ns);
+                    if self.minute.is_some() || self.windows >= 10 * LONGEST_STREAM {
                         self.write_about()?;
                     }
                     self.windows_in_stream = 0;

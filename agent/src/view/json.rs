@@ -5,9 +5,13 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::summary::{WaitedFor, Account, Amounts, FileAccount, Found, Measured, Side, Summary, Who};
-use crate::diagnose::{Number, Reason};
-use crate::model::{HolderWas, What, Cause, Figure, Histogram, Job, Keys, Moment, Name, Tally, seconds};
+use super::summary::{
+    Account, Amounts, FileAccount, Found, LookBack, Measured, Side, Summary, WaitedFor, Who,
+};
+use crate::diagnose::{Incident, Number, Reason};
+use crate::model::{
+    Cause, Detail, Figure, Histogram, HolderWas, Job, Keys, Moment, Name, Tally, What, seconds,
+};
 
 /// A process lists at most this many files; `files_omitted` counts the rest.
 const MAX_FILES: usize = 1000;
@@ -86,6 +90,12 @@ fn outline(summary: &Summary) -> Value {
         })),
         "findings": list(&summary.findings, finding),
         "not_judged": list(&summary.not_judged, |it| json!({"kind": it.kind.key(), "why": it.why})),
+        "incidents": summary.look_back.map(|it| list(&it.incidents, |incident| self::incident(it, incident))),
+        "closer_looks": match summary.detail {
+            Detail::Looks { count, ns } => json!({"count": count, "seconds": seconds(ns)}),
+            _ => Value::Null,
+        },
+        "clock_steps": summary.clock_steps,
         "processes": null,
         "host": {
             "name": about.map(|about| about.host_name.text()),
@@ -120,6 +130,24 @@ fn outline(summary: &Summary) -> Value {
             "what": site.what.map(What::key),
             "seconds": seconds(site.ns),
         }))),
+    })
+}
+
+fn incident(look_back: &LookBack, incident: &Incident) -> Value {
+    let ([from, to], finding) = (incident.span.ends().map(time), &incident.finding);
+    json!({
+        "from": from,
+        "to": to,
+        "kind": finding.kind.key(),
+        "reason": finding.reason.map(Reason::key),
+        "subject": finding.subject.as_ref().map(Name::text),
+        "name": incident.name.text(),
+        "cgroup": incident.cgroup.as_ref().map(Name::text),
+        "pids": incident.pids,
+        "culprit": incident.culprit.as_ref().map(|(pid, name)| json!({"pid": pid, "name": name.text()})),
+        "seconds_lost": incident.seconds_lost,
+        "summary": finding.summary,
+        "command": look_back.command(incident),
     })
 }
 
@@ -243,22 +271,27 @@ pub fn process(account: &Account) -> Value {
 }
 
 fn waited_for(all: &[WaitedFor]) -> Value {
-    let entries = all.iter().flat_map(|it| it.by_holder().into_iter().map(move |part| (it, part)));
+    let entries = all
+        .iter()
+        .flat_map(|it| it.by_holder().into_iter().map(move |part| (it, part)));
     let mut entries = Vec::from_iter(entries);
     entries.sort_by_key(|(_, (_, ns, _))| std::cmp::Reverse(*ns));
-    list(entries.into_iter().take(MAX_WAITS), |(it, (holder, ns, count))| {
-        json!({
-            "what": it.what.key(),
-            "object": it.object.as_ref().map(Name::text),
-            "function": it.function.as_ref().map(Name::text),
-            "count": count,
-            "seconds": seconds(ns),
-            "holder": holder.map(|who| json!({"pid": who.pid, "name": who.name.text()})),
-            "holder_was": it.holder_was.map(HolderWas::key),
-            "behind": it.behind.map(What::key),
-            "spin_share": crate::units::share(it.spin_ns, it.ns),
-        })
-    })
+    list(
+        entries.into_iter().take(MAX_WAITS),
+        |(it, (holder, ns, count))| {
+            json!({
+                "what": it.what.key(),
+                "object": it.object.as_ref().map(Name::text),
+                "function": it.function.as_ref().map(Name::text),
+                "count": count,
+                "seconds": seconds(ns),
+                "holder": holder.map(|who| json!({"pid": who.pid, "name": who.name.text()})),
+                "holder_was": it.holder_was.map(HolderWas::key),
+                "behind": it.behind.map(What::key),
+                "spin_share": crate::units::share(it.spin_ns, it.ns),
+            })
+        },
+    )
 }
 
 fn file(account: &FileAccount) -> Value {
@@ -330,7 +363,7 @@ fn histogram(histogram: &Histogram) -> Value {
     })
 }
 
-fn time(moment: Moment) -> String {
+pub(super) fn time(moment: Moment) -> String {
     humantime::format_rfc3339_millis(moment.wall()).to_string()
 }
 

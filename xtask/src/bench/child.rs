@@ -87,12 +87,17 @@ impl Child {
 
     /// Sends it Ctrl-C and waits for it to succeed.
     pub fn interrupt(self) -> Result<Ended> {
+        // SAFETY: the child has not been reaped.
+        unsafe { libc::kill(self.pid() as libc::pid_t, libc::SIGINT) };
+        self.wait()
+    }
+
+    pub fn wait(self) -> Result<Ended> {
         let pid = self.pid() as libc::pid_t;
         // SAFETY: the child has not been reaped, and both structures hold only integers.
         let (ended, status, usage) = unsafe {
             let mut info: libc::siginfo_t = mem::zeroed();
             let mut usage: libc::rusage = mem::zeroed();
-            libc::kill(pid, libc::SIGINT);
             // Only the system call gives the usage and leaves the reaping to `drop`.
             let flags = libc::WEXITED | libc::WNOWAIT;
             let ended = libc::syscall(

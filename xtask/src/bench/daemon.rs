@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -25,7 +26,11 @@ impl Daemon {
     }
 
     pub fn start_at(program: &Path) -> Result<Self> {
-        let child = Child::start(Bench::agent_at(program, "daemon --listen 127.0.0.1:0"))?;
+        Self::start_as(Bench::agent_at(program, "daemon --listen 127.0.0.1:0"))
+    }
+
+    pub fn start_as(command: Command) -> Result<Self> {
+        let child = Child::start(command)?;
         let line = child.line_with("http://")?;
         let address = line.split('/').nth(2).and_then(|it| it.parse().ok());
         let address = address.with_context(|| format!("no address in `{line}`"))?;

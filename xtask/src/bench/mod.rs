@@ -10,6 +10,7 @@ mod growth;
 mod hooks;
 mod maps;
 mod readers;
+mod record;
 mod scan;
 mod soak;
 mod stacks;
@@ -75,6 +76,10 @@ enum Row {
     Stacks,
     /// The memory of attribute at ten times the usual size
     Growth,
+    /// The daemon's record: its size and cost beside atop, and reading a day of it
+    Record,
+    /// How often two runs of one load compare as unchanged
+    Compare,
     /// The uring reader beside fio, sequential
     Sequential,
     /// The same, random 4 KiB
@@ -100,6 +105,7 @@ impl Row {
                 &[("offcputime", "libbpf-tools"), ("perf", "linux-perf")]
             }
             Self::Futex => &[("offcputime", "libbpf-tools")],
+            Self::Record => &[("atop", "atop")],
             Self::Sequential | Self::Random => &[("fio", "fio")],
             _ => &[],
         }
@@ -176,6 +182,8 @@ pub fn run(args: &Args) -> Result<()> {
             Row::Startup => footprint::startup(&bench, &mut report),
             Row::Stacks => stacks::run(&bench, &mut report),
             Row::Growth => growth::run(&bench, &mut report),
+            Row::Record => record::run(&bench, &mut report),
+            Row::Compare => record::compare(&bench, &mut report),
             Row::Sequential => readers::sequential(&bench, &mut report),
             Row::Random => readers::random(&bench, &mut report),
             Row::Tokio => readers::tokio(&bench, &mut report),

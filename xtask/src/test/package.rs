@@ -62,6 +62,7 @@ fn deb() -> Result<()> {
     for file in [
         root.join(package::BINARY),
         root.join(package::DEFAULTS),
+        root.join("var/lib/pagestall"),
         enabled,
     ] {
         ensure!(
@@ -114,6 +115,16 @@ fn serves_metrics(root: &Path) -> Result<()> {
     let notify = UnixDatagram::bind(&socket)?;
     fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
     notify.set_read_timeout(Some(PATIENCE))?;
+    let record = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("Environment=PAGESTALL_RECORD=/"));
+    let record = root.join(record.context("the unit does not record")?);
+    as_root(
+        command("install")
+            .args(["-d", "-o", "65534", "-m", "700"])
+            .arg(&record),
+    )?
+    .run()?;
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
 
     // We may not signal another user's process, so a shell does it when its input closes.
@@ -132,6 +143,7 @@ fn serves_metrics(root: &Path) -> Result<()> {
             .arg(root.join(package::BINARY))
             .arg("daemon")
             .env("PAGESTALL_LISTEN", address.to_string())
+            .env("PAGESTALL_RECORD", &record)
             .env("NOTIFY_SOCKET", &socket),
     )?
     .stdin(Stdio::piped())
@@ -140,7 +152,12 @@ fn serves_metrics(root: &Path) -> Result<()> {
     let status = daemon.wait()?;
     served?;
     ensure!(status.success(), "SIGTERM ended the daemon with {status}");
-    Ok(())
+    as_root(
+        command(root.join(package::BINARY))
+            .arg("report")
+            .arg(record),
+    )?
+    .run()
 }
 
 fn scrape_when_ready(notify: &UnixDatagram, address: SocketAddr) -> Result<()> {

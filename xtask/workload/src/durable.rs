@@ -28,14 +28,19 @@ impl Append {
         let open = |thread: usize| {
             let name = if self.apart { thread } else { 0 }.to_string();
             let mut options = File::options();
-            options.create(true).append(true).custom_flags(libc::O_DIRECT);
+            options
+                .create(true)
+                .append(true)
+                .custom_flags(libc::O_DIRECT);
             options.open(self.folder.join(name))
         };
         let files: Vec<_> = (0..self.threads).map(open).collect::<Result<_, _>>()?;
         let page = sys::buffer(sys::page())?;
         run.start()?;
         let rounds = on_threads("appender", self.threads, |thread| {
-            run.rounds(None).try_fold(0, |done, _| Ok((&files[thread]).write_all(&page).map(|()| done + 1)?))
+            run.rounds(None).try_fold(0, |done, _| {
+                Ok((&files[thread]).write_all(&page).map(|()| done + 1)?)
+            })
         })?;
         Ok(json!({"rounds": rounds}))
     }
@@ -56,7 +61,10 @@ impl Commit {
     pub fn run(self, run: &mut Run) -> Result<Value> {
         let open = |name| {
             let mut options = File::options();
-            options.create(true).write(true).custom_flags(if self.dsync { libc::O_DSYNC } else { 0 });
+            options
+                .create(true)
+                .write(true)
+                .custom_flags(if self.dsync { libc::O_DSYNC } else { 0 });
             options.open(self.folder.join(name))
         };
         let (files, mut seconds, mut syncs) = ([open("often")?, open("seldom")?], [0.0; 2], 0);

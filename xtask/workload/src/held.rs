@@ -73,9 +73,16 @@ impl PthreadMutex {
 
 impl Semaphore {
     fn add(&self, amount: i16) -> Result<()> {
-        let mut operation = libc::sembuf { sem_num: 0, sem_op: amount, sem_flg: 0 };
+        let mut operation = libc::sembuf {
+            sem_num: 0,
+            sem_op: amount,
+            sem_flg: 0,
+        };
         // SAFETY: one operation.
-        ensure!(unsafe { libc::semop(self.0, &mut operation, 1) } == 0, "semop failed");
+        ensure!(
+            unsafe { libc::semop(self.0, &mut operation, 1) } == 0,
+            "semop failed"
+        );
         Ok(())
     }
 }
@@ -102,7 +109,10 @@ impl Held {
         if self.lock == Lock::Semaphore {
             // SAFETY: no preconditions. In a namespace of its own, the set ends with the process.
             unsafe {
-                ensure!(libc::unshare(libc::CLONE_NEWIPC) == 0, "cannot make an IPC namespace");
+                ensure!(
+                    libc::unshare(libc::CLONE_NEWIPC) == 0,
+                    "cannot make an IPC namespace"
+                );
                 locks.semaphore = Semaphore(libc::semget(libc::IPC_PRIVATE, 1, 0o600));
                 // So that its id is not zero.
                 locks.semaphore = Semaphore(libc::semget(libc::IPC_PRIVATE, 1, 0o600));
@@ -128,7 +138,11 @@ impl Held {
     }
 
     fn pass(&self, micros: u64) {
-        let wait = if self.lock == Lock::Spin { compute_for } else { sleep };
+        let wait = if self.lock == Lock::Spin {
+            compute_for
+        } else {
+            sleep
+        };
         wait(Duration::from_micros(micros));
     }
 
@@ -149,7 +163,10 @@ impl Held {
             }
             Lock::Fcntl | Lock::Retry => {
                 let file = file()?;
-                let how = [FlockOperation::LockExclusive, FlockOperation::NonBlockingLockExclusive];
+                let how = [
+                    FlockOperation::LockExclusive,
+                    FlockOperation::NonBlockingLockExclusive,
+                ];
                 while fcntl_lock(file, how[usize::from(self.lock == Lock::Retry)]).is_err() {
                     sleep(Duration::from_micros(self.retry_micros));
                 }

@@ -23,7 +23,11 @@ pub struct Arena {
 impl Arena {
     pub fn run(self, run: &mut Run) -> Result<Value> {
         let mut arena = MmapMut::map_anon(64 * MIB)?;
-        arena.advise(if self.huge { Advice::HugePage } else { Advice::NoHugePage })?;
+        arena.advise(if self.huge {
+            Advice::HugePage
+        } else {
+            Advice::NoHugePage
+        })?;
         run.start()?;
         let mut rounds = 0;
         for _ in run.rounds(None) {
@@ -62,7 +66,9 @@ impl Rewrite {
                 child
             });
             ensure!(child != Some(-1), "cannot fork");
-            heap.iter_mut().step_by(sys::page()).for_each(|byte| *byte = round as u8);
+            heap.iter_mut()
+                .step_by(sys::page())
+                .for_each(|byte| *byte = round as u8);
             if let Some(child) = child {
                 // SAFETY: it is our own, and has not been waited for.
                 unsafe {
@@ -86,7 +92,10 @@ impl Grow {
         run.start()?;
         let mut rounds = 0;
         for (piece, _) in heap.chunks_mut(64 << 10).zip(run.rounds(None)) {
-            piece.iter_mut().step_by(sys::page()).for_each(|byte| *byte = 1);
+            piece
+                .iter_mut()
+                .step_by(sys::page())
+                .for_each(|byte| *byte = 1);
             sleep(Duration::from_millis(1));
             rounds += 1;
         }
@@ -108,7 +117,9 @@ impl Lookups {
         let (file, mut random) = (Mapped::new(&self.file, Advice::Normal)?, Random::new(1));
         let wanted = self.mib * MIB / sys::page();
         run.start()?;
-        let rounds = run.rounds(None).map(|_| file.touch(random.below(wanted) * file.pages() / wanted));
+        let rounds = run
+            .rounds(None)
+            .map(|_| file.touch(random.below(wanted) * file.pages() / wanted));
         Ok(json!({"rounds": rounds.count()}))
     }
 }

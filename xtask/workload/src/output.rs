@@ -41,7 +41,11 @@ impl Log {
             std::io::pipe().map(|(a, b)| (a.into(), b.into()))?
         };
         let mut reader = Command::new("/proc/self/exe");
-        reader.args(["drain", "--name=reader", &format!("--pause-ms={}", self.reader_ms)]);
+        reader.args([
+            "drain",
+            "--name=reader",
+            &format!("--pause-ms={}", self.reader_ms),
+        ]);
         let mut child = reader.stdin(input).spawn()?;
         drop(reader);
         let (output, mutex) = (File::from(output), PthreadMutex::new());
@@ -60,7 +64,9 @@ impl Log {
             })
         })?;
         child.kill()?;
-        Ok(json!({"rounds": rounds, "inode": output.metadata()?.ino(), "reader": child.id(), "blocked_seconds": blocked.seconds()}))
+        Ok(
+            json!({"rounds": rounds, "inode": output.metadata()?.ino(), "reader": child.id(), "blocked_seconds": blocked.seconds()}),
+        )
     }
 }
 

@@ -107,7 +107,8 @@ pub struct Stopwatch(AtomicU64);
 
 impl Stopwatch {
     pub fn add(&self, since: Instant) {
-        self.0.fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        self.0
+            .fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
     }
 
     pub fn seconds(&self) -> f64 {

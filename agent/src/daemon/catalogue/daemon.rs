@@ -1,10 +1,17 @@
 //! The host, and the daemon's own health.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::{Family, counter, gauge, info};
+use crate::daemon::record::Counts;
 use crate::daemon::totals::Snapshot;
 use crate::model::{Figure, Loss, Origin};
 
 type Of = Snapshot;
+
+fn recorded(all: &Of, count: fn(&Counts) -> &AtomicU64) -> Option<u64> {
+    Some(count(all.health.record.as_ref()?).load(Ordering::Relaxed))
+}
 
 pub const DAEMON: &[Family<Of>] = &[
     info::<Of>(
@@ -106,6 +113,29 @@ pub const DAEMON: &[Family<Of>] = &[
         "pagestall_collection_seconds_total",
         "Wall time spent collecting.",
         |all, out| out.only(all.health.collecting.as_secs_f64()),
+    ),
+    counter::<Of>(
+        "pagestall_record_ticks_total",
+        "Windows written to the record. This and the next four are absent without --record.",
+        |all, out| out.if_known(recorded(all, |it| &it.written)),
+    ),
+    counter::<Of>(
+        "pagestall_record_dropped_ticks_total",
+        "Windows that a slow or full disk kept out of the record.",
+        |all, out| out.if_known(recorded(all, |it| &it.dropped)),
+    ),
+    gauge::<Of>("pagestall_record_bytes", "The size of the record.", |all, out| {
+        out.if_known(recorded(all, |it| &it.bytes));
+    }),
+    counter::<Of>(
+        "pagestall_record_looks_total",
+        "Closer looks begun.",
+        |all, out| out.if_known(recorded(all, |it| &it.looks)),
+    ),
+    counter::<Of>(
+        "pagestall_record_failed_looks_total",
+        "Those of them that failed. The daemon's log says why.",
+        |all, out| out.if_known(recorded(all, |it| &it.failed_looks)),
     ),
     // Last, so that it covers the encoding of all the others.
     gauge::<Of>(

@@ -33,7 +33,10 @@ static ALL: OnceLock<Vec<Engine>> = OnceLock::new();
 
 /// Adds the user's own, before the first diagnosis. Each replaces any that has its name.
 pub fn install(mut own: Vec<Engine>) {
-    let built_in = BUILT_IN.iter().chain([&COMMON]).filter_map(|text| Engine::parse(text).ok());
+    let built_in = BUILT_IN
+        .iter()
+        .chain([&COMMON])
+        .filter_map(|text| Engine::parse(text).ok());
     let kept = Vec::from_iter(built_in.filter(|it| own.iter().all(|own| own.name != it.name)));
     own.extend(kept);
     _ = ALL.set(own);
@@ -123,7 +126,9 @@ pub struct Patterns(Vec<WildMatch>);
 impl<'de> Deserialize<'de> for Patterns {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let texts = Vec::<String>::deserialize(input)?;
-        Ok(Self(texts.iter().map(|it| WildMatch::new(it.trim())).collect()))
+        Ok(Self(
+            texts.iter().map(|it| WildMatch::new(it.trim())).collect(),
+        ))
     }
 }
 
@@ -144,7 +149,8 @@ impl Patterns {
 impl Engine {
     pub fn parse(text: &str) -> Result<Self> {
         let inert = |text: &str| text.replace(|c| c != '\n' && Name::is_unsafe(c), " ");
-        let mut engine: Self = toml::from_str(text).map_err(|it| anyhow!(inert(it.to_string().trim_end())))?;
+        let mut engine: Self =
+            toml::from_str(text).map_err(|it| anyhow!(inert(it.to_string().trim_end())))?;
         ensure!(!engine.name.trim().is_empty(), "its name is empty");
         for advice in &engine.advice {
             check::<Kind>("kind", advice.kind.as_deref())?;
@@ -160,11 +166,22 @@ impl Engine {
     }
 
     /// The first that fits. `None` for `kind` asks for what it advises when nothing else is known.
-    pub fn advice(&self, kind: Option<Kind>, reason: Option<Reason>, object: Option<&Name>) -> Option<&str> {
+    pub fn advice(
+        &self,
+        kind: Option<Kind>,
+        reason: Option<Reason>,
+        object: Option<&Name>,
+    ) -> Option<&str> {
         let fits = |it: &&Advice| {
             it.kind.as_deref() == kind.map(Kind::key)
-                && it.reason.as_deref().is_none_or(|it| Some(it) == reason.map(Reason::key))
-                && it.object.as_ref().is_none_or(|it| Some(it.as_bytes()) == object.map(Name::bytes))
+                && it
+                    .reason
+                    .as_deref()
+                    .is_none_or(|it| Some(it) == reason.map(Reason::key))
+                && it
+                    .object
+                    .as_ref()
+                    .is_none_or(|it| Some(it.as_bytes()) == object.map(Name::bytes))
         };
         self.advice.iter().find(fits).map(|it| it.text.as_str())
     }
@@ -187,9 +204,20 @@ mod tests {
         for text in BUILT_IN.iter().chain([&COMMON]) {
             let engine = Engine::parse(text).unwrap();
             for object in engine.advice.iter().filter_map(|it| it.object.as_ref()) {
-                assert!(engine.waits.iter().any(|it| it.object.as_ref() == Some(object)), "{object}");
+                assert!(
+                    engine
+                        .waits
+                        .iter()
+                        .any(|it| it.object.as_ref() == Some(object)),
+                    "{object}"
+                );
             }
-            assert_eq!(engine.server, engine.advice(None, None, None).is_some(), "{}", engine.name);
+            assert_eq!(
+                engine.server,
+                engine.advice(None, None, None).is_some(),
+                "{}",
+                engine.name
+            );
         }
     }
 
@@ -197,6 +225,9 @@ mod tests {
     fn a_file_as_an_editor_saves_it_is_the_same() {
         let text = "\u{feff}name = 'mine'\r\n[[advice]]\r\nkind = 'disk_bound'\r\ntext = '''\r\nSet\r\n  it.'''\r\n";
         let engine = Engine::parse(text).unwrap();
-        assert_eq!(engine.advice(Some(Kind::DiskBound), Some(Reason::Sync), None), Some("Set it."));
+        assert_eq!(
+            engine.advice(Some(Kind::DiskBound), Some(Reason::Sync), None),
+            Some("Set it.")
+        );
     }
 }

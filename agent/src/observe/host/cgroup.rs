@@ -200,7 +200,8 @@ impl Hierarchy {
                 .max(sum(&["total_active_file", "total_inactive_file"]));
             group.limit_bytes = Some(limit);
             group.limited_by = Some(self.path_of(limited));
-            group.limit_is_high = read(limited, "memory.high").and_then(|it| number(&it)) == Some(limit);
+            group.limit_is_high =
+                read(limited, "memory.high").and_then(|it| number(&it)) == Some(limit);
             group.private_bytes = private;
             group.shared_bytes = Some(sum(&[if self.v2 { "shmem" } else { "total_shmem" }]));
             group.cache_room_bytes = limit

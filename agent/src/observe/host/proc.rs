@@ -131,11 +131,17 @@ impl Root {
 
     /// Every process, with its name and that of its program's file.
     pub fn named_processes(&self) -> Vec<(u32, Name, Option<Name>)> {
-        let entries = fs::read_dir(self.join("proc")).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.join("proc"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let named = |entry: fs::DirEntry| {
             let pid = entry.file_name().to_str()?.parse().ok()?;
             let program = fs::read_link(entry.path().join("exe")).ok();
-            let program = program.as_deref().and_then(|it| it.file_name()).map(Name::from_os);
+            let program = program
+                .as_deref()
+                .and_then(|it| it.file_name())
+                .map(Name::from_os);
             Some((pid, self.long_name(pid)?, program))
         };
         entries.filter_map(named).collect()

@@ -25,10 +25,20 @@ impl Root {
         let numbers = format!("{major}:{minor}");
         let own = fs::canonicalize(self.join(format!("sys/dev/block/{numbers}"))).ok();
         // A partition has its disk's readahead.
-        let disks = own.iter().flat_map(|it| it.ancestors().take(2)).filter_map(Path::file_name);
-        let settings = disks.map(|name| Path::new("/sys/block").join(name).join("queue/read_ahead_kb"));
-        let mut settings = settings.chain([format!("/sys/class/bdi/{numbers}/read_ahead_kb").into()]);
-        let (setting, kb) = settings.find_map(|it| Some((Name::from_os(&it), number::<u64>(&self.read(it)?)?))).unzip();
+        let disks = own
+            .iter()
+            .flat_map(|it| it.ancestors().take(2))
+            .filter_map(Path::file_name);
+        let settings = disks.map(|name| {
+            Path::new("/sys/block")
+                .join(name)
+                .join("queue/read_ahead_kb")
+        });
+        let mut settings =
+            settings.chain([format!("/sys/class/bdi/{numbers}/read_ahead_kb").into()]);
+        let (setting, kb) = settings
+            .find_map(|it| Some((Name::from_os(&it), number::<u64>(&self.read(it)?)?)))
+            .unzip();
         let name = own.as_deref().and_then(Path::file_name);
         Disk {
             name: name.map_or(Name::new(&numbers), Name::from_os),
@@ -41,26 +51,49 @@ impl Root {
 impl Hierarchy {
     /// The directory of the cgroup that `pid` is in.
     pub fn directory_of_process(&self, root: &Root, pid: u32) -> Option<std::path::PathBuf> {
-        self.directory_of(self.membership(&root.read(format!("proc/{pid}/cgroup"))?)?.1)
+        self.directory_of(
+            self.membership(&root.read(format!("proc/{pid}/cgroup"))?)?
+                .1,
+        )
     }
 
     /// The I/O limits that bind `directory`, each with its use since the cgroup was made.
     pub fn io_limits(&self, directory: &Path) -> Vec<IoLimit> {
         let mut limits = Vec::new();
         // Under v1 a limit binds only its own cgroup.
-        for cgroup in self.lineage(directory).take(if self.v2 { usize::MAX } else { 1 }) {
+        for cgroup in self
+            .lineage(directory)
+            .take(if self.v2 { usize::MAX } else { 1 })
+        {
             for (v1, v2, count) in LIMITS {
                 let (counts_bytes, is_for_writes) = (v1.ends_with("bps"), v1.starts_with("write"));
                 let (file, setting, key, counts, count) = if self.v2 {
                     let (key, count) = (format!("{v2}="), format!("{count}="));
-                    ("io.max".to_owned(), format!("io.max {v2}"), key, "io.stat", count)
+                    (
+                        "io.max".to_owned(),
+                        format!("io.max {v2}"),
+                        key,
+                        "io.stat",
+                        count,
+                    )
                 } else {
                     let file = format!("blkio.throttle.{v1}_device");
-                    let counts = ["blkio.throttle.io_serviced", "blkio.throttle.io_service_bytes"];
+                    let counts = [
+                        "blkio.throttle.io_serviced",
+                        "blkio.throttle.io_service_bytes",
+                    ];
                     let count = if is_for_writes { " Write " } else { " Read " };
-                    (file.clone(), file, " ".to_owned(), counts[usize::from(counts_bytes)], count.to_owned())
+                    (
+                        file.clone(),
+                        file,
+                        " ".to_owned(),
+                        counts[usize::from(counts_bytes)],
+                        count.to_owned(),
+                    )
                 };
-                for (device, per_second) in by_device(&read(cgroup, &file).unwrap_or_default(), &key) {
+                for (device, per_second) in
+                    by_device(&read(cgroup, &file).unwrap_or_default(), &key)
+                {
                     let counts = by_device(&read(cgroup, counts).unwrap_or_default(), &count);
                     limits.push(IoLimit {
                         cgroup: self.path_of(cgroup),
@@ -98,8 +131,14 @@ mod tests {
     fn limits_and_counts_are_read_under_both_versions() {
         let disk = 8 << 20 | 16;
         assert_eq!(by_device(b"8:16 200\n", " "), [(disk, 200)]);
-        assert_eq!(by_device(b"8:16 Read 7\n8:16 Write 9\nTotal 16\n", " Write "), [(disk, 9)]);
+        assert_eq!(
+            by_device(b"8:16 Read 7\n8:16 Write 9\nTotal 16\n", " Write "),
+            [(disk, 9)]
+        );
         let max = b"8:16 rbps=max wbps=max riops=100 wiops=max\n";
-        assert_eq!((by_device(max, "riops="), by_device(max, "rbps=")), (vec![(disk, 100)], vec![]));
+        assert_eq!(
+            (by_device(max, "riops="), by_device(max, "rbps=")),
+            (vec![(disk, 100)], vec![])
+        );
     }
 }

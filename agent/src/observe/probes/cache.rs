@@ -146,7 +146,10 @@ impl Cache {
             let open: OpenRecord = sys::from_prefix(bytes);
             let id = ProcessId(open.process);
             let is_target = window.processes.get(&id).is_some_and(|it| it.detailed);
-            if open.handle != Handle::default() && self.tenancy.note_open(open.file, id) && is_target {
+            if open.handle != Handle::default()
+                && self.tenancy.note_open(open.file, id)
+                && is_target
+            {
                 self.handles.insert(open.file, open.handle);
             }
         });

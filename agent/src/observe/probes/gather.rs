@@ -153,7 +153,10 @@ fn note_ancestors(window: &mut Window, parents: &HashMap<ProcessId, ProcessId>) 
     let is_left_out = |it: &Process| !detailed.is_empty() && !it.detailed && it.pid != own;
     for (id, process) in window.processes.iter_mut().filter(|it| is_left_out(it.1)) {
         let line = std::iter::successors(Some(id), |it| parents.get(it));
-        process.ancestor = line.take(GENERATIONS).find(|it| detailed.contains(it)).copied();
+        process.ancestor = line
+            .take(GENERATIONS)
+            .find(|it| detailed.contains(it))
+            .copied();
     }
 }
 

@@ -33,10 +33,16 @@ impl Limits {
         self.fill_io_limits(window);
         let processes = window.processes.values();
         let of_requests = processes.clone().flat_map(|it| it.disk_ns.keys().copied());
-        let read = processes.flat_map(|it| &it.files).filter(|it| it.1.counts.inserted_bytes > 0);
+        let read = processes
+            .flat_map(|it| &it.files)
+            .filter(|it| it.1.counts.inserted_bytes > 0);
         let limited = window.io_limits.values().map(|it| it.device);
-        let devices = BTreeSet::from_iter(of_requests.chain(read.map(|it| it.0.device)).chain(limited));
-        window.disks = devices.into_iter().map(|it| (it, self.root.disk(it))).collect();
+        let devices =
+            BTreeSet::from_iter(of_requests.chain(read.map(|it| it.0.device)).chain(limited));
+        window.disks = devices
+            .into_iter()
+            .map(|it| (it, self.root.disk(it)))
+            .collect();
         window.host.huge_pages = self.root.huge_pages().unwrap_or_default();
     }
 
@@ -45,9 +51,11 @@ impl Limits {
             return;
         };
         let now = window.start.steady_ns + window.duration_ns;
-        let waited = |it: &Usage| Usage::blocked_on_storage(&it.time_ns) + it.time_ns[Cause::IoUring];
+        let waited =
+            |it: &Usage| Usage::blocked_on_storage(&it.time_ns) + it.time_ns[Cause::IoUring];
         let waiters = window.processes.values_mut();
-        let mut waiters = Vec::from_iter(waiters.filter(|it| it.job.is_none() && waited(&it.usage) > 0));
+        let mut waiters =
+            Vec::from_iter(waiters.filter(|it| it.job.is_none() && waited(&it.usage) > 0));
         waiters.sort_by_key(|it| Reverse((it.detailed, waited(&it.usage))));
         let mut keys = HashMap::new();
         for process in waiters.into_iter().take(MOST_PROCESSES) {
@@ -57,7 +65,10 @@ impl Limits {
             let keys = keys.entry(directory).or_insert_with_key(|directory| {
                 let limits = hierarchy.io_limits(directory).into_iter();
                 Vec::from_iter(limits.map(|mut limit| {
-                    let key = Name::new(format!("{} {} {}", limit.cgroup, limit.setting, limit.device));
+                    let key = Name::new(format!(
+                        "{} {} {}",
+                        limit.cgroup, limit.setting, limit.device
+                    ));
                     let before = self.counts.insert(key.clone(), (limit.used, now));
                     let (count, then) = before.unwrap_or((limit.used, now));
                     (limit.used, limit.watched_ns) = (limit.used.saturating_sub(count), now - then);

@@ -50,7 +50,11 @@ impl Sizes {
             preemptors: if detailed { table } else { 1 },
             processes: table.div_ceil(4),
             stacks,
-            waits: if options.stacks.is_some() { stacks } else { table },
+            waits: if options.stacks.is_some() {
+                stacks
+            } else {
+                table
+            },
             ring_bytes: if detailed { 8 << 20 } else { 2 << 20 },
         }
     }
@@ -140,8 +144,9 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 probes_refused.clone()
             } else if first.name == "sample" && landmarks.is_none() {
                 Some(HIDDEN_SYMBOLS.to_owned())
-            } else if [hooks::EPOLL_CALL, "runnable", "path"].contains(&first.name)
+            } else if [hooks::EPOLL_CALL, "path"].contains(&first.name)
                 && matches!(options.target, Target::Nobody)
+                || first.name == "runnable" && !options.exact_wakes
             {
                 Some("used only for reports".to_owned())
             } else if let Some(reason) = hooks::needless(first, &programs.hooks) {

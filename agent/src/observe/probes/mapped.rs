@@ -87,8 +87,14 @@ impl Maps {
                 foreign,
                 by: vec![id],
             };
-            let name = new.path.bytes().rsplit(|byte| *byte == b'/').next().map(Name::new);
-            let is_wanted = |it: &Name| new.code && !is_system_library(it) && programs.len() < MOST_PROGRAMS;
+            let name = new
+                .path
+                .bytes()
+                .rsplit(|byte| *byte == b'/')
+                .next()
+                .map(Name::new);
+            let is_wanted =
+                |it: &Name| new.code && !is_system_library(it) && programs.len() < MOST_PROGRAMS;
             programs.extend(name.filter(is_wanted));
             let alike = self.files.entry(mapping.inode as u32).or_default();
             match alike

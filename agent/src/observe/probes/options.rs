@@ -35,6 +35,8 @@ pub struct Options {
     /// Use them where the kernel allows.
     pub function_probes: bool,
     pub sample_hz: u32,
+    /// End a sleep when the thread joins the run queue, and not a few microseconds earlier, for one more hook.
+    pub exact_wakes: bool,
     pub stacks: Option<Stacks>,
     pub tuning: Tuning,
 }
@@ -45,6 +47,7 @@ impl Options {
         Self {
             target,
             sample_hz: 199,
+            exact_wakes: true,
             ..Self::always_on()
         }
     }
@@ -54,6 +57,7 @@ impl Options {
             target: Target::Nobody,
             function_probes: false,
             sample_hz: 19,
+            exact_wakes: false,
             stacks: None,
             tuning: Tuning::default(),
         }

@@ -200,6 +200,8 @@ impl Snapshots {
         // round, and not counted twice.
         let mut cache = self.cache.read()?;
         let waits = self.waits.read()?;
+        // Or a thread that has just ended would have its last second booked in the next window.
+        self.drain_events();
         let end = now();
         let clock = self
             .read_threads(&mut cache)

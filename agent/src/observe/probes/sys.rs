@@ -8,7 +8,9 @@ use aya::Pod;
 use crate::ledger::classify::Landmarks;
 use crate::ledger::config::{Config, Switches};
 use crate::ledger::records::{CgroupRecord, OpenRecord, PathRecord, StackRecord, ThreadRecord};
-use crate::ledger::tables::{BlockKey, BlockRequest, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey};
+use crate::ledger::tables::{
+    BlockKey, BlockRequest, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey,
+};
 
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_int = 21;
 const MAP_LOOKUP_BATCH: libc::c_int = 24;

@@ -13,7 +13,10 @@ use super::{hooks, sys};
 use crate::ledger::clock::Wait;
 use crate::ledger::records::{OpenRecord, StackRecord, ThreadRecord};
 use crate::ledger::tables::{WaitKey, WaitTotals, waited};
-use crate::model::{self, Awaited, Cause, FileId, HolderWas, ProcessId, Turns, Waited, WaitedFor, What, Window, cut_waits};
+use crate::model::{
+    self, Awaited, Cause, FileId, HolderWas, ProcessId, Turns, Waited, WaitedFor, What, Window,
+    cut_waits,
+};
 use crate::observe::host::Root;
 
 /// Waits that one window of a process tells apart.
@@ -70,7 +73,11 @@ impl Waits {
         if record.identity.target != 0 && wait.slept + wait.queued > 0 {
             let key = WaitKey {
                 process: record.identity.process,
-                stack: if record.stack == 0 { stamp.site } else { record.stack },
+                stack: if record.stack == 0 {
+                    stamp.site
+                } else {
+                    record.stack
+                },
                 cause: wait.cause.into(),
                 object: stamp.object,
                 ..WaitKey::default()
@@ -87,19 +94,36 @@ impl Waits {
         for (waits, is_open) in [(&ended, false), (&self.open, true)] {
             for (key, totals) in waits {
                 if let Some(process) = window.processes.get_mut(&ProcessId(key.process)) {
-                    add(if is_open { &mut process.waiting } else { &mut process.waited }, key, totals);
+                    add(
+                        if is_open {
+                            &mut process.waiting
+                        } else {
+                            &mut process.waited
+                        },
+                        key,
+                        totals,
+                    );
                 }
             }
         }
-        self.ended.extend(ended.into_iter().filter(|(key, _)| key.stack != 0));
+        self.ended
+            .extend(ended.into_iter().filter(|(key, _)| key.stack != 0));
     }
 
     /// For the targets' waits that nobody ends: by who has the lock now, or the pipe's other end.
     fn find_holders(&mut self, ended: &mut Booked, window: &Window, programs: &mut Programs) {
-        let retries = ended.iter_mut().filter(|(key, _)| key.object.what == What::Retry as u32);
-        let stuck = self.open.iter_mut().filter(|(_, totals)| totals[waited::ASLEEP_NS] >= STUCK_NS);
+        let retries = ended
+            .iter_mut()
+            .filter(|(key, _)| key.object.what == What::Retry as u32);
+        let stuck = self
+            .open
+            .iter_mut()
+            .filter(|(_, totals)| totals[waited::ASLEEP_NS] >= STUCK_NS);
         let mut unheld = [Vec::new(), Vec::new()];
-        for (key, _) in retries.chain(stuck).filter(|(key, _)| key.object.file != FileId::default()) {
+        for (key, _) in retries
+            .chain(stuck)
+            .filter(|(key, _)| key.object.file != FileId::default())
+        {
             match awaited(key).what {
                 What::FileLock | What::Retry => unheld[0].push(key),
                 What::Pipe => unheld[1].push(key),
@@ -109,7 +133,10 @@ impl Waits {
         for (kind, unheld) in unheld.into_iter().enumerate().filter(|it| !it.1.is_empty()) {
             let (holders, search) = (&mut self.holders[kind], &mut self.searches[kind]);
             if let Some(began) = search.begin() {
-                *holders = unheld.iter().map(|key| (key.object.file, Vec::new())).collect();
+                *holders = unheld
+                    .iter()
+                    .map(|key| (key.object.file, Vec::new()))
+                    .collect();
                 match kind {
                     0 => find_locks(&self.root, window, holders),
                     _ => find_readers(programs, holders),
@@ -118,7 +145,10 @@ impl Waits {
             }
             for key in unheld {
                 let others = holders.get(&key.object.file).into_iter().flatten();
-                key.holder = others.map(|it| it.0).find(|it| *it != key.process).unwrap_or(0);
+                key.holder = others
+                    .map(|it| it.0)
+                    .find(|it| *it != key.process)
+                    .unwrap_or(0);
             }
         }
     }
@@ -131,7 +161,9 @@ impl Waits {
 fn add(waits: &mut WaitedFor, key: &WaitKey, totals: &WaitTotals) {
     let (awaited, count) = (awaited(key), totals[waited::COUNT]);
     let ns = match awaited.what {
-        What::Futex if !awaited.could_stall() => totals[waited::ASLEEP_NS].saturating_sub(totals[waited::PARKED_NS]),
+        What::Futex if !awaited.could_stall() => {
+            totals[waited::ASLEEP_NS].saturating_sub(totals[waited::PARKED_NS])
+        }
         What::Nothing | What::Sleep => 0,
         _ => totals[waited::ASLEEP_NS],
     };
@@ -143,12 +175,17 @@ fn add(waits: &mut WaitedFor, key: &WaitKey, totals: &WaitTotals) {
 
 fn find_locks(root: &Root, window: &Window, holders: &mut HashMap<FileId, Vec<ProcessId>>) {
     let own_proc = root.has_own_proc();
-    let living = window.processes.iter().filter(|(_, it)| !it.exited && own_proc);
+    let living = window
+        .processes
+        .iter()
+        .filter(|(_, it)| !it.exited && own_proc);
     let by_pid: HashMap<_, _> = living.map(|(id, it)| (it.pid, *id)).collect();
     let locks = root.locks();
     for (file, holders) in holders {
         // overlayfs lists its own device.
-        let on_it = locks.iter().filter(|it| it.1 == file.inode && (it.0 == file.major_minor() || it.0.0 == 0));
+        let on_it = locks
+            .iter()
+            .filter(|it| it.1 == file.inode && (it.0 == file.major_minor() || it.0.0 == 0));
         holders.extend(on_it.filter_map(|it| by_pid.get(&it.2)));
     }
 }
@@ -157,7 +194,9 @@ fn find_readers(programs: &mut Programs, holders: &mut HashMap<FileId, Vec<Proce
     if hooks::is_on(&programs.hooks, "open_files") {
         _ = programs.iterate("open_files", size_of::<OpenRecord>(), |bytes| {
             let open: OpenRecord = sys::from_prefix(bytes);
-            holders.entry(open.file).and_modify(|it| it.push(ProcessId(open.process)));
+            holders
+                .entry(open.file)
+                .and_modify(|it| it.push(ProcessId(open.process)));
         });
     }
 }

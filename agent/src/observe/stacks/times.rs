@@ -6,8 +6,8 @@ use super::traces::{End, Trace};
 use crate::ledger::records::StackRecord;
 use crate::ledger::sampling;
 use crate::ledger::tables::{WaitKey, WaitTotals, waited};
-use crate::observe::probes::awaited;
 use crate::model::{Awaited, Cause, Period, ProcessId};
+use crate::observe::probes::awaited;
 
 /// The weight of a stack that stands for no other waits. It counts only where no other is known.
 const LAST_RESORT: f64 = 1e-6;
@@ -127,7 +127,13 @@ impl Times {
         if record.cause == Cause::OnCpu as u32 {
             let mut totals = Totals::default();
             totals[waited::ASLEEP_NS] = self.sample_ns as f64;
-            self.book(record.process, Cause::OnCpu, Awaited::default(), taken, totals);
+            self.book(
+                record.process,
+                Cause::OnCpu,
+                Awaited::default(),
+                taken,
+                totals,
+            );
         } else if self.open.len() < MOST_OPEN {
             self.open.insert(record.id, taken);
         }
@@ -145,7 +151,13 @@ impl Times {
                 trace: None,
             });
             let cause = Cause::from_index(key.cause).unwrap_or(Cause::Other);
-            self.book(key.process, cause, awaited(key), taken, totals.map(|it| it as f64));
+            self.book(
+                key.process,
+                cause,
+                awaited(key),
+                taken,
+                totals.map(|it| it as f64),
+            );
         }
     }
 
@@ -175,7 +187,12 @@ impl Times {
             self.count += 1;
             Seen::default()
         });
-        if is_own { &mut seen.own } else { &mut site.rest }.add(awaited, &totals);
+        if is_own {
+            &mut seen.own
+        } else {
+            &mut site.rest
+        }
+        .add(awaited, &totals);
         seen.weight += others * length(&totals);
         site.weight += others * length(&totals);
         if self.count > self.most_stacks * 3 / 2 + 1 {
@@ -210,7 +227,14 @@ impl Times {
             let process = period.resolve(ProcessId(key.process));
             let mut parts = |trace, class, split: &Split, factor: f64| {
                 let mut add = |cause, awaited, ns: f64, parked, count| {
-                    let part = Part { trace, class, awaited, ns: ns * factor, parked: parked / ns, count: count / ns };
+                    let part = Part {
+                        trace,
+                        class,
+                        awaited,
+                        ns: ns * factor,
+                        parked: parked / ns,
+                        count: count / ns,
+                    };
                     if part.ns > 0.0 {
                         groups.entry((process, cause)).or_default().push(part);
                     }

@@ -16,7 +16,10 @@ const MOST_HINTS: usize = 5;
 const UNIT_KINDS: [&str; 3] = [".service", ".scope", ".slice"];
 
 pub fn named(root: &Root, wanted: &Name) -> Result<Vec<u32>> {
-    ensure!(root.has_own_proc(), "--name needs this PID namespace's own /proc: mount it, or use --pid");
+    ensure!(
+        root.has_own_proc(),
+        "--name needs this PID namespace's own /proc: mount it, or use --pid"
+    );
     // A whole path, as `ps` shows it, stands for its file.
     let text = wanted.bytes().trim_ascii();
     let text = match text {
@@ -26,7 +29,8 @@ pub fn named(root: &Root, wanted: &Name) -> Result<Vec<u32>> {
     let mut all = root.named_processes();
     all.retain(|(pid, ..)| *pid != std::process::id());
     let fitting = all.iter().filter(|(_, name, program)| {
-        name.bytes() == &text[..text.len().min(NAME_BYTES)] || program.as_ref().is_some_and(|it| it.bytes() == text)
+        name.bytes() == &text[..text.len().min(NAME_BYTES)]
+            || program.as_ref().is_some_and(|it| it.bytes() == text)
     });
     let pids = Vec::from_iter(fitting.map(|it| it.0));
     if pids.is_empty() {
@@ -57,7 +61,12 @@ fn cgroups(root: &Root, mut fits: impl FnMut(&str) -> bool) -> Vec<Cgroup> {
     others.sort_by_key(|it| !it.v2);
     for hierarchy in memory.into_iter().chain(others) {
         let mut found = Vec::from_iter(hierarchy.directories());
-        found.retain(|(_, directory)| directory.file_name().and_then(|it| it.to_str()).is_some_and(&mut fits));
+        found.retain(|(_, directory)| {
+            directory
+                .file_name()
+                .and_then(|it| it.to_str())
+                .is_some_and(&mut fits)
+        });
         found.sort_by(|a, b| a.1.cmp(&b.1));
         found.dedup_by(|inner, outer| inner.1.starts_with(&outer.1));
         if !found.is_empty() {
@@ -73,9 +82,15 @@ fn cgroups(root: &Root, mut fits: impl FnMut(&str) -> bool) -> Vec<Cgroup> {
 }
 
 fn only(mut found: Vec<Cgroup>, what: &str) -> Result<Option<Cgroup>> {
-    let paths = found.iter().take(MOST_HINTS).map(|it| it.hierarchy.path_of(&it.directory).to_string());
+    let paths = found
+        .iter()
+        .take(MOST_HINTS)
+        .map(|it| it.hierarchy.path_of(&it.directory).to_string());
     let paths = Vec::from_iter(paths).join(", ");
-    ensure!(found.len() < 2, "{what} could be any of {paths}: give one of them to --cgroup");
+    ensure!(
+        found.len() < 2,
+        "{what} could be any of {paths}: give one of them to --cgroup"
+    );
     Ok(found.pop())
 }
 
@@ -90,7 +105,10 @@ pub fn unit(root: &Root, unit: &str) -> Result<Cgroup> {
     let stem = whole.rsplit_once('.').map_or(unit, |it| it.0);
     if found.is_empty() {
         // Debian's postgresql.service only starts postgresql@15-main.service.
-        found = cgroups(root, |name| name.strip_prefix(stem).is_some_and(|it| it.starts_with('@')));
+        found = cgroups(root, |name| {
+            name.strip_prefix(stem)
+                .is_some_and(|it| it.starts_with('@'))
+        });
     }
     let whole = Name::new(&whole);
     match only(found, &format!("the unit {whole}"))? {
@@ -104,7 +122,12 @@ pub fn unit(root: &Root, unit: &str) -> Result<Cgroup> {
 
 pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
     // Kubernetes puts its runtime before it.
-    let digits = id.trim().rsplit("://").next().unwrap_or(id).to_ascii_lowercase();
+    let digits = id
+        .trim()
+        .rsplit("://")
+        .next()
+        .unwrap_or(id)
+        .to_ascii_lowercase();
     let id = Name::new(id);
     ensure!(
         digits.len() >= 3 && digits.bytes().all(|it| it.is_ascii_hexdigit()),
@@ -116,7 +139,9 @@ pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
     });
     match only(found, &format!("the container {id}"))? {
         Some(cgroup) => Ok(cgroup),
-        None => bail!("no running container has the id {id}; `docker ps` or `crictl ps` lists those on this host"),
+        None => bail!(
+            "no running container has the id {id}; `docker ps` or `crictl ps` lists those on this host"
+        ),
     }
 }
 
@@ -124,6 +149,9 @@ pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
 pub fn members(cgroup: &Cgroup) -> Vec<u32> {
     let read = |it: &Path| fs::read_to_string(it.join("cgroup.procs")).unwrap_or_default();
     let all = cgroup.hierarchy.directories().into_values();
-    let listed = String::from_iter(all.filter(|it| it.starts_with(&cgroup.directory)).map(|it| read(&it)));
+    let listed = String::from_iter(
+        all.filter(|it| it.starts_with(&cgroup.directory))
+            .map(|it| read(&it)),
+    );
     listed.lines().filter_map(|it| it.parse().ok()).collect()
 }

@@ -20,7 +20,7 @@ pub use self::subject::Subject;
 use super::probes::{Options, Probes, Stacks};
 use super::stacks::StackLog;
 use super::windows::{self, Pace, Wake, Watcher};
-use crate::model::{About, Entry, Name, Period, Window};
+use crate::model::{About, Entry, Period, Window};
 
 const PACE: Pace = Pace {
     every: Duration::from_secs(1),
@@ -41,7 +41,7 @@ pub fn watch(
     signals: &mut Signals,
     keep: &mut dyn FnMut(&Entry),
 ) -> Result<(Period, Option<Child>)> {
-    let (mut about, wanted) = (about(&plan.subject), plan.options.stacks);
+    let (mut about, wanted) = (plan.subject.about(), plan.options.stacks);
     let probes = Probes::start(plan.options)?;
     let feed = probes.take_stack_feed();
     about.unwound = feed.as_ref().is_some_and(|feed| feed.copied);
@@ -104,20 +104,6 @@ pub fn watch(
     }
     add(Entry::End(period.end), &mut period);
     Ok((period.finish(), child))
-}
-
-fn about(subject: &Subject) -> About {
-    let system = rustix::system::uname();
-    let boot_id = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    About {
-        scope: subject.describe(),
-        whole_host: matches!(subject, Subject::Host),
-        host_name: Name::new(system.nodename().to_bytes()),
-        kernel: Name::new(system.release().to_bytes()),
-        boot_id: Name::new(boot_id.trim_ascii()),
-        release: Name::new(env!("CARGO_PKG_VERSION")),
-        ..About::default()
-    }
 }
 
 struct Watch<'a> {

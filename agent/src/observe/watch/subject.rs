@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::{lookup, signals};
-use crate::model::{Name, describe_pids};
+use crate::model::{About, Name, describe_pids};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Cgroup;
 use crate::observe::probes::Target;
@@ -72,7 +72,10 @@ impl Subject {
                 living.extend(one);
             }
         }
-        ensure!(!living.is_empty(), "every process named {name} has just ended");
+        ensure!(
+            !living.is_empty(),
+            "every process named {name} has just ended"
+        );
         Ok(Self::Processes { living, tree })
     }
 
@@ -86,7 +89,12 @@ impl Subject {
 
     /// The kernel side can follow only a hierarchy that has a controller, which systemd's own has not.
     fn within(cgroup: Cgroup) -> Result<Self> {
-        if cgroup.hierarchy.controllers.iter().any(|it| it.starts_with("name=")) {
+        if cgroup
+            .hierarchy
+            .controllers
+            .iter()
+            .any(|it| it.starts_with("name="))
+        {
             return Self::processes(&lookup::members(&cgroup), true);
         }
         Ok(Self::Cgroup(cgroup))
@@ -95,14 +103,31 @@ impl Subject {
     pub fn target(&self) -> Target {
         match self {
             Self::Host => Target::Everybody,
-            Self::Processes { living, tree: false } => Target::Pids(pids(living)),
+            Self::Processes {
+                living,
+                tree: false,
+            } => Target::Pids(pids(living)),
             Self::Processes { living, tree: true } => Target::Trees(pids(living)),
             Self::Cgroup(cgroup) => Target::Cgroup(cgroup.clone()),
             Self::Command { .. } => Target::Children,
         }
     }
 
-    pub fn describe(&self) -> String {
+    pub fn about(&self) -> About {
+        let system = rustix::system::uname();
+        let boot_id = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        About {
+            scope: self.describe(),
+            whole_host: matches!(self, Self::Host),
+            host_name: Name::new(system.nodename().to_bytes()),
+            kernel: Name::new(system.release().to_bytes()),
+            boot_id: Name::new(boot_id.trim_ascii()),
+            release: Name::new(env!("CARGO_PKG_VERSION")),
+            ..About::default()
+        }
+    }
+
+    fn describe(&self) -> String {
         match self {
             Self::Host => "the whole host".to_owned(),
             Self::Processes { living, tree } => {

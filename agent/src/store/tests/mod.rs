@@ -1,3 +1,4 @@
+mod folder;
 mod fuzz;
 
 use std::collections::BTreeMap;

@@ -12,22 +12,22 @@ use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
 use super::flame;
-use super::summary::{Found, Measured, Side, Site, Summary, WaitedFor, Weight};
+use super::summary::{Found, LookBack, Measured, Side, Site, Summary, WaitedFor, Weight};
 use crate::model::{Cause, Name};
 use crate::units;
 
 /// Lists of other processes end after this many.
 const MAX_NAMED: usize = 4;
 const MAX_SITES: usize = 10;
+const MAX_INCIDENTS: usize = 30;
 
 pub fn render(summary: &Summary) -> anyhow::Result<String> {
     let all = &summary.all;
     let page = json!({
-        "style": (flame::palette() + include_str!("style.css")),
         "version": env!("CARGO_PKG_VERSION"),
         "scope": summary.scope,
         "facts_of_run": [
-            format!("{} {}", units::nanos(summary.duration_ns), summary.when_and_where()),
+            format!("{} {}", units::lasting(summary.duration_ns), summary.when_and_where()),
             units::plural(summary.process_count(), "process", "processes"),
             units::plural(all.threads.count as usize, "thread", "threads"),
             units::plural(summary.host.cpus as usize, "CPU", "CPUs"),
@@ -55,14 +55,21 @@ pub fn render(summary: &Summary) -> anyhow::Result<String> {
         "sites": Value::from_iter(summary.sites.iter().take(MAX_SITES).map(site)),
         "waited_for": Value::from_iter(summary.stalls().take(MAX_SITES).map(waited_for)),
         "caveats": caveats(summary),
+        "looks_back": summary.look_back.is_some(),
+        "incidents": summary.look_back.map(incidents),
     });
+    fill(include_str!("page.html"), page)
+}
+
+pub(super) fn fill(template: &str, mut page: Value) -> anyhow::Result<String> {
+    page["style"] = (flame::palette() + include_str!("style.css")).into();
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_trim_blocks(true);
     templates.set_keep_trailing_newline(true);
     // The name's ending is what turns escaping on.
     templates
-        .render_named_str("page.html", include_str!("page.html"), page)
+        .render_named_str("page.html", template, page)
         .context("cannot lay out the HTML report")
 }
 
@@ -84,7 +91,7 @@ fn tiles(summary: &Summary) -> Value {
 fn finding(found: &Found) -> Value {
     let finding = &found.finding;
     json!({
-        "kind": found.title(),
+        "kind": finding.title(),
         "lost": units::seconds(finding.seconds_lost),
         "subject": finding.subject.as_ref().map(Name::to_string),
         "sufferers": some_of(found.sufferers.iter().map(ToString::to_string).collect()),
@@ -97,6 +104,19 @@ fn finding(found: &Found) -> Value {
             _ => vec![finding.advice.as_str()],
         },
     })
+}
+
+fn incidents(look_back: &LookBack) -> Value {
+    Value::from_iter(look_back.worst(MAX_INCIDENTS).into_iter().map(|it| {
+        json!({
+            "from": it.span.ends()[0].to_the_second().to_string(),
+            "lasted": units::lasting(it.span.ns()),
+            "lost": units::seconds(it.seconds_lost),
+            "kind": it.finding.title(),
+            "who": it.words().join(", "),
+            "command": look_back.command(it),
+        })
+    }))
 }
 
 fn waited_for(it: &WaitedFor) -> Value {

@@ -15,22 +15,43 @@ pub fn chart(summary: &Summary) -> Value {
     if columns.is_empty() {
         return Value::Null;
     }
+    let clock = summary.look_back.map(|_| summary.start);
+    let span = |slice: &Slice| {
+        let end = slice.start_ns.saturating_add(slice.duration_ns);
+        match clock {
+            Some(start) => format!(
+                "{} to {}",
+                start.after(slice.start_ns).to_the_second(),
+                start.after(end).to_the_second()
+            ),
+            None => format!("{:.1} to {:.1} s", seconds(slice.start_ns), seconds(end)),
+        }
+    };
+    let (is_gap, columns): (Vec<_>, Vec<_>) = with_gaps(columns).into_iter().unzip();
     let threads = |slice: &Slice, ns| units::share(ns, slice.duration_ns);
     let most = columns.iter().map(|c| threads(c, c.active_ns.total()));
     let top = round_up(most.fold(0.0, f64::max));
-    let stacks = columns.iter().map(|column| {
-        let mut tip = span(column);
+    let stacks = columns.iter().zip(is_gap).map(|(column, is_gap)| {
+        let mut tip = span(column) + if is_gap { "\nno record" } else { "" };
         let active = Cause::ALL.into_iter().filter(|c| column.active_ns[*c] > 0);
         let parts = Value::from_iter(active.map(|cause| {
             let threads = threads(column, column.active_ns[cause]);
             tip += &format!("\n{}: {threads:.2} threads", cause.key());
             json!({"colour": cause.key(), "height": height(threads, top)})
         }));
-        json!({"grow": grow(column), "tip": tip, "parts": parts})
+        json!({"grow": grow(column), "tip": tip, "parts": parts, "is_gap": is_gap})
     });
     let ticks = columns.chunks(columns.len().div_ceil(TICKS)).map(|group| {
-        let start = seconds(group[0].start_ns).round();
-        json!({"label": format!("{start} s"), "grow": group.iter().map(grow).sum::<u64>()})
+        let label = match clock {
+            // The time of day.
+            Some(start) => start
+                .after(group[0].start_ns)
+                .to_the_second()
+                .to_string()
+                .split_off(11),
+            None => format!("{} s", seconds(group[0].start_ns).round()),
+        };
+        json!({"label": label, "grow": group.iter().map(grow).sum::<u64>()})
     });
     let seen = |cause: &Cause| columns.iter().any(|column| column.active_ns[*cause] > 0);
     let cache = &summary.all.cache;
@@ -69,15 +90,47 @@ pub fn chart(summary: &Summary) -> Value {
 
 fn columns(slices: &[Slice]) -> Vec<Slice> {
     let mut columns: Vec<Slice> = Vec::new();
-    for group in slices.chunks(slices.len().div_ceil(MAX_COLUMNS).max(1)) {
+    let each = slices.len().div_ceil(MAX_COLUMNS).max(1);
+    let least = slices.iter().map(|it| it.duration_ns).sum::<u64>() / MAX_COLUMNS as u64;
+    for group in slices
+        .chunk_by(|a, b| between(a, b) <= least)
+        .flat_map(|run| run.chunks(each))
+    {
         let column = Slice::sum(group);
         match columns.last_mut() {
             // The rates of a last sliver are noise, and would set the scale.
-            Some(last) if column.duration_ns < last.duration_ns / 4 => last.absorb(&column),
+            Some(last)
+                if column.duration_ns < last.duration_ns / 4 && between(last, &column) == 0 =>
+            {
+                last.absorb(&column)
+            }
             _ => columns.push(column),
         }
     }
     columns
+}
+
+fn between(earlier: &Slice, later: &Slice) -> u64 {
+    later
+        .start_ns
+        .saturating_sub(earlier.start_ns.saturating_add(earlier.duration_ns))
+}
+
+/// With an empty column for each gap, which is true.
+fn with_gaps(columns: Vec<Slice>) -> Vec<(bool, Slice)> {
+    let gaps = columns.windows(2).map(|pair| between(&pair[0], &pair[1]));
+    let gaps = Vec::from_iter([0].into_iter().chain(gaps));
+    let mut all = Vec::new();
+    for (column, gap) in columns.into_iter().zip(gaps) {
+        let empty = Slice {
+            start_ns: column.start_ns - gap,
+            duration_ns: gap,
+            ..Slice::default()
+        };
+        all.extend((gap > column.duration_ns / 2).then_some((true, empty)));
+        all.push((false, column));
+    }
+    all
 }
 
 /// A round top for the axis.
@@ -92,9 +145,4 @@ fn height(value: f64, top: f64) -> String {
 
 fn grow(slice: &Slice) -> u64 {
     (slice.duration_ns / 1_000_000).max(1)
-}
-
-fn span(slice: &Slice) -> String {
-    let end = slice.start_ns.saturating_add(slice.duration_ns);
-    format!("{:.1} to {:.1} s", seconds(slice.start_ns), seconds(end))
 }

@@ -339,6 +339,7 @@ impl FileAccount<'_> {
     pub fn tags(&self) -> impl Iterator<Item = &'static str> {
         let tags = [(self.file.deleted, "deleted"), (self.file.code, "code")];
         let is_file = !self.file.is_shared_memory();
-        tags.into_iter().filter_map(move |(is, tag)| (is && is_file).then_some(tag))
+        tags.into_iter()
+            .filter_map(move |(is, tag)| (is && is_file).then_some(tag))
     }
 }

@@ -1,8 +1,8 @@
 //! What a report does not know, in the same words for every format that has words.
 
-use super::{Summary, time_of};
+use super::Summary;
 use crate::diagnose::{LeftOut, State};
-use crate::model::{Cause, Figure, Gap, Loss};
+use crate::model::{Cause, Detail, Figure, Gap, Loss};
 use crate::units;
 
 const MAX_GAPS: usize = 2;
@@ -31,12 +31,29 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
     let missing = |list: Vec<(Figure, &str)>| grouped(list.iter().map(|it| (it.0.key(), it.1)));
     let blind = (summary.not_judged.iter()).map(|it| (it.kind.key(), it.why.as_str()));
     let notices = summary.stacks.iter().flat_map(|it| it.notices.concat());
-    let left_out = summary.left_out.as_ref().filter(|_| summary.state != State::Unseen);
+    let left_out = summary
+        .left_out
+        .as_ref()
+        .filter(|_| summary.state != State::Unseen);
     let all = [
-        ("Damaged", Grave, damage(summary)),
+        (
+            if summary.damage.is_empty() {
+                "Gaps"
+            } else {
+                "Damaged"
+            },
+            Grave,
+            damage(summary),
+        ),
+        ("Clock", Notable, clock(summary)),
         ("Incomplete", Grave, losses(summary)),
         ("Mismatch", Grave, mismatches(summary)),
-        ("Left out", Notable, left_out.map(LeftOut::words).unwrap_or_default()),
+        (
+            "Left out",
+            Notable,
+            left_out.map(LeftOut::words).unwrap_or_default(),
+        ),
+        ("Detail", Notable, detail(summary)),
         ("Not judged", Notable, grouped(blind)),
         ("n/a", Notable, missing(figures)),
         ("Stacks", Minor, Vec::from_iter(notices).join(" ")),
@@ -69,8 +86,12 @@ fn grouped<'a>(reasons: impl Iterator<Item = (&'a str, &'a str)>) -> String {
 
 fn damage(summary: &Summary) -> String {
     let span = |gap: &Gap| match gap.to {
-        Some(to) => format!("from {} to {}", time_of(gap.from), time_of(to)),
-        None => format!("after {}", time_of(gap.from)),
+        Some(to) => format!(
+            "from {} to {}",
+            gap.from.to_the_second(),
+            to.to_the_second()
+        ),
+        None => format!("after {}", gap.from.to_the_second()),
     };
     let mut spans = Vec::from_iter(summary.gaps.iter().take(MAX_GAPS).map(span));
     if summary.gaps.len() > MAX_GAPS {
@@ -78,6 +99,33 @@ fn damage(summary: &Summary) -> String {
     }
     let gaps = (!spans.is_empty()).then(|| format!("nothing is known {}", spans.join(", or ")));
     Vec::from_iter(summary.damage.iter().cloned().chain(gaps)).join("; ")
+}
+
+fn clock(summary: &Summary) -> String {
+    match summary.clock_steps {
+        0 => String::new(),
+        steps => format!(
+            "it was set {} in this period; lengths and rates still hold",
+            units::plural(steps, "time", "times")
+        ),
+    }
+}
+
+fn detail(summary: &Summary) -> String {
+    match summary.detail {
+        Detail::Whole => String::new(),
+        Detail::PartOfWatch => {
+            "call sites are those of the whole watch, scaled to this period".to_owned()
+        }
+        Detail::Looks { count: 0, .. } => {
+            "no closer look fell in this period, so files and call sites are unknown".to_owned()
+        }
+        Detail::Looks { count, ns } => format!(
+            "files are as seen in {} ({}); waits and call sites are scaled from there",
+            units::plural(count, "closer look", "closer looks"),
+            units::lasting(ns)
+        ),
+    }
 }
 
 fn losses(summary: &Summary) -> String {

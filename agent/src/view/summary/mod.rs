@@ -3,6 +3,7 @@
 
 mod account;
 mod caveats;
+mod look_back;
 mod measured;
 mod shares;
 mod sites;
@@ -14,16 +15,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub use account::{Account, Accounts, Amounts, FileAccount, Room, Threads, Who};
 pub use caveats::{Caveat, Weight};
+pub use look_back::LookBack;
 pub use measured::Measured;
 pub use shares::Shares;
 pub use sites::Site;
-pub use waited::WaitedFor;
 pub use stacks::{FoldedStack, KERNEL_SUFFIX, Side, Spent, Stacks};
+pub use waited::WaitedFor;
 
 use crate::diagnose::{self, Explained, Finding, LeftOut, NotJudged, State};
 use crate::model::{
-    About, Cause, Check, CpuGroup, Figure, Gap, Histogram, Holder, Host, Loss, Moment, Name,
-    Period, Process, ProcessId, Slice, Window,
+    About, Cause, Check, CpuGroup, Detail, Figure, Gap, Histogram, Holder, Host, Loss, Moment,
+    Name, Period, Process, ProcessId, Slice, Window,
 };
 use crate::units;
 
@@ -67,6 +69,9 @@ pub struct Summary<'a> {
     pub checks: &'a [Check],
     pub gaps: &'a [Gap],
     pub damage: &'a [String],
+    pub detail: Detail,
+    pub clock_steps: usize,
+    pub look_back: Option<&'a LookBack>,
     accounts: Accounts<'a>,
     explained: Explained<'a>,
     ranked: Vec<(ProcessId, &'a Process)>,
@@ -144,6 +149,9 @@ impl<'a> Summary<'a> {
             checks: &period.checks,
             gaps: &period.gaps,
             damage: &period.damage,
+            detail: period.detail,
+            clock_steps: period.clock_steps,
+            look_back: None,
             all: account,
             accounts,
             explained,
@@ -156,7 +164,11 @@ impl<'a> Summary<'a> {
         self.ranked.iter().map(|(id, process)| {
             let waits = waited::list(self.explained.window, self.explained.waits(*id).iter());
             Account {
-                engine: self.explained.engines(*id).next().map(|it| it.name.as_str()),
+                engine: self
+                    .explained
+                    .engines(*id)
+                    .next()
+                    .map(|it| it.name.as_str()),
                 waited_for: self.accounts.measured(Figure::Waits, waits),
                 ..self.accounts.account(process)
             }
@@ -197,7 +209,11 @@ impl<'a> Summary<'a> {
         let host = self
             .about
             .map(|it| format!(" on {}, Linux {}", it.host_name, it.kernel));
-        format!("from {}{}", time_of(self.start), host.unwrap_or_default())
+        format!(
+            "from {}{}",
+            self.start.to_the_second(),
+            host.unwrap_or_default()
+        )
     }
 
     /// Those that are worth a line, the longest first.
@@ -209,16 +225,13 @@ impl<'a> Summary<'a> {
 
     /// The engines that it has, each once.
     pub fn engines(&self) -> Vec<&'static str> {
-        let each = self.ranked.iter().filter_map(|(id, _)| self.explained.engines(*id).next());
-        BTreeSet::from_iter(each.map(|it| it.name.as_str())).into_iter().collect()
-    }
-}
-
-impl Found {
-    /// "cpu_starved (quota)".
-    pub fn title(&self) -> String {
-        let reason = self.finding.reason.map(|it| format!(" ({})", it.key()));
-        self.finding.kind.key().to_owned() + &reason.unwrap_or_default()
+        let each = self
+            .ranked
+            .iter()
+            .filter_map(|(id, _)| self.explained.engines(*id).next());
+        BTreeSet::from_iter(each.map(|it| it.name.as_str()))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -227,11 +240,6 @@ pub fn latency(histogram: &Histogram) -> Option<String> {
     let mean = units::seconds(histogram.mean_seconds()?);
     let p99 = units::seconds(histogram.quantile_seconds(0.99)?);
     Some(format!("mean {mean}, p99 under {p99}"))
-}
-
-/// In UTC, so that a report reads the same on any machine.
-fn time_of(moment: Moment) -> humantime::Rfc3339Timestamp {
-    humantime::format_rfc3339_seconds(moment.wall())
 }
 
 /// Those that lost most, and then those that waited most.
@@ -252,7 +260,10 @@ fn worst_first(processes: &mut [(ProcessId, &Process)], findings: &[Finding]) {
 /// Those of the worst finding's sufferers come before their neighbour's.
 fn victims_first(files: &mut [FileAccount], window: &Window, worst: Option<&Finding>) {
     if let Some(worst) = worst.filter(|it| it.culprit.is_some()) {
-        let sufferers = worst.processes.iter().filter_map(|id| window.processes.get(id));
+        let sufferers = worst
+            .processes
+            .iter()
+            .filter_map(|id| window.processes.get(id));
         let theirs = BTreeSet::from_iter(sufferers.flat_map(|it| it.files.keys()));
         files.sort_by_key(|file| !theirs.contains(&file.id));
     }
@@ -262,13 +273,21 @@ fn victims_first(files: &mut [FileAccount], window: &Window, worst: Option<&Find
 fn throttled(window: &Window, processes: &[&Process]) -> u64 {
     let mut by_quota = BTreeMap::<_, Vec<_>>::new();
     for process in processes.iter().filter(|it| it.cpu_cgroup.is_some()) {
-        by_quota.entry(&process.cpu_cgroup).or_default().push(*process);
+        by_quota
+            .entry(&process.cpu_cgroup)
+            .or_default()
+            .push(*process);
     }
     let pools = by_quota.into_values().map(Process::together);
     pools.map(|it| diagnose::throttled_ns(window, &it)).sum()
 }
 
-fn holders(accounts: &Accounts, all: &Process, throttled: u64, is_own: impl Fn(&ProcessId) -> bool) -> Shares {
+fn holders(
+    accounts: &Accounts,
+    all: &Process,
+    throttled: u64,
+    is_own: impl Fn(&ProcessId) -> bool,
+) -> Shares {
     let (held, mut others) = (&all.usage.holder_ns, all.preempted_by.clone());
     let whole = held.total().max(others.values().sum());
     let own: u64 = others
@@ -280,7 +299,9 @@ fn holders(accounts: &Accounts, all: &Process, throttled: u64, is_own: impl Fn(&
         ("no one (idle CPU)".to_owned(), held[Holder::IdleCpu]),
     ];
     // Whoever ran last before a throttle ends did not keep it waiting.
-    let quota = (whole as f64 * units::share(throttled, all.usage.time_ns[Cause::RunQueue]).min(1.0)) as u64;
+    let quota = (whole as f64
+        * units::share(throttled, all.usage.time_ns[Cause::RunQueue]).min(1.0))
+        as u64;
     let rest = 1.0 - units::share(quota, whole);
     let others = accounts.amounts(&others);
     let named = shares::by_name(&others).chain(unnamed);

@@ -44,7 +44,8 @@ pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site
         let Some(process) = selected.get(&stack.process) else {
             continue;
         };
-        let is_stall = what.is_named() && (what != What::Semaphore || stack.awaited.turns == Turns::SameObject);
+        let is_stall = what.is_named()
+            && (what != What::Semaphore || stack.awaited.turns == Turns::SameObject);
         let ns = match stack.cause {
             _ if is_stall => stack.ns,
             _ if is_idle => continue,
@@ -63,7 +64,11 @@ pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site
             *heaviest = std::cmp::max_by_key((ns, stack), *heaviest, |it| it.0);
         }
     }
-    let mut sites = Vec::from_iter(sites.into_iter().filter(|(_, (ns, _))| *ns > whole / LEAST_PART));
+    let mut sites = Vec::from_iter(
+        sites
+            .into_iter()
+            .filter(|(_, (ns, _))| *ns > whole / LEAST_PART),
+    );
     // A futex that is nothing more may be a pool's, with no work to do.
     sites.sort_by_key(|((cause, what, ..), (ns, _))| {
         let is_vague = *cause == Cause::Futex && what.is_none();
@@ -71,17 +76,24 @@ pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site
         Reverse((is_stall, if is_vague { *ns / STALL_PART } else { *ns }))
     });
     sites.truncate(MOST_SITES);
-    Vec::from_iter(sites.into_iter().map(|((cause, what, function, library), (ns, (_, heaviest)))| {
-        let mut names = Vec::from_iter(explained.own_frames(heaviest).map(|(name, _)| name));
-        names.dedup();
-        Site {
-            function: Name::new(function),
-            library: library.cloned(),
-            cause,
-            what,
-            ns,
-            whole_ns: whole,
-            callers: names.iter().skip(1).take(MOST_CALLERS).map(Name::new).collect(),
-        }
-    }))
+    Vec::from_iter(sites.into_iter().map(
+        |((cause, what, function, library), (ns, (_, heaviest)))| {
+            let mut names = Vec::from_iter(explained.own_frames(heaviest).map(|(name, _)| name));
+            names.dedup();
+            Site {
+                function: Name::new(function),
+                library: library.cloned(),
+                cause,
+                what,
+                ns,
+                whole_ns: whole,
+                callers: names
+                    .iter()
+                    .skip(1)
+                    .take(MOST_CALLERS)
+                    .map(Name::new)
+                    .collect(),
+            }
+        },
+    ))
 }

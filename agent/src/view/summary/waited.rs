@@ -36,7 +36,9 @@ struct Sum {
 pub fn list<'a>(window: &Window, waits: impl Iterator<Item = &'a Wait>) -> Vec<WaitedFor> {
     let mut sums = BTreeMap::<_, Sum>::new();
     for wait in waits {
-        let sum = sums.entry((wait.what, &wait.object, &wait.function, wait.behind)).or_default();
+        let sum = sums
+            .entry((wait.what, &wait.object, &wait.function, wait.behind))
+            .or_default();
         let more = [wait.ns, wait.count, if wait.is_spin { wait.ns } else { 0 }];
         (sum.totals.iter_mut().zip(more)).for_each(|(total, more)| *total += more);
         sum.stall_ns += if wait.is_stall() { wait.ns } else { 0 };
@@ -47,22 +49,26 @@ pub fn list<'a>(window: &Window, waits: impl Iterator<Item = &'a Wait>) -> Vec<W
             *sum.doing.entry(wait.holder_was).or_default() += wait.ns;
         }
     }
-    let mut all = Vec::from_iter(sums.into_iter().map(|((what, object, function, behind), sum)| {
-        let holders = window.ranked(&sum.holders).into_iter();
-        let [ns, count, spin_ns] = sum.totals;
-        WaitedFor {
-            what,
-            object: object.clone(),
-            function: function.clone(),
-            behind,
-            is_stall: sum.stall_ns > ns / 2,
-            ns,
-            count,
-            spin_ns,
-            holder_was: sum.doing.into_iter().max_by_key(|it| it.1).map(|it| it.0),
-            holders: holders.filter_map(|(it, ns)| Some((Who::of(it?), ns))).collect(),
-        }
-    }));
+    let mut all = Vec::from_iter(sums.into_iter().map(
+        |((what, object, function, behind), sum)| {
+            let holders = window.ranked(&sum.holders).into_iter();
+            let [ns, count, spin_ns] = sum.totals;
+            WaitedFor {
+                what,
+                object: object.clone(),
+                function: function.clone(),
+                behind,
+                is_stall: sum.stall_ns > ns / 2,
+                ns,
+                count,
+                spin_ns,
+                holder_was: sum.doing.into_iter().max_by_key(|it| it.1).map(|it| it.0),
+                holders: holders
+                    .filter_map(|(it, ns)| Some((Who::of(it?), ns)))
+                    .collect(),
+            }
+        },
+    ));
     all.sort_by_key(|it| Reverse(it.ns));
     all
 }
@@ -72,9 +78,16 @@ impl WaitedFor {
     pub fn is_set_apart(&self) -> bool {
         match self.what {
             What::Mutex | What::Futex | What::EngineLock => {
-                self.spin_ns == 0 && matches!(self.holder_was, None | Some(HolderWas::Asleep | HolderWas::Output))
+                self.spin_ns == 0
+                    && matches!(
+                        self.holder_was,
+                        None | Some(HolderWas::Asleep | HolderWas::Output)
+                    )
             }
-            what => matches!(what, What::Pipe | What::Socket | What::Semaphore | What::Retry | What::WriteStall),
+            what => matches!(
+                what,
+                What::Pipe | What::Socket | What::Semaphore | What::Retry | What::WriteStall
+            ),
         }
     }
 
@@ -84,13 +97,21 @@ impl WaitedFor {
         let part = |whole: u64, ns: u64| (whole as f64 * ns as f64 / seen as f64).round() as u64;
         match seen {
             0 => vec![(None, self.ns, self.count)],
-            _ => (self.holders.iter().map(|(who, ns)| (Some(who), part(self.ns, *ns), part(self.count, *ns)))).collect(),
+            _ => (self
+                .holders
+                .iter()
+                .map(|(who, ns)| (Some(who), part(self.ns, *ns), part(self.count, *ns))))
+            .collect(),
         }
     }
 
     /// "/srv/a.lock, in commit, held by backup (77)". Safe on a terminal.
     pub fn words(&self, own: Option<u32>) -> Vec<String> {
-        let verb = if matches!(self.what, What::Pipe | What::Socket) { "read by" } else { "held by" };
+        let verb = if matches!(self.what, What::Pipe | What::Socket) {
+            "read by"
+        } else {
+            "held by"
+        };
         let holders = match &self.holders[..] {
             [] => None,
             [(who, _)] if Some(who.pid) == own => None,
@@ -99,7 +120,9 @@ impl WaitedFor {
         };
         let parts = [
             self.object.as_ref().map(Name::to_string),
-            self.behind.map(|it| format!("behind {}", it.key())).or(holders),
+            self.behind
+                .map(|it| format!("behind {}", it.key()))
+                .or(holders),
             (self.spin_ns > self.ns / 2).then(|| "spinning".to_owned()),
             self.function.as_ref().map(|it| format!("in {it}")),
         ];

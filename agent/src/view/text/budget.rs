@@ -22,8 +22,18 @@ pub fn write(page: &mut Page, summary: &Summary) {
         ),
     );
     let set_apart = summary.stalls().filter(|it| it.is_set_apart());
-    if let ns @ 1.. = set_apart.map(|it| it.ns).sum::<u64>().min(threads.set_apart_ns()) {
-        page.item("", &format!("Of that, about {} were stalls: see \"Waited for\"", nanos(ns)));
+    if let ns @ 1.. = set_apart
+        .map(|it| it.ns)
+        .sum::<u64>()
+        .min(threads.set_apart_ns())
+    {
+        page.item(
+            "",
+            &format!(
+                "Of that, about {} were stalls: see \"Waited for\"",
+                nanos(ns)
+            ),
+        );
     }
     let mut causes = Vec::from_iter(threads.active_ns.entries());
     causes.retain(|(_, ns)| *ns > 0 && *ns >= active / 200);

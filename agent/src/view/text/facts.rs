@@ -100,7 +100,11 @@ fn evictors(summary: &Summary) -> String {
     else {
         return String::new();
     };
-    let judgement = if summary.findings.iter().any(|it| it.finding.kind == Kind::NoisyNeighbour) {
+    let judgement = if summary
+        .findings
+        .iter()
+        .any(|it| it.finding.kind == Kind::NoisyNeighbour)
+    {
         ""
     } else if summary.evict_themselves {
         "its own demand, no culprit: "
@@ -139,7 +143,11 @@ fn memory(summary: &Summary) -> String {
             },
             match (room.group.private_bytes, room.group.shared_bytes) {
                 (all, Some(shared)) if shared > all / 10 => {
-                    format!("private {}, shared {}", bytes(all.saturating_sub(shared)), bytes(shared))
+                    format!(
+                        "private {}, shared {}",
+                        bytes(all.saturating_sub(shared)),
+                        bytes(shared)
+                    )
                 }
                 (all, _) => format!("private {}", bytes(all)),
             },

@@ -2,14 +2,15 @@
 
 mod budget;
 mod facts;
-mod page;
+mod incidents;
+pub mod page;
 mod tables;
 
 use std::collections::BTreeSet;
 
 use self::page::Page;
-use super::summary::{Found, Summary, Weight};
-use crate::units::{self, nanos, plural};
+use super::summary::{Found, LookBack, Summary, Weight};
+use crate::units::{self, plural};
 
 const SCREEN_LINES: usize = 46;
 /// How many findings show their advice, how many their evidence too, and how many rows each table has: the
@@ -22,6 +23,7 @@ const LENGTHS: [([usize; 2], usize); 10] = [
 /// So many more show their kind.
 const BRIEF_FINDINGS: usize = 4;
 const MOST_SITES: usize = 4;
+const LISTED_INCIDENTS: usize = 30;
 
 pub fn render(summary: &Summary) -> String {
     let mut text = String::new();
@@ -43,7 +45,7 @@ fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String
         &format!(
             "{} for {}: {}, {}{}",
             summary.scope,
-            nanos(summary.duration_ns),
+            units::lasting(summary.duration_ns),
             plural(count, "process", "processes"),
             plural(summary.all.threads.count as usize, "thread", "threads"),
             match &summary.engines()[..] {
@@ -53,7 +55,23 @@ fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String
         ),
     );
     page.item("", &summary.when_and_where());
+    if let Some(list) = summary.look_back.filter(|it| it.is_list) {
+        incidents::write(&mut page, list, LISTED_INCIDENTS);
+        caveats(&mut page, summary);
+        return page.finish();
+    }
     findings(&mut page, summary, shown_findings);
+    // Otherwise they say no more than the findings.
+    let is_telling = |it: &&LookBack| {
+        summary.findings.is_empty()
+            || it
+                .incidents
+                .iter()
+                .any(|it| it.span.ns() < summary.duration_ns / 3)
+    };
+    if let Some(look_back) = summary.look_back.filter(is_telling) {
+        incidents::write(&mut page, look_back, rows.clamp(1, 3));
+    }
     if count > 0 {
         if summary.whole_host {
             tables::processes(&mut page, summary, rows + 2);
@@ -64,7 +82,9 @@ fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String
         facts::write(&mut page, summary);
         tables::files(&mut page, &summary.all, rows.max(1));
         if !summary.whole_host && rows > 0 {
-            tables::threads(&mut page, &summary.all, rows);
+            if !summary.all.by_thread_name.is_empty() {
+                tables::threads(&mut page, &summary.all, rows);
+            }
             if count > 1 {
                 tables::processes(&mut page, summary, rows);
             }
@@ -77,7 +97,8 @@ fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String
 fn findings(page: &mut Page, summary: &Summary, [advised, most]: [usize; 2]) {
     // Another of the same kind and reason would have the same advice.
     let mut told = BTreeSet::new();
-    let is_new = |it: &&Found| told.len() < advised && told.insert((it.finding.kind, it.finding.reason));
+    let is_new =
+        |it: &&Found| told.len() < advised && told.insert((it.finding.kind, it.finding.reason));
     let (shown, rest): (Vec<_>, Vec<_>) = summary.findings.iter().partition(is_new);
     for (index, found) in shown.iter().enumerate() {
         let (finding, lost) = (&found.finding, units::seconds(found.finding.seconds_lost));
@@ -86,7 +107,7 @@ fn findings(page: &mut Page, summary: &Summary, [advised, most]: [usize; 2]) {
         }
         page.item(
             &format!("Finding {}", index + 1),
-            &format!("{}, {lost} of thread time lost", found.title()),
+            &format!("{}, {lost} of thread time lost", finding.title()),
         );
         let is_of_others = index == 0 || finding.processes != shown[0].finding.processes;
         if finding.summary != summary.verdict && is_of_others {

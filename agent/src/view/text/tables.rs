@@ -59,11 +59,21 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
 }
 
 /// `parts`, as many as fit beside a label, a time and one more figure. The first always does.
-fn listed(page: &mut Page, cells: [&str; 4], parts: impl IntoIterator<Item = String>, between: &str) {
+fn listed(
+    page: &mut Page,
+    cells: [&str; 4],
+    parts: impl IntoIterator<Item = String>,
+    between: &str,
+) {
     let [heading, label, time, figure] = cells;
-    let lead = format!("{heading:MARGIN$}{label:<14}{:>8}{figure:>7}  ", format!("~{time}"));
+    let lead = format!(
+        "{heading:MARGIN$}{label:<14}{:>8}{figure:>7}  ",
+        format!("~{time}")
+    );
     let (room, mut parts) = (WIDTH - display_width(&lead), parts.into_iter());
-    let mut text = fit(&parts.next().unwrap_or_default(), room).trim_end().to_owned();
+    let mut text = fit(&parts.next().unwrap_or_default(), room)
+        .trim_end()
+        .to_owned();
     for part in parts {
         match format!("{text}{between}{part}") {
             longer if display_width(&longer) <= room => text = longer,
@@ -79,15 +89,32 @@ pub fn waited_for(page: &mut Page, summary: &Summary, rows: usize) {
         let heading = if index == 0 { "Waited for" } else { "" };
         let count = format!("×{}", units::count(it.count as f64));
         let count = if it.count == 0 { "" } else { &count };
-        listed(page, [heading, it.what.key(), &nanos(it.ns), count], it.words(own), ", ");
+        listed(
+            page,
+            [heading, it.what.key(), &nanos(it.ns), count],
+            it.words(own),
+            ", ",
+        );
     }
 }
 
 pub fn sites(page: &mut Page, summary: &Summary, rows: usize) {
-    let is_sizeable = |it: &&Site| it.ns >= it.whole_ns / 100 && it.ns >= summary.duration_ns / 1000;
-    for (index, site) in summary.sites.iter().filter(is_sizeable).take(rows).enumerate() {
+    let is_sizeable =
+        |it: &&Site| it.ns >= it.whole_ns / 100 && it.ns >= summary.duration_ns / 1000;
+    for (index, site) in summary
+        .sites
+        .iter()
+        .filter(is_sizeable)
+        .take(rows)
+        .enumerate()
+    {
         let heading = if index == 0 { "Where" } else { "" };
-        let cells = [heading, site.label(), &nanos(site.ns), &units::percent(site.ns, site.whole_ns)];
+        let cells = [
+            heading,
+            site.label(),
+            &nanos(site.ns),
+            &units::percent(site.ns, site.whole_ns),
+        ];
         let names = [&site.function].into_iter().chain(&site.callers);
         listed(page, cells, names.map(ToString::to_string), " ← ");
     }

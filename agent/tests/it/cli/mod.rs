@@ -7,6 +7,7 @@ mod large;
 mod output;
 mod save;
 mod targets;
+mod top;
 mod window;
 
 use std::os::unix::process::CommandExt;

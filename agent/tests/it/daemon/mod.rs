@@ -4,3 +4,4 @@ mod figures;
 mod groups;
 mod http;
 mod lifecycle;
+mod record;

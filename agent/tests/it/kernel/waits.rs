@@ -11,23 +11,35 @@ use crate::support::check::{near, sum, within};
 use crate::support::files::Scratch;
 use crate::support::json::Json;
 use crate::support::process::wait_for;
-use crate::support::workload::Workload;
 use crate::support::serial;
+use crate::support::workload::Workload;
 
 static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let (_turn, scratch) = (serial(), Scratch::new());
     let brief = |words: &str| Workload::new(words).arg("--seconds=1");
-    let held = |how: &str| brief(&format!("held {how} --inside-micros 40000 --outside-micros 10000"));
+    let held = |how: &str| {
+        brief(&format!(
+            "held {how} --inside-micros 40000 --outside-micros 10000"
+        ))
+    };
     let commit = |name, words| {
         std::fs::create_dir(scratch.join(name)).unwrap();
-        (name, Workload::new(words).arg("--seconds=1.5").arg(scratch.join(name)))
+        (
+            name,
+            Workload::new(words)
+                .arg("--seconds=1.5")
+                .arg(scratch.join(name)),
+        )
     };
     let on_file = |name, how| (name, held(how).arg(scratch.join(how)));
     let cast = Cast::new([
         commit("syncer", "commit"),
         commit("dsyncer", "commit --dsync"),
         ("to-pipe", brief("log --threads 1 --reader-ms 50")),
-        ("to-socket", brief("log --threads 1 --reader-ms 25 --socket")),
+        (
+            "to-socket",
+            brief("log --threads 1 --reader-ms 25 --socket"),
+        ),
         ("pthread", held("pthread --threads 3")),
         ("rust", held("rust --threads 3")),
         ("semaphore", held("semaphore --threads 3")),
@@ -53,7 +65,10 @@ fn waited(process: &Json, picks: impl Fn(&Json) -> bool) -> f64 {
 /// The waits that `picks` are nine tenths of the sleep in the calls that the workload timed, or more.
 #[track_caller]
 fn covers(name: &str, picks: impl Fn(&Json) -> bool) {
-    let (process, in_calls) = (SCENE.process(name), SCENE.truth(name).number("blocked_seconds"));
+    let (process, in_calls) = (
+        SCENE.process(name),
+        SCENE.truth(name).number("blocked_seconds"),
+    );
     println!("{}", process.at("waited_for"));
     // A call also runs and waits for a CPU, but no longer than the scheduler says of the whole run.
     let asleep = in_calls - SCENE.awake(name);
@@ -74,10 +89,22 @@ fn syncs_are_counted_and_shared_between_their_files() {
             let object = wait.at("object").as_str().unwrap_or_default();
             wait.text("what") == "sync" && object.ends_with(&format!("/{name}/{file}"))
         };
-        let [often, seldom] = ["often", "seldom"].map(|file| waited(&process, |it| is_on(it, file)));
-        near("on those files", often + seldom, process.number("seconds.disk_io"), 10.0);
-        let timed = truth.number("often_seconds") / (truth.number("often_seconds") + truth.number("seldom_seconds"));
-        near("the share of one file", often / (often + seldom), timed, 10.0);
+        let [often, seldom] =
+            ["often", "seldom"].map(|file| waited(&process, |it| is_on(it, file)));
+        near(
+            "on those files",
+            often + seldom,
+            process.number("seconds.disk_io"),
+            10.0,
+        );
+        let timed = truth.number("often_seconds")
+            / (truth.number("often_seconds") + truth.number("seldom_seconds"));
+        near(
+            "the share of one file",
+            often / (often + seldom),
+            timed,
+            10.0,
+        );
     }
 }
 
@@ -105,7 +132,9 @@ fn a_lock_is_named_with_its_holder() {
     ] {
         let truth = SCENE.truth(name);
         covers(name, |it| {
-            it.text("what") == what && it.at("object") == truth.at("object") && it.at("holder")["pid"] == SCENE.pid(holder)
+            it.text("what") == what
+                && it.at("object") == truth.at("object")
+                && it.at("holder")["pid"] == SCENE.pid(holder)
         });
     }
 }
@@ -117,14 +146,29 @@ fn a_wait_that_began_before_the_window_and_never_ends() {
     let lock = File::create(&path).unwrap();
     flock(&lock, FlockOperation::LockExclusive).unwrap();
     let waiter = Workload::new("held flock").arg(&path).start();
-    let is_waiting = |line: &str| line.contains("->") && line.contains(&format!(" {} ", waiter.pid()));
-    wait_for("the wait", || std::fs::read_to_string("/proc/locks").unwrap().lines().any(is_waiting).then_some(()));
+    let is_waiting =
+        |line: &str| line.contains("->") && line.contains(&format!(" {} ", waiter.pid()));
+    wait_for("the wait", || {
+        std::fs::read_to_string("/proc/locks")
+            .unwrap()
+            .lines()
+            .any(is_waiting)
+            .then_some(())
+    });
 
-    let finished = Attribute::json().pids([&waiter]).args(["--duration=1s"]).run();
+    let finished = Attribute::json()
+        .pids([&waiter])
+        .args(["--duration=1s"])
+        .run();
     let report = Json::parse(&finished.expect_code(0).stdout);
     let wait = report.entry("processes.0.waited_for", "what", "file_lock");
     assert_eq!(wait.text("object"), path.to_str().unwrap());
     assert_eq!(wait.at("holder.pid"), std::process::id());
-    near("its length", wait.number("seconds"), report.number("processes.0.seconds.kernel_lock"), 1.0);
+    near(
+        "its length",
+        wait.number("seconds"),
+        report.number("processes.0.seconds.kernel_lock"),
+        1.0,
+    );
     assert_eq!(report.text("findings.0.reason"), "file_lock");
 }

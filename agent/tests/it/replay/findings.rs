@@ -143,7 +143,9 @@ fn a_first_time_reader_does_not_thrash_because_its_neighbour_does() {
         stage.play(&cast, |cast| {
             let before = cgroup.refault_bytes();
             cast.run(&["engine"]);
-            wait_for("more", || (cgroup.refault_bytes() > before + mib(1000)).then_some(()));
+            wait_for("more", || {
+                (cgroup.refault_bytes() > before + mib(1000)).then_some(())
+            });
             cast["thrasher"].stop();
         });
     });

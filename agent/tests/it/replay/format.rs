@@ -18,7 +18,7 @@ fn sample() -> PathBuf {
 }
 
 /// Whether `now` has all that `then` had. Later releases may add keys.
-fn keeps(path: &str, then: &Value, now: &Value) {
+pub fn keeps(path: &str, then: &Value, now: &Value) {
     match (then, now) {
         (Value::Object(then), _) => then
             .iter()
@@ -54,7 +54,16 @@ fn no_saved_file_tells_of_the_machine_that_made_it() {
             .into_iter()
             .flat_map(|it| it.list("files"));
         for path in paths.filter_map(|file| file.at("path").as_str().map(String::from)) {
-            let neutral = ["/var/tmp/", "/usr/", "/lib", "/etc/", "/scratch/", "/dev/", "/SYSV", "/tmp/"];
+            let neutral = [
+                "/var/tmp/",
+                "/usr/",
+                "/lib",
+                "/etc/",
+                "/scratch/",
+                "/dev/",
+                "/SYSV",
+                "/tmp/",
+            ];
             assert!(
                 neutral.iter().any(|it| path.starts_with(it)),
                 "{path} in {file:?}"
@@ -120,7 +129,7 @@ fn other_files_are_refused_with_the_remedy() {
     }
     for (path, words) in [
         ("/dev/zero", "not a saved file"),
-        ("/", "not a file"),
+        ("/", "no record"),
         ("/no/such", "no such file"),
     ] {
         mentions(

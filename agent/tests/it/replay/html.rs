@@ -145,7 +145,10 @@ fn hostile_names_stay_text_in_every_picture() {
         );
         assert_eq!(seen.at("ran"), false);
         // One that zooms each flame graph, and the test's.
-        assert_eq!((seen.number("scripts"), seen.number("images")), (graphs + 1.0, 0.0));
+        assert_eq!(
+            (seen.number("scripts"), seen.number("images")),
+            (graphs + 1.0, 0.0)
+        );
         for name in [shown, SHOWN, "]]>&x;'"] {
             assert!(seen.text("text").contains(name), "no {name} in {seen}");
         }

@@ -4,12 +4,14 @@
 //! Each scene also says how it is played. With `PAGESTALL_SCENES=live` it is played afresh, and the
 //! same assertions must hold; `cargo xtask record` does that and keeps the new file.
 
+mod compare;
 mod engines;
 mod findings;
 mod format;
 mod guest;
 mod html;
 mod pyarrow;
+pub mod record;
 mod scorecard;
 mod text;
 

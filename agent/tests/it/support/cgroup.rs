@@ -44,9 +44,20 @@ impl Cgroup {
         let is_v1 = Path::new("/sys/fs/cgroup/blkio").exists();
         let cgroup = Self::new(if is_v1 { "blkio" } else { "io" });
         let device = std::os::unix::fs::MetadataExt::dev(&place.metadata().unwrap());
-        let own = PathBuf::from(format!("/sys/dev/block/{}:{}", libc::major(device), libc::minor(device)));
-        let disk = own.join(if own.join("partition").exists() { "../dev" } else { "dev" });
-        let (disk, key) = (fs::read_to_string(disk).unwrap(), if is_v1 { "" } else { "riops=" });
+        let own = PathBuf::from(format!(
+            "/sys/dev/block/{}:{}",
+            libc::major(device),
+            libc::minor(device)
+        ));
+        let disk = own.join(if own.join("partition").exists() {
+            "../dev"
+        } else {
+            "dev"
+        });
+        let (disk, key) = (
+            fs::read_to_string(disk).unwrap(),
+            if is_v1 { "" } else { "riops=" },
+        );
         let file = cgroup.file("blkio.throttle.read_iops_device", "io.max");
         fs::write(file, format!("{} {key}{per_second}", disk.trim())).unwrap();
         cgroup

@@ -13,6 +13,7 @@ pub mod mounts;
 pub mod names;
 pub mod process;
 pub mod procfs;
+pub mod terminal;
 pub mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

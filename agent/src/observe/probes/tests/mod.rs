@@ -23,7 +23,11 @@ fn linux_5_15(arm64: bool) -> Builder {
     } else {
         btf.structure("thread_info", 24, "flags@0 status@16")
             .structure("thread_struct", 1000, "fsbase@40")
-            .structure("pt_regs", 168, "bp@32 dx@96 si@104 di@112 orig_ax@120 ip@128 sp@152");
+            .structure(
+                "pt_regs",
+                168,
+                "bp@32 dx@96 si@104 di@112 orig_ax@120 ip@128 sp@152",
+            );
     }
     btf.structure("sched_entity", 448, "sum_exec_runtime@72")
         .structure("task_io_accounting", 56, "read_bytes@32 write_bytes@40")

@@ -72,16 +72,43 @@ impl Illness {
         let (healthy, healthy_speed) = run(&format!("{}-twin", self.name), Health::Healthy);
 
         let finding = sick.report.list("findings").into_iter().next();
-        let first = finding.as_ref().map_or(sick.report.text("state").to_owned(), title);
-        let field = |key| finding.as_ref().and_then(|it| it.at(key).as_str()).unwrap_or_default();
-        let said = [sick.report.text("verdict"), field("evidence"), field("advice")].join(" ");
+        let first = finding
+            .as_ref()
+            .map_or(sick.report.text("state").to_owned(), title);
+        let field = |key| {
+            finding
+                .as_ref()
+                .and_then(|it| it.at(key).as_str())
+                .unwrap_or_default()
+        };
+        let said = [
+            sick.report.text("verdict"),
+            field("evidence"),
+            field("advice"),
+        ]
+        .join(" ");
         let mut faults = Vec::new();
         if !first.starts_with(self.first) || !field("subject").contains(self.subject) {
             faults.push(format!("not {} of {:?}", self.first, self.subject));
         }
-        faults.extend(self.says.iter().filter(|it| !said.contains(**it)).map(|it| format!("no {it:?}")));
-        let is_false = |it: &String| !self.twin_may_have.iter().any(|allowed| it.starts_with(allowed));
-        faults.extend(titles(&healthy).into_iter().filter(is_false).map(|it| format!("the twin has {it}")));
+        faults.extend(
+            self.says
+                .iter()
+                .filter(|it| !said.contains(**it))
+                .map(|it| format!("no {it:?}")),
+        );
+        let is_false = |it: &String| {
+            !self
+                .twin_may_have
+                .iter()
+                .any(|allowed| it.starts_with(allowed))
+        };
+        faults.extend(
+            titles(&healthy)
+                .into_iter()
+                .filter(is_false)
+                .map(|it| format!("the twin has {it}")),
+        );
 
         let (advice, mut cure) = (field("advice"), String::new());
         if let Cure::Twin(words) | Cure::Own(words) = self.cure {
@@ -90,7 +117,8 @@ impl Illness {
             } else if sick.is_live {
                 let speed = match self.cure {
                     Cure::Own(_) => {
-                        let (_turn, stage) = (serial(), Stage::new(&format!("{}-cured", self.name)));
+                        let (_turn, stage) =
+                            (serial(), Stage::new(&format!("{}-cured", self.name)));
                         play(&stage, Health::Cured(advice))
                     }
                     _ => healthy_speed,
@@ -99,18 +127,37 @@ impl Illness {
             }
         }
         if sick.is_live && self.in_guest == env::in_guest() {
-            let twin = titles(&healthy).first().cloned().unwrap_or(healthy.report.text("state").to_owned());
-            let right = if faults.is_empty() { "right".to_owned() } else { format!("WRONG: {}", faults.join("; ")) };
-            println!("\n@@score | {} | {sick_speed:.0} / {healthy_speed:.0} | {first} | {twin} | {right} | {cure} |", self.name);
+            let twin = titles(&healthy)
+                .first()
+                .cloned()
+                .unwrap_or(healthy.report.text("state").to_owned());
+            let right = if faults.is_empty() {
+                "right".to_owned()
+            } else {
+                format!("WRONG: {}", faults.join("; "))
+            };
+            println!(
+                "\n@@score | {} | {sick_speed:.0} / {healthy_speed:.0} | {first} | {twin} | {right} | {cure} |",
+                self.name
+            );
         }
-        Scored { sick, healthy, faults }
+        Scored {
+            sick,
+            healthy,
+            faults,
+        }
     }
 }
 
 impl Scored {
     #[track_caller]
     fn is_right(self) -> Self {
-        assert!(self.faults.is_empty(), "{:?}\n{}", self.faults, self.sick.text);
+        assert!(
+            self.faults.is_empty(),
+            "{:?}\n{}",
+            self.faults,
+            self.sick.text
+        );
         self
     }
 
@@ -125,6 +172,8 @@ impl Scored {
 /// The number that follows `before` in `text`.
 #[track_caller]
 fn number_after(text: &str, before: &str) -> f64 {
-    let number = text.split_once(before).and_then(|it| it.1.split_whitespace().next()?.parse().ok());
+    let number = text
+        .split_once(before)
+        .and_then(|it| it.1.split_whitespace().next()?.parse().ok());
     number.unwrap_or_else(|| panic!("no number after {before:?} in {text}"))
 }

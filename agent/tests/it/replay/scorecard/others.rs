@@ -12,7 +12,11 @@ use crate::support::process::{Running, run, wait_for};
 
 fn watch(stage: &Stage, server: &Running) {
     let pid = format!("--pid={}", server.pid());
-    stage.attribute().args([&pid, "--duration=2s"]).run().expect_code(0);
+    stage
+        .attribute()
+        .args([&pid, "--duration=2s"])
+        .run()
+        .expect_code(0);
 }
 
 #[test]
@@ -27,9 +31,15 @@ fn rocksdb() {
     };
     let play = |stage: &Stage, health: Health| {
         let sick = "--write_buffer_size=1048576 --level0_slowdown_writes_trigger=2 --level0_file_num_compaction_trigger=2";
-        let words = "-- db_bench --benchmarks=fillrandom --threads=2 --duration=3 --num=10000000".split(' ');
-        let attribute = stage.attribute().args(words).args(sick.split(' ').filter(|_| health == Health::Sick));
-        let finished = attribute.args([format!("--db={}", stage.join("db").display())]).run();
+        let words = "-- db_bench --benchmarks=fillrandom --threads=2 --duration=3 --num=10000000"
+            .split(' ');
+        let attribute = stage
+            .attribute()
+            .args(words)
+            .args(sick.split(' ').filter(|_| health == Health::Sick));
+        let finished = attribute
+            .args([format!("--db={}", stage.join("db").display())])
+            .run();
         number_after(&finished.expect_code(0).stderr, "micros/op ")
     };
     let scored = illness.score(play).is_right();
@@ -54,24 +64,55 @@ const PROCEDURE: &str = "
 /// A relative path keeps the socket's name short.
 fn mariadb(data: &Scratch, query: &str) -> Command {
     let mut client = Command::new("mariadb");
-    client.args(["--no-defaults", "--socket=./socket", "-uroot", "-NBe", query]).current_dir(data.path());
+    client
+        .args([
+            "--no-defaults",
+            "--socket=./socket",
+            "-uroot",
+            "-NBe",
+            query,
+        ])
+        .current_dir(data.path());
     client
 }
 
 /// A client for each of `rows`.
 fn mariadb_speed(stage: &Stage, data: &Scratch, flush: u8, rows: &[u8], pause: f64) -> f64 {
     let mut server = Command::new("mariadbd");
-    server.args(["--no-defaults", "--user=root", "--skip-networking", "--skip-grant-tables", "--socket=./socket"]);
-    server.arg(format!("--innodb-flush-log-at-trx-commit={flush}")).arg("--datadir").arg(data.path());
+    server.args([
+        "--no-defaults",
+        "--user=root",
+        "--skip-networking",
+        "--skip-grant-tables",
+        "--socket=./socket",
+    ]);
+    server
+        .arg(format!("--innodb-flush-log-at-trx-commit={flush}"))
+        .arg("--datadir")
+        .arg(data.path());
     let server = Running::start(&mut server);
     let ask = |query| Some(run(&mut mariadb(data, query))).filter(|it| it.status.success());
     wait_for("MariaDB", || ask("select 1"));
-    ask("update test.t set n = 0").or_else(|| ask(PROCEDURE)).unwrap();
-    let start = |row| Running::start(&mut mariadb(data, &format!("call test.work({row}, {pause})")));
+    ask("update test.t set n = 0")
+        .or_else(|| ask(PROCEDURE))
+        .unwrap();
+    let start = |row| {
+        Running::start(&mut mariadb(
+            data,
+            &format!("call test.work({row}, {pause})"),
+        ))
+    };
     let clients = Vec::from_iter(rows.iter().map(start));
     watch(stage, &server);
-    clients.into_iter().for_each(|it| _ = it.finish().expect_code(0));
-    let done = number_after(&ask("select 'done', sum(n) from test.t; shutdown").unwrap().stdout, "done");
+    clients
+        .into_iter()
+        .for_each(|it| _ = it.finish().expect_code(0));
+    let done = number_after(
+        &ask("select 'done', sum(n) from test.t; shutdown")
+            .unwrap()
+            .stdout,
+        "done",
+    );
     server.finish();
     done / 3.0
 }
@@ -93,7 +134,17 @@ fn mariadb_server() {
         ..Illness::default()
     };
     let row_lock = row_lock.score(|stage, health| {
-        mariadb_speed(stage, &data, 0, if health == Health::Sick { &[1; 8] } else { &[1, 2, 3, 4, 5, 6, 7, 8] }, 0.005)
+        mariadb_speed(
+            stage,
+            &data,
+            0,
+            if health == Health::Sick {
+                &[1; 8]
+            } else {
+                &[1, 2, 3, 4, 5, 6, 7, 8]
+            },
+            0.005,
+        )
     });
     let sync = Illness {
         name: "mariadb-sync",
@@ -102,7 +153,15 @@ fn mariadb_server() {
         cure: Cure::Twin("`innodb_flush_log_at_trx_commit = 2`"),
         ..Illness::default()
     };
-    let sync = sync.score(|stage, health| mariadb_speed(stage, &data, if health == Health::Sick { 1 } else { 2 }, &[1], 0.0));
+    let sync = sync.score(|stage, health| {
+        mariadb_speed(
+            stage,
+            &data,
+            if health == Health::Sick { 1 } else { 2 },
+            &[1],
+            0.0,
+        )
+    });
     for scored in [row_lock, sync].map(Scored::is_right) {
         assert_eq!(scored.sick.report.text("processes.0.engine"), "mysql");
     }
@@ -124,12 +183,23 @@ fn redis() {
             command.args(words).current_dir(stage.path());
             command
         };
-        let sync = if health == Health::Sick { "always" } else { "everysec" };
-        let words = format!("redis-server --port 0 --unixsocket socket --save  --appendonly yes --appendfsync {sync}");
+        let sync = if health == Health::Sick {
+            "always"
+        } else {
+            "everysec"
+        };
+        let words = format!(
+            "redis-server --port 0 --unixsocket socket --save  --appendonly yes --appendfsync {sync}"
+        );
         let server = Running::start(&mut command(&words));
-        let stats = || Some(run(&mut command("redis-cli -s socket info stats"))).filter(|it| it.status.success());
+        let stats = || {
+            Some(run(&mut command("redis-cli -s socket info stats")))
+                .filter(|it| it.status.success())
+        };
         wait_for("Redis", stats);
-        let _load = Running::start(&mut command("redis-benchmark -s socket -q -t set -c 4 -n 1000000000"));
+        let _load = Running::start(&mut command(
+            "redis-benchmark -s socket -q -t set -c 4 -n 1000000000",
+        ));
         watch(stage, &server);
         number_after(&stats().unwrap().stdout, "instantaneous_ops_per_sec:")
     };
@@ -146,11 +216,21 @@ fn sqlite() {
         ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
-        let script = r#"for n in 1 2 3 4; do /usr/bin/python3 -c "$0" "$1/$((n * $2)).db" & done; wait"#;
-        let attribute = stage.attribute().args(["--", "sh", "-c", script, include_str!("writer.py")]);
-        let finished = attribute.args([stage.path()]).args([if health == Health::Sick { "0" } else { "1" }]).run();
+        let script =
+            r#"for n in 1 2 3 4; do /usr/bin/python3 -c "$0" "$1/$((n * $2)).db" & done; wait"#;
+        let attribute =
+            stage
+                .attribute()
+                .args(["--", "sh", "-c", script, include_str!("writer.py")]);
+        let finished = attribute
+            .args([stage.path()])
+            .args([if health == Health::Sick { "0" } else { "1" }])
+            .run();
         let said = finished.expect_code(0).stderr;
-        said.split("speed").skip(1).map(|it| number_after(it, " ")).sum()
+        said.split("speed")
+            .skip(1)
+            .map(|it| number_after(it, " "))
+            .sum()
     };
     illness.score(play).is_right();
 }
@@ -182,6 +262,10 @@ fn jvm() {
         says: &["Waiting, and we cannot tell for what"],
         ..Illness::default()
     };
-    let [_, reentrant] = [monitor.score(play("synchronized")), reentrant.score(play("reentrant"))].map(Scored::is_right);
+    let [_, reentrant] = [
+        monitor.score(play("synchronized")),
+        reentrant.score(play("reentrant")),
+    ]
+    .map(Scored::is_right);
     mentions(&reentrant.sick.text, &["-XX:+PreserveFramePointer"]);
 }

@@ -16,10 +16,12 @@ use crate::support::files::{Scratch, chill};
 use crate::support::process::{Running, run, wait_for};
 
 const CLIENTS: &str = "8";
-const SELECT: &str = "\\set id random(1, 2000000)\nselect abalance from pgbench_accounts where aid = :id;";
+const SELECT: &str =
+    "\\set id random(1, 2000000)\nselect abalance from pgbench_accounts where aid = :id;";
 
 fn program(name: &str) -> PathBuf {
-    let versions = fs::read_dir("/usr/lib/postgresql").expect("`cargo xtask scorecard` installs PostgreSQL");
+    let versions =
+        fs::read_dir("/usr/lib/postgresql").expect("`cargo xtask scorecard` installs PostgreSQL");
     let paths = versions.map(|it| it.unwrap().path().join("bin").join(name));
     paths.filter(|it| it.exists()).max().unwrap()
 }
@@ -27,7 +29,9 @@ fn program(name: &str) -> PathBuf {
 /// It refuses to be root, so it is told that it is nobody.
 fn as_nobody(name: &str) -> Command {
     let mut command = Command::new("unshare");
-    command.args(["--map-user=65534", "--map-group=65534"]).arg(program(name));
+    command
+        .args(["--map-user=65534", "--map-group=65534"])
+        .arg(program(name));
     command
 }
 
@@ -37,13 +41,19 @@ fn socket() -> String {
 
 fn client(name: &str) -> Command {
     let mut command = Command::new(program(name));
-    command.env("PGHOST", socket()).env("PGUSER", "test").env("PGDATABASE", "postgres");
+    command
+        .env("PGHOST", socket())
+        .env("PGUSER", "test")
+        .env("PGDATABASE", "postgres");
     command
 }
 
 fn sql(query: &str) -> Option<String> {
     let finished = run(client("psql").args(["-XAtc", query]));
-    finished.status.success().then(|| finished.stdout.trim().to_owned())
+    finished
+        .status
+        .success()
+        .then(|| finished.stdout.trim().to_owned())
 }
 
 /// Shut down cleanly when dropped.
@@ -61,22 +71,45 @@ struct Cluster(Scratch);
 impl Cluster {
     fn new() -> Self {
         let cluster = Self(Scratch::named("postgresql"));
-        run(as_nobody("initdb").args(["--no-sync", "--no-locale", "-Utest"]).arg(cluster.0.join("data"))).expect_code(0);
+        run(as_nobody("initdb")
+            .args(["--no-sync", "--no-locale", "-Utest"])
+            .arg(cluster.0.join("data")))
+        .expect_code(0);
         let _server = cluster.start(None, "");
-        run(client("pgbench").args(["--initialize", "--quiet", "--scale=20", "--init-steps=dtGvp"])).expect_code(0);
+        run(client("pgbench").args([
+            "--initialize",
+            "--quiet",
+            "--scale=20",
+            "--init-steps=dtGvp",
+        ]))
+        .expect_code(0);
         cluster
     }
 
     /// With nothing of its tables in the cache. Unless `settings` say otherwise, commits do not wait.
     fn start(&self, cgroup: Option<&Cgroup>, settings: &str) -> Server {
         let tables = fs::read_dir(self.0.join("data/base")).unwrap();
-        let files = tables.flat_map(|it| fs::read_dir(it.unwrap().path()).unwrap()).map(|it| it.unwrap());
-        files.filter(|it| it.metadata().unwrap().len() > 1 << 20).for_each(|it| chill(&it.path()));
+        let files = tables
+            .flat_map(|it| fs::read_dir(it.unwrap().path()).unwrap())
+            .map(|it| it.unwrap());
+        files
+            .filter(|it| it.metadata().unwrap().len() > 1 << 20)
+            .for_each(|it| chill(&it.path()));
         let mut server = as_nobody("postgres");
-        server.arg("-D").arg(self.0.join("data")).args(["-h", "", "-k", &socket()]);
+        server
+            .arg("-D")
+            .arg(self.0.join("data"))
+            .args(["-h", "", "-k", &socket()]);
         let usual = "shared_buffers=32MB autovacuum=off synchronous_commit=off";
-        server.args(usual.split(' ').chain(settings.split_whitespace()).map(|it| format!("--{it}")));
-        let mut server = cgroup.map(|it| inside(it.directory(), &server)).unwrap_or(server);
+        server.args(
+            usual
+                .split(' ')
+                .chain(settings.split_whitespace())
+                .map(|it| format!("--{it}")),
+        );
+        let mut server = cgroup
+            .map(|it| inside(it.directory(), &server))
+            .unwrap_or(server);
         let server = Server(Running::start(&mut server));
         wait_for("PostgreSQL", || sql("select 1"));
         server
@@ -92,44 +125,98 @@ fn read_tables() {
 fn bench(stage: &Stage, script: &str, target: &[String]) -> f64 {
     fs::write(stage.join("script"), script).unwrap();
     let mut pgbench = client("pgbench");
-    pgbench.args(["--no-vacuum", "--time=3", "--protocol=prepared", "--client", CLIENTS, "--file"]);
+    pgbench.args([
+        "--no-vacuum",
+        "--time=3",
+        "--protocol=prepared",
+        "--client",
+        CLIENTS,
+        "--file",
+    ]);
     let pgbench = Running::start(pgbench.arg(stage.join("script")));
     let clients = "select count(*) from pg_stat_activity where application_name = 'pgbench'";
     wait_for("the clients", || sql(clients).filter(|it| it == CLIENTS));
-    stage.attribute().args(target).args(["--duration=2s"]).run().expect_code(0);
+    stage
+        .attribute()
+        .args(target)
+        .args(["--duration=2s"])
+        .run()
+        .expect_code(0);
     number_after(&pgbench.finish().expect_code(0).stdout, "tps = ")
 }
 
 impl Server {
     fn bench(&self, stage: &Stage, script: &str) -> f64 {
-        bench(stage, script, &[format!("--pid={}", self.0.pid()), "--tree".to_owned()])
+        bench(
+            stage,
+            script,
+            &[format!("--pid={}", self.0.pid()), "--tree".to_owned()],
+        )
     }
 }
 
 /// All clients on one row, or each on its own.
 fn update(health: Health) -> String {
-    let row = if health == Health::Sick { "1" } else { ":client_id + 1" };
-    format!("begin;\nupdate pgbench_branches set bbalance = bbalance + 1 where bid = {row};\nselect pg_sleep(0.005);\ncommit;")
+    let row = if health == Health::Sick {
+        "1"
+    } else {
+        ":client_id + 1"
+    };
+    format!(
+        "begin;\nupdate pgbench_branches set bbalance = bbalance + 1 where bid = {row};\nselect pg_sleep(0.005);\ncommit;"
+    )
 }
 
 /// One test, since they share a cluster that takes a while to fill.
 #[test]
 fn postgresql() {
     let cluster = LazyCell::new(Cluster::new);
-    let scenes = [left_out, row_lock, sync, io_limit, small_memory, beside_tar, quota];
+    let scenes = [
+        left_out,
+        row_lock,
+        sync,
+        io_limit,
+        small_memory,
+        beside_tar,
+        quota,
+    ];
     let scored = scenes.map(|scene| scene(&|cgroup, settings| cluster.start(cgroup, settings)));
     let [_, row_lock, sync, _, small_memory, beside_tar, quota] = scored.map(Scored::is_right);
 
     let waits = row_lock.waited_for("engine_lock");
-    let named = Vec::from_iter(waits.iter().filter(|it| it.at("holder")["name"] == "postgres").cloned());
-    within("with a holder", sum(&named, "seconds") / sum(&waits, "seconds"), 0.9..);
-    assert!(waits.iter().any(|it| it.at("function") == "XactLockTableWait"));
-    assert_eq!(row_lock.sick.report.text("processes.0.engine"), "postgresql");
-    assert!(sync.sick.report.number("findings.0.figures.syncs_per_second") > 0.0);
+    let named = Vec::from_iter(
+        waits
+            .iter()
+            .filter(|it| it.at("holder")["name"] == "postgres")
+            .cloned(),
+    );
+    within(
+        "with a holder",
+        sum(&named, "seconds") / sum(&waits, "seconds"),
+        0.9..,
+    );
+    assert!(
+        waits
+            .iter()
+            .any(|it| it.at("function") == "XactLockTableWait")
+    );
+    assert_eq!(
+        row_lock.sick.report.text("processes.0.engine"),
+        "postgresql"
+    );
+    assert!(
+        sync.sick
+            .report
+            .number("findings.0.figures.syncs_per_second")
+            > 0.0
+    );
     for wrong in ["O_DIRECT", "pagestall ab", "/dev/zero"] {
         assert!(!small_memory.sick.text.contains(wrong), "{wrong}");
     }
-    mentions(&beside_tar.sick.text, &["Finding 2", "shared_buffers", "/data/base/"]);
+    mentions(
+        &beside_tar.sick.text,
+        &["Finding 2", "shared_buffers", "/data/base/"],
+    );
     mentions(&quota.sick.text, &["behind its quota"]);
     mentions(&quota.healthy.text, &["Busy, not stalled", "Where"]);
 }
@@ -146,11 +233,20 @@ fn left_out(start: Start) -> Scored {
     illness.score(|stage, health| {
         let server = start(None, "");
         match health {
-            Health::Sick => bench(stage, &update(health), &[format!("--pid={}", server.0.pid())]),
+            Health::Sick => bench(
+                stage,
+                &update(health),
+                &[format!("--pid={}", server.0.pid())],
+            ),
             // One without clients has children too.
             _ => {
-                let attribute = stage.attribute().args([format!("--pid={}", server.0.pid())]);
-                attribute.args(["--tree", "--duration=1s"]).run().expect_code(0);
+                let attribute = stage
+                    .attribute()
+                    .args([format!("--pid={}", server.0.pid())]);
+                attribute
+                    .args(["--tree", "--duration=1s"])
+                    .run()
+                    .expect_code(0);
                 0.0
             }
         }
@@ -179,7 +275,14 @@ fn sync(start: Start) -> Scored {
         ..Illness::default()
     };
     illness.score(|stage, health| {
-        let server = start(None, if health == Health::Sick { "synchronous_commit=on" } else { "" });
+        let server = start(
+            None,
+            if health == Health::Sick {
+                "synchronous_commit=on"
+            } else {
+                ""
+            },
+        );
         server.bench(stage, "insert into pgbench_history (aid) values (1);")
     })
 }
@@ -195,7 +298,10 @@ fn io_limit(start: Start) -> Scored {
         ..Illness::default()
     };
     illness.score(|stage, health| {
-        let cgroup = Cgroup::reads(if health == Health::Sick { 200 } else { 1 << 30 }, stage.path());
+        let cgroup = Cgroup::reads(
+            if health == Health::Sick { 200 } else { 1 << 30 },
+            stage.path(),
+        );
         start(Some(&cgroup), "").bench(stage, SELECT)
     })
 }
@@ -231,13 +337,19 @@ fn beside_tar(start: Start) -> Scored {
         let _server = start(Some(&cgroup), "");
         read_tables();
         let mut tar = Command::new("tar");
-        tar.args(["-cf", "/dev/zero", "-C"]).arg(stage.sparse_files("tree", 512, 64 << 10)).arg(".");
+        tar.args(["-cf", "/dev/zero", "-C"])
+            .arg(stage.sparse_files("tree", 512, 64 << 10))
+            .arg(".");
         let _tar = match health {
             Health::Sick => Some(Running::start(&mut inside(cgroup.directory(), &tar))),
             Health::Cured(_) => Some(Running::start(&mut inside(apart.directory(), &tar))),
             Health::Healthy => None,
         };
-        bench(stage, SELECT, &[format!("--cgroup={}", cgroup.directory().display())])
+        bench(
+            stage,
+            SELECT,
+            &[format!("--cgroup={}", cgroup.directory().display())],
+        )
     })
 }
 

@@ -14,7 +14,11 @@ use crate::support::{MIB, env};
 
 /// Each is called "engine", and runs for two seconds.
 fn play(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> Vec<Json> {
-    let engines = Vec::from_iter(workloads.into_iter().map(|it| it.named("engine").arg("--seconds=2").ready()));
+    let engines = Vec::from_iter(
+        workloads
+            .into_iter()
+            .map(|it| it.named("engine").arg("--seconds=2").ready()),
+    );
     let watching = stage.attribute().pids(&engines).watch();
     engines.iter().for_each(Gated::go);
     let truths = engines.iter().map(Gated::truth).collect();
@@ -24,7 +28,10 @@ fn play(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> Vec<Jso
 
 /// Of the count `key`, for each second.
 fn speed_of(key: &str, stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> f64 {
-    play(stage, workloads).iter().map(|it| it.number(key) / it.number("seconds")).sum()
+    play(stage, workloads)
+        .iter()
+        .map(|it| it.number(key) / it.number("seconds"))
+        .sum()
 }
 
 fn speed(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> f64 {
@@ -32,9 +39,17 @@ fn speed(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> f64 {
 }
 
 /// One workload, by its words when sick and when not.
-fn either(words: &'static str, sick: &'static str, healthy: &'static str) -> impl Fn(&Stage, Health) -> f64 {
+fn either(
+    words: &'static str,
+    sick: &'static str,
+    healthy: &'static str,
+) -> impl Fn(&Stage, Health) -> f64 {
     move |stage, health| {
-        let more = if health == Health::Sick { sick } else { healthy };
+        let more = if health == Health::Sick {
+            sick
+        } else {
+            healthy
+        };
         speed(stage, [Workload::new(&format!("{words} {more}"))])
     }
 }
@@ -49,12 +64,27 @@ fn a_slow_reader_of_a_log() {
         cure: Cure::Twin("read faster"),
         ..Illness::default()
     };
-    let pipe = illness("log-pipe", "blocked_output (pipe)", "pipe:[").score(either("log", "--reader-ms 50", ""));
+    let pipe = illness("log-pipe", "blocked_output (pipe)", "pipe:[").score(either(
+        "log",
+        "--reader-ms 50",
+        "",
+    ));
     let socket = illness("log-socket", "blocked_output (socket)", "socket:[");
     let socket = socket.score(either("log --socket", "--reader-ms 5", ""));
-    let polled = illness("log-polled", "blocked_output (pipe)", "").score(either("log --poll", "--reader-ms 50", ""));
+    let polled = illness("log-polled", "blocked_output (pipe)", "").score(either(
+        "log --poll",
+        "--reader-ms 50",
+        "",
+    ));
     for scored in [pipe, socket, polled] {
-        assert_eq!(scored.is_right().sick.report.text("findings.0.culprit.name"), "reader");
+        assert_eq!(
+            scored
+                .is_right()
+                .sick
+                .report
+                .text("findings.0.culprit.name"),
+            "reader"
+        );
     }
 }
 
@@ -69,14 +99,21 @@ fn threads_that_append_to_one_file() {
         ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
-        let words = if health == Health::Sick { "append" } else { "append --apart" };
+        let words = if health == Health::Sick {
+            "append"
+        } else {
+            "append --apart"
+        };
         speed(stage, [Workload::new(words).arg(stage.path())])
     };
     illness.score(play).is_right();
 }
 
 fn four(stage: &Stage, words: &str) -> f64 {
-    speed(stage, [(); 4].map(|()| Workload::new(words).arg(stage.join("lock"))))
+    speed(
+        stage,
+        [(); 4].map(|()| Workload::new(words).arg(stage.join("lock"))),
+    )
 }
 
 #[test]
@@ -90,7 +127,11 @@ fn a_file_lock_that_is_kept_through_a_wait() {
         ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
-        let place = if health == Health::Sick { "inside" } else { "outside" };
+        let place = if health == Health::Sick {
+            "inside"
+        } else {
+            "outside"
+        };
         four(stage, &format!("held flock --{place}-micros 5000"))
     };
     illness.score(play).is_right();
@@ -111,7 +152,10 @@ fn long_sleeps_between_tries_at_a_lock() {
             Health::Healthy => "retry --retry-micros 100",
             Health::Cured(_) => "fcntl",
         };
-        four(stage, &format!("held {how} --inside-micros 500 --outside-micros 3000"))
+        four(
+            stage,
+            &format!("held {how} --inside-micros 500 --outside-micros 3000"),
+        )
     };
     illness.score(play).is_right();
 }
@@ -126,10 +170,21 @@ fn locks_between_threads() {
         cure: Cure::Twin("Do less while holding"),
         ..Illness::default()
     };
-    let (sick, healthy) = ("--inside-micros 2000 --outside-micros 100", "--outside-micros 2100");
+    let (sick, healthy) = (
+        "--inside-micros 2000 --outside-micros 100",
+        "--outside-micros 2100",
+    );
     let scored = [
-        illness("mutex-asleep", "0x", &["mostly asleep"]).score(either("held rust --threads 4", sick, healthy)),
-        illness("semaphore", "semaphore set", &[]).score(either("held semaphore --threads 4", sick, healthy)),
+        illness("mutex-asleep", "0x", &["mostly asleep"]).score(either(
+            "held rust --threads 4",
+            sick,
+            healthy,
+        )),
+        illness("semaphore", "semaphore set", &[]).score(either(
+            "held semaphore --threads 4",
+            sick,
+            healthy,
+        )),
         illness("spin-lock", "", &["spun", "take_turn"]).score(either(
             "held spin --threads 2",
             "--inside-micros 190 --outside-micros 10",
@@ -173,7 +228,10 @@ fn lookups_under_a_limit_on_reads() {
         ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
-        let cgroup = Cgroup::reads(if health == Health::Sick { 100 } else { 1 << 30 }, stage.path());
+        let cgroup = Cgroup::reads(
+            if health == Health::Sick { 100 } else { 1 << 30 },
+            stage.path(),
+        );
         let read = Workload::new("read --direct --block-kib 4").arg(stage.cold_file("data", 16));
         speed_of("reads", stage, [read.inside(&cgroup)])
     };
@@ -193,12 +251,22 @@ fn a_neighbour_that_fills_the_disks_queue() {
         ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
-        let backup = Workload::new("read --direct --block-kib 32768").arg(stage.cold_file("archive", 256));
+        let backup =
+            Workload::new("read --direct --block-kib 32768").arg(stage.cold_file("archive", 256));
         let _backup = (health == Health::Sick).then(|| backup.named("backup").start());
         let read = Workload::new("read --direct --block-kib 4 --work-micros 50");
         speed_of("reads", stage, [read.arg(stage.cold_file("data", 16))])
     };
-    assert!(illness.score(play).is_right().healthy.report.list("findings").iter().all(|it| it.at("culprit").is_null()));
+    assert!(
+        illness
+            .score(play)
+            .is_right()
+            .healthy
+            .report
+            .list("findings")
+            .iter()
+            .all(|it| it.at("culprit").is_null())
+    );
 }
 
 #[test]
@@ -213,11 +281,22 @@ fn a_scan_in_order_through_a_random_mapping() {
         ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
-        let advice = if health == Health::Sick { "random" } else { "sequential" };
+        let advice = if health == Health::Sick {
+            "random"
+        } else {
+            "sequential"
+        };
         let scan = Workload::new(&format!("scan --passes 1 --advice {advice}"));
         speed_of("pages", stage, [scan.arg(stage.cold_file("data", 256))])
     };
-    assert!(!illness.score(play).is_right().healthy.text.contains("no_readahead"));
+    assert!(
+        !illness
+            .score(play)
+            .is_right()
+            .healthy
+            .text
+            .contains("no_readahead")
+    );
 }
 
 /// Detached, and given its readahead back, when dropped.
@@ -228,14 +307,19 @@ struct Loop {
 
 impl Loop {
     fn setting(&self) -> String {
-        format!("/sys/block/{}/queue/read_ahead_kb", self.device.trim_start_matches("/dev/"))
+        format!(
+            "/sys/block/{}/queue/read_ahead_kb",
+            self.device.trim_start_matches("/dev/")
+        )
     }
 }
 
 impl Drop for Loop {
     fn drop(&mut self) {
         _ = fs::write(self.setting(), &self.read_ahead);
-        _ = Command::new("losetup").args(["--detach", &self.device]).status();
+        _ = Command::new("losetup")
+            .args(["--detach", &self.device])
+            .status();
     }
 }
 
@@ -255,27 +339,52 @@ fn lookups_on_a_device_that_reads_far_ahead() {
         let (files, image) = (stage.join("files"), stage.sparse_file("image", 600));
         fs::create_dir(&files).unwrap();
         fs::write(files.join("data"), vec![1; 512 * MIB as usize]).unwrap();
-        run(Command::new("mkfs.ext4").args(["-q", "-O", "^has_journal", "-d"]).args([&files, &image])).expect_code(0);
-        let made = run(Command::new("losetup").args(["--find", "--show", "--direct-io=on"]).arg(image));
+        run(Command::new("mkfs.ext4")
+            .args(["-q", "-O", "^has_journal", "-d"])
+            .args([&files, &image]))
+        .expect_code(0);
+        let made = run(Command::new("losetup")
+            .args(["--find", "--show", "--direct-io=on"])
+            .arg(image));
         let mut disk = Loop {
             device: made.expect_code(0).stdout.trim().to_owned(),
             read_ahead: String::new(),
         };
         disk.read_ahead = fs::read_to_string(disk.setting()).unwrap();
-        fs::write(disk.setting(), if health == Health::Healthy { "16" } else { "4096" }).unwrap();
+        fs::write(
+            disk.setting(),
+            if health == Health::Healthy {
+                "16"
+            } else {
+                "4096"
+            },
+        )
+        .unwrap();
         if let Health::Cured(advice) = health {
             // Only ever for the device that this test has made.
-            let command = advice.split('`').nth(1).filter(|it| it.ends_with(&disk.setting()));
+            let command = advice
+                .split('`')
+                .nth(1)
+                .filter(|it| it.ends_with(&disk.setting()));
             run(Command::new("sh").args(["-c", command.unwrap()])).expect_code(0);
         }
         let cgroup = Cgroup::memory(Some(128));
         let mounted = Workload::under(Command::new("unshare"), "--mount sh -c");
-        let mounted = mounted.arg(r#"mount "$0" "$1" && shift && exec "$@""#).arg(&disk.device).arg(&files);
+        let mounted = mounted
+            .arg(r#"mount "$0" "$1" && shift && exec "$@""#)
+            .arg(&disk.device)
+            .arg(&files);
         let lookups = mounted.arg(env::workload()).arg("lookups").arg("--mib=8");
         speed(stage, [lookups.arg(files.join("data")).inside(&cgroup)])
     };
     let scored = illness.score(play).is_right();
-    assert!(scored.sick.report.text("findings.0.advice").starts_with("Lower read_ahead_kb"));
+    assert!(
+        scored
+            .sick
+            .report
+            .text("findings.0.advice")
+            .starts_with("Lower read_ahead_kb")
+    );
 }
 
 #[test]
@@ -290,13 +399,23 @@ fn shared_memory_that_an_ended_process_left() {
         ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
-        let (cgroup, left) = (Cgroup::memory(Some(128)), tempfile::NamedTempFile::new_in("/dev/shm").unwrap());
+        let (cgroup, left) = (
+            Cgroup::memory(Some(128)),
+            tempfile::NamedTempFile::new_in("/dev/shm").unwrap(),
+        );
         let mib = if health == Health::Sick { 100 } else { 1 };
-        Workload::new(&format!("write --mib {mib}")).arg(left.path()).inside(&cgroup).ready().run();
+        Workload::new(&format!("write --mib {mib}"))
+            .arg(left.path())
+            .inside(&cgroup)
+            .ready()
+            .run();
         let scan = Workload::new("scan").arg(stage.cold_file("data", 64));
         speed_of("pages", stage, [scan.inside(&cgroup)])
     };
-    mentions(&illness.score(play).is_right().sick.text, &["shared 100 MiB"]);
+    mentions(
+        &illness.score(play).is_right().sick.text,
+        &["shared 100 MiB"],
+    );
 }
 
 #[test]

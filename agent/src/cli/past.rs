@@ -1,0 +1,159 @@
+//! What `report`, `compare` and `top` share: whom a look back is about, and reading it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::parse;
+use crate::model::{Name, Period, Selection, Span};
+use crate::store::{self, Past, Seen};
+
+/// How many of a file's processes an error names.
+const MAX_HINTS: usize = 8;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Whom {
+    /// Only the processes with this name
+    #[arg(long)]
+    name: Option<OsString>,
+
+    /// Only those in this memory cgroup or below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<OsString>,
+}
+
+impl Whom {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            pids: Vec::new(),
+            name: self.name.as_ref().map(Name::from_os),
+            cgroup: self
+                .cgroup
+                .as_ref()
+                .map(|path| parse::cgroup(path.as_bytes())),
+        }
+    }
+}
+
+pub fn cannot_read(path: &Path, error: store::Error) -> anyhow::Error {
+    let remedy = if error.is_denied() {
+        "; a record is private to its daemon's user, so use sudo or a copy"
+    } else {
+        ""
+    };
+    anyhow!("cannot read {}: {error}{remedy}", Name::from_os(path))
+}
+
+pub struct Source {
+    pub path: PathBuf,
+    pub past: Past,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Self> {
+        let real = if path == Path::new("-") {
+            Path::new("/dev/stdin")
+        } else {
+            path
+        };
+        let past = Past::open(real).map_err(|it| cannot_read(path, it))?;
+        Ok(Self {
+            path: path.to_owned(),
+            past,
+        })
+    }
+
+    /// Without a timeline if no window lies in `span`.
+    pub fn try_period(
+        &self,
+        span: Span,
+        selection: &Selection,
+        each: &mut dyn FnMut(Seen),
+    ) -> Result<Period> {
+        (self.past.period(span, selection.clone(), each)).map_err(|it| cannot_read(&self.path, it))
+    }
+
+    pub fn period(
+        &self,
+        span: Span,
+        selection: &Selection,
+        each: &mut dyn FnMut(Seen),
+    ) -> Result<Period> {
+        let period = self.try_period(span, selection, each)?;
+        if period.timeline.is_empty() {
+            return Err(self.nothing_in(span, &period.damage));
+        }
+        tell_of_damage(&self.path, &period);
+        Ok(period)
+    }
+
+    pub fn nothing_in(&self, span: Span, damage: &[String]) -> anyhow::Error {
+        let (path, damage) = (
+            Name::from_os(&self.path),
+            String::from_iter(damage.iter().map(|it| format!("; {it}"))),
+        );
+        let Some(extent) = self.past.extent() else {
+            return anyhow!("{path} has no whole window{damage}");
+        };
+        let [from, to] = span.ends().map(|it| it.to_the_second());
+        let asked = match (span.from, span.to) {
+            (0, _) => format!("before {to}"),
+            (_, u64::MAX) => format!("after {from}"),
+            _ => format!("from {from} to {to}"),
+        };
+        let [first, last] = extent.ends().map(|it| it.to_the_second());
+        anyhow!("{path} has nothing {asked}; it runs from {first} to {last}{damage}")
+    }
+}
+
+pub fn tell_of_damage(path: &Path, period: &Period) {
+    if !period.damage.is_empty() {
+        let (path, damage) = (Name::from_os(path), period.damage.join("; "));
+        _ = writeln!(
+            io::stderr(),
+            "pagestall: reporting what is whole in {path}: {damage}"
+        );
+    }
+}
+
+/// A report on nobody would read as a clean bill of health.
+pub fn ensure_selected(period: &Period) -> Result<()> {
+    let Some(wanted) = period
+        .selection
+        .describe()
+        .filter(|_| period.selected().is_empty())
+    else {
+        return Ok(());
+    };
+    let watched = period
+        .window
+        .detailed()
+        .into_iter()
+        .filter(|it| !it.1.is_the_rest());
+    let watched = watched.map(
+        |(_, process)| match (&period.selection.cgroup, &process.cgroup) {
+            (Some(_), Some(cgroup)) => format!("{} in {cgroup}", process.name),
+            _ => format!("{} (pid {})", process.name, process.pid),
+        },
+    );
+    let mut seen = BTreeSet::new();
+    let hints = Vec::from_iter(watched.filter(|it| seen.insert(it.clone())).take(MAX_HINTS));
+    let is_record = period.about.as_ref().is_some_and(|it| it.recorded);
+    let note = if is_record {
+        ", and one that is idle is not recorded"
+    } else {
+        ""
+    };
+    match &hints[..] {
+        [] => bail!("no process was watched, so none matches {wanted}{note}"),
+        _ => bail!(
+            "no watched process matches {wanted}{note}; the most active are {}",
+            hints.join(", ")
+        ),
+    }
+}

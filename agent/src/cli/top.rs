@@ -1,0 +1,72 @@
+//! `pagestall top`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use jiff::ZonedDateTime;
+
+use super::past::{self, Source};
+use super::when::{self, When};
+use crate::model::Span;
+use crate::observe::probes::{Options, Probes, Target, Tuning};
+use crate::top::{self, Feed, State};
+
+#[derive(clap::Args)]
+#[command(after_help = "Over a file or a folder it needs no privilege. Press ? for the keys.")]
+pub struct Args {
+    /// A saved file, or the folder of `daemon --record` [default: this host, live]
+    #[arg(value_name = "FILE|DIR")]
+    file: Option<PathBuf>,
+
+    /// Begin at this time, spelt as for `report`
+    #[arg(long, value_name = "TIME", value_parser = when::when, requires = "file")]
+    from: Option<When>,
+
+    #[command(flatten)]
+    engines: super::engines::Args,
+
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    args.engines.install()?;
+    let now = ZonedDateTime::now();
+    let mut state = State::new(now.time_zone().clone());
+    let mut feed = match &args.file {
+        Some(path) => {
+            ensure!(
+                path.is_dir() || path.is_file() || !path.exists(),
+                "top needs a file or a folder, and not a pipe"
+            );
+            let source = Source::open(path)?;
+            let damage = state
+                .catch_up(&source.past)
+                .map_err(|it| past::cannot_read(path, it))?;
+            let from = args.from.and_then(|it| it.wall_ns(&now, None));
+            let wanted = Span {
+                from: from.unwrap_or(0),
+                ..Span::ALL
+            };
+            if !state.extent().is_some_and(|it| it.overlaps(wanted)) {
+                return Err(source.nothing_in(wanted, &damage));
+            }
+            from.into_iter().for_each(|it| state.begin_at(it));
+            Feed::stored(source.past)
+        }
+        None => {
+            let options = Options {
+                tuning: args.tuning,
+                ..Options::detailed(Target::Everybody)
+            };
+            let remedy = "cannot watch this host (`pagestall top FILE|DIR` shows a record without privileges)";
+            Feed::live(Probes::start(options).context(remedy)?)?
+        }
+    };
+    ensure!(
+        io::stdout().is_terminal(),
+        "top needs a terminal; for a file or a pipe use `pagestall attribute` or `pagestall report`"
+    );
+    top::run(&mut state, &mut feed)
+}

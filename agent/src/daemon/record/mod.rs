@@ -1,0 +1,209 @@
+//! The flight recorder: a window a second, handed to a thread that alone touches the disk.
+
+mod looks;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
+
+use self::looks::Looks;
+use super::say;
+use crate::model::{Name, Trimmer, Window};
+use crate::observe::watch::Subject;
+use crate::store::{Folder, Keep};
+
+const TICK: Duration = Duration::from_secs(1);
+const LONGEST_TICK: Duration = Duration::from_secs(5);
+/// A tick is stretched to this many times its CPU time, which keeps the whole daemon under 1% of a core.
+const STRETCH: u32 = 125;
+/// Ticks that may wait for the disk.
+const QUEUE: usize = 60;
+const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
+
+pub struct Plan {
+    pub folder: PathBuf,
+    pub keep: Keep,
+    /// For `attribute`; `None` takes no closer looks.
+    pub look_flags: Option<Vec<OsString>>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub written: AtomicU64,
+    pub dropped: AtomicU64,
+    pub bytes: AtomicU64,
+    pub looks: AtomicU64,
+    pub failed_looks: AtomicU64,
+    /// The number of the segment that is being written.
+    segment: AtomicU64,
+}
+
+pub struct Recorder {
+    pub counts: Arc<Counts>,
+    /// When the next tick ends.
+    pub due: Instant,
+    trimmer: Trimmer,
+    tick: Window,
+    /// The CPU time of a collection, smoothed.
+    cost: Duration,
+    queue: SyncSender<Window>,
+    /// Wakes when the writer has ended.
+    written: Receiver<()>,
+    looks: Option<Looks>,
+}
+
+pub fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
+}
+
+impl Recorder {
+    pub fn start(plan: Plan) -> Result<Self> {
+        let mut folder = Folder::open(&plan.folder, plan.keep, Subject::Host.about())?;
+        let (counts, shown) = (Arc::new(Counts::default()), Name::from_os(&plan.folder));
+        let (shared, mut was_failing) = (counts.clone(), false);
+        let mut recorder = Self::with(counts.clone(), move |tick| {
+            let Some(tick) = tick else {
+                folder.close();
+                return true;
+            };
+            let written = folder.append(tick);
+            match (
+                &written,
+                std::mem::replace(&mut was_failing, written.is_err()),
+            ) {
+                (Err(error), false) => say(&format!(
+                    "cannot record in {shown}, so ticks are dropped: {error:#}"
+                )),
+                (Ok(()), true) => say("recording again"),
+                _ => {}
+            }
+            shared.bytes.store(folder.bytes(), Relaxed);
+            shared.segment.store(folder.number(), Relaxed);
+            written.is_ok()
+        })?;
+        recorder.looks = plan
+            .look_flags
+            .map(|flags| Looks::new(plan.folder, plan.keep, flags, counts));
+        Ok(recorder)
+    }
+
+    /// `write` gets each tick and then `None`, and says whether it succeeded.
+    fn with(
+        counts: Arc<Counts>,
+        mut write: impl FnMut(Option<Window>) -> bool + Send + 'static,
+    ) -> Result<Self> {
+        let ((queue, ticks), (writing, written)) =
+            (mpsc::sync_channel(QUEUE), mpsc::channel::<()>());
+        let shared = counts.clone();
+        let writer = move || {
+            for tick in ticks {
+                let count = if write(Some(tick)) {
+                    &shared.written
+                } else {
+                    &shared.dropped
+                };
+                count.fetch_add(1, Relaxed);
+            }
+            write(None);
+            drop(writing);
+        };
+        thread::Builder::new()
+            .name("recorder".into())
+            .spawn(writer)
+            .context("cannot start the recorder's thread")?;
+        Ok(Self {
+            counts,
+            due: Instant::now() + TICK,
+            trimmer: Trimmer::default(),
+            tick: Window::default(),
+            cost: Duration::ZERO,
+            queue,
+            written,
+            looks: None,
+        })
+    }
+
+    /// Scrapes cut a tick into several windows.
+    pub fn add(&mut self, window: &Window) {
+        let trimmed = self.trimmer.trim(window);
+        if self.tick.duration_ns == 0 {
+            self.tick = trimmed;
+        } else {
+            self.tick.absorb(&trimmed);
+        }
+    }
+
+    /// Ends the tick if it is due. `began` is the thread's CPU time before the last collection.
+    pub fn tend(&mut self, began: Duration, recent: impl FnOnce() -> Window) {
+        let now = Instant::now();
+        if now < self.due {
+            return;
+        }
+        if let Some(looks) = &mut self.looks {
+            looks.consider(&self.tick, recent);
+        }
+        self.send();
+        self.cost = (self.cost * 7 + cpu_time().saturating_sub(began)) / 8;
+        let length = (self.cost * STRETCH).clamp(TICK, LONGEST_TICK);
+        self.due = Some(self.due + length)
+            .filter(|it| *it > now + length / 2)
+            .unwrap_or(now + length);
+    }
+
+    fn send(&mut self) {
+        let tick = std::mem::take(&mut self.tick);
+        if tick.duration_ns > 0 && self.queue.try_send(tick).is_err() {
+            self.counts.dropped.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Does not wait long for a disk that is stuck.
+    pub fn finish(mut self) {
+        self.send();
+        drop(self.queue);
+        let deadline = Instant::now() + LONGEST_FAREWELL;
+        if let Some(looks) = self.looks {
+            looks.finish(deadline);
+        }
+        _ = self
+            .written
+            .recv_timeout(deadline.saturating_duration_since(Instant::now()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_that_is_stuck_costs_ticks_and_holds_nothing_up() {
+        let ((entered, has_entered), (release, released)) =
+            (mpsc::channel(), mpsc::channel::<()>());
+        let write = move |_| entered.send(()).is_ok() && released.recv().is_err();
+        let mut recorder = Recorder::with(Arc::default(), write).unwrap();
+        let mut tick = || {
+            recorder.add(&Window {
+                duration_ns: 1,
+                ..Window::default()
+            });
+            recorder.send();
+        };
+        tick();
+        has_entered.recv().unwrap();
+        (0..QUEUE + 7).for_each(|_| tick());
+        assert_eq!(recorder.counts.dropped.load(Relaxed), 7);
+
+        drop((release, recorder.queue));
+        _ = recorder.written.recv();
+        assert_eq!(recorder.counts.written.load(Relaxed), QUEUE as u64 + 1);
+    }
+}

@@ -1,0 +1,138 @@
+//! Active threads by cause, over time.
+
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span as Piece};
+
+use super::state::State;
+use crate::model::{Cause, SECOND_NS, Span};
+
+const MARGIN: usize = 6;
+const LABEL_EVERY: usize = 20;
+
+/// A cause's mark: a block of its colour, or else a letter.
+fn mark(cause: Cause, has_colour: bool) -> Piece<'static> {
+    if !has_colour {
+        // The first letter that no earlier cause has.
+        let mut taken = String::new();
+        for each in Cause::ALL.into_iter().take(cause as usize + 1) {
+            let free = each
+                .key()
+                .chars()
+                .chain('a'..='z')
+                .find(|it| *it != '_' && !taken.contains(*it));
+            taken.extend(free);
+        }
+        return Piece::raw(taken.split_off(taken.len() - 1));
+    }
+    // The nearest of the 216 that nearly every terminal has.
+    let level = |at: usize| {
+        u8::from_str_radix(&cause.colour()[at..at + 2], 16)
+            .unwrap_or(0)
+            .saturating_sub(35)
+            / 40
+    };
+    Piece::styled(
+        "█",
+        Style::new().fg(Color::Indexed(16 + 36 * level(1) + 6 * level(3) + level(5))),
+    )
+}
+
+/// The bars, a line of marks for incidents and the judged time, the times, and the legend.
+pub fn lines(state: &State, width: usize, height: usize) -> Vec<Line<'static>> {
+    let (count, rows, step) = (
+        width.saturating_sub(MARGIN) as u64,
+        height.saturating_sub(3),
+        state.step(),
+    );
+    let (judged, newest) = (state.judged(), state.extent().map_or(0, |it| it.to));
+    let ahead = judged.to.saturating_add(count / 3 * step * SECOND_NS);
+    let end = ahead.min(newest).div_ceil(step * SECOND_NS);
+    let spans = (end.saturating_sub(count)..end)
+        .map(|at| Span::ending((at + 1).saturating_mul(step * SECOND_NS), step * SECOND_NS));
+    let spans = Vec::from_iter(spans);
+    let columns = Vec::from_iter(spans.iter().map(|it| threads(state, *it)));
+    let top = columns
+        .iter()
+        .flatten()
+        .map(|it| it.iter().sum())
+        .fold(0.1, f32::max);
+
+    let mut seen = [false; Cause::COUNT];
+    let mut lines = Vec::from_iter((0..rows).rev().map(|row| {
+        let level = top * (row as f32 + 0.5) / rows as f32;
+        let cells = columns.iter().map(|column| {
+            let mut sum = 0.0;
+            let cause = column.and_then(|it| {
+                Cause::ALL.into_iter().find(|cause| {
+                    sum += it[*cause as usize];
+                    sum >= level
+                })
+            });
+            cause.into_iter().for_each(|it| seen[it as usize] = true);
+            let empty = if row == 0 && column.is_some() {
+                "_"
+            } else {
+                " "
+            };
+            cause.map_or(Piece::raw(empty), |it| mark(it, state.has_colour))
+        });
+        let label = match top {
+            _ if row + 1 < rows => String::new(),
+            ..10.0 => format!("{top:.1}"),
+            _ => crate::units::count(top.round().into()),
+        };
+        Line::from_iter(
+            [Piece::raw(format!("{label:>5} "))]
+                .into_iter()
+                .chain(cells),
+        )
+    }));
+
+    let incidents = Vec::from_iter(
+        state
+            .incidents()
+            .iter()
+            .map(|it| it.span)
+            .filter(|it| spans.first().is_some_and(|first| it.to > first.from)),
+    );
+    let marks = spans.iter().map(|span| {
+        match (
+            span.overlaps(judged),
+            incidents.iter().any(|it| it.overlaps(*span)),
+        ) {
+            (true, _) => '^',
+            (_, true) => '!',
+            _ => ' ',
+        }
+    });
+    lines.push(Line::raw(" ".repeat(MARGIN) + &String::from_iter(marks)));
+    let times = spans.chunks(LABEL_EVERY).filter(|it| it.len() > 9);
+    let times = times.map(|it| format!("{:<LABEL_EVERY$}", state.clock(it[0].from, "|%H:%M:%S")));
+    lines.push(Line::raw(" ".repeat(MARGIN) + &String::from_iter(times)));
+    let legend = Cause::ALL.into_iter().filter(|it| seen[*it as usize]);
+    let legend = legend.flat_map(|it| {
+        [
+            mark(it, state.has_colour),
+            Piece::raw(format!(" {}  ", it.key())),
+        ]
+    });
+    lines.push(Line::from_iter(
+        [Piece::raw("Threads: ")].into_iter().chain(legend),
+    ));
+    lines
+}
+
+/// The mean in each cause; `None` where there is no record.
+fn threads(state: &State, span: Span) -> Option<[f32; Cause::COUNT]> {
+    let (mut sums, mut recorded) = ([0.0; Cause::COUNT], 0.0);
+    for (_, load) in state
+        .seconds
+        .range(span.from / SECOND_NS..span.to / SECOND_NS)
+    {
+        sums.iter_mut()
+            .zip(load.active)
+            .for_each(|(sum, more)| *sum += more);
+        recorded += load.recorded;
+    }
+    (recorded > 0.0).then(|| sums.map(|it| it / recorded))
+}

@@ -1,0 +1,172 @@
+//! `top`: one screen over a [`Past`], whether that is a record or is being made live.
+
+mod chart;
+mod detail;
+mod screen;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+pub use self::state::State;
+use crate::model::{About, Moment, Trimmer, Window};
+use crate::observe::probes::Probes;
+use crate::observe::watch::Subject;
+use crate::observe::windows::{self, Pace, Wake, Watcher};
+use crate::store::Past;
+
+const TICK: Duration = Duration::from_secs(1);
+/// How soon a signal or a new window is seen.
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Feed {
+    past: Past,
+    live: Option<(About, Receiver<Result<Window>>)>,
+    looked: Instant,
+}
+
+impl Feed {
+    pub fn stored(past: Past) -> Self {
+        Self {
+            past,
+            live: None,
+            looked: Instant::now(),
+        }
+    }
+
+    pub fn live(probes: Probes) -> Result<Self> {
+        let (windows, received) = mpsc::sync_channel(60);
+        let mut live = Live {
+            windows,
+            trimmer: Trimmer::default(),
+            first: None,
+        };
+        let collect = move || {
+            windows::collect(
+                &probes,
+                &Pace {
+                    every: TICK,
+                    first_look: None,
+                },
+                &mut live,
+            )
+        };
+        thread::Builder::new()
+            .name("collector".into())
+            .spawn(collect)
+            .context("cannot start a thread")?;
+        Ok(Self {
+            live: Some((Subject::Host.about(), received)),
+            ..Self::stored(Past::default())
+        })
+    }
+
+    /// Whether it may have grown.
+    fn advance(&mut self) -> Result<bool> {
+        let mut has_grown = false;
+        if let Some((about, received)) = &self.live {
+            for window in received.try_iter() {
+                self.past.remember(about, window?)?;
+                has_grown = true;
+            }
+        } else if self.past.is_folder() && self.looked.elapsed() >= TICK {
+            self.looked = Instant::now();
+            has_grown = self.past.refresh().is_ok();
+        }
+        Ok(has_grown)
+    }
+}
+
+struct Live {
+    windows: SyncSender<Result<Window>>,
+    trimmer: Trimmer,
+    first: Option<Moment>,
+}
+
+impl Watcher for Live {
+    fn wait(&mut self, due: Instant) -> Result<Wake> {
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        Ok(Wake::Due)
+    }
+
+    fn take(&mut self, window: Result<Window>) -> Result<()> {
+        let window = window.map(|window| {
+            // Or setting the clock back would freeze the view.
+            let first = *self.first.get_or_insert(window.start);
+            let start = first.after(window.start.steady_ns - first.steady_ns);
+            Window {
+                start,
+                ..self.trimmer.trim(&window)
+            }
+        });
+        self.windows
+            .send(window)
+            .ok()
+            .context("the screen has gone")
+    }
+}
+
+pub fn run(state: &mut State, feed: &mut Feed) -> Result<()> {
+    let is_ended = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+        signal_hook::flag::register(signal, is_ended.clone()).context("cannot catch signals")?;
+    }
+    // It also makes a panic restore the terminal.
+    let shown = ratatui::try_init()
+        .context("cannot take over the terminal")
+        .and_then(|mut terminal| {
+            let shown = show(&mut terminal, state, feed, &is_ended);
+            if terminal.show_cursor().is_err() {
+                // The terminal has gone, and dropping this would panic in saying so.
+                std::mem::forget(terminal);
+            }
+            shown
+        });
+    _ = ratatui::try_restore();
+    shown
+}
+
+fn show(
+    terminal: &mut DefaultTerminal,
+    state: &mut State,
+    feed: &mut Feed,
+    is_ended: &AtomicBool,
+) -> Result<()> {
+    let mut is_stale = true;
+    while !is_ended.load(Ordering::Relaxed) {
+        if feed.advance()? {
+            state.catch_up(&feed.past)?;
+            is_stale = true;
+        }
+        // Keys that are held down come faster than periods can be read.
+        if is_stale && !event::poll(Duration::ZERO)? {
+            state.load(&feed.past)?;
+            terminal.draw(|frame| screen::draw(frame, state))?;
+            is_stale = false;
+        }
+        if event::poll(POLL)? {
+            is_stale = true;
+            let Event::Key(key) = event::read()? else {
+                continue;
+            };
+            assert!(
+                !cfg!(debug_assertions) || key.code != KeyCode::F(12),
+                "F12 lets the tests see a panic"
+            );
+            if !state.press(key) {
+                break;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Lays the state out on a screen of any size.
+
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::Paragraph;
+
+use super::state::{Page, State};
+use super::{chart, detail};
+use crate::model::Cause;
+use crate::units;
+use crate::view::summary::{Account, Shares, Summary, Who};
+use crate::view::text::page::fit;
+
+const HELP: &str = "\
+Up, Down      Choose a process, or scroll (also k, j)
+Enter         Its findings, waits, call sites and files; Esc goes back
+Left, Right   A column back or on (also h, l)
+PgUp, PgDn    Thirty columns (also H, L)
+Home, End     The oldest, and the newest, which is then followed (also g, G)
+Space         Stop following, or follow again
+p, n          The previous and the next incident
+-, +          More and less time to a column
+c             Letters in place of colours, as with NO_COLOR
+q             Quit
+
+The chart has the mean number of active threads in each cause.
+Under it, ^ marks the time that the verdict and the table are about,
+and ! an incident. A column without even a _ has no record.";
+
+pub fn draw(frame: &mut Frame, state: &mut State) {
+    let [head, body, foot] = Layout::vertical([
+        Constraint::Length(1),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ])
+    .areas(frame.area());
+    let (width, height) = (usize::from(body.width), usize::from(body.height));
+    let summary = Summary::of(&state.period);
+    let (mut row, mut scroll) = (state.row, state.scroll);
+    let mut scrolled = |lines: Vec<Line<'static>>| {
+        scroll = scroll.min(lines.len().saturating_sub(height));
+        Vec::from_iter(lines.into_iter().skip(scroll))
+    };
+    let (lines, keys) = match state.page {
+        Page::Help => (
+            scrolled(HELP.lines().map(Line::raw).collect()),
+            "Esc back  q quit",
+        ),
+        Page::Process(_) => (
+            scrolled(detail::lines(&summary, width)),
+            "Esc back  ↑↓ scroll  ←→ time  ? help  q quit",
+        ),
+        Page::Overview => {
+            row = row.min(summary.processes().len().saturating_sub(1));
+            (
+                overview(state, &summary, row, width, height),
+                "↑↓ process  Enter details  ←→ time  p n incidents  - + zoom  ? help  q quit",
+            )
+        }
+    };
+    frame.render_widget(Paragraph::new(heading(state, &summary)).reversed(), head);
+    frame.render_widget(Paragraph::new(lines), body);
+    frame.render_widget(
+        Paragraph::new(if state.notice.is_empty() {
+            keys
+        } else {
+            state.notice
+        })
+        .reversed(),
+        foot,
+    );
+    (state.row, state.scroll) = (row, scroll);
+}
+
+fn heading(state: &State, summary: &Summary) -> String {
+    if state.extent().is_none() {
+        return "pagestall".to_owned();
+    }
+    let (judged, count) = (state.judged(), state.incidents().len());
+    format!(
+        "{} to {}{}  {}  {}",
+        state.clock(judged.from, "%F %T"),
+        state.clock(judged.to, "%T %Z"),
+        if state.is_following() {
+            " (newest)"
+        } else {
+            ""
+        },
+        units::plural(count, "incident", "incidents"),
+        summary
+            .about
+            .map(|it| it.host_name.to_string())
+            .unwrap_or_default()
+    )
+}
+
+fn worst_finding(summary: &Summary, who: &Who) -> Option<usize> {
+    summary.findings.iter().position(|it| {
+        it.sufferers
+            .iter()
+            .any(|it| it.pid == who.pid && it.name == who.name)
+    })
+}
+
+/// Those with a finding, and then the most active.
+pub fn processes<'a>(summary: &Summary<'a>) -> Vec<Account<'a>> {
+    let mut all = Vec::from_iter(summary.processes());
+    all.sort_by_cached_key(|it| {
+        (
+            worst_finding(summary, &it.who).unwrap_or(usize::MAX),
+            Reverse(it.threads.active_ns.total()),
+        )
+    });
+    all
+}
+
+fn overview(
+    state: &State,
+    summary: &Summary,
+    chosen: usize,
+    width: usize,
+    height: usize,
+) -> Vec<Line<'static>> {
+    let verdict = match (state.extent(), summary.duration_ns) {
+        (None, _) => "Measuring the first second…",
+        (_, 0) => "There is no record of this time.",
+        _ => &summary.verdict,
+    };
+    let mut lines = Vec::from_iter(
+        detail::wrapped("", verdict, width)
+            .into_iter()
+            .take(3)
+            .map(Line::bold),
+    );
+    let advice = summary.findings.first().map_or("", |it| &it.finding.advice);
+    lines.extend(detail::wrapped("Try: ", advice, width));
+    // So that the chart stays where it is.
+    let told = (height / 5).clamp(1, 6);
+    if lines.len() > told {
+        lines[told - 1] = Line::raw(
+            fit(&lines[told - 1].to_string(), width.saturating_sub(2))
+                .trim_end()
+                .to_owned()
+                + " …",
+        );
+    }
+    lines.resize(told, Line::default());
+    if height >= 14 {
+        lines.extend(chart::lines(state, width, (height * 9 / 20).min(20)));
+    }
+
+    let row = |cells: [&str; 5]| {
+        format!(
+            "{} {:>7} {:>7}  {} {}",
+            fit(cells[0], 18),
+            cells[1],
+            cells[2],
+            fit(cells[3], 21),
+            cells[4]
+        )
+    };
+    lines.push(Line::raw(row(["Process", "pid", "threads", "finding", "by cause"])).underlined());
+    let rows = height.saturating_sub(lines.len());
+    let shown = processes(summary)
+        .into_iter()
+        .enumerate()
+        .skip((chosen + 1).saturating_sub(rows))
+        .take(rows);
+    lines.extend(shown.map(|(at, Account { who, threads, .. })| {
+        let finding =
+            worst_finding(summary, &who).map_or("", |at| summary.findings[at].finding.kind.key());
+        let active = threads.active_ns.total();
+        let causes = Shares::of(
+            Cause::ALL.map(|it| (it.key(), threads.active_ns[it])),
+            active,
+        );
+        let pid = if who.count > 1 {
+            format!("×{}", who.count)
+        } else {
+            who.pid.to_string()
+        };
+        let name = format!("{}{}", if at == chosen { ">" } else { " " }, who.name);
+        let mean = format!("{:.2}", units::share(active, summary.duration_ns));
+        let mut texts = (0..=3)
+            .rev()
+            .map(|most| row([&name, &pid, &mean, finding, &causes.list(most)]));
+        let line = Line::raw(texts.find(|it| it.chars().count() <= width).unwrap_or(name));
+        if at == chosen { line.bold() } else { line }
+    }));
+    lines
+}

@@ -1,0 +1,261 @@
+//! What is shown, and how keys change that.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use crate::diagnose::{Incident, Incidents};
+use crate::model::{Cause, Period, SECOND_NS, Selection, Span, Usage, Window};
+use crate::store::{Error, Past};
+use crate::view::summary::Summary;
+
+/// Seconds to a column.
+const ZOOMS: [u64; 4] = [1, 10, 60, 600];
+const LEAST_JUDGED: u64 = 10;
+/// Of the chart.
+const MOST_SECONDS: usize = 7 * 86_400;
+
+/// Active thread time by cause, in seconds, and how much of the time was recorded.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub active: [f32; Cause::COUNT],
+    pub recorded: f32,
+}
+
+#[derive(Clone, Default)]
+pub enum Page {
+    #[default]
+    Overview,
+    Process(Selection),
+    Help,
+}
+
+pub struct State {
+    pub zone: TimeZone,
+    pub has_colour: bool,
+    pub page: Page,
+    /// By second since the epoch.
+    pub seconds: BTreeMap<u64, Load>,
+    pub period: Period,
+    /// Of the table; or on another page, how far that is scrolled.
+    pub row: usize,
+    pub scroll: usize,
+    /// Why the last key did nothing.
+    pub notice: &'static str,
+    incidents: Incidents,
+    extent: Option<Span>,
+    /// Where the judged time ends; `None` follows the newest window.
+    cursor: Option<u64>,
+    zoom: usize,
+    /// What `period` was read for.
+    loaded: Option<(Span, Option<String>)>,
+}
+
+impl State {
+    pub fn new(zone: TimeZone) -> Self {
+        Self {
+            zone,
+            has_colour: std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty()),
+            page: Page::default(),
+            seconds: BTreeMap::new(),
+            period: Period::default(),
+            row: 0,
+            scroll: 0,
+            notice: "",
+            incidents: Incidents::default(),
+            extent: None,
+            cursor: None,
+            zoom: 0,
+            loaded: None,
+        }
+    }
+
+    pub fn extent(&self) -> Option<Span> {
+        self.extent
+    }
+
+    pub fn incidents(&self) -> &[Incident] {
+        self.incidents.so_far()
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.cursor.is_none()
+    }
+
+    /// Seconds to a column.
+    pub fn step(&self) -> u64 {
+        ZOOMS[self.zoom]
+    }
+
+    fn judged_ns(&self) -> u64 {
+        self.step().max(LEAST_JUDGED) * SECOND_NS
+    }
+
+    pub fn judged(&self) -> Span {
+        Span::ending(
+            self.cursor.or(self.extent.map(|it| it.to)).unwrap_or(0),
+            self.judged_ns(),
+        )
+    }
+
+    /// Takes in the windows that are new, and returns what could not be read.
+    pub fn catch_up(&mut self, past: &Past) -> Result<Vec<String>, Error> {
+        let is_first = self.extent.is_none();
+        let new = Span {
+            from: self.extent.map_or(0, |it| it.to),
+            ..Span::ALL
+        };
+        let beside = past.windows(new, &mut |window| {
+            self.add(&window);
+            Ok(())
+        })?;
+        if is_first {
+            self.incidents.judge();
+        }
+        Ok(beside.damage)
+    }
+
+    fn add(&mut self, window: &Window) {
+        let span = Span::of(window);
+        self.extent = Some(self.extent.map_or(span, |it| it.with(span)));
+        self.incidents.add(window);
+        let watched = window.processes.values().filter(|it| it.detailed);
+        let active = Usage::sum(watched.map(|it| &it.usage)).active();
+        for second in (span.from / SECOND_NS..span.to.div_ceil(SECOND_NS)).take(3600) {
+            let within = span.to.min((second + 1).saturating_mul(SECOND_NS))
+                - span.from.max(second * SECOND_NS);
+            let (load, part) = (
+                self.seconds.entry(second).or_default(),
+                within as f32 / span.ns() as f32,
+            );
+            load.recorded += within as f32 / 1e9;
+            load.active
+                .iter_mut()
+                .zip(active.0)
+                .for_each(|(sum, ns)| *sum += ns as f32 / 1e9 * part);
+        }
+        while self.seconds.len() > MOST_SECONDS {
+            self.seconds.pop_first();
+        }
+    }
+
+    /// Reads the period that is to be shown, unless it has.
+    pub fn load(&mut self, past: &Past) -> Result<(), Error> {
+        let selection = match &self.page {
+            Page::Process(selection) => selection.clone(),
+            _ => Selection::default(),
+        };
+        let wanted = Some((self.judged(), selection.describe()));
+        if self.loaded != wanted {
+            self.period = past.period(self.judged(), selection, &mut |_| {})?;
+            self.loaded = wanted;
+        }
+        Ok(())
+    }
+
+    pub fn begin_at(&mut self, wall_ns: u64) {
+        self.move_to(wall_ns.saturating_add(self.judged_ns()));
+    }
+
+    fn move_to(&mut self, end: u64) {
+        let extent = self.extent.unwrap_or(Span::ALL);
+        self.cursor = Some(end.max(extent.from + SECOND_NS)).filter(|it| *it < extent.to);
+    }
+
+    fn step_by(&mut self, columns: i64) {
+        self.move_to(
+            self.judged()
+                .to
+                .saturating_add_signed(columns * (self.step() * SECOND_NS) as i64),
+        );
+    }
+
+    /// To the start of an incident, where its closer look is.
+    fn jump(&mut self, forwards: bool) {
+        let (at, last) = (self.judged().to, self.extent.map_or(0, |it| it.to));
+        let ends = self.incidents().iter().map(|it| {
+            it.span
+                .to
+                .min(it.span.from.saturating_add(self.judged_ns()))
+                .min(last)
+        });
+        let found = if forwards {
+            ends.filter(|it| *it > at).min()
+        } else {
+            ends.filter(|it| *it < at).max()
+        };
+        match found {
+            Some(end) => {
+                self.move_to(end);
+                self.row = 0;
+            }
+            None if forwards => self.notice = "No later incident.",
+            None => self.notice = "No earlier incident.",
+        }
+    }
+
+    fn open_process(&mut self) {
+        let summary = Summary::of(&self.period);
+        let Some(who) = super::screen::processes(&summary)
+            .into_iter()
+            .nth(self.row)
+            .map(|it| it.who)
+        else {
+            return;
+        };
+        let pids = Vec::from_iter(Some(who.pid).filter(|pid| *pid != 0));
+        let name = pids.is_empty().then_some(who.name);
+        self.page = Page::Process(Selection {
+            pids,
+            name,
+            cgroup: None,
+        });
+    }
+
+    /// False to quit.
+    pub fn press(&mut self, key: KeyEvent) -> bool {
+        use KeyCode::*;
+        let is_overview = matches!(self.page, Page::Overview);
+        let place = if is_overview {
+            &mut self.row
+        } else {
+            &mut self.scroll
+        };
+        self.notice = "";
+        match key.code {
+            Char('c') if key.modifiers == KeyModifiers::CONTROL => return false,
+            Char('q') => return false,
+            Up | Char('k') => *place = place.saturating_sub(1),
+            Down | Char('j') => *place += 1,
+            Left | Char('h') => self.step_by(-1),
+            Right | Char('l') => self.step_by(1),
+            PageUp | Char('H') => self.step_by(-30),
+            PageDown | Char('L') => self.step_by(30),
+            Home | Char('g') => self.begin_at(self.extent.map_or(0, |it| it.from)),
+            End | Char('G') => self.cursor = None,
+            Char(' ') => self.cursor = self.is_following().then(|| self.judged().to),
+            Char('n') => self.jump(true),
+            Char('p' | 'N') => self.jump(false),
+            Char('-') => self.zoom = (self.zoom + 1).min(ZOOMS.len() - 1),
+            Char('+' | '=') => self.zoom = self.zoom.saturating_sub(1),
+            Char('c') => self.has_colour = !self.has_colour,
+            Enter if is_overview => self.open_process(),
+            Char('?') if !matches!(self.page, Page::Help) => {
+                (self.page, self.scroll) = (Page::Help, 0)
+            }
+            Enter | Esc | Backspace | Char('?') => (self.page, self.scroll) = (Page::Overview, 0),
+            _ => {}
+        }
+        true
+    }
+
+    /// In the user's own zone.
+    pub fn clock(&self, wall_ns: u64, format: &str) -> String {
+        let moment = jiff::Timestamp::from_nanosecond(wall_ns.into()).unwrap_or_default();
+        moment
+            .to_zoned_datetime(self.zone.clone())
+            .strftime(format)
+            .to_string()
+    }
+}

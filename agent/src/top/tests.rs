@@ -1,0 +1,63 @@
+//! Every page of every size, on saved windows.
+
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use ratatui::crossterm::event::KeyCode;
+
+use super::{State, screen};
+use crate::model::Name;
+use crate::store::Past;
+
+#[test]
+fn no_size_and_no_name_breaks_a_page() {
+    use KeyCode::*;
+    for name in [
+        "hostile-names.pagestall",
+        "many-services.pagestall",
+        "folder-1",
+    ] {
+        let past = Past::open(
+            &Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("tests/saved")
+                .join(name),
+        )
+        .unwrap();
+        let mut state = State::new(TimeZone::UTC);
+        state.catch_up(&past).unwrap();
+        for key in [
+            Null,
+            Char('p'),
+            Down,
+            Enter,
+            Down,
+            Left,
+            Esc,
+            Char('-'),
+            Home,
+            PageUp,
+            Char('?'),
+            Esc,
+            End,
+            Char('c'),
+        ] {
+            assert!(state.press(key.into()));
+            state.load(&past).unwrap();
+            for (width, height) in [(0, 0), (1, 1), (7, 3), (20, 16), (80, 24), (300, 90)] {
+                let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+                terminal
+                    .draw(|frame| screen::draw(frame, &mut state))
+                    .unwrap();
+                let cells = terminal.backend().buffer().content();
+                let text = String::from_iter(cells.iter().map(|it| it.symbol()));
+                assert!(
+                    !text.contains(Name::is_unsafe) && !text.contains("NaN"),
+                    "{text}"
+                );
+                assert!(width < 80 || text.contains("q quit"), "{text}");
+            }
+        }
+    }
+}
