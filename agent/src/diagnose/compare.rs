@@ -75,7 +75,11 @@ impl Ticks {
             self.close();
         }
         self.last.0 += window.seconds();
-        for process in window.processes.values().filter(|it| self.selection.includes(it)) {
+        for process in window
+            .processes
+            .values()
+            .filter(|it| self.selection.includes(it))
+        {
             *self.last.1.entry(key(process)).or_default() += &process.usage;
         }
     }
@@ -85,7 +89,9 @@ impl Ticks {
         let (seconds, groups) = std::mem::take(&mut self.last);
         self.seconds += seconds;
         for (key, usage) in groups {
-            if usage.active_ns() > 0 && (self.sums.len() < MOST_GROUPS || self.sums.contains_key(&key)) {
+            if usage.active_ns() > 0
+                && (self.sums.len() < MOST_GROUPS || self.sums.contains_key(&key))
+            {
                 for (measure, sums) in Measure::all().zip(self.sums.entry(key).or_default()) {
                     let amount = measure.of(&usage);
                     *sums = [sums[0] + amount, sums[1] + amount * amount / seconds];
@@ -203,7 +209,7 @@ impl<'a> Judged<'a> {
 }
 
 /// By name and cgroup; or by name, where that leaves one on each side, as after a restart in a new cgroup.
-fn pairs<'a>([before, after]: [&'a BTreeMap<Key, Usage>; 2]) -> Vec<[Option<&'a Key>; 2]> {
+fn pairs([before, after]: [&BTreeMap<Key, Usage>; 2]) -> Vec<[Option<&Key>; 2]> {
     let both = before.keys().filter(|it| after.contains_key(it));
     let mut pairs = Vec::from_iter(both.map(|it| [Some(it); 2]));
     let mut single = BTreeMap::<_, [Vec<_>; 2]>::new();

@@ -9,8 +9,8 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Access, Advice, AtFlags, accessat, fadvise};
 
+use super::Writer;
 use super::names::{self, Named, SEGMENT_NS};
-use super::{Error, Writer};
 use crate::model::{About, Entry, Moment, Name, SECOND_NS, Window};
 
 const SYNC_EVERY_NS: u64 = 60 * SECOND_NS;
@@ -179,7 +179,7 @@ impl Folder {
 
     pub fn close(&mut self) {
         if let Some(mut segment) = self.segment.take() {
-            if let Err::<(), Error>(_) = segment.writer.write(&Entry::End(segment.end)) {
+            if segment.writer.write(&Entry::End(segment.end)).is_err() {
                 self.undo(&segment);
             }
             self.sync(&segment);

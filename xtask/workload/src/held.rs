@@ -79,10 +79,8 @@ impl Semaphore {
             sem_flg: 0,
         };
         // SAFETY: one operation.
-        ensure!(
-            unsafe { libc::semop(self.0, &mut operation, 1) } == 0,
-            "semop failed"
-        );
+        let status = unsafe { libc::semop(self.0, &mut operation, 1) };
+        ensure!(status == 0, "semop failed");
         Ok(())
     }
 }

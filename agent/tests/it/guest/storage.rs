@@ -239,10 +239,8 @@ fn a_file_and_its_btrfs_snapshot_are_two_files() {
     let mut arguments = [&i64::from(top.as_raw_fd()).to_ne_bytes()[..], b"copy"].concat();
     arguments.resize(4096, 0);
     // SAFETY: the kernel reads that many bytes.
-    assert_eq!(
-        unsafe { libc::ioctl(top.as_raw_fd(), SNAPSHOT, arguments.as_ptr()) },
-        0
-    );
+    let status = unsafe { libc::ioctl(top.as_raw_fd(), SNAPSHOT, arguments.as_ptr()) };
+    assert_eq!(status, 0);
 
     let cast = Cast::new([(
         "engine",

@@ -151,7 +151,7 @@ impl Illness {
 
 impl Scored {
     #[track_caller]
-    fn is_right(self) -> Self {
+    fn expect_right(self) -> Self {
         assert!(
             self.faults.is_empty(),
             "{:?}\n{}",

@@ -42,7 +42,7 @@ fn rocksdb() {
             .run();
         number_after(&finished.expect_code(0).stderr, "micros/op ")
     };
-    let scored = illness.score(play).is_right();
+    let scored = illness.score(play).expect_right();
     assert_eq!(scored.sick.report.text("processes.0.engine"), "rocksdb");
     mentions(&scored.healthy.text, &["Busy, not stalled"]);
 }
@@ -162,7 +162,7 @@ fn mariadb_server() {
             0.0,
         )
     });
-    for scored in [row_lock, sync].map(Scored::is_right) {
+    for scored in [row_lock, sync].map(Scored::expect_right) {
         assert_eq!(scored.sick.report.text("processes.0.engine"), "mysql");
     }
 }
@@ -203,7 +203,7 @@ fn redis() {
         watch(stage, &server);
         number_after(&stats().unwrap().stdout, "instantaneous_ops_per_sec:")
     };
-    illness.score(play).is_right();
+    illness.score(play).expect_right();
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn sqlite() {
             .map(|it| number_after(it, " "))
             .sum()
     };
-    illness.score(play).is_right();
+    illness.score(play).expect_right();
 }
 
 #[test]
@@ -266,6 +266,6 @@ fn jvm() {
         monitor.score(play("synchronized")),
         reentrant.score(play("reentrant")),
     ]
-    .map(Scored::is_right);
+    .map(Scored::expect_right);
     mentions(&reentrant.sick.text, &["-XX:+PreserveFramePointer"]);
 }

@@ -181,7 +181,7 @@ fn postgresql() {
         quota,
     ];
     let scored = scenes.map(|scene| scene(&|cgroup, settings| cluster.start(cgroup, settings)));
-    let [_, row_lock, sync, _, small_memory, beside_tar, quota] = scored.map(Scored::is_right);
+    let [_, row_lock, sync, _, small_memory, beside_tar, quota] = scored.map(Scored::expect_right);
 
     let waits = row_lock.waited_for("engine_lock");
     let named = Vec::from_iter(

@@ -79,7 +79,7 @@ fn a_slow_reader_of_a_log() {
     for scored in [pipe, socket, polled] {
         assert_eq!(
             scored
-                .is_right()
+                .expect_right()
                 .sick
                 .report
                 .text("findings.0.culprit.name"),
@@ -106,7 +106,7 @@ fn threads_that_append_to_one_file() {
         };
         speed(stage, [Workload::new(words).arg(stage.path())])
     };
-    illness.score(play).is_right();
+    illness.score(play).expect_right();
 }
 
 fn four(stage: &Stage, words: &str) -> f64 {
@@ -134,7 +134,7 @@ fn a_file_lock_that_is_kept_through_a_wait() {
         };
         four(stage, &format!("held flock --{place}-micros 5000"))
     };
-    illness.score(play).is_right();
+    illness.score(play).expect_right();
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn long_sleeps_between_tries_at_a_lock() {
             &format!("held {how} --inside-micros 500 --outside-micros 3000"),
         )
     };
-    illness.score(play).is_right();
+    illness.score(play).expect_right();
 }
 
 #[test]
@@ -191,7 +191,7 @@ fn locks_between_threads() {
             "--inside-micros 1 --outside-micros 199",
         )),
     ];
-    scored.into_iter().for_each(|it| _ = it.is_right());
+    scored.into_iter().for_each(|it| _ = it.expect_right());
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn huge_pages_that_are_barely_touched() {
         cure: Cure::Twin("MADV_NOHUGEPAGE"),
         ..Illness::default()
     };
-    illness.score(either("arena", "--huge", "")).is_right();
+    illness.score(either("arena", "--huge", "")).expect_right();
 }
 
 #[test]
@@ -213,7 +213,9 @@ fn a_heap_that_is_rewritten_after_each_fork() {
         first: "anon_fault_storm (copy_on_write)",
         ..Illness::default()
     };
-    illness.score(either("rewrite", "--fork", "")).is_right();
+    illness
+        .score(either("rewrite", "--fork", ""))
+        .expect_right();
 }
 
 #[test]
@@ -235,7 +237,7 @@ fn lookups_under_a_limit_on_reads() {
         let read = Workload::new("read --direct --block-kib 4").arg(stage.cold_file("data", 16));
         speed_of("reads", stage, [read.inside(&cgroup)])
     };
-    let scored = illness.score(play).is_right();
+    let scored = illness.score(play).expect_right();
     assert!(!scored.sick.text.contains("Sync") && !scored.sick.text.contains("more requests"));
 }
 
@@ -260,7 +262,7 @@ fn a_neighbour_that_fills_the_disks_queue() {
     assert!(
         illness
             .score(play)
-            .is_right()
+            .expect_right()
             .healthy
             .report
             .list("findings")
@@ -292,7 +294,7 @@ fn a_scan_in_order_through_a_random_mapping() {
     assert!(
         !illness
             .score(play)
-            .is_right()
+            .expect_right()
             .healthy
             .text
             .contains("no_readahead")
@@ -377,7 +379,7 @@ fn lookups_on_a_device_that_reads_far_ahead() {
         let lookups = mounted.arg(env::workload()).arg("lookups").arg("--mib=8");
         speed(stage, [lookups.arg(files.join("data")).inside(&cgroup)])
     };
-    let scored = illness.score(play).is_right();
+    let scored = illness.score(play).expect_right();
     assert!(
         scored
             .sick
@@ -413,7 +415,7 @@ fn shared_memory_that_an_ended_process_left() {
         speed_of("pages", stage, [scan.inside(&cgroup)])
     };
     mentions(
-        &illness.score(play).is_right().sick.text,
+        &illness.score(play).expect_right().sick.text,
         &["shared 100 MiB"],
     );
 }
@@ -432,7 +434,7 @@ fn a_quota_that_seldom_strikes() {
         let truth = play(stage, [Workload::new("requests").inside(&quota)]).remove(0);
         truth.number("rounds") / truth.number("serving_seconds")
     };
-    illness.score(play).is_right();
+    illness.score(play).expect_right();
 }
 
 #[test]
@@ -446,7 +448,6 @@ fn in_a_guest_memory_past_its_high_mark() {
         twin_may_have: &["anon_fault_storm"],
         cure: Cure::Twin("Raise `memory.high`"),
         in_guest: true,
-        ..Illness::default()
     };
     let play = |stage: &Stage, health: Health| {
         let cgroup = Cgroup::memory(None);
@@ -454,5 +455,5 @@ fn in_a_guest_memory_past_its_high_mark() {
         fs::write(cgroup.directory().join("memory.high"), high).unwrap();
         speed(stage, [Workload::new("grow").inside(&cgroup)])
     };
-    illness.score(play).is_right();
+    illness.score(play).expect_right();
 }
