@@ -50,11 +50,13 @@ impl Bounds {
             .processes
             .values()
             .map(|it| 1 + it.files.len() + it.by_thread_name.len());
-        self.added += parts.sum::<usize>();
+        let parts: usize = parts.sum();
+        self.added += parts;
         if self.added < sum.processes.len() / 4 {
             return;
         }
-        self.added = 0;
+        // The latest are spared by this pass, so they count towards the next.
+        self.added = parts;
         let mut moved = HashMap::new();
         for (detailed, most) in [(true, EXITED_TARGETS), (false, EXITED_OTHERS)] {
             let groups: HashSet<_> = self.groups.values().collect();
@@ -272,6 +274,20 @@ mod tests {
             let threads = Usage::sum(parent.by_thread_name.values().map(|it| &it.usage));
             assert_eq!(threads.minor_faults, 50_000);
         }
+    }
+
+    #[test]
+    fn a_burst_is_folded_though_only_quiet_windows_follow() {
+        let mut burst = Window::default();
+        for number in 0..6 {
+            if let Entry::Window(window) = second(number, |_| "child".to_owned()) {
+                burst.absorb(&window);
+            }
+        }
+        let mut period = Period::default();
+        period.add_window(&burst);
+        period.add_window(&Window::default());
+        assert!(period.window.processes.len() <= EXITED_TARGETS + 2);
     }
 
     #[test]
