@@ -65,11 +65,12 @@ impl Machine {
             .with_context(|| format!("cannot start {}", self.arch.qemu().0))?;
         let status = self.follow(&mut qemu, on_line);
         qemu.wait()?;
-        match status {
-            Ok(0) => Ok(()),
-            Ok(status) => bail!("exit status {status}"),
-            Err(error) => bail!("{error}; its console ends:\n{}", console_tail(dir.path())),
-        }
+        let error = match status {
+            Ok(0) => return Ok(()),
+            Ok(status) => format!("exit status {status}"),
+            Err(error) => error.to_string(),
+        };
+        bail!("{error}; its console ends:\n{}", console_tail(dir.path()))
     }
 
     fn qemu(&self, dir: &Path) -> Command {

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Cause, Slice, seconds};
+use crate::diagnose::Incident;
+use crate::model::{Cause, Moment, Slice, seconds};
 use crate::units;
 use crate::view::summary::Summary;
 
@@ -41,8 +42,11 @@ pub fn chart(summary: &Summary) -> Value {
         }));
         json!({"grow": grow(column), "tip": tip, "parts": parts, "is_gap": is_gap})
     });
-    let ticks = columns.chunks(columns.len().div_ceil(TICKS)).map(|group| {
+    let each = columns.len().div_ceil(TICKS);
+    let ticks = columns.chunks(each).map(|group| {
         let label = match clock {
+            // It has no room.
+            _ if group.len() * 3 < each * 2 => String::new(),
             // The time of day.
             Some(start) => start
                 .after(group[0].start_ns)
@@ -55,11 +59,11 @@ pub fn chart(summary: &Summary) -> Value {
     });
     let seen = |cause: &Cause| columns.iter().any(|column| column.active_ns[*cause] > 0);
     let cache = &summary.all.cache;
-    let bytes = |rate: f64| units::bytes(rate as u64);
+    let bytes = |rate: f64| units::bytes(rate as u64) + "/s";
     let strip = |label,
                  colour,
                  missing: Option<&str>,
-                 amount: fn(&Slice) -> u64,
+                 amount: &dyn Fn(&Slice) -> u64,
                  unit: fn(f64) -> String| {
         let rate = |slice: &Slice| units::share(amount(slice), slice.duration_ns) * 1e9;
         let peak = columns.iter().map(rate).fold(0.0, f64::max);
@@ -67,25 +71,59 @@ pub fn chart(summary: &Summary) -> Value {
             "label": label,
             "colour": colour,
             "missing": missing,
-            "peak": format!("{}/s", unit(peak)),
+            "peak": unit(peak),
             "columns": Value::from_iter(columns.iter().map(|column| json!({
                 "grow": grow(column),
                 "height": height(rate(column), peak),
-                "tip": format!("{}\n{}/s", span(column), unit(rate(column))),
+                "tip": format!("{}\n{}", span(column), unit(rate(column))),
             }))),
         })
     };
+    // Some stalls, such as on a full pipe, are no active time.
+    let incidents = summary.look_back.filter(|it| !it.incidents.is_empty());
+    let incidents = incidents.map(|it| {
+        let lost = |slice: &Slice| lost_ns(&it.incidents, summary.start, slice);
+        strip("lost in incidents", "lost", None, &lost, |ns| {
+            format!("{:.1} threads", ns / 1e9)
+        })
+    });
+    let traffic = [
+        strip(
+            "into the cache",
+            "disk_io",
+            cache.inserted_bytes.why_missing(),
+            &|s| s.inserted_bytes,
+            bytes,
+        ),
+        strip(
+            "evicted",
+            "reclaim",
+            cache.evicted_bytes.why_missing(),
+            &|s| s.evicted_bytes,
+            bytes,
+        ),
+        strip("page faults", "file_fault", None, &|s| s.faults, |rate| {
+            units::count(rate) + "/s"
+        }),
+    ];
     json!({
         "top": units::count(top),
         "columns": Value::from_iter(stacks),
         "ticks": Value::from_iter(ticks),
         "causes": Value::from_iter(Cause::ALL.into_iter().filter(seen).map(Cause::key)),
-        "strips": [
-            strip("into the cache", "disk_io", cache.inserted_bytes.why_missing(), |s| s.inserted_bytes, bytes),
-            strip("evicted", "reclaim", cache.evicted_bytes.why_missing(), |s| s.evicted_bytes, bytes),
-            strip("page faults", "file_fault", None, |s| s.faults, units::count),
-        ],
+        "strips": Value::from_iter(incidents.into_iter().chain(traffic)),
     })
+}
+
+/// With each incident's loss spread evenly over it.
+fn lost_ns(incidents: &[Incident], start: Moment, slice: &Slice) -> u64 {
+    let from = start.after(slice.start_ns);
+    let (from, to) = (from.wall_ns, from.after(slice.duration_ns).wall_ns);
+    let part = |it: &Incident| {
+        let overlap = to.min(it.span.to).saturating_sub(from.max(it.span.from));
+        it.seconds_lost * 1e9 * units::share(overlap, it.span.ns())
+    };
+    incidents.iter().map(part).sum::<f64>() as u64
 }
 
 fn columns(slices: &[Slice]) -> Vec<Slice> {

@@ -152,6 +152,7 @@ fn the_page_opens_with_the_timeline_and_the_incidents() {
         "return {parts: [...document.querySelectorAll('main > *')].map((it) => it.id),
                  text: document.querySelector('#incidents').innerText,
                  faults: document.querySelectorAll('.columns.tall .file_fault').length,
+                 lost: [...document.querySelectorAll('.columns.lost i')].filter((it) => it.offsetHeight).length,
                  overflows: document.documentElement.scrollWidth > innerWidth};",
     );
     assert_eq!(
@@ -161,6 +162,12 @@ fn the_page_opens_with_the_timeline_and_the_incidents() {
     mentions(
         seen.text("text"),
         &["page_cache_thrash", "blocked_output", "--from"],
+    );
+    near(
+        "seconds in incidents",
+        seen.number("lost"),
+        23.0 + 17.0,
+        10.0,
     );
     assert!(seen.number("faults") >= 10.0 && seen.at("overflows") == false);
 }
