@@ -35,6 +35,7 @@ impl Child {
         let (output, input) = io::pipe()?;
         command.stdin(Stdio::piped());
         command.stdout(input.try_clone()?).stderr(input);
+        forget_own_peak()?;
         let process = command.spawn();
         let process = process.with_context(|| format!("cannot start {name}"))?;
         let (send, lines) = mpsc::channel();
@@ -138,6 +139,16 @@ impl Drop for Child {
         _ = self.process.kill();
         _ = self.process.wait();
     }
+}
+
+/// A child's peak of memory starts from its parent's.
+fn forget_own_peak() -> io::Result<()> {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    std::fs::write("/proc/self/clear_refs", "5")
 }
 
 /// Runs a program whose output is JSON, perhaps after some remarks.

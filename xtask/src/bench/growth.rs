@@ -89,6 +89,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         counted == f64::from(CHILDREN + 1),
         "the report has {counted} processes"
     );
+    drop(json);
     add("30,000 short children", mib);
 
     let parked = gated("park --threads 10000 --unique --seconds 5")?;
