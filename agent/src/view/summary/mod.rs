@@ -112,6 +112,9 @@ impl<'a> Summary<'a> {
         let mut account = accounts.account(&all);
         account.waited_for = accounts.measured(Figure::Waits, waited::list(window, waits));
         victims_first(&mut account.files, window, diagnosis.findings.first());
+        let unwound = about.is_some_and(|it| it.unwound);
+        let stacks = (period.stacks.as_ref())
+            .map(|it| Stacks::of(it, &selected, unwound, &diagnosis.verdict));
         Self {
             scope: narrowed.map_or(watched.to_owned(), |part| {
                 format!("{part} within {watched}")
@@ -135,8 +138,7 @@ impl<'a> Summary<'a> {
             unclaimed_evicted_bytes: unclaimed(window, &ranked),
             writeback_bytes: accounts.measured(Figure::BlockBytes, window.writeback_bytes()),
             timeline: &period.timeline,
-            stacks: (period.stacks.as_ref())
-                .map(|stacks| Stacks::of(stacks, &selected, about.is_some_and(|it| it.unwound))),
+            stacks,
             origins: Figure::ALL.map(|figure| {
                 let origin = window.sources.origins.get(&figure).and_then(|it| it.key());
                 (

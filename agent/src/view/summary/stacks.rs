@@ -90,7 +90,7 @@ impl<'a> Stacks<'a> {
         let names = Vec::from_iter(
             Runtime::ALL
                 .into_iter()
-                .filter_map(|it| stacks.names_notice(it)),
+                .filter_map(|it| stacks.names_notice(it, verdict)),
         );
         stacks.missing_names = names.first().map(|it| it.join(" "));
         stacks.notices = stacks.cut_short_notice().into_iter().chain(names).collect();
@@ -157,7 +157,7 @@ impl<'a> Stacks<'a> {
         Some([what, remedy.to_owned()])
     }
 
-    fn names_notice(&self, runtime: Runtime) -> Option<[String; 2]> {
+    fn names_notice(&self, runtime: Runtime, verdict: &str) -> Option<[String; 2]> {
         let has = |stack: &Stack, start: &str| {
             (stack.user.iter()).any(|it| it.bytes().starts_with(start.as_bytes()))
         };
@@ -191,6 +191,8 @@ impl<'a> Stacks<'a> {
         } else {
             NOTICEABLE
         };
-        (shares.iter().any(|it| *it >= least)).then(|| [what, remedy.to_owned()])
+        // However little of the work that is, a verdict that lacks a name must say how to get it.
+        let is_needed = verdict.contains(Runtime::unnamed_frame(Some(runtime)));
+        (is_needed || shares.iter().any(|it| *it >= least)).then(|| [what, remedy.to_owned()])
     }
 }
