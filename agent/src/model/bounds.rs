@@ -43,8 +43,8 @@ impl Bounds {
         self.aliases.get(&id).copied().unwrap_or(id)
     }
 
-    /// Call it when `latest` has been added to `sum`.
-    pub fn keep(&mut self, sum: &mut Window, latest: &Window, selection: &Selection) {
+    /// Adds `latest` to `sum`.
+    pub fn add(&mut self, sum: &mut Window, latest: &Window, selection: &Selection) {
         // A pass over a large sum for each small window would make a day's record slow.
         let parts = latest
             .processes
@@ -53,7 +53,7 @@ impl Bounds {
         let parts: usize = parts.sum();
         self.added += parts;
         if self.added < sum.processes.len() / 4 {
-            return;
+            return sum.absorb(latest);
         }
         // The latest are spared by this pass, so they count towards the next.
         self.added = parts;
@@ -76,6 +76,8 @@ impl Bounds {
                 }
             }
         }
+        // Only now, so that it takes the room of those just folded.
+        sum.absorb(latest);
         if !moved.is_empty() {
             redirect(sum, &moved);
         }

@@ -90,8 +90,7 @@ impl Period {
         let gap = Gap::between(self.end, window.start).filter(|_| !self.timeline.is_empty());
         self.gaps.extend(gap);
         self.end = window.start.after(window.duration_ns);
-        self.window.absorb(window);
-        self.bounds.keep(&mut self.window, window, &self.selection);
+        self.bounds.add(&mut self.window, window, &self.selection);
 
         let selected = window.processes.values();
         let selected = selected.filter(|process| self.selection.includes(process));
