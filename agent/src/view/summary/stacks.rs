@@ -56,6 +56,7 @@ impl<'a> Stacks<'a> {
         stacks: &'a [Stack],
         selected: &[(ProcessId, &'a Process)],
         unwound: bool,
+        verdict: &str,
     ) -> Self {
         let mut left: BTreeMap<_, _> = (selected.iter())
             .map(|(id, process)| (*id, (*process, process.usage.time_ns)))
