@@ -185,10 +185,11 @@ fn locks_between_threads() {
             sick,
             healthy,
         )),
+        // It computes in steps of tens of microseconds, which must be small beside these.
         illness("spin-lock", "", &["spun", "take_turn"]).score(either(
             "held spin --threads 2",
-            "--inside-micros 190 --outside-micros 10",
-            "--inside-micros 1 --outside-micros 199",
+            "--inside-micros 3800 --outside-micros 200",
+            "--inside-micros 1 --outside-micros 3999",
         )),
     ];
     scored.into_iter().for_each(|it| _ = it.expect_right());
