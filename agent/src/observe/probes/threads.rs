@@ -66,8 +66,9 @@ struct Reported {
     counters: Counters,
     /// Faults whose kind waits for a later record, since they may still be counted on a CPU.
     untold_faults: u64,
-    /// Direct writes that were reported from the task's own count, ahead of their bios.
+    /// Direct writes that were reported from the task's own count ahead of their bios, and the reverse.
     written_ahead: u64,
+    queued_ahead: u64,
     probed: Option<Box<Probed>>,
     executor: bool,
     exiting: bool,
@@ -224,10 +225,19 @@ impl Reported {
         let dirtied = dirtied.filter(|_| new.dirtied_since == old.dirtied_since);
         (old.dirtied_pages, old.dirtied_since) = (new.dirtied_pages, new.dirtied_since);
         let direct = dirtied.map_or(0, |pages| written.saturating_sub(pages * page_bytes));
-        let bios = &mut usage.block_bytes[Direction::Write];
+        let bios = usage.block_bytes[Direction::Write];
+        // A thread goes on while its record is copied, so either count may show a write first.
+        let counted = direct.saturating_sub(self.queued_ahead);
         let queued = bios.saturating_sub(self.written_ahead);
-        self.written_ahead = direct.saturating_sub(queued).min(MOST_AHEAD);
-        *bios = direct.max(queued);
+        let reported = counted.max(queued);
+        // With buffered writes the two differ for good.
+        let (unqueued, uncounted) = match dirtied {
+            Some(0) => (self.written_ahead.saturating_sub(bios), reported - counted),
+            _ => (0, 0),
+        };
+        self.written_ahead = (unqueued + reported - queued).min(MOST_AHEAD);
+        self.queued_ahead = uncounted.min(MOST_AHEAD);
+        usage.block_bytes[Direction::Write] = reported;
     }
 
     /// Sorts the faults in `usage` by kind. Those that the kernel side did not tell are `others`.
@@ -291,7 +301,15 @@ mod tests {
         };
         assert_eq!(step(100, 0, 0, 90), 100, "one bio is yet to be queued");
         assert_eq!(step(200, 0, 0, 110), 100);
-        assert_eq!(step(250, 5, 0, 0), 0, "buffered");
+        assert_eq!(step(210, 0, 0, 0), 10);
+        assert_eq!(step(210, 0, 0, 0), 0, "still not queued");
+        assert_eq!(
+            step(210, 0, 0, 20),
+            10,
+            "queued, and the next before it is counted"
+        );
+        assert_eq!(step(230, 0, 0, 10), 10);
+        assert_eq!(step(280, 5, 0, 0), 0, "buffered");
         assert_eq!(step(900, 7, 1, 30), 30, "buffered, and part of it synced");
         assert_eq!(step(1000, 7, 1, 0), 100, "held back by a limit");
     }
