@@ -42,7 +42,7 @@ impl Executor {
     pub fn run(self, run: &mut Run) -> Result<Value> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(self.workers)
-            .on_thread_stop(truth::note_this_thread)
+            .on_thread_stop(|| _ = truth::note_this_thread())
             .enable_all()
             .build()?;
         let service = Arc::new(Service {

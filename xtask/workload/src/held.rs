@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock, flock};
@@ -44,6 +44,8 @@ pub struct Held {
     outside_micros: u64,
     #[arg(long, default_value_t = 0)]
     retry_micros: u64,
+    #[command(flatten)]
+    blocked: Stopwatch,
 }
 
 pub struct PthreadMutex(UnsafeCell<libc::pthread_mutex_t>);
@@ -118,10 +120,9 @@ impl Held {
             locks.semaphore.add(1)?;
         }
         run.start()?;
-        let blocked = Stopwatch::default();
         let rounds = on_threads("taker", self.threads, |_| {
             run.rounds(None).try_fold(0, |done, _| {
-                self.take_turn(&locks, &blocked)?;
+                self.take_turn(&locks)?;
                 self.pass(self.outside_micros);
                 Ok(done + 1)
             })
@@ -132,7 +133,7 @@ impl Held {
             Lock::Semaphore => format!("semaphore set {}", locks.semaphore.0),
             _ => self.file.unwrap_or_default().display().to_string(),
         };
-        Ok(json!({"rounds": rounds, "object": object, "blocked_seconds": blocked.seconds()}))
+        Ok(json!({"rounds": rounds, "object": object, "blocked": self.blocked.report()}))
     }
 
     fn pass(&self, micros: u64) {
@@ -145,11 +146,11 @@ impl Held {
     }
 
     #[inline(never)]
-    fn take_turn(&self, locks: &Locks, blocked: &Stopwatch) -> Result<()> {
+    fn take_turn(&self, locks: &Locks) -> Result<()> {
         let file = || locks.file.as_ref().context("that lock needs a file");
-        let asked = Instant::now();
+        let answered = self.blocked.start();
         let inside = || {
-            blocked.add(asked);
+            answered();
             self.pass(self.inside_micros);
         };
         match self.lock {

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -31,6 +31,8 @@ pub struct Log {
     /// Wait for room in poll
     #[arg(long)]
     poll: bool,
+    #[command(flatten)]
+    blocked: Stopwatch,
 }
 
 impl Log {
@@ -53,19 +55,18 @@ impl Log {
             fcntl_setfl(&output, OFlags::NONBLOCK)?;
         }
         run.start()?;
-        let blocked = Stopwatch::default();
         let rounds = on_threads("logger", self.threads, |_| {
             run.rounds(None).try_fold(0, |done, _| {
-                let asked = Instant::now();
+                let answered = self.blocked.start();
                 mutex.with(|| log_line(&output))?;
-                blocked.add(asked);
+                answered();
                 sleep(Duration::from_millis(1));
                 Ok(done + 1)
             })
         })?;
         child.kill()?;
         Ok(
-            json!({"rounds": rounds, "inode": output.metadata()?.ino(), "reader": child.id(), "blocked_seconds": blocked.seconds()}),
+            json!({"rounds": rounds, "inode": output.metadata()?.ino(), "reader": child.id(), "blocked": self.blocked.report()}),
         )
     }
 }

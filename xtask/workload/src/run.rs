@@ -1,13 +1,13 @@
 //! The course that every workload takes: prepare, start, work, report.
 
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::truth::{self, Counters};
 
@@ -101,18 +101,32 @@ impl Run {
     }
 }
 
-/// Time added up over threads.
-#[derive(Default)]
-pub struct Stopwatch(AtomicU64);
+/// Times calls, over all threads.
+#[derive(clap::Args)]
+pub struct Stopwatch {
+    /// Report how long it was in the calls that block, and asleep in them. That slows each call
+    #[arg(long)]
+    timed: bool,
+    #[arg(skip)]
+    seconds: Mutex<[f64; 2]>,
+}
 
 impl Stopwatch {
-    pub fn add(&self, since: Instant) {
-        self.0
-            .fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+    /// Returns what ends the call.
+    pub fn start(&self) -> impl FnOnce() {
+        let began = self.timed.then(truth::own_clocks);
+        move || {
+            let Some((began, awake)) = began else { return };
+            let (now, awake_now) = truth::own_clocks();
+            let whole = (now - began).as_secs_f64();
+            let mut seconds = self.seconds.lock().expect("no holder panics");
+            *seconds = [seconds[0] + whole, seconds[1] + whole - (awake_now - awake)];
+        }
     }
 
-    pub fn seconds(&self) -> f64 {
-        self.0.load(Ordering::Relaxed) as f64 / 1e9
+    pub fn report(&self) -> Value {
+        let [whole, asleep] = *self.seconds.lock().expect("no holder panics");
+        json!({"seconds": whole, "asleep_seconds": asleep})
     }
 }
 

@@ -73,28 +73,34 @@ fn steal() -> Result<f64> {
 }
 
 /// The time, and the seconds running or queued up to it, of the calling thread and of the others as
-/// last seen. A virtual CPU can stand still between the two readings; they are then taken again.
+/// last seen.
 pub fn clocks() -> (Instant, f64) {
+    let (now, _) = own_clocks();
+    let threads = THREADS.lock().expect("no holder panics");
+    (now, threads.values().flatten().sum())
+}
+
+/// The same of the calling thread alone. A virtual CPU can stand still between the two readings;
+/// they are then taken again.
+pub fn own_clocks() -> (Instant, f64) {
     let mut allowed = Duration::from_millis(2);
     loop {
         let now = Instant::now();
-        note_this_thread();
+        let awake = note_this_thread();
         if now.elapsed() < allowed {
-            let threads = THREADS.lock().expect("no holder panics");
-            return (now, threads.values().flatten().sum());
+            return (now, awake);
         }
         allowed *= 2;
     }
 }
 
-/// Keeps the calling thread's times.
-pub fn note_this_thread() {
-    if let Ok(task) = fs::canonicalize("/proc/thread-self") {
-        note_thread(&task);
-    }
+/// Keeps the calling thread's times, and returns their sum.
+pub fn note_this_thread() -> f64 {
+    let task = fs::canonicalize("/proc/thread-self").ok();
+    task.and_then(|it| note_thread(&it)).unwrap_or(0.0)
 }
 
-fn note_thread(task: &Path) -> Option<()> {
+fn note_thread(task: &Path) -> Option<f64> {
     // Reading this clock brings a running thread's schedstat up to date.
     let _ = clock_gettime(ClockId::ThreadCPUTime);
     let id = task.file_name()?.to_str()?.parse().ok()?;
@@ -103,7 +109,7 @@ fn note_thread(task: &Path) -> Option<()> {
     let mut seconds = || Some(fields.next()?.parse::<f64>().ok()? / 1e9);
     let times = [seconds()?, seconds()?];
     THREADS.lock().ok()?.insert(id, times);
-    Some(())
+    Some(times.iter().sum())
 }
 
 fn usage(who: libc::c_int) -> libc::rusage {

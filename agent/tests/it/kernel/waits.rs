@@ -16,7 +16,7 @@ use crate::support::workload::Workload;
 
 static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let (_turn, scratch) = (serial(), Scratch::new());
-    let brief = |words: &str| Workload::new(words).arg("--seconds=1");
+    let brief = |words: &str| Workload::new(words).arg("--seconds=1").arg("--timed");
     let held = |how: &str| {
         brief(&format!(
             "held {how} --inside-micros 40000 --outside-micros 10000"
@@ -51,7 +51,10 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     cast.play(|cast| {
         cast.run(&["syncer"]);
         cast.run(&["dsyncer"]);
-        cast.run(&["to-pipe", "to-socket", "pthread", "rust", "semaphore"]);
+        // Few at a time, or under emulation they would hardly get to their waits.
+        cast.run(&["to-pipe", "pthread"]);
+        cast.run(&["to-socket", "rust"]);
+        cast.run(&["semaphore"]);
         cast.run(&["flock-1", "flock-2", "fcntl-1", "fcntl-2"]);
     })
 });
@@ -65,13 +68,10 @@ fn waited(process: &Json, picks: impl Fn(&Json) -> bool) -> f64 {
 /// The waits that `picks` are nine tenths of the sleep in the calls that the workload timed, or more.
 #[track_caller]
 fn covers(name: &str, picks: impl Fn(&Json) -> bool) {
-    let (process, in_calls) = (
-        SCENE.process(name),
-        SCENE.truth(name).number("blocked_seconds"),
-    );
+    let (process, truth) = (SCENE.process(name), SCENE.truth(name));
+    let [in_calls, asleep] =
+        ["blocked.seconds", "blocked.asleep_seconds"].map(|it| truth.number(it));
     println!("{}", process.at("waited_for"));
-    // A call also runs and waits for a CPU, but no longer than the scheduler says of the whole run.
-    let asleep = in_calls - SCENE.awake(name);
     within("asleep", asleep, 0.02..);
     within(name, waited(&process, picks), 0.9 * asleep..1.1 * in_calls);
 }
