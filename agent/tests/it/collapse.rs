@@ -63,8 +63,7 @@ pub fn scan(scratch: &Scratch, attribute: Attribute) -> (Json, f64) {
 fn the_collapse_agrees_with_the_kernel() {
     let _turn = serial();
     let (report, refault_bytes) = collapse(&Scratch::new(), Attribute::json());
-    let mismatch = report.find("reconciliation", "agrees", false);
-    assert!(mismatch.is_none(), "{}", report.at("reconciliation"));
+    check::reconciles(&report);
     let processes = report.list("processes");
     processes.iter().for_each(check::adds_up);
     let room = processes[0].number("memory.cgroup.cache_room_bytes") / MIB as f64;

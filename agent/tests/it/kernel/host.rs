@@ -56,7 +56,7 @@ fn hostile_names_come_through_as_they_are() {
         process.entry("files", "path", scratch.join(text).to_str());
     }
     // A name with ") " in it misleads a careless reader of /proc/PID/stat.
-    assert!(report.find("reconciliation", "agrees", false).is_none());
+    check::reconciles(&report);
 }
 
 #[test]

@@ -176,7 +176,6 @@ impl Scene {
         }
         let report = &self.report;
         assert_eq!(report.at("complete"), true, "{}", report.at("losses"));
-        let mismatch = report.find("reconciliation", "agrees", false);
-        assert!(mismatch.is_none(), "{}", report.at("reconciliation"));
+        check::reconciles(report);
     }
 }

@@ -78,6 +78,19 @@ pub fn adds_up(process: &Json) {
     );
 }
 
+/// The ledger's totals are the kernel's. An emulator's host takes its CPU away without saying so, often
+/// between the scheduler's last look at the clock and the switch. So there /proc cannot confirm that
+/// CPU time is not too much: `kernel::cpu` does, with threads that seldom switch.
+#[track_caller]
+pub fn reconciles(report: &Json) {
+    for check in report.list("reconciliation") {
+        let may_be_stolen = env::in_guest()
+            && check.text("figure") == "cpu_seconds"
+            && check.number("ledger") > check.number("proc");
+        assert!(check.at("agrees") == true || may_be_stolen, "{check}");
+    }
+}
+
 pub fn sum(entries: &[Json], path: &str) -> f64 {
     entries.iter().map(|entry| entry.number(path)).sum()
 }
