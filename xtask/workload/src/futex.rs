@@ -1,14 +1,16 @@
 //! Threads that wait for each other.
 
+use std::fs;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use memmap2::Advice;
-use rustix::thread::futex;
+use rustix::thread::{futex, gettid};
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::run::{Run, on_threads};
@@ -114,6 +116,9 @@ impl Worker {
 pub struct Contend {
     #[arg(long, default_value_t = 4)]
     threads: usize,
+    /// Work only while all the others sleep on the mutex, so that they wait for every moment of it
+    #[arg(long)]
+    in_step: bool,
     #[command(flatten)]
     chore: Chore,
 }
@@ -122,6 +127,9 @@ impl Contend {
     pub fn run(self, run: &mut Run) -> Result<Value> {
         let worker = Mutex::new(self.chore.worker()?);
         run.start()?;
+        if self.in_step {
+            return self.run_in_step(run, &worker);
+        }
         let turns = on_threads("contender", self.threads, |_| {
             let mut turns = 0;
             for _ in run.rounds(None) {
@@ -133,6 +141,52 @@ impl Contend {
             Ok(turns)
         })?;
         Ok(json!({"turns": turns}))
+    }
+
+    fn run_in_step(&self, run: &Run, worker: &Mutex<Worker>) -> Result<Value> {
+        let nap = || thread::sleep(Duration::from_millis(4));
+        let turns_last = Mutex::new(Duration::ZERO);
+        // The id of each thread that is on its way to the mutex; else zero.
+        let asking = Vec::from_iter((0..self.threads).map(|_| AtomicU32::new(0)));
+        let sleeps = |id: &&AtomicU32| {
+            let stat = fs::read_to_string(format!("/proc/self/task/{}/stat", id.load(SeqCst)));
+            stat.is_ok_and(|it| it.contains(") S "))
+        };
+        let (turns, is_over) = (AtomicU32::new(0), AtomicBool::new(false));
+        let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+        let ns = on_threads("contender", self.threads, |own| {
+            let mut ns = 0;
+            loop {
+                asking[own].store(gettid().as_raw_pid() as u32, SeqCst);
+                let mut worker = worker.lock().expect("no holder panics");
+                asking[own].store(0, SeqCst);
+                let turn = turns.fetch_add(1, SeqCst) + 1;
+                // After a whole round, however long the threads took to start.
+                if turn as usize > self.threads && run.rounds(None).next().is_none() {
+                    is_over.store(true, SeqCst);
+                }
+                if is_over.load(SeqCst) {
+                    return Ok(ns);
+                }
+                while asking.iter().filter(sleeps).count() < self.threads - 1 {
+                    nap();
+                }
+                let (began, before) = (Instant::now(), cpu_time()?);
+                worker.take_turn()?;
+                *turns_last.lock().expect("no holder panics") += began.elapsed();
+                ns += (cpu_time()? - before).as_nanos() as u64;
+                drop(worker);
+                // The mutex is not fair, so it stays away until the next one has it.
+                while self.threads > 1 && turns.load(SeqCst) == turn {
+                    nap();
+                }
+            }
+        })?;
+        Ok(json!({
+            "waiters": self.threads - 1,
+            "turns_seconds": turns_last.into_inner()?.as_secs_f64(),
+            "turns_on_cpu": ns as f64 / 1e9,
+        }))
     }
 }
 

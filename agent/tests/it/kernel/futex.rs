@@ -11,13 +11,19 @@ use crate::support::{env, serial};
 static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let _turn = serial();
     let scratch = Scratch::new();
-    let cold = |name, words| (name, Workload::new(words).arg(scratch.cold_file(name, 16)));
+    let cold = |name, words: &str| (name, Workload::new(words).arg(scratch.cold_file(name, 16)));
     let spinners = format!("spin --threads {}", 2 * env::cpus().len());
+    // Long beside a hand-over, which an emulator runs just while the worker sleeps.
+    let turns = "--seconds 2.5 --turn-ms 250";
     let cast = Cast::new([
         // Long enough that one slow read, while nobody happens to wait, counts for little.
-        cold("over-faults", "mutex --seconds 3 --file"),
-        cold("chain", "chain --seconds 3 --file"),
-        ("over-compute", Workload::new("mutex --seconds 1")),
+        cold("convoy", "mutex --seconds 3 --file"),
+        cold("over-faults", &format!("mutex --in-step {turns} --file")),
+        (
+            "over-compute",
+            Workload::new(&format!("mutex --in-step {turns}")),
+        ),
+        cold("chain", &format!("chain {turns} --file")),
         cold("joiner", "scan --advice random --chill --seconds 1"),
         cold(
             "parked",
@@ -29,7 +35,14 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
         cold("direct", "read --direct --seconds 1"),
     ]);
     cast.play(|cast| {
-        for name in ["over-faults", "over-compute", "chain", "joiner", "parked"] {
+        for name in [
+            "convoy",
+            "over-faults",
+            "over-compute",
+            "chain",
+            "joiner",
+            "parked",
+        ] {
             cast.run(&[name]);
         }
         // The timers of "timeouts" now interrupt spinners, and then threads inside futex calls.
@@ -46,54 +59,41 @@ fn convoy_waits(name: &str) -> f64 {
     SCENE.process(name).number("counters.convoy_waits")
 }
 
-/// Of the time that `waiters` waited, the part in which their waker slept in faults.
-fn waited_for_faults(name: &str, waiters: &str) -> f64 {
-    let asleep = SCENE.process(name).number("seconds.file_fault");
-    SCENE.threads(name, waiters).number("seconds.futex") * asleep
-        / SCENE.truth(name).number("seconds")
-}
-
 #[test]
 fn causes_add_up() {
     SCENE.is_sound();
 }
 
+/// The share of a run in step that went to its turns. A long wait is explained by interpolation, which
+/// may take the hand-overs for turns or the reverse. Without an emulator they are about 2%.
+fn in_turns(name: &str) -> f64 {
+    SCENE.truth(name).number("turns_seconds") / SCENE.truth(name).number("seconds")
+}
+
 #[test]
 fn a_mutex_held_across_faults_is_behind_file_fault() {
-    let share = behind("over-faults", "file_fault") / waited_for_faults("over-faults", "contender");
-    within("charged to file_fault", share, 0.8..=1.25);
-    let waits = SCENE.process("over-faults").number("waits.futex");
-    within(
-        "waits in a convoy",
-        convoy_waits("over-faults"),
-        1.0..=waits,
+    let asleep = SCENE.process("over-faults").number("seconds.file_fault");
+    let waited = SCENE.truth("over-faults").number("waiters") * asleep;
+    let (share, turns) = (
+        behind("over-faults", "file_fault") / waited,
+        in_turns("over-faults"),
     );
+    within("charged to file_fault", share, 0.8 * turns..=1.25 / turns);
+    let waits = SCENE.process("convoy").number("waits.futex");
+    within("waits in a convoy", convoy_waits("convoy"), 1.0..=waits);
 }
 
 #[test]
 fn a_mutex_held_across_computation_is_behind_on_cpu() {
-    let waited = SCENE
-        .threads("over-compute", "contender")
-        .number("seconds.futex");
-    let (running, queued) = (
-        behind("over-compute", "on_cpu"),
-        behind("over-compute", "run_queue"),
-    );
-    within(
-        "charged to a runnable holder",
-        (running + queued) / waited,
-        0.9..=1.005,
-    );
-    // On a busy machine the holder is often queued instead.
     let truth = SCENE.truth("over-compute");
-    let run = truth.number("seconds");
-    let computed = with_steal(truth, truth.number("run.on_cpu"), run * running / waited);
-    let computing = (computed / run).min(1.0);
-    near(
+    let each = behind("over-compute", "on_cpu") / truth.number("waiters");
+    let turns = in_turns("over-compute");
+    // The holders also run between their turns, but no longer than the process does.
+    let most = with_steal(truth, truth.number("run.on_cpu"), each);
+    within(
         "charged to on_cpu",
-        running,
-        waited * computing,
-        timing(15.0).max(20.0),
+        each,
+        0.9 * turns * truth.number("turns_on_cpu")..=1.1 / turns * most,
     );
     assert_eq!(behind("over-compute", "file_fault"), 0.0);
     assert_eq!(convoy_waits("over-compute"), 0.0);
@@ -102,8 +102,11 @@ fn a_mutex_held_across_computation_is_behind_on_cpu() {
 #[test]
 fn the_cause_is_passed_down_a_chain() {
     // Only the first of three waiters is woken by the thread that faults.
-    let share = behind("chain", "file_fault") / waited_for_faults("chain", "waiter");
-    within("charged to file_fault", share, 0.8..=1.25);
+    let asleep = SCENE.process("chain").number("seconds.file_fault");
+    let share = behind("chain", "file_fault") / (3.0 * asleep);
+    let run = SCENE.truth("chain").number("seconds");
+    let waiting = SCENE.threads("chain", "waiter").number("seconds.futex") / (3.0 * run);
+    within("charged to file_fault", share, 0.8 * waiting..=1.25);
 }
 
 #[test]
