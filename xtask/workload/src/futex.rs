@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use memmap2::Advice;
 use rustix::thread::{futex, gettid};
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::run::{Run, on_threads};
@@ -145,15 +144,14 @@ impl Contend {
 
     fn run_in_step(&self, run: &Run, worker: &Mutex<Worker>) -> Result<Value> {
         let nap = || thread::sleep(Duration::from_millis(4));
-        let turns_last = Mutex::new(Duration::ZERO);
+        let in_turns = Mutex::new(Duration::ZERO);
         // The id of each thread that is on its way to the mutex; else zero.
         let asking = Vec::from_iter((0..self.threads).map(|_| AtomicU32::new(0)));
         let sleeps = |id: &&AtomicU32| {
             let stat = fs::read_to_string(format!("/proc/self/task/{}/stat", id.load(SeqCst)));
             stat.is_ok_and(|it| it.contains(") S "))
         };
-        let (turns, is_over) = (AtomicU32::new(0), AtomicBool::new(false));
-        let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+        let turns = AtomicU32::new(0);
         let ns = on_threads("contender", self.threads, |own| {
             let mut ns = 0;
             loop {
@@ -163,18 +161,15 @@ impl Contend {
                 let turn = turns.fetch_add(1, SeqCst) + 1;
                 // After a whole round, however long the threads took to start.
                 if turn as usize > self.threads && run.rounds(None).next().is_none() {
-                    is_over.store(true, SeqCst);
-                }
-                if is_over.load(SeqCst) {
                     return Ok(ns);
                 }
                 while asking.iter().filter(sleeps).count() < self.threads - 1 {
                     nap();
                 }
-                let (began, before) = (Instant::now(), cpu_time()?);
+                let (began, before) = (Instant::now(), sys::cpu_time()?);
                 worker.take_turn()?;
-                *turns_last.lock().expect("no holder panics") += began.elapsed();
-                ns += (cpu_time()? - before).as_nanos() as u64;
+                *in_turns.lock().expect("no holder panics") += began.elapsed();
+                ns += (sys::cpu_time()? - before).as_nanos() as u64;
                 drop(worker);
                 // The mutex is not fair, so it stays away until the next one has it.
                 while self.threads > 1 && turns.load(SeqCst) == turn {
@@ -184,7 +179,7 @@ impl Contend {
         })?;
         Ok(json!({
             "waiters": self.threads - 1,
-            "turns_seconds": turns_last.into_inner()?.as_secs_f64(),
+            "turns_seconds": in_turns.into_inner()?.as_secs_f64(),
             "turns_on_cpu": ns as f64 / 1e9,
         }))
     }

@@ -4,11 +4,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::run::Run;
-use crate::sys::compute_for;
+use crate::sys::{compute_for, cpu_time};
 
 /// Serve a request that takes 40 ms of CPU time, now and then
 #[derive(clap::Args)]
@@ -19,7 +18,6 @@ pub struct Requests {
 
 impl Requests {
     pub fn run(self, run: &mut Run) -> Result<Value> {
-        let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
         run.start()?;
         let (mut rounds, mut serving) = (0, Duration::ZERO);
         for _ in run.rounds(None) {

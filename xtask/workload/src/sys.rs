@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use memmap2::{Advice, Mmap, MmapMut};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
 
 pub const MIB: usize = 1 << 20;
 
@@ -36,6 +37,11 @@ pub fn compute_for(time: Duration) {
             std::hint::black_box(random.below(7));
         }
     }
+}
+
+/// Of the calling thread.
+pub fn cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
 }
 
 pub fn open(path: &Path, direct: bool) -> Result<File> {

@@ -18,6 +18,7 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let cast = Cast::new([
         // Long enough that one slow read, while nobody happens to wait, counts for little.
         cold("convoy", "mutex --seconds 3 --file"),
+        ("contended", Workload::new("mutex --seconds 1")),
         cold("over-faults", &format!("mutex --in-step {turns} --file")),
         (
             "over-compute",
@@ -37,6 +38,7 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     cast.play(|cast| {
         for name in [
             "convoy",
+            "contended",
             "over-faults",
             "over-compute",
             "chain",
@@ -85,6 +87,16 @@ fn a_mutex_held_across_faults_is_behind_file_fault() {
 
 #[test]
 fn a_mutex_held_across_computation_is_behind_on_cpu() {
+    let futex = |threads| SCENE.threads("contended", threads).number("seconds.futex");
+    // Apart from its joins, the main thread may wait for the allocator's locks as it starts them.
+    let starting = (futex("contended") - behind("contended", "idle")).max(0.0);
+    let runnable = behind("contended", "on_cpu") + behind("contended", "run_queue");
+    within(
+        "charged to a runnable holder",
+        runnable / (futex("contender") + starting),
+        0.9..=1.005,
+    );
+
     let truth = SCENE.truth("over-compute");
     let each = behind("over-compute", "on_cpu") / truth.number("waiters");
     let turns = in_turns("over-compute");
