@@ -17,11 +17,13 @@ use serde_json::{Value, json};
 use crate::held::PthreadMutex;
 use crate::run::{Run, Stopwatch, on_threads};
 
-/// Log lines of 1 KiB under a mutex, to a child called "reader"
+/// Log lines under a mutex, to a child called "reader"
 #[derive(clap::Args)]
 pub struct Log {
     #[arg(long, default_value_t = 4)]
     threads: usize,
+    #[arg(long, default_value_t = 1)]
+    line_kib: usize,
     /// How long the reader sleeps after each 4 KiB
     #[arg(long, default_value_t = 0)]
     reader_ms: u64,
@@ -54,11 +56,12 @@ impl Log {
         if self.poll {
             fcntl_setfl(&output, OFlags::NONBLOCK)?;
         }
+        let line = vec![b'.'; self.line_kib << 10];
         run.start()?;
         let rounds = on_threads("logger", self.threads, |_| {
             run.rounds(None).try_fold(0, |done, _| {
                 let answered = self.blocked.start();
-                mutex.with(|| log_line(&output))?;
+                mutex.with(|| log_line(&output, &line))?;
                 answered();
                 sleep(Duration::from_millis(1));
                 Ok(done + 1)
@@ -72,9 +75,9 @@ impl Log {
 }
 
 #[inline(never)]
-fn log_line(mut output: &File) -> std::io::Result<()> {
+fn log_line(mut output: &File, line: &[u8]) -> std::io::Result<()> {
     loop {
-        match output.write(&[b'.'; 1024]) {
+        match output.write(line) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 poll(&mut [PollFd::new(output, PollFlags::OUT)], None)?;
             }

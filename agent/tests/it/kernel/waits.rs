@@ -35,10 +35,14 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let cast = Cast::new([
         commit("syncer", "commit"),
         commit("dsyncer", "commit --dsync"),
-        ("to-pipe", brief("log --threads 1 --reader-ms 50")),
+        // One line is more than the buffer holds, so even the slowest writer has to wait.
+        (
+            "to-pipe",
+            brief("log --threads 1 --reader-ms 50 --line-kib 96"),
+        ),
         (
             "to-socket",
-            brief("log --threads 1 --reader-ms 25 --socket"),
+            brief("log --threads 1 --reader-ms 25 --line-kib 320 --socket"),
         ),
         ("pthread", held("pthread --threads 3")),
         ("rust", held("rust --threads 3")),
