@@ -9,6 +9,7 @@ mod package;
 mod paths;
 mod process;
 mod record;
+mod results;
 mod scorecard;
 mod scratch;
 mod setup;

@@ -1,11 +1,13 @@
 //! Running other programs.
 
 use std::ffi::OsStr;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::results::Results;
 use crate::{interrupt, paths};
 
 /// A command that runs in the root of the checkout and can find the tools that setup fetched.
@@ -58,6 +60,8 @@ pub fn as_root(original: &Command) -> Result<Command> {
 pub trait Run {
     /// Runs to the end, and fails unless the program succeeds.
     fn run(&mut self) -> Result<()>;
+    /// Like [`Run::run`], with the message of each failed test in the error.
+    fn run_tests(&mut self) -> Result<()>;
     /// Like [`Run::run`], and returns the standard output.
     fn read(&mut self) -> Result<String>;
     /// Whether the program starts and succeeds; its output is dropped.
@@ -71,6 +75,27 @@ impl Run for Command {
             .with_context(|| format!("cannot start `{}`", describe(self)))?;
         interrupt::check()?;
         ensure!(status.success(), "`{}` failed ({status})", describe(self));
+        Ok(())
+    }
+
+    fn run_tests(&mut self) -> Result<()> {
+        let mut child = self
+            .stdout(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot start `{}`", describe(self)))?;
+        let (output, mut results) = (child.stdout.take(), Results::default());
+        for line in BufReader::new(output.context("no pipe")?).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).into_owned();
+            println!("{line}");
+            results.read(&line);
+        }
+        let (status, panics) = (child.wait()?, results.panics);
+        interrupt::check()?;
+        ensure!(
+            status.success(),
+            "`{}` failed ({status}){panics}",
+            describe(self)
+        );
         Ok(())
     }
 

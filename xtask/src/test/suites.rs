@@ -42,7 +42,7 @@ pub fn unit(filter: Option<&str>) -> Result<()> {
             .args(targets)
             .args(filter)
             .envs(environment.clone())
-            .run()
+            .run_tests()
     };
     all([test(&["--lib", "--bins", "--examples"]), test(&["--doc"])])
 }
@@ -87,5 +87,5 @@ fn with_the_binary(filter: Option<&str>, scenes: &str) -> Result<()> {
         .arg(format!("target.'cfg(unix)'.runner={words}"))
         .args(["--", "--test-threads=1"])
         .args(filter)
-        .run()
+        .run_tests()
 }

@@ -6,7 +6,6 @@ mod guest;
 mod initramfs;
 mod kernel;
 mod passes;
-mod results;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -21,8 +20,8 @@ use self::guest::Machine;
 use self::initramfs::Contents;
 use self::kernel::Kernel;
 use self::passes::{Pass, Probes};
-use self::results::Results;
 use crate::process::{Run, command};
+use crate::results::Results;
 use crate::setup::apt;
 use crate::{build, interrupt, record};
 

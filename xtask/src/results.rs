@@ -1,4 +1,4 @@
-//! What a guest's test harness printed about how its tests went.
+//! What a test harness printed about how its tests went.
 
 /// Enough of a panic's message to know it by. Some go on with a whole report.
 const MESSAGE_CHARACTERS: usize = 300;
