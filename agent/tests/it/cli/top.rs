@@ -101,9 +101,22 @@ fn live_it_shows_a_stall_with_its_file() {
     let (_engine, mut command) = (read.named("top-engine").start(), env::pagestall());
     command.arg("top");
     let top = Terminal::start(command);
-    top.shows(&[">top-engine", "disk_bound", "(newest)"]);
-    top.press(" \r");
-    top.shows(&["Waited for", "live.bin"]);
+    // Wide enough for a path of any checkout to stay on one line.
+    top.resize(400, 80);
+    let is_engine = |row: &str| row.contains("top-engine") && row.contains("disk_bound");
+    wait_for("its row", || {
+        top.screen().rows(0, 400).find(|row| is_engine(row))
+    });
+    // Others on this host may rank higher. Time is stopped, and the last line of a whole new
+    // screen awaited, before its place is read.
+    top.press(" ?");
+    top.shows(&["Esc back  q quit"]);
+    top.press("?");
+    let table = top.shows(&["Enter details"]).contents();
+    let rows = table.lines().skip_while(|row| !row.starts_with("Process "));
+    let place = rows.skip(1).position(is_engine).expect("its row is there");
+    top.press(&("j".repeat(place) + "\r"));
+    top.shows(&["Waited for", "/live.bin"]);
     top.press("q");
     assert!(top.finish().0.success());
 }
