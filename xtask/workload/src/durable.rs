@@ -4,12 +4,11 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::run::{Run, on_threads};
+use crate::run::{Run, Stopwatch, on_threads};
 use crate::sys;
 
 /// Append pages with O_DIRECT, to the file "0" in a folder
@@ -67,17 +66,19 @@ impl Commit {
                 .custom_flags(if self.dsync { libc::O_DSYNC } else { 0 });
             options.open(self.folder.join(name))
         };
-        let (files, mut seconds, mut syncs) = ([open("often")?, open("seldom")?], [0.0; 2], 0);
+        let (files, mut syncs) = ([open("often")?, open("seldom")?], 0);
+        let watches = [(); 2].map(|()| Stopwatch::always());
         run.start()?;
         for _ in run.rounds(self.count) {
             for which in [0, 0, 0, 1] {
-                let start = Instant::now();
+                let stop = watches[which].start();
                 self.commit(&files[which])?;
-                seconds[which] += start.elapsed().as_secs_f64();
+                stop();
                 syncs += 1;
             }
         }
-        Ok(json!({"syncs": syncs, "often_seconds": seconds[0], "seldom_seconds": seconds[1]}))
+        let [often, seldom] = watches.map(|it| it.report());
+        Ok(json!({"syncs": syncs, "often": often, "seldom": seldom}))
     }
 
     #[inline(never)]

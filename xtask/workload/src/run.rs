@@ -112,6 +112,13 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
+    pub fn always() -> Self {
+        Self {
+            timed: true,
+            seconds: Mutex::default(),
+        }
+    }
+
     /// Returns what ends the call.
     pub fn start(&self) -> impl FnOnce() {
         let began = self.timed.then(truth::own_clocks);

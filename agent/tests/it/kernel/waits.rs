@@ -7,6 +7,7 @@ use rustix::fs::{FlockOperation, flock};
 
 use crate::support::attribute::Attribute;
 use crate::support::cast::{Cast, Scene};
+use crate::support::cgroup::Cgroup;
 use crate::support::check::{near, sum, within};
 use crate::support::files::Scratch;
 use crate::support::json::Json;
@@ -22,13 +23,16 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
             "held {how} --inside-micros 40000 --outside-micros 10000"
         ))
     };
+    // Or under emulation the sleeps would be lost in the error of the workload's CPU clock.
+    let slow_disk = Cgroup::writes(30, scratch.path());
     let commit = |name, words| {
         std::fs::create_dir(scratch.join(name)).unwrap();
         (
             name,
             Workload::new(words)
                 .arg("--seconds=1.5")
-                .arg(scratch.join(name)),
+                .arg(scratch.join(name))
+                .inside(&slow_disk),
         )
     };
     let on_file = |name, how| (name, held(how).arg(scratch.join(how)));
@@ -101,12 +105,12 @@ fn syncs_are_counted_and_shared_between_their_files() {
             process.number("seconds.disk_io"),
             10.0,
         );
-        let timed = truth.number("often_seconds")
-            / (truth.number("often_seconds") + truth.number("seldom_seconds"));
+        let [in_often, in_seldom] =
+            ["often.asleep_seconds", "seldom.asleep_seconds"].map(|it| truth.number(it));
         near(
             "the share of one file",
             often / (often + seldom),
-            timed,
+            in_often / (in_often + in_seldom),
             10.0,
         );
     }

@@ -41,6 +41,14 @@ impl Cgroup {
 
     /// One that may read so many times a second from the disk that holds `place`.
     pub fn reads(per_second: u64, place: &Path) -> Self {
+        Self::requests("read", per_second, place)
+    }
+
+    pub fn writes(per_second: u64, place: &Path) -> Self {
+        Self::requests("write", per_second, place)
+    }
+
+    fn requests(direction: &str, per_second: u64, place: &Path) -> Self {
         let is_v1 = Path::new("/sys/fs/cgroup/blkio").exists();
         let cgroup = Self::new(if is_v1 { "blkio" } else { "io" });
         let device = std::os::unix::fs::MetadataExt::dev(&place.metadata().unwrap());
@@ -54,11 +62,13 @@ impl Cgroup {
         } else {
             "dev"
         });
-        let (disk, key) = (
-            fs::read_to_string(disk).unwrap(),
-            if is_v1 { "" } else { "riops=" },
-        );
-        let file = cgroup.file("blkio.throttle.read_iops_device", "io.max");
+        let disk = fs::read_to_string(disk).unwrap();
+        let key = if is_v1 {
+            String::new()
+        } else {
+            format!("{}iops=", &direction[..1])
+        };
+        let file = cgroup.file(&format!("blkio.throttle.{direction}_iops_device"), "io.max");
         fs::write(file, format!("{} {key}{per_second}", disk.trim())).unwrap();
         cgroup
     }
