@@ -7,10 +7,11 @@ use aya_ebpf::programs::BtfTracePointContext;
 use crate::global::{checked, global};
 use crate::kernel::{Arguments, Cgroup, Folio, InodeAt, Task};
 use crate::ledger::cause::Holder;
+use crate::ledger::records::page;
 use crate::ledger::tables::{BACKGROUND, EvictionKey, FileId, FileKey, OUTSIDER, column};
 use crate::ledger::thread::Thread;
 use crate::maps::{EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, thread_of};
-use crate::page_cache::{bytes, visit_watched};
+use crate::page_cache::{bytes, report_watched};
 
 #[btf_tracepoint]
 pub fn evict(ctx: BtfTracePointContext) {
@@ -32,7 +33,7 @@ pub fn evict(ctx: BtfTracePointContext) {
         None => evict_from_outside(task, &file, charged_to, bytes(1 << order)),
     }
     let mut chance = 0;
-    visit_watched(folio, file, order, |slot, fingerprint, _| {
+    report_watched(folio, file, order, page::EVICTED, |slot, fingerprint, _| {
         *slot = fingerprint;
         chance = fingerprint;
     });

@@ -25,6 +25,7 @@ mod sample;
 mod sched;
 mod sleep;
 mod stacks;
+mod turnover;
 mod waits;
 
 /// The kernel offers its tracing helpers only to programs with a GPL-compatible licence.

@@ -8,12 +8,13 @@ use crate::config::config;
 use crate::kernel::{self, Arguments, Folio, Task};
 use crate::ledger::config::ABSENT;
 use crate::ledger::counter::Counter;
+use crate::ledger::records::page;
 use crate::ledger::tables::{FileId, batch};
 use crate::ledger::thread::Thread;
 use crate::ledger::{count, refault};
 use crate::maps::{EVICTED, SWITCHES, own, thread_of};
 use crate::paths::Namer;
-use crate::{cpu, files};
+use crate::{cpu, files, turnover};
 
 #[btf_tracepoint]
 pub fn insert(ctx: BtfTracePointContext) {
@@ -28,25 +29,34 @@ pub fn insert(ctx: BtfTracePointContext) {
         return;
     };
     let (file, order) = (inode.id(), folio.order());
-    if thread.record.batches[batch::INSERTS].file != file
-        || thread.marks.refaults.pages >= refault::MOST_UNTALLIED
-    {
+    let is_another = thread.record.batches[batch::INSERTS].file != file;
+    if is_another || thread.marks.refaults.pages >= refault::MOST_UNTALLIED {
         close_tally(thread);
     }
     count(&mut thread.record.counters.folios, order);
     let index = folio.index() as u32;
-    if core::mem::replace(&mut thread.marks.next_index, index.wrapping_add(1 << order)) == index {
+    let next = core::mem::replace(&mut thread.marks.next_index, index.wrapping_add(1 << order));
+    if next == index {
         thread.add(Counter::SequentialBytes, bytes(1 << order));
+    }
+    if is_another || next != index && bytes(next.abs_diff(index).into()) > inode.bytes() / 16 {
+        thread.add(Counter::Seeks, 1);
     }
     files::open::<{ batch::INSERTS }>(thread, inode, file, Namer::Insert)[0] += bytes(1 << order);
 
     let mut pages = 0;
-    visit_watched(folio, file, order, |slot, fingerprint, weight| {
-        if *slot == fingerprint {
-            *slot = 0;
-            pages += weight;
-        }
-    });
+    report_watched(
+        folio,
+        file,
+        order,
+        page::READ,
+        |slot, fingerprint, weight| {
+            if *slot == fingerprint {
+                *slot = 0;
+                pages += weight;
+            }
+        },
+    );
     if pages != 0
         && SWITCHES
             .get(0)
@@ -101,12 +111,14 @@ pub fn count_return(thread: &mut Thread, pages: u64) {
     }
 }
 
-/// Calls `visit` with the slot, the fingerprint and the weight of each watched page in `folio`.
+/// Sends each watched page in `folio` as a [`page`] of this kind, and calls `visit` with its slot,
+/// fingerprint and weight.
 #[inline(always)]
-pub fn visit_watched(
+pub fn report_watched(
     folio: Folio,
     file: FileId,
     order: usize,
+    kind: u16,
     mut visit: impl FnMut(&mut u32, u32, u64),
 ) {
     let (digest, index, pages) = (file.digest(), folio.index(), 1 << order);
@@ -117,6 +129,7 @@ pub fn visit_watched(
             && let Some(pair) = own(EVICTED.get_ptr_mut(page.slot / 2))
         {
             visit(&mut pair[page.slot as usize % 2], page.fingerprint, weight);
+            turnover::send_page(folio.charged_to(), page.slot, page.fingerprint, kind.into());
         }
     }
 }

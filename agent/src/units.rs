@@ -12,6 +12,19 @@ pub fn bytes(bytes: u64) -> String {
     format!("{value:.1} TiB")
 }
 
+/// The least size from `bytes` up that [`bytes`] does not show as less than it is.
+pub fn round_up(bytes: u64) -> u64 {
+    let unit = 1024_u64.pow(bytes.max(1).ilog(1024).min(4));
+    let step = unit as f64 / if bytes / unit < 10 { 10.0 } else { 1.0 };
+    (((bytes as f64 / step).ceil() * step) as u64).max(bytes)
+}
+
+/// As a flag takes it: "1.5G".
+pub fn typed(size: u64) -> String {
+    let words = bytes(size).replace(".0 ", " ").replace(' ', "");
+    words.trim_end_matches(['i', 'B']).to_owned()
+}
+
 pub fn seconds(seconds: f64) -> String {
     match seconds {
         0.0 => "0 s".to_owned(),
@@ -77,6 +90,10 @@ mod tests {
         assert_eq!(
             [bytes(0), bytes(1536), bytes(256 << 20)],
             ["0 B", "1.5 KiB", "256 MiB"]
+        );
+        assert_eq!(
+            [4096, 1430 << 20, (176 << 20) + 1].map(|it| typed(round_up(it))),
+            ["4K", "1.4G", "177M"]
         );
         assert_eq!(
             [nanos(42_000), nanos(2_500_000), nanos(3_000_000_000)],

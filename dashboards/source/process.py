@@ -97,6 +97,8 @@ def memory() -> list[Panel]:
         return f"min{of_cgroups(ALL.series(metric))}", legend
 
     limit, _ = cgroups("cgroup_memory_limit_bytes", "")
+    limits = ALL.series("cgroup_memory_limit_bytes")
+    fit = of_cgroups(ALL.series("cgroup_memory_fit_bytes"))
     return [
         graph(
             "Page cache",
@@ -114,6 +116,14 @@ def memory() -> list[Panel]:
             (f"sum({GROUP.series('private_memory_bytes')})", "private"),
             cgroups("cgroup_cache_room_bytes", "room for cache"),
             cgroups("cgroup_cache_room_per_thread_bytes", "room per busy thread"),
+        ),
+        graph(
+            "Memory that would end the thrash",
+            "The limit at which the cgroup would stop reading pages again, beside the one that it "
+            "has. Give a tenth more. With at_least, a longer history may ask for more.",
+            "bytes",
+            (f"max by (cgroup, at_least) {fit}", "{{cgroup}} fits (at_least={{at_least}})"),
+            (f"max by (cgroup) ({limits} and on (job, instance, cgroup) {fit})", "{{cgroup}} has"),
         ),
         graph(
             "Page faults",

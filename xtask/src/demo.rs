@@ -1,59 +1,87 @@
-//! A first look: the diagnosis of a stalled scan, then the trial of its remedy.
+//! A first look: a scan collapses, is diagnosed, and is cured.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 
-use crate::process::{Run, as_root, cargo, command};
+use crate::cgroup::Limit;
+use crate::process::{Run, as_root, cargo, command, is_root};
 use crate::scratch::Scratch;
 use crate::{build, paths};
 
 const FILE: &str = "table.bin";
-const FILE_MIB: usize = 1024;
+const FILE_MIB: usize = 256;
+const LIMIT_MIB: u64 = 24;
+const SCAN: &str = "read --reader mmap --threads 32 --repeat 3 table.bin";
 
-pub fn run() -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show this pagestall instead of a release build of the checkout
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
     let mut release = cargo(["build", "--release", "--locked", "--package", build::AGENT]);
-    let agent = build::executables(&mut release)?.get(build::AGENT)?;
+    let agent = match &args.binary {
+        Some(path) => std::path::absolute(path)?,
+        None => build::executables(&mut release)?.get(build::AGENT)?,
+    };
+    if !is_root() {
+        // Built as the user, shown as root.
+        let mut again = command(std::env::current_exe()?);
+        again.env("CARGO_TARGET_DIR", paths::target());
+        return as_root(again.args(["demo", "--binary"]).arg(agent))?.run();
+    }
     let scratch = Scratch::under(&paths::target())?;
     let data = scratch.path().join(FILE);
     write_cold(&data).with_context(|| format!("cannot write {}", data.display()))?;
+    let limit = Limit::new(LIMIT_MIB)?;
+    let pagestall = |words: &str| {
+        let mut pagestall = command(&agent);
+        pagestall.args(words.split(' ')).current_dir(scratch.path());
+        // Or the scan would be run as the user, who may not join the cgroup.
+        pagestall.env_remove("SUDO_UID");
+        pagestall
+    };
+    let scan = || {
+        let mut scan = limit.around(&pagestall(SCAN));
+        scan.current_dir(scratch.path());
+        scan
+    };
 
-    eprintln!("\n==> Why is a scan of a cold file through mmap slow?");
-    let mut attribute = command(&agent);
-    attribute.args(["attribute", "--"]).arg(&agent).args([
-        "read",
-        "--reader",
-        "mmap",
-        "--threads",
-        "8",
-        FILE,
-    ]);
-    show_and_run(attribute.current_dir(scratch.path()), &agent)?;
-    fs::remove_file(data)?;
+    eprintln!(
+        "\n==> The collapse: {FILE_MIB} MiB scanned through mmap, under a limit of {LIMIT_MIB} MiB"
+    );
+    eprintln!("$ pagestall {SCAN}");
+    scan().run()?;
 
-    eprintln!("\n==> Would io_uring with O_DIRECT do better on this machine?");
-    show_and_run(
-        command(&agent).arg("ab").current_dir(scratch.path()),
-        &agent,
-    )
-}
+    eprintln!("\n==> The verdict, and the number");
+    eprintln!("$ sudo pagestall attribute --save slow.pagestall -- pagestall {SCAN}\n");
+    let (mut attribute, watched) = (pagestall("attribute --save slow.pagestall --"), scan());
+    attribute
+        .arg(watched.get_program())
+        .args(watched.get_args())
+        .run()?;
 
-/// Prints the command as a user would type it, and runs it with the privileges that probes need.
-fn show_and_run(command: &Command, agent: &Path) -> Result<()> {
-    let words = command.get_args().map(|word| {
-        if word == agent {
-            build::AGENT.into()
-        } else {
-            word.to_string_lossy()
-        }
-    });
-    let words: Vec<_> = words.collect();
-    eprintln!("$ sudo {} {}\n", build::AGENT, words.join(" "));
-    as_root(command)?.run()
+    let report: Value = serde_json::from_str(&pagestall("report slow.pagestall -f json").read()?)?;
+    let advised = report["memory_curves"][0]["advised_bytes"].as_u64();
+    let advised = advised.context("the report advises no size")?;
+    eprintln!(
+        "\n==> The proof: the same scan under the advised limit, {} MiB",
+        advised >> 20
+    );
+    eprintln!("$ pagestall {SCAN}");
+    limit.set(advised)?;
+    scan().run()?;
+
+    eprintln!("\n==> And the other choices, on stand-in data");
+    eprintln!("$ sudo pagestall ab --like slow.pagestall\n");
+    pagestall("ab --like slow.pagestall").run()
 }
 
 /// Writes a file, and leaves none of it in the page cache.

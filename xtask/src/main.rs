@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod cgroup;
 mod demo;
 mod ebpf;
 mod interrupt;
@@ -24,8 +25,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Diagnose a stalled workload, then compare the ways of reading
-    Demo,
+    /// Make a scan collapse, diagnose it, and prove the fix
+    Demo(demo::Args),
     /// Run the checks
     Test(test::Args),
     /// Rebuild the eBPF object in agent/bpf
@@ -45,7 +46,7 @@ enum Task {
 fn main() -> ExitCode {
     interrupt::catch();
     let result = match Task::parse() {
-        Task::Demo => demo::run(),
+        Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Package => package::run(),

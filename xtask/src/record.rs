@@ -34,7 +34,11 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// Plays the scenes of the `tests` in `replay` that begin so. `mode` is "live" or "record".
 pub fn play(tests: &str, mode: &str) -> Result<()> {
-    const IN_GUEST: [&str; 2] = ["guest::", "scorecard::programs::in_a_guest"];
+    const IN_GUEST: [&str; 3] = [
+        "guest::",
+        "curves::in_a_guest",
+        "scorecard::programs::in_a_guest",
+    ];
     let mut outcome = Ok(());
     if !IN_GUEST.iter().any(|it| tests.starts_with(it)) {
         outcome = on_this_kernel(&format!("replay::{tests}"), mode);

@@ -29,6 +29,8 @@ pub fn install_engines() -> Result<()> {
         ("redis-server", "redis-server"),
         ("java", "default-jdk-headless"),
         ("mkfs.ext4", "e2fsprogs"),
+        ("ss", "iproute2"),
+        ("sysctl", "procps"),
     ])
 }
 

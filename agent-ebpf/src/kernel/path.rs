@@ -43,6 +43,7 @@ impl PathRecord {
         } = self.handle;
         self.file = InodeAt(inode).id();
         self.mode = InodeAt(inode).mode().into();
+        self.size = peek(inode, at!(inode_size));
         self.links = peek(inode, at!(inode_nlink));
         self.device = peek(peek(dentry, at!(dentry_sb)), at!(super_dev));
         self.namespace = peek(peek(mount, at!(mount_ns)), at!(mount_namespace_inum));

@@ -83,6 +83,11 @@ impl Inode {
     }
 
     #[inline(always)]
+    pub fn bytes(self) -> u64 {
+        load(self.0, at!(inode_size))
+    }
+
+    #[inline(always)]
     pub fn at(self) -> InodeAt {
         InodeAt(address(self.0))
     }

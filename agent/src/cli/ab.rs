@@ -1,5 +1,6 @@
 //! `pagestall ab`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,18 +9,25 @@ use clap::{ValueEnum, builder::EnumValueParser};
 use pagestall::reader::Method;
 
 use super::read::{Columns, Trimmed, cpus, method, misuse, up_to};
-use super::{output::Output, parse};
+use super::{output::Output, parse, shape};
 use crate::trial::ab::{self, Console, Scenario, Settings, report};
 use crate::view::json;
 
 /// Engines run more threads than CPUs to hide the wait in faults, and share the cache among them.
 const LEAST_DEFAULT_THREADS: usize = 32;
+const MOST_LIMITS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Your own files, which are only read but get evicted from the cache [default: generated ones]
+    /// Your own files: only read, but evicted from the cache, or copied if in use [default: generated ones]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Try the choices on stand-in data, under a load like that in a saved file, or of the shape in an advice
+    #[arg(long, value_name = "FILE|SHAPE", conflicts_with_all = ["files", "Columns", "readers", "scenarios", "threads", "pods", "toggle", "generate_only"])]
+    like: Option<PathBuf>,
+    /// Evict your files even if another process is using them, instead of measuring on copies
+    #[arg(long, requires = "files")]
+    in_place: bool,
     #[command(flatten)]
     columns: Columns,
     /// The readers to compare [default: mmap,mmap-tuned,pread,uring]
@@ -43,9 +51,9 @@ pub struct Args {
     /// The size of all generated files together [default: 1G, or less on a slow or small host]
     #[arg(long, value_parser = size, conflicts_with = "files")]
     size: Option<u64>,
-    /// The limit that makes the pressure [default: room for two batches a thread]
-    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
-    memory_limit: Option<u64>,
+    /// The limit that makes the pressure; several make a sweep [default: room for two batches a thread]
+    #[arg(long, value_name = "SIZE,…", value_delimiter = ',', value_parser = parse::size)]
+    memory_limit: Vec<u64>,
     /// Do not watch the trials with eBPF
     #[arg(long)]
     no_attribution: bool,
@@ -97,8 +105,25 @@ pub fn run(args: Args) -> Result<()> {
     let threads = args.threads.unwrap_or(default_threads);
     if args.pods > threads {
         misuse("--pods cannot exceed --threads, which are split over the pods");
-    } else if (args.output.as_ref()).is_some_and(|path| is_among(path, &args.files)) {
+    } else if (args.output.as_ref())
+        .is_some_and(|path| is_among(path, &args.files) || is_among(path, args.like.as_slice()))
+    {
         misuse("--output names one of the files to read, which the report would overwrite");
+    }
+    let memory_limits = Vec::from_iter(BTreeSet::from_iter(args.memory_limit));
+    let is_sweep = memory_limits.len() > 1;
+    let scenarios = match is_sweep {
+        true => chosen(&args.scenarios, &[Scenario::Pressure]),
+        false => chosen(&args.scenarios, Scenario::value_variants()),
+    };
+    if memory_limits.len() > MOST_LIMITS {
+        misuse(&format!("--memory-limit takes at most {MOST_LIMITS} sizes"));
+    } else if is_sweep && memory_limits[0] < 1 << 20 {
+        misuse("give each size of --memory-limit its unit, and a point for a fraction: 512M,1.5G");
+    } else if is_sweep && (args.toggle.is_some() || !scenarios.contains(&Scenario::Pressure)) {
+        misuse(
+            "several sizes for --memory-limit are a sweep of the scenario pressure, without --toggle",
+        );
     }
     let readers: &[_] = match args.toggle {
         Some(_) => &[Method::Mmap, Method::Uring],
@@ -115,11 +140,13 @@ pub fn run(args: Args) -> Result<()> {
         size: args.size,
         content: args.columns.content(),
         readers: chosen(&args.readers, readers),
-        scenarios: chosen(&args.scenarios, Scenario::value_variants()),
+        scenarios,
         threads,
         pods: args.pods,
         repeats: args.repeats,
-        memory_limit: args.memory_limit,
+        memory_limits,
+        like: args.like.as_deref().map(shape::read).transpose()?,
+        in_place: args.in_place,
         attribution: !args.no_attribution,
     };
     // First, so that no signal comes between making something and being able to remove it.

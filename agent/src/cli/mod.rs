@@ -13,6 +13,7 @@ mod parse;
 mod past;
 mod read;
 mod report;
+mod shape;
 mod top;
 mod views;
 mod when;

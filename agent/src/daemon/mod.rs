@@ -7,6 +7,7 @@ mod catalogue;
 mod cgroups;
 mod collector;
 mod encode;
+mod fits;
 mod groups;
 mod http;
 mod recent;

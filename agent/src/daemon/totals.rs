@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cgroups::{Cgroup, Cgroups};
+use super::fits::Fits;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
 use super::recent::Recent;
 use super::record::Counts;
-use crate::diagnose::{self, Kind};
+use crate::diagnose::{self, Fit, Kind};
 use crate::model::container;
-use crate::model::{Hook, Host, Loss, ProcessId, Sources, Table, Tally, Usage, Window};
+use crate::model::{Hook, Host, Loss, Presser, ProcessId, Sources, Table, Tally, Usage, Window};
 
 pub struct GroupView {
     pub usage: Arc<Usage>,
@@ -23,6 +24,7 @@ pub struct GroupView {
 pub struct CgroupView {
     pub cgroup: Cgroup,
     pub busy_threads: f64,
+    pub fit: Option<(Presser, Fit)>,
 }
 
 /// What the collector knows of itself and the probes.
@@ -54,6 +56,7 @@ pub struct Totals {
     groups: Groups,
     cgroups: Cgroups,
     pub recent: Recent,
+    fits: Fits,
     losses: Tally<Loss, { Loss::COUNT }>,
 }
 
@@ -63,6 +66,7 @@ impl Totals {
             groups: Groups::new(grouping),
             cgroups: Cgroups::default(),
             recent: Recent::default(),
+            fits: Fits::default(),
             losses: Tally::default(),
         }
     }
@@ -72,6 +76,7 @@ impl Totals {
         self.losses += &window.losses;
         self.groups.add(&window);
         self.cgroups.add(&window, &self.groups.cgroups());
+        self.fits.add(&window);
         self.recent.add(window);
     }
 
@@ -91,11 +96,14 @@ impl Totals {
 
         let keys = groups.iter().filter_map(|(key, _)| key.as_ref());
         let paths: BTreeSet<_> = keys.map(|key| &key.cgroup).collect();
+        let fits = self.fits.sum();
         let cgroups = paths.into_iter().filter_map(|path| {
             let cgroup = self.cgroups.get(path)?.clone();
             let memory = cgroup.memory.as_ref();
             let view = CgroupView {
                 busy_threads: memory.map_or(1.0, |memory| recent.busy_threads(memory)),
+                fit: (fits.turnover_of(Some(path)))
+                    .and_then(|(presser, it)| Some((presser.clone(), Fit::of(&it.reads())?))),
                 cgroup,
             };
             Some((container::labels(path.to_string()), view))

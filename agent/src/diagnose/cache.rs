@@ -87,7 +87,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
             "Free some of the {} in shared memory, which stays when its process ends: `df -t tmpfs` and `ipcs -m` \
              show it. Or {}.",
             units::bytes(shared),
-            case.more_memory()
+            case.more_cache(figures)
                 .replacen("Raise", "raise", 1)
                 .replacen("Give", "give", 1)
         );
@@ -96,7 +96,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
         evidence += &format!(" {}", faults::waste(case, figures));
         (Some(Reason::Readahead), faults::less_readahead(case))
     } else {
-        (None, case.more_memory() + ".")
+        (None, case.more_cache(figures) + ".")
     };
     Words {
         reason,
@@ -113,14 +113,14 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
         evidence,
         remedy,
         advice: format!(
-            "Or {}run fewer threads, or bypass the cache with O_DIRECT; {} shows what that would gain.",
+            "Or {}run fewer threads, or bypass the cache with O_DIRECT.",
             if reason == Some(Reason::Readahead) {
                 "use MADV_RANDOM, give it more memory, "
             } else {
                 ""
             },
-            case.trial("pressure")
         ),
+        proof: format!("{} tries the choices.", case.trial("pressure")),
         ..Words::default()
     }
 }
@@ -237,7 +237,7 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
             case.code_note(figures)
         ),
         remedy: format!(
-            "Run {} {same_cgroup}under a memory limit, as with `systemd-run --scope -p MemoryMax=256M COMMAND`, or have it read with O_DIRECT.",
+            "Run {} {same_cgroup}under a memory limit, such as systemd's `MemoryMax=256M`, or have it read with O_DIRECT.",
             other.name
         ),
         ..Words::default()

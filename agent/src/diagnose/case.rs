@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Explained, Figures, Wait};
+use super::{Curve, Explained, Figures, Shape, Wait};
 use crate::model::{
     Cause, Counter, CpuIn, Direction, Disk, Figure, File, FileId, Name, Process, ProcessId, Queued,
     Usage, Window,
@@ -256,6 +256,19 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// The same for one that needs it as cache: by how much, where that is known.
+    pub fn more_cache(&self, figures: &mut Figures) -> String {
+        let curve = Curve::of(self.window, self.process);
+        let Some(curve) = curve.filter(|it| it.fit().is_some()) else {
+            return self.more_memory();
+        };
+        let words = curve.words(figures);
+        match curve.cgroup {
+            Some(cgroup) => format!("Raise the memory limit on cgroup {cgroup}: {words}"),
+            None => format!("Give the host more memory, or free some: {words}"),
+        }
+    }
+
     /// " Its own code was evicted too …", if so.
     pub fn code_note(&self, figures: &mut Figures) -> String {
         let is_code = |id: &FileId| self.window.files.get(id).is_some_and(|file| file.code);
@@ -285,27 +298,27 @@ impl<'a> Case<'a> {
         file.path.clone().filter(|_| !file.deleted)
     }
 
-    /// The command that tries the other ways of reading on that file.
+    /// The command that tries the choices on a load like its own, or else in `scenario`. Never on its own
+    /// files, which a trial evicts.
     pub fn trial(&self, scenario: &str) -> String {
-        // Only a path that needs no quoting is safe to paste into a shell.
-        let is_safe = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
-        let path = self
-            .costliest_data()
-            .and_then(|(_, file)| file.usable_path())
-            .map(Name::to_string);
-        let path = path.filter(|path| path.len() <= 60 && path.chars().all(is_safe));
-        let path = path.as_deref().unwrap_or("FILE");
-        format!("`pagestall ab --scenarios {scenario} {path}`")
+        match Shape::of(self) {
+            Some(shape) => format!("`pagestall ab --like {shape}`"),
+            None => format!("`pagestall ab --scenarios {scenario}`"),
+        }
     }
 
-    /// The command that shows where in its code it waits.
+    /// The pid of one that is still there.
+    pub fn living_pid(&self) -> Option<u32> {
+        let mut members = self.members.iter().map(|id| &self.window.processes[id]);
+        Some(members.find(|it| !it.exited && it.pid != 0)?.pid)
+    }
+
+    /// What shows where in its code it waits.
     pub fn flame_graph(&self) -> String {
-        let target = if self.process.exited {
-            "-- COMMAND".to_owned()
-        } else {
-            format!("--pid {}", self.process.pid)
-        };
-        format!("`pagestall attribute --flamegraph waits.svg {target}`")
+        match self.living_pid() {
+            Some(pid) => format!("`pagestall attribute --flamegraph waits.svg --pid {pid}`"),
+            None => "a watch with `--flamegraph`".to_owned(),
+        }
     }
 
     /// The word before [`Self::read_again`], if that is an estimate.

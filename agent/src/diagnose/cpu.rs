@@ -169,13 +169,19 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
             figures.share("own_share", behind_ns(case).0, case.usage.holder_ns.total()),
             figures.count("cpus", case.window.host.cpus.into())
         );
-        words.advice = "Run no more busy threads than the CPUs that it may use; `taskset -cp PID` lists those.".to_owned();
+        let list = case
+            .living_pid()
+            .map(|pid| format!("; `taskset -cp {pid}` lists those"));
+        words.advice = format!(
+            "Run no more busy threads than the CPUs that it may use{}.",
+            list.unwrap_or_default()
+        );
     } else if let Some((Some((id, holder)), ns)) = neighbours(case).first() {
         let share = figures.share("neighbour_share", *ns, queued);
         words.evidence += &format!("{} had the CPU for {share} of that.", label(holder));
         words.culprit = at_least(*ns, 50, queued).then_some(*id);
         words.remedy = match holder.job {
-            None if holder.count() == 1 => {
+            None if holder.count() == 1 && !holder.exited => {
                 format!(
                     "Move {} away, or lower its priority: `renice -n 10 -p {}`.",
                     holder.name, holder.pid
@@ -188,8 +194,7 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
         };
     } else {
         words.evidence += "Other processes had the CPU.";
-        words.remedy =
-            "Move the other work away, or lower its priority: `renice -n 10 -p PID`.".to_owned();
+        words.remedy = "Move the other work away, or lower its priority with `renice`.".to_owned();
     }
     words
 }

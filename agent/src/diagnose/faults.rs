@@ -224,8 +224,10 @@ pub fn less_readahead(case: &Case) -> String {
             "Lower read_ahead_kb on {} from {kb}, and then restart it: `echo 16 > {}`.",
             disk.name, disk.read_ahead_setting
         ),
-        None => "Lower the device's readahead, and then restart it: `blockdev --setra 32 DEVICE`."
-            .to_owned(),
+        None => {
+            "Lower the device's readahead, as with blockdev's `--setra 32`, and then restart it."
+                .to_owned()
+        }
     }
 }
 
@@ -281,10 +283,9 @@ fn file_storm_words(case: &Case, figures: &mut Figures) -> Words {
             case.who()
         ),
         evidence: storm_evidence(case, figures, FaultKind::File, "cached files"),
-        advice: format!(
-            "Keep files mapped between queries, or map them with MAP_POPULATE, or read into a reused buffer; {} compares the ways.",
-            case.trial("warm")
-        ),
+        advice: "Keep files mapped between queries, or map them with MAP_POPULATE, or read into a reused buffer; \
+                 `pagestall ab --scenarios warm` compares the ways."
+            .to_owned(),
         ..Words::default()
     }
 }
@@ -404,8 +405,8 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Words {
         ),
         evidence: storm_evidence(case, figures, FaultKind::Anon, "anonymous memory"),
         advice:
-            "Reuse buffers instead of freeing them, or let the allocator keep memory: for glibc, \
-                 `MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 COMMAND`."
+            "Reuse buffers instead of freeing them, or let the allocator keep memory: for glibc, start it with \
+                 `MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000`."
                 .to_owned(),
         ..Words::default()
     }

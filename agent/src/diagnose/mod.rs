@@ -8,6 +8,7 @@ mod cache;
 mod case;
 pub mod compare;
 mod cpu;
+mod curve;
 pub mod engines;
 mod explained;
 mod faults;
@@ -17,6 +18,7 @@ mod incidents;
 mod kinds;
 mod locks;
 mod rule;
+mod shape;
 mod stalls;
 mod storage;
 #[cfg(test)]
@@ -28,11 +30,15 @@ use std::collections::BTreeMap;
 
 use self::case::{Case, lacks};
 pub use self::cpu::throttled_ns;
+pub use self::curve::{Curve, Fit, Outlook};
 pub use self::explained::{Explained, Wait};
 pub use self::finding::{Figures, Finding, NotJudged, Number};
 pub use self::incidents::{Incident, Incidents};
 pub use self::kinds::{Kind, Reason};
 use self::rule::Words;
+#[cfg(test)]
+pub use self::shape::Seen;
+pub use self::shape::{Access, Shape};
 pub use self::verdict::{LeftOut, State};
 use crate::model::{Process, ProcessId, SECOND_NS, Window, seconds};
 
@@ -195,7 +201,14 @@ fn advice(case: &Case, kind: Kind, words: &Words) -> String {
         }
         (None, Some(_)) => "",
     };
-    format!("{} {more}", words.remedy).trim().to_owned()
+    // A trial's choices are for those who can change how it reads.
+    let proof = if engines().any(|it| it.server) {
+        ""
+    } else {
+        &words.proof
+    };
+    let parts = [&words.remedy, more, proof];
+    Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join(" ")
 }
 
 /// The rules that lack a figure on this host, or for like processes that are large enough to have

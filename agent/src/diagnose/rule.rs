@@ -46,4 +46,6 @@ pub struct Words {
     pub remedy: String,
     /// What its programmers can do. An engine's own advice takes the place of this.
     pub advice: String,
+    /// How to see what that would gain.
+    pub proof: String,
 }

@@ -118,6 +118,7 @@ fn output_words(case: &Case, figures: &mut Figures) -> Words {
             ),
         },
         advice: "Or write less, or from a thread that may drop what does not fit.".to_owned(),
+        ..Words::default()
     }
 }
 

@@ -190,6 +190,7 @@ fn sync(case: &Case, figures: &mut Figures) -> Words {
         evidence: evidence + &note,
         remedy,
         advice: "Sync less often: let one sync cover the writes of many requests.".to_owned(),
+        ..Words::default()
     }
 }
 
@@ -207,20 +208,48 @@ fn device(case: &Case, figures: &mut Figures) -> Words {
         .filter(|it| matches!(it.what, What::Read | What::Write));
     let by = culprit.and_then(|it| case.window.processes.get(&it));
     let by = by.map(|it| format!(", whose queue {} fills", label(it)));
+    let subject = chief(waits, |it| it.object.clone());
+    let read_less = format!(
+        "Keep more requests in flight, or read less{}.",
+        measure(case, &subject)
+    );
     Words {
         reason: Some(Reason::Device),
-        subject: chief(waits, |it| it.object.clone()),
+        subject,
         culprit,
-        summary: format!("{} mostly waits for storage{}.", case.who(), by.unwrap_or_default()),
+        summary: format!(
+            "{} mostly waits for storage{}.",
+            case.who(),
+            by.unwrap_or_default()
+        ),
         evidence: evidence + &note,
         advice: match usage.block_bytes[Direction::Write] > usage.block_bytes[Direction::Read] {
             _ if culprit.is_some() => "",
-            true => "Write in larger pieces and keep more of them in flight, or use a faster device.",
-            false => "Keep more requests in flight, or read less; `pagestall read --reader uring FILE` shows what the device can give.",
+            true => {
+                "Write in larger pieces and keep more of them in flight, or use a faster device."
+            }
+            false => &read_less,
         }
         .to_owned(),
         remedy,
+        ..Words::default()
     }
+}
+
+/// "; COMMAND shows what the device can give", which reads a little of `path` past the cache.
+fn measure(case: &Case, path: &Option<Name>) -> String {
+    // Only a path that needs no quoting is safe to paste into a shell.
+    let is_safe = |it: &u8| it.is_ascii_alphanumeric() || b"/._-+".contains(it);
+    let files = case.window.files.values();
+    let mut paths = files
+        .filter(|it| !it.block_device)
+        .filter_map(|it| it.usable_path());
+    let path = paths.find(|it| Some(*it) == path.as_ref() && it.bytes().iter().all(is_safe));
+    path.map_or(String::new(), |path| {
+        format!(
+            "; `pagestall read --random 256K --count 4000 {path}` shows what the device can give"
+        )
+    })
 }
 
 /// The process that has several times its requests in flight on its disk, with evidence and a remedy.

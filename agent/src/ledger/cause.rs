@@ -172,6 +172,8 @@ keys! {
         BlockLatency = "block_latency",
         Stacks = "stacks",
         Waits = "waits",
+        /// Evictions and inserts that the memory curve is made from did not fit their ring.
+        MemoryCurve = "memory_curve",
         /// The kernel skipped a hook because it was already running on that CPU.
         Recursion = "recursion",
     }

@@ -113,6 +113,7 @@ pub struct Layout {
     pub inode_mapping: u32,
     pub inode_mode: u32,
     pub inode_nlink: u32,
+    pub inode_size: u32,
     pub inode_lock: u32,
     pub inode_dentry: u32,
     pub super_dev: u32,

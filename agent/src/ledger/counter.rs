@@ -35,6 +35,8 @@ counters! {
     Syncs = "syncs", None;
     /// Inserted just after what the thread inserted before.
     SequentialBytes = "sequential_bytes", Some(Figure::Inserts);
+    /// Inserts in another file than the thread's last, or over a sixteenth of the file away from it.
+    Seeks = "seeks", Some(Figure::Inserts);
     /// Samples on the CPU in faults that take a huge page, and in those that copy one that was shared.
     HugePageSamples = "huge_page_samples", Some(Figure::CpuSplit);
     CopyOnWriteSamples = "copy_on_write_samples", Some(Figure::CpuSplit);

@@ -122,6 +122,7 @@ pub struct PathRecord {
     /// Where the walk has got to.
     pub at_dentry: u64,
     pub at_mount: u64,
+    pub size: u64,
     pub mode: u32,
     pub links: u32,
     /// That of the name's file system, and the mount namespace that it was reached in.
@@ -134,6 +135,29 @@ pub struct PathRecord {
     /// those are not the agent's, within the file system.
     pub names: [u8; PATH_BYTES + NAME_BYTES],
 }
+
+/// What happened to a watched page.
+pub mod page {
+    pub const EVICTED: u16 = 0;
+    pub const READ: u16 = 1;
+    /// Inserted by a write, which no amount of memory spares.
+    pub const WRITTEN: u16 = 2;
+}
+
+/// A [watched](super::refault) page that has left or entered the cache.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct PageRecord {
+    /// The memory cgroup that is charged for it.
+    pub cgroup: u64,
+    /// These two tell it from the others.
+    pub fingerprint: u32,
+    pub slot: u16,
+    pub kind: u16,
+}
+
+/// Room for over a second of the worst thrash that has been reported, at 3 GB/s.
+pub const PAGE_RING_BYTES: u32 = 1 << 20;
 
 /// A cgroup that has just been made.
 #[repr(C)]

@@ -3,6 +3,7 @@
 //! The probes keep the last snapshot of each thread and hand out the difference as a [`Window`].
 //! Windows add up, and every command shows such a sum.
 
+mod absent;
 mod bounds;
 mod cgroup;
 pub mod container;
@@ -20,6 +21,7 @@ mod sparse;
 mod stack;
 mod tally;
 mod trim;
+mod turnover;
 mod usage;
 mod waited;
 mod window;
@@ -38,6 +40,7 @@ pub use sparse::{Sparse, Zero};
 pub use stack::{CUT_SHORT, Runtime, Stack, is_system_library, short_name};
 pub use tally::{Histogram, Tally, seconds};
 pub use trim::Trimmer;
+pub use turnover::{Presser, REMEMBERED_NS, Reads, Turnover, Turnovers};
 pub use usage::{FunctionTimes, Usage};
 pub use waited::{Awaited, Waited, WaitedFor, cut_waits};
 pub use window::{Disk, Host, Moment, Window};

@@ -108,6 +108,8 @@ pub struct File {
     pub block_device: bool,
     /// A target has it mapped with `MADV_RANDOM`.
     pub random: bool,
+    /// When it was last named.
+    pub size_bytes: Option<u64>,
 }
 
 additive! {

@@ -72,6 +72,7 @@ impl Trimmer {
             host: window.host.clone(),
             sources: window.sources.clone(),
             memory: window.memory.clone(),
+            turnover: window.turnover.clone(),
             cpu_limits: window.cpu_limits.clone(),
             io_limits: window.io_limits.clone(),
             disks: window.disks.clone(),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{
-    Counter, CpuGroup, File, FileId, IoLimit, Loss, MemoryGroup, Name, Process, ProcessId, Sources,
-    Tally, seconds,
+    Counter, CpuGroup, File, FileId, IoLimit, Loss, MemoryGroup, Name, Presser, Process, ProcessId,
+    Sources, Tally, Turnover, seconds,
 };
 
 /// One instant by two clocks.
@@ -69,6 +69,7 @@ pub struct Window {
     /// The files of the detailed ones.
     pub files: BTreeMap<FileId, File>,
     pub memory: BTreeMap<Name, MemoryGroup>,
+    pub turnover: BTreeMap<Presser, Turnover>,
     pub cpu_limits: BTreeMap<Name, CpuGroup>,
     pub io_limits: BTreeMap<Name, IoLimit>,
     /// Those of requests, files and limits, by the kernel's encoding of their numbers.
@@ -104,6 +105,7 @@ impl Window {
         merge(&mut self.processes, &later.processes, Process::absorb);
         merge(&mut self.files, &later.files, File::clone_from);
         merge(&mut self.memory, &later.memory, MemoryGroup::absorb);
+        merge(&mut self.turnover, &later.turnover, Turnover::absorb);
         merge(&mut self.cpu_limits, &later.cpu_limits, CpuGroup::absorb);
         merge(&mut self.io_limits, &later.io_limits, IoLimit::absorb);
         merge(&mut self.disks, &later.disks, Disk::clone_from);
@@ -115,6 +117,13 @@ impl Window {
             all().flat_map(|it| it.cgroup.iter().chain(&it.cpu_cgroup).chain(&it.io_limits));
         let paths = HashSet::<_>::from_iter(paths);
         self.memory.retain(|path, _| paths.contains(path));
+        for turnover in self.turnover.values_mut() {
+            (turnover.evicted).retain(|path, _| paths.contains(path) || path.bytes().is_empty());
+        }
+        (self.turnover).retain(|presser, _| {
+            let is_above = |limited| paths.iter().any(|it| it.is_within(limited));
+            presser.as_ref().is_none_or(is_above)
+        });
         self.cpu_limits.retain(|path, _| paths.contains(path));
         self.io_limits.retain(|key, _| paths.contains(key));
     }
@@ -148,6 +157,14 @@ impl Window {
 
     pub fn memory_of(&self, process: &Process) -> Option<&MemoryGroup> {
         self.memory.get(process.cgroup.as_ref()?)
+    }
+
+    /// That of whatever evicted most from `cgroup`, which is `None` where memory has no cgroups.
+    pub fn turnover_of(&self, cgroup: Option<&Name>) -> Option<(&Presser, &Turnover)> {
+        let cgroup = cgroup.cloned().unwrap_or_default();
+        let all = self.turnover.iter();
+        let all = all.filter(|(_, it)| it.evicted.contains_key(&cgroup));
+        all.max_by_key(|(_, it)| it.evicted[&cgroup])
     }
 
     pub fn cpu_limit_of(&self, process: &Process) -> Option<&CpuGroup> {

@@ -6,8 +6,8 @@ use super::codec::{Fault, Input, Output, Result, Stored, fields, put_list, put_n
 use crate::model::{
     About, Awaited, Cause, Check, Counter, CpuGroup, Disk, Figure, File, FileCounts, FileId,
     FileUsage, FunctionTimes, Histogram, HolderWas, Host, IoLimit, Job, Keys, MemoryGroup, Origin,
-    Process, ProcessId, Sources, Sparse, Stack, Tally, ThreadGroup, Total, Turns, Usage, Waited,
-    What, Window, Zero,
+    Process, ProcessId, Reads, Sources, Sparse, Stack, Tally, ThreadGroup, Total, Turnover, Turns,
+    Usage, Waited, What, Window, Zero,
 };
 
 fields!(About {
@@ -29,6 +29,7 @@ fields!(Window {
         "duration_ns": duration_ns,
         "processes": processes,
         "memory": memory,
+        "turnover": turnover,
         "cpu_limits": cpu_limits,
         "io_limits": io_limits,
         "losses": losses,
@@ -202,6 +203,7 @@ fields!(File {
         "code": code,
         "block_device": block_device,
         "random": random,
+        "size_bytes": size_bytes,
     }
 });
 
@@ -237,6 +239,22 @@ fields!(MemoryGroup {
         "private_bytes": private_bytes,
         "cache_room_bytes": cache_room_bytes,
         "counts_descendants": counts_descendants,
+    }
+});
+
+fields!(Turnover {
+    sums {
+        "evicted": evicted,
+        "by_history": by_history,
+    }
+    others { "limit_bytes": limit_bytes, }
+});
+
+fields!(Reads {
+    sums {
+        "samples": samples,
+        "unseen_bytes": unseen_bytes,
+        "by_limit": by_limit,
     }
 });
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::summary::{
     Account, Amounts, FileAccount, Found, LookBack, Measured, Side, Summary, WaitedFor, Who,
 };
-use crate::diagnose::{Incident, Number, Reason};
+use crate::diagnose::{Curve, Figures, Incident, Number, Reason};
 use crate::model::{
     Cause, Detail, Figure, Histogram, HolderWas, Job, Keys, Moment, Name, Tally, What, seconds,
 };
@@ -90,6 +90,7 @@ fn outline(summary: &Summary) -> Value {
         })),
         "findings": list(&summary.findings, finding),
         "not_judged": list(&summary.not_judged, |it| json!({"kind": it.kind.key(), "why": it.why})),
+        "memory_curves": list(&summary.curves, curve),
         "incidents": summary.look_back.map(|it| list(&it.incidents, |incident| self::incident(it, incident))),
         "closer_looks": match summary.detail {
             Detail::Looks { count, ns } => json!({"count": count, "seconds": seconds(ns)}),
@@ -133,6 +134,19 @@ fn outline(summary: &Summary) -> Value {
     })
 }
 
+fn curve(curve: &Curve) -> Value {
+    let fit = curve.fit();
+    json!({
+        "cgroup": curve.cgroup.as_ref().map(Name::text),
+        "limit_bytes": curve.limit_bytes,
+        "fits_bytes": fit.map(|it| it.bytes),
+        "at_least": fit.is_some_and(|it| it.at_least),
+        "advised_bytes": fit.map(|it| it.advised_bytes()),
+        "summary": curve.words(&mut Figures::default()),
+        "points": list(curve.points(), |(limit, factor)| json!({"limit_bytes": limit, "read_factor": factor})),
+    })
+}
+
 fn incident(look_back: &LookBack, incident: &Incident) -> Value {
     let ([from, to], finding) = (incident.span.ends().map(time), &incident.finding);
     json!({
@@ -160,6 +174,7 @@ fn estimated(summary: &Summary) -> Vec<&'static str> {
             .filter(|it| it.unwound)
             .map(|_| "where"),
     );
+    keys.extend((!summary.curves.is_empty()).then_some("memory_curves"));
     for (figure, origin) in &summary.origins {
         if let Measured::Estimate(_) = origin {
             keys.push(figure.key());
@@ -303,6 +318,7 @@ fn file(account: &FileAccount) -> Value {
         "why_no_path": file.why_no_path,
         "device": format!("{major}:{minor}"),
         "inode": account.id.inode,
+        "size_bytes": file.size_bytes,
         "deleted": file.deleted,
         "code": file.code,
         "block_device": file.block_device,

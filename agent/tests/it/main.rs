@@ -4,6 +4,7 @@
 //! `kernel` here and in the emulated guests, `guest` only there, and the others only here.
 
 mod ab;
+mod ab_choices;
 mod cli;
 mod collapse;
 mod daemon;

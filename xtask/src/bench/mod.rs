@@ -1,6 +1,5 @@
 //! `cargo xtask bench`: each cost and speed beside its peer's, taken in turns in one run.
 
-mod cgroup;
 mod child;
 mod clocks;
 mod daemon;

@@ -6,12 +6,12 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::cgroup::Limit;
 use super::child::{self, number};
 use super::clocks::{self, Clocks};
 use super::daemon::{self, Daemon};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
+use crate::cgroup::Limit;
 use crate::paths;
 use crate::process::Run;
 

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
-use super::cgroup::Limit;
 use super::child::{Child, number};
 use super::clocks::descriptors;
 use super::daemon::{Daemon, Metrics};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
+use crate::cgroup::Limit;
 use crate::interrupt;
 
 const SCRAPERS: u64 = 4;

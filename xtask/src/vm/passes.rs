@@ -67,7 +67,11 @@ pub fn of_tests(args: &Args, listing: &str) -> Result<Vec<Pass>> {
     for &probes in wanted {
         let modules = match scenes {
             "" => probes.modules(),
-            _ => &["replay::guest::", "replay::scorecard::programs::in_a_guest"],
+            _ => &[
+                "replay::guest::",
+                "replay::curves::in_a_guest",
+                "replay::scorecard::programs::in_a_guest",
+            ],
         };
         let names = select(listing, modules, &args.filters);
         if !names.is_empty() {

@@ -19,6 +19,7 @@ mod memory;
 mod output;
 mod processes;
 mod requests;
+mod reuse;
 mod run;
 mod scan;
 mod sleep;
@@ -96,6 +97,7 @@ enum Workload {
     Grow(memory::Grow),
     Lookups(memory::Lookups),
     Requests(requests::Requests),
+    Reuse(reuse::Reuse),
 }
 
 fn main() -> Result<()> {
@@ -150,6 +152,7 @@ fn main() -> Result<()> {
         Workload::Grow(workload) => workload.run(run),
         Workload::Lookups(workload) => workload.run(run),
         Workload::Requests(workload) => workload.run(run),
+        Workload::Reuse(workload) => workload.run(run),
     }?;
     run.finish(did)
 }

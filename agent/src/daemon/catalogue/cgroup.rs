@@ -20,6 +20,17 @@ pub const CGROUP: &[Family<Of>] = &[
     )
     .by(&["limited_by"]),
     gauge::<Of>(
+        "pagestall_cgroup_memory_fit_bytes",
+        "The limit at which it would stop reading pages again, estimated over the last five minutes: for the cgroup `limited_by`, or the host if that is empty. Absent if more memory would not help, or too little was seen.",
+        |view, out| {
+            if let Some((presser, fit)) = &view.fit {
+                let presser = presser.clone().unwrap_or_default().to_string();
+                out.add([presser, fit.at_least.to_string()], fit.bytes);
+            }
+        },
+    )
+    .by(&["limited_by", "at_least"]),
+    gauge::<Of>(
         "pagestall_cgroup_private_memory_bytes",
         "Anonymous and shared memory under that limit, or on the host when there is none.",
         |view, out| out.if_known(view.cgroup.memory.as_ref().map(|it| it.private_bytes)),

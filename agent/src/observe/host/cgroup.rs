@@ -143,21 +143,40 @@ impl Hierarchy {
             .take_while(|ancestor| ancestor.starts_with(&self.directory))
     }
 
-    /// The tightest memory limit on `directory` or an ancestor, and whose it is.
-    pub fn memory_limit<'a>(&'a self, directory: &'a Path) -> Option<(u64, &'a Path)> {
+    /// The memory limits on `directory` and its ancestors, the nearest first, and whose each is.
+    fn memory_limits<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = (u64, &'a Path)> {
         let files: &[&str] = if self.v2 {
             &["memory.max", "memory.high"]
         } else {
             &["memory.limit_in_bytes"]
         };
-        let limits = self.lineage(directory).flat_map(|cgroup| {
-            files
-                .iter()
-                .filter_map(move |file| Some((number(&read(cgroup, file)?)?, cgroup)))
-        });
-        limits
-            .filter(|(limit, _)| *limit < NO_LIMIT)
-            .min_by_key(|(limit, _)| *limit)
+        self.lineage(directory).filter_map(move |cgroup| {
+            let limits = files.iter().filter_map(|file| number(&read(cgroup, file)?));
+            Some((limits.min().filter(|limit| *limit < NO_LIMIT)?, cgroup))
+        })
+    }
+
+    /// The tightest of those.
+    pub fn memory_limit<'a>(&'a self, directory: &'a Path) -> Option<(u64, &'a Path)> {
+        (self.memory_limits(directory)).min_by_key(|(limit, _)| *limit)
+    }
+
+    /// All of those, with how often each has been reached.
+    pub fn reached_limits(&self, directory: &Path) -> Vec<MemoryLimit> {
+        let limit = |(bytes, cgroup): (u64, &Path)| {
+            let counts = if self.v2 {
+                let events = read(cgroup, "memory.events.local").unwrap_or_default();
+                ["high", "max"].map(|key| field(&events, key))
+            } else {
+                ["memory.failcnt", "memory.memsw.failcnt"].map(|it| number(&read(cgroup, it)?))
+            };
+            MemoryLimit {
+                cgroup: self.path_of(cgroup),
+                bytes,
+                reached: counts.into_iter().flatten().fold(0, u64::saturating_add),
+            }
+        };
+        self.memory_limits(directory).map(limit).collect()
     }
 
     /// Its memory now, with `refault_bytes` counted from its creation. `None` once it is removed.
@@ -240,6 +259,13 @@ impl Hierarchy {
         };
         Some((self.path_of(limited), group))
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemoryLimit {
+    pub cgroup: Name,
+    pub bytes: u64,
+    pub reached: u64,
 }
 
 /// A cgroup that a user named.

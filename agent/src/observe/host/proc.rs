@@ -102,6 +102,7 @@ impl Root {
         };
         Meminfo {
             total: bytes("MemTotal:"),
+            free: bytes("MemFree:"),
             private: sum(&["AnonPages:", "Shmem:"]),
             shared: bytes("Shmem:"),
             cache_room: sum(&["MemFree:", "Active(file):", "Inactive(file):"]),
@@ -160,6 +161,7 @@ impl Root {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meminfo {
     pub total: u64,
+    pub free: u64,
     pub private: u64,
     pub shared: u64,
     pub cache_room: u64,

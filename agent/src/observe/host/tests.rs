@@ -11,6 +11,7 @@ use crate::model::Name;
 
 const MIB: u64 = 1 << 20;
 const HOST: Meminfo = Meminfo {
+    free: 0,
     shared: 0,
     total: 4096 * MIB,
     private: 1024 * MIB,

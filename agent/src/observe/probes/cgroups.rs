@@ -14,7 +14,7 @@ use super::threads::advance;
 use crate::ledger::records::CgroupRecord;
 use crate::model::{CpuGroup, Name, ProcessId, Window};
 use crate::observe::host::Root;
-use crate::observe::host::cgroup::Hierarchy;
+use crate::observe::host::cgroup::{Hierarchy, MemoryLimit};
 
 /// Removed cgroups are looked for once this many have been made, and as many as there were.
 const MADE_BETWEEN_WALKS: usize = 1024;
@@ -162,6 +162,11 @@ impl Cgroups {
 
     pub fn memory_path(&self, id: u64) -> Option<Name> {
         Some(self.memory.known.get(&id)?.path.clone())
+    }
+
+    pub fn memory_limits(&mut self, id: u64) -> Vec<MemoryLimit> {
+        let found = self.memory.living(id);
+        found.map_or(Vec::new(), |(all, it)| all.reached_limits(&it.directory))
     }
 
     /// Gives each process its cgroups, and `window` the figures of those.

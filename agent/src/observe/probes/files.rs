@@ -132,6 +132,7 @@ impl Files {
             code: looks_like_code(leaf, record.mode),
             block_device,
             random: has(path::RANDOM),
+            size_bytes: Some(record.size),
         }
     }
 

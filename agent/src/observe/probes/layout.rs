@@ -195,6 +195,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         inode_mapping: one("inode.i_mapping")?,
         inode_mode: one("inode.i_mode")?,
         inode_nlink: one("inode.i_nlink")?,
+        inode_size: one("inode.i_size")?,
         inode_lock: fields.need(&["inode.i_rwsem.count", "inode.i_rwsem"])?,
         inode_dentry: one("inode.i_dentry")?,
         super_dev: one("super_block.s_dev")?,

@@ -23,6 +23,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod turnover;
 mod waits;
 
 use std::io::{self, PipeWriter};
@@ -63,6 +64,7 @@ impl Probes {
 
         let ring = snapshots.ring.as_fd().try_clone_to_owned()?;
         let cgroups = snapshots.gather.cgroups.ring.as_fd().try_clone_to_owned()?;
+        let pages = snapshots.pages.ring.as_fd().try_clone_to_owned()?;
         let snapshots = Arc::new(Mutex::new(snapshots));
         let (stopped, stop) = io::pipe()?;
         let shared = Arc::clone(&snapshots);
@@ -76,6 +78,7 @@ impl Probes {
                     PollFd::new(&stopped, PollFlags::IN),
                     PollFd::new(&ring, PollFlags::IN),
                     PollFd::new(&cgroups, PollFlags::IN),
+                    PollFd::new(&pages, PollFlags::IN),
                 ];
                 if poll(&mut waiting, Some(&interval)).is_ok() && !waiting[0].revents().is_empty() {
                     return;
@@ -123,7 +126,9 @@ impl Probes {
     pub fn restart(&self) -> Result<()> {
         let mut snapshots = lock(&self.snapshots);
         snapshots.programs.forget_evictions()?;
-        snapshots.take().map(drop)
+        snapshots.take()?;
+        snapshots.pages.forget();
+        Ok(())
     }
 
     pub fn hooks(&self) -> Vec<Hook> {

@@ -20,6 +20,7 @@ use super::programs::Programs;
 use super::sys;
 use super::tables::{Counters, Table};
 use super::threads::advance;
+use super::turnover::Pages;
 use super::waits::{StackFeed, Waits};
 use crate::ledger::latency::BUCKETS;
 use crate::ledger::records::{Handle, Probed, ThreadRecord, kind};
@@ -41,6 +42,7 @@ pub struct Snapshots {
     pub programs: Programs,
     pub gather: Gather,
     pub ring: RingBuf<MapData>,
+    pub pages: Pages,
     pub waits: Waits,
     pub stack_feed: Option<StackFeed>,
     warnings: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -95,6 +97,7 @@ impl Snapshots {
         Ok(Self {
             gather: Gather::new(root, cgroups, page_bytes, other_faults),
             ring: programs.take_map("EVENTS")?.try_into()?,
+            pages: Pages::new(root, programs.take_map("PAGES")?.try_into()?, page_bytes),
             waits: Waits::new(root, &mut programs, sizes.waits)?,
             limits: Limits::new(root),
             stack_feed,
@@ -150,6 +153,7 @@ impl Snapshots {
             log::debug!("cannot follow the cgroup: {error}");
         }
         self.drain_events();
+        self.pages.drain(&mut self.gather.cgroups);
     }
 
     /// A cgroup that is made again, as when its service restarts, is the same target.
@@ -227,6 +231,7 @@ impl Snapshots {
         self.book_tables(&mut window)?;
         self.limits.fill(&mut window);
         self.book_losses(&mut window)?;
+        self.pages.book(&mut window, &mut self.gather.cgroups);
         self.tend(clock)?;
         Ok(window)
     }

@@ -7,7 +7,9 @@ use aya::Pod;
 
 use crate::ledger::classify::Landmarks;
 use crate::ledger::config::{Config, Switches};
-use crate::ledger::records::{CgroupRecord, OpenRecord, PathRecord, StackRecord, ThreadRecord};
+use crate::ledger::records::{
+    CgroupRecord, OpenRecord, PageRecord, PathRecord, StackRecord, ThreadRecord,
+};
 use crate::ledger::tables::{
     BlockKey, BlockRequest, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey,
 };
@@ -30,6 +32,7 @@ plain_data!(
     FileKey,
     OpenRecord,
     Landmarks,
+    PageRecord,
     PathRecord,
     PreemptorKey,
     BlockKey,

@@ -23,6 +23,7 @@ pub fn samples() -> impl Iterator<Item = Vec<u8>> {
         "sparse-scan",
         "guest-equals",
         "hooks-off",
+        "curve-loop",
     ];
     let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/saved");
     (names.into_iter())

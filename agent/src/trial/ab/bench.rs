@@ -8,10 +8,10 @@ use anyhow::{Result, ensure};
 use pagestall::reader::{Advice, Method, Options, Reader};
 
 use super::console::Console;
-use super::data::{self, Generated};
+use super::folder::Folder;
 use super::pod::Order;
 use super::trial::Trial;
-use super::{Scenario, Settings};
+use super::{Settings, data, live};
 use crate::trial::scan::{self, Content, Length, Scan};
 use crate::{model::Name, units};
 
@@ -35,59 +35,99 @@ pub struct Bench {
     least_window: usize,
     /// What the pods need besides windows and cache.
     overhead: u64,
-    memory_limit: Option<u64>,
-    pub generated: Option<Generated>,
+    pub notes: Vec<String>,
+    pub is_generated: bool,
+    /// Of the generated files, or of the copies.
+    _folder: Option<Folder>,
 }
 
 impl Bench {
+    /// On the user's files, or else on generated Arrow files.
     pub fn new(settings: &Settings, console: &Console) -> Result<Self> {
-        let mut content = settings.content.clone();
-        let generated = if settings.files.is_empty() {
+        let (content, threads, pods) = (settings.content.clone(), settings.threads, settings.pods);
+        if settings.files.is_empty() {
             if let Some(Content::Columns(names)) = &content {
                 data::check_columns(names)?;
             }
-            content.get_or_insert_with(|| Content::Columns(data::default_columns()));
-            let generated = data::generate(&settings.directory, settings.size, console);
-            Some(generated?)
-        } else {
-            None
-        };
-        let files = generated
-            .as_ref()
-            .map_or(&settings.files, |data| &data.files);
+            let content = content.unwrap_or_else(|| Content::Columns(data::default_columns()));
+            let folder = data::generate(&settings.directory, settings.size, console)?;
+            return Self::generated(folder, content, threads, pods, console);
+        }
         let content = content.unwrap_or(Content::Everything);
+        // Before any copy is made, so that errors and notes have the user's names.
+        let mut bench = Self::open(settings.files.clone(), content.clone(), threads, pods)?;
+        if settings.evicts() {
+            let (mut files, mut notes) = (settings.files.clone(), bench.notes.clone());
+            // Or it would find itself among their users.
+            drop(bench);
+            let copies = match settings.in_place {
+                true => None,
+                false => live::spare(&mut files, &settings.directory, console)?,
+            };
+            if files.iter().any(|file| settings.files.contains(file)) {
+                console.say(
+                    "ab only reads your files, but it will evict them from the page cache before each \
+                     cold trial: other users of them will slow down",
+                );
+            }
+            let (_folder, note) = copies.unzip();
+            notes.extend(note);
+            bench = Self {
+                notes,
+                _folder,
+                ..Self::open(files, content, threads, pods)?
+            };
+        }
+        bench.rehearse(console)
+    }
 
+    pub fn generated(
+        folder: Folder,
+        content: Content,
+        threads: usize,
+        pods: usize,
+        console: &Console,
+    ) -> Result<Self> {
+        let bench = Self::open(folder.files.clone(), content, threads, pods)?;
+        let bench = Self {
+            is_generated: true,
+            _folder: Some(folder),
+            ..bench
+        };
+        bench.rehearse(console)
+    }
+
+    fn open(files: Vec<PathBuf>, content: Content, threads: usize, pods: usize) -> Result<Self> {
         let mut small = Options::default();
         small.window = 4096;
         let no_uring = Reader::new(Method::Uring, &small).err();
         let no_uring = no_uring.map(|error| error.to_string());
         let (method, options) = (metadata_reader(&no_uring), scan::options());
-        let scan = Scan::open(files, &content, method, &options, settings.threads)?;
-        check_distinct(files)?;
+        let scan = Scan::open(&files, &content, method, &options, threads)?;
+        check_distinct(&files)?;
         ensure!(scan.bytes() > 0, "the files hold no data to read");
-        let threads = settings.threads.min(scan.part_count());
-        let mut bench = Self {
+        let threads = threads.min(scan.part_count());
+        Ok(Self {
             least_window: scan.least_window(&options),
-            pods: settings.pods.min(threads),
+            pods: pods.min(threads),
             threads,
+            notes: scan.notes(),
             scan,
             content,
             checksum: 0,
             no_uring,
-            files: files.clone(),
+            files,
             overhead: 0,
-            memory_limit: settings.memory_limit,
-            generated,
-        };
-        bench.rehearse(console)?;
-        Ok(bench)
+            is_generated: false,
+            _folder: None,
+        })
     }
 
     /// One pass with `pread`, for the checksum and for the memory that decoding these files takes.
-    fn rehearse(&mut self, console: &Console) -> Result<()> {
+    fn rehearse(mut self, console: &Console) -> Result<Self> {
         console.begin("checking", 1);
-        let mut order = self.order(Scenario::Warm, Method::Pread, Advice::Normal);
-        (order.window, order.length) = (self.least_window, Length::Passes(1));
+        let mut order = self.order(Method::Pread, Advice::Normal);
+        order.window = self.least_window;
         let measured = Trial::prepare(&order, None, console)?.run(None)?;
         self.checksum = measured.checksum;
         let (threads, pods) = (self.threads as u64, self.pods as u64);
@@ -95,7 +135,7 @@ impl Bench {
         let page_tables = self.file_bytes() / 512;
         let kernel = threads * KERNEL_PER_THREAD + pods * 2 * MIB + page_tables;
         self.overhead = beside_windows * 3 / 2 + kernel;
-        Ok(())
+        Ok(self)
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -103,12 +143,12 @@ impl Bench {
     }
 
     /// By default just enough for the windows, so that the same memory as cache is scarce.
-    pub fn memory_limit(&self) -> Result<u64> {
+    pub fn memory_limit(&self, asked: Option<u64>) -> Result<u64> {
         let fitting = |requests| {
             let windows = (self.threads * self.least_window * requests) as u64;
             (self.overhead + windows).next_multiple_of(MIB)
         };
-        let limit = self.memory_limit.unwrap_or(fitting(2));
+        let limit = asked.unwrap_or(fitting(2));
         ensure!(
             limit >= fitting(1),
             "{} need a --memory-limit of at least {}MiB for these files; raise it or lower --threads",
@@ -123,26 +163,29 @@ impl Bench {
         limit.saturating_sub(self.overhead) / self.threads as u64
     }
 
-    pub fn window(&self, scenario: Scenario) -> usize {
+    /// The limit that leaves `room` for cache, or at least enough for the windows.
+    pub fn limit_with(&self, room: u64) -> u64 {
+        let windows = (self.threads * self.least_window) as u64;
+        let limit = self.overhead.saturating_add(room.max(windows));
+        limit.min(1 << 60).next_multiple_of(MIB)
+    }
+
+    pub fn window(&self, limit: Option<u64>) -> usize {
         let roomy = (2 * self.least_window).max(ROOMY_WINDOWS / self.threads);
-        let window = match self.memory_limit() {
-            Ok(limit) if scenario == Scenario::Pressure => {
-                roomy.min(self.room_per_thread(limit) as usize)
-            }
-            _ => roomy,
-        };
+        let window = roomy.min(limit.map_or(roomy, |it| self.room_per_thread(it) as usize));
         (window - window % 4096).min(1 << 30)
     }
 
-    pub fn order(&self, scenario: Scenario, method: Method, advice: Advice) -> Order {
+    /// For one pass without a limit.
+    pub fn order(&self, method: Method, advice: Advice) -> Order {
         Order {
             files: self.files.iter().map(Into::into).collect(),
             content: self.content.clone(),
             reader: method.name().into(),
             metadata_reader: metadata_reader(&self.no_uring).name().into(),
             advice: advice.name().into(),
-            window: self.window(scenario),
-            length: Length::Passes(scenario.passes()),
+            window: self.window(None),
+            length: Length::Passes(1),
             threads: self.threads,
             pods: self.pods,
             pod: 0,

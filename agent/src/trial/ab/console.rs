@@ -43,11 +43,11 @@ impl Console {
     }
 
     /// Starts a bar of `steps`. Without a terminal, a line has to do.
-    pub fn begin(&self, stage: &'static str, steps: usize) {
+    pub fn begin(&self, stage: &str, steps: usize) {
         if self.bar.is_hidden() {
             self.say(&format!("{stage}..."));
         }
-        self.bar.set_prefix(stage);
+        self.bar.set_prefix(stage.to_owned());
         self.bar.set_message("");
         self.bar.reset();
         self.bar.set_length(steps as u64);

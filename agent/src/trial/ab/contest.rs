@@ -1,4 +1,4 @@
-//! Runs one scenario: pilots, then rounds of trials in alternating order.
+//! Runs one part: pilots, then rounds of trials in alternating order.
 
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,17 @@ use pagestall::reader::{Advice, Method};
 use super::bench::Bench;
 use super::cache::{self, TOLERANCE};
 use super::console::Console;
+use super::like::{Choice, Like};
 use super::pod::Order;
 use super::pressure::Pressure;
-use super::results::{Contest, Entry, Memory, Record, Skipped};
+use super::results::{Contest, Entry, Memory, Part, Record, Skipped};
 use super::trial::{Trial, Unfinished};
 use super::watch::Watch;
-use super::{Scenario, Settings};
-use crate::trial::scan::{self, Length};
+use super::{Scenario, Settings, report};
+use crate::trial::scan::{self, Content, Length};
 
+/// Of a choice's trial: a sick one might take hours over a pass.
+pub const CHOICE_TIME: Duration = Duration::from_secs(1);
 const PILOT: Duration = Duration::from_millis(600);
 /// A bad hint can hold a thread in one batch for long after the pilot's end.
 const PILOT_PATIENCE: Duration = Duration::from_secs(2);
@@ -30,13 +33,55 @@ const HURRY: Duration = Duration::from_secs(25);
 pub struct Impossible(pub String);
 
 pub struct Runner<'a> {
-    pub bench: &'a Bench,
-    pub console: &'a Console,
-    pub scenario: Scenario,
-    pub pressure: Option<(Pressure, Memory)>,
+    bench: &'a Bench,
+    console: &'a Console,
+    part: Part,
+    like: Option<&'a Like>,
+    pressure: Option<Pressure>,
+    /// Of every reader. Choices have their own.
+    limit: Option<u64>,
 }
 
-impl Runner<'_> {
+impl<'a> Runner<'a> {
+    pub fn new(
+        bench: &'a Bench,
+        part: Part,
+        settings: &Settings,
+        like: Option<&'a Like>,
+        console: &'a Console,
+    ) -> Result<Self> {
+        let limit = match part {
+            Part::Scenario(Scenario::Pressure) => {
+                Some(bench.memory_limit(settings.memory_limits.first().copied())?)
+            }
+            Part::Sweep(limit) => Some(limit),
+            _ => None,
+        };
+        let choices = like.iter().flat_map(|it| &it.choices);
+        let limits = choices.filter_map(|it| it.room_bytes.map(|room| bench.limit_with(room)));
+        let pressure = limits.chain(limit).max().map(Pressure::new).transpose();
+        let runner = Self {
+            pressure: pressure.map_err(|error| Impossible(format!("{error:#}")))?,
+            bench,
+            console,
+            part,
+            like,
+            limit,
+        };
+        if let Some((cgroup, memory)) = runner.pressure.as_ref().zip(runner.memory()) {
+            let (what, place) = (report::memory(memory), cgroup.directory());
+            console.say(&format!("pressure is {what}, in {place}"));
+        }
+        Ok(runner)
+    }
+
+    fn memory(&self) -> Option<Memory> {
+        self.limit.map(|limit| Memory {
+            limit,
+            room_per_thread: self.bench.room_per_thread(limit),
+        })
+    }
+
     /// `None` when every reader ended up in `skipped`.
     pub fn run(
         &self,
@@ -44,26 +89,27 @@ impl Runner<'_> {
         watch: &Watch,
         skipped: &mut Vec<Skipped>,
     ) -> Result<Option<Contest>> {
-        let (scenario, start) = (self.scenario, Instant::now());
-        let mut skip = |method, reason: String| {
-            let reader = Some(method);
+        let (part, start) = (self.part, Instant::now());
+        let mut skip = |entry: &Entry, reason: String| {
             skipped.push(Skipped {
-                scenario,
-                reader,
+                part,
+                reader: Some(entry.method),
+                choice: entry.choice.clone(),
                 reason,
             });
         };
+        let mut entries = match self.like {
+            Some(like) => Vec::from_iter(like.choices.iter().map(|it| self.entry_of(it))),
+            None => Vec::from_iter(settings.readers.iter().map(|it| self.entry(*it))),
+        };
+        entries.retain(|entry| {
+            let obstacle = self.bench.obstacle(entry.method);
+            obstacle.map(|reason| skip(entry, reason.into())).is_none()
+        });
         let rounds = settings.repeats.unwrap_or(ROUNDS);
-        let pilots = usize::from(settings.readers.contains(&Method::MmapTuned)) * Advice::ALL.len();
-        let steps = pilots + rounds * settings.readers.len();
-        self.console.begin(scenario.name(), steps);
-        let mut entries = Vec::new();
-        for &method in &settings.readers {
-            match self.bench.obstacle(method) {
-                Some(reason) => skip(method, reason.into()),
-                None => entries.push(self.enter(method)?),
-            }
-        }
+        let pilots = entries.iter().filter(|it| is_piloted(it)).count() * Advice::ALL.len();
+        (self.console).begin(&part.name(), pilots + rounds * entries.len());
+        entries.iter_mut().try_for_each(|entry| self.tune(entry))?;
 
         for round in 0..rounds {
             if settings.repeats.is_none() && round >= FEWEST_ROUNDS && start.elapsed() > HURRY {
@@ -75,12 +121,11 @@ impl Runner<'_> {
                 turns.reverse();
             }
             for entry in turns {
-                let name = entry.method.name();
-                self.console.step(format!("{name}, round {}", round + 1));
+                (self.console).step(format!("{}, round {}", entry.name(), round + 1));
                 match self.measure(entry, watch) {
                     Ok(record) => entry.trials.push(record),
                     Err(error) => {
-                        skip(entry.method, error.downcast::<Unfinished>()?.to_string());
+                        skip(entry, error.downcast::<Unfinished>()?.to_string());
                         entry.trials.clear();
                     }
                 }
@@ -88,59 +133,87 @@ impl Runner<'_> {
         }
         entries.retain(|entry| !entry.trials.is_empty());
         Ok((!entries.is_empty()).then(|| Contest {
-            scenario,
-            memory: self.pressure.as_ref().map(|(_, memory)| *memory),
+            part,
+            memory: self.memory(),
             without_pressure: self.without_pressure(),
-            window: self.bench.window(scenario),
             entries,
         }))
     }
 
     fn without_pressure(&self) -> Option<u64> {
-        let ((pressure, memory), wanted) = (self.pressure.as_ref()?, self.bench.scan.bytes());
-        (wanted <= memory.limit && !pressure.was_felt()).then_some(wanted)
+        let (pressure, wanted) = (self.pressure.as_ref()?, self.bench.scan.bytes());
+        let is_meant = self.part == Part::Scenario(Scenario::Pressure);
+        (is_meant && wanted <= self.limit? && !pressure.was_felt()).then_some(wanted)
     }
 
-    fn enter(&self, method: Method) -> Result<Entry> {
-        let mut pilots = Vec::new();
-        if method == Method::MmapTuned {
-            for &advice in Advice::ALL {
-                pilots.push((advice, self.pilot(advice)?));
-            }
-        }
-        let finished = pilots.iter().filter_map(|(it, rate)| Some((*it, (*rate)?)));
-        let best = finished.max_by(|a, b| a.1.total_cmp(&b.1));
-        let advice = best.map_or(Advice::Normal, |(advice, _)| advice);
-        if self.scenario == Scenario::Warm && !scan::options().is_direct(method) {
-            // Lets its read-ahead fetch whatever else it likes to have.
-            let order = self.bench.order(self.scenario, method, advice);
-            self.prepare(&order)?.0.run(None)?;
-        }
-        Ok(Entry {
+    pub fn entry(&self, method: Method) -> Entry {
+        Entry {
             method,
-            advice,
-            pilots,
+            advice: Advice::Normal,
+            choice: None,
+            limit: self.limit,
+            window: self.bench.window(self.limit),
+            pilots: Vec::new(),
             trials: Vec::new(),
-        })
+        }
     }
 
-    fn pilot(&self, advice: Advice) -> Result<Option<f64>> {
-        (self.console).step(format!("pilot of mmap with {}", advice.name()));
-        let mut order = self.bench.order(self.scenario, Method::MmapTuned, advice);
-        order.length = Length::AtMost(self.scenario.passes(), PILOT);
-        let prepared = self.prepare(&order);
+    fn entry_of(&self, choice: &Choice) -> Entry {
+        let limit = choice.room_bytes.map(|room| self.bench.limit_with(room));
+        let threads = choice.threads.min(self.bench.threads);
+        Entry {
+            advice: choice.advice.unwrap_or(Advice::Normal),
+            choice: Some(Choice {
+                threads,
+                ..choice.clone()
+            }),
+            limit,
+            window: self.bench.window(limit),
+            ..self.entry(choice.method)
+        }
+    }
+
+    fn tune(&self, entry: &mut Entry) -> Result<()> {
+        if is_piloted(entry) {
+            for &advice in Advice::ALL {
+                entry.advice = advice;
+                let rate = self.pilot(entry)?;
+                entry.pilots.push((advice, rate));
+            }
+            let finished = entry.pilots.iter();
+            let finished = finished.filter_map(|(it, rate)| Some((*it, (*rate)?)));
+            let best = finished.max_by(|a, b| a.1.total_cmp(&b.1));
+            entry.advice = best.map_or(Advice::Normal, |(advice, _)| advice);
+        }
+        if self.part.scenario() == Scenario::Warm && !scan::options().is_direct(entry.method) {
+            // Lets its read-ahead fetch whatever else it likes to have.
+            self.prepare(entry, None)?.0.run(None)?;
+        }
+        Ok(())
+    }
+
+    fn pilot(&self, entry: &Entry) -> Result<Option<f64>> {
+        (self.console).step(format!("pilot of mmap with {}", entry.advice.name()));
+        let prepared = self.prepare(entry, Some(Length::AtMost(self.passes(), PILOT)));
         match prepared.and_then(|(mut trial, _)| trial.run(Some(PILOT_PATIENCE))) {
             Ok(measured) => Ok(Some(measured.bytes as f64 / measured.seconds)),
             Err(error) => error.downcast::<Unfinished>().map(|_| None),
         }
     }
 
+    fn passes(&self) -> u64 {
+        match self.like.map(|it| &it.here) {
+            Some(shape) if !shape.once || shape.random_bytes.is_some() => u64::MAX,
+            _ => self.part.passes(),
+        }
+    }
+
     fn measure(&self, entry: &Entry, watch: &Watch) -> Result<Record> {
-        let order = self.bench.order(self.scenario, entry.method, entry.advice);
-        let (mut trial, cached) = self.prepare(&order)?;
+        let length = (self.like).map(|_| Length::AtMost(self.passes(), CHOICE_TIME));
+        let (mut trial, cached) = self.prepare(entry, length)?;
         let (measured, watched) = watch.run(&mut trial)?;
         ensure!(
-            measured.checksum == self.bench.checksum,
+            length.is_some() || measured.checksum == self.bench.checksum,
             "{} got the checksum {:016x} where pread got {:016x}: is something writing to the files?",
             entry.method.name(),
             measured.checksum,
@@ -153,15 +226,53 @@ impl Runner<'_> {
         })
     }
 
-    /// A trial that is ready to go, and the share of its data that is cached.
-    pub fn prepare(&self, order: &Order) -> Result<(Trial<'_>, Option<f64>)> {
-        let pressure = self.pressure.as_ref().map(|(pressure, _)| pressure);
-        let trial = Trial::prepare(order, pressure, self.console)?;
-        let cached = match self.scenario {
+    /// A trial that is ready to go, and the share of its data that is cached. By default it makes
+    /// whole passes.
+    pub fn prepare(
+        &self,
+        entry: &Entry,
+        length: Option<Length>,
+    ) -> Result<(Trial<'_>, Option<f64>)> {
+        let threads = (entry.choice.as_ref()).map_or(self.bench.threads, |it| it.threads);
+        let order = Order {
+            length: length.unwrap_or(Length::Passes(self.passes())),
+            window: entry.window,
+            threads,
+            pods: self.bench.pods.min(threads),
+            ..self.bench.order(entry.method, entry.advice)
+        };
+        let pressure = self.pressure.as_ref().filter(|_| entry.limit.is_some());
+        if let Some(like) = self.like {
+            self.cool_down()?;
+            if let Some((pressure, limit)) = pressure.zip(entry.limit) {
+                pressure.set_limit(limit)?;
+            }
+            if !like.here.once && !scan::options().is_direct(entry.method) {
+                self.fill_cache(pressure)?;
+            }
+            let trial = Trial::prepare(&order, pressure, self.console)?;
+            return Ok((trial, cache::cached_share(&self.bench.scan)?));
+        }
+        let trial = Trial::prepare(&order, pressure, self.console)?;
+        let cached = match self.part.scenario() {
             Scenario::Warm => self.warm_up()?,
             Scenario::Cold | Scenario::Pressure => self.cool_down()?,
         };
         Ok((trial, cached))
+    }
+
+    /// With as much as the limit keeps, as in an engine that has been running for a while.
+    fn fill_cache(&self, pressure: Option<&Pressure>) -> Result<()> {
+        let order = Order {
+            content: Content::Bytes,
+            window: 256 << 10,
+            threads: 1,
+            pods: 1,
+            ..self.bench.order(Method::Pread, Advice::Normal)
+        };
+        Trial::prepare(&order, pressure, self.console)?
+            .run(None)
+            .map(drop)
     }
 
     fn cool_down(&self) -> Result<Option<f64>> {
@@ -180,10 +291,7 @@ impl Runner<'_> {
         let is_warm = |share: f64| share > 1.0 - TOLERANCE;
         let mut cached = cache::cached_share(&self.bench.scan)?;
         if !cached.is_some_and(is_warm) {
-            let mut order = self
-                .bench
-                .order(self.scenario, Method::Pread, Advice::Normal);
-            order.length = Length::Passes(1);
+            let order = self.bench.order(Method::Pread, Advice::Normal);
             Trial::prepare(&order, None, self.console)?.run(None)?;
             cached = cache::cached_share(&self.bench.scan)?;
         }
@@ -195,4 +303,9 @@ impl Runner<'_> {
         }
         Ok(cached)
     }
+}
+
+fn is_piloted(entry: &Entry) -> bool {
+    let is_given = entry.choice.as_ref().is_some_and(|it| it.advice.is_some());
+    entry.method == Method::MmapTuned && !is_given
 }

@@ -5,7 +5,10 @@ mod cache;
 mod console;
 mod contest;
 mod data;
+mod folder;
 mod leftovers;
+mod like;
+mod live;
 pub mod pod;
 mod pressure;
 pub mod report;
@@ -21,13 +24,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use pagestall::reader::Method;
 
+use crate::diagnose::Shape;
 use crate::trial::scan::{self, Content, Length};
 use crate::{model::Name, units};
 use bench::Bench;
 use console::Interrupted;
 use contest::{Impossible, Runner};
-use pressure::Pressure;
-use results::{Memory, Results, Setup, Skipped};
+use like::Like;
+use results::{Part, Results, Setup, Skipped};
 use watch::Watch;
 
 pub use console::Console;
@@ -52,12 +56,6 @@ impl Scenario {
             Self::Pressure => "pressure",
         }
     }
-
-    /// Over the files in one trial. Warm, one pass would mostly time the filling of page tables,
-    /// which an engine that keeps its mappings does once.
-    fn passes(self) -> u64 {
-        if self == Self::Warm { 3 } else { 1 }
-    }
 }
 
 pub struct Settings {
@@ -71,27 +69,63 @@ pub struct Settings {
     pub threads: usize,
     pub pods: usize,
     pub repeats: Option<usize>,
-    pub memory_limit: Option<u64>,
+    /// In rising order. Several make a sweep.
+    pub memory_limits: Vec<u64>,
+    /// Takes the place of the files, readers and scenarios.
+    pub like: Option<Shape>,
+    /// Evict files even if others are using them.
+    pub in_place: bool,
     pub attribution: bool,
 }
 
+impl Settings {
+    fn evicts(&self) -> bool {
+        self.scenarios.iter().any(|it| *it != Scenario::Warm)
+    }
+
+    fn parts(&self) -> Vec<Part> {
+        let limits = &self.memory_limits;
+        let parts = |scenario: &Scenario| match scenario {
+            Scenario::Pressure if limits.len() > 1 => {
+                limits.iter().copied().map(Part::Sweep).collect()
+            }
+            _ => vec![Part::Scenario(*scenario)],
+        };
+        match self.like {
+            Some(_) => vec![Part::Choices],
+            None => self.scenarios.iter().flat_map(parts).collect(),
+        }
+    }
+}
+
 pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
-    let bench = set_up(settings, console)?;
-    if settings.memory_limit.is_some() {
-        bench.memory_limit()?;
+    clear_up(settings, console);
+    let like = settings.like.clone().map(|it| plan(it, settings));
+    let like = like.transpose()?;
+    let bench = match &like {
+        Some(like) => {
+            let (here, content) = (&like.here, like.content());
+            let folder = data::stand_ins(&settings.directory, &here.files, console)?;
+            Bench::generated(folder, content, here.threads, here.processes, console)?
+        }
+        None => Bench::new(settings, console)?,
+    };
+    if let Some(least) = settings.memory_limits.first().filter(|_| like.is_none()) {
+        bench.memory_limit(Some(*least))?;
     }
     let watch = Watch::start(settings.attribution);
     if let Some(why) = watch.why_off().filter(|_| settings.attribution) {
         console.say(&format!("running without attribution: {why}"));
     }
     let (mut contests, mut skipped) = (Vec::new(), Vec::new());
-    for &scenario in &settings.scenarios {
-        let runner = runner(&bench, scenario, console);
+    for part in settings.parts() {
+        let runner = Runner::new(&bench, part, settings, like.as_ref(), console);
         match runner.and_then(|runner| runner.run(settings, &watch, &mut skipped)) {
             Ok(contest) => contests.extend(contest),
             Err(error) => skipped.push(Skipped {
-                scenario,
+                part,
                 reader: None,
+                choice: None,
                 reason: error.downcast::<Impossible>()?.0,
             }),
         }
@@ -106,7 +140,7 @@ pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
     Ok(Results {
         setup: Setup {
             files: bench.scan.inputs.len(),
-            generated: bench.generated.is_some(),
+            generated: bench.is_generated,
             file_bytes: bench.file_bytes(),
             wanted_bytes: bench.scan.bytes(),
             columns: match &bench.content {
@@ -118,24 +152,34 @@ pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
         },
         contests,
         skipped,
-        notes: bench.scan.notes(),
+        notes: bench.notes,
+        like,
         unwatched: watch.why_off().map(String::from),
     })
+}
+
+fn plan(shape: Shape, settings: &Settings) -> Result<Like> {
+    let fitting = folder::default_bytes(&settings.directory)?.min(shape.data_bytes());
+    let bytes = settings.size.unwrap_or(fitting.max(LEAST_BYTES));
+    let cpus = std::thread::available_parallelism()?.get();
+    Ok(Like::new(shape, bytes, cpus, &settings.memory_limits))
 }
 
 /// Gives each reader `phase` under pressure in turn, until interrupted.
 pub fn toggle(settings: &Settings, phase: Duration, console: &Console) -> Result<()> {
     let run = || {
-        let bench = set_up(settings, console)?;
+        clear_up(settings, console);
+        let bench = Bench::new(settings, console)?;
         if let Some(obstacle) = settings.readers.iter().find_map(|it| bench.obstacle(*it)) {
             bail!("{obstacle}");
         }
-        let runner = runner(&bench, Scenario::Pressure, console)?;
+        let part = Part::Scenario(Scenario::Pressure);
+        let runner = Runner::new(&bench, part, settings, None, console)?;
         console.clear();
         for &method in settings.readers.iter().cycle() {
-            let mut order = bench.order(Scenario::Pressure, method, scan::options().advice);
-            order.length = Length::AtMost(u64::MAX, phase);
-            let (mut trial, _) = runner.prepare(&order)?;
+            let mut entry = runner.entry(method);
+            entry.advice = scan::options().advice;
+            let (mut trial, _) = runner.prepare(&entry, Some(Length::AtMost(u64::MAX, phase)))?;
             let (name, time) = (pod::name(method), units::seconds(phase.as_secs_f64()));
             // Nobody listening is no reason to stop: the point is the load.
             _ = writeln!(io::stdout(), "{name} for {time}");
@@ -162,41 +206,8 @@ pub fn generate(settings: &Settings, console: &Console) -> Result<()> {
 }
 
 fn clear_up(settings: &Settings, console: &Console) {
-    let removed = [data::clear_up(&settings.directory), pressure::clear_up()];
+    let removed = [folder::clear_up(&settings.directory), pressure::clear_up()];
     for path in removed.iter().flatten().map(Name::from_os) {
         console.say(&format!("removed {path}, which an earlier run left behind"));
     }
-}
-
-fn set_up(settings: &Settings, console: &Console) -> Result<Bench> {
-    clear_up(settings, console);
-    let evicts = settings.scenarios.iter().any(|it| *it != Scenario::Warm);
-    if evicts && !settings.files.is_empty() {
-        console.say(
-            "ab only reads your files, but it will evict them from the page cache before each \
-             cold trial: other users of them will slow down",
-        );
-    }
-    Bench::new(settings, console)
-}
-
-fn runner<'a>(bench: &'a Bench, scenario: Scenario, console: &'a Console) -> Result<Runner<'a>> {
-    let mut pressure = None;
-    if scenario == Scenario::Pressure {
-        let limit = bench.memory_limit()?;
-        let cgroup = Pressure::new(limit).map_err(|error| Impossible(format!("{error:#}")))?;
-        let memory = Memory {
-            limit,
-            room_per_thread: bench.room_per_thread(limit),
-        };
-        let (what, place) = (report::memory(memory), cgroup.directory());
-        console.say(&format!("pressure is {what}, in {place}"));
-        pressure = Some((cgroup, memory));
-    }
-    Ok(Runner {
-        bench,
-        console,
-        scenario,
-        pressure,
-    })
 }

@@ -26,6 +26,7 @@ const LEAF: &str = "-main";
 /// Removed when dropped, by when its processes must have ended.
 pub struct Pressure {
     directory: PathBuf,
+    limit_file: &'static str,
     _claim: Claim,
     /// Dropped after `directory` is gone.
     _aside: Option<Aside>,
@@ -64,20 +65,26 @@ impl Pressure {
             (ancestor_with_room(hierarchy, own)?, None)
         };
         let directory = make(parent, "")?;
-        let pressure = Self {
-            _claim: Claim::on(&directory),
-            directory,
-            _aside: aside,
-        };
         let (limit_file, swap_file) = if hierarchy.v2 {
             ("memory.max", "memory.swap.max")
         } else {
             ("memory.limit_in_bytes", "memory.swappiness")
         };
-        write(&pressure.directory, limit_file, &limit.to_string())?;
+        let pressure = Self {
+            _claim: Claim::on(&directory),
+            directory,
+            limit_file,
+            _aside: aside,
+        };
+        pressure.set_limit(limit)?;
         // Swapping would trade buffers for cache. The file is missing where there is no swap.
         _ = write(&pressure.directory, swap_file, "0");
         Ok(pressure)
+    }
+
+    /// To no more than it was made with.
+    pub fn set_limit(&self, limit: u64) -> Result<()> {
+        write(&self.directory, self.limit_file, &limit.to_string())
     }
 
     pub fn directory(&self) -> Name {

@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use pagestall::reader::{Advice, Method};
 
 use super::Scenario;
+use super::like::{Choice, Like};
 use super::pod::Measured;
 use super::stats::Sample;
 use super::watch::Watched;
+use crate::units;
 
 pub struct Results {
     pub setup: Setup,
     pub contests: Vec<Contest>,
     pub skipped: Vec<Skipped>,
     pub notes: Vec<String>,
+    pub like: Option<Like>,
     /// Why there is no attribution, if so.
     pub unwatched: Option<String>,
 }
@@ -31,19 +34,55 @@ pub struct Setup {
 }
 
 pub struct Skipped {
-    pub scenario: Scenario,
+    pub part: Part,
     /// `None` for the whole scenario.
     pub reader: Option<Method>,
+    pub choice: Option<Choice>,
     pub reason: String,
 }
 
-/// One scenario, with at least one reader.
+/// Which part of a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Scenario(Scenario),
+    /// Pressure under one of several limits.
+    Sweep(u64),
+    /// Those of a [`Like`].
+    Choices,
+}
+
+impl Part {
+    pub fn scenario(self) -> Scenario {
+        match self {
+            Self::Scenario(scenario) => scenario,
+            _ => Scenario::Pressure,
+        }
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Scenario(scenario) => scenario.name().into(),
+            Self::Sweep(limit) => units::bytes(limit),
+            Self::Choices => "choices".into(),
+        }
+    }
+
+    /// Over the files in one trial. Warm, one pass would mostly time the filling of page tables, which
+    /// an engine that keeps its mappings does once. In a sweep, it would not show that the data fits.
+    pub fn passes(self) -> u64 {
+        match self {
+            Self::Scenario(Scenario::Warm) | Self::Sweep(_) => 3,
+            _ => 1,
+        }
+    }
+}
+
+/// One part, with at least one reader.
 pub struct Contest {
-    pub scenario: Scenario,
+    pub part: Part,
     pub memory: Option<Memory>,
     /// The bytes wanted, if they fit under the limit and no reader came up against it.
     pub without_pressure: Option<u64>,
-    pub window: usize,
     pub entries: Vec<Entry>,
 }
 
@@ -57,6 +96,9 @@ pub struct Memory {
 pub struct Entry {
     pub method: Method,
     pub advice: Advice,
+    pub choice: Option<Choice>,
+    pub limit: Option<u64>,
+    pub window: usize,
     /// Bytes a second with each advice; `None` where the pilot had to be stopped.
     pub pilots: Vec<(Advice, Option<f64>)>,
     pub trials: Vec<Record>,
@@ -70,6 +112,15 @@ pub struct Record {
 }
 
 impl Entry {
+    pub fn name(&self) -> &str {
+        (self.choice.as_ref()).map_or(self.method.name(), |it| &it.label)
+    }
+
+    /// Seconds a byte, since trials that end by the clock do unequal work.
+    pub fn pace(&self) -> Sample {
+        self.sample(pace)
+    }
+
     pub fn sample(&self, figure: impl Fn(&Measured) -> f64) -> Sample {
         Sample::new(self.trials.iter().map(|trial| figure(&trial.measured)))
     }
@@ -83,18 +134,20 @@ impl Entry {
     }
 
     pub fn cpu_per_gb(&self) -> Sample {
-        self.sample(|it| it.cpu_seconds * 1e9 / it.bytes as f64)
+        self.sample(|it| it.cpu_seconds * 1e9 / it.bytes.max(1) as f64)
     }
 
-    pub fn queries(&self) -> Sample {
+    /// `None` for trials that end by the clock.
+    pub fn queries(&self) -> Option<Sample> {
         let each = self.trials.iter().map(|it| &it.measured.query_seconds);
-        Sample::new(each.flatten().copied())
+        let all = Vec::from_iter(each.flatten().copied());
+        (!all.is_empty()).then(|| Sample::new(all))
     }
 
-    /// The trial of median length, which stands for all in counts and attribution.
+    /// The trial of median speed, which stands for all in counts and attribution.
     pub fn typical(&self) -> &Record {
-        let median = self.seconds().percentile(50);
-        let found = self.trials.iter().find(|it| it.measured.seconds == median);
+        let median = self.pace().percentile(50);
+        let found = self.trials.iter().find(|it| pace(&it.measured) == median);
         found.unwrap_or(&self.trials[0])
     }
 
@@ -104,25 +157,29 @@ impl Entry {
     }
 
     pub fn beats(&self, other: &Self) -> bool {
-        self.seconds().beats(&other.seconds())
+        self.pace().beats(&other.pace())
     }
 
     /// How many times as fast as `other`.
     pub fn speedup(&self, other: &Self) -> f64 {
-        other.seconds().median() / self.seconds().median()
+        other.pace().median() / self.pace().median()
     }
+}
+
+fn pace(measured: &Measured) -> f64 {
+    measured.seconds / measured.bytes.max(1) as f64
 }
 
 impl Contest {
     pub fn baseline(&self) -> &Entry {
         let mmap = self.entries.iter().find(|it| it.method == Method::Mmap);
-        mmap.unwrap_or(&self.entries[0])
+        (mmap.filter(|_| self.part != Part::Choices)).unwrap_or(&self.entries[0])
     }
 
     /// The fastest by median, then those that it does not beat beyond the noise.
     pub fn leaders(&self) -> Vec<&Entry> {
         let mut entries: Vec<_> = self.entries.iter().collect();
-        entries.sort_by(|a, b| a.seconds().median().total_cmp(&b.seconds().median()));
+        entries.sort_by(|a, b| a.pace().median().total_cmp(&b.pace().median()));
         let fastest = entries[0];
         entries.retain(|entry| !fastest.beats(entry));
         entries

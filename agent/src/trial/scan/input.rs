@@ -22,6 +22,11 @@ pub enum Content {
         count: Option<u64>,
         seed: u64,
     },
+    /// Other random blocks in each pass: one for each `every` bytes of a file.
+    Scattered {
+        size: u64,
+        every: u64,
+    },
 }
 
 pub struct Input {
@@ -29,6 +34,8 @@ pub struct Input {
     /// Why it is read as bytes, if its user may have expected columns.
     pub note: Option<String>,
     shape: Shape,
+    /// Whether each pass makes the same requests.
+    pub repeats: bool,
 }
 
 enum Shape {
@@ -63,11 +70,17 @@ impl Input {
                 let seed = mix(seed);
                 Shape::Random { size, count, seed }
             }
+            Content::Scattered { size, every } => Shape::Random {
+                size,
+                count: source.size().div_ceil(every),
+                seed: 0,
+            },
         };
         Ok(Self {
             source,
             note,
             shape,
+            repeats: !matches!(content, Content::Scattered { .. }),
         })
     }
 
@@ -86,7 +99,18 @@ impl Input {
         }
     }
 
-    pub fn request(&self, index: u64) -> Request {
+    pub fn request_in(&self, pass: u64, index: u64) -> Request {
+        self.request(
+            index
+                + if self.repeats {
+                    0
+                } else {
+                    pass * self.request_count()
+                },
+        )
+    }
+
+    fn request(&self, index: u64) -> Request {
         let end = self.source.size();
         let block = |index: u64, size: u64| (index * size..end.min((index + 1) * size)).into();
         match self.shape {

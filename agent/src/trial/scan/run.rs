@@ -155,7 +155,8 @@ impl Run<'_> {
                 end,
             });
             ensure!(
-                self.found[index].get_or_init(|| found).checksum == checksum,
+                self.found[index].get_or_init(|| found).checksum == checksum
+                    || !self.scan.inputs[file].repeats,
                 "{:?} changed between two passes over it",
                 self.scan.inputs[file].source.path()
             );
@@ -170,7 +171,10 @@ impl Run<'_> {
                 found.absorb(part.file, &chunk?);
             }
         }
-        let requests = part.requests.clone().map(|index| input.request(index));
+        let requests = part
+            .requests
+            .clone()
+            .map(|index| input.request_in(pass, index));
         for (count, chunk) in reader.read(&input.source, requests).enumerate() {
             let chunk = chunk?;
             found.absorb(part.file, &chunk);

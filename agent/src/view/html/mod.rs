@@ -1,6 +1,7 @@
 //! The HTML report: one page that fetches nothing. The files beside this one turn the summary into
 //! words and widths; the template only arranges them, and escapes all but the flame graph.
 
+mod curve;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,7 @@ pub fn render(summary: &Summary) -> anyhow::Result<String> {
         "holders": time::holders(summary),
         "timeline": timeline::chart(summary),
         "memory": tables::memory(summary),
+        "curves": curve::charts(&summary.curves),
         "activity": tables::activity(summary),
         "processes": tables::processes(summary),
         "threads": tables::threads(all),

@@ -145,6 +145,7 @@ fn cost(loss: Loss) -> &'static str {
         Loss::BlockLatency => "some disk requests were not timed; raise --table-size",
         Loss::Stacks => "some waits are under [no stack]; raise --stack-table-size",
         Loss::Waits => "what some waits were for is missing; raise --table-size",
+        Loss::MemoryCurve => "the memory curve began again, since pages came and went too fast",
         Loss::Recursion => "the kernel skipped a hook that was already running on that CPU",
     }
 }

@@ -22,7 +22,7 @@ pub use sites::Site;
 pub use stacks::{FoldedStack, KERNEL_SUFFIX, Side, Spent, Stacks};
 pub use waited::WaitedFor;
 
-use crate::diagnose::{self, Explained, Finding, LeftOut, NotJudged, State};
+use crate::diagnose::{self, Curve, Explained, Finding, LeftOut, NotJudged, State};
 use crate::model::{
     About, Cause, Check, CpuGroup, Detail, Figure, Gap, Histogram, Holder, Host, Loss, Moment,
     Name, Period, Process, ProcessId, Slice, Window,
@@ -53,6 +53,8 @@ pub struct Summary<'a> {
     pub quotas: Vec<(&'a Name, &'a CpuGroup)>,
     /// Their memory limits, the tightest first, with the bytes that they map under each.
     pub rooms: Vec<(Room<'a>, Option<u64>)>,
+    /// What more memory would do under each limit that evicts their pages.
+    pub curves: Vec<Curve>,
     /// Whether only their own demand for memory evicted their pages.
     pub evict_themselves: bool,
     /// What their cgroups lost besides, of files that nobody is known to use.
@@ -134,6 +136,7 @@ impl<'a> Summary<'a> {
             holders: holders(&accounts, &all, throttled(window, &ranked), is_own),
             quotas: quotas(&accounts, &ranked),
             rooms: rooms(&accounts, &ranked),
+            curves: Curve::all(window, &ranked),
             evict_themselves: all.evicted_by.keys().all(is_own),
             unclaimed_evicted_bytes: unclaimed(window, &ranked),
             writeback_bytes: accounts.measured(Figure::BlockBytes, window.writeback_bytes()),

@@ -1,7 +1,7 @@
 //! A line each for switches, faults, the page cache, block I/O and memory.
 
 use super::page::Page;
-use crate::diagnose::Kind;
+use crate::diagnose::{Figures, Kind, Outlook};
 use crate::model::Histogram;
 use crate::units::{self, bytes, nanos};
 use crate::view::summary::{Account, Measured, Shares, Summary, latency};
@@ -16,6 +16,7 @@ pub fn write(page: &mut Page, summary: &Summary) {
     page.item("Evicted by", &evictors(summary));
     page.item("Block I/O", &block_io(summary));
     page.item("Memory", &memory(summary));
+    page.item("Cache size", &curve(summary));
     let (voluntary, involuntary) = (rate(all.voluntary_switches), rate(all.involuntary_switches));
     page.item(
         "Switches",
@@ -166,4 +167,39 @@ fn memory(summary: &Summary) -> String {
         "no"
     };
     format!("{room}; mapped {mapped}; per-VMA locks: {locks}")
+}
+
+/// The one under which most is read.
+fn curve(summary: &Summary) -> String {
+    let thrashes = (summary.findings.iter()).any(|it| it.finding.kind == Kind::PageCacheThrash);
+    let mut curves = summary.curves.iter();
+    let Some(curve) = curves.find(|it| thrashes || it.outlook != Outlook::TooLittleSeen) else {
+        return String::new();
+    };
+    let place = match summary.whole_host || summary.curves.len() > 1 {
+        true => format!("for {}, ", curve.place()),
+        false => String::new(),
+    };
+    let Some(fit) = curve.fit() else {
+        return place + &curve.words(&mut Figures::default());
+    };
+    let (today, top) = (curve.limit_bytes, fit.advised_bytes());
+    let factors = [1, 2, 3].map(|step| {
+        let limit = units::round_up(top - top.saturating_sub(today) / 3 * (3 - step));
+        format!(
+            "{:.0}% at {}",
+            curve.read_factor(limit) * 100.0,
+            bytes(limit)
+        )
+    });
+    let needs = if fit.at_least {
+        "needs at least"
+    } else {
+        "fits in"
+    };
+    format!(
+        "{place}{needs} ~{}; reads would be {}",
+        bytes(fit.bytes),
+        factors.join(", ")
+    )
 }

@@ -185,3 +185,30 @@ fn bad_settings_are_refused_and_an_empty_one_turns_it_off() {
             .has("record_ticks_total", &[])
     );
 }
+
+#[test]
+fn the_size_that_fits_is_a_gauge_and_is_recorded() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(48)));
+    let (folder, data) = (scratch.join("record"), scratch.cold_file("data", 96));
+    let daemon = recording(env::pagestall(), &folder);
+    let _engine = Workload::new("scan").arg(data).inside(&cgroup).start();
+    let labels = [
+        ("cgroup", cgroup.path()),
+        ("limited_by", cgroup.path()),
+        ("at_least", "false"),
+    ];
+    let gauge = wait_for("the gauge", || {
+        let scrape = daemon.scrape();
+        Some(scrape.select("cgroup_memory_fit_bytes", &labels).first()?.1)
+    });
+    near("the gauge", gauge, f64::from(96 << 20), 15.0);
+    wait_until_risen(&daemon, "record_ticks_total", 2.0);
+    let recorded = run(report(&folder).args(["--format=json", "--cgroup", cgroup.path()]));
+    let recorded = Json::parse(&recorded.expect_code(0).stdout);
+    near(
+        "the record",
+        recorded.number("memory_curves.0.fits_bytes"),
+        f64::from(96 << 20),
+        15.0,
+    );
+}

@@ -6,6 +6,6 @@ mod degraded;
 mod machine;
 pub mod memory;
 mod reader;
-mod setting;
+pub mod setting;
 mod sources;
 mod storage;

@@ -4,7 +4,9 @@
 //! Each scene also says how it is played. With `PAGESTALL_SCENES=live` it is played afresh, and the
 //! same assertions must hold; `cargo xtask record` does that and keeps the new file.
 
+mod advice;
 mod compare;
+mod curves;
 mod engines;
 mod findings;
 mod format;
@@ -77,7 +79,9 @@ impl Stage {
     }
 
     fn play(&self, cast: &Cast, script: impl FnOnce(&Cast)) -> Scene {
-        cast.play_under(self.attribute().pids(cast.all()), script)
+        let scene = cast.play_under(self.attribute().pids(cast.all()), script);
+        advice::follow(&scene.report, self);
+        scene
     }
 
     /// One workload, called "engine", for two seconds and ahead of the machine's other work.

@@ -71,7 +71,7 @@ fn linux_5_15(arm64: bool) -> Builder {
         .structure("either", 40, ":cached@0 :tail@0")
         .structure("page", 64, "flags@0 :either@8")
         .structure("address_space", 200, "host@0 i_mmap@80")
-        .structure("inode", 600, "i_mode@0 i_sb@40 i_mapping@48 i_ino@64 i_nlink@72 i_rwsem:rw_semaphore@160 i_dentry@304 i_generation@560")
+        .structure("inode", 600, "i_mode@0 i_sb@40 i_mapping@48 i_ino@64 i_nlink@72 i_size@80 i_rwsem:rw_semaphore@160 i_dentry@304 i_generation@560")
         .structure("super_block", 1000, "s_dev@16 s_magic@96")
         .structure("qstr", 16, "name@8")
         .structure("links", 16, "d_alias@0")

@@ -4,13 +4,18 @@ use serde_json::{Value, json};
 
 use super::super::results::{Contest, Entry, Results};
 use super::super::stats::Sample;
-use super::table;
+use super::sweep::Sweep;
+use super::{like, table};
 use crate::units;
 
 pub fn html(results: &Results) -> Result<String> {
     let page = json!({
         "palette": crate::view::flame::palette(),
-        "setup": super::setup(&results.setup),
+        "setup": match &results.like {
+            Some(it) => like::shape(it).map(|(_, words)| words.replace('`', "")).to_vec(),
+            None => vec![super::setup(&results.setup)],
+        },
+        "sweep": Sweep::of(results).map(|it| it.chart()),
         "scenarios": Value::from_iter(results.contests.iter().map(scenario)),
         "not_run": super::not_run(&results.skipped),
         "caveats": super::caveats(results),
@@ -21,10 +26,14 @@ pub fn html(results: &Results) -> Result<String> {
 
 fn scenario(contest: &Contest) -> Value {
     json!({
-        "name": contest.scenario.name(),
+        "name": contest.part.name(),
+        "id": contest.part.name().replace(' ', ""),
+        "choices": Value::from_iter(contest.entries.iter().filter(|it| it.choice.is_some()).map(|it| {
+            [like::meaning(it), like::gain(contest, it)]
+        })),
         "verdict": super::verdict(contest),
         "conditions": super::conditions(contest),
-        "winner": contest.winner().map(|entry| entry.method.name()),
+        "winner": contest.winner().map(Entry::name),
         "readers": table::heads(contest),
         "speed": bars(contest, Entry::gb_per_second),
         "cpu": bars(contest, Entry::cpu_per_gb),

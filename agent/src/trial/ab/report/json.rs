@@ -1,7 +1,10 @@
+use pagestall::reader::Method;
 use serde_json::{Value, json};
 
 use super::super::pod::Measured;
-use super::super::results::{Contest, Entry, Results};
+use super::super::results::{Contest, Entry, Part, Results};
+use super::like;
+use super::sweep::Sweep;
 use crate::view::json::process;
 use crate::view::summary::Accounts;
 
@@ -13,7 +16,9 @@ pub fn json(results: &Results) -> Value {
     });
     let skipped = results.skipped.iter().map(|skip| {
         json!({
-            "scenario": skip.scenario.name(),
+            "scenario": skip.part.scenario().name(),
+            "memory_limit_bytes": match skip.part { Part::Sweep(limit) => Some(limit), _ => None },
+            "choice": skip.choice.as_ref().map(|it| it.key),
             "reader": skip.reader.map(|reader| reader.name()),
             "reason": skip.reason,
         })
@@ -28,6 +33,12 @@ pub fn json(results: &Results) -> Value {
             "threads": setup.threads,
             "pods": setup.pods,
         },
+        "like": results.like.as_ref().map(|it| json!({
+            "who": it.given.seen.as_ref().map(|seen| &seen.who),
+            "shape": like::json(&it.given),
+            "scaled": like::json(&it.here),
+        })),
+        "sweep": Sweep::of(results).map(|it| it.json()),
         "results": Value::from_iter(entries),
         "verdicts": Value::from_iter(contests.map(verdict)),
         "skipped": Value::from_iter(skipped),
@@ -46,24 +57,31 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
     let watched = typical.watched.as_ref();
     let findings = watched.map(|it| Value::from_iter(it.findings.iter().map(|it| it.kind.key())));
     json!({
-        "scenario": contest.scenario.name(),
+        "scenario": contest.part.scenario().name(),
         "reader": entry.method.name(),
-        "checksum": format!("{:016x}", typical.measured.checksum),
+        "choice": entry.choice.as_ref().map(|it| json!({
+            "name": it.key,
+            "threads": it.threads,
+            "stands_for_limit_bytes": it.stands_for_bytes,
+            "speedup": entry.speedup(contest.baseline()),
+        })),
+        "checksum": entry.choice.is_none().then(|| format!("{:016x}", typical.measured.checksum)),
         "bytes": typical.measured.bytes,
         "seconds": each(|it| it.seconds.into()),
+        "bytes_per_second": each(|it| (it.bytes as f64 / it.seconds).into()),
         "cpu_seconds": each(|it| it.cpu_seconds.into()),
         "storage_bytes": each(|it| it.storage_bytes.into()),
         "major_faults": each(|it| it.major_faults.into()),
         "minor_faults": each(|it| it.minor_faults.into()),
         "cached_share": Value::from_iter(entry.trials.iter().map(|trial| trial.cached)),
-        "query_seconds": {
-            "p50": queries.percentile(50),
-            "p95": queries.percentile(95),
-            "p99": queries.percentile(99),
-        },
-        "memory_limit_bytes": contest.memory.map(|memory| memory.limit),
-        "window_bytes": contest.window,
-        "advice": (!entry.pilots.is_empty()).then(|| entry.advice.name()),
+        "query_seconds": queries.map(|it| json!({
+            "p50": it.percentile(50),
+            "p95": it.percentile(95),
+            "p99": it.percentile(99),
+        })),
+        "memory_limit_bytes": entry.limit,
+        "window_bytes": entry.window,
+        "advice": (entry.method == Method::MmapTuned).then(|| entry.advice.name()),
         "pilots": Value::from_iter(pilots),
         "fallbacks": entry.fallbacks(),
         "finding_kinds": findings,
@@ -74,11 +92,16 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
 fn verdict(contest: &Contest) -> Value {
     let (leaders, baseline) = (contest.leaders(), contest.baseline());
     json!({
-        "scenario": contest.scenario.name(),
-        "winner": contest.winner().map(|entry| entry.method.name()),
-        "baseline": baseline.method.name(),
+        "scenario": contest.part.scenario().name(),
+        "memory_limit_bytes": contest.memory.map(|memory| memory.limit),
+        "winner": contest.winner().map(key),
+        "baseline": key(baseline),
         "speedup": leaders[0].speedup(baseline),
-        "leaders": Value::from_iter(leaders.iter().map(|entry| entry.method.name())),
+        "leaders": Value::from_iter(leaders.iter().map(|entry| key(entry))),
         "summary": super::verdict(contest),
     })
+}
+
+fn key(entry: &Entry) -> &'static str {
+    (entry.choice.as_ref()).map_or(entry.method.name(), |it| it.key)
 }

@@ -2,6 +2,8 @@
 
 mod html;
 mod json;
+mod like;
+mod sweep;
 mod table;
 mod text;
 
@@ -11,7 +13,8 @@ pub use html::html;
 pub use json::json;
 pub use text::text;
 
-use super::results::{Contest, Entry, Memory, Record, Results, Setup, Skipped};
+use super::contest::CHOICE_TIME;
+use super::results::{Contest, Entry, Memory, Part, Record, Results, Setup, Skipped};
 use crate::{model::Name, trial::scan, units};
 
 fn setup(setup: &Setup) -> String {
@@ -24,7 +27,7 @@ fn setup(setup: &Setup) -> String {
         format!(" in columns {}", Name::new(names.join(", ")))
     });
     format!(
-        "{files} of {} in all, {} wanted{columns}; {} in {}",
+        "{files} of {} in all, {} wanted{columns}; {} in {}. All checksums are equal.",
         units::bytes(setup.file_bytes),
         units::bytes(setup.wanted_bytes),
         units::plural(setup.threads, "thread", "threads"),
@@ -42,8 +45,15 @@ pub fn memory(memory: Memory) -> String {
 
 fn conditions(contest: &Contest) -> String {
     let trials = units::plural(contest.baseline().trials.len(), "trial", "trials");
-    let state = match (contest.memory, contest.scenario.passes()) {
-        (Some(limit), _) => memory(limit),
+    let state = match (contest.memory, contest.part.passes()) {
+        _ if contest.part == Part::Choices => {
+            format!(
+                "up to {} a trial",
+                units::seconds(CHOICE_TIME.as_secs_f64())
+            )
+        }
+        (Some(limit), 1) => memory(limit),
+        (Some(limit), passes) => format!("{}; {passes} passes from cold", memory(limit)),
         (None, 1) => "nothing cached at the start".into(),
         (None, passes) => format!("everything cached, {passes} passes a trial"),
     };
@@ -59,8 +69,8 @@ fn verdict(contest: &Contest) -> String {
         );
     }
     let (leaders, baseline) = (contest.leaders(), contest.baseline());
-    let (fastest, base) = (leaders[0], baseline.method.name());
-    let names: Vec<_> = leaders.iter().map(|it| it.method.name()).collect();
+    let (fastest, base) = (leaders[0], baseline.name());
+    let names: Vec<_> = leaders.iter().map(|it| it.name()).collect();
     let mut sentence = match names[..] {
         _ if contest.entries.len() == 1 => return format!("Only {base} ran."),
         _ if baseline.trials.len() == 1 => {
@@ -80,13 +90,18 @@ fn verdict(contest: &Contest) -> String {
         sentence += " (under four trials tell only wide gaps; try --repeats 5)";
     }
     if fastest.beats(baseline) {
+        let base = base.trim_start_matches("as ");
         let speed = format!("at {:.1}x the speed of {base}", fastest.speedup(baseline));
         sentence += &match names[..] {
             [_] => format!(", {speed}"),
-            _ => format!("; {} ran {speed}", fastest.method.name()),
+            _ => format!("; {} ran {speed}", fastest.name()),
         };
     }
-    sentence + "." + &direct_loses(contest, fastest).unwrap_or_default()
+    let more = match contest.part {
+        Part::Choices => like::without_more_memory(contest, fastest),
+        _ => direct_loses(contest, fastest),
+    };
+    sentence + "." + &more.unwrap_or_default()
 }
 
 /// Says so when a reader that uses the cache beats all those that bypass it.
@@ -95,9 +110,9 @@ fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
     let direct = contest.entries.iter();
     let direct =
         direct.filter(|it| options.is_direct(it.method) && it.method != Method::UringNaive);
-    let best = direct.min_by(|a, b| a.seconds().median().total_cmp(&b.seconds().median()))?;
+    let best = direct.min_by(|a, b| a.pace().median().total_cmp(&b.pace().median()))?;
     fastest.beats(best).then(|| {
-        let (loser, winner) = (best.method.name(), fastest.method.name());
+        let (loser, winner) = (best.name(), fastest.name());
         let ratio = fastest.speedup(best);
         format!(" O_DIRECT loses: {loser} takes {ratio:.1}x as long as {winner}.")
     })
@@ -107,7 +122,7 @@ fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
 fn remarks(contest: &Contest) -> Vec<String> {
     let mut remarks = Vec::new();
     for entry in &contest.entries {
-        let name = entry.method.name();
+        let name = entry.name();
         let watched = entry.typical().watched.iter();
         let worst = watched.filter_map(|watched| watched.findings.first());
         remarks.extend(worst.map(|it| format!("{name}, {}: {}", it.kind.key(), it.evidence)));
@@ -120,9 +135,10 @@ fn remarks(contest: &Contest) -> Vec<String> {
 pub fn not_run(skipped: &[Skipped]) -> Vec<String> {
     let mut groups: Vec<(Vec<String>, &str)> = Vec::new();
     for skip in skipped {
-        let what = match skip.reader {
-            Some(reader) => format!("{} {}", reader.name(), skip.scenario.name()),
-            None => skip.scenario.name().into(),
+        let what = match (&skip.choice, skip.reader) {
+            (Some(choice), _) => choice.label.clone(),
+            (None, Some(reader)) => format!("{} {}", reader.name(), skip.part.name()),
+            (None, None) => skip.part.name(),
         };
         match groups.iter_mut().find(|(_, reason)| *reason == skip.reason) {
             Some((all, _)) => all.push(what),
@@ -142,6 +158,11 @@ fn caveats(results: &Results) -> Vec<String> {
             .into(),
         "The query only sums and checksums; an engine that computes more gains less.".into(),
     ];
+    if results.like.is_some() {
+        caveats.push(
+            "Reads are spread evenly over the data. With a hot part, a cache does better.".into(),
+        );
+    }
     caveats.extend(results.notes.iter().map(|note| format!("{note}.")));
     caveats.push(match &results.unwatched {
         Some(why) => format!("No attribution: {}.", why.trim_end_matches('.')),
@@ -157,7 +178,12 @@ fn caveats(results: &Results) -> Vec<String> {
         caveats.push("The probes lost events, so the attribution is incomplete.".into());
     }
     let queries = |entry: &Entry| entry.typical().measured.query_seconds.len() * entry.trials.len();
-    if let Some(fewest) = entries.clone().map(queries).min().filter(|it| *it < 100) {
+    if let Some(fewest) = entries
+        .clone()
+        .map(queries)
+        .min()
+        .filter(|it| (1..100).contains(it))
+    {
         caveats.push(format!(
             "With as few as {fewest} queries, p99 is the slowest one."
         ));

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::super::results::{Contest, Entry};
+use super::super::results::{Contest, Entry, Part};
 use super::super::stats::Sample;
 use super::super::watch::Watched;
 use crate::model::{Cause, CpuIn, Direction, FaultKind, Figure, Usage};
@@ -21,8 +21,8 @@ struct Table<'a> {
     rows: Vec<Row>,
 }
 
-pub fn heads(contest: &Contest) -> Vec<&'static str> {
-    contest.entries.iter().map(|it| it.method.name()).collect()
+pub fn heads(contest: &Contest) -> Vec<&str> {
+    contest.entries.iter().map(Entry::name).collect()
 }
 
 pub fn rows(contest: &Contest) -> Vec<Row> {
@@ -30,6 +30,14 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
         entries: &contest.entries,
         rows: Vec::new(),
     };
+    if contest.part == Part::Choices {
+        table.add("memory limit here", 0, |entry| {
+            Some(entry.limit.map_or("none".into(), units::bytes))
+        });
+        table.add("threads", 0, |entry| {
+            Some(entry.choice.as_ref()?.threads.to_string())
+        });
+    }
     if contest.entries.iter().any(|it| !it.pilots.is_empty()) {
         table.add("advice", 0, |entry| {
             let advice = (!entry.pilots.is_empty()).then(|| entry.advice.name());
@@ -38,21 +46,15 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
     }
     table.spread("GB/s", Entry::gb_per_second);
     table.spread("CPU seconds per GB", Entry::cpu_per_gb);
-    for percent in [50, 95, 99] {
+    for percent in [50, 95, 99]
+        .into_iter()
+        .filter(|_| contest.part != Part::Choices)
+    {
         table.add(&format!("query p{percent}"), 0, |entry| {
-            Some(units::seconds(entry.queries().percentile(percent)))
+            Some(units::seconds(entry.queries()?.percentile(percent)))
         });
     }
-    table.add("read from storage", 0, |entry| {
-        let record = entry.typical();
-        let from_probes = record.watched.as_ref().and_then(|it| {
-            let bytes = it.process.usage.block_bytes[Direction::Read];
-            it.window.sources.known(Figure::BlockBytes, bytes)
-        });
-        let read = record.measured.storage_bytes.or(from_probes)?;
-        let ratio = read as f64 / record.measured.bytes as f64;
-        Some(format!("{ratio:.2}x needed"))
-    });
+    table.add("read from storage", 0, from_storage);
     let count = |count: u64| units::count(count as f64);
     table.add("major faults", 0, |it| {
         Some(count(it.typical().measured.major_faults))
@@ -70,6 +72,19 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
         table.budget();
     }
     table.rows
+}
+
+pub fn from_storage(entry: &Entry) -> Option<String> {
+    let record = entry.typical();
+    let from_probes = record.watched.as_ref().and_then(|it| {
+        let bytes = it.process.usage.block_bytes[Direction::Read];
+        it.window.sources.known(Figure::BlockBytes, bytes)
+    });
+    let read = record.measured.storage_bytes.or(from_probes)?;
+    Some(format!(
+        "{:.2}x needed",
+        units::share(read, record.measured.bytes)
+    ))
 }
 
 fn watched(entries: &[Entry]) -> impl Iterator<Item = &Watched> {
@@ -143,7 +158,8 @@ pub fn figure(value: f64) -> String {
     let decimals = match value {
         10.0.. => 1,
         0.1.. => 2,
-        _ => 3,
+        0.01.. => 3,
+        _ => 4,
     };
     format!("{value:.decimals$}")
 }

@@ -1,33 +1,80 @@
 use std::fmt::Write;
 
-use super::super::results::{Contest, Results};
-use super::table;
+use super::super::like::Like;
+use super::super::results::{Contest, Part, Results};
+use super::sweep::Sweep;
+use super::{like, table};
+use crate::view::text::page::{Page, bar};
 
 const READERS_ABREAST: usize = 5;
 
 pub fn text(results: &Results) -> String {
+    if let Some(like) = &results.like {
+        return choices(results, like);
+    }
     let mut text = String::new();
+    if let Some(sweep) = Sweep::of(results) {
+        _ = writeln!(text, "{}\n\n{}", sweep.verdict(), sweep.text());
+    }
     for contest in &results.contests {
-        let name = contest.scenario.name();
+        let name = contest.part.name();
         _ = writeln!(text, "{name:9} {}", super::verdict(contest));
     }
     for line in super::not_run(&results.skipped) {
         _ = writeln!(text, "{line}");
     }
-    let setup = super::setup(&results.setup);
-    _ = writeln!(text, "\n{setup}. All checksums are equal.");
+    _ = writeln!(text, "\n{}", super::setup(&results.setup));
     for contest in &results.contests {
         scenario(&mut text, contest);
     }
-    text += "\nWhat this cannot see\n";
-    for caveat in super::caveats(results) {
-        _ = writeln!(text, "  {caveat}");
+    text + &caveats(results)
+}
+
+fn caveats(results: &Results) -> String {
+    let lines = super::caveats(results)
+        .into_iter()
+        .map(|it| format!("  {it}\n"));
+    "\nWhat this cannot see\n".to_owned() + &String::from_iter(lines)
+}
+
+/// The shape first and the choices last, where the terminal leaves them in sight.
+fn choices(results: &Results, like: &Like) -> String {
+    let (mut page, contest) = (Page::default(), &results.contests[0]);
+    for (heading, words) in like::shape(like) {
+        page.item(heading, &words);
     }
-    text
+    let mut text = page.finish();
+    scenario(&mut text, contest);
+    text += &caveats(results);
+
+    let mut page = Page::default();
+    page.line(&format!(
+        "\n{:53}{:>7}{:>14}{:>16}",
+        "Choices", "GB/s", "speed", "from storage"
+    ));
+    let fastest = contest.leaders()[0];
+    for entry in &contest.entries {
+        page.line(&format!(
+            "  {:26}{} {:>7}{:>14}{:>16}",
+            like::meaning(entry),
+            bar(entry.speedup(fastest), 24),
+            table::figure(entry.gb_per_second().median()),
+            like::gain(contest, entry),
+            table::from_storage(entry).unwrap_or("n/a".into()),
+        ));
+    }
+    for line in super::not_run(&results.skipped) {
+        page.item("", &line);
+    }
+    page.item("Verdict", &super::verdict(contest));
+    text + &page.finish()
 }
 
 fn scenario(text: &mut String, contest: &Contest) {
-    let name = contest.scenario.name().to_uppercase();
+    let name = match contest.part {
+        Part::Sweep(_) => "PRESSURE".to_owned(),
+        part => part.name().to_uppercase(),
+    };
     _ = writeln!(text, "\n{name}: {}", super::conditions(contest));
     let (heads, rows) = (table::heads(contest), table::rows(contest));
     for (group, heads) in heads.chunks(READERS_ABREAST).enumerate() {

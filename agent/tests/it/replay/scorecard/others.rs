@@ -5,9 +5,11 @@ use std::fs;
 use std::process::Command;
 
 use super::{Cure, Health, Illness, Scored, number_after};
+use crate::read::inside;
 use crate::replay::Stage;
+use crate::replay::curves::{Factors, Raise};
 use crate::support::check::mentions;
-use crate::support::files::Scratch;
+use crate::support::files::{Scratch, chill};
 use crate::support::process::{Running, run, wait_for};
 
 fn watch(stage: &Stage, server: &Running) {
@@ -45,6 +47,55 @@ fn rocksdb() {
     let scored = illness.score(play).expect_right();
     assert_eq!(scored.sick.report.text("processes.0.engine"), "rocksdb");
     mentions(&scored.healthy.text, &["Busy, not stalled"]);
+}
+
+#[test]
+fn the_advised_memory_ends_the_thrash_of_rocksdb() {
+    let raise = Raise {
+        name: "curve-rocksdb",
+        limit_mib: 128,
+        // 50,000 values of 4,000 bytes.
+        data_mib: 192.0,
+        factors: Factors::Within(0.1),
+        in_guest: false,
+    };
+    raise.check(|stage, cgroup, measure| {
+        let bench = |words: &str| {
+            let mut command = Command::new("db_bench");
+            let usual =
+                "--num=50000 --value_size=4000 --compression_type=none --cache_size=4194304";
+            command.args(usual.split(' ').chain(words.split(' ')));
+            command.arg(format!("--db={}", stage.join("db").display()));
+            command
+        };
+        run(&mut bench("--benchmarks=fillseq,compact")).expect_code(0);
+        crate::ipc::files_in(&stage.join("db"))
+            .iter()
+            .for_each(|it| chill(it));
+        let seed = std::cell::Cell::new(1);
+        let read = |count: u32| {
+            let words = "--benchmarks=readrandom --use_existing_db --readonly --threads=4";
+            let seed = seed.replace(seed.get() + 100);
+            let words = format!("{words} --reads={} --seed={seed}", count / 4);
+            inside(cgroup.directory(), &bench(&words))
+        };
+        measure(&|is_watched| {
+            run(&mut read(200_000)).expect_code(0);
+            let (count, before) = (
+                if is_watched { 250_000 } else { 50_000 },
+                cgroup.refault_bytes(),
+            );
+            let mut reading = read(count);
+            let finished = if is_watched {
+                let attribute = stage.attribute().args(["--"]).args([reading.get_program()]);
+                attribute.args(reading.get_args()).run()
+            } else {
+                run(&mut reading)
+            };
+            finished.expect_code(0);
+            (cgroup.refault_bytes() - before) / f64::from(count)
+        });
+    });
 }
 
 const PROCEDURE: &str = "

@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use super::{Cure, Health, Illness, Scored, number_after};
 use crate::read::inside;
 use crate::replay::Stage;
+use crate::replay::curves::{Factors, Raise};
 use crate::support::cgroup::Cgroup;
 use crate::support::check::{mentions, sum, within};
 use crate::support::files::{Scratch, chill};
@@ -312,7 +313,7 @@ fn small_memory(start: Start) -> Scored {
         first: "page_cache_thrash",
         subject: "/data/base/",
         says: &["`shared_buffers`"],
-        cure: Cure::Twin("Raise the memory limit of 120 MiB"),
+        cure: Cure::Twin("Raise the memory limit"),
         ..Illness::default()
     };
     illness.score(|stage, health| {
@@ -370,4 +371,45 @@ fn quota(start: Start) -> Scored {
         }
         server.bench(stage, SELECT)
     })
+}
+
+#[test]
+fn the_advised_memory_ends_its_thrash() {
+    let raise = Raise {
+        name: "curve-postgresql",
+        limit_mib: 220,
+        // The accounts and their index.
+        data_mib: 299.0,
+        factors: Factors::Hopeful,
+        in_guest: false,
+    };
+    raise.check(|stage, cgroup, measure| {
+        let cluster = Cluster::new();
+        let server = cluster.start(Some(cgroup), "");
+        fs::write(stage.join("script"), SELECT).unwrap();
+        let select = |count: u32| {
+            let words = format!(
+                "--no-vacuum --protocol=prepared --client=4 --transactions={}",
+                count / 4
+            );
+            let mut pgbench = client("pgbench");
+            run(pgbench
+                .args(words.split(' '))
+                .arg("--file")
+                .arg(stage.join("script")))
+            .expect_code(0);
+        };
+        measure(&|is_watched| {
+            select(150_000);
+            let target = [format!("--pid={}", server.0.pid()), "--tree".to_owned()];
+            let watching = is_watched.then(|| stage.attribute().args(target).watch());
+            let (count, before) = (
+                if is_watched { 250_000 } else { 50_000 },
+                cgroup.refault_bytes(),
+            );
+            select(count);
+            watching.map(|it| it.report());
+            (cgroup.refault_bytes() - before) / f64::from(count)
+        });
+    });
 }

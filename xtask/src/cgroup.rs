@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::process::command;
 
 /// Removed when dropped: declare it before the processes in it.
-pub struct Limit(PathBuf);
+pub struct Limit(PathBuf, &'static str);
 
 impl Limit {
     pub fn new(mib: u64) -> Result<Self> {
@@ -37,11 +37,15 @@ impl Limit {
         let directory = parent.join(format!("pagestall-bench-{}", std::process::id()));
         fs::create_dir(&directory)
             .with_context(|| format!("cannot make {}", directory.display()))?;
-        let made = Self(directory);
-        fs::write(made.0.join(limit), (mib << 20).to_string()).context("cannot limit memory")?;
+        let made = Self(directory, limit);
+        made.set(mib << 20)?;
         // Absent without swap accounting.
         _ = fs::write(made.0.join(swap), "0");
         Ok(made)
+    }
+
+    pub fn set(&self, bytes: u64) -> Result<()> {
+        fs::write(self.0.join(self.1), bytes.to_string()).context("cannot limit memory")
     }
 
     /// The same program and arguments, under the limit from their first instruction.

@@ -1,0 +1,35 @@
+//! Tells the agent of each watched page that leaves or enters the cache, for the memory curve.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
+
+use crate::global::global;
+use crate::kernel::{Cgroup, Task};
+use crate::ledger::cause::Loss;
+use crate::ledger::classify::call;
+use crate::ledger::opaque;
+use crate::ledger::records::{PAGE_RING_BYTES, PageRecord, page};
+use crate::maps::lose;
+
+#[map]
+static PAGES: RingBuf = RingBuf::with_byte_size(PAGE_RING_BYTES, 0);
+
+global! {
+    /// A read in the course of a write is sent as that.
+    fn send_page(charged_to: u64, slot: u32, fingerprint: u32, kind: u32) -> u32 {
+        let is_written = kind == page::READ.into() && Task::current().entry().call() == call::WRITE;
+        let record = PageRecord {
+            cgroup: Cgroup::of_charge(charged_to).id(),
+            fingerprint,
+            slot: slot as u16,
+            kind: if is_written { page::WRITTEN } else { kind as u16 },
+        };
+        let is_filling = PAGES.query(BPF_RB_AVAIL_DATA.into()) > (PAGE_RING_BYTES / 8).into();
+        let flags = if is_filling { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        if PAGES.output::<PageRecord>(&record, opaque(flags.into())).is_err() {
+            lose(Loss::MemoryCurve);
+        }
+        None
+    }
+}

@@ -1,0 +1,119 @@
+//! A temporary folder for the files that `ab` makes.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use super::leftovers::{self, Claim};
+use crate::observe::host::{Root, cgroup::Hierarchy};
+use crate::{model::Name, units};
+
+const SUFFIX: &str = ".tmp";
+/// Of the name of each file in it.
+const PART: &str = "part-";
+const DEFAULT_BYTES: u64 = 1 << 30;
+
+/// Removes its files when dropped.
+pub struct Folder {
+    directory: TempDir,
+    _claim: Claim,
+    pub files: Vec<PathBuf>,
+}
+
+pub fn unusable(parent: &Path) -> String {
+    let name = Name::from_os(parent);
+    format!("cannot write under {name} (name another place with --dir)")
+}
+
+fn free_bytes(parent: &Path) -> Result<u64> {
+    let disk = rustix::fs::statfs(parent).with_context(|| unusable(parent))?;
+    ensure!(
+        disk.f_type as u32 != libc::TMPFS_MAGIC as u32,
+        "{} is in memory (tmpfs), where nothing is cold; name a directory on a disk with --dir",
+        Name::from_os(parent)
+    );
+    Ok(disk.f_bavail.saturating_mul(disk.f_bsize as u64))
+}
+
+/// How much data suits the disk under `parent`, and fits well in the cache.
+pub fn default_bytes(parent: &Path) -> Result<u64> {
+    let root = Root::default();
+    let host = root.meminfo();
+    let own = Hierarchy::of(&root, "memory")
+        .and_then(|hierarchy| hierarchy.memory(&hierarchy.own_directory(&root)?, host));
+    let room = own.map_or(host.cache_room, |group| group.cache_room_bytes);
+    Ok(DEFAULT_BYTES.min(free_bytes(parent)? / 2).min(room / 2))
+}
+
+impl Folder {
+    /// With room for `bytes`. Without it, the error suggests `remedy`.
+    pub fn new(parent: &Path, bytes: u64, remedy: &str) -> Result<Self> {
+        let (needed, free) = (bytes.saturating_add(bytes / 16), free_bytes(parent)?);
+        ensure!(
+            needed <= free,
+            "the data needs {} of free space and {} has {}; {remedy} or name another --dir",
+            units::bytes(needed),
+            Name::from_os(parent),
+            units::bytes(free),
+        );
+        let directory = tempfile::Builder::new()
+            .prefix(leftovers::PREFIX)
+            .suffix(SUFFIX)
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .tempdir_in(parent);
+        let directory = directory.with_context(|| unusable(parent))?;
+        Ok(Self {
+            _claim: Claim::on(directory.path()),
+            directory,
+            files: Vec::new(),
+        })
+    }
+
+    /// Makes its next file, whose name ends so.
+    pub fn add(&mut self, ending: &str) -> std::io::Result<File> {
+        let path = (self.directory.path()).join(format!("{PART}{}{ending}", self.files.len()));
+        File::create_new(self.files.push_mut(path))
+    }
+
+    /// Moves the files out of it, over no existing file.
+    pub fn keep_in(self, directory: &Path) -> Result<()> {
+        let moves = self.files.iter();
+        let moves = moves.filter_map(|from| Some((from, directory.join(from.file_name()?))));
+        if let Some((_, taken)) = moves.clone().find(|(_, to)| to.symlink_metadata().is_ok()) {
+            bail!(
+                "{} exists; remove it or name another --dir",
+                Name::from_os(taken)
+            );
+        }
+        for (from, to) in moves {
+            fs::rename(from, &to)
+                .with_context(|| format!("cannot write {}", Name::from_os(&to)))?;
+        }
+        Ok(())
+    }
+}
+
+/// Removes what killed runs made under `parent`, and nothing else. Returns the folders.
+pub fn clear_up(parent: &Path) -> Vec<PathBuf> {
+    let mut folders = leftovers::abandoned(parent, |name| name.ends_with(SUFFIX));
+    folders.retain(|folder| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let parts = entries.filter(|it| it.file_name().to_string_lossy().starts_with(PART));
+        parts.for_each(|part| _ = fs::remove_file(part.path()));
+        fs::remove_dir(folder).is_ok()
+    });
+    folders
+}
+
+/// Puts what was written on the disk and drops it from the cache, where it would crowd others out.
+pub fn flush(file: &File) -> std::io::Result<()> {
+    file.sync_data()?;
+    Ok(rustix::fs::fadvise(
+        file,
+        0,
+        None,
+        rustix::fs::Advice::DontNeed,
+    )?)
+}

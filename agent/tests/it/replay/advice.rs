@@ -1,0 +1,100 @@
+//! The commands that an advice prints: they work, and leave the sick process's cache alone.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::sync::Mutex;
+
+use super::{all, shown};
+use crate::support::check::within;
+use crate::support::env;
+use crate::support::files::{Scratch, cached_bytes};
+use crate::support::json::Json;
+
+/// How each begins. A scene that is played runs the first of each kind that it meets.
+const KINDS: [&str; 14] = [
+    "pagestall ab --like mmap-random",
+    "pagestall ab --like mmap",
+    "pagestall ab --like pread",
+    "pagestall ab --scenarios",
+    "pagestall ab --readers",
+    "pagestall attribute",
+    "pagestall read",
+    "taskset",
+    "renice",
+    "sysctl",
+    "ipcs",
+    "df",
+    "ss",
+    // These change the whole host, so only the scorecard's cures in a guest run them.
+    "echo",
+];
+
+/// Whatever stands in backticks, and begins with a program and has arguments.
+fn commands(report: &Json) -> Vec<String> {
+    let findings = report.list("findings");
+    let texts = findings.iter().map(|it| it.text("advice"));
+    let texts = texts.chain([report.text("verdict")]);
+    let quoted = texts.flat_map(|it| it.split('`').skip(1).step_by(2));
+    let is_program = |word: &str| word.bytes().all(|it| it.is_ascii_lowercase() || it == b'-');
+    let is_command = |text: &&str| match Vec::from_iter(text.split(' '))[..] {
+        [first, second, ..] => {
+            is_program(first)
+                && (second.starts_with('-') || KINDS.iter().any(|it| text.starts_with(it)))
+        }
+        _ => false,
+    };
+    quoted.filter(is_command).map(str::to_owned).collect()
+}
+
+#[track_caller]
+fn kind(command: &str) -> &'static str {
+    let found = KINDS.into_iter().find(|it| command.starts_with(it));
+    found.unwrap_or_else(|| panic!("no test runs `{command}`"))
+}
+
+/// Runs them as they are printed, in the folder of the sick process's files. It must still be alive.
+pub fn follow(report: &Json, files: &Scratch) {
+    static FOLLOWED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let cached = || {
+        let mut files = crate::ipc::files_in(files.path());
+        files.retain(|it| {
+            it.metadata()
+                .is_ok_and(|it| it.is_file() && it.len() >= 1 << 20)
+        });
+        files.iter().map(|it| cached_bytes(it)).sum::<f64>()
+    };
+    for command in commands(report) {
+        let kind = kind(&command);
+        if kind == "echo" || env::in_guest() || !FOLLOWED.lock().unwrap().insert(kind) {
+            continue;
+        }
+        let before = cached();
+        let script = format!("pagestall() {{ \"$0\" \"$@\"; }}; {command}");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script]).arg(env::binary());
+        // Without the usual patience: a whole trial takes minutes.
+        let output = shell.current_dir(files.path()).output().unwrap();
+        assert!(output.status.success(), "{command}: {output:?}");
+        println!(
+            "@@followed {command}\n{}",
+            String::from_utf8_lossy(&output.stdout)
+        );
+        // The kernel may drop a cached page at any time; a trial drops them all.
+        within("still cached", cached(), 0.9 * before..);
+    }
+}
+
+#[test]
+fn every_command_is_whole_and_of_a_kind_that_is_run() {
+    let reports = all().into_iter().map(|it| Json::parse(&shown(&it, "json")));
+    let commands = BTreeSet::from_iter(reports.flat_map(|it| commands(&it)));
+    for command in &commands {
+        let is_blank =
+            |word: &str| word.len() > 2 && word.bytes().all(|it| it.is_ascii_uppercase());
+        assert!(!command.split(' ').any(is_blank), "{command}");
+        let is_trial = kind(command).starts_with("pagestall ab");
+        assert!(!is_trial || !command.contains('/'), "{command}");
+    }
+    let kinds = BTreeSet::from_iter(commands.iter().map(|it| kind(it)));
+    assert_eq!(kinds, KINDS.into());
+}
