@@ -76,12 +76,18 @@ pub fn thrashes(case: &Case) -> bool {
     cache::thrash(case).is_some() && case.read_again() >= 16 * MIB
 }
 
+fn major_faults(case: &Case, figures: &mut Figures) -> String {
+    let count = case.usage.major_faults;
+    let noun = if count == 1 { "fault" } else { "faults" };
+    format!("{} major {noun}", figures.count("major_faults", count))
+}
+
 fn cold_words(case: &Case, figures: &mut Figures) -> Words {
     let usage = case.usage;
     let mut evidence = format!(
-        "Its threads slept {} in faults on files ({} major faults). With readahead and the wait for a CPU afterwards, those took {} of their working time.",
+        "Its threads slept {} in faults on files ({}). With readahead and the wait for a CPU afterwards, those took {} of their working time.",
         figures.nanos("file_fault_seconds", case.time(Cause::FileFault)),
-        figures.count("major_faults", usage.major_faults),
+        major_faults(case, figures),
         figures.share(
             "working_share",
             cold_ns(case).unwrap_or(0),
@@ -206,9 +212,9 @@ fn amplification(case: &Case) -> Option<u64> {
 pub fn waste(case: &Case, figures: &mut Figures) -> String {
     let ((read, mapped), major) = (read_and_mapped(case), case.usage.major_faults);
     format!(
-        "Readahead brought in {} for {} major faults, {} each, but its faults mapped only about {} ({}).",
+        "Readahead brought in {} for {}, {} each, but its faults mapped only about {} ({}).",
         figures.bytes("read_ahead_bytes", read),
-        figures.count("major_faults", major),
+        major_faults(case, figures),
         figures.bytes("bytes_per_major_fault", read / major.max(1)),
         figures.bytes("touched_bytes", mapped),
         figures.share("touched_share", mapped, read)
