@@ -144,7 +144,6 @@ impl Contend {
 
     fn run_in_step(&self, run: &Run, worker: &Mutex<Worker>) -> Result<Value> {
         let nap = || thread::sleep(Duration::from_millis(4));
-        let in_turns = Mutex::new(Duration::ZERO);
         // The id of each thread that is on its way to the mutex; else zero.
         let asking = Vec::from_iter((0..self.threads).map(|_| AtomicU32::new(0)));
         let sleeps = |id: &&AtomicU32| {
@@ -166,9 +165,8 @@ impl Contend {
                 while asking.iter().filter(sleeps).count() < self.threads - 1 {
                     nap();
                 }
-                let (began, before) = (Instant::now(), sys::cpu_time()?);
+                let before = sys::cpu_time()?;
                 worker.take_turn()?;
-                *in_turns.lock().expect("no holder panics") += began.elapsed();
                 ns += (sys::cpu_time()? - before).as_nanos() as u64;
                 drop(worker);
                 // The mutex is not fair, so it stays away until the next one has it.
@@ -179,7 +177,6 @@ impl Contend {
         })?;
         Ok(json!({
             "waiters": self.threads - 1,
-            "turns_seconds": in_turns.into_inner()?.as_secs_f64(),
             "turns_on_cpu": ns as f64 / 1e9,
         }))
     }

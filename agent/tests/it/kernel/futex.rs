@@ -13,8 +13,13 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let scratch = Scratch::new();
     let cold = |name, words: &str| (name, Workload::new(words).arg(scratch.cold_file(name, 16)));
     let spinners = format!("spin --threads {}", 2 * env::cpus().len());
-    // Long beside a hand-over, which an emulator runs just while the worker sleeps.
-    let turns = "--seconds 2.5 --turn-ms 250";
+    // A long wait is explained by interpolation, which may take hand-overs for turns or the reverse.
+    // So a turn lasts twenty hand-overs, each of which can take an emulator 100 ms.
+    let turns = if env::in_guest() {
+        "--seconds 8 --turn-ms 2000"
+    } else {
+        "--seconds 2.5 --turn-ms 250"
+    };
     let cast = Cast::new([
         // Long enough that one slow read, while nobody happens to wait, counts for little.
         cold("convoy", "mutex --seconds 3 --file"),
@@ -66,21 +71,12 @@ fn causes_add_up() {
     SCENE.is_sound();
 }
 
-/// The share of a run in step that went to its turns. A long wait is explained by interpolation, which
-/// may take the hand-overs for turns or the reverse. Without an emulator they are about 2%.
-fn in_turns(name: &str) -> f64 {
-    SCENE.truth(name).number("turns_seconds") / SCENE.truth(name).number("seconds")
-}
-
 #[test]
 fn a_mutex_held_across_faults_is_behind_file_fault() {
     let asleep = SCENE.process("over-faults").number("seconds.file_fault");
     let waited = SCENE.truth("over-faults").number("waiters") * asleep;
-    let (share, turns) = (
-        behind("over-faults", "file_fault") / waited,
-        in_turns("over-faults"),
-    );
-    within("charged to file_fault", share, 0.8 * turns..=1.25 / turns);
+    let share = behind("over-faults", "file_fault") / waited;
+    within("charged to file_fault", share, 0.8..=1.25);
     let waits = SCENE.process("convoy").number("waits.futex");
     within("waits in a convoy", convoy_waits("convoy"), 1.0..=waits);
 }
@@ -99,13 +95,12 @@ fn a_mutex_held_across_computation_is_behind_on_cpu() {
 
     let truth = SCENE.truth("over-compute");
     let each = behind("over-compute", "on_cpu") / truth.number("waiters");
-    let turns = in_turns("over-compute");
     // The holders also run between their turns, but no longer than the process does.
     let most = with_steal(truth, truth.number("run.on_cpu"), each);
     within(
         "charged to on_cpu",
         each,
-        0.9 * turns * truth.number("turns_on_cpu")..=1.1 / turns * most,
+        0.9 * truth.number("turns_on_cpu")..=1.1 * most,
     );
     assert_eq!(behind("over-compute", "file_fault"), 0.0);
     assert_eq!(convoy_waits("over-compute"), 0.0);
@@ -116,9 +111,7 @@ fn the_cause_is_passed_down_a_chain() {
     // Only the first of three waiters is woken by the thread that faults.
     let asleep = SCENE.process("chain").number("seconds.file_fault");
     let share = behind("chain", "file_fault") / (3.0 * asleep);
-    let run = SCENE.truth("chain").number("seconds");
-    let waiting = SCENE.threads("chain", "waiter").number("seconds.futex") / (3.0 * run);
-    within("charged to file_fault", share, 0.8 * waiting..=1.25);
+    within("charged to file_fault", share, 0.8..=1.25);
 }
 
 #[test]
