@@ -20,7 +20,7 @@ pub const TESTS: &str = "it";
 /// Builds the programs and any `more` targets in the dev profile.
 pub fn dev(more: &[&str]) -> Result<Executables> {
     // The whole workspace, so that dependencies get the same features as in `cargo test`.
-    executables(cargo(["build", "--workspace", "--bins"]).args(more))
+    executables(cargo(["build", "--workspace", "--bin", AGENT, "--bin", WORKLOAD]).args(more))
 }
 
 /// A Cargo command that builds the agent for arm64, in the directory `name` under the target's.

@@ -18,21 +18,20 @@ use crate::{build, paths};
 
 const MOST_READER_CRATES: usize = 25;
 
-/// What is checked is that all is there, so nothing is optimised. The stage `package` runs a
-/// release build. Spelt out, so that a packaged crate gets the same and can reuse the build.
-const QUICK: [&str; 6] = [
-    "--config=profile.dev.opt-level=0",
-    "--config=profile.dev.debug=false",
-    "--config=profile.dev.incremental=false",
-    "--config=profile.dev.package.'*'.opt-level=0",
-    "--config=profile.dev.package.'*'.debug-assertions=false",
-    "--config=profile.dev.package.'*'.overflow-checks=false",
-];
-
+/// Reuses what the dev build made of the dependencies, and optimises nothing of ours: what is
+/// checked is that all is there. The stage `package` runs a release build.
 fn quick_cargo<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
     let mut cargo = cargo(args);
+    // For its profiles, which a packaged crate lacks.
+    cargo.arg("--config").arg(paths::root().join("Cargo.toml"));
+    for package in [build::AGENT, READER] {
+        cargo.arg(format!(
+            "--config=profile.dev.package.{package}.opt-level=0"
+        ));
+    }
     cargo
-        .args(QUICK)
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_BUILD_BUILD_DIR", paths::target())
         .env("CARGO_TARGET_DIR", paths::target().join("install"));
     cargo
 }

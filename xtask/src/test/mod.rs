@@ -41,7 +41,7 @@ enum Stage {
     Unit,
     /// The real binary: on saved windows, and on this kernel as root
     Integration,
-    /// The kernel tests in one emulated guest
+    /// The tests that need a machine of their own, in one emulated guest
     Guest,
     /// `cargo install` from Git and from the packaged crates, and the reader by itself
     Install,
@@ -55,7 +55,7 @@ enum Stage {
     Doc,
     /// With --full: the replay tests' scenes, played afresh
     Scenes,
-    /// With --full: the kernel tests in the other guests
+    /// With --full: the other passes in guests
     Guests,
     /// With --full: the agent compiles and links for arm64
     Aarch64,
@@ -84,11 +84,11 @@ impl Stage {
             let words = ["vm"].iter().chain(flags).copied().chain(filter);
             vm::run(&vm::Args::parse_from(words))
         };
-        let [kernel, probes] = vm::FIRST_PASS;
+        let [kernel, pass] = vm::FIRST_PASS;
         match self {
             Self::Unit => suites::unit(filter),
             Self::Integration => suites::integration(filter),
-            Self::Guest => vm(&["--kernel", kernel, "--probes", probes]),
+            Self::Guest => vm(&["--kernel", kernel, "--pass", pass]),
             Self::Install => install::check(),
             Self::Ebpf => ebpf::check(),
             Self::Lint => lint::rust(),

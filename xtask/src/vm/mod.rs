@@ -19,14 +19,14 @@ use self::arch::Arch;
 use self::guest::Machine;
 use self::initramfs::Contents;
 use self::kernel::Kernel;
-use self::passes::{Pass, Probes};
+use self::passes::{Kind, Pass};
 use crate::process::{Run, command};
 use crate::results::Results;
 use crate::setup::apt;
 use crate::{build, interrupt, record};
 
 /// The one pass of `cargo xtask test`, on the kernel that is least like a host of today.
-pub const FIRST_PASS: [&str; 2] = ["6.1", "functions"];
+pub const FIRST_PASS: [&str; 2] = ["6.1", "machine"];
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -35,11 +35,11 @@ pub struct Args {
     /// A series of Debian's cloud kernels, or the path of any kernel image
     #[arg(long = "kernel", value_name = "SERIES|IMAGE", default_values = kernel::DEFAULT_SERIES)]
     kernels: Vec<String>,
-    /// Run only one of the two passes
+    /// Run only one of the passes
     #[arg(long)]
-    probes: Option<Probes>,
+    pass: Option<Kind>,
     /// Play the replay tests' guest scenes in place of the passes; `record` also keeps their files
-    #[arg(long, value_parser = ["live", "record"], conflicts_with_all = ["probes", "run"])]
+    #[arg(long, value_parser = ["live", "record"], conflicts_with_all = ["pass", "run"])]
     scenes: Option<String>,
     /// Leave out the pass that `cargo xtask test` has without --full
     #[arg(long)]
@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> Result<()> {
     ])?;
     let (built, passes) = if let Some(script) = &args.run {
         let pass = Pass {
-            probes: args.probes.unwrap_or(Probes::Functions),
+            kind: args.pass.unwrap_or(Kind::Machine),
             script: script.clone(),
             tests: None,
         };
@@ -94,7 +94,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let specs = || args.kernels.iter().zip(&kernels);
     let guests = passes.iter().flat_map(|pass| {
-        let is_wanted = move |spec: &str| !args.rest || [spec, pass.probes.name()] != FIRST_PASS;
+        let is_wanted = move |spec: &str| !args.rest || [spec, pass.kind.name()] != FIRST_PASS;
         specs().filter_map(move |(spec, kernel)| is_wanted(spec).then_some((kernel, pass)))
     });
     let queue = Mutex::new(guests);
@@ -133,8 +133,8 @@ fn boot(
     contents: &Contents,
     pass: &Pass,
 ) -> Result<String, String> {
-    let label = format!("[{} {}]", kernel.name, pass.probes.name());
-    if kernel.lacks_function_probes && pass.tests.is_some() && pass.probes == Probes::Functions {
+    let label = format!("[{} {}]", kernel.name, pass.kind.name());
+    if kernel.lacks_function_probes && pass.tests.is_some() && pass.kind != Kind::Tracepoints {
         let line = format!("{label} NOT RUN: this kernel is built without function probes");
         return if std::env::var_os("CI").is_some() {
             Err(line)
@@ -142,7 +142,7 @@ fn boot(
             Ok(line)
         };
     }
-    let job = format!("{}{}\n", pass.probes.environment(), pass.script);
+    let job = format!("{}{}\n", pass.kind.environment(), pass.script);
     let started = Instant::now();
     let mut results = Results::default();
     let result = machine.run(kernel, contents, &job, |line| {

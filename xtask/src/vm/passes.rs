@@ -6,16 +6,19 @@ use clap::ValueEnum;
 use super::Args;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Probes {
-    /// The modules `kernel` and `guest`, with function probes
+pub enum Kind {
+    /// The module `guest`, with function probes
+    Machine,
+    /// The module `kernel`, with function probes
     Functions,
     /// The module `kernel`, on tracepoints alone
     Tracepoints,
 }
 
-impl Probes {
+impl Kind {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Machine => "machine",
             Self::Functions => "functions",
             Self::Tracepoints => "tracepoints",
         }
@@ -23,15 +26,15 @@ impl Probes {
 
     pub fn environment(self) -> &'static str {
         match self {
-            Self::Functions => "",
+            Self::Machine | Self::Functions => "",
             Self::Tracepoints => "export PAGESTALL_TRACEPOINTS_ONLY=1\n",
         }
     }
 
     fn modules(self) -> &'static [&'static str] {
         match self {
-            Self::Functions => &["kernel::", "guest::"],
-            Self::Tracepoints => &["kernel::"],
+            Self::Machine => &["guest::"],
+            Self::Functions | Self::Tracepoints => &["kernel::"],
         }
     }
 }
@@ -49,24 +52,24 @@ fn select<'a>(listing: &'a str, modules: &[&str], filters: &[String]) -> Vec<&'a
 
 /// What one guest does. Each pass gets a new guest, since tests change host-wide state.
 pub struct Pass {
-    pub probes: Probes,
+    pub kind: Kind,
     pub script: String,
     /// How many tests must report that they passed.
     pub tests: Option<usize>,
 }
 
 pub fn of_tests(args: &Args, listing: &str) -> Result<Vec<Pass>> {
-    let wanted = match &args.probes {
-        _ if args.scenes.is_some() => &[Probes::Functions],
-        Some(probes) => std::slice::from_ref(probes),
-        None => Probes::value_variants(),
+    let wanted = match &args.pass {
+        _ if args.scenes.is_some() => &[Kind::Machine],
+        Some(kind) => std::slice::from_ref(kind),
+        None => Kind::value_variants(),
     };
     let scenes = args.scenes.as_deref().unwrap_or_default();
     let capture = if args.nocapture { "--nocapture" } else { "" };
     let mut passes = Vec::new();
-    for &probes in wanted {
+    for &kind in wanted {
         let modules = match scenes {
-            "" => probes.modules(),
+            "" => kind.modules(),
             _ => &[
                 "replay::guest::",
                 "replay::curves::in_a_guest",
@@ -76,7 +79,7 @@ pub fn of_tests(args: &Args, listing: &str) -> Result<Vec<Pass>> {
         let names = select(listing, modules, &args.filters);
         if !names.is_empty() {
             passes.push(Pass {
-                probes,
+                kind,
                 script: format!(
                     "PAGESTALL_SCENES={scenes} it --include-ignored --test-threads=1 --color=never {capture} --exact {}",
                     names.join(" ")
@@ -97,18 +100,9 @@ mod tests {
     fn a_filter_narrows_the_modules_of_a_pass() {
         let listing = "guest::swap_in: test\nhtml::swap: test\nkernel::sleep: test\n\n3 tests\n";
         let swap = ["swap".to_owned()];
-        assert_eq!(
-            select(listing, Probes::Functions.modules(), &[]),
-            ["guest::swap_in", "kernel::sleep"]
-        );
-        assert_eq!(
-            select(listing, Probes::Functions.modules(), &swap),
-            ["guest::swap_in"]
-        );
-        assert_eq!(
-            select(listing, Probes::Tracepoints.modules(), &[]),
-            ["kernel::sleep"]
-        );
-        assert!(select(listing, Probes::Tracepoints.modules(), &swap).is_empty());
+        let of = |kind: Kind, filters| select(listing, kind.modules(), filters);
+        assert_eq!(of(Kind::Functions, &[]), ["kernel::sleep"]);
+        assert_eq!(of(Kind::Machine, &swap), ["guest::swap_in"]);
+        assert!(of(Kind::Tracepoints, &swap).is_empty());
     }
 }
