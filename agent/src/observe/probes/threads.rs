@@ -40,6 +40,21 @@ fn advance_times(
     growth
 }
 
+/// For the parts of a cause, of which `whole` has been reported. What would exceed that is held over.
+fn advance_parts<K, const N: usize>(
+    reported: &mut [u64; N],
+    now: &[u64; N],
+    whole: u64,
+) -> Tally<K, N> {
+    let mut growth = advance_all(reported, now);
+    let mut excess = reported.iter().sum::<u64>().saturating_sub(whole);
+    for (growth, reported) in growth.0.iter_mut().zip(reported) {
+        let held = excess.min(*growth);
+        (*growth, *reported, excess) = (*growth - held, *reported - held, excess - held);
+    }
+    growth
+}
+
 /// For counts that wrap.
 fn advance_wrapping(reported: &mut u32, now: u32) -> u64 {
     now.wrapping_sub(std::mem::replace(reported, now)).into()
@@ -156,11 +171,13 @@ impl Reported {
         } else {
             stamp.now
         };
-        let pending =
-            clock.ns[Cause::Futex as usize].saturating_sub(counters.behind_ns.iter().sum());
+        let time_ns = advance_times(&mut self.time_ns, &clock.ns);
+        let [futex, queue] = [Cause::Futex, Cause::RunQueue].map(|it| self.time_ns[it as usize]);
+        let futex_behind_ns = advance_parts(&mut old.behind_ns, &counters.behind_ns, futex);
+        let pending = futex.saturating_sub(old.behind_ns.iter().sum());
         let mut usage = Usage {
             thread_ns: advance(&mut self.thread_ns, end.saturating_sub(clock.born)),
-            time_ns: advance_times(&mut self.time_ns, &clock.ns),
+            time_ns,
             waits: advance_all_wrapping(&mut old.waits, &counters.waits),
             voluntary_switches: advance(
                 &mut old_stamp.voluntary_switches,
@@ -170,11 +187,11 @@ impl Reported {
                 &mut old_stamp.involuntary_switches,
                 stamp.involuntary_switches,
             ),
-            futex_behind_ns: advance_all(&mut old.behind_ns, &counters.behind_ns),
+            futex_behind_ns,
             futex_pending_ns: pending
                 .wrapping_sub(std::mem::replace(&mut self.futex_pending_ns, pending))
                 .cast_signed(),
-            queued_ns: advance_all(&mut old.queued_ns, &counters.queued_ns),
+            queued_ns: advance_parts(&mut old.queued_ns, &counters.queued_ns, queue),
             holder_ns: advance_all(&mut old.holder_ns, &counters.holder_ns),
             samples: advance_all_wrapping(&mut old.samples, &counters.samples),
             major_faults: advance(&mut old_stamp.major_faults, stamp.major_faults),
@@ -327,5 +344,15 @@ mod tests {
         assert_eq!(step(50, 14), (50, 14));
         assert_eq!(step(95, 2), (33, 0));
         assert_eq!(step(100, 20), (17, 6));
+    }
+
+    #[test]
+    fn a_causes_parts_never_outgrow_it() {
+        let mut reported = [0; 2];
+        let mut step = |now, whole| advance_parts::<Direction, 2>(&mut reported, &now, whole).0;
+        assert_eq!(step([10, 0], 10), [10, 0]);
+        assert_eq!(step([7, 5], 12), [0, 2], "3 had gone to the wrong part");
+        assert_eq!(step([7, 15], 18), [0, 6], "4 of the whole are held over");
+        assert_eq!(step([12, 15], 27), [2, 7]);
     }
 }
