@@ -80,7 +80,7 @@ impl Stack {
         let frames = self.user.iter().enumerate().rev();
         frames.filter_map(|(at, name)| {
             let library = self.libraries.get(at).filter(|it| !it.bytes().is_empty());
-            if library.is_some_and(is_system_library) {
+            if library.is_some_and(is_system_library) || is_rusts_own_impl(&name.text()) {
                 return None;
             }
             let name = short_name(name);
@@ -92,6 +92,17 @@ impl Stack {
 pub fn is_system_library(name: &Name) -> bool {
     let starts = |it: &&str| name.bytes().starts_with(it.as_bytes());
     SYSTEM_LIBRARIES.iter().any(starts)
+}
+
+/// One of Rust's traits on a type that has no path, such as `u64` or `&mut I`: no program can write that.
+fn is_rusts_own_impl(name: &str) -> bool {
+    let parts = name.strip_prefix('<').and_then(|it| it.split_once(" as "));
+    parts.is_some_and(|(kind, of)| {
+        !kind.contains("::")
+            && ["core::", "std::", "alloc::"]
+                .iter()
+                .any(|it| of.starts_with(it))
+    })
 }
 
 fn is_plumbing(name: &str) -> bool {
@@ -237,6 +248,8 @@ mod tests {
         let frames = [
             ("_start", "app"),
             ("app::main", "app"),
+            ("<u64 as core::iter::Sum>::sum", "app"),
+            ("<u64 as app::Log>::put", "app"),
             ("app::commit", "app"),
             ("<std::fs::File>::sync_all", "app"),
             ("odd_name", "libc.so.6"),
@@ -251,6 +264,6 @@ mod tests {
             ..Stack::default()
         };
         let own = Vec::from_iter(stack.own_frames().map(|(name, _)| name));
-        assert_eq!(own, ["app::commit", "app::main"]);
+        assert_eq!(own, ["app::commit", "u64::put", "app::main"]);
     }
 }
