@@ -29,6 +29,9 @@ static PLAYED: LazyLock<Played> = LazyLock::new(|| {
     let cold = |name, words| (name, Workload::new(words).arg(scratch.cold_file(name, 16)));
     let new = |name, words| (name, Workload::new(words).arg(scratch.join(name)));
     let cached = scratch.warm_file("cached", 16);
+    // A file system's first asynchronous direct read waits for a new kernel thread, which is `other`.
+    let (_, first) = cold("first", "read --direct --ring --passes 1");
+    first.ready().run();
     let cast = Cast::new([
         ("anon", Workload::new("touch --faults 10000")),
         (

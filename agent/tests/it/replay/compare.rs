@@ -93,7 +93,10 @@ fn a_wait_that_grew_is_named_where_no_rule_fires() {
     assert!(sides.iter().all(|it| it.report.list("findings").is_empty()));
     let comparison = json(&sides.each_ref().map(|it| &it.file));
     assert_eq!(comparison.at("changed"), true);
-    mentions(comparison.text("verdict"), &["take_turn grew"]);
+    mentions(
+        comparison.text("verdict"),
+        &["Held::take_turn", " grew from"],
+    );
 }
 
 #[test]

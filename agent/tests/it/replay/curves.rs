@@ -97,7 +97,10 @@ impl Raise {
 
 /// `words` are the pattern and the way of reading. A loop spans 112 MiB, and the others 160.
 fn reuse(name: &'static str, words: &str, factors: Factors, in_guest: bool) -> Saved {
-    let data_mib = if words.starts_with("loop") { 112 } else { 160 };
+    let is_loop = words.starts_with("loop");
+    let data_mib = if is_loop { 112 } else { 160 };
+    // A fast disk gets through a loop before it has lost the least time that makes a finding.
+    let watched_mib = if is_loop && !in_guest { 3200 } else { 640 };
     let raise = Raise {
         name,
         limit_mib: 64,
@@ -120,7 +123,7 @@ fn reuse(name: &'static str, words: &str, factors: Factors, in_guest: bool) -> S
         };
         measure(&|is_watched| {
             ready(data_mib * 3 / 2).run();
-            let engine = ready(if is_watched { 640 } else { 224 });
+            let engine = ready(if is_watched { watched_mib } else { 224 });
             let watching = is_watched.then(|| stage.attribute().pids([&engine]).watch());
             let truth = engine.run();
             watching.map(|it| it.report());
@@ -196,10 +199,10 @@ fn skewed_loads() {
 #[test]
 fn a_loop_is_promised_no_gain_below_its_cliff() {
     for (name, how, blocks) in [
-        ("curve-loop", "pread", "672 --block-kib 1024"),
-        ("curve-loop-mmap", "mmap", "672 --block-kib 1024"),
+        ("curve-loop", "pread", "3360 --block-kib 1024"),
+        ("curve-loop-mmap", "mmap", "3360 --block-kib 1024"),
         // A folio that is read in pieces counts as used twice, and so part of the loop stays.
-        ("curve-loop-pieces", "pread", "43000"),
+        ("curve-loop-pieces", "pread", "215000"),
     ] {
         let saved = reuse(
             name,
@@ -210,7 +213,10 @@ fn a_loop_is_promised_no_gain_below_its_cliff() {
         let curve = &saved.report.list("memory_curves")[0];
         within("at 100 MiB", factor_at(curve, (100 * MIB) as f64), 0.95..);
         within("at 120 MiB", factor_at(curve, (120 * MIB) as f64), ..0.05);
-        assert_eq!(shape(&saved), how);
+        // With those hits, whether it stalls at all depends on the disk.
+        if !(saved.is_live && name == "curve-loop-pieces") {
+            assert_eq!(shape(&saved), how);
+        }
     }
 }
 
