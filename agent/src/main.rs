@@ -13,5 +13,6 @@ mod units;
 mod view;
 
 fn main() -> std::process::ExitCode {
+    pagestall::ipc::silence_decoder_panics();
     cli::main()
 }

@@ -16,6 +16,15 @@ pub const READER: &str = "pagestall-reader";
 pub const WORKLOAD: &str = "pagestall-workload";
 /// The integration tests.
 pub const TESTS: &str = "it";
+/// The manifest of a package that is outside the workspace.
+pub const DATAFUSION: &str = "agent/datafusion/Cargo.toml";
+
+/// A Cargo command for that package.
+pub fn datafusion(verb: &str) -> Command {
+    let mut cargo = cargo([verb, "--locked", "--manifest-path", DATAFUSION]);
+    cargo.env("CARGO_TARGET_DIR", paths::target().join("datafusion"));
+    cargo
+}
 
 /// Builds the programs and any `more` targets in the dev profile.
 pub fn dev(more: &[&str]) -> Result<Executables> {

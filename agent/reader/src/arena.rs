@@ -5,20 +5,25 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
-use super::{Error, Result, lock};
+use super::{Error, Result, heap::Heap, lock};
 
 /// The unit and alignment of leases.
 pub const PAGE: usize = 4096;
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 pub struct Arena {
     /// Other arenas may have other spans of it.
     memory: Arc<MmapRaw>,
     span: Range<usize>,
-    /// Runs of `span`: sorted, and never adjacent.
-    free: Mutex<Vec<Range<usize>>>,
+    free: Mutex<Free>,
+}
+
+enum Free {
+    /// Runs of the span: sorted, and never adjacent.
+    Few(Vec<Range<usize>>),
+    Heap(Heap),
 }
 
 impl Arena {
@@ -37,12 +42,12 @@ impl Arena {
         let first = memory.as_ptr().addr().wrapping_neg() % align;
         if huge {
             // Only an offer: reads work the same on small pages.
-            let _ = memory.advise_range(memmap2::Advice::HugePage, first, total);
+            let _ = memory.advise_range(Advice::HugePage, first, total);
         }
         let arena = |start: usize| Self {
             memory: memory.clone(),
             span: start..start + len,
-            free: Mutex::new(Vec::from_iter(Some(start..start + len))),
+            free: Mutex::new(Free::Few(Vec::from_iter(Some(start..start + len)))),
         };
         Ok((first..first + total)
             .step_by(len)
@@ -55,19 +60,37 @@ impl Arena {
         Ok(Self::several(1, len, huge)?.remove(0))
     }
 
-    /// Fresh memory that is unmapped again with its lease.
-    pub fn single(len: usize) -> Result<Lease> {
-        let arena = Self::new(len, false)?;
-        let run = lock(&arena.free).remove(0);
-        Ok(Lease { arena, run })
+    /// For very many leases of any sizes that last. At most `limit` bytes are ever resident.
+    pub fn heap(limit: usize) -> Result<Arc<Self>> {
+        // The spare addresses give a large lease a place when the free memory is all in crumbs.
+        let len = limit.saturating_mul(2) / PAGE * PAGE;
+        let memory = MmapOptions::new()
+            .len(len.saturating_add(HUGE_PAGE))
+            .no_reserve_swap()
+            .map_anon();
+        let memory = MmapRaw::from(memory.map_err(Error::system("allocate a cache"))?);
+        let first = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        let _ = memory.advise(Advice::NoHugePage);
+        let _ = memory.advise_range(Advice::HugePage, first, limit - limit % HUGE_PAGE);
+        Ok(Arc::new(Self {
+            memory: Arc::new(memory),
+            span: first..first + len,
+            free: Mutex::new(Free::Heap(Heap::new(first..first + len, limit))),
+        }))
     }
 
-    /// Takes the page faults of all free memory now rather than during reads.
+    /// Fresh memory that is unmapped again with its lease.
+    pub fn single(len: usize, huge: bool) -> Result<Lease> {
+        let lease = Self::new(len, huge)?.lease(len);
+        Ok(lease.expect("a new arena has room for its own length"))
+    }
+
+    /// Takes the page faults of a window's free memory now rather than during reads.
     pub fn prefault(&self) {
-        for at in lock(&self.free)
-            .iter()
-            .flat_map(|run| run.clone().step_by(PAGE))
-        {
+        let Free::Few(free) = &*lock(&self.free) else {
+            return;
+        };
+        for at in free.iter().flat_map(|run| run.clone().step_by(PAGE)) {
             // SAFETY: inside the mapping, and in no lease for as long as the lock is held.
             unsafe { self.memory.as_mut_ptr().add(at).write_volatile(0) };
         }
@@ -88,32 +111,58 @@ impl Arena {
         }
     }
 
-    /// Takes the lowest run that fits, which keeps reusing what the CPU has cached.
     pub fn lease(self: &Arc<Self>, len: usize) -> Option<Lease> {
         let len = len.max(1).next_multiple_of(PAGE);
-        let mut free = lock(&self.free);
-        let index = free.iter().position(|run| run.len() >= len)?;
-        let start = free[index].start;
-        free[index].start += len;
-        if free[index].is_empty() {
-            free.remove(index);
-        }
+        let start = match &mut *lock(&self.free) {
+            Free::Few(free) => take_lowest(free, len),
+            Free::Heap(heap) => heap.take(len, |run| self.discard(run)),
+        }?;
         Some(Lease {
             arena: self.clone(),
             run: start..start + len,
         })
     }
 
-    fn release(&self, mut run: Range<usize>) {
-        let mut free = lock(&self.free);
-        let index = free.partition_point(|other| other.start < run.start);
-        if free.get(index).is_some_and(|next| next.start == run.end) {
-            run.end = free.remove(index).end;
+    /// Returns the memory of a free run to the kernel.
+    fn discard(&self, run: Range<usize>) {
+        let page = rustix::param::page_size();
+        let (start, end) = (run.start.next_multiple_of(page), run.end - run.end % page);
+        if start < end {
+            // Or the kernel would fill the hole again, to make a huge page.
+            let _ = self.memory.advise(Advice::NoHugePage);
+            let advice = UncheckedAdvice::DontNeed;
+            // SAFETY: whole pages that are in no lease.
+            let _ = unsafe { (self.memory).unchecked_advise_range(advice, start, end - start) };
         }
-        match free[..index].last_mut() {
-            Some(previous) if previous.end == run.start => previous.end = run.end,
-            _ => free.insert(index, run),
+    }
+
+    fn release(&self, run: Range<usize>) {
+        match &mut *lock(&self.free) {
+            Free::Few(free) => put_back(free, run),
+            Free::Heap(heap) => heap.give(run),
         }
+    }
+}
+
+/// The lowest run that fits keeps reusing what the CPU has cached.
+fn take_lowest(free: &mut Vec<Range<usize>>, len: usize) -> Option<usize> {
+    let index = free.iter().position(|run| run.len() >= len)?;
+    let start = free[index].start;
+    free[index].start += len;
+    if free[index].is_empty() {
+        free.remove(index);
+    }
+    Some(start)
+}
+
+fn put_back(free: &mut Vec<Range<usize>>, mut run: Range<usize>) {
+    let index = free.partition_point(|other| other.start < run.start);
+    if free.get(index).is_some_and(|next| next.start == run.end) {
+        run.end = free.remove(index).end;
+    }
+    match free[..index].last_mut() {
+        Some(previous) if previous.end == run.start => previous.end = run.end,
+        _ => free.insert(index, run),
     }
 }
 

@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use super::{
-    Chunk, Method, Options, Request, Result, Source,
+    CachedReader, Chunk, Error, Method, Options, Request, Result, Source, Tenant,
     arena::{Arena, Lease},
-    driver::Driver,
+    budget::Budget,
+    lanes::Lanes,
     plan::Plan,
     pool::Pool,
     ring::Ring,
@@ -11,9 +12,11 @@ use super::{
 
 /// io_uring for plain tokio: no blocked worker, no blocking pool and no thread of its own.
 ///
-/// Clones share one ring and one window. A task on the runtime submits the reads that all other
-/// tasks have queued in batches, and learns of completions through the runtime's epoll. Cached
-/// reads are copied as it submits them, so for more than one core's worth make several readers.
+/// Make one for a runtime, and clone it. Each worker gets a ring, with a task that submits the
+/// reads of other tasks in batches and learns of completions through the runtime's epoll.
+///
+/// [`Options::window`] is a hard limit on the bytes in flight, over all rings. Further reads wait
+/// their turn without memory, and one that is larger than the limit runs alone.
 ///
 /// ```no_run
 /// use pagestall_reader::{AsyncReader, Options, Source};
@@ -29,13 +32,14 @@ pub struct AsyncReader(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub window: Pool,
-    pub driver: Driver,
+    pub lanes: Lanes,
+    pub in_flight: Budget,
     /// Reads that wait for room line up here, so that small ones cannot starve a large one.
     line: tokio::sync::Mutex<()>,
 }
 
 impl AsyncReader {
-    /// Sets up the window and the ring, and spawns their task on the current runtime.
+    /// Sets up the window and the first ring, on the current runtime.
     ///
     /// # Errors
     ///
@@ -45,22 +49,50 @@ impl AsyncReader {
     ///
     /// If the runtime was built without I/O.
     pub fn new(options: &Options) -> Result<Self> {
-        options.check(Method::UringTokio)?;
-        let direct = !options.buffered;
-        let arena = Arena::new(options.window, direct)?;
-        let window = Pool::new(arena, direct, options);
-        let mut ring = Ring::for_window(options.depth, &window)?;
-        // Now, rather than in some task's first read.
-        ring.register();
-        Self::with(window, ring)
+        Self::set_up(options, false)
     }
 
-    pub(super) fn with(window: Pool, ring: Ring) -> Result<Self> {
+    /// As [`new`](Self::new), but where io_uring is refused, as in many containers, it reads with
+    /// `pread` on the blocking pool, and says so in [`fallbacks`](Self::fallbacks).
+    pub fn or_pread(options: &Options) -> Result<Self> {
+        Self::set_up(options, true)
+    }
+
+    fn set_up(options: &Options, or_pread: bool) -> Result<Self> {
+        options.check(Method::UringTokio)?;
+        let direct = !options.buffered;
+        let window = Pool::new(Arena::new(options.window, direct)?, direct, options);
+        let ring = match Ring::for_window(options.depth, &window) {
+            Ok(mut ring) => {
+                // Now, rather than in some task's first read.
+                ring.register();
+                Some(ring)
+            }
+            Err(Error::UringUnavailable(cause)) if or_pread => {
+                let how = if direct { "direct pread" } else { "pread" };
+                window.planner.fallbacks.add(&format!(
+                    "no io_uring ({cause}): read with {how} on the blocking pool \
+                     (check kernel.io_uring_disabled and the seccomp profile)"
+                ));
+                None
+            }
+            Err(error) => return Err(error),
+        };
+        Self::with(window, ring, options.depth)
+    }
+
+    pub(super) fn with(window: Pool, ring: Option<Ring>, depth: usize) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
-            driver: Driver::spawn(ring)?,
+            lanes: Lanes::new(ring, &window, depth)?,
+            in_flight: Budget::new(window.arena.len()),
             window,
             line: tokio::sync::Mutex::new(()),
         })))
+    }
+
+    /// The same rings and window, behind `tenant`'s cache.
+    pub fn cached(&self, tenant: &Tenant) -> CachedReader {
+        CachedReader::new(self.clone(), tenant.clone())
     }
 
     /// Reads one request, first waiting for room in the window.
@@ -68,12 +100,14 @@ impl AsyncReader {
     /// The future may be dropped at any point. The first direct read of a source opens a second
     /// descriptor, which blocks as briefly as [`Source::open`].
     pub async fn read(&self, source: &Source, request: Request) -> Result<Chunk> {
-        let Inner { window, driver, .. } = &*self.0;
+        let Inner { window, lanes, .. } = &*self.0;
         let plan = window.planner.plan(source, request)?;
         let pending = {
             let _first_in_line = self.0.line.lock().await;
             let lease = self.room(&plan).await?;
-            driver.start(window.job(source, plan, lease))
+            let mut job = window.job(source, plan, lease);
+            job.grants.push(self.0.in_flight.take(job.plan.len).await);
+            lanes.start(job)
         };
         pending.await
     }
@@ -84,14 +118,14 @@ impl AsyncReader {
     }
 
     async fn room(&self, plan: &Plan) -> Result<Lease> {
-        let Inner { window, driver, .. } = &*self.0;
+        let Inner { window, lanes, .. } = &*self.0;
         let mut stuck = false;
         loop {
-            let turn = driver.next_turn();
+            let turn = lanes.next_turn();
             if let Some(lease) = window.lease(plan, stuck)? {
                 return Ok(lease);
             }
-            stuck = driver.is_idle();
+            stuck = lanes.is_idle();
             if stuck {
                 // Tasks whose reads have just finished may be about to drop their chunks.
                 tokio::task::yield_now().await;

@@ -1,5 +1,7 @@
 use std::{fmt, ops::Range, sync::Arc};
 
+use bytes::Bytes;
+
 use super::{arena::Lease, mapping::Mapping};
 
 /// Byte ranges of one file that are wanted in memory at the same time.
@@ -58,17 +60,23 @@ pub struct Chunk {
 pub(super) enum Memory {
     Leased(Lease),
     Mapped(Arc<Mapping>),
-    /// With the chunks of the small requests beside it.
+    /// With the chunks of the small requests beside it, or with a cache.
     Shared(Arc<Memory>),
 }
 
 impl Memory {
-    fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Leased(lease) => lease.bytes(),
             Self::Mapped(mapping) => mapping.bytes(),
             Self::Shared(memory) => memory.bytes(),
         }
+    }
+}
+
+impl AsRef<[u8]> for Memory {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
     }
 }
 
@@ -78,6 +86,14 @@ impl Chunk {
         let memory = self.memory();
         let parts = self.parts.iter();
         parts.map(move |part| (part.range.start, &memory[part.at..][..part.len()]))
+    }
+
+    /// Each range's bytes, in the request's order, with no copy. The memory is returned when the
+    /// last of them is dropped.
+    pub fn into_bytes(self) -> Vec<Bytes> {
+        let memory = Bytes::from_owner(self.memory);
+        let parts = self.parts.iter();
+        Vec::from_iter(parts.map(|part| memory.slice(part.at..part.at + part.len())))
     }
 
     /// What [`Part::at`] indexes. Its address stays the same when the chunk moves.

@@ -9,7 +9,7 @@ use super::{
     arena::{Arena, PAGE},
 };
 
-const IN_MEMORY: [u32; 2] = [0x0102_1994 /* tmpfs */, 0x8584_58f6 /* ramfs */];
+pub const IN_MEMORY: [u32; 2] = [0x0102_1994 /* tmpfs */, 0x8584_58f6 /* ramfs */];
 
 pub enum Direct {
     Granted {
@@ -57,7 +57,7 @@ fn try_open(source: &Source) -> io::Result<Direct> {
 }
 
 /// Some file systems tell, since Linux 6.1. Zero means that direct I/O is not supported.
-fn stated_alignment(file: &File) -> Option<usize> {
+pub fn stated_alignment(file: &File) -> Option<usize> {
     let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
     let stated = stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0;
     stated.then_some(stat.stx_dio_offset_align.max(stat.stx_dio_mem_align) as usize)
@@ -71,7 +71,7 @@ fn fills_cache(file: &File, size: u64) -> bool {
     let Some(offset) = samples.find(|&offset| is_cached(file, offset) == Some(false)) else {
         return false;
     };
-    let read = Arena::single(PAGE).map(|mut lease| file.read_at(lease.bytes_mut(), offset));
+    let read = Arena::single(PAGE, false).map(|mut lease| file.read_at(lease.bytes_mut(), offset));
     matches!(read, Ok(Ok(_))) && is_cached(file, offset) == Some(true)
 }
 

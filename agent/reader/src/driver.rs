@@ -34,7 +34,7 @@ struct Shared {
     /// Tells the task of new jobs, or that it is no longer wanted.
     work: Notify,
     /// Tells of each turn of the task, after which there may be room in the window.
-    turned: Notify,
+    turned: Arc<Notify>,
     closed: AtomicBool,
 }
 
@@ -42,9 +42,9 @@ struct Shared {
 pub struct Driver(Arc<Shared>);
 
 impl Driver {
-    pub fn spawn(ring: Ring) -> Result<Self> {
+    pub fn spawn(ring: Ring, runtime: &Handle, turned: Arc<Notify>) -> Result<Self> {
         let failed = || Error::system("drive io_uring from tokio");
-        let runtime = Handle::try_current().map_err(|e| failed()(io::Error::other(e)))?;
+        let _context = runtime.enter();
         let fd = ring.as_fd().try_clone_to_owned().map_err(failed())?;
         // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
         let fd = unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) };
@@ -55,7 +55,7 @@ impl Driver {
                 stopped: None,
             }),
             work: Notify::new(),
-            turned: Notify::new(),
+            turned,
             closed: AtomicBool::new(false),
         });
         let task = Task {
@@ -68,8 +68,13 @@ impl Driver {
     }
 
     /// Queues the job. The task submits all that are queued by the time it runs together.
-    pub fn start(&self, job: Job) -> Pending {
-        let ticket = lock(&self.0.state).ring.start(job);
+    pub fn start(&self, mut job: Job) -> Pending {
+        let mut state = lock(&self.0.state);
+        if state.stopped.is_some() {
+            job.grants.clear();
+        }
+        let ticket = state.ring.start(job);
+        drop(state);
         self.0.work.notify_one();
         Pending {
             shared: self.0.clone(),
@@ -81,11 +86,6 @@ impl Driver {
     pub fn is_idle(&self) -> bool {
         let state = lock(&self.0.state);
         state.ring.is_idle() || state.stopped.is_some()
-    }
-
-    /// Ready after the first turn that follows this call.
-    pub fn next_turn(&self) -> impl Future<Output = ()> {
-        self.0.turned.notified()
     }
 }
 
@@ -147,6 +147,7 @@ impl Drop for Task {
         let mut state = lock(&self.shared.state);
         state.stopped = Some(std::mem::take(&mut self.end));
         state.ring.take_wakers(true, &mut self.wakers);
+        state.ring.return_grants();
         drop(state);
         self.wake();
     }

@@ -44,6 +44,10 @@ pub enum Error {
 
     #[error("{0}")]
     InvalidOption(&'static str),
+
+    #[error("cannot write {path:?}: {cause}{}", drive_hint(cause))]
+    #[non_exhaustive]
+    Write { path: PathBuf, cause: io::Error },
 }
 
 /// The block layer reports a medium error as "No data available".

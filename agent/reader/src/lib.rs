@@ -1,4 +1,32 @@
-//! Byte ranges in, bytes out: io_uring with O_DIRECT, and its rivals behind the same interface.
+//! Direct I/O for query engines: reads by io_uring and O_DIRECT, a cache with a quota for each
+//! tenant, and writes that leave no dirty pages. Nothing goes through the kernel's page cache.
+//!
+//! # From nothing to SQL
+//!
+//! `cargo add pagestall-reader --features object-store`, and in a DataFusion program:
+//!
+//! ```ignore
+//! use datafusion::{execution::object_store::ObjectStoreUrl, prelude::*};
+//! use pagestall_reader::{Store, Tenant};
+//!
+//! let store = Store::new("/", &Tenant::new(1 << 30)?)?; // a cache of 1 GiB
+//! let context = SessionContext::new().enable_url_table();
+//! let files = ObjectStoreUrl::local_filesystem();
+//! context.register_object_store(files.as_ref(), store.into_dyn());
+//! let query = "SELECT count(*), avg(price) FROM 'trades.parquet'";
+//! context.sql(query).await?.show().await?;
+//! ```
+//!
+//! | to | use | feature |
+//! |---|---|---|
+//! | Give DataFusion, or any user of `object_store`, its files | `Store` | `object-store` |
+//! | Cache for several tenants, and see how each fares | [`Cache`], [`Tenant`] | |
+//! | Read ranges from tokio tasks | [`CachedReader`], [`AsyncReader`] | |
+//! | Read ranges on threads | [`Reader`] | |
+//! | Write a file whole or not at all | [`Writer`] | |
+//! | Read some columns of a file | `ipc`, `parquet` | `arrow`, `parquet` |
+//!
+//! # Byte ranges
 //!
 //! ```no_run
 //! use pagestall_reader::{Method, Options, Reader, Request, Source};
@@ -17,8 +45,6 @@
 //! assert_eq!(reader.fallbacks(), [""; 0]);
 //! # Ok::<(), pagestall_reader::Error>(())
 //! ```
-//!
-//! With the feature `arrow`, the module `ipc` reads chosen columns of Arrow IPC files this way.
 //!
 //! # Design
 //!
@@ -47,40 +73,60 @@
 
 mod arena;
 mod asynchronous;
+mod budget;
+mod cache;
 mod chunk;
 mod direct;
 mod driver;
 mod error;
+mod heap;
 #[cfg(feature = "arrow")]
 pub mod ipc;
 mod join;
+mod lanes;
 mod mapping;
 mod mmap;
 mod naive;
 mod options;
+#[cfg(feature = "parquet")]
+pub mod parquet;
 mod plan;
 mod pool;
 mod pread;
 mod ring;
 mod source;
+#[cfg(feature = "object-store")]
+mod store;
 mod tasks;
 mod tokio_fs;
 mod uring;
+mod write;
 
 pub use asynchronous::AsyncReader;
+pub use bytes::Bytes;
+pub use cache::{Cache, CachedReader, Stats, Tenant};
 pub use chunk::{Chunk, Request};
 pub use error::Error;
+#[cfg(feature = "object-store")]
+pub use object_store;
 pub use options::{Advice, Method, Options};
 pub use source::Source;
+#[cfg(feature = "object-store")]
+pub use store::Store;
+pub use write::Writer;
 
 use std::collections::VecDeque;
 
 use arena::Arena;
+use cache::blocking::Cached;
 use join::{Joined, Reach};
 use pool::{Fallbacks, Pool};
 
 type Result<T> = std::result::Result<T, Error>;
 type Requests<'a> = &'a mut dyn Iterator<Item = Request>;
+
+/// Of [`Method::UringCached`], when it is given no tenant.
+const DEFAULT_QUOTA: u64 = 256 << 20;
 
 /// One way of reading.
 trait Backend: Send {
@@ -116,27 +162,59 @@ impl Reader {
     ///
     /// As [`Reader::new`].
     pub fn for_threads(method: Method, options: &Options, count: usize) -> Result<Vec<Self>> {
+        let tenant = (method == Method::UringCached).then(|| Tenant::new(DEFAULT_QUOTA));
+        Self::several(method, tenant.transpose()?.as_ref(), options, count)
+    }
+
+    /// `count` readers by [`Method::UringCached`] that share `tenant`'s cache. Small requests in a
+    /// row are not read as one, so that each can be a hit by itself.
+    ///
+    /// # Errors
+    ///
+    /// As [`Reader::new`].
+    pub fn cached(tenant: &Tenant, options: &Options, count: usize) -> Result<Vec<Self>> {
+        Self::several(Method::UringCached, Some(tenant), options, count)
+    }
+
+    fn several(
+        method: Method,
+        tenant: Option<&Tenant>,
+        options: &Options,
+        count: usize,
+    ) -> Result<Vec<Self>> {
         options.check(method)?;
         // Buffered readers use only the start of their window, and need the rest as cache.
         let direct = options.is_direct(method);
         let arenas = Arena::several(count, options.window, direct)?.into_iter();
         let windows = arenas.map(|arena| Pool::new(arena, direct, options));
-        windows.map(|it| Self::with(it, method, options)).collect()
+        windows
+            .map(|it| Self::with(it, method, tenant, options))
+            .collect()
     }
 
-    fn with(window: Pool, method: Method, options: &Options) -> Result<Self> {
+    fn with(
+        window: Pool,
+        method: Method,
+        tenant: Option<&Tenant>,
+        options: &Options,
+    ) -> Result<Self> {
         let (fallbacks, depth) = (window.planner.fallbacks.clone(), options.depth);
         let backend: Box<dyn Backend> = match method {
             Method::Mmap => Box::new(mmap::Mmap::new(Advice::Normal, options, &fallbacks)),
             Method::MmapTuned => Box::new(mmap::Mmap::new(options.advice, options, &fallbacks)),
             Method::Pread | Method::PreadDirect => Box::new(pread::Pread(window)),
-            Method::Uring | Method::UringBuffered => Box::new(uring::Uring::new(window, depth)?),
+            Method::Uring | Method::UringBuffered | Method::UringCached => match tenant {
+                Some(tenant) => Box::new(Cached::new(tenant.clone(), window, depth)?),
+                None => Box::new(uring::Uring::new(window, depth)?),
+            },
             Method::UringNaive => Box::new(naive::Naive::new(options, &fallbacks)?),
             Method::UringTokio => Box::new(tasks::Tasks::uring(window, depth)?),
             Method::TokioFs => Box::new(tasks::Tasks::tokio_fs(window, depth)?),
         };
         let reach = match method {
-            Method::Mmap | Method::MmapTuned | Method::UringNaive => Reach::default(),
+            Method::Mmap | Method::MmapTuned | Method::UringNaive | Method::UringCached => {
+                Reach::default()
+            }
             _ => Reach::of(options),
         };
         Ok(Self {

@@ -39,8 +39,9 @@ impl Backend for Naive {
             source: source.clone(),
             direct: true,
             // Mistake: fresh memory, which the kernel must fault in, zero and pin.
-            lease: Arena::single(plan.len)?,
+            lease: Arena::single(plan.len, false)?,
             plan,
+            grants: Vec::new(),
         });
         // Mistake: the thread waits while the device reads, then the device while it decodes.
         let mut chunk = loop {
@@ -52,7 +53,7 @@ impl Backend for Naive {
             self.ring.reap();
         };
         // Mistake: a copy, into more fresh memory.
-        let mut copy = Arena::single(chunk.memory().len())?;
+        let mut copy = Arena::single(chunk.memory().len(), false)?;
         copy.bytes_mut().copy_from_slice(chunk.memory());
         chunk.memory = Memory::Leased(copy);
         Ok(Some(chunk))

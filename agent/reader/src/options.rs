@@ -1,6 +1,7 @@
 use super::{Error, Result};
 
-/// A way of reading. [`Method::Uring`] is the one to copy; the others are there to compare with.
+/// A way of reading. [`Method::UringCached`] and [`Method::Uring`] are the ones to use; the others
+/// are there to compare with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
@@ -23,6 +24,9 @@ pub enum Method {
     UringTokio,
     /// `tokio::fs::File`, with one tokio task for each request.
     TokioFs,
+    /// [`Method::Uring`] behind a cache of 256 MiB. [`Reader::cached`](super::Reader::cached) takes
+    /// one of your own.
+    UringCached,
 }
 
 impl Method {
@@ -37,6 +41,7 @@ impl Method {
         Self::UringNaive,
         Self::UringTokio,
         Self::TokioFs,
+        Self::UringCached,
     ];
 
     /// Its name on the command line.
@@ -51,6 +56,7 @@ impl Method {
             Self::UringNaive => "uring-naive",
             Self::UringTokio => "uring-tokio",
             Self::TokioFs => "tokio-fs",
+            Self::UringCached => "uring-cached",
         }
     }
 }
@@ -99,7 +105,7 @@ pub struct Options {
     /// Bytes of memory for reads under way and chunks not yet dropped: 4 KiB to 1 GiB, by default
     /// 16 MiB. Make it at least twice the largest request, or I/O cannot overlap with the caller.
     pub window: usize,
-    /// The most reads in flight: 1 to 4096, by default 32.
+    /// The most reads in flight on a ring: 1 to 4096, by default 32.
     pub depth: usize,
     /// The longest single read: a multiple of 4 KiB up to 1 GiB, by default 512 KiB.
     pub read_size: usize,
@@ -147,7 +153,7 @@ impl Options {
     /// Whether `method` asks for O_DIRECT under these options.
     pub fn is_direct(&self, method: Method) -> bool {
         match method {
-            Method::PreadDirect | Method::Uring | Method::UringNaive => true,
+            Method::PreadDirect | Method::Uring | Method::UringNaive | Method::UringCached => true,
             Method::UringTokio => !self.buffered,
             _ => false,
         }

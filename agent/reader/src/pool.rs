@@ -9,6 +9,7 @@ use std::{
 use super::{
     Chunk, Options, Request, Requests, Result, Source,
     arena::{Arena, Lease},
+    budget::Grant,
     chunk::Memory,
     direct::Direct,
     lock,
@@ -70,6 +71,8 @@ pub struct Job {
     pub direct: bool,
     pub plan: Plan,
     pub lease: Lease,
+    /// Its part of the limits on bytes in flight, until the kernel has answered.
+    pub grants: Vec<Grant>,
 }
 
 impl Job {
@@ -122,7 +125,7 @@ impl Pool {
         } else {
             "chunks that were kept fill the window: read into fresh memory (raise the window)"
         });
-        Arena::single(plan.len).map(Some)
+        Arena::single(plan.len, false).map(Some)
     }
 
     pub fn job(&self, source: &Source, plan: Plan, lease: Lease) -> Job {
@@ -131,6 +134,7 @@ impl Pool {
             direct: self.planner.direct,
             plan,
             lease,
+            grants: Vec::new(),
         }
     }
 

@@ -2,26 +2,30 @@
 
 use std::{mem, os::unix::fs::FileExt};
 
-use super::{Backend, Chunk, Requests, Result, Source, pool::Pool};
+use super::{
+    Backend, Chunk, Requests, Result, Source,
+    pool::{Job, Pool},
+};
 
 pub struct Pread(pub Pool);
 
 impl Backend for Pread {
     fn next(&mut self, source: &Source, requests: Requests) -> Result<Option<Chunk>> {
-        let Some(mut job) = self.0.admit(&mut None, source, requests, true)? else {
-            return Ok(None);
-        };
-        let (file, _) = source.route(job.direct);
-        for read in mem::take(&mut job.plan.reads) {
-            let mut left = Some(read);
-            while let Some(read) = left {
-                let to = &mut job.lease.bytes_mut()[read.at..][..read.len];
-                let answer = file.read_at(to, read.offset);
-                left = job.rest(read, answer)?;
-            }
-        }
-        Ok(Some(job.into_chunk()))
+        let job = self.0.admit(&mut None, source, requests, true)?;
+        job.map(read).transpose()
     }
 
     fn reset(&mut self) {}
+}
+
+pub fn read(mut job: Job) -> Result<Chunk> {
+    for read in mem::take(&mut job.plan.reads) {
+        let mut left = Some(read);
+        while let Some(read) = left {
+            let to = &mut job.lease.bytes_mut()[read.at..][..read.len];
+            let answer = job.source.route(job.direct).0.read_at(to, read.offset);
+            left = job.rest(read, answer)?;
+        }
+    }
+    Ok(job.into_chunk())
 }

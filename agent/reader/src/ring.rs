@@ -209,6 +209,7 @@ impl Ring {
         if entry.open == 0 && entry.abandoned {
             self.entries.remove(ticket);
         } else if entry.open == 0 {
+            entry.job.grants.clear();
             self.finished.extend(entry.waker.take());
         }
     }
@@ -244,6 +245,13 @@ impl Ring {
             self.reap();
         }
         Ok(())
+    }
+
+    /// For when no answer will be reaped any more: those who wait for a grant are to fail, not hang.
+    pub fn return_grants(&mut self) {
+        for (_, entry) in &mut self.entries {
+            entry.job.grants.clear();
+        }
     }
 
     pub fn wake_when_done(&mut self, ticket: Ticket, waker: &Waker) {

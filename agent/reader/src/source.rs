@@ -34,14 +34,27 @@ impl Source {
         let path = path.as_ref().to_owned();
         match open_sized(&path) {
             Err(cause) => Err(Error::Open { path, cause }),
-            Ok((file, size)) => Ok(Self(Arc::new(Inner {
-                path,
-                size,
-                file,
-                direct: OnceLock::new(),
-                mappings: Mutex::default(),
-            }))),
+            Ok((file, size)) => Ok(Self::new(path, file, size)),
         }
+    }
+
+    /// With metadata that agrees with its size, even while the file grows.
+    #[cfg(feature = "object-store")]
+    pub(super) fn with_metadata(path: PathBuf) -> Result<(Self, std::fs::Metadata)> {
+        match open_sized(&path).and_then(|(file, _)| Ok((file.metadata()?, file))) {
+            Err(cause) => Err(Error::Open { path, cause }),
+            Ok((metadata, file)) => Ok((Self::new(path, file, metadata.len()), metadata)),
+        }
+    }
+
+    fn new(path: PathBuf, file: File, size: u64) -> Self {
+        Self(Arc::new(Inner {
+            path,
+            size,
+            file,
+            direct: OnceLock::new(),
+            mappings: Mutex::default(),
+        }))
     }
 
     /// The path that it was opened by.

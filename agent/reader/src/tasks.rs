@@ -1,11 +1,12 @@
 //! The two async methods behind the blocking interface: a runtime, and a task for each request.
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{collections::VecDeque, sync::Arc};
 
 use tokio::{runtime::Runtime, task::JoinHandle};
 
 use super::{
     AsyncReader, Backend, Chunk, Error, Requests, Result, Source,
+    lanes::task_failed,
     plan::Plan,
     pool::{Job, Pool},
     ring::Ring,
@@ -26,7 +27,7 @@ impl Way {
         match self {
             Self::Uring(reader) => {
                 let reader = reader.clone();
-                tokio::spawn(async move { reader.0.driver.start(job).await })
+                tokio::spawn(async move { reader.0.lanes.start(job).await })
             }
             Self::TokioFs(files) => {
                 let files = files.clone();
@@ -50,7 +51,7 @@ impl Tasks {
     pub fn uring(window: Pool, depth: usize) -> Result<Self> {
         let ring = Ring::for_window(depth, &window)?;
         Self::new(window.clone(), depth, || {
-            AsyncReader::with(window, ring).map(Way::Uring)
+            AsyncReader::with(window, Some(ring), depth).map(Way::Uring)
         })
     }
 
@@ -99,8 +100,7 @@ impl Backend for Tasks {
                 self.bytes_unstarted = 0;
                 tokio::task::yield_now().await;
             }
-            let failed = |error| Error::system("run a read task")(io::Error::other(error));
-            oldest.await.map_err(failed)?.map(Some)
+            oldest.await.map_err(task_failed)?.map(Some)
         })
     }
 

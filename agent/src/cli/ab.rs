@@ -33,7 +33,7 @@ pub struct Args {
     /// The readers to compare [default: mmap,mmap-tuned,pread,uring]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = method(), ignore_case = true)]
     readers: Vec<Method>,
-    /// [default: all three]
+    /// [default: cold,warm,pressure]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = Trimmed(EnumValueParser::<Scenario>::new()), ignore_case = true)]
     scenarios: Vec<Scenario>,
     /// Threads of each reader, over all its processes [default: one for each CPU, at least 32]
@@ -114,7 +114,10 @@ pub fn run(args: Args) -> Result<()> {
     let is_sweep = memory_limits.len() > 1;
     let scenarios = match is_sweep {
         true => chosen(&args.scenarios, &[Scenario::Pressure]),
-        false => chosen(&args.scenarios, Scenario::value_variants()),
+        false => chosen(
+            &args.scenarios,
+            &[Scenario::Cold, Scenario::Warm, Scenario::Pressure],
+        ),
     };
     if memory_limits.len() > MOST_LIMITS {
         misuse(&format!("--memory-limit takes at most {MOST_LIMITS} sizes"));
@@ -124,6 +127,9 @@ pub fn run(args: Args) -> Result<()> {
         misuse(
             "several sizes for --memory-limit are a sweep of the scenario pressure, without --toggle",
         );
+    }
+    if scenarios == [Scenario::Write] && !args.files.is_empty() {
+        misuse("the scenario write makes its own files; name their place with --dir");
     }
     let readers: &[_] = match args.toggle {
         Some(_) => &[Method::Mmap, Method::Uring],

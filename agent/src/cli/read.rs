@@ -9,17 +9,20 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ValueEnum, error::ErrorKind};
-use pagestall::reader::{Advice, Method, Reader};
+use pagestall::reader::{Advice, Method, Options};
 
 use super::{output::Output, parse};
-use crate::trial::scan::{self, Content, Length, Scan};
+use crate::trial::{
+    self,
+    scan::{self, Content, Length, Readers, Scan},
+};
 use crate::view::json;
 
 const MIB: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Arrow IPC files (Feather v2) are decoded; any other is read as bytes
+    /// Arrow IPC files (Feather v2) are decoded, and with --columns Parquet; any other is read as bytes
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The way of reading
@@ -67,6 +70,9 @@ pub struct Args {
     /// Each thread's read buffers [default: 16M over all threads, more for many threads or large batches]
     #[arg(long, value_name = "SIZE", value_parser = size_from::<4096>, help_heading = "Tuning")]
     window: Option<usize>,
+    /// The cache of uring-cached [default: most of the room that the memory limit leaves]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size, help_heading = "Tuning")]
+    cache: Option<u64>,
     /// Make uring-tokio read through the page cache
     #[arg(long, help_heading = "Tuning")]
     buffered: bool,
@@ -83,7 +89,7 @@ enum Format {
 
 #[derive(clap::Args)]
 pub struct Columns {
-    /// Read only these columns of Arrow files
+    /// Read only these columns of Arrow or Parquet files
     #[arg(long, value_name = "A,B", value_parser = names)]
     columns: Vec<Names>,
     /// One more column, by its exact name: for names with commas or outer spaces
@@ -180,6 +186,13 @@ fn default_window(threads: usize, request: usize) -> usize {
     wanted.min(256 * MIB / threads).max(request).max(4096)
 }
 
+/// A fifth of the room is left for decoding, and for others under the same limit.
+fn default_quota(scan: &Scan, options: &Options, threads: usize) -> u64 {
+    let taken = threads * (options.window + MIB / 4) + 4 * MIB;
+    let room = trial::room_for_cache().saturating_sub(taken as u64);
+    scan::quota_in(room / 5 * 4).min(scan.quota_for_all(options))
+}
+
 pub fn run(args: Args) -> Result<()> {
     let (method, threads) = (args.reader, args.threads.unwrap_or_else(cpus));
     let mut options = scan::options();
@@ -192,6 +205,8 @@ pub fn run(args: Args) -> Result<()> {
         misuse("--buffered is for uring-tokio; try --reader uring-buffered or --reader pread");
     } else if args.advice.is_some() && method != Method::MmapTuned {
         misuse("--advice is for --reader mmap-tuned");
+    } else if args.cache.is_some() && method != Method::UringCached {
+        misuse("--cache is for --reader uring-cached");
     }
     let content = match args.random {
         Some(size) => Content::RandomBlocks {
@@ -214,10 +229,15 @@ pub fn run(args: Args) -> Result<()> {
     if args.window.is_none() {
         options.window = default_window(threads, scan.least_window(&options));
     }
-    let mut readers = Reader::for_threads(method, &options, threads)?;
+    let quota = || {
+        args.cache
+            .unwrap_or_else(|| default_quota(&scan, &options, threads))
+    };
+    let readers = Readers::new(method, quota)?;
     let passes = Length::Passes(args.repeat.get());
     let length = args.duration.map_or(passes, Length::AtLeastOnePass);
-    let outcome = scan.run(&mut readers, length, &|_| {})?;
+    let mut outcome = scan.run(&mut readers.make(&options, threads)?, length, &|_| {})?;
+    outcome.cache = readers.cache();
     let output = Output::open(None)?;
     match args.format {
         Format::Text => output.write(&scan::report::text(method, &outcome)),

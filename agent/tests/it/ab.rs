@@ -396,3 +396,50 @@ fn a_reader_that_does_not_fit_is_said_to_and_the_others_go_on() {
     assert!(skipped.text("reason").contains("does not fit"), "{skipped}");
     assert_eq!(report.text("results.0.reader"), "uring");
 }
+
+#[test]
+fn the_cached_reader_is_warm_by_its_own_cache_and_fits_under_any_limit() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let flags = "--size 128M --threads 4 --pods 2 --repeats 1 --readers uring,uring-cached --no-attribution";
+    let report = report(&mut ab(&scratch, flags));
+    assert_eq!(report.at("skipped"), &json!([]));
+    let [cold, warm, pressure] =
+        ["cold", "warm", "pressure"].map(|it| result(&report, it, "uring-cached"));
+    assert_eq!(
+        (warm.number("cache.misses"), warm.number("cache.hits")),
+        (0.0, 3.0 * 128.0)
+    );
+    assert_eq!(
+        (cold.number("cache.hits"), cold.number("cache.misses")),
+        (0.0, 128.0)
+    );
+    assert_eq!(cold.at("cache.disk_bytes"), cold.at("storage_bytes.0"));
+    assert!(pressure.number("cache.quota_bytes") < pressure.number("memory_limit_bytes") / 2.0);
+    assert!(result(&report, "warm", "uring").at("cache").is_null());
+}
+
+#[test]
+fn of_two_ways_to_write_only_the_buffered_one_fills_the_cache() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let report = report(&mut ab(
+        &scratch,
+        "--scenarios write --size 256M --repeats 1",
+    ));
+    let [buffered, direct] =
+        ["write-buffered", "write-direct"].map(|it| result(&report, "write", it));
+    let inserted = |result: &Json| result.number("attribution.page_cache.inserted_bytes");
+    let bytes = (256 * MIB) as f64;
+    assert!(
+        inserted(&buffered) >= bytes && inserted(&direct) < 0.01 * bytes,
+        "{report}"
+    );
+    for way in [&buffered, &direct] {
+        assert_eq!(
+            (way.number("bytes"), way.at("checksum")),
+            (bytes, buffered.at("checksum"))
+        );
+        assert!(way.number("written_bytes.0") >= bytes && way.number("memory_limit_bytes") < bytes);
+    }
+    assert_eq!(report.at("verdicts.0.baseline"), "write-buffered");
+    assert!(files_in(scratch.path()).is_empty());
+}

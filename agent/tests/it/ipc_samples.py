@@ -1,7 +1,8 @@
 """Writes sample files into the directory named by the first argument.
 
 `good/` has Arrow IPC files as pyarrow and Polars write them, `odd/` has those that arrow's own
-reader refuses or that are hard to name, and `other/` has lookalikes.
+reader refuses or that are hard to name, `parquet/` has one table in many ways, and `other/` has
+lookalikes.
 """
 
 import datetime
@@ -102,6 +103,24 @@ def write_odd(odd: Path) -> None:
     write(odd / "wide", [pa.table([[6]] * len(names), names=names)])
 
 
+def write_parquet(root: Path, table: pa.Table) -> None:
+    """With the bytes that each column takes in the uncompressed one."""
+    folder = root / "parquet"
+    folder.mkdir()
+    for codec in ("none", "snappy", "gzip", "brotli", "lz4", "zstd"):
+        parquet.write_table(table, folder / codec, compression=codec, row_group_size=20_000)
+    parquet.write_table(table, folder / "pages-v2", data_page_version="2.0", write_page_index=True)
+    parquet.write_table(table, folder / "plain", use_dictionary=False, store_schema=False)
+    pl.DataFrame(table).write_parquet(folder / "polars")
+    metadata = parquet.read_metadata(folder / "none")
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    sizes = {
+        name: sum(group.column(i).total_compressed_size for group in groups)
+        for i, name in enumerate(table.column_names)
+    }
+    (root / "parquet.json").write_text(json.dumps(sizes))
+
+
 def main(root: Path) -> None:
     """Writes them all."""
     good, other, odd = root / "good", root / "other", root / "odd"
@@ -115,6 +134,7 @@ def main(root: Path) -> None:
         [table.slice(0, 30_000), table.slice(30_000, 0), table.slice(30_000)],
     )
     pl.DataFrame(table).write_ipc(good / "numbers-polars")
+    write_parquet(root, table)
     expected = {name: totals(table[name]) for name in table.column_names}
     (root / "numbers.json").write_text(json.dumps(expected))
 

@@ -233,7 +233,6 @@ fn bad_input_is_named_with_its_cause() {
             "--columns lists",
             r#"in column "lists": Invalid argument error: non-nullable"#,
         ),
-        ("other/parquet", "--columns id", "Parquet"),
         ("other/stream", "--columns id", "Arrow stream"),
         ("other/feather-v1", "--columns id", "Feather v1"),
         (

@@ -10,7 +10,7 @@ use crate::reader::{blocks, holds, patterned};
 use crate::support::process::PATIENCE;
 use crate::support::{MIB, files::Scratch, serial};
 
-fn one_thread() -> Runtime {
+pub fn one_thread() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
@@ -20,7 +20,7 @@ fn reader(runtime: &Runtime, window: usize, buffered: bool) -> AsyncReader {
     AsyncReader::new(&options).unwrap()
 }
 
-fn finish<T>(runtime: &Runtime, work: impl Future<Output = T>) -> T {
+pub fn finish<T>(runtime: &Runtime, work: impl Future<Output = T>) -> T {
     let patiently = async { tokio::time::timeout(PATIENCE, work).await };
     runtime.block_on(patiently).expect("the reads end")
 }

@@ -15,10 +15,17 @@ pub fn rust() -> Result<()> {
     toolchain::linters()?;
     all([
         cargo(["fmt", "--all", "--check"]).run(),
-        cargo(["clippy", "--locked", "--workspace", "--all-targets"])
-            .args(["--keep-going", "--", "-Dwarnings"])
-            .run(),
-        // Without its feature, as an engine gets it.
+        cargo(["fmt", "--check", "--manifest-path", build::DATAFUSION]).run(),
+        cargo([
+            "clippy",
+            "--locked",
+            "--workspace",
+            "--all-targets",
+            "--all-features",
+        ])
+        .args(["--keep-going", "--", "-Dwarnings"])
+        .run(),
+        // Without its features, as an engine gets it.
         cargo(["clippy", "--locked", "--package", build::READER])
             .args(["--", "-Dwarnings"])
             .run(),
@@ -27,7 +34,7 @@ pub fn rust() -> Result<()> {
 }
 
 pub fn rustdoc() -> Result<()> {
-    cargo(["doc", "--workspace", "--no-deps"])
+    cargo(["doc", "--workspace", "--no-deps", "--all-features"])
         .env("RUSTDOCFLAGS", "-Dwarnings")
         .run()
 }

@@ -1,5 +1,6 @@
 """Validates Kubernetes manifests strictly. A kind that has no schema is an error."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,9 @@ def check_listener(daemon_set: dict[str, Any]) -> None:
 
 def main() -> None:
     for path in map(Path, sys.argv[1:]):
-        for resource in yaml.safe_load_all(path.read_text()):
+        plain = path.read_text()
+        with_tls = re.sub(r"(?m)^#tls ", "", plain)
+        for resource in [*yaml.safe_load_all(plain), *yaml.safe_load_all(with_tls)]:
             if resource["kind"] == "PodMonitor":
                 validate_pod_monitor(resource)
             else:

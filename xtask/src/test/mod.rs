@@ -19,7 +19,7 @@ pub struct Args {
     /// Run only these stages
     #[arg(value_delimiter = ',', value_name = "STAGE")]
     only: Vec<Stage>,
-    /// Also run the slow stages: scenes, guests, aarch64 and package
+    /// Also run the slow stages: scenes, guests, datafusion, aarch64 and package
     #[arg(long)]
     full: bool,
     /// Leave these stages out
@@ -57,6 +57,8 @@ enum Stage {
     Scenes,
     /// With --full: the other passes in guests
     Guests,
+    /// With --full: the object store, by its conformance suite and under DataFusion
+    Datafusion,
     /// With --full: the agent compiles and links for arm64
     Aarch64,
     /// With --full: the .deb, its unit and the Kubernetes manifests
@@ -67,7 +69,7 @@ impl Stage {
     fn is_slow(self) -> bool {
         matches!(
             self,
-            Self::Scenes | Self::Guests | Self::Aarch64 | Self::Package
+            Self::Scenes | Self::Guests | Self::Datafusion | Self::Aarch64 | Self::Package
         )
     }
 
@@ -96,6 +98,7 @@ impl Stage {
             Self::Doc => lint::rustdoc(),
             Self::Scenes => all([suites::scenes(filter), vm(&["--scenes=live"])]),
             Self::Guests => vm(&["--rest"]),
+            Self::Datafusion => suites::datafusion(filter),
             Self::Aarch64 => cross::check(),
             Self::Package => package::check(),
         }

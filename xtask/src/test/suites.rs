@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::all;
 use crate::process::{Run, as_root, cargo, command};
 use crate::scratch::Scratch;
-use crate::setup::{apt, debs, python};
+use crate::setup::{apt, debs, python, toolchain};
 use crate::{build, paths};
 
 const TEST: [&str; 4] = ["test", "--locked", "--workspace", "--no-fail-fast"];
@@ -56,11 +56,27 @@ pub fn scenes(filter: Option<&str>) -> Result<()> {
     with_the_binary(filter.or(Some("replay::")), "live")
 }
 
+pub fn datafusion(filter: Option<&str>) -> Result<()> {
+    toolchain::linters()?;
+    all([
+        build::datafusion("test")
+            .arg("--no-fail-fast")
+            .args(filter)
+            .run(),
+        build::datafusion("clippy")
+            .args(["--all-targets", "--", "-Dwarnings"])
+            .run(),
+    ])
+}
+
 fn with_the_binary(filter: Option<&str>, scenes: &str) -> Result<()> {
     apt::provide(&[
         ("chromium", "chromium"),
         ("setpriv", "util-linux"),
         ("objcopy", "binutils"),
+        ("curl", "curl"),
+        ("ip", "iproute2"),
+        ("openssl", "openssl"),
         ("node", "nodejs"),
         ("jcmd", "default-jdk-headless"),
     ])?;

@@ -14,6 +14,7 @@ mod futex;
 mod held;
 mod io;
 mod landmarks;
+mod library;
 mod locks;
 mod memory;
 mod output;
@@ -98,6 +99,8 @@ enum Workload {
     Lookups(memory::Lookups),
     Requests(requests::Requests),
     Reuse(reuse::Reuse),
+    Replace(library::Replace),
+    Tenants(library::Tenants),
 }
 
 fn main() -> Result<()> {
@@ -153,6 +156,8 @@ fn main() -> Result<()> {
         Workload::Lookups(workload) => workload.run(run),
         Workload::Requests(workload) => workload.run(run),
         Workload::Reuse(workload) => workload.run(run),
+        Workload::Replace(workload) => workload.run(run),
+        Workload::Tenants(workload) => workload.run(run),
     }?;
     run.finish(did)
 }

@@ -66,7 +66,7 @@ impl Reuse {
         let mapped = Mapped::new(&self.file, advice)?;
         let (pages, count) = (block / sys::page(), file.metadata()?.len() as usize / block);
         let (enough, done) = (
-            bytes_from_disk()? + (self.disk_mib << 20),
+            bytes_from_disk()?.saturating_add(self.disk_mib << 20),
             AtomicU64::new(0),
         );
         run.start()?;

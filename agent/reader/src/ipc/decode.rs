@@ -1,12 +1,6 @@
 //! Has arrow decode a chunk in place, under a new header that says where its buffers now lie.
 
-use std::{
-    collections::HashMap,
-    ops::Range,
-    panic::{AssertUnwindSafe, catch_unwind},
-    ptr::NonNull,
-    sync::Arc,
-};
+use std::{collections::HashMap, ops::Range, ptr::NonNull, sync::Arc};
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_buffer::{Buffer, bit_chunk_iterator::UnalignedBitChunk};
@@ -17,6 +11,7 @@ use flatbuffers::FlatBufferBuilder;
 use super::{
     MAX_DECODED_BYTES, Problem, fields,
     footer::{self, Block},
+    guard::catching,
     layout::Layout,
 };
 use crate::{Chunk, Reader, Request, Source};
@@ -140,8 +135,7 @@ impl Body {
 
 /// The last line of defence: the checks before it cover the panics that we know of.
 fn guarded<T>(call: impl FnOnce() -> Result<T, arrow_schema::ArrowError>) -> Result<T, Problem> {
-    let outcome = catch_unwind(AssertUnwindSafe(call));
-    Ok(outcome.map_err(|_| Problem::corrupt("arrow cannot decode a batch"))??)
+    Ok(catching(call).ok_or_else(|| Problem::corrupt("arrow cannot decode a batch"))??)
 }
 
 pub fn batch(

@@ -72,6 +72,9 @@ pub enum Problem {
     #[error("has a column {name:?} that {cause}")]
     #[non_exhaustive]
     UnsupportedColumn { name: String, cause: String },
+
+    #[error("cannot be read as Parquet: {0}")]
+    NotParquet(&'static str),
 }
 
 /// The `known` names that are nearest to `name`, and all of them if they are few.
@@ -102,7 +105,7 @@ fn hint(name: &str, known: &[String]) -> String {
 }
 
 impl Problem {
-    pub(super) fn of(self, source: &Source) -> Error {
+    pub(crate) fn of(self, source: &Source) -> Error {
         Error {
             path: source.path().into(),
             problem: self,
@@ -110,13 +113,13 @@ impl Problem {
     }
 
     /// Arrow's messages quote names from the file, and some run to several lines.
-    pub(super) fn corrupt(why: impl fmt::Display) -> Self {
+    pub(crate) fn corrupt(why: impl fmt::Display) -> Self {
         let why = why.to_string();
         let line = why.lines().next().unwrap_or_default().chars().take(300);
         Self::Corrupt(line.map(|c| if c.is_control() { '?' } else { c }).collect())
     }
 
-    pub(super) fn check_limit(what: &'static str, size: u64, limit: u64) -> Result<(), Self> {
+    pub(crate) fn check_limit(what: &'static str, size: u64, limit: u64) -> Result<(), Self> {
         if size > limit {
             return Err(Self::TooLarge { what, size, limit });
         }

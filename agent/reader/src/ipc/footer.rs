@@ -140,7 +140,7 @@ pub fn head(reader: &mut Reader, source: &Source) -> Result<Vec<u8>, Problem> {
     fetch(reader, source, 0..HEAD.min(source.size()))
 }
 
-fn fetch(reader: &mut Reader, source: &Source, range: Range<u64>) -> Result<Vec<u8>, Problem> {
+pub fn fetch(reader: &mut Reader, source: &Source, range: Range<u64>) -> Result<Vec<u8>, Problem> {
     let mut copy = Vec::new();
     for chunk in reader.read(source, [range.into()]) {
         for (_, bytes) in chunk?.parts() {
@@ -162,7 +162,7 @@ fn other_format(head: &[u8]) -> &'static str {
 /// What a file with this `head` is, and how to convert it, if it is a format like Arrow's file.
 pub fn relative(head: &[u8]) -> Option<&'static str> {
     Some(match head.split_at_checked(4)? {
-        (b"PAR1" | b"PARE", _) => "it is Parquet; convert it with pyarrow.feather.write_feather",
+        (b"PAR1" | b"PARE", _) => "it is Parquet, which is read by naming its columns",
         (b"FEA1", _) => "it is Feather v1; write it again as version 2",
         // Its first message's length follows.
         (CONTINUATION, [.., ..=3]) => {

@@ -29,8 +29,9 @@
 
 mod decode;
 mod error;
-mod fields;
-mod footer;
+pub(crate) mod fields;
+pub(crate) mod footer;
+pub(crate) mod guard;
 mod layout;
 mod schema;
 mod slice;
@@ -40,14 +41,15 @@ use std::{collections::HashMap, sync::Arc};
 pub use arrow_array::{self, RecordBatch};
 pub use arrow_schema::{self, SchemaRef};
 pub use error::{Error, Problem};
+pub use guard::silence_decoder_panics;
 
 use crate::{Chunk, Reader, Request, Source};
 use footer::Footer;
 use layout::Layout;
 
-const MAX_METADATA_BYTES: u64 = 64 << 20;
-const MAX_DECODED_BYTES: u64 = 4 << 30;
-const MAX_VALUES: u64 = 1 << 32;
+pub(crate) const MAX_METADATA_BYTES: u64 = 64 << 20;
+pub(crate) const MAX_DECODED_BYTES: u64 = 4 << 30;
+pub(crate) const MAX_VALUES: u64 = 1 << 32;
 
 /// The chosen columns of one file, with their metadata and dictionaries in memory.
 ///

@@ -10,6 +10,7 @@ use pagestall::reader::{Advice, Method, Options, Reader};
 use super::console::Console;
 use super::folder::Folder;
 use super::pod::Order;
+use super::results::Setup;
 use super::trial::Trial;
 use super::{Settings, data, live};
 use crate::trial::scan::{self, Content, Length, Scan};
@@ -36,7 +37,7 @@ pub struct Bench {
     /// What the pods need besides windows and cache.
     overhead: u64,
     pub notes: Vec<String>,
-    pub is_generated: bool,
+    is_generated: bool,
     /// Of the generated files, or of the copies.
     _folder: Option<Folder>,
 }
@@ -138,7 +139,22 @@ impl Bench {
         Ok(self)
     }
 
-    pub fn file_bytes(&self) -> u64 {
+    pub fn setup(&self) -> Setup {
+        Setup {
+            files: self.scan.inputs.len(),
+            generated: self.is_generated,
+            file_bytes: self.file_bytes(),
+            wanted_bytes: self.scan.bytes(),
+            columns: match &self.content {
+                Content::Columns(names) => Some(names.clone()),
+                _ => None,
+            },
+            threads: self.threads,
+            pods: self.pods,
+        }
+    }
+
+    fn file_bytes(&self) -> u64 {
         self.scan.inputs.iter().map(|it| it.source.size()).sum()
     }
 
@@ -176,6 +192,13 @@ impl Bench {
         (window - window % 4096).min(1 << 30)
     }
 
+    /// Of `uring-cached`, over all pods: what the limit leaves beside the windows.
+    pub fn quota(&self, limit: Option<u64>) -> u64 {
+        let taken = self.overhead + (self.threads * self.window(limit)) as u64;
+        let room = limit.unwrap_or_else(|| crate::trial::room_for_cache() / 2);
+        scan::quota_in(room.saturating_sub(taken)).min(self.scan.quota_for_all(&scan::options()))
+    }
+
     /// For one pass without a limit.
     pub fn order(&self, method: Method, advice: Advice) -> Order {
         Order {
@@ -185,6 +208,8 @@ impl Bench {
             metadata_reader: metadata_reader(&self.no_uring).name().into(),
             advice: advice.name().into(),
             window: self.window(None),
+            quota: 0,
+            fills_first: false,
             length: Length::Passes(1),
             threads: self.threads,
             pods: self.pods,

@@ -1,6 +1,6 @@
-//! Runs one part: pilots, then rounds of trials in alternating order.
+//! Runs one part that reads: sets the cache up for each trial, after any pilots.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use pagestall::reader::{Advice, Method};
@@ -11,21 +11,18 @@ use super::console::Console;
 use super::like::{Choice, Like};
 use super::pod::Order;
 use super::pressure::Pressure;
-use super::results::{Contest, Entry, Memory, Part, Record, Skipped};
+use super::results::{Contest, Entry, Memory, Part, Record, Skipped, Way};
+use super::rounds::Rounds;
 use super::trial::{Trial, Unfinished};
 use super::watch::Watch;
 use super::{Scenario, Settings, report};
-use crate::trial::scan::{self, Content, Length};
+use crate::trial::scan::{Content, Length};
 
 /// Of a choice's trial: a sick one might take hours over a pass.
 pub const CHOICE_TIME: Duration = Duration::from_secs(1);
 const PILOT: Duration = Duration::from_millis(600);
 /// A bad hint can hold a thread in one batch for long after the pilot's end.
 const PILOT_PATIENCE: Duration = Duration::from_secs(2);
-/// Without `--repeats`: the most rounds, and the fewest once a scenario has taken `HURRY`.
-const ROUNDS: usize = 5;
-const FEWEST_ROUNDS: usize = 3;
-const HURRY: Duration = Duration::from_secs(25);
 
 /// This host cannot set the scenario up. The others may still run.
 #[derive(Debug, thiserror::Error)]
@@ -89,49 +86,20 @@ impl<'a> Runner<'a> {
         watch: &Watch,
         skipped: &mut Vec<Skipped>,
     ) -> Result<Option<Contest>> {
-        let (part, start) = (self.part, Instant::now());
-        let mut skip = |entry: &Entry, reason: String| {
-            skipped.push(Skipped {
-                part,
-                reader: Some(entry.method),
-                choice: entry.choice.clone(),
-                reason,
-            });
-        };
+        let part = self.part;
         let mut entries = match self.like {
             Some(like) => Vec::from_iter(like.choices.iter().map(|it| self.entry_of(it))),
             None => Vec::from_iter(settings.readers.iter().map(|it| self.entry(*it))),
         };
         entries.retain(|entry| {
-            let obstacle = self.bench.obstacle(entry.method);
-            obstacle.map(|reason| skip(entry, reason.into())).is_none()
+            let obstacle = self.bench.obstacle(method_of(entry));
+            skipped.extend(obstacle.map(|reason| entry.skipped(part, reason.into())));
+            obstacle.is_none()
         });
-        let rounds = settings.repeats.unwrap_or(ROUNDS);
         let pilots = entries.iter().filter(|it| is_piloted(it)).count() * Advice::ALL.len();
-        (self.console).begin(&part.name(), pilots + rounds * entries.len());
+        let rounds = Rounds::begin(part, settings.repeats, entries.len(), pilots, self.console);
         entries.iter_mut().try_for_each(|entry| self.tune(entry))?;
-
-        for round in 0..rounds {
-            if settings.repeats.is_none() && round >= FEWEST_ROUNDS && start.elapsed() > HURRY {
-                break;
-            }
-            let mut turns: Vec<_> = entries.iter_mut().collect();
-            turns.retain(|entry| entry.trials.len() == round);
-            if round % 2 == 1 {
-                turns.reverse();
-            }
-            for entry in turns {
-                (self.console).step(format!("{}, round {}", entry.name(), round + 1));
-                match self.measure(entry, watch) {
-                    Ok(record) => entry.trials.push(record),
-                    Err(error) => {
-                        skip(entry, error.downcast::<Unfinished>()?.to_string());
-                        entry.trials.clear();
-                    }
-                }
-            }
-        }
-        entries.retain(|entry| !entry.trials.is_empty());
+        rounds.run(&mut entries, skipped, |entry| self.measure(entry, watch))?;
         Ok((!entries.is_empty()).then(|| Contest {
             part,
             memory: self.memory(),
@@ -147,15 +115,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn entry(&self, method: Method) -> Entry {
-        Entry {
-            method,
-            advice: Advice::Normal,
-            choice: None,
-            limit: self.limit,
-            window: self.bench.window(self.limit),
-            pilots: Vec::new(),
-            trials: Vec::new(),
-        }
+        Entry::new(Way::Read(method), self.limit, self.bench.window(self.limit))
     }
 
     fn entry_of(&self, choice: &Choice) -> Entry {
@@ -185,7 +145,7 @@ impl<'a> Runner<'a> {
             let best = finished.max_by(|a, b| a.1.total_cmp(&b.1));
             entry.advice = best.map_or(Advice::Normal, |(advice, _)| advice);
         }
-        if self.part.scenario() == Scenario::Warm && !scan::options().is_direct(entry.method) {
+        if self.part.scenario() == Scenario::Warm && !entry.way.is_direct() {
             // Lets its read-ahead fetch whatever else it likes to have.
             self.prepare(entry, None)?.0.run(None)?;
         }
@@ -215,7 +175,7 @@ impl<'a> Runner<'a> {
         ensure!(
             length.is_some() || measured.checksum == self.bench.checksum,
             "{} got the checksum {:016x} where pread got {:016x}: is something writing to the files?",
-            entry.method.name(),
+            entry.way.name(),
             measured.checksum,
             self.bench.checksum,
         );
@@ -239,7 +199,10 @@ impl<'a> Runner<'a> {
             window: entry.window,
             threads,
             pods: self.bench.pods.min(threads),
-            ..self.bench.order(entry.method, entry.advice)
+            quota: self.bench.quota(entry.limit),
+            fills_first: self.part.scenario() == Scenario::Warm
+                && entry.way.is(Method::UringCached),
+            ..self.bench.order(method_of(entry), entry.advice)
         };
         let pressure = self.pressure.as_ref().filter(|_| entry.limit.is_some());
         if let Some(like) = self.like {
@@ -247,7 +210,7 @@ impl<'a> Runner<'a> {
             if let Some((pressure, limit)) = pressure.zip(entry.limit) {
                 pressure.set_limit(limit)?;
             }
-            if !like.here.once && !scan::options().is_direct(entry.method) {
+            if !like.here.once && !entry.way.is_direct() {
                 self.fill_cache(pressure)?;
             }
             let trial = Trial::prepare(&order, pressure, self.console)?;
@@ -256,7 +219,7 @@ impl<'a> Runner<'a> {
         let trial = Trial::prepare(&order, pressure, self.console)?;
         let cached = match self.part.scenario() {
             Scenario::Warm => self.warm_up()?,
-            Scenario::Cold | Scenario::Pressure => self.cool_down()?,
+            _ => self.cool_down()?,
         };
         Ok((trial, cached))
     }
@@ -307,5 +270,12 @@ impl<'a> Runner<'a> {
 
 fn is_piloted(entry: &Entry) -> bool {
     let is_given = entry.choice.as_ref().is_some_and(|it| it.advice.is_some());
-    entry.method == Method::MmapTuned && !is_given
+    entry.way.is(Method::MmapTuned) && !is_given
+}
+
+fn method_of(entry: &Entry) -> Method {
+    match entry.way {
+        Way::Read(method) => method,
+        Way::Write { .. } => unreachable!("a runner makes only readers"),
+    }
 }

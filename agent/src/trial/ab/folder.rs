@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::leftovers::{self, Claim};
-use crate::observe::host::{Root, cgroup::Hierarchy};
 use crate::{model::Name, units};
 
 const SUFFIX: &str = ".tmp";
@@ -39,11 +38,7 @@ fn free_bytes(parent: &Path) -> Result<u64> {
 
 /// How much data suits the disk under `parent`, and fits well in the cache.
 pub fn default_bytes(parent: &Path) -> Result<u64> {
-    let root = Root::default();
-    let host = root.meminfo();
-    let own = Hierarchy::of(&root, "memory")
-        .and_then(|hierarchy| hierarchy.memory(&hierarchy.own_directory(&root)?, host));
-    let room = own.map_or(host.cache_room, |group| group.cache_room_bytes);
+    let room = crate::trial::room_for_cache();
     Ok(DEFAULT_BYTES.min(free_bytes(parent)? / 2).min(room / 2))
 }
 

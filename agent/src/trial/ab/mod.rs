@@ -13,9 +13,11 @@ pub mod pod;
 mod pressure;
 pub mod report;
 mod results;
+mod rounds;
 mod stats;
 mod trial;
 mod watch;
+mod write;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -31,7 +33,7 @@ use bench::Bench;
 use console::Interrupted;
 use contest::{Impossible, Runner};
 use like::Like;
-use results::{Part, Results, Setup, Skipped};
+use results::{Part, Results, Skipped, Way};
 use watch::Watch;
 
 pub use console::Console;
@@ -46,6 +48,8 @@ pub enum Scenario {
     Warm,
     /// Cold, under a memory limit that leaves little for cache
     Pressure,
+    /// Buffered writes against direct ones, under a memory limit
+    Write,
 }
 
 impl Scenario {
@@ -54,6 +58,7 @@ impl Scenario {
             Self::Cold => "cold",
             Self::Warm => "warm",
             Self::Pressure => "pressure",
+            Self::Write => "write",
         }
     }
 }
@@ -80,7 +85,9 @@ pub struct Settings {
 
 impl Settings {
     fn evicts(&self) -> bool {
-        self.scenarios.iter().any(|it| *it != Scenario::Warm)
+        self.scenarios
+            .iter()
+            .any(|it| matches!(it, Scenario::Cold | Scenario::Pressure))
     }
 
     fn parts(&self) -> Vec<Part> {
@@ -106,11 +113,18 @@ pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
         Some(like) => {
             let (here, content) = (&like.here, like.content());
             let folder = data::stand_ins(&settings.directory, &here.files, console)?;
-            Bench::generated(folder, content, here.threads, here.processes, console)?
+            Some(Bench::generated(
+                folder,
+                content,
+                here.threads,
+                here.processes,
+                console,
+            )?)
         }
-        None => Bench::new(settings, console)?,
+        None if settings.scenarios == [Scenario::Write] => None,
+        None => Some(Bench::new(settings, console)?),
     };
-    if let Some(least) = settings.memory_limits.first().filter(|_| like.is_none()) {
+    if let (Some(bench), None, Some(least)) = (&bench, &like, settings.memory_limits.first()) {
         bench.memory_limit(Some(*least))?;
     }
     let watch = Watch::start(settings.attribution);
@@ -119,8 +133,14 @@ pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
     }
     let (mut contests, mut skipped) = (Vec::new(), Vec::new());
     for part in settings.parts() {
-        let runner = Runner::new(&bench, part, settings, like.as_ref(), console);
-        match runner.and_then(|runner| runner.run(settings, &watch, &mut skipped)) {
+        let contest = match &bench {
+            Some(bench) if part.scenario() != Scenario::Write => {
+                let runner = Runner::new(bench, part, settings, like.as_ref(), console);
+                runner.and_then(|runner| runner.run(settings, &watch, &mut skipped))
+            }
+            _ => write::run(settings, &watch, console, &mut skipped),
+        };
+        match contest {
             Ok(contest) => contests.extend(contest),
             Err(error) => skipped.push(Skipped {
                 part,
@@ -138,21 +158,13 @@ pub fn compare(settings: &Settings, console: &Console) -> Result<Results> {
         );
     }
     Ok(Results {
-        setup: Setup {
-            files: bench.scan.inputs.len(),
-            generated: bench.is_generated,
-            file_bytes: bench.file_bytes(),
-            wanted_bytes: bench.scan.bytes(),
-            columns: match &bench.content {
-                Content::Columns(names) => Some(names.clone()),
-                _ => None,
-            },
-            threads: bench.threads,
-            pods: bench.pods,
+        setup: match &bench {
+            Some(bench) => bench.setup(),
+            None => write::setup(&contests[0], settings),
         },
         contests,
         skipped,
-        notes: bench.notes,
+        notes: bench.map_or(Vec::new(), |it| it.notes),
         like,
         unwatched: watch.why_off().map(String::from),
     })
@@ -180,7 +192,10 @@ pub fn toggle(settings: &Settings, phase: Duration, console: &Console) -> Result
             let mut entry = runner.entry(method);
             entry.advice = scan::options().advice;
             let (mut trial, _) = runner.prepare(&entry, Some(Length::AtMost(u64::MAX, phase)))?;
-            let (name, time) = (pod::name(method), units::seconds(phase.as_secs_f64()));
+            let (name, time) = (
+                pod::name(Way::Read(method)),
+                units::seconds(phase.as_secs_f64()),
+            );
             // Nobody listening is no reason to stop: the point is the load.
             _ = writeln!(io::stdout(), "{name} for {time}");
             let measured = trial.run(None)?;

@@ -8,11 +8,19 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use pagestall::reader::{Advice, Method, Reader};
+use pagestall::reader::{Advice, Method};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 
-use crate::trial::scan::{self, Content, Length, Scan, Timing};
+use super::results::Way;
+use super::write::{self, Writing};
+use crate::trial::scan::{self, Content, Length, OwnCache, Readers, Scan, Timing};
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    Read(Order),
+    Write(Writing),
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
@@ -22,6 +30,9 @@ pub struct Order {
     pub metadata_reader: String,
     pub advice: String,
     pub window: usize,
+    /// Of `uring-cached`, over all pods; and whether a pass fills it before the clock starts.
+    pub quota: u64,
+    pub fills_first: bool,
     pub length: Length,
     /// Over all pods.
     pub threads: usize,
@@ -33,7 +44,7 @@ pub struct Order {
 pub enum Reply {
     /// The metadata is read. The clock starts with the next line from `ab`.
     Ready,
-    Done(Measured),
+    Done(Box<Measured>),
     Failed(String),
 }
 
@@ -46,6 +57,8 @@ pub struct Measured {
     pub query_seconds: Vec<f64>,
     /// `None` without the kernel's I/O accounting.
     pub storage_bytes: Option<u64>,
+    pub written_bytes: Option<u64>,
+    pub cache: Option<OwnCache>,
     pub major_faults: u64,
     pub minor_faults: u64,
     /// The peak of resident memory, less the files mapped at the end.
@@ -62,6 +75,7 @@ impl Measured {
         self.checksum = self.checksum.wrapping_add(other.checksum);
         self.query_seconds.extend(other.query_seconds);
         self.storage_bytes = (self.storage_bytes.zip(other.storage_bytes)).map(|(a, b)| a + b);
+        self.cache = self.cache.zip(other.cache).map(|(a, b)| a.beside(b));
         self.major_faults += other.major_faults;
         self.minor_faults += other.minor_faults;
         self.private_bytes += other.private_bytes;
@@ -71,8 +85,8 @@ impl Measured {
 }
 
 /// The process name of a reader's pods. The kernel keeps 15 bytes of it.
-pub fn name(method: Method) -> String {
-    format!("ab-{}", method.name())
+pub fn name(way: Way) -> String {
+    format!("ab-{}", way.name())
 }
 
 pub fn main() -> Result<()> {
@@ -81,9 +95,20 @@ pub fn main() -> Result<()> {
 }
 
 fn work() -> Result<()> {
-    let order: Order = serde_json::from_str(&receive()?.context("this command is for `ab`")?)?;
+    match serde_json::from_str(&receive()?.context("this command is for `ab`")?)? {
+        Task::Read(order) => read(&order),
+        Task::Write(writing) => {
+            let direct = writing.direct;
+            rustix::thread::set_name(&CString::new(name(Way::Write { direct }))?)?;
+            let data = write::Data::new();
+            on_the_clock(|| writing.run(&data))
+        }
+    }
+}
+
+fn read(order: &Order) -> Result<()> {
     let method = find(Method::ALL, Method::name, &order.reader)?;
-    rustix::thread::set_name(&CString::new(name(method))?)?;
+    rustix::thread::set_name(&CString::new(name(Way::Read(method)))?)?;
     let mut options = scan::options();
     options.window = order.window;
     options.advice = find(Advice::ALL, Advice::name, &order.advice)?;
@@ -99,38 +124,58 @@ fn work() -> Result<()> {
     scan.keep_share(order.pod, order.pods);
     let threads = (order.pod..order.threads).step_by(order.pods);
     let threads = threads.len().min(scan.part_count());
+    let readers = Readers::new(method, || order.quota / order.pods as u64)?;
+    if order.fills_first {
+        scan.run(
+            &mut readers.make(&options, threads)?,
+            Length::Passes(1),
+            &|_| {},
+        )?;
+    }
+    let (filled, mut running) = (readers.cache().unwrap_or_default(), Vec::new());
+    on_the_clock(|| {
+        // The clock includes setting the readers up, which costs io_uring the most.
+        running = readers.make(&options, threads)?;
+        let queries = Mutex::new(BTreeMap::new());
+        let outcome = scan.run(&mut running, order.length, &|part: Timing| {
+            if let Length::Passes(_) = order.length {
+                let mut queries = queries.lock().unwrap_or_else(PoisonError::into_inner);
+                let span =
+                    (queries.entry((part.pass, part.file))).or_insert((part.start, part.end));
+                *span = (part.start.min(span.0), part.end.max(span.1));
+            }
+        })?;
+        let spans = queries.into_inner()?.into_values();
+        Ok(Measured {
+            bytes: outcome.bytes,
+            checksum: outcome.checksum,
+            query_seconds: Vec::from_iter(spans.map(|(start, end)| (end - start).as_secs_f64())),
+            cache: readers.cache().map(|cache| cache.since(filled)),
+            fallbacks: outcome.fallbacks,
+            ..Measured::default()
+        })
+    })
+}
+
+/// Runs `work` at the word from `ab`, and replies with what it did and what that cost.
+fn on_the_clock(work: impl FnOnce() -> Result<Measured>) -> Result<()> {
     send(&Reply::Ready)?;
     receive()?.context("`ab` has ended")?;
-
-    // The clock includes setting the readers up, which costs io_uring the most.
     let (before, start) = (Counters::now(), Instant::now());
-    let mut readers = Reader::for_threads(method, &options, threads)?;
-    let queries = Mutex::new(BTreeMap::new());
-    let outcome = scan.run(&mut readers, order.length, &|part: Timing| {
-        if let Length::Passes(_) = order.length {
-            let mut queries = queries.lock().unwrap_or_else(PoisonError::into_inner);
-            let span = (queries.entry((part.pass, part.file))).or_insert((part.start, part.end));
-            *span = (part.start.min(span.0), part.end.max(span.1));
-        }
-    })?;
+    let did = work()?;
     let (seconds, after) = (start.elapsed().as_secs_f64(), Counters::now());
-
-    let spans = queries.into_inner()?.into_values();
     let status = |key| proc_number("/proc/self/status", key).unwrap_or(0) << 10;
-    send(&Reply::Done(Measured {
-        bytes: outcome.bytes,
+    let grown = |now: Option<u64>, then: Option<u64>| Some(now? - then?);
+    send(&Reply::Done(Box::new(Measured {
         seconds,
         cpu_seconds: after.cpu_seconds - before.cpu_seconds,
-        checksum: outcome.checksum,
-        query_seconds: spans
-            .map(|(start, end)| (end - start).as_secs_f64())
-            .collect(),
-        storage_bytes: (after.storage_bytes.zip(before.storage_bytes)).map(|(a, b)| a - b),
+        storage_bytes: grown(after.storage_bytes, before.storage_bytes),
+        written_bytes: grown(after.written_bytes, before.written_bytes),
         major_faults: after.major_faults - before.major_faults,
         minor_faults: after.minor_faults - before.minor_faults,
         private_bytes: status("VmHWM:").saturating_sub(status("RssFile:")),
-        fallbacks: outcome.fallbacks,
-    }))?;
+        ..did
+    })))?;
     // Stays until `ab` has read the probes, so that tearing down is not in the window.
     receive().map(drop)
 }
@@ -138,6 +183,7 @@ fn work() -> Result<()> {
 struct Counters {
     cpu_seconds: f64,
     storage_bytes: Option<u64>,
+    written_bytes: Option<u64>,
     major_faults: u64,
     minor_faults: u64,
 }
@@ -153,6 +199,7 @@ impl Counters {
         Self {
             cpu_seconds: scan::cpu_seconds(),
             storage_bytes: proc_number("/proc/self/io", "read_bytes:"),
+            written_bytes: proc_number("/proc/self/io", "write_bytes:"),
             major_faults: usage.ru_majflt as u64,
             minor_faults: usage.ru_minflt as u64,
         }

@@ -9,7 +9,7 @@ use super::like::{Choice, Like};
 use super::pod::Measured;
 use super::stats::Sample;
 use super::watch::Watched;
-use crate::units;
+use crate::{trial::scan, units};
 
 pub struct Results {
     pub setup: Setup,
@@ -36,7 +36,7 @@ pub struct Setup {
 pub struct Skipped {
     pub part: Part,
     /// `None` for the whole scenario.
-    pub reader: Option<Method>,
+    pub reader: Option<Way>,
     pub choice: Option<Choice>,
     pub reason: String,
 }
@@ -92,9 +92,37 @@ pub struct Memory {
     pub room_per_thread: u64,
 }
 
+/// Who takes part.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    Read(Method),
+    Write { direct: bool },
+}
+
+impl Way {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read(method) => method.name(),
+            Self::Write { direct: false } => "write-buffered",
+            Self::Write { direct: true } => "write-direct",
+        }
+    }
+
+    pub fn is_direct(self) -> bool {
+        match self {
+            Self::Read(method) => scan::options().is_direct(method),
+            Self::Write { direct } => direct,
+        }
+    }
+
+    pub fn is(self, method: Method) -> bool {
+        self == Self::Read(method)
+    }
+}
+
 /// One reader in one scenario, with at least one trial.
 pub struct Entry {
-    pub method: Method,
+    pub way: Way,
     pub advice: Advice,
     pub choice: Option<Choice>,
     pub limit: Option<u64>,
@@ -112,8 +140,29 @@ pub struct Record {
 }
 
 impl Entry {
+    pub fn new(way: Way, limit: Option<u64>, window: usize) -> Self {
+        Self {
+            way,
+            advice: Advice::Normal,
+            choice: None,
+            limit,
+            window,
+            pilots: Vec::new(),
+            trials: Vec::new(),
+        }
+    }
+
+    pub fn skipped(&self, part: Part, reason: String) -> Skipped {
+        Skipped {
+            part,
+            reader: Some(self.way),
+            choice: self.choice.clone(),
+            reason,
+        }
+    }
+
     pub fn name(&self) -> &str {
-        (self.choice.as_ref()).map_or(self.method.name(), |it| &it.label)
+        (self.choice.as_ref()).map_or(self.way.name(), |it| &it.label)
     }
 
     /// Seconds a byte, since trials that end by the clock do unequal work.
@@ -172,7 +221,7 @@ fn pace(measured: &Measured) -> f64 {
 
 impl Contest {
     pub fn baseline(&self) -> &Entry {
-        let mmap = self.entries.iter().find(|it| it.method == Method::Mmap);
+        let mmap = self.entries.iter().find(|it| it.way.is(Method::Mmap));
         (mmap.filter(|_| self.part != Part::Choices)).unwrap_or(&self.entries[0])
     }
 

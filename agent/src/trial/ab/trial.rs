@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::console::Console;
-use super::pod::{Measured, Order, Reply};
+use super::pod::{Measured, Order, Reply, Task};
 use super::pressure::Pressure;
 
 /// The hidden subcommand that pods run.
@@ -43,6 +43,21 @@ impl<'a> Trial<'a> {
         pressure: Option<&Pressure>,
         console: &'a Console,
     ) -> Result<Self> {
+        let task = |pod| {
+            Task::Read(Order {
+                pod,
+                ..order.clone()
+            })
+        };
+        Self::of((0..order.pods).map(task), pressure, console)
+    }
+
+    /// The same, with a pod for each of `tasks`.
+    pub fn of(
+        tasks: impl IntoIterator<Item = Task>,
+        pressure: Option<&Pressure>,
+        console: &'a Console,
+    ) -> Result<Self> {
         let (sender, replies) = mpsc::channel();
         let mut trial = Self {
             pods: Vec::new(),
@@ -52,7 +67,7 @@ impl<'a> Trial<'a> {
             limited: pressure.is_some(),
             console,
         };
-        for pod in 0..order.pods {
+        for (pod, task) in tasks.into_iter().enumerate() {
             let mut child = Command::new("/proc/self/exe")
                 .arg0("pagestall")
                 .arg(POD_COMMAND)
@@ -74,11 +89,7 @@ impl<'a> Trial<'a> {
             if let Some(pressure) = pressure {
                 pressure.admit(pid)?;
             }
-            let order = Order {
-                pod,
-                ..order.clone()
-            };
-            trial.tell(pod, &serde_json::to_string(&order)?);
+            trial.tell(pod, &serde_json::to_string(&task)?);
         }
         trial.wait(None)?;
         Ok(trial)
@@ -123,7 +134,7 @@ impl<'a> Trial<'a> {
             self.console.check()?;
             match reply {
                 Ok((_, Some(Reply::Ready))) => {}
-                Ok((_, Some(Reply::Done(measured)))) => self.results.push(measured),
+                Ok((_, Some(Reply::Done(measured)))) => self.results.push(*measured),
                 Ok((_, Some(Reply::Failed(message)))) => bail!(message),
                 Ok((pod, None)) => match self.pods[pod].wait()? {
                     status if self.limited && status.signal() == Some(libc::SIGKILL) => {

@@ -1,8 +1,9 @@
 //! One file as a numbered list of requests.
 
 use anyhow::{Result, anyhow};
-use pagestall::ipc::ArrowFile;
-use pagestall::reader::{Reader, Request, Source};
+use pagestall::ipc::{ArrowFile, RecordBatch, SchemaRef};
+use pagestall::reader::parquet::ParquetFile;
+use pagestall::reader::{Chunk, Reader, Request, Source};
 use serde::{Deserialize, Serialize};
 
 use super::checksum::mix;
@@ -42,6 +43,7 @@ enum Shape {
     Sequential { step: u64 },
     Random { size: u64, count: u64, seed: u64 },
     Arrow(ArrowFile),
+    Parquet(ParquetFile),
 }
 
 impl Input {
@@ -51,7 +53,11 @@ impl Input {
         let shape = match *content {
             Content::Columns(ref names) => {
                 let names: Vec<_> = names.iter().map(String::as_str).collect();
-                Shape::Arrow(ArrowFile::open(reader, &source, Some(&names))?)
+                if ParquetFile::recognises(reader, &source)? {
+                    Shape::Parquet(ParquetFile::open(reader, &source, Some(&names))?)
+                } else {
+                    Shape::Arrow(ArrowFile::open(reader, &source, Some(&names))?)
+                }
             }
             Content::Everything if ArrowFile::recognises(reader, &source)? => {
                 let file = ArrowFile::open(reader, &source, None);
@@ -84,11 +90,30 @@ impl Input {
         })
     }
 
-    pub fn arrow(&self) -> Option<&ArrowFile> {
+    /// `None` if it is read as bytes.
+    pub fn schema(&self) -> Option<&SchemaRef> {
         match &self.shape {
-            Shape::Arrow(file) => Some(file),
+            Shape::Arrow(file) => Some(file.schema()),
+            Shape::Parquet(file) => Some(file.schema()),
             _ => None,
         }
+    }
+
+    /// Gives `take` the batches in the answer to request `index`, if it is read as columns.
+    pub fn decode(
+        &self,
+        index: usize,
+        chunk: Chunk,
+        mut take: impl FnMut(RecordBatch),
+    ) -> Result<()> {
+        match &self.shape {
+            Shape::Arrow(file) => take(file.decode(index, chunk)?),
+            Shape::Parquet(file) => file
+                .decode(index, chunk)
+                .try_for_each(|it| it.map(&mut take))?,
+            _ => {}
+        }
+        Ok(())
     }
 
     pub fn request_count(&self) -> u64 {
@@ -96,6 +121,7 @@ impl Input {
             Shape::Sequential { step } => self.source.size().div_ceil(*step),
             Shape::Random { count, .. } => *count,
             Shape::Arrow(file) => file.batch_count() as u64,
+            Shape::Parquet(file) => file.row_group_count() as u64,
         }
     }
 
@@ -119,12 +145,16 @@ impl Input {
                 block(mix(seed.wrapping_add(index)) % end.div_ceil(size), size)
             }
             Shape::Arrow(ref file) => file.request(index as usize),
+            Shape::Parquet(ref file) => file.request(index as usize),
         }
     }
 
     /// Those of an Arrow file's dictionaries, which come on top of the numbered ones.
     pub fn dictionary_requests(&self) -> &[Request] {
-        self.arrow().map_or(&[], ArrowFile::dictionary_requests)
+        match &self.shape {
+            Shape::Arrow(file) => file.dictionary_requests(),
+            _ => &[],
+        }
     }
 
     pub fn requests(&self) -> impl Iterator<Item = Request> {
@@ -140,7 +170,7 @@ impl Input {
                 size.min(self.source.size()).next_multiple_of(PAGE)
                     + u64::from(size % PAGE != 0) * PAGE
             }
-            Shape::Arrow(_) => {
+            Shape::Arrow(_) | Shape::Parquet(_) => {
                 let footprints = self.requests().map(|request| footprint(&request, max_gap));
                 footprints.max().unwrap_or(0)
             }
@@ -152,7 +182,9 @@ impl Input {
         match self.shape {
             Shape::Sequential { .. } => self.source.size(),
             Shape::Random { size, count, .. } => size.saturating_mul(count),
-            Shape::Arrow(_) => self.requests().map(|request| bytes_of(&request)).sum(),
+            Shape::Arrow(_) | Shape::Parquet(_) => {
+                self.requests().map(|request| bytes_of(&request)).sum()
+            }
         }
     }
 }

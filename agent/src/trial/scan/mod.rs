@@ -3,6 +3,7 @@
 pub mod checksum;
 mod columns;
 mod input;
+mod own_cache;
 pub mod report;
 mod run;
 
@@ -15,6 +16,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub use columns::{Sum, Totals};
 pub use input::{Content, Input};
+pub use own_cache::{OwnCache, Readers, quota_in};
 pub use run::{Length, Outcome, Timing, cpu_seconds};
 
 /// Files, cut up for threads.
@@ -89,6 +91,16 @@ impl Scan {
         let each = self.inputs.iter();
         let bytes = each.map(|input| input.least_window(options.max_gap as u64));
         bytes.max().unwrap_or(0).min(1 << 30) as usize
+    }
+
+    /// A quota under which `uring-cached` keeps all of it, with some to spare for uneven shards.
+    pub fn quota_for_all(&self, options: &Options) -> u64 {
+        let each = self.inputs.iter().map(|input| {
+            let requests = input.request_count() + input.dictionary_requests().len() as u64;
+            let largest = input.least_window(options.max_gap as u64);
+            requests.saturating_mul(largest + largest / 4 + 4096)
+        });
+        each.fold(1 << 20, u64::saturating_add)
     }
 
     /// Keeps the `index`th of `count` shares of the work. Their checksums add up to the whole's.

@@ -15,10 +15,14 @@ pub fn json(method: Method, outcome: &Outcome) -> Value {
         "bytes": outcome.bytes,
         "seconds": outcome.seconds,
         "cpu_seconds": outcome.cpu_seconds,
+        "first_pass_seconds": outcome.first_pass_seconds,
         "checksum": format!("{:016x}", outcome.checksum),
         "fallbacks": outcome.fallbacks,
         "notes": outcome.notes,
     });
+    if let Some(cache) = outcome.cache {
+        report["cache"] = json!(cache);
+    }
     if let Some(rows) = outcome.rows {
         let columns = outcome.columns.iter().map(|(name, totals)| {
             let mut column = json!({"nulls": totals.nulls});
@@ -47,6 +51,17 @@ pub fn text(method: Method, outcome: &Outcome) -> String {
         units::seconds(outcome.cpu_seconds),
         outcome.checksum,
     );
+    if let Some(cache) = outcome.cache {
+        _ = writeln!(
+            text,
+            "cache: {} hits, {} misses, {} from disk; holds {} of at most {}",
+            cache.hits,
+            cache.misses,
+            units::bytes(cache.disk_bytes),
+            units::bytes(cache.resident_bytes),
+            units::bytes(cache.quota_bytes),
+        );
+    }
     for fallback in &outcome.fallbacks {
         _ = writeln!(text, "fallback: {fallback}");
     }

@@ -11,7 +11,7 @@ use pagestall::reader::{Chunk, Reader};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{Part, Scan, Totals, checksum, columns};
+use super::{OwnCache, Part, Scan, Totals, checksum, columns};
 
 /// When to stop going over the files.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -37,13 +37,15 @@ pub struct Outcome {
     pub bytes: u64,
     pub seconds: f64,
     pub cpu_seconds: f64,
+    pub first_pass_seconds: f64,
     /// Of one pass, like the rows and columns.
     pub checksum: u64,
-    /// `None` without an Arrow file.
+    /// `None` without a file of columns.
     pub rows: Option<u64>,
     pub columns: Vec<(String, Totals)>,
     pub fallbacks: BTreeSet<String>,
     pub notes: Vec<String>,
+    pub cache: Option<OwnCache>,
 }
 
 /// What one part holds.
@@ -73,6 +75,7 @@ struct Run<'a> {
     next: AtomicU64,
     failed: AtomicBool,
     bytes: AtomicU64,
+    first_pass_ns: AtomicU64,
     found: Vec<OnceLock<Found>>,
 }
 
@@ -93,6 +96,7 @@ impl Scan {
             next: AtomicU64::new(0),
             failed: AtomicBool::new(false),
             bytes: AtomicU64::new(0),
+            first_pass_ns: AtomicU64::new(0),
             found: self.parts.iter().map(|_| OnceLock::new()).collect(),
         };
         thread::scope(|scope| {
@@ -112,6 +116,7 @@ impl Scan {
         let mut outcome = Outcome {
             seconds: run.start.elapsed().as_secs_f64(),
             cpu_seconds: cpu_seconds() - cpu_before,
+            first_pass_seconds: run.first_pass_ns.load(Relaxed) as f64 / 1e9,
             bytes: run.bytes.load(Relaxed),
             fallbacks: readers.iter().flat_map(Reader::fallbacks).collect(),
             notes: self.notes(),
@@ -144,6 +149,9 @@ impl Run<'_> {
             let mut found = Found::default();
             let whole = self.read(reader, part, pass, &mut found)?;
             self.bytes.fetch_add(found.bytes, Relaxed);
+            if pass == 0 {
+                (self.first_pass_ns).fetch_max(self.start.elapsed().as_nanos() as u64, Relaxed);
+            }
             if !whole {
                 return Ok(());
             }
@@ -178,12 +186,11 @@ impl Run<'_> {
         for (count, chunk) in reader.read(&input.source, requests).enumerate() {
             let chunk = chunk?;
             found.absorb(part.file, &chunk);
-            if let Some(file) = input.arrow() {
-                let batch = file.decode(part.requests.start as usize + count, chunk)?;
+            input.decode(part.requests.start as usize + count, chunk, |batch| {
                 found.rows += batch.num_rows() as u64;
                 let columns = batch.columns().iter();
                 found.totals.extend(columns.map(|array| Totals::of(array)));
-            }
+            })?;
             if self.is_over(pass) {
                 return Ok(false);
             }
@@ -196,12 +203,12 @@ impl Run<'_> {
         for (part, found) in self.scan.parts.iter().zip(&self.found) {
             let Some(found) = found.get() else { continue };
             outcome.checksum = outcome.checksum.wrapping_add(found.checksum);
-            let Some(file) = self.scan.inputs[part.file].arrow() else {
+            let Some(schema) = self.scan.inputs[part.file].schema() else {
                 continue;
             };
             *outcome.rows.get_or_insert(0) += found.rows;
-            let fields = file.schema().fields();
-            let names = columns::distinct_names(file.schema());
+            let fields = schema.fields();
+            let names = columns::distinct_names(schema);
             for (index, (name, field)) in names.into_iter().zip(fields).enumerate() {
                 let place = *places.entry(name.clone()).or_insert_with(|| {
                     let empty = Totals::empty(field.data_type());

@@ -69,3 +69,17 @@ fn a_read_error_from_the_drive_is_an_error_for_every_reader() {
         assert_fails(read.arg(method.name()), 1, &words);
     }
 }
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn direct_writes_that_fill_the_disk_leave_the_old_file() {
+    let (_turn, scratch) = (guest_only(), Scratch::new());
+    let disk = rustix::fs::statvfs(scratch.path()).unwrap();
+    let filler = fs::File::create(scratch.join("filler")).unwrap();
+    // Root may use the reserve too.
+    let bytes = disk.f_bfree * disk.f_frsize - 30 * MIB;
+    rustix::fs::fallocate(&filler, rustix::fs::FallocateFlags::empty(), 0, bytes).unwrap();
+    crate::writer::fills_up(scratch.path(), |program| {
+        std::process::Command::new(program)
+    });
+}

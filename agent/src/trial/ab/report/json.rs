@@ -58,7 +58,7 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
     let findings = watched.map(|it| Value::from_iter(it.findings.iter().map(|it| it.kind.key())));
     json!({
         "scenario": contest.part.scenario().name(),
-        "reader": entry.method.name(),
+        "reader": entry.way.name(),
         "choice": entry.choice.as_ref().map(|it| json!({
             "name": it.key,
             "threads": it.threads,
@@ -71,6 +71,8 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
         "bytes_per_second": each(|it| (it.bytes as f64 / it.seconds).into()),
         "cpu_seconds": each(|it| it.cpu_seconds.into()),
         "storage_bytes": each(|it| it.storage_bytes.into()),
+        "written_bytes": each(|it| it.written_bytes.into()),
+        "cache": typical.measured.cache,
         "major_faults": each(|it| it.major_faults.into()),
         "minor_faults": each(|it| it.minor_faults.into()),
         "cached_share": Value::from_iter(entry.trials.iter().map(|trial| trial.cached)),
@@ -81,7 +83,7 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
         })),
         "memory_limit_bytes": entry.limit,
         "window_bytes": entry.window,
-        "advice": (entry.method == Method::MmapTuned).then(|| entry.advice.name()),
+        "advice": entry.way.is(Method::MmapTuned).then(|| entry.advice.name()),
         "pilots": Value::from_iter(pilots),
         "fallbacks": entry.fallbacks(),
         "finding_kinds": findings,
@@ -103,5 +105,5 @@ fn verdict(contest: &Contest) -> Value {
 }
 
 fn key(entry: &Entry) -> &'static str {
-    (entry.choice.as_ref()).map_or(entry.method.name(), |it| it.key)
+    (entry.choice.as_ref()).map_or(entry.way.name(), |it| it.key)
 }

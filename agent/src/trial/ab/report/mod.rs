@@ -13,9 +13,10 @@ pub use html::html;
 pub use json::json;
 pub use text::text;
 
+use super::Scenario;
 use super::contest::CHOICE_TIME;
 use super::results::{Contest, Entry, Memory, Part, Record, Results, Setup, Skipped};
-use crate::{model::Name, trial::scan, units};
+use crate::{model::Name, units};
 
 fn setup(setup: &Setup) -> String {
     let files = if setup.generated {
@@ -52,6 +53,11 @@ fn conditions(contest: &Contest) -> String {
                 units::seconds(CHOICE_TIME.as_secs_f64())
             )
         }
+        (Some(memory), _) if contest.part.scenario() == Scenario::Write => format!(
+            "{} written and made durable under a memory limit of {}",
+            units::bytes(contest.baseline().typical().measured.bytes),
+            units::bytes(memory.limit),
+        ),
         (Some(limit), 1) => memory(limit),
         (Some(limit), passes) => format!("{}; {passes} passes from cold", memory(limit)),
         (None, 1) => "nothing cached at the start".into(),
@@ -106,15 +112,21 @@ fn verdict(contest: &Contest) -> String {
 
 /// Says so when a reader that uses the cache beats all those that bypass it.
 fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
-    let options = scan::options();
     let direct = contest.entries.iter();
-    let direct =
-        direct.filter(|it| options.is_direct(it.method) && it.method != Method::UringNaive);
+    let direct = direct.filter(|it| it.way.is_direct() && !it.way.is(Method::UringNaive));
     let best = direct.min_by(|a, b| a.pace().median().total_cmp(&b.pace().median()))?;
     fastest.beats(best).then(|| {
         let (loser, winner) = (best.name(), fastest.name());
         let ratio = fastest.speedup(best);
-        format!(" O_DIRECT loses: {loser} takes {ratio:.1}x as long as {winner}.")
+        let has_cache = contest
+            .entries
+            .iter()
+            .any(|it| it.way.is(Method::UringCached));
+        let remedy = match contest.part.scenario() {
+            Scenario::Warm if !has_cache => " The reader uring-cached has a cache of its own.",
+            _ => "",
+        };
+        format!(" O_DIRECT loses: {loser} takes {ratio:.1}x as long as {winner}.{remedy}")
     })
 }
 
@@ -153,11 +165,18 @@ pub fn not_run(skipped: &[Skipped]) -> Vec<String> {
 fn caveats(results: &Results) -> Vec<String> {
     let entries = results.contests.iter().flat_map(|it| &it.entries);
     let mut trials = entries.clone().flat_map(|entry| &entry.trials);
-    let mut caveats = vec![
-        "Caches below the kernel, in a hypervisor, controller or drive, may serve cold reads."
-            .into(),
-        "The query only sums and checksums; an engine that computes more gains less.".into(),
-    ];
+    let writes = |contest: &Contest| contest.part.scenario() == Scenario::Write;
+    let mut caveats: Vec<String> = Vec::new();
+    if !results.contests.iter().all(writes) {
+        caveats.extend([
+            "Caches below the kernel, in a hypervisor, controller or drive, may serve cold reads."
+                .into(),
+            "The query only sums and checksums; an engine that computes more gains less.".into(),
+        ]);
+    }
+    if results.contests.iter().any(writes) {
+        caveats.push("Buffered writes also cost the kernel's flusher threads CPU time, which is not counted.".into());
+    }
     if results.like.is_some() {
         caveats.push(
             "Reads are spread evenly over the data. With a hot part, a cache does better.".into(),

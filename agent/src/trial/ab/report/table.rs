@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::super::Scenario;
 use super::super::results::{Contest, Entry, Part};
 use super::super::stats::Sample;
 use super::super::watch::Watched;
@@ -46,15 +47,44 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
     }
     table.spread("GB/s", Entry::gb_per_second);
     table.spread("CPU seconds per GB", Entry::cpu_per_gb);
+    let writes = contest.part.scenario() == Scenario::Write;
     for percent in [50, 95, 99]
         .into_iter()
-        .filter(|_| contest.part != Part::Choices)
+        .filter(|_| contest.part != Part::Choices && !writes)
     {
         table.add(&format!("query p{percent}"), 0, |entry| {
             Some(units::seconds(entry.queries()?.percentile(percent)))
         });
     }
-    table.add("read from storage", 0, from_storage);
+    if writes {
+        table.add("written to storage", 0, |entry| {
+            let measured = &entry.typical().measured;
+            Some(format!(
+                "{:.2}x needed",
+                units::share(measured.written_bytes?, measured.bytes)
+            ))
+        });
+    } else {
+        table.add("read from storage", 0, from_storage);
+    }
+    if contest
+        .entries
+        .iter()
+        .any(|it| it.typical().measured.cache.is_some())
+    {
+        table.add("own cache", 0, |entry| {
+            let cache = entry.typical().measured.cache;
+            Some(cache.map_or(String::new(), |it| units::bytes(it.quota_bytes)))
+        });
+        table.add("hits", 1, |entry| {
+            let share = entry
+                .typical()
+                .measured
+                .cache
+                .map(|it| units::share(it.hits, it.hits + it.misses));
+            Some(share.map_or(String::new(), |share| format!("{:.0}%", 100.0 * share)))
+        });
+    }
     let count = |count: u64| units::count(count as f64);
     table.add("major faults", 0, |it| {
         Some(count(it.typical().measured.major_faults))

@@ -1,0 +1,114 @@
+//! The store against `object_store`'s own suite, and against files that change under it.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use futures_util::TryStreamExt;
+use object_store::{ObjectStore, ObjectStoreExt, integration as suite, path::Path};
+use pagestall_reader::{Store, Tenant};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use tempfile::TempDir;
+
+fn store() -> (Store, Tenant, TempDir) {
+    let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let tenant = Tenant::new(128 << 20).unwrap();
+    (Store::new(folder.path(), &tenant).unwrap(), tenant, folder)
+}
+
+/// All that `LocalFileSystem` is held to.
+async fn conforms(store: &Store) {
+    suite::put_get_delete_list(store).await;
+    suite::list_with_offset_exclusivity(store).await;
+    suite::get_opts(store).await;
+    suite::list_uses_directories_correctly(store).await;
+    suite::list_with_delimiter(store).await;
+    suite::rename_and_copy(store).await;
+    suite::copy_if_not_exists(store).await;
+    suite::copy_rename_nonexistent_object(store).await;
+    suite::stream_get(store).await;
+    suite::put_opts(store, false).await;
+    suite::multipart_race_condition(store, true).await;
+    suite::multipart_out_of_order(store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_passes_the_conformance_suite() {
+    let (store, _, _folder) = store();
+    conforms(&store).await;
+    assert!(!store.to_string().contains("no direct I/O"), "{store}");
+    assert!(!store.to_string().contains("no io_uring"), "{store}");
+}
+
+/// The filter holds for this test's thread, and those that it starts.
+#[tokio::test]
+async fn where_io_uring_is_refused_it_passes_too_and_says_so() {
+    let refused = [(libc::SYS_io_uring_setup, Vec::new())].into();
+    let (errno, arch) = (
+        libc::EPERM as u32,
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    let filter = SeccompFilter::new(
+        refused,
+        SeccompAction::Allow,
+        SeccompAction::Errno(errno),
+        arch,
+    );
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+    let (store, _, _folder) = store();
+    conforms(&store).await;
+    assert_eq!(store.fallbacks().len(), 1);
+    assert!(
+        store.to_string().contains("read with direct pread"),
+        "{store}"
+    );
+}
+
+#[tokio::test]
+async fn a_file_that_another_program_changes_is_never_served_stale() {
+    let (store, tenant, folder) = store();
+    let (location, path) = (Path::from("file"), folder.path().join("file"));
+    let get = async || store.get_range(&location, 0..4).await.unwrap();
+    fs::write(&path, "0000").unwrap();
+    for round in 1..=60 {
+        let hits = tenant.stats().hits;
+        while tenant.stats().hits == hits {
+            get().await;
+        }
+        let (new, time) = (
+            format!("{round:04}"),
+            path.metadata().unwrap().modified().unwrap(),
+        );
+        if round % 2 == 0 {
+            fs::write(folder.path().join("new"), &new).unwrap();
+            fs::rename(folder.path().join("new"), &path).unwrap();
+        }
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        file.write_all_at(new.as_bytes(), 0).unwrap();
+        file.set_modified(time).unwrap();
+        assert_eq!(get().await, new);
+    }
+    fs::remove_file(&path).unwrap();
+    let gone = store.get(&location).await.unwrap_err();
+    assert!(
+        matches!(gone, object_store::Error::NotFound { .. }),
+        "{gone}"
+    );
+}
+
+#[tokio::test]
+async fn a_large_object_is_streamed_and_listed_as_it_is_got() {
+    let (store, _, _folder) = store();
+    let (location, bytes) = (
+        Path::from("a/b/large"),
+        Vec::from_iter((0..40_000_001_u32).map(|it| (it % 251) as u8)),
+    );
+    let put = store.put(&location, bytes.clone().into()).await.unwrap();
+    let got = store.get(&location).await.unwrap();
+    let listed: Vec<_> = store.list(None).try_collect().await.unwrap();
+    assert_eq!(
+        (&put.e_tag, &listed[..]),
+        (&got.meta.e_tag, &[got.meta.clone()][..])
+    );
+    let pieces: Vec<_> = got.into_stream().try_collect().await.unwrap();
+    assert!(pieces.len() == 10 && pieces.concat() == bytes);
+}

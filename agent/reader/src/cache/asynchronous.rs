@@ -1,0 +1,175 @@
+//! An [`AsyncReader`] behind a tenant's cache.
+
+use std::{ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use tokio::task::JoinHandle;
+
+use super::{
+    Entry, Tenant,
+    key::{Key, Version},
+};
+use crate::{
+    AsyncReader, Chunk, Request, Result, Source,
+    arena::{Arena, HUGE_PAGE, Lease},
+    budget::Budget,
+    lanes::task_failed,
+};
+
+/// A full window may only hold answers whose callers are still in the runtime's queues. They get this
+/// many turns to take and drop them, or answers would pile up in fresh memory.
+const TURNS_FOR_ROOM: usize = 16;
+
+/// One tenant's reads from tokio tasks, made by [`AsyncReader::cached`]. Clones are cheap.
+///
+/// With its clones it has at most half of the window in flight, so that a tenant with a long
+/// queue does not make the others wait behind all of it. What callers keep is never waited for:
+/// a miss that finds no room in the cache or the window is read into fresh memory.
+///
+/// ```no_run
+/// use pagestall_reader::{AsyncReader, Options, Source, Tenant};
+///
+/// # async fn example() -> Result<(), pagestall_reader::Error> {
+/// let reader = AsyncReader::new(&Options::default())?.cached(&Tenant::new(1 << 30)?);
+/// let source = Source::open("pages.db")?;
+/// let pages = reader.read_ranges(&source, &[0..8192, 65536..73728]).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct CachedReader(Arc<Inner>);
+
+struct Inner {
+    reader: AsyncReader,
+    tenant: Tenant,
+    share: Budget,
+}
+
+enum Begun {
+    Hit(Chunk),
+    Miss(Task),
+}
+
+/// A miss runs as a task of its own, since others may wait for it while its caller is not polled.
+struct Task(JoinHandle<Result<Chunk>>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Begun {
+    async fn finish(self) -> Result<Chunk> {
+        match self {
+            Self::Hit(chunk) => Ok(chunk),
+            Self::Miss(mut task) => (&mut task.0).await.map_err(task_failed)?,
+        }
+    }
+}
+
+impl CachedReader {
+    pub(crate) fn new(reader: AsyncReader, tenant: Tenant) -> Self {
+        Self(Arc::new(Inner {
+            share: Budget::new(reader.0.window.arena.len() / 2),
+            reader,
+            tenant,
+        }))
+    }
+
+    /// Reads one request, which is cached whole. The future may be dropped at any point.
+    pub async fn read(&self, source: &Source, request: Request) -> Result<Chunk> {
+        self.begin(source, self.version(source)?, request)?
+            .finish()
+            .await
+    }
+
+    /// Reads the ranges at the same time, with no copy. Each is cached by itself.
+    pub async fn read_ranges(&self, source: &Source, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let version = self.version(source)?;
+        let begin = |range: &Range<u64>| self.begin(source, version, range.clone().into());
+        let all: Vec<_> = ranges.iter().map(begin).collect::<Result<_>>()?;
+        let mut answers = Vec::with_capacity(all.len());
+        for begun in all {
+            answers.extend(begun.finish().await?.into_bytes());
+        }
+        Ok(answers)
+    }
+
+    /// Whose cache it uses.
+    pub fn tenant(&self) -> &Tenant {
+        &self.0.tenant
+    }
+
+    /// As [`Reader::fallbacks`](crate::Reader::fallbacks).
+    pub fn fallbacks(&self) -> Vec<String> {
+        self.0.reader.fallbacks()
+    }
+
+    fn version(&self, source: &Source) -> Result<Option<Version>> {
+        Version::for_caching(source, &self.0.reader.0.window.planner)
+    }
+
+    fn begin(&self, source: &Source, version: Option<Version>, request: Request) -> Result<Begun> {
+        source.check(&request)?;
+        let key = version.map(|version| Key::new(version, &request));
+        if let Some(entry) = key
+            .as_ref()
+            .and_then(|key| self.0.tenant.0.entries.get(key))
+        {
+            self.0.tenant.count_hits(1);
+            return Ok(Begun::Hit(entry.answer(request)));
+        }
+        let (inner, source) = (self.0.clone(), source.clone());
+        let miss = async move {
+            let Some(key) = key else {
+                return inner.fetch(&source, request, false).await;
+            };
+            let entry = inner.fetch_once(&source, &key, &request).await?;
+            Ok(entry.answer(request))
+        };
+        Ok(Begun::Miss(Task(self.0.reader.0.lanes.runtime.spawn(miss))))
+    }
+}
+
+impl Inner {
+    async fn fetch_once(&self, source: &Source, key: &Key, request: &Request) -> Result<Entry> {
+        match self.tenant.0.entries.get_value_or_guard_async(key).await {
+            Ok(entry) => {
+                self.tenant.count_hits(1);
+                Ok(entry)
+            }
+            Err(place) => {
+                let entry = self
+                    .tenant
+                    .entry(self.fetch(source, request.clone(), true).await?);
+                // Refused only if a blocking reader has put the same there meanwhile.
+                let _ = place.insert(entry.clone());
+                Ok(entry)
+            }
+        }
+    }
+
+    async fn fetch(&self, source: &Source, request: Request, to_keep: bool) -> Result<Chunk> {
+        let reader = &self.reader.0;
+        let plan = reader.window.planner.plan(source, request)?;
+        let len = plan.len;
+        let _share = self.share.take(len).await;
+        let grant = reader.in_flight.take(len).await;
+        let lease = self.room(len, to_keep).await?;
+        let mut job = reader.window.job(source, plan, lease);
+        job.grants.push(grant);
+        self.tenant.count_miss(len);
+        reader.lanes.start(job).await
+    }
+
+    async fn room(&self, len: usize, to_keep: bool) -> Result<Lease> {
+        for _ in 0..TURNS_FOR_ROOM {
+            let own = to_keep.then(|| self.tenant.0.memory.lease(len)).flatten();
+            if let Some(lease) = own.or_else(|| self.reader.0.window.arena.lease(len)) {
+                return Ok(lease);
+            }
+            tokio::task::yield_now().await;
+        }
+        Arena::single(len, len >= HUGE_PAGE)
+    }
+}

@@ -1,0 +1,164 @@
+//! The reference reader behind a tenant's cache: hits at once, and misses with look-ahead.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
+
+use super::{
+    Tenant,
+    flight::{Flight, Found},
+    key::{Key, Version},
+};
+use crate::{
+    Backend, Chunk, Error, Request, Requests, Result, Source, lock, pool::Pool, ring::Ring,
+};
+
+/// As in the uncached reader, one slow read must not stop the rest.
+const TURNS_PER_DEPTH: usize = 8;
+
+pub struct Cached {
+    tenant: Tenant,
+    ring: Arc<Mutex<Ring>>,
+    window: Pool,
+    depth: usize,
+    /// Oldest first, each with the bytes that it has in flight.
+    turns: VecDeque<(Request, Found, usize)>,
+    /// How many of them are no hits.
+    waiting: usize,
+    bytes_in_flight: usize,
+    /// Taken, and waiting for room.
+    held: Option<Request>,
+}
+
+impl Cached {
+    pub fn new(tenant: Tenant, window: Pool, depth: usize) -> Result<Self> {
+        Ok(Self {
+            ring: Arc::new(Mutex::new(Ring::for_window(depth, &window)?)),
+            tenant,
+            window,
+            depth,
+            turns: VecDeque::new(),
+            waiting: 0,
+            bytes_in_flight: 0,
+            held: None,
+        })
+    }
+
+    fn has_room(&self) -> bool {
+        if self.waiting == 0 {
+            return self.turns.len() < self.depth;
+        }
+        let mut ring = lock(&self.ring);
+        ring.reap();
+        ring.has_room() && self.turns.len() < self.depth * TURNS_PER_DEPTH
+    }
+
+    fn refill(&mut self, source: &Source, requests: Requests) -> Result<()> {
+        // Hits are taken many at a time, which shares the look at the file and the counting.
+        let (mut looked, mut hits) = (None, 0);
+        while self.has_room()
+            && let Some(request) = self.held.take().or_else(|| requests.next())
+        {
+            let version = match looked {
+                Some(version) => version,
+                None => *looked.insert(Version::for_caching(source, &self.window.planner)?),
+            };
+            let Some((found, bytes)) =
+                self.find(source, version, &request, self.turns.is_empty())?
+            else {
+                self.held = Some(request);
+                break;
+            };
+            hits += u64::from(!matches!(found, Found::Own(_)));
+            self.waiting += usize::from(!matches!(found, Found::Cached(_)));
+            self.bytes_in_flight += bytes;
+            self.turns.push_back((request, found, bytes));
+        }
+        if hits > 0 {
+            self.tenant.count_hits(hits);
+        }
+        if self.waiting > 0 {
+            let submitted = lock(&self.ring).submit(false);
+            submitted.map_err(Error::system("submit to io_uring"))?;
+        }
+        Ok(())
+    }
+
+    /// Starts a read if need be, and tells its bytes. `None` while there is no room, unless `stuck`.
+    fn find(
+        &self,
+        source: &Source,
+        version: Option<Version>,
+        request: &Request,
+        stuck: bool,
+    ) -> Result<Option<(Found, usize)>> {
+        source.check(request)?;
+        let key = version.map(|version| Key::new(version, request));
+        if let Some(found) = key.as_ref().and_then(|key| Flight::find(&self.tenant, key)) {
+            return Ok(Some((found, 0)));
+        }
+        let plan = self.window.planner.plan(source, request.clone())?;
+        let bytes = plan.len;
+        if !stuck && self.bytes_in_flight + bytes > self.window.arena.len() {
+            return Ok(None);
+        }
+        let lease = match key.as_ref().and_then(|_| self.tenant.0.memory.lease(bytes)) {
+            None => self.window.lease(&plan, stuck)?,
+            own => own,
+        };
+        let job = lease.map(|lease| self.window.job(source, plan, lease));
+        Ok(job.map(|job| (Flight::start(&self.tenant, key, job, &self.ring), bytes)))
+    }
+}
+
+impl Backend for Cached {
+    fn next(&mut self, source: &Source, requests: Requests) -> Result<Option<Chunk>> {
+        loop {
+            if self.waiting > 0 || self.turns.is_empty() {
+                self.refill(source, requests)?;
+            }
+            let Some((request, found, bytes)) = self.turns.pop_front() else {
+                return Ok(None);
+            };
+            let outcome = match found {
+                Found::Cached(entry) => return Ok(Some(entry.answer(request))),
+                Found::Own(ref flight) | Found::Others(ref flight) => flight.drive(&self.tenant),
+            };
+            let Some(outcome) = outcome else {
+                self.turns.push_front((request, found, bytes));
+                continue;
+            };
+            self.waiting -= 1;
+            self.bytes_in_flight -= bytes;
+            match outcome {
+                Ok(entry) => return Ok(Some(entry.answer(request))),
+                Err(Some(error)) => return Err(error),
+                Err(None) => {
+                    let (found, bytes) = self
+                        .find(source, None, &request, true)?
+                        .expect("it is stuck");
+                    self.waiting += 1;
+                    self.bytes_in_flight += bytes;
+                    self.turns.push_front((request, found, bytes));
+                }
+            }
+        }
+    }
+
+    fn reset(&mut self) {
+        // Others may be waiting for them, so they are seen out.
+        for (_, found, _) in self.turns.drain(..) {
+            if let Found::Own(flight) = found {
+                while flight.drive(&self.tenant).is_none() {}
+            }
+        }
+        (self.held, self.waiting, self.bytes_in_flight) = (None, 0, 0);
+    }
+}
+
+impl Drop for Cached {
+    fn drop(&mut self) {
+        self.reset();
+    }
+}

@@ -1,0 +1,136 @@
+//! What a cached answer is known by: the state of its file, and its ranges.
+
+use std::{
+    fs::Metadata,
+    hash::{Hash, Hasher},
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    sync::Arc,
+};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{Request, Result, Source, direct::Direct, pool::Planner};
+
+const NANOS: i64 = 1_000_000_000;
+
+/// Differs after any change to a file's contents. The change time, unlike the modification time,
+/// cannot be set back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    device: u64,
+    inode: u64,
+    size: u64,
+    changed_ns: i64,
+}
+
+impl Version {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.size(),
+            changed_ns: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    /// `None` if what is read from `source` now must not be cached.
+    pub fn for_caching(source: &Source, planner: &Planner) -> Result<Option<Self>> {
+        // Before the file's own time, so that no write can come between the two unseen.
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        let metadata = source.file().metadata();
+        let metadata = metadata.map_err(|cause| source.failed(0, cause))?;
+        if !metadata.is_file() {
+            let path = source.path();
+            (planner.fallbacks).add(&format!(
+                "{path:?} is a device, whose changes do not show: not cached"
+            ));
+            return Ok(None);
+        }
+        // What goes through the page cache would be cached twice.
+        let is_direct = planner.direct && matches!(source.direct(), Direct::Granted { .. });
+        let version = Self::of(&metadata);
+        Ok((is_direct && version.is_settled(nanos(now.tv_sec, now.tv_nsec))).then_some(version))
+    }
+
+    /// Until the clock that stamps files has moved on, another write could leave the same time.
+    fn is_settled(&self, now_ns: i64) -> bool {
+        // Some file systems keep hundredths of a second, and some only even seconds.
+        let grain = match self.changed_ns {
+            ns if ns % NANOS == 0 => 2 * NANOS,
+            ns if ns % (NANOS / 100) == 0 => NANOS / 100,
+            _ => 100,
+        };
+        now_ns.saturating_sub(self.changed_ns) >= grain
+    }
+}
+
+fn nanos(seconds: i64, nanos: i64) -> i64 {
+    seconds.saturating_mul(NANOS).saturating_add(nanos)
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Key {
+    version: Version,
+    ranges: List<Range<u64>>,
+}
+
+impl Key {
+    pub fn new(version: Version, request: &Request) -> Self {
+        Self {
+            version,
+            ranges: List::new(request.ranges()),
+        }
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.version.inode, self.version.changed_ns).hash(hasher);
+        self.ranges.iter().for_each(|range| range.hash(hasher));
+    }
+}
+
+/// One item lies inline, which saves a small hit a miss of the CPU's cache.
+#[derive(Clone, PartialEq, Eq)]
+pub enum List<T> {
+    One(T),
+    Many(Arc<[T]>),
+}
+
+impl<T> List<T> {
+    pub fn new(mut items: impl Iterator<Item = T>) -> Self {
+        match (items.next(), items.next()) {
+            (Some(only), None) => Self::One(only),
+            (first, second) => Self::Many(first.into_iter().chain(second).chain(items).collect()),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        match self {
+            Self::One(only) => std::slice::from_ref(only).iter(),
+            Self::Many(all) => all.iter(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_cached_only_once_a_write_would_give_it_another_time() {
+        let is_settled = |changed_ns, later| {
+            let version = Version {
+                device: 1,
+                inode: 1,
+                size: 1,
+                changed_ns,
+            };
+            version.is_settled(changed_ns + later)
+        };
+        let (fine, whole) = (7 * NANOS + 123, 8 * NANOS);
+        assert!(!is_settled(fine, 0) && !is_settled(fine, -NANOS) && is_settled(fine, 1_000_000));
+        assert!(!is_settled(whole, NANOS) && is_settled(whole, 2 * NANOS));
+    }
+}

@@ -1,0 +1,217 @@
+//! A cache of what was read, with a quota for each tenant.
+
+mod asynchronous;
+pub(crate) mod blocking;
+mod flight;
+mod key;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use quick_cache::{OptionsBuilder, Weighter};
+
+pub use asynchronous::CachedReader;
+#[cfg(feature = "object-store")]
+pub(crate) use key::Version;
+
+use crate::{Chunk, Error, Request, Result, arena::Arena, chunk::Memory, lock};
+use flight::Flights;
+use key::{Key, List};
+
+/// What an entry takes beside its pages: its places in the tables, and its half of a ghost.
+const BYTES_PER_ENTRY: u64 = 384;
+/// Memory for reads under way and for evicted chunks still in use, as a part of the quota.
+const SLACK: u64 = 16;
+/// Shards spread the locking, but small ones fill unevenly.
+const BYTES_PER_SHARD: u64 = 128 << 20;
+const MOST_SHARDS: u64 = 64;
+const MOST_QUOTA: u64 = 1 << 43;
+
+/// Tenants by name. Clones share them.
+///
+/// ```
+/// let cache = pagestall_reader::Cache::default();
+/// cache.add("acme", 2 << 30)?;
+/// cache.add("trial", 64 << 20)?;
+/// for (name, stats) in cache.stats() {
+///     println!("{name}: {} hits, {} misses", stats.hits, stats.misses);
+/// }
+/// # Ok::<(), pagestall_reader::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Cache(Arc<Mutex<BTreeMap<String, Tenant>>>);
+
+impl Cache {
+    /// A new tenant with nothing cached, in place of any of that name. See [`Tenant::new`].
+    pub fn add(&self, name: &str, quota_bytes: u64) -> Result<Tenant> {
+        let tenant = Tenant::new(quota_bytes)?;
+        lock(&self.0).insert(name.into(), tenant.clone());
+        Ok(tenant)
+    }
+
+    /// The tenant of that name.
+    pub fn tenant(&self, name: &str) -> Option<Tenant> {
+        lock(&self.0).get(name).cloned()
+    }
+
+    /// Its memory is freed once its readers and chunks are dropped too.
+    pub fn remove(&self, name: &str) -> Option<Tenant> {
+        lock(&self.0).remove(name)
+    }
+
+    /// Each tenant's figures.
+    pub fn stats(&self) -> BTreeMap<String, Stats> {
+        let tenants = lock(&self.0);
+        BTreeMap::from_iter(tenants.iter().map(|(name, it)| (name.clone(), it.stats())))
+    }
+}
+
+/// One tenant's part of the cache, which no other can push out. Clones share it.
+///
+/// A [`Request`] is cached whole, and is a hit when the same ranges of the unchanged file are asked
+/// for again. One pass over much data does not push out what is used often. Reads of one request
+/// that overlap in time go to the disk once, among blocking readers and among async ones.
+///
+/// A file counts as changed when its size, inode or change time differs. That is checked for each
+/// read. Block devices, and files that cannot be read with O_DIRECT, are not cached.
+#[derive(Clone)]
+pub struct Tenant(Arc<Inner>);
+
+struct Inner {
+    entries: quick_cache::sync::Cache<Key, Entry, ByBytes>,
+    memory: Arc<Arena>,
+    flights: Flights,
+    quota_bytes: u64,
+    hits: AtomicU64,
+    misses: AtomicU64,
+    disk_bytes: AtomicU64,
+}
+
+/// A tenant's figures since it was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests that were answered from memory, or by another's read.
+    pub hits: u64,
+    /// Requests that went to the disk.
+    pub misses: u64,
+    /// What those read, with alignment and gaps.
+    pub disk_bytes: u64,
+    /// What is cached now, with its bookkeeping.
+    pub resident_bytes: u64,
+    /// The most that may be.
+    pub quota_bytes: u64,
+}
+
+impl Tenant {
+    /// Memory is taken as it fills, up to `quota_bytes` and a sixteenth more. The kernel cannot
+    /// reclaim it, so all quotas together must fit under the process's memory limit.
+    ///
+    /// Once it is full, only requests of up to a sixteenth of the quota get in. Zero caches nothing.
+    ///
+    /// # Errors
+    ///
+    /// For more than 8 TiB, or when the kernel refuses twice the quota as address space.
+    pub fn new(quota_bytes: u64) -> Result<Self> {
+        if quota_bytes > MOST_QUOTA {
+            return Err(Error::InvalidOption("a quota must be at most 8 TiB"));
+        }
+        let shards = 1
+            << (quota_bytes / BYTES_PER_SHARD)
+                .clamp(1, MOST_SHARDS)
+                .ilog2();
+        let options = OptionsBuilder::new()
+            .shards(shards)
+            .weight_capacity(quota_bytes - quota_bytes % shards as u64)
+            .build();
+        let options = options.expect("a capacity is all that it needs");
+        let (hasher, lifecycle) = Default::default();
+        Ok(Self(Arc::new(Inner {
+            entries: quick_cache::sync::Cache::with_options(options, ByBytes, hasher, lifecycle),
+            memory: Arena::heap((quota_bytes + quota_bytes / SLACK) as usize)?,
+            flights: Flights::default(),
+            quota_bytes,
+            hits: AtomicU64::new(0),
+            misses: AtomicU64::new(0),
+            disk_bytes: AtomicU64::new(0),
+        })))
+    }
+
+    /// Its figures now.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            hits: self.0.hits.load(Relaxed),
+            misses: self.0.misses.load(Relaxed),
+            disk_bytes: self.0.disk_bytes.load(Relaxed),
+            resident_bytes: self.0.entries.weight(),
+            quota_bytes: self.0.quota_bytes,
+        }
+    }
+
+    fn count_hits(&self, count: u64) {
+        self.0.hits.fetch_add(count, Relaxed);
+    }
+
+    fn count_miss(&self, bytes: usize) {
+        self.0.misses.fetch_add(1, Relaxed);
+        self.0.disk_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    fn entry(&self, chunk: Chunk) -> Entry {
+        let is_own = matches!(&chunk.memory, Memory::Leased(it) if it.is_from(&self.0.memory));
+        let ranges = (chunk.parts.len() * 3 * size_of::<u64>()) as u64;
+        Entry {
+            bytes: match is_own {
+                true => chunk.memory().len() as u64 + BYTES_PER_ENTRY + ranges,
+                false => Entry::NOT_KEPT,
+            },
+            places: List::new(chunk.parts.iter().map(|part| part.at)),
+            memory: Arc::new(chunk.memory),
+        }
+    }
+}
+
+impl fmt::Debug for Tenant {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Tenant").field(&self.stats()).finish()
+    }
+}
+
+/// The answer to one request.
+#[derive(Clone)]
+struct Entry {
+    memory: Arc<Memory>,
+    /// Where each range lies in it.
+    places: List<usize>,
+    bytes: u64,
+}
+
+impl Entry {
+    /// The weight of one that found no room in the tenant's memory. It is only handed to those who wait.
+    const NOT_KEPT: u64 = 2 * MOST_QUOTA;
+
+    fn answer(self, Request { mut parts }: Request) -> Chunk {
+        for (part, at) in parts.iter_mut().zip(self.places.iter()) {
+            part.at = *at;
+        }
+        Chunk {
+            memory: Memory::Shared(self.memory),
+            parts,
+        }
+    }
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<Key, Entry> for ByBytes {
+    fn weight(&self, _: &Key, entry: &Entry) -> u64 {
+        entry.bytes
+    }
+}

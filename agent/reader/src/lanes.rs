@@ -1,0 +1,98 @@
+//! Where an async read is carried out: on its worker's ring, or else on the blocking pool.
+
+use std::{
+    io,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use tokio::{runtime::Handle, sync::Notify, task::JoinError};
+
+use super::{
+    Chunk, Error, Result,
+    driver::Driver,
+    pool::{Job, Pool},
+    pread,
+    ring::Ring,
+};
+
+pub struct Lanes {
+    pub runtime: Handle,
+    /// `None` where io_uring is refused.
+    first: Option<Driver>,
+    /// Each is set up by its first read, and is `None` if that failed.
+    others: Vec<OnceLock<Option<Driver>>>,
+    window: Pool,
+    depth: usize,
+    turned: Arc<Notify>,
+}
+
+impl Lanes {
+    pub fn new(ring: Option<Ring>, window: &Pool, depth: usize) -> Result<Self> {
+        let outside = |error| Error::system("drive io_uring from tokio")(io::Error::other(error));
+        let (runtime, turned) = (
+            Handle::try_current().map_err(outside)?,
+            Arc::<Notify>::default(),
+        );
+        let first = ring.map(|ring| Driver::spawn(ring, &runtime, turned.clone()));
+        let workers = runtime.metrics().num_workers();
+        Ok(Self {
+            first: first.transpose()?,
+            others: Vec::from_iter((1..workers).map(|_| OnceLock::new())),
+            window: window.clone(),
+            runtime,
+            depth,
+            turned,
+        })
+    }
+
+    fn own(&self) -> Option<&Driver> {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Relaxed));
+        let first = self.first.as_ref()?;
+        let other = self
+            .others
+            .get(NUMBER.with(|it| it % (self.others.len() + 1)));
+        let other = other.and_then(|it| it.get_or_init(|| self.another()).as_ref());
+        Some(other.unwrap_or(first))
+    }
+
+    fn another(&self) -> Option<Driver> {
+        let ring = Ring::for_window(self.depth, &self.window);
+        let driver = ring.and_then(|ring| Driver::spawn(ring, &self.runtime, self.turned.clone()));
+        let fallbacks = &self.window.planner.fallbacks;
+        let say = |error: &Error| fallbacks.add(&format!("some workers share a ring ({error})"));
+        driver.inspect_err(say).ok()
+    }
+
+    /// The job starts at once, and goes on whether or not its future is polled.
+    pub fn start(&self, job: Job) -> impl Future<Output = Result<Chunk>> + use<> {
+        let started = match self.own() {
+            Some(driver) => Ok(driver.start(job)),
+            None => Err(self.runtime.spawn_blocking(|| pread::read(job))),
+        };
+        async {
+            match started {
+                Ok(pending) => pending.await,
+                Err(task) => task.await.map_err(task_failed)?,
+            }
+        }
+    }
+
+    /// Whether waiting for a turn would be in vain.
+    pub fn is_idle(&self) -> bool {
+        let others = self.others.iter().filter_map(|it| it.get()?.as_ref());
+        self.first.iter().chain(others).all(Driver::is_idle)
+    }
+
+    /// Ready after the first turn of any ring that follows this call.
+    pub fn next_turn(&self) -> impl Future<Output = ()> {
+        self.turned.notified()
+    }
+}
+
+pub fn task_failed(error: JoinError) -> Error {
+    Error::system("run a read task")(io::Error::other(error))
+}

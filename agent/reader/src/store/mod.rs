@@ -1,0 +1,267 @@
+//! `object_store`'s interface over a folder.
+
+mod open;
+mod upload;
+
+use std::{
+    fmt, fs::Metadata, io, ops::Range, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc,
+    time::UNIX_EPOCH,
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use object_store::{
+    CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
+    Result, local::LocalFileSystem, path::Path,
+};
+
+use crate::{AsyncReader, CachedReader, Error, Options, Tenant, pool::Fallbacks};
+use open::OpenFiles;
+use upload::Upload;
+
+const NAME: &str = "pagestall";
+/// A get of up to this much comes in one piece, so that `bytes()` need not copy it.
+const MOST_IN_ONE: u64 = 32 << 20;
+/// A larger one is streamed.
+const PIECE: u64 = 4 << 20;
+const PIECES_AHEAD: usize = 4;
+
+/// An [`ObjectStore`] that stands in for [`LocalFileSystem`]: gets go through a tenant's cache and
+/// then io_uring with O_DIRECT, and puts through a [`Writer`](crate::Writer). All changes are durable.
+///
+/// Where io_uring is refused, as in many containers, it reads with direct `pread`, and says so in
+/// [`fallbacks`](Self::fallbacks) and when it is displayed.
+///
+/// Each get looks the path up again, so a replaced or changed file is never served stale. Up to 64
+/// files stay open; one that another program deletes keeps its space until it drops out of those.
+#[derive(Clone)]
+pub struct Store {
+    root: PathBuf,
+    local: Arc<LocalFileSystem>,
+    reader: CachedReader,
+    open: Arc<OpenFiles>,
+    write_fallbacks: Fallbacks,
+}
+
+impl Store {
+    /// The files under `root`, with a reader of its own on the current tokio runtime.
+    ///
+    /// # Errors
+    ///
+    /// If `root` is missing, and outside a runtime.
+    pub fn new(root: impl AsRef<std::path::Path>, tenant: &Tenant) -> Result<Self> {
+        let reader = AsyncReader::or_pread(&Options::default())?;
+        Self::with_reader(root, reader.cached(tenant))
+    }
+
+    /// For several tenants' stores that share one reader, or for other [`Options`].
+    pub fn with_reader(root: impl AsRef<std::path::Path>, reader: CachedReader) -> Result<Self> {
+        Ok(Self {
+            local: Arc::new(LocalFileSystem::new_with_prefix(&root)?.with_fsync(true)),
+            root: root.as_ref().into(),
+            reader,
+            open: Arc::default(),
+            write_fallbacks: Fallbacks::default(),
+        })
+    }
+
+    /// As engines take it.
+    pub fn into_dyn(self) -> Arc<dyn ObjectStore> {
+        Arc::new(self)
+    }
+
+    /// As [`Reader::fallbacks`](crate::Reader::fallbacks).
+    pub fn fallbacks(&self) -> Vec<String> {
+        [self.reader.fallbacks(), self.write_fallbacks.list()].concat()
+    }
+
+    async fn upload(&self, location: &Path, has_attributes: bool) -> Result<Upload> {
+        if has_attributes {
+            return Err(self.lacks("a put with attributes"));
+        }
+        let path = self.local.path_to_filesystem(location)?;
+        Upload::begin(path, self.open.clone(), &self.write_fallbacks).await
+    }
+
+    fn lacks(&self, operation: &str) -> object_store::Error {
+        object_store::Error::NotImplemented {
+            operation: operation.into(),
+            implementer: self.to_string(),
+        }
+    }
+
+    fn close(&self, location: &Path) {
+        if let Ok(path) = self.local.path_to_filesystem(location) {
+            self.open.close(&path);
+        }
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Store {
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        let (source, metadata) = self
+            .open
+            .get(self.local.path_to_filesystem(location)?)
+            .await?;
+        let meta = ObjectMeta {
+            location: location.clone(),
+            last_modified: metadata.modified().map_err(generic)?.into(),
+            size: metadata.len(),
+            e_tag: Some(e_tag(&metadata)),
+            version: None,
+        };
+        options.check_preconditions(&meta)?;
+        let range = match options.range {
+            Some(range) => range.as_range(meta.size).map_err(generic)?,
+            None => 0..meta.size,
+        };
+        let (reader, end) = (self.reader.clone(), range.end);
+        let step = if end - range.start <= MOST_IN_ONE {
+            MOST_IN_ONE
+        } else {
+            PIECE
+        };
+        let pieces = stream::iter(range.clone().step_by(step as usize)).map(move |start| {
+            let (reader, source) = (reader.clone(), source.clone());
+            async move {
+                let chunk = reader
+                    .read(&source, (start..end.min(start + step)).into())
+                    .await?;
+                Ok(chunk.into_bytes().remove(0))
+            }
+        });
+        Ok(GetResult {
+            payload: GetResultPayload::Stream(pieces.buffered(PIECES_AHEAD).boxed()),
+            meta,
+            range,
+            attributes: Default::default(),
+            extensions: Default::default(),
+        })
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let (source, _) = self
+            .open
+            .get(self.local.path_to_filesystem(location)?)
+            .await?;
+        Ok(self.reader.read_ranges(&source, ranges).await?)
+    }
+
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
+        let replace = match options.mode {
+            PutMode::Overwrite => true,
+            PutMode::Create => false,
+            PutMode::Update(_) => return Err(self.lacks("a put with `PutMode::Update`")),
+        };
+        let upload = self
+            .upload(location, !options.attributes.is_empty())
+            .await?;
+        upload.queue(payload);
+        upload.finish(replace).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        Ok(Box::new(
+            self.upload(location, !options.attributes.is_empty())
+                .await?,
+        ))
+    }
+
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        let (store, deleted) = (self.clone(), self.local.delete_stream(locations));
+        deleted
+            .inspect_ok(move |location| store.close(location))
+            .boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.local.list(prefix)
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.local.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.local.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.local.copy_opts(from, to, options).await?;
+        self.close(to);
+        Ok(())
+    }
+
+    async fn rename_opts(&self, from: &Path, to: &Path, options: RenameOptions) -> Result<()> {
+        self.local.rename_opts(from, to, options).await?;
+        self.close(from);
+        self.close(to);
+        Ok(())
+    }
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{NAME}({:?})", self.root)?;
+        self.fallbacks()
+            .iter()
+            .try_for_each(|it| write!(f, "; {it}"))
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The same as in `LocalFileSystem`'s listings.
+fn e_tag(metadata: &Metadata) -> String {
+    let since = metadata
+        .modified()
+        .ok()
+        .and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+    let micros = since.unwrap_or_default().as_micros();
+    format!("\"{:x}-{micros:x}-{:x}\"", metadata.ino(), metadata.len())
+}
+
+fn generic(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> object_store::Error {
+    object_store::Error::Generic {
+        store: NAME,
+        source: error.into(),
+    }
+}
+
+impl From<Error> for object_store::Error {
+    fn from(error: Error) -> Self {
+        let (Error::Open { path, cause } | Error::Write { path, cause }) = &error else {
+            return generic(error);
+        };
+        let (path, kind, source) = (path.display().to_string(), cause.kind(), Box::new(error));
+        match kind {
+            io::ErrorKind::NotFound => Self::NotFound { path, source },
+            io::ErrorKind::AlreadyExists => Self::AlreadyExists { path, source },
+            io::ErrorKind::PermissionDenied => Self::PermissionDenied { path, source },
+            _ => generic(source),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A file that has no name yet, so that a crash leaves nothing behind.
+
+use std::{
+    ffi::OsString,
+    fs::{File, Metadata},
+    hash::{BuildHasher, RandomState},
+    io,
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    path::Path,
+    sync::Arc,
+};
+
+use rustix::{
+    fs::{self, AtFlags, CWD, Mode, OFlags},
+    io::Errno,
+};
+
+pub struct Draft {
+    pub file: Arc<File>,
+    folder: File,
+    name: OsString,
+    /// Its name meanwhile, on the way to its own or where the file system has no unnamed files.
+    interim: Option<String>,
+}
+
+/// `object_store` leaves names that end in `#` and digits out of its listings.
+fn interim_name() -> String {
+    format!(".draft#{}", RandomState::new().hash_one(()))
+}
+
+impl Draft {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let old = path.metadata().ok();
+        let name = path
+            .file_name()
+            .filter(|_| old.as_ref().is_none_or(Metadata::is_file));
+        let refusal = "it is a folder, pipe or device; name an ordinary file";
+        let name = name.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, refusal))?;
+        let folder = File::open(Path::new(".").join(path).parent().unwrap_or(path))?;
+        let permissions = old.map(|old| old.permissions().mode() & 0o777);
+        let mode = Mode::from_raw_mode(permissions.unwrap_or(0o666));
+        let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+        let (file, interim) = match fs::openat(&folder, ".", flags | OFlags::TMPFILE, mode) {
+            Err(Errno::OPNOTSUPP) => {
+                let (interim, flags) = (interim_name(), flags | OFlags::CREATE | OFlags::EXCL);
+                (fs::openat(&folder, &interim, flags, mode)?, Some(interim))
+            }
+            unnamed => (unnamed?, None),
+        };
+        let draft = Self {
+            file: Arc::new(file.into()),
+            folder,
+            name: name.into(),
+            interim,
+        };
+        if permissions.is_some() {
+            // Past the umask.
+            fs::fchmod(&draft.file, mode)?;
+        }
+        Ok(draft)
+    }
+
+    /// Gives it its name, durably.
+    pub fn publish(&mut self, replace: bool) -> io::Result<Metadata> {
+        let (folder, name) = (&self.folder, &self.name);
+        let link_as = |name: &std::ffi::OsStr| {
+            let unnamed = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+            fs::linkat(CWD, unnamed, folder, name, AtFlags::SYMLINK_FOLLOW)
+        };
+        match &self.interim {
+            Some(interim) if replace => fs::renameat(folder, interim, folder, name)?,
+            Some(interim) => fs::linkat(folder, interim, folder, name, AtFlags::empty())?,
+            None => match link_as(name) {
+                Err(Errno::EXIST) if replace => {
+                    let interim = interim_name();
+                    link_as(interim.as_ref())?;
+                    fs::renameat(folder, &*self.interim.insert(interim), folder, name)?;
+                }
+                linked => linked?,
+            },
+        }
+        // Its count of links is its own metadata, and its name the folder's.
+        self.file.sync_all()?;
+        folder.sync_all()?;
+        self.file.metadata()
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(interim) = &self.interim {
+            let _ = fs::unlinkat(&self.folder, interim, AtFlags::empty());
+        }
+    }
+}

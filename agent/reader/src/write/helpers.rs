@@ -1,0 +1,92 @@
+//! Threads that write full buffers. Not a ring: on most file systems io_uring hands such writes to
+//! threads as well, and these work where it is refused.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io, mem,
+    os::unix::fs::FileExt,
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+};
+
+use crate::arena::{Arena, Lease};
+
+const HELPERS: usize = 3;
+
+#[derive(Default)]
+pub struct Helpers {
+    /// Each has one buffer. The one that was given its own first is in front.
+    threads: VecDeque<Helper>,
+    /// On huge pages, so that a buffer is one piece for the device.
+    buffers: Option<Arc<Arena>>,
+}
+
+struct Helper {
+    orders: mpsc::Sender<(Lease, u64)>,
+    answers: mpsc::Receiver<io::Result<()>>,
+    thread: JoinHandle<()>,
+}
+
+impl Helper {
+    fn start(file: Arc<File>) -> io::Result<Self> {
+        let ((orders, ordered), (answer, answers)) =
+            (mpsc::channel::<(Lease, u64)>(), mpsc::channel());
+        let thread = thread::Builder::new()
+            .name("direct-write".into())
+            .spawn(move || {
+                for (buffer, offset) in ordered {
+                    let written = file.write_all_at(buffer.bytes(), offset);
+                    drop(buffer);
+                    let _ = answer.send(written);
+                }
+            })?;
+        Ok(Self {
+            orders,
+            answers,
+            thread,
+        })
+    }
+
+    fn wait(&self) -> io::Result<()> {
+        self.answers.recv().map_err(io::Error::other)?
+    }
+}
+
+impl Helpers {
+    /// Has `buffer` written at `offset`, and puts a free one in its place.
+    pub fn swap(&mut self, file: &Arc<File>, buffer: &mut Lease, offset: u64) -> io::Result<()> {
+        let len = buffer.bytes().len();
+        if self.threads.len() < HELPERS {
+            self.threads.push_front(Helper::start(file.clone())?);
+        } else {
+            self.threads[0].wait()?;
+        }
+        let buffers = match &self.buffers {
+            Some(buffers) => buffers,
+            None => (self.buffers)
+                .insert(Arena::new((HELPERS + 1) * len, true).map_err(io::Error::other)?),
+        };
+        let free = buffers.lease(len).expect("one for each, and the caller's");
+        let sent = self.threads[0]
+            .orders
+            .send((mem::replace(buffer, free), offset));
+        self.threads.rotate_left(1);
+        sent.map_err(|_| io::Error::other("a writing thread has ended"))
+    }
+
+    /// Until all is written. Nothing may be sent afterwards.
+    pub fn wait(&mut self) -> io::Result<()> {
+        self.threads.iter().try_for_each(Helper::wait)
+    }
+}
+
+impl Drop for Helpers {
+    /// So that an abandoned file's space is free on return.
+    fn drop(&mut self) {
+        for Helper { orders, thread, .. } in self.threads.drain(..) {
+            drop(orders);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Rounds of trials in alternating order.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::console::Console;
+use super::results::{Entry, Part, Record, Skipped};
+use super::trial::Unfinished;
+
+/// Without `--repeats`: the most rounds, and the fewest once a scenario has taken `HURRY`.
+const MOST: usize = 5;
+const FEWEST: usize = 3;
+const HURRY: Duration = Duration::from_secs(25);
+
+pub struct Rounds<'a> {
+    part: Part,
+    repeats: Option<usize>,
+    start: Instant,
+    console: &'a Console,
+}
+
+impl<'a> Rounds<'a> {
+    /// Of so many `entries`, after so many other `steps`.
+    pub fn begin(
+        part: Part,
+        repeats: Option<usize>,
+        entries: usize,
+        steps: usize,
+        console: &'a Console,
+    ) -> Self {
+        console.begin(&part.name(), steps + repeats.unwrap_or(MOST) * entries);
+        Self {
+            part,
+            repeats,
+            start: Instant::now(),
+            console,
+        }
+    }
+
+    /// An entry that cannot finish moves to `skipped`.
+    pub fn run(
+        self,
+        entries: &mut Vec<Entry>,
+        skipped: &mut Vec<Skipped>,
+        mut measure: impl FnMut(&Entry) -> Result<Record>,
+    ) -> Result<()> {
+        for round in 0..self.repeats.unwrap_or(MOST) {
+            if self.repeats.is_none() && round >= FEWEST && self.start.elapsed() > HURRY {
+                break;
+            }
+            let mut turns: Vec<_> = entries.iter_mut().collect();
+            if round % 2 == 1 {
+                turns.reverse();
+            }
+            for entry in turns {
+                (self.console).step(format!("{}, round {}", entry.name(), round + 1));
+                match measure(entry) {
+                    Ok(record) => entry.trials.push(record),
+                    Err(error) => {
+                        let reason = error.downcast::<Unfinished>()?.to_string();
+                        skipped.push(entry.skipped(self.part, reason));
+                        entry.trials.clear();
+                    }
+                }
+            }
+            entries.retain(|entry| !entry.trials.is_empty());
+        }
+        Ok(())
+    }
+}
