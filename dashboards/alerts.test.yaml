@@ -116,6 +116,150 @@ tests:
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallcpustarved
 
+  - name: PagestallLockContention fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="lock_contention", reason="inode"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallLockContention, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallLockContention
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: lock_contention, reason: inode}
+            exp_annotations:
+              summary: Threads wait for a lock.
+              description: "db in /q on a waits for a lock of the kind inode."
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestalllockcontention
+
+  - name: PagestallBlockedOutput fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="blocked_output", reason="pipe"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallBlockedOutput, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallBlockedOutput
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: blocked_output, reason: pipe}
+            exp_annotations:
+              summary: A process waits for whoever reads its output.
+              description: "db in /q on a waits for room in a pipe."
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestallblockedoutput
+
+  - name: PagestallWriteStall fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="write_stall"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallWriteStall, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallWriteStall
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: write_stall}
+            exp_annotations:
+              summary: An engine holds its writers back.
+              description: "db in /q on a delays writes until its flushes or compactions catch up."
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestallwritestall
+
+  - name: PagestallMemoryThrottled fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="memory_throttled"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallMemoryThrottled, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallMemoryThrottled
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: memory_throttled}
+            exp_annotations:
+              summary: A process is slowed for exceeding memory.high.
+              description: "db in /q on a is put to sleep for its memory."
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestallmemorythrottled
+
+  - name: PagestallSwapping fires once it has lasted
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="anon_fault_storm", reason="swap"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallSwapping, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallSwapping
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: anon_fault_storm, reason: swap}
+            exp_annotations:
+              summary: A process waits for swap.
+              description: "db in /q on a keeps reading its own memory back from swap."
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestallswapping
+
+  - name: PagestallDiskBound fires once it has lasted, and only for its reasons
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="disk_bound", reason="io_limit"}'
+        values: 1x20
+      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="disk_bound", reason="device"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallDiskBound, eval_time: 14m, exp_alerts: []}
+      - alertname: PagestallDiskBound
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: disk_bound, reason: io_limit}
+            exp_annotations:
+              summary: A process waits for storage, and not for its speed.
+              description: "db in /q on a waits for storage: io_limit."
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestalldiskbound
+
+  - name: PagestallWastedReads fires once it has lasted, and only for its reasons
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="cold_file_faults", reason="no_readahead"}'
+        values: 1x20
+      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="page_cache_thrash", reason="shared_memory"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: PagestallWastedReads, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallWastedReads
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: cold_file_faults, reason: no_readahead}
+            exp_annotations:
+              summary: Readahead does not suit a process's reads.
+              description: "db in /q on a reads far more than it uses, or far too little at a time."
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestallwastedreads
+
+  - name: the fitting size is told only for a cgroup that thrashes
+    interval: 1m
+    input_series:
+      - series: 'pagestall_cgroup_memory_fit_bytes{instance="a", cgroup="/q", limited_by="/q", at_least="false"}'
+        values: 10737418240x10
+      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="page_cache_thrash"}'
+        values: 1x10
+      - series: 'pagestall_cgroup_memory_fit_bytes{instance="a", cgroup="/calm", limited_by="/calm", at_least="false"}'
+        values: 10737418240x10
+    alert_rule_test:
+      - {alertname: PagestallMemoryTooSmall, eval_time: 4m, exp_alerts: []}
+      - alertname: PagestallMemoryTooSmall
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, cgroup: /q}
+            exp_annotations:
+              summary: More memory would end a thrash.
+              description: /q on a needs a limit of about 11GiB.
+              look_back: sudo pagestall report /var/lib/pagestall --last 30m
+              runbook_url: docs/runbook.md#pagestallmemorytoosmall
+
   - name: the neighbour is named, not its victim
     interval: 1m
     input_series:

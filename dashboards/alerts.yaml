@@ -93,6 +93,98 @@ groups:
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallcpustarved
 
+      - alert: PagestallLockContention
+        expr: pagestall_finding_reason{kind="lock_contention"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Threads wait for a lock.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} waits for a lock of the kind {{ $labels.reason }}."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestalllockcontention
+
+      - alert: PagestallBlockedOutput
+        expr: pagestall_finding_reason{kind="blocked_output"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A process waits for whoever reads its output.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} waits for room in a {{ $labels.reason }}."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestallblockedoutput
+
+      - alert: PagestallWriteStall
+        expr: pagestall_finding{kind="write_stall"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: An engine holds its writers back.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} delays writes until its flushes or compactions catch up."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestallwritestall
+
+      - alert: PagestallMemoryThrottled
+        expr: pagestall_finding{kind="memory_throttled"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A process is slowed for exceeding memory.high.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} is put to sleep for its memory."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestallmemorythrottled
+
+      - alert: PagestallSwapping
+        expr: pagestall_finding_reason{reason="swap"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A process waits for swap.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} keeps reading its own memory back from swap."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestallswapping
+
+      - alert: PagestallDiskBound
+        expr: pagestall_finding_reason{kind="disk_bound", reason!="device"} > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A process waits for storage, and not for its speed.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} waits for storage: {{ $labels.reason }}."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestalldiskbound
+
+      - alert: PagestallWastedReads
+        expr: |
+          pagestall_finding{kind="read_amplification"} > 0
+          or pagestall_finding_reason{reason=~"readahead|no_readahead"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Readahead does not suit a process's reads.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} reads far more than it uses, or far too little at a time."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestallwastedreads
+
+      - alert: PagestallMemoryTooSmall
+        expr: |
+          1.1 * max by (job, instance, cgroup) (pagestall_cgroup_memory_fit_bytes)
+          and on (job, instance, cgroup) pagestall_finding{kind="page_cache_thrash"}
+        for: 5m
+        labels:
+          severity: info
+        annotations:
+          summary: More memory would end a thrash.
+          description: "{{ $labels.cgroup }} on {{ $labels.instance }} needs a limit of about {{ $value | humanize1024 }}B."
+          look_back: sudo pagestall report /var/lib/pagestall --last 30m
+          runbook_url: docs/runbook.md#pagestallmemorytoosmall
+
   - name: pagestall-daemon
     rules:
       - alert: PagestallDown

@@ -8,11 +8,13 @@ use crate::config::config;
 use crate::kernel::{self, Arguments, Bio, Task};
 use crate::ledger::cause::{Direction, Loss};
 use crate::ledger::classify::fact;
-use crate::ledger::config::ABSENT;
+use crate::ledger::config::{ABSENT, REQUEST_STRIDE};
 use crate::ledger::counter::Counter;
-use crate::ledger::tables::{BlockKey, BlockRequest};
+use crate::ledger::tables::{BlockKey, BlockRequest, extra};
 use crate::ledger::{add, count, latency};
-use crate::maps::{BLOCK, REQUESTS, Table, add_shared, entry, insert, lose, own, thread_of};
+use crate::maps::{
+    BLOCK, EXTRAS, REQUESTS, SWITCHES, Table, add_shared, entry, insert, lose, own, thread_of,
+};
 
 /// How far into a request to look for the bio that began it; front merges push it back.
 const BIOS_SEARCHED: usize = 8;
@@ -26,6 +28,13 @@ pub fn bio_queue(ctx: BtfTracePointContext) {
         return;
     };
     thread.marks.facts |= fact::SUBMITTED_IO;
+    if direction == Direction::Read
+        && SWITCHES.get(0).is_some_and(|it| it.in_slice != 0)
+        && !bio.is_passed_down()
+        && let Some(extras) = entry(&EXTRAS, Table::Extras, &{ thread.record.identity.process })
+    {
+        add_shared(&mut extras[extra::SLICED_READ_BYTES], bio.bytes());
+    }
     let task_counts_it = config!(layout.task_read_bytes) != ABSENT
         && (direction == Direction::Read || task.is_kernel_worker() && bio.is_direct_write());
     if task_counts_it || bio.is_passed_down() {
@@ -55,7 +64,12 @@ pub fn request_start(ctx: BtfTracePointContext) {
         &mut thread.record.counters.block_requests,
         direction as usize,
     );
+    let is_sliced = SWITCHES.get(0).is_some_and(|it| it.is_sliced != 0);
+    if is_sliced && !kernel::random().is_multiple_of(REQUEST_STRIDE) {
+        return;
+    }
     let request = BlockRequest {
+        weight: if is_sliced { REQUEST_STRIDE.into() } else { 1 },
         key: BlockKey {
             process: thread.record.identity.process,
             disk: bio.disk(),
@@ -93,7 +107,7 @@ fn finish(bio: Bio) {
     }
     let ns = kernel::now().saturating_sub(request.submitted_at);
     if let Some(totals) = entry(&BLOCK, Table::Block, &request.key) {
-        add_shared(&mut totals[latency::bucket(ns)], 1);
-        add_shared(&mut totals[latency::BUCKETS], ns);
+        add_shared(&mut totals[latency::bucket(ns)], request.weight);
+        add_shared(&mut totals[latency::BUCKETS], ns * request.weight);
     }
 }

@@ -4,14 +4,16 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
+use crate::cpu;
 use crate::global::{checked, global};
 use crate::kernel::{Arguments, Cgroup, Folio, InodeAt, Task};
 use crate::ledger::cause::Holder;
+use crate::ledger::cpu_pages::CpuEvictions;
 use crate::ledger::records::page;
 use crate::ledger::tables::{BACKGROUND, EvictionKey, FileId, FileKey, OUTSIDER, column};
 use crate::ledger::thread::Thread;
 use crate::maps::{EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, thread_of};
-use crate::page_cache::{bytes, report_watched};
+use crate::page_cache::{bytes, is_owner, report_watched};
 
 #[btf_tracepoint]
 pub fn evict(ctx: BtfTracePointContext) {
@@ -21,14 +23,26 @@ pub fn evict(ctx: BtfTracePointContext) {
         return;
     }
     let folio = Folio(Arguments(ctx.as_ptr()).pointer::<0>());
-    let Some(inode) = folio.inode() else { return };
-    let (file, order, charged_to) = (inode.id(), folio.order(), folio.charged_to());
+    let (Some(cpu), Some(inode)) = (cpu::current(), folio.inode()) else {
+        return;
+    };
+    let (on_cpu, charged_to) = (&mut cpu.evictions, folio.charged_to());
+    if folio.is_one_page() && on_cpu.add(&inode.work_of(task), charged_to, folio.index()) {
+        return;
+    }
+    let (file, order) = (inode.id(), folio.order());
     match thread_of(task) {
         Some(thread) => {
+            settle_evictions(on_cpu, thread, is_owner(&on_cpu.work, task));
             if thread.record.evicting.file != file || thread.marks.evicting_from != charged_to {
                 turn_to(thread, &file, charged_to);
             }
             thread.record.evicting.bytes += bytes(1 << order);
+            on_cpu.open(
+                inode.work_of(task),
+                thread.record.eviction_key(),
+                charged_to,
+            );
         }
         None => evict_from_outside(task, &file, charged_to, bytes(1 << order)),
     }
@@ -72,6 +86,16 @@ fn evict_from_outside(task: Task, file: &FileId, charged_to: u64, bytes: u64) {
 }
 
 global! {
+    fn settle_evictions(batch: *mut CpuEvictions, thread: *mut Thread, is_owner: u32) -> u32 {
+        let (on_cpu, thread) = (checked(batch)?, checked(thread)?);
+        let pages = Some(on_cpu.close()).filter(|it| *it != 0)?;
+        if is_owner == 0 {
+            return Some(book_eviction(&raw mut on_cpu.key, bytes(pages)));
+        }
+        thread.record.evicting.bytes += bytes(pages);
+        None
+    }
+
     /// Where there is no room for the file, the cgroup's total still holds.
     fn book_eviction(key: *mut EvictionKey, bytes: u64) -> u32 {
         // A copy on the stack: 6.1 refuses a key that lies in a global function's argument.

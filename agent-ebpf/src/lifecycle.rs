@@ -70,7 +70,9 @@ pub fn exit(_ctx: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = thread_of(task) {
         faults::settle_major(task, thread);
-        page_cache::close_tally(thread);
+        if let Some(cpu) = crate::cpu::current() {
+            page_cache::settle(cpu, task, thread);
+        }
         files::flush_all(thread);
         evictions::flush(thread);
         describe(task, thread);

@@ -22,8 +22,8 @@ use crate::ledger::records::StackRecord;
 use crate::ledger::refault;
 use crate::ledger::sampling::Budget;
 use crate::ledger::tables::{
-    BlockKey, BlockRequest, BlockTotals, EvictionKey, FileId, FileKey, FileTotals, PreemptorKey,
-    WaitKey, WaitTotals,
+    BlockKey, BlockRequest, BlockTotals, EvictionKey, Extras, FileId, FileKey, FileTotals,
+    PreemptorKey, WaitKey, WaitTotals,
 };
 use crate::ledger::thread::Thread;
 
@@ -88,6 +88,8 @@ pub static TARGETS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static FILES: HashMap<FileKey, FileTotals> = HashMap::with_max_entries(1, 0);
 #[map]
+pub static EXTRAS: HashMap<u64, Extras> = HashMap::with_max_entries(1, 0);
+#[map]
 pub static EVICTIONS: HashMap<EvictionKey, u64> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static OTHER_EVICTIONS: HashMap<EvictionKey, u64> = HashMap::with_max_entries(4096, 0);
@@ -118,6 +120,7 @@ const E2BIG: i32 = 7;
 #[derive(Clone, Copy)]
 pub enum Table {
     Files,
+    Extras,
     Evictions,
     OtherEvictions,
     Preemptors,
@@ -130,7 +133,7 @@ impl Table {
     #[inline(always)]
     fn loss(self) -> Loss {
         match self {
-            Self::Files | Self::Evictions | Self::OtherEvictions => Loss::Files,
+            Self::Files | Self::Extras | Self::Evictions | Self::OtherEvictions => Loss::Files,
             Self::Preemptors => Loss::Preemptors,
             Self::Requests | Self::Block => Loss::BlockLatency,
             Self::Waits if config!(settings.stacks) != 0 => Loss::Stacks,

@@ -5,16 +5,19 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
 use crate::config::config;
+use crate::cpu::Cpu;
+use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Folio, Task};
 use crate::ledger::config::ABSENT;
 use crate::ledger::counter::Counter;
+use crate::ledger::cpu_pages::{CpuInserts, Work};
 use crate::ledger::records::page;
-use crate::ledger::tables::{FileId, batch};
+use crate::ledger::tables::{FileId, batch, column, extra};
 use crate::ledger::thread::Thread;
 use crate::ledger::{count, refault};
-use crate::maps::{EVICTED, SWITCHES, own, thread_of};
+use crate::maps::{EVICTED, EXTRAS, FILES, SWITCHES, Table, add_shared, entry, own, thread_of};
 use crate::paths::Namer;
-use crate::{cpu, files, turnover};
+use crate::{cpu, evictions, files, turnover};
 
 #[btf_tracepoint]
 pub fn insert(ctx: BtfTracePointContext) {
@@ -22,12 +25,20 @@ pub fn insert(ctx: BtfTracePointContext) {
         Folio(Arguments(ctx.as_ptr()).pointer::<0>()),
         Task::current(),
     );
-    let Some(thread) = thread_of(task) else {
+    let (Some(cpu), Some(inode)) = (cpu::current(), folio.inode()) else {
         return;
     };
-    let Some(inode) = folio.inode().filter(|inode| !inode.is_hugetlb()) else {
+    if folio.is_one_page() && cpu.inserts.add(&inode.work_of(task), folio.index()) {
+        return;
+    }
+    let Some(thread) = thread_of(task).filter(|_| !inode.is_hugetlb()) else {
         return;
     };
+    settle_inserts(
+        &raw mut cpu.inserts,
+        thread,
+        is_owner(&cpu.inserts.work, task),
+    );
     let (file, order) = (inode.id(), folio.order());
     let is_another = thread.record.batches[batch::INSERTS].file != file;
     if is_another || thread.marks.refaults.pages >= refault::MOST_UNTALLIED {
@@ -65,6 +76,52 @@ pub fn insert(ctx: BtfTracePointContext) {
         count_return(thread, pages);
     }
     tally(task, thread, 1 << order);
+    if order == 0 {
+        let key = thread.record.file_key(file);
+        cpu.inserts
+            .open(inode.work_of(task), key, folio.index() + 1);
+    }
+}
+
+#[inline(always)]
+pub fn is_owner(work: &Work, task: Task) -> u32 {
+    (work.task == task.address()).into()
+}
+
+/// Books all that this CPU and `thread` hold of inserts and evictions. Due before it leaves the CPU.
+#[inline(always)]
+pub fn settle(cpu: &mut Cpu, task: Task, thread: &mut Thread) {
+    if cpu.inserts.work.task | cpu.evictions.work.task != 0 {
+        let (inserts, evictions) = (
+            is_owner(&cpu.inserts.work, task),
+            is_owner(&cpu.evictions.work, task),
+        );
+        settle_inserts(&raw mut cpu.inserts, thread, inserts);
+        evictions::settle_evictions(&raw mut cpu.evictions, thread, evictions);
+    }
+    close_tally(thread);
+}
+
+global! {
+    fn settle_inserts(batch: *mut CpuInserts, thread: *mut Thread, is_owner: u32) -> u32 {
+        let (on_cpu, thread) = (checked(batch)?, checked(thread)?);
+        let pages = Some(on_cpu.close()).filter(|it| *it != 0)?;
+        if is_owner == 0 {
+            let key = on_cpu.key;
+            add_shared(&mut entry(&EXTRAS, Table::Extras, &key.process)?[extra::INSERTED_PAGES], pages);
+            add_shared(&mut entry(&FILES, Table::Files, &key)?[column::INSERTED], bytes(pages));
+            return None;
+        }
+        let folios = &mut thread.record.counters.folios[0];
+        *folios = folios.wrapping_add(pages as u32);
+        thread.add(Counter::SequentialBytes, bytes(pages));
+        thread.record.batches[batch::INSERTS].values[0] += bytes(pages);
+        thread.marks.next_index = on_cpu.next as u32;
+        if thread.marks.refaults.pages != 0 {
+            thread.marks.refaults.pages += pages;
+        }
+        None
+    }
 }
 
 #[inline(always)]
@@ -86,9 +143,9 @@ fn tally(task: Task, thread: &mut Thread, pages: u64) {
     tally.pages += pages;
 }
 
-/// Books the refaults in the thread's tally. Due before it leaves the CPU, or turns to another file.
+/// Books the refaults in the thread's tally. Also due before it turns to another file.
 #[inline(always)]
-pub fn close_tally(thread: &mut Thread) {
+fn close_tally(thread: &mut Thread) {
     let tally = &mut thread.marks.refaults;
     if tally.pages != 0 {
         let pages = tally.close(kernel::read_counter(tally.counter));

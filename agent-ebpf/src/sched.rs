@@ -41,16 +41,17 @@ pub fn switch(ctx: BtfTracePointContext) {
 
 #[inline(always)]
 fn leave(arguments: Arguments, cpu: &mut Cpu) {
-    let (task, run) = (Task(arguments.pointer::<1>()), &mut cpu.last);
+    let task = Task(arguments.pointer::<1>());
     let Some(thread) = thread_of(task) else {
-        run.process = OUTSIDER;
-        run.class = task.class() as u64;
+        cpu.last.process = OUTSIDER;
+        cpu.last.class = task.class() as u64;
         return;
     };
+    cpu.faults.settle(task.address(), thread);
+    page_cache::settle(cpu, task, thread);
+    let run = &mut cpu.last;
     run.process = thread.record.identity.process;
     run.class = thread.record.identity.class.into();
-    cpu.faults.settle(task.address(), thread);
-    page_cache::close_tally(thread);
 
     if !thread.record.clock.may_leave() {
         repair::arrival(task, thread, run.ended_at);
@@ -195,17 +196,21 @@ pub fn wake(ctx: BtfTracePointContext) {
         thread.blame(Behind::TIMEOUT, waited);
     } else if waker.is_exiting() {
         thread.blame(Behind::of(Cause::Idle), waited);
+    } else if call == call::FUTEX && has_run_since(waker, thread.record.clock.since) {
+        thread.blame(Behind::of(Cause::OnCpu), waited);
     } else if call == call::FUTEX
         && let Some(waker) = thread_of(waker)
     {
-        if waker.record.clock.since <= thread.record.clock.since {
-            thread.blame(Behind::of(Cause::OnCpu), waited);
-        } else {
-            global::blame_waker(thread, waker, waited);
-        }
+        global::blame_waker(thread, waker, waited);
     } else {
         thread.blame(Behind::UNKNOWN, waited);
     }
+}
+
+/// Asks the CPU's record, which saves looking up the ledger of the `current` task.
+#[inline(always)]
+fn has_run_since(current: Task, time: u64) -> bool {
+    cpu::current().is_some_and(|it| it.last.ended_at <= time && it.faults.is_for(current.address()))
 }
 
 /// The end of a wake-up, when the thread joins a run queue: a microsecond or a few after `wake`.

@@ -16,6 +16,7 @@ def worst(title: str, about: str, unit: str, query: str, legend: str, *labels: s
 
 
 def overview() -> list[Panel]:
+    fit = ALL.series("cgroup_memory_fit_bytes")
     with_findings = f"count(count by (instance) ({ALL.series('finding')})) or {ZERO}"
     return [
         figure("Hosts", "Daemons that answer.", "short", total(ALL.series("build_info")), None),
@@ -45,6 +46,20 @@ def overview() -> list[Panel]:
             "Threads' worth of time that each kind of finding costs.",
             "short",
             (ALL.findings("kind"), "{{kind}}"),
+            width=12,
+        ),
+        graph(
+            "Reasons",
+            "How many groups have each finding, by its finer reason.",
+            "short",
+            ALL.reasons(),
+            width=12,
+        ),
+        graph(
+            "Memory that would fit",
+            "The limit at which each of the neediest cgroups would stop reading pages again.",
+            "bytes",
+            (f"topk(10, max by (instance, cgroup) ({fit}))", "{{instance}} {{cgroup}}"),
             width=12,
         ),
     ]
@@ -109,7 +124,7 @@ def agents() -> list[Panel]:
             "which are repaired.",
             "ops",
             (ALL.rate("lost_events_total", by="kind"), "{{kind}}"),
-            width=6,
+            width=8,
         ),
         graph(
             "Occupancy",
@@ -117,21 +132,29 @@ def agents() -> list[Panel]:
             "percentunit",
             (f"max by (table) ({tables})", "{{table}}"),
             (f"max({groups})", "groups"),
-            width=6,
+            width=8,
         ),
         graph(
             "Hooks",
             "The share of hosts on which each hook is attached.",
             "percentunit",
             (f"avg by (hook) ({ALL.series('hook_up')})", "{{hook}}"),
-            width=6,
+            width=8,
+        ),
+        graph(
+            "Governor",
+            "The least share of its events that a hook sees. Below 100%, some figures are "
+            "estimates.",
+            "percentunit",
+            (f"bottomk(10, min by (instance) ({ALL.series('hook_duty_ratio')}))", "{{instance}}"),
+            width=12,
         ),
         graph(
             "Scrape time",
             "The slowest daemons' time to collect and encode.",
             "s",
             (f"topk(5, {ALL.series('scrape_duration_seconds')})", "{{instance}}"),
-            width=6,
+            width=12,
         ),
     ]
 

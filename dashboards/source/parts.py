@@ -59,6 +59,11 @@ class Scope:
         lost = total(self.series("finding_lost_threads"), by)
         return f'{lost} or on () label_replace({ZERO}, "kind", "no finding", "", "")'
 
+    def reasons(self) -> tuple[str, str]:
+        groups = total(self.series("finding_reason"), "kind, reason")
+        named = f'label_join({groups}, "why", ": ", "kind", "reason")'
+        return f'{named} or on () label_replace({ZERO}, "why", "no reason", "", "")', "{{why}}"
+
 
 ALL = Scope()
 # Zero while a daemon answers, so that "nothing happened" does not look like "no data".

@@ -40,6 +40,9 @@ def time() -> list[Panel]:
             (GROUP.findings("kind"), "{{kind}}"),
         ),
         graph(
+            "Reasons", "The finer reason of each finding that has one.", "short", GROUP.reasons()
+        ),
+        graph(
             "Threads",
             "All threads, and the mean number that work, wait on a futex or are idle.",
             "short",

@@ -95,6 +95,12 @@ pub fn now() -> u64 {
     unsafe { helper::bpf_ktime_get_ns() }
 }
 
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: no preconditions.
+    unsafe { helper::bpf_get_prandom_u32() }
+}
+
 /// The arguments of a tracepoint or a function.
 #[derive(Clone, Copy)]
 pub struct Arguments(pub *mut c_void);

@@ -1,8 +1,9 @@
 //! Folios and their inodes, through pointers that the verifier tracks.
 
 use super::file::{self, magic};
-use super::{InodeAt, Pointer, address, load, peek};
+use super::{InodeAt, Pointer, Task, address, load, peek};
 use crate::ledger::config::ABSENT;
+use crate::ledger::cpu_pages::Work;
 use crate::ledger::tables::FileId;
 use crate::ledger::thread::FOLIO_ORDERS;
 
@@ -12,8 +13,13 @@ pub struct Folio(pub Pointer);
 
 impl Folio {
     #[inline(always)]
+    pub fn is_one_page(self) -> bool {
+        !bit!(self.0, folio_head)
+    }
+
+    #[inline(always)]
     pub fn order(self) -> usize {
-        if !bit!(self.0, folio_head) {
+        if self.is_one_page() {
             return 0;
         }
         // On 5.15 it lies in the next page, beyond what the verifier would let us load.
@@ -80,6 +86,15 @@ impl Inode {
             generation: load(self.0, at!(inode_generation)),
         };
         file::told_apart(id, self.magic(), || self.at())
+    }
+
+    #[inline(always)]
+    pub fn work_of(self, task: Task) -> Work {
+        Work {
+            task: task.address(),
+            inode: self.0 as u64,
+            inode_number: load(self.0, at!(inode_ino)),
+        }
     }
 
     #[inline(always)]

@@ -1,9 +1,18 @@
+# For TLS and a token, make the secret as in docs/deploy.md and take out each "#tls ".
 apiVersion: v1
 kind: Namespace
 metadata:
   name: pagestall
   labels:
     pod-security.kubernetes.io/enforce: privileged
+---
+# Above ordinary pods, so that a node short of memory does not evict the agent that explains why.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: pagestall
+value: 1000000
+preemptionPolicy: Never
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -22,6 +31,7 @@ spec:
         app.kubernetes.io/name: pagestall
     spec:
       hostPID: true
+      priorityClassName: pagestall
       automountServiceAccountToken: false
       # A Service named pagestall would otherwise add PAGESTALL_* variables, which are options.
       enableServiceLinks: false
@@ -40,6 +50,9 @@ spec:
               value: ":19435"
             - name: PAGESTALL_RECORD
               value: /var/lib/pagestall
+#tls             - {name: PAGESTALL_TLS_CERT, value: /etc/pagestall/tls.crt}
+#tls             - {name: PAGESTALL_TLS_KEY, value: /etc/pagestall/tls.key}
+#tls             - {name: PAGESTALL_TOKEN_FILE, value: /etc/pagestall/token}
           ports:
             - name: metrics
               containerPort: 19435
@@ -47,10 +60,12 @@ spec:
             httpGet:
               path: /readyz
               port: metrics
+#tls               scheme: HTTPS
           livenessProbe:
             httpGet:
               path: /healthz
               port: metrics
+#tls               scheme: HTTPS
             # A node that thrashes answers slowly, and that is when its counters matter.
             timeoutSeconds: 10
             periodSeconds: 30
@@ -79,7 +94,9 @@ spec:
               readOnly: true
             - name: record
               mountPath: /var/lib/pagestall
+#tls             - {name: access, mountPath: /etc/pagestall, readOnly: true}
       volumes:
+#tls         - {name: access, secret: {secretName: pagestall}}
         # On the node, so that it outlives the pod.
         - name: record
           hostPath:

@@ -1,3 +1,4 @@
+# For TLS and a token, take out each "#tls ", here and in daemonset.yaml.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -13,6 +14,12 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: 15s
+#tls       scheme: https
+#tls       tlsConfig:
+#tls         serverName: pagestall
+#tls         ca: {secret: {name: pagestall, key: ca.crt}}
+#tls       authorization:
+#tls         credentials: {name: pagestall, key: token}
       relabelings:
         # The dashboards take `instance` for the host.
         - action: replace

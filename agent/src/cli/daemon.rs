@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -10,7 +11,7 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 
 use super::parse;
-use crate::daemon::{self, Grouping, Recording};
+use crate::daemon::{self, Access, Grouping, Recording};
 use crate::observe::probes::{Options, Tuning};
 use crate::store::Keep;
 
@@ -19,6 +20,28 @@ pub struct Args {
     /// Where to serve: HOST:PORT, PORT for loopback, or :PORT for every interface. Port 0 picks one
     #[arg(long, env = "PAGESTALL_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:19435", value_parser = Listen::parse)]
     listen: Listen,
+
+    /// Serve HTTPS with this certificate chain, in PEM. It is read again when it changes
+    #[arg(
+        long,
+        env = "PAGESTALL_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(
+        long,
+        env = "PAGESTALL_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert"
+    )]
+    tls_key: Option<PathBuf>,
+
+    /// Answer only those who send this file's token as `Authorization: Bearer`, except at /healthz and /readyz
+    #[arg(long, env = "PAGESTALL_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
 
     /// The most groups (process name and cgroup) with series of their own; the rest share one
     #[arg(long, env = "PAGESTALL_MAX_GROUPS", value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(1..=1_000_000))]
@@ -35,6 +58,10 @@ pub struct Args {
     /// Time faults and cache inserts, where the kernel allows function probes. Each fault costs more
     #[arg(long, env = "PAGESTALL_FUNCTION_PROBES", value_parser = BoolishValueParser::new())]
     function_probes: bool,
+
+    /// Count every insert, eviction and fault, whatever that costs, instead of estimating under load
+    #[arg(long, env = "PAGESTALL_EXACT", value_parser = BoolishValueParser::new())]
+    exact: bool,
 
     /// Keep a window a second in this folder, for `report`, `top` and `compare`. Empty turns it off
     #[arg(long, env = "PAGESTALL_RECORD", value_name = "DIR")]
@@ -61,6 +88,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     args.engines.install()?;
+    let tls = args.tls_cert.clone().zip(args.tls_key.clone());
+    let access = Access::new(tls, args.token_file.clone())?;
     let listener = args.listen.bind()?;
     let recording = args
         .record
@@ -85,7 +114,9 @@ pub fn run(args: Args) -> Result<()> {
         expire_after: args.expire_after,
         per_pid: args.per_pid,
     };
-    daemon::run(listener, probes, grouping, recording)
+    // Function probes run for each of those events anyway.
+    let is_governed = !args.exact && !args.function_probes;
+    daemon::run(listener, access, probes, grouping, recording, is_governed)
 }
 
 fn keep_size(text: &str) -> Result<u64, String> {

@@ -1,6 +1,8 @@
 //! The thread that owns the probes: it collects on a timer and for each scrape.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::io::Read;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -11,6 +13,7 @@ use hyper::body::Bytes;
 use tokio::sync::oneshot;
 
 use super::encode::{self, Format};
+use super::governor::Governor;
 use super::groups::Grouping;
 use super::record::{self, Recorder};
 use super::totals::{Health, Totals};
@@ -28,7 +31,13 @@ const STUCK: Duration = Duration::from_secs(60);
 const REUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(400));
 const QUEUE: usize = 1024;
 
-type Scrape = (Format, oneshot::Sender<Result<Bytes, String>>);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub format: Format,
+    pub gzip: bool,
+}
+
+type Scrape = (Form, oneshot::Sender<Result<Bytes, String>>);
 
 /// How and when the last collection ended.
 struct Outcome {
@@ -44,10 +53,10 @@ pub struct Handle {
 }
 
 impl Handle {
-    pub async fn scrape(&self, format: Format) -> Result<Bytes, String> {
+    pub async fn scrape(&self, form: Form) -> Result<Bytes, String> {
         let (reply, response) = oneshot::channel();
         self.requests
-            .try_send((format, reply))
+            .try_send((form, reply))
             .map_err(|_| "too many scrapes are waiting")?;
         response.await.map_err(|_| "collection has stopped")?
     }
@@ -72,6 +81,7 @@ pub fn spawn(
     probes: Probes,
     grouping: Grouping,
     recorder: Option<Recorder>,
+    governor: Option<Governor>,
 ) -> Result<(Handle, JoinHandle<()>, oneshot::Receiver<()>)> {
     let (requests, incoming) = mpsc::sync_channel(QUEUE);
     let (running, ended) = oneshot::channel();
@@ -95,6 +105,7 @@ pub fn spawn(
                     ..Health::default()
                 },
                 recorder,
+                governor,
                 cpu_at_waking: Duration::ZERO,
                 outcome: shared,
             };
@@ -115,6 +126,7 @@ struct Collector<'a> {
     woken: Instant,
     cpu_at_waking: Duration,
     recorder: Option<Recorder>,
+    governor: Option<Governor>,
     totals: Totals,
     health: Health,
     outcome: Arc<Mutex<Outcome>>,
@@ -138,9 +150,11 @@ impl Watcher for Collector<'_> {
     }
 
     fn take(&mut self, window: Result<Window>) -> Result<()> {
-        let result = window.map(|window| {
+        let result = window.and_then(|window| {
+            let governed = self.govern(&window);
             self.recorder.iter_mut().for_each(|it| it.add(&window));
             self.totals.add(window);
+            governed
         });
         if let Some(recorder) = &mut self.recorder {
             recorder.tend(self.cpu_at_waking, || self.totals.recent.sum());
@@ -155,6 +169,14 @@ impl Watcher for Collector<'_> {
 }
 
 impl Collector<'_> {
+    fn govern(&mut self, window: &Window) -> Result<()> {
+        let Some(governor) = &mut self.governor else {
+            return Ok(());
+        };
+        let sizes = LazyCell::new(|| self.totals.fits.sizes());
+        (self.probes).slice(governor.decide(window, |cgroup| sizes.is_settled(cgroup)))
+    }
+
     /// Answers `first` and those close behind it from one collection, which caps what a flood of
     /// scrapes can cost.
     fn answer(&mut self, first: Scrape, collected: Result<(), String>) {
@@ -168,10 +190,15 @@ impl Collector<'_> {
             }))
         });
         let mut responses = HashMap::new();
-        let mut reply = |(format, reply): Scrape| {
-            let response = responses
-                .entry(format)
-                .or_insert_with(|| Ok(Bytes::from(encode::encode(snapshot.clone()?, format)?)));
+        let mut reply = |(form, reply): Scrape| {
+            let response = responses.entry(form).or_insert_with(|| {
+                let text = encode::encode(snapshot.clone()?, form.format)?;
+                Ok(if form.gzip {
+                    gzip(text.as_bytes()).into()
+                } else {
+                    Bytes::from(text)
+                })
+            });
             // The client may have gone.
             _ = reply.send(Result::clone(response));
         };
@@ -199,4 +226,12 @@ impl Collector<'_> {
             super::say(result.as_ref().err().map_or("collecting again", |it| it));
         }
     }
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    let read = flate2::bufread::GzEncoder::new(bytes, flate2::Compression::fast())
+        .read_to_end(&mut packed);
+    read.expect("memory can be read");
+    packed
 }

@@ -2,34 +2,73 @@
 
 use std::collections::VecDeque;
 
-use crate::model::{SECOND_NS, Window};
+use crate::diagnose::Fit;
+use crate::model::{Figure, Name, Presser, SECOND_NS, Window};
 
 const SLICE_NS: u64 = 30 * SECOND_NS;
 const SLICES: usize = 10;
 
 #[derive(Default)]
-pub struct Fits(VecDeque<Window>);
+pub struct Fits {
+    /// They have nothing but turnover.
+    slices: VecDeque<Window>,
+    /// That of the spell before the governor's last pause. It stands in until the new one has grown.
+    earlier: Window,
+}
+
+/// As of one moment.
+pub struct Sizes<'a> {
+    latest: Window,
+    earlier: &'a Window,
+}
 
 impl Fits {
     pub fn add(&mut self, window: &Window) {
+        if window.sources.governed.contains(&Figure::Inserts) {
+            if !self.slices.is_empty() {
+                self.earlier = self.sizes().latest;
+                self.slices.clear();
+            }
+            return;
+        }
         let window = Window {
             duration_ns: window.duration_ns,
             turnover: window.turnover.clone(),
             ..Window::default()
         };
-        match self.0.back_mut() {
+        match self.slices.back_mut() {
             Some(slice) if slice.duration_ns < SLICE_NS => slice.absorb(&window),
-            _ => self.0.push_back(window),
+            _ => self.slices.push_back(window),
         }
-        if self.0.len() > SLICES {
-            self.0.pop_front();
+        if self.slices.len() > SLICES {
+            self.slices.pop_front();
+            self.earlier = Window::default();
         }
     }
 
-    /// It has nothing but turnover.
-    pub fn sum(&self) -> Window {
-        let mut sum = Window::default();
-        self.0.iter().for_each(|slice| sum.absorb(slice));
-        sum
+    pub fn sizes(&self) -> Sizes<'_> {
+        let mut latest = Window::default();
+        self.slices.iter().for_each(|slice| latest.absorb(slice));
+        Sizes {
+            latest,
+            earlier: &self.earlier,
+        }
+    }
+}
+
+fn fit(window: &Window, cgroup: &Name) -> Option<(Presser, Fit)> {
+    let (presser, turnover) = window.turnover_of(Some(cgroup))?;
+    Some((presser.clone(), Fit::of(&turnover.reads())?))
+}
+
+impl Sizes<'_> {
+    /// Whether watching for longer would add nothing.
+    pub fn is_settled(&self, cgroup: &Name) -> bool {
+        fit(&self.latest, cgroup).is_some_and(|it| !it.1.at_least)
+    }
+
+    pub fn of(&self, cgroup: &Name) -> Option<(Presser, Fit)> {
+        let earlier = fit(self.earlier, cgroup).filter(|_| !self.is_settled(cgroup));
+        earlier.or_else(|| fit(&self.latest, cgroup))
     }
 }

@@ -8,6 +8,7 @@ mod cgroups;
 mod collector;
 mod encode;
 mod fits;
+mod governor;
 mod groups;
 mod http;
 mod recent;
@@ -22,6 +23,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use groups::Grouping;
+pub use http::Access;
 pub use record::Plan as Recording;
 
 use crate::observe::probes::{Options, Probes};
@@ -29,9 +31,11 @@ use crate::observe::probes::{Options, Probes};
 /// Serves until SIGTERM or SIGINT.
 pub fn run(
     listener: TcpListener,
+    access: Access,
     probes: Options,
     grouping: Grouping,
     recording: Option<Recording>,
+    is_governed: bool,
 ) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -55,14 +59,18 @@ pub fn run(
                 "CPU time is not split, so fault storms and contention go unseen: {why}"
             ));
         }
-        let (collector, thread, ended) = collector::spawn(probes, grouping, recorder)?;
-        say(&format!(
-            "ready, serving http://{}/metrics",
-            listener.local_addr()?
-        ));
+        let (collector, thread, ended) = collector::spawn(probes, grouping, recorder, is_governed.then(Default::default))?;
+        let address = listener.local_addr()?;
+        if access.is_open() && !address.ip().to_canonical().is_loopback() {
+            say(&format!(
+                "warning: whoever can reach {address} can read the name and cgroup of every process. \
+                 Add --token-file, and --tls-cert with --tls-key"
+            ));
+        }
+        say(&format!("ready, serving {}://{address}/metrics", access.scheme()));
         systemd::notify("READY=1");
         tokio::select! {
-            never = http::serve(listener, collector) => match never {},
+            never = http::serve(listener, access, collector) => match never {},
             _ = ended => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}

@@ -9,7 +9,7 @@ use super::fits::Fits;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
 use super::recent::Recent;
 use super::record::Counts;
-use crate::diagnose::{self, Fit, Kind};
+use crate::diagnose::{self, Fit, Kind, Reason};
 use crate::model::container;
 use crate::model::{Hook, Host, Loss, Presser, ProcessId, Sources, Table, Tally, Usage, Window};
 
@@ -18,6 +18,7 @@ pub struct GroupView {
     pub levels: Levels,
     /// Its part of each finding's lost time, per second.
     pub findings: BTreeMap<Kind, f64>,
+    pub reasons: BTreeSet<(Kind, Reason)>,
     pub blamed_for: BTreeSet<Kind>,
 }
 
@@ -56,7 +57,7 @@ pub struct Totals {
     groups: Groups,
     cgroups: Cgroups,
     pub recent: Recent,
-    fits: Fits,
+    pub fits: Fits,
     losses: Tally<Loss, { Loss::COUNT }>,
 }
 
@@ -87,6 +88,7 @@ impl Totals {
                 usage,
                 levels,
                 findings: BTreeMap::new(),
+                reasons: BTreeSet::new(),
                 blamed_for: BTreeSet::new(),
             };
             (key, view)
@@ -96,14 +98,13 @@ impl Totals {
 
         let keys = groups.iter().filter_map(|(key, _)| key.as_ref());
         let paths: BTreeSet<_> = keys.map(|key| &key.cgroup).collect();
-        let fits = self.fits.sum();
+        let fits = self.fits.sizes();
         let cgroups = paths.into_iter().filter_map(|path| {
             let cgroup = self.cgroups.get(path)?.clone();
             let memory = cgroup.memory.as_ref();
             let view = CgroupView {
                 busy_threads: memory.map_or(1.0, |memory| recent.busy_threads(memory)),
-                fit: (fits.turnover_of(Some(path)))
-                    .and_then(|(presser, it)| Some((presser.clone(), Fit::of(&it.reads())?))),
+                fit: fits.of(path),
                 cgroup,
             };
             Some((container::labels(path.to_string()), view))
@@ -144,8 +145,9 @@ impl Totals {
             let all_active: f64 = sufferers.iter().map(|(_, active)| active).sum();
             let threads = finding.seconds_lost / recent.seconds();
             for (index, active) in sufferers {
-                let findings = &mut groups[index].1.findings;
-                *findings.entry(finding.kind).or_default() += threads * active / all_active;
+                let group = &mut groups[index].1;
+                *group.findings.entry(finding.kind).or_default() += threads * active / all_active;
+                (group.reasons).extend(finding.reason.map(|reason| (finding.kind, reason)));
             }
             if let Some((index, _)) = finding.culprit.and_then(|id| locate(groups, &id)) {
                 groups[index].1.blamed_for.insert(finding.kind);

@@ -324,7 +324,7 @@ impl<'a> Case<'a> {
     /// The word before [`Self::read_again`], if that is an estimate.
     pub fn about(&self) -> &'static str {
         let is_counted = self.read_again() == self.usage[Counter::RefaultBytes];
-        if is_counted && !self.window.sources.is_sampled(Figure::Refaults) {
+        if is_counted && !self.window.sources.is_estimate(Figure::Refaults) {
             ""
         } else {
             "about "

@@ -219,4 +219,10 @@ pub struct Switches {
     pub facts: u32,
     /// A function probe tells which pages return, so the sample is not needed.
     pub probes_returns: u32,
+    /// The governor has `insert` and `evict` attached only in slices, and one of those is under way.
+    pub is_sliced: u32,
+    pub in_slice: u32,
 }
+
+/// While those are sliced, one block request in so many is timed.
+pub const REQUEST_STRIDE: u32 = 8;

@@ -28,6 +28,12 @@ impl CpuFaults {
         };
     }
 
+    /// Whether `task` is the last with a ledger that was seen to get this CPU.
+    #[inline(always)]
+    pub fn is_for(&self, task: u64) -> bool {
+        self.owner == task
+    }
+
     /// Counts an attempt at the fault `number`. False if that is for the ledger to do.
     #[inline(always)]
     pub fn take(&mut self, task: u64, number: u64) -> bool {

@@ -9,6 +9,7 @@ pub mod clock;
 pub mod config;
 pub mod counter;
 pub mod cpu_faults;
+pub mod cpu_pages;
 pub mod history;
 pub mod keys;
 pub mod latency;

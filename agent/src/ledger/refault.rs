@@ -57,6 +57,16 @@ pub fn watched(file: u64, index: u64, pages: u64, nth: u64) -> Option<Watched> {
     })
 }
 
+/// The index of the first watched page that is not before `index`.
+#[inline(always)]
+pub fn next_watched(file: u64, index: u64) -> u64 {
+    let in_run = |run: u64| run * STRIDE + mix(file, run) % STRIDE;
+    match in_run(index / STRIDE) {
+        page if page >= index => page,
+        _ => in_run(index / STRIDE + 1),
+    }
+}
+
 /// How many runs to look at in a folio of `pages`, and how many pages each hit stands for.
 #[inline(always)]
 pub fn runs_and_weight(pages: u64) -> (u64, u64) {

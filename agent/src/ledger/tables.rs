@@ -71,6 +71,16 @@ pub struct EvictionKey {
     pub file: FileId,
 }
 
+/// What is counted for a whole process, beside its threads' ledgers. Indexed by [`extra`].
+pub type Extras = [u64; 2];
+
+pub mod extra {
+    /// Pages that a CPU still held for a thread when that left it unseen.
+    pub const INSERTED_PAGES: usize = 0;
+    /// Read from a disk during the governor's slices.
+    pub const SLICED_READ_BYTES: usize = 1;
+}
+
 /// `holder` had a CPU for which `waiter` was queued.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -95,6 +105,8 @@ pub struct BlockRequest {
     pub submitted_at: u64,
     /// Tells this bio from a later one at the same address.
     pub sector: u64,
+    /// How many requests it stands for.
+    pub weight: u64,
 }
 
 /// A process's completed block requests by latency bucket, then their total nanoseconds.

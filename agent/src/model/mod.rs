@@ -8,6 +8,7 @@ mod bounds;
 mod cgroup;
 pub mod container;
 mod entry;
+mod estimates;
 mod evictions;
 mod looks;
 mod name;
@@ -28,6 +29,7 @@ mod window;
 
 pub use cgroup::{CpuGroup, IoLimit, MemoryGroup};
 pub use entry::{About, Check, Entry, Total};
+pub use estimates::{Estimator, SLICES};
 pub use evictions::{Eviction, Tenancy};
 pub use looks::{Detail, Looks};
 pub use name::Name;

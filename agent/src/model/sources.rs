@@ -30,6 +30,8 @@ pub struct Sources {
     pub origins: BTreeMap<Figure, Origin>,
     /// Those that the measuring release had. One that came later is unknown, not zero.
     pub counters: BTreeSet<Counter>,
+    /// Estimated for some of the time, while the daemon's governor had their hooks attached only in slices.
+    pub governed: BTreeSet<Figure>,
 }
 
 impl Sources {
@@ -40,6 +42,7 @@ impl Sources {
         Self {
             origins: origins.into(),
             counters: Counter::ALL.into(),
+            governed: BTreeSet::new(),
         }
     }
 
@@ -63,6 +66,16 @@ impl Sources {
     pub fn is_sampled(&self, figure: Figure) -> bool {
         self.origins.get(&figure) == Some(&Origin::Sampling)
     }
+
+    pub fn is_estimate(&self, figure: Figure) -> bool {
+        // The kernel says only which file lost pages, and not whose they were.
+        figure == Figure::Evictions || self.is_sampled(figure) || self.governed.contains(&figure)
+    }
+
+    pub fn absorb(&mut self, later: &Self) {
+        let mut earlier = std::mem::replace(self, later.clone());
+        self.governed.append(&mut earlier.governed);
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +87,8 @@ pub struct Hook {
     pub function_probe: bool,
     /// Why it is off; `None` when it is attached.
     pub off: Option<String>,
+    /// The share of its events that it is let to see.
+    pub duty: f64,
 }
 
 /// How full a kernel table was at the last snapshot.

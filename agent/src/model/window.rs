@@ -100,7 +100,7 @@ impl Window {
         }
         self.duration_ns += later.duration_ns;
         self.host = later.host.clone();
-        self.sources = later.sources.clone();
+        self.sources.absorb(&later.sources);
         self.losses += &later.losses;
         merge(&mut self.processes, &later.processes, Process::absorb);
         merge(&mut self.files, &later.files, File::clone_from);

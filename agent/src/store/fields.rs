@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::codec::{Fault, Input, Output, Result, Stored, fields, put_list, put_named};
 use crate::model::{
-    About, Awaited, Cause, Check, Counter, CpuGroup, Disk, Figure, File, FileCounts, FileId,
-    FileUsage, FunctionTimes, Histogram, HolderWas, Host, IoLimit, Job, Keys, MemoryGroup, Origin,
-    Process, ProcessId, Reads, Sources, Sparse, Stack, Tally, ThreadGroup, Total, Turnover, Turns,
-    Usage, Waited, What, Window, Zero,
+    About, Awaited, Cause, Check, CpuGroup, Disk, Figure, File, FileCounts, FileId, FileUsage,
+    FunctionTimes, Histogram, HolderWas, Host, IoLimit, Job, Keys, MemoryGroup, Origin, Process,
+    ProcessId, Reads, Sources, Sparse, Stack, Tally, ThreadGroup, Total, Turnover, Turns, Usage,
+    Waited, What, Window, Zero,
 };
 
 fields!(About {
@@ -99,6 +99,7 @@ fields!(Sources {
     others {
         "figures": origins,
         "counters": counters,
+        "governed": governed,
     }
 });
 
@@ -419,16 +420,13 @@ impl Stored for BTreeMap<Figure, Origin> {
     }
 }
 
-impl Stored for BTreeSet<Counter> {
+impl<K: Keys + Ord> Stored for BTreeSet<K> {
     fn put(&self, output: &mut Output) {
-        Vec::from_iter(self.iter().map(|counter| counter.key().to_owned())).put(output);
+        Vec::from_iter(self.iter().map(|key| key.name().to_owned())).put(output);
     }
 
     fn take(input: &mut Input) -> Result<Self> {
         let names = Vec::<String>::take(input)?;
-        Ok(names
-            .iter()
-            .filter_map(|name| Counter::named(name))
-            .collect())
+        Ok(names.iter().filter_map(|name| K::named(name)).collect())
     }
 }

@@ -8,8 +8,9 @@ use std::time::UNIX_EPOCH;
 
 use rustix::process::Signal;
 
+use crate::daemon::access::guarded_daemon;
 use crate::dashboards::{self, BOARDS, panels};
-use crate::support::daemon::{Daemon, get};
+use crate::support::daemon::get;
 use crate::support::files::Scratch;
 use crate::support::json::Json;
 use crate::support::process::{Running, wait_for};
@@ -24,9 +25,10 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    /// With the shipped configuration and rules, but scraping `target` every second.
+    /// With the shipped configuration and rules, but scraping `target` every second, over TLS.
     fn start(scratch: &Scratch, target: SocketAddr) -> Self {
         let config = dashboards::read("prometheus.yaml")
+            .replace("\n#tls ", "\n")
             .replace("127.0.0.1:19435", &target.to_string())
             .replace("scrape_interval: 5s", "scrape_interval: 1s");
         fs::write(scratch.join("prometheus.yaml"), config).unwrap();
@@ -91,7 +93,7 @@ fn now() -> f64 {
 fn every_panel_has_data_and_the_ab_flips() {
     let _turn = serial();
     let scratch = Scratch::new();
-    let daemon = Daemon::start("");
+    let daemon = guarded_daemon(scratch.path());
     let prometheus = Prometheus::start(&scratch, daemon.address);
     wait_for("the first scrape", || {
         prometheus.query("up == 1", now()).pop()

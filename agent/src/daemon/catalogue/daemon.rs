@@ -58,6 +58,26 @@ pub const DAEMON: &[Family<Of>] = &[
         },
     )
     .by(&["hook", "point"]),
+    gauge::<Of>(
+        "pagestall_hook_duty_ratio",
+        "The share of its events that each hook sees: below 1 while the governor holds it back.",
+        |all, out| {
+            for hook in all.health.hooks.iter().filter(|it| it.off.is_none()) {
+                out.add([hook.name], hook.duty);
+            }
+        },
+    )
+    .by(&["hook"]),
+    gauge::<Of>(
+        "pagestall_estimated",
+        "1 for a figure that has been an estimate in the last ten seconds, by its nature or under the governor.",
+        |all, out| {
+            for figure in Figure::ALL.into_iter().filter(|it| all.sources.has(*it)) {
+                out.add([figure.key()], u64::from(all.sources.is_estimate(figure)));
+            }
+        },
+    )
+    .by(&["figure"]),
     counter::<Of>(
         "pagestall_lost_events_total",
         "What the probes could not record. Switches that the kernel did not report are repaired from the thread's own counters.",

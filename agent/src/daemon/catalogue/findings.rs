@@ -17,6 +17,16 @@ pub const FINDINGS: &[Family<Of>] = &[
     )
     .by(&["kind"]),
     gauge::<Of>(
+        "pagestall_finding_reason",
+        "1 for the reason of each such finding that has one.",
+        |group, out| {
+            for (kind, reason) in &group.reasons {
+                out.add([kind.key(), reason.key()], 1u64);
+            }
+        },
+    )
+    .by(&["kind", "reason"]),
+    gauge::<Of>(
         "pagestall_finding_lost_threads",
         "Thread seconds that the finding costs the group each second. Findings may describe the same seconds.",
         |group, out| {

@@ -1,4 +1,4 @@
-//! The choice of format by the `Accept` header.
+//! The choice of format and encoding by the `Accept` headers.
 
 use crate::daemon::encode::Format;
 
@@ -8,6 +8,14 @@ pub fn choose<'a>(headers: impl Iterator<Item = &'a str>) -> Format {
     let better =
         |best: (Format, f32), next: (Format, f32)| if next.1 > best.1 { next } else { best };
     offers.fold((Format::Text, 0.0), better).0
+}
+
+pub fn takes_gzip<'a>(headers: impl Iterator<Item = &'a str>) -> bool {
+    headers.flat_map(|it| it.split(',')).any(|coding| {
+        let coding = coding.to_ascii_lowercase().replace(' ', "");
+        let (name, quality) = coding.split_once(";q=").unwrap_or((&coding, "1"));
+        name == "gzip" && quality.parse().is_ok_and(|it: f32| it > 0.0)
+    })
 }
 
 fn offer(range: &str) -> Option<(Format, f32)> {

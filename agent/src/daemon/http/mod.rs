@@ -1,8 +1,10 @@
 //! The HTTP server. A connection carries one request, and is bounded in time and memory.
 
 mod accept;
+mod access;
 mod clients;
 mod routes;
+mod secrets;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,9 +14,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::{task, time};
+use tokio_rustls::TlsAcceptor;
 
+pub use self::access::Access;
 use self::clients::{Client, Clients};
 use super::collector::Handle;
 
@@ -22,12 +27,13 @@ const HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 
-pub async fn serve(listener: TcpListener, collector: Handle) -> Infallible {
+pub async fn serve(listener: TcpListener, access: Access, collector: Handle) -> Infallible {
+    let access = Arc::new(access);
     let clients = Arc::new(Clients::new(free_descriptors()));
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                clients.admit(|client| converse(stream, client, collector.clone()));
+                clients.admit(|client| greet(stream, client, access.clone(), collector.clone()));
                 // Lets it read its request before a flood of later connections can push it out.
                 task::yield_now().await;
             }
@@ -46,10 +52,39 @@ fn free_descriptors() -> usize {
     (limit as usize).saturating_sub(open)
 }
 
-async fn converse(stream: TcpStream, client: Client, collector: Handle) {
+async fn greet(mut stream: TcpStream, client: Client, access: Arc<Access>, collector: Handle) {
+    const HANDSHAKE: u8 = 22;
+    const NOT_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nthis port speaks TLS: use https://\n";
+    let Some(config) = access.tls() else {
+        return converse(stream, client, &access, &collector).await;
+    };
+    let handshake = async {
+        let mut first = [0];
+        stream.peek(&mut first).await.ok()?;
+        if first != [HANDSHAKE] {
+            // Unread bytes would reset the connection before the answer is read.
+            _ = stream.try_read(&mut [0; 4096]);
+            _ = stream.write_all(NOT_TLS).await;
+            return None;
+        }
+        let acceptor = TlsAcceptor::from(config);
+        let accepted = acceptor.accept_with(stream, |it| it.set_buffer_limit(Some(HEAD_BYTES)));
+        accepted.await.ok()
+    };
+    if let Ok(Some(stream)) = time::timeout(HEAD_TIME, handshake).await {
+        converse(stream, client, &access, &collector).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    client: Client,
+    access: &Access,
+    collector: &Handle,
+) {
     let service = service_fn(|request| async {
         client.has_asked();
-        let response = routes::respond(request, &collector).await;
+        let response = routes::respond(request, access, collector).await;
         client.holds(response.body());
         Ok::<_, Infallible>(response.map(http_body_util::Full::new))
     });

@@ -1,11 +1,11 @@
 //! What each path answers.
 
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 
-use super::accept;
-use crate::daemon::collector::Handle;
+use super::{Access, accept};
+use crate::daemon::collector::{Form, Handle};
 
 const PLAIN: &str = "text/plain; charset=utf-8";
 
@@ -30,31 +30,56 @@ const LANDING: &str = concat!(
 "#
 );
 
-pub async fn respond(request: Request<Incoming>, collector: &Handle) -> Response<Bytes> {
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, PLAIN, "use GET or HEAD\n");
-        let allowed = HeaderValue::from_static("GET, HEAD");
-        response.headers_mut().insert(header::ALLOW, allowed);
-        return response;
+pub async fn respond(
+    request: Request<Incoming>,
+    access: &Access,
+    collector: &Handle,
+) -> Response<Bytes> {
+    let (path, headers) = (request.uri().path(), request.headers());
+    // An orchestrator's probes carry no token, and get no figure.
+    if !matches!(path, "/healthz" | "/readyz") && !access.admits(headers) {
+        let refusal = "send the token of --token-file as `Authorization: Bearer TOKEN`\n";
+        let refusal = reply(StatusCode::UNAUTHORIZED, PLAIN, refusal);
+        return with(refusal, header::WWW_AUTHENTICATE, "Bearer");
     }
-    let fine = |()| (PLAIN, Bytes::from("ok\n"));
-    let answer = match request.uri().path() {
-        "/" => Ok(("text/html; charset=utf-8", LANDING.into())),
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        let refusal = reply(StatusCode::METHOD_NOT_ALLOWED, PLAIN, "use GET or HEAD\n");
+        return with(refusal, header::ALLOW, "GET, HEAD");
+    }
+    let fine = |()| reply(StatusCode::OK, PLAIN, "ok\n");
+    let answer = match path {
+        "/" => Ok(reply(StatusCode::OK, "text/html; charset=utf-8", LANDING)),
         "/healthz" => collector.alive().map(fine),
         "/readyz" => collector.ready().map(fine),
-        "/metrics" => {
-            let headers = request.headers().get_all(header::ACCEPT).iter();
-            let format = accept::choose(headers.filter_map(|value| value.to_str().ok()));
-            let body = collector.scrape(format).await;
-            body.map(|body| (format.content_type(), body))
-        }
+        "/metrics" => metrics(headers, collector).await,
         _ => return reply(StatusCode::NOT_FOUND, PLAIN, "not found; try /metrics\n"),
     };
-    match answer {
-        Ok((content_type, body)) => reply(StatusCode::OK, content_type, body),
-        // Stale counters would read as a host at rest, so a failed collection fails the scrape.
-        Err(reason) => reply(StatusCode::SERVICE_UNAVAILABLE, PLAIN, reason + "\n"),
-    }
+    // Stale counters would read as a host at rest, so a failed collection fails the scrape.
+    answer.unwrap_or_else(|reason| reply(StatusCode::SERVICE_UNAVAILABLE, PLAIN, reason + "\n"))
+}
+
+async fn metrics(headers: &HeaderMap, collector: &Handle) -> Result<Response<Bytes>, String> {
+    let values = |name| {
+        headers
+            .get_all(name)
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+    };
+    let format = accept::choose(values(header::ACCEPT));
+    let gzip = accept::takes_gzip(values(header::ACCEPT_ENCODING));
+    let body = collector.scrape(Form { format, gzip }).await?;
+    let response = reply(StatusCode::OK, format.content_type(), body);
+    Ok(match gzip {
+        true => with(response, header::CONTENT_ENCODING, "gzip"),
+        false => response,
+    })
+}
+
+fn with(mut response: Response<Bytes>, name: HeaderName, value: &'static str) -> Response<Bytes> {
+    response
+        .headers_mut()
+        .insert(name, HeaderValue::from_static(value));
+    response
 }
 
 fn reply(
@@ -64,14 +89,8 @@ fn reply(
 ) -> Response<Bytes> {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    for (name, value) in [
-        (header::CONTENT_TYPE, content_type),
-        (header::CACHE_CONTROL, "no-store"),
-        // Names from outside must stay text in a browser too.
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ] {
-        let value = HeaderValue::from_static(value);
-        response.headers_mut().insert(name, value);
-    }
-    response
+    let response = with(response, header::CONTENT_TYPE, content_type);
+    let response = with(response, header::CACHE_CONTROL, "no-store");
+    // Names from outside must stay text in a browser too.
+    with(response, header::X_CONTENT_TYPE_OPTIONS, "nosniff")
 }

@@ -6,14 +6,17 @@ use anyhow::Result;
 
 use super::cgroups::Cgroups;
 use super::files::Files;
+use super::load::Sizes;
 use super::programs::Programs;
 use super::seldom::Seldom;
 use super::tables::{Counters, Reading};
 use super::{hooks, sys};
 use crate::ledger::records::{Handle, OpenRecord};
-use crate::ledger::tables::{EvictionKey, FileKey, batch, column};
+use crate::ledger::tables::{EvictionKey, FileKey, batch, column, extra};
 use crate::ledger::thread::Record;
-use crate::model::{Eviction, Figure, FileId, ProcessId, Table, Tenancy, Window};
+use crate::model::{
+    Estimator, Eviction, Figure, FileId, ProcessId, SLICES, Table, Tenancy, Window,
+};
 
 /// As the kernel side has it.
 const OTHER_EVICTIONS: u32 = 4096;
@@ -22,6 +25,8 @@ pub struct Cache {
     uses: Counters<FileKey, 6>,
     evictions: Counters<EvictionKey, 1>,
     other_evictions: Counters<EvictionKey, 1>,
+    extras: Counters<u64, 2>,
+    estimator: Estimator,
     tenancy: Tenancy,
     open_files: Seldom,
     /// How to ask for the names of files that targets had open at the last look.
@@ -32,6 +37,7 @@ pub struct Cache {
 pub struct Readings {
     uses: Reading<FileKey, 6>,
     evictions: [Reading<EvictionKey, 1>; 2],
+    extras: Reading<u64, 2>,
 }
 
 impl Readings {
@@ -56,7 +62,8 @@ impl Readings {
 }
 
 impl Cache {
-    pub fn new(programs: &mut Programs, size: u32) -> Result<Self> {
+    pub fn new(programs: &mut Programs, sizes: Sizes) -> Result<Self> {
+        let size = sizes.table;
         Ok(Self {
             uses: Counters::new("files", programs.take_map("FILES")?, size)?,
             evictions: Counters::new("evictions", programs.take_map("EVICTIONS")?, size)?,
@@ -65,6 +72,8 @@ impl Cache {
                 programs.take_map("OTHER_EVICTIONS")?,
                 OTHER_EVICTIONS,
             )?,
+            extras: Counters::new("extras", programs.take_map("EXTRAS")?, sizes.processes)?,
+            estimator: Estimator::default(),
             tenancy: Tenancy::default(),
             open_files: Seldom::default(),
             handles: HashMap::new(),
@@ -75,6 +84,7 @@ impl Cache {
         Ok(Readings {
             uses: self.uses.read()?,
             evictions: [self.evictions.read()?, self.other_evictions.read()?],
+            extras: self.extras.read()?,
         })
     }
 
@@ -86,7 +96,10 @@ impl Cache {
         cgroups: &Cgroups,
         files: &Files,
     ) {
-        self.book_uses(window, readings.uses);
+        self.book_extras(window, readings.extras);
+        let is_sliced = window.sources.governed.contains(&Figure::Inserts);
+        let scale = if is_sliced { SLICES } else { 1 };
+        self.book_uses(window, readings.uses, scale);
         let [filed, others] = readings.evictions;
         let grown = [
             self.evictions.growth(filed),
@@ -96,7 +109,7 @@ impl Cache {
             file: key.file,
             cgroup: cgroups.memory_path(key.cgroup),
             reclaimer: ProcessId(key.reclaimer),
-            bytes,
+            bytes: bytes * scale,
         };
         let evictions = Vec::from_iter(grown.into_iter().flatten().map(eviction));
         let losing: HashSet<_> = evictions.iter().map(|it| it.file).collect();
@@ -111,10 +124,23 @@ impl Cache {
         }
     }
 
-    fn book_uses(&mut self, window: &mut Window, reading: Reading<FileKey, 6>) {
+    fn book_extras(&mut self, window: &mut Window, reading: Reading<u64, 2>) {
+        let mut sliced_reads = HashMap::new();
+        for (id, grown) in self.extras.growth(reading) {
+            sliced_reads.insert(ProcessId(id), grown[extra::SLICED_READ_BYTES]);
+            if let Some(process) = window.processes.get_mut(&ProcessId(id)) {
+                let pages = grown[extra::INSERTED_PAGES];
+                process.usage.folios[0_usize] += pages;
+                process.usage.inserted_bytes += pages * window.host.page_bytes;
+            }
+        }
+        self.estimator.estimate(window, &sliced_reads);
+    }
+
+    fn book_uses(&mut self, window: &mut Window, reading: Reading<FileKey, 6>, scale: u64) {
         let page_bytes = window.host.page_bytes;
         for (FileKey { process, file }, grown) in self.uses.growth(reading) {
-            let id = ProcessId(process);
+            let (id, grown) = (ProcessId(process), grown.map(|it| it * scale));
             let Some(process) = window.processes.get_mut(&id) else {
                 continue;
             };

@@ -128,6 +128,7 @@ impl Spec {
             name: self.name,
             point: self.point(btf).unwrap_or(self.points[0]),
             function_probe: self.is_function_probe(),
+            duty: f64::from(off.is_none()),
             off,
         }
     }

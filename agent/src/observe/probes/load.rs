@@ -171,6 +171,8 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 0
             },
             probes_returns: hooks::is_on(&programs.hooks, "refault").into(),
+            is_sliced: 0,
+            in_slice: 0,
         };
         programs.switches()?.set(0, switches, 0)?;
         if let Some(landmarks) = landmarks {
@@ -284,6 +286,7 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
         .map_max_entries("EVICTIONS", sizes.table)
         .map_max_entries("REQUESTS", sizes.table)
         .map_max_entries("BLOCK", sizes.processes)
+        .map_max_entries("EXTRAS", sizes.processes)
         .map_max_entries("PREEMPTORS", sizes.preemptors)
         .map_max_entries("NAMED_FILES", sizes.preemptors)
         .map_max_entries("WAITS", sizes.waits)

@@ -16,6 +16,7 @@ mod mounts;
 mod options;
 mod programs;
 mod seldom;
+mod slices;
 mod snapshots;
 mod sys;
 mod syscalls;
@@ -26,6 +27,7 @@ mod threads;
 mod turnover;
 mod waits;
 
+use std::collections::BTreeSet;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -37,10 +39,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::options::{Options, Stacks, Target, Tuning};
+pub use self::slices::Costly;
 use self::snapshots::Snapshots;
 pub use self::waits::{Booked, StackFeed, awaited};
 use crate::model::{Hook, Table, Window};
 use crate::observe::host::Root;
+
+const LISTEN_EVERY: Duration = Duration::from_millis(250);
 
 /// Attached probes. Dropping this, or the end of the process, removes them from the kernel.
 pub struct Probes {
@@ -69,11 +74,10 @@ impl Probes {
         let (stopped, stop) = io::pipe()?;
         let shared = Arc::clone(&snapshots);
         let listen = move || {
-            let interval = Timespec {
-                tv_sec: 0,
-                tv_nsec: 250_000_000,
-            };
             loop {
+                let slice = lock(&shared).tend_slices();
+                let interval = slice.map_or(LISTEN_EVERY, |it| it.min(LISTEN_EVERY));
+                let interval = Timespec::try_from(interval).unwrap_or_default();
                 let mut waiting = [
                     PollFd::new(&stopped, PollFlags::IN),
                     PollFd::new(&ring, PollFlags::IN),
@@ -129,6 +133,11 @@ impl Probes {
         snapshots.take()?;
         snapshots.pages.forget();
         Ok(())
+    }
+
+    /// Has these hooks attached only in slices, and their figures estimated. Call it between windows.
+    pub fn slice(&self, sliced: BTreeSet<Costly>) -> Result<()> {
+        lock(&self.snapshots).slice(sliced)
     }
 
     pub fn hooks(&self) -> Vec<Hook> {

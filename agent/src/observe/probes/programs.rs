@@ -27,7 +27,8 @@ pub struct Programs {
     pub sample_period_ns: u64,
     /// By CPU; `None` until sampling has begun.
     samplers: Option<BTreeMap<u32, PerfEventLinkId>>,
-    epoll_watch: Option<BtfTracePointLinkId>,
+    /// Of the tracepoints' hooks that are attached.
+    links: BTreeMap<&'static str, BtfTracePointLinkId>,
 }
 
 impl Programs {
@@ -37,7 +38,7 @@ impl Programs {
             hooks: Vec::new(),
             sample_period_ns: 1_000_000_000 / u64::from(sample_hz.max(1)),
             samplers: None,
-            epoll_watch: None,
+            links: BTreeMap::new(),
         }
     }
 
@@ -82,9 +83,13 @@ impl Programs {
         Ok(())
     }
 
-    pub fn attach(&mut self, name: &str) -> Result<(), ProgramError> {
+    pub fn attach(&mut self, name: &'static str) -> Result<(), ProgramError> {
         match self.program(name)? {
-            Program::BtfTracePoint(program) => program.attach().map(drop),
+            Program::BtfTracePoint(program) => {
+                let link = program.attach()?;
+                self.links.insert(name, link);
+                Ok(())
+            }
             Program::FEntry(program) => program.attach().map(drop),
             Program::FExit(program) => program.attach().map(drop),
             Program::PerfEvent(_) => {
@@ -96,6 +101,7 @@ impl Programs {
     }
 
     pub fn unload(&mut self, name: &str) {
+        self.links.remove(name);
         // One that never loaded has nothing to undo.
         _ = match self.program(name) {
             Ok(Program::BtfTracePoint(program)) => program.unload(),
@@ -136,14 +142,14 @@ impl Programs {
         Ok(())
     }
 
-    /// Attaches or detaches the hook on every system call.
-    pub fn watch_epoll(&mut self, on: bool) {
-        if let Some(Program::BtfTracePoint(program)) = self.ebpf.program_mut(hooks::EPOLL_CALL) {
-            match self.epoll_watch.take() {
-                Some(link) if !on => _ = program.detach(link),
-                None if on => self.epoll_watch = program.attach().ok(),
-                unchanged => self.epoll_watch = unchanged,
-            }
+    /// Does nothing to a hook that is off for good.
+    pub fn set_attached(&mut self, name: &'static str, on: bool) -> Result<(), ProgramError> {
+        if !hooks::is_on(&self.hooks, name) || on == self.links.contains_key(name) {
+            return Ok(());
+        }
+        match (self.links.remove(name), self.program(name)?) {
+            (Some(link), Program::BtfTracePoint(program)) => program.detach(link),
+            _ => self.attach(name),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Takes snapshots, and reads the events that arrive between them.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -13,10 +14,12 @@ use super::cache::{Cache, Readings};
 use super::cgroups::Cgroups;
 use super::files::Files;
 use super::gather::Gather;
+use super::hooks::EPOLL_CALL;
 use super::limits::Limits;
 use super::load::{Loaded, Sizes};
 use super::options::{Options, Target};
 use super::programs::Programs;
+use super::slices::{Costly, Slices};
 use super::sys;
 use super::tables::{Counters, Table};
 use super::threads::advance;
@@ -47,6 +50,7 @@ pub struct Snapshots {
     pub stack_feed: Option<StackFeed>,
     warnings: Option<EbpfLogger<&'static dyn log::Log>>,
     cache: Cache,
+    slices: Slices,
     limits: Limits,
     preemptors: Counters<PreemptorKey, 1>,
     block: Counters<BlockKey, { BUCKETS + 1 }>,
@@ -102,7 +106,8 @@ impl Snapshots {
             limits: Limits::new(root),
             stack_feed,
             warnings: EbpfLogger::init(&mut programs.ebpf).ok(),
-            cache: Cache::new(&mut programs, sizes.table)?,
+            cache: Cache::new(&mut programs, sizes)?,
+            slices: Slices::new(),
             preemptors: Counters::new(
                 "preemptors",
                 programs.take_map("PREEMPTORS")?,
@@ -154,6 +159,23 @@ impl Snapshots {
         }
         self.drain_events();
         self.pages.drain(&mut self.gather.cgroups);
+    }
+
+    /// From now on. Call it just after a snapshot, so that each window is all of one kind.
+    pub fn slice(&mut self, sliced: BTreeSet<Costly>) -> Result<()> {
+        if sliced == self.slices.sliced {
+            return Ok(());
+        }
+        self.pages.pause(
+            sliced.contains(&Costly::PageCache),
+            &mut self.gather.cgroups,
+        );
+        self.slices.set(&mut self.programs, sliced)
+    }
+
+    /// Returns how soon to call it again, if at all.
+    pub fn tend_slices(&mut self) -> Option<Duration> {
+        self.slices.tend(&mut self.programs)
     }
 
     /// A cgroup that is made again, as when its service restarts, is the same target.
@@ -220,6 +242,9 @@ impl Snapshots {
             ..self.host.clone()
         };
         window.sources = self.sources.clone();
+        let governed = self.slices.sliced.iter().flat_map(|it| it.figures());
+        (window.sources.governed).extend(governed.filter(|it| self.sources.has(**it)));
+        window.estimate_fault_kinds();
         self.files.maps.read(&mut window);
         self.book_remote_waits(&mut window);
         let (programs, cgroups) = (&mut self.programs, &self.gather.cgroups);
@@ -316,7 +341,7 @@ impl Snapshots {
         }
         if self.gather.suspects_executor {
             let began = *self.epoll_watch_began.get_or_insert_with(Instant::now);
-            self.programs.watch_epoll(began.elapsed() < EPOLL_WATCH);
+            _ = (self.programs).set_attached(EPOLL_CALL, began.elapsed() < EPOLL_WATCH);
         }
         if let Some(warnings) = &mut self.warnings {
             warnings.flush();

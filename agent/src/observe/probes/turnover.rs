@@ -52,6 +52,7 @@ pub struct Pages {
     root: Root,
     turnovers: Turnovers,
     losers: HashMap<u64, Loser>,
+    is_paused: bool,
 }
 
 impl Pages {
@@ -61,6 +62,7 @@ impl Pages {
             root: root.clone(),
             turnovers: Turnovers::new(STRIDE * page_bytes),
             losers: HashMap::new(),
+            is_paused: false,
         }
     }
 
@@ -70,7 +72,17 @@ impl Pages {
             let Some(record) = self.ring.next().map(|it| sys::from_prefix(&it)) else {
                 break;
             };
-            self.add(&record, cgroups);
+            if !self.is_paused {
+                self.add(&record, cgroups);
+            }
+        }
+    }
+
+    /// A curve needs every coming and going, so none is made from slices.
+    pub fn pause(&mut self, is_paused: bool, cgroups: &mut Cgroups) {
+        self.drain(cgroups);
+        if std::mem::replace(&mut self.is_paused, is_paused) != is_paused {
+            self.forget();
         }
     }
 

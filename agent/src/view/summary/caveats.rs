@@ -53,6 +53,7 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
             Notable,
             left_out.map(LeftOut::words).unwrap_or_default(),
         ),
+        ("Governed", Notable, governed(summary)),
         ("Detail", Notable, detail(summary)),
         ("Not judged", Notable, grouped(blind)),
         ("n/a", Notable, missing(figures)),
@@ -108,6 +109,16 @@ fn clock(summary: &Summary) -> String {
             "it was set {} in this period; lengths and rates still hold",
             units::plural(steps, "time", "times")
         ),
+    }
+}
+
+fn governed(summary: &Summary) -> String {
+    let sentence = "to spare the host, the daemon at times watched only in slices, and figures with ~ come \
+                    from those; `daemon --exact` turns that off";
+    if summary.is_governed {
+        sentence.to_owned()
+    } else {
+        String::new()
     }
 }
 

@@ -14,10 +14,7 @@ impl<'a, T> Measured<'a, T> {
     pub fn of(sources: &'a Sources, figure: Figure, value: T) -> Self {
         match sources.why_missing(figure) {
             Some(reason) => Self::Missing(reason),
-            // The kernel says only which file lost pages, and not whose they were.
-            None if sources.is_sampled(figure) || figure == Figure::Evictions => {
-                Self::Estimate(value)
-            }
+            None if sources.is_estimate(figure) => Self::Estimate(value),
             None => Self::Exact(value),
         }
     }

@@ -66,6 +66,7 @@ pub struct Summary<'a> {
     pub sites: Vec<Site>,
     /// Each figure's source, by its key.
     pub origins: [(Figure, Measured<'a, &'static str>); Figure::COUNT],
+    pub is_governed: bool,
     pub losses: Vec<(Loss, u64)>,
     pub repaired_switches: u64,
     pub checks: &'a [Check],
@@ -149,6 +150,7 @@ impl<'a> Summary<'a> {
                     accounts.measured(figure, origin.unwrap_or_default()),
                 )
             }),
+            is_governed: !window.sources.governed.is_empty(),
             losses: losses.filter(|(loss, _)| *loss != Loss::Switches).collect(),
             repaired_switches: window.losses[Loss::Switches],
             checks: &period.checks,

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use super::http::promtool_accepts;
 use crate::support::cgroup::{Cgroup, counter};
@@ -96,8 +97,14 @@ fn ten_thousand_names_are_capped_counted_and_keep_nobody_out() {
     let status = format!("/proc/{}/status", daemon.process.pid());
     let mut last = daemon.scrape();
     let mut resident_kib = Vec::new();
-    let mut late = None;
-    for round in 0..10 {
+    let (mut late, mut later_rounds) = (None::<(_, Instant)>, 0);
+    while later_rounds < 5 {
+        let round = resident_kib.len();
+        // Findings look back up to 12 s, and until then what is kept for them grows.
+        later_rounds += usize::from(
+            late.as_ref()
+                .is_some_and(|it| it.1.elapsed().as_secs() >= 12),
+        );
         let words = format!("spawn --unique --count 1000 --pages 20 --prefix d{round}-");
         let truth = Workload::new(&words).named("d-spawner").start().truth();
         let now = daemon.scrape();
@@ -109,13 +116,17 @@ fn ten_thousand_names_are_capped_counted_and_keep_nobody_out() {
         assert!(overflowed >= 0.97 * truth.number("run.children_minor_faults"));
         resident_kib.push(counter(&status, "RssAnon:"));
         if round == 4 {
-            late = Some(Workload::new("spin").named("d-late").start());
+            late = Some((
+                Workload::new("spin").named("d-late").start(),
+                Instant::now(),
+            ));
         }
         last = now;
     }
     // Keeping the later 5,000 would take 7 MiB.
     let most = |kib: &[f64]| kib.iter().copied().fold(0.0, f64::max);
-    let growth = resident_kib[9] - most(&resident_kib[..5]);
+    let (earlier, later) = resident_kib.split_at(resident_kib.len() - 5);
+    let growth = later[4] - most(earlier);
     assert!(growth < 2048.0, "{resident_kib:?}");
 
     let busy = [("name", "d-late"), ("cause", "on_cpu")];

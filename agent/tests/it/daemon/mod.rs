@@ -1,6 +1,8 @@
 //! `pagestall daemon`, where the kernel's version does not matter.
 
+pub mod access;
 mod figures;
+mod governor;
 mod groups;
 mod http;
 mod lifecycle;

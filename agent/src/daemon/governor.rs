@@ -1,0 +1,202 @@
+//! Decides when hooks cost too much to be attached all the time. `docs/daemon.md` has the rules.
+
+use std::collections::BTreeSet;
+
+use crate::model::{Cause, Counter, Figure, Name, SECOND_NS, Usage, Window};
+use crate::observe::probes::Costly;
+
+/// What being called costs, whatever a hook does.
+const CALL_NS: u64 = 90;
+/// Of the host's busy CPU time, each group of hooks may take one part in so many.
+const BUDGET: u64 = 200;
+/// How long hooks stay unbroken beyond their budget: usually, and while a memory curve needs it.
+const SPELL_NS: (u64, u64) = (10 * SECOND_NS, 120 * SECOND_NS);
+/// Such time is paid off by so many times as long without.
+const REST: u64 = 20;
+const CALM_NS: u64 = 10 * SECOND_NS;
+const THRASH_BYTES_PER_SECOND: f64 = (8 << 20) as f64;
+
+/// What one window showed.
+#[derive(Clone, Copy, Default)]
+struct Signs {
+    over_budget: bool,
+    /// A thrash has begun that the hooks have not seen unbroken.
+    is_news: bool,
+    /// There is one whose size is not known yet.
+    is_learning: bool,
+}
+
+/// Of one group of hooks.
+struct Account {
+    is_sliced: bool,
+    /// Unbroken time beyond the budget that has not been paid off, and at how much of it slices begin.
+    debt_ns: u64,
+    limit_ns: u64,
+    calm_ns: u64,
+}
+
+impl Default for Account {
+    fn default() -> Self {
+        Self {
+            is_sliced: false,
+            debt_ns: 0,
+            limit_ns: SPELL_NS.0,
+            calm_ns: 0,
+        }
+    }
+}
+
+impl Account {
+    fn step(&mut self, ns: u64, signs: Signs) {
+        self.calm_ns = if signs.over_budget {
+            0
+        } else {
+            self.calm_ns + ns
+        };
+        if signs.over_budget && !self.is_sliced {
+            self.debt_ns += ns;
+            self.is_sliced = self.debt_ns
+                >= if signs.is_learning {
+                    SPELL_NS.1
+                } else {
+                    self.limit_ns
+                };
+            return;
+        }
+        self.debt_ns = self.debt_ns.saturating_sub(ns / REST);
+        let spell_end = self.debt_ns + SPELL_NS.0;
+        if !self.is_sliced {
+            self.limit_ns = self.limit_ns.min(spell_end);
+        } else if self.debt_ns == 0
+            || self.calm_ns >= CALM_NS
+            || signs.is_news && spell_end <= SPELL_NS.1
+        {
+            (self.is_sliced, self.limit_ns) = (false, spell_end.min(SPELL_NS.1));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Governor {
+    page_cache: Account,
+    faults: Account,
+    /// The cgroups that thrashed in the last unbroken spell.
+    seen: BTreeSet<Name>,
+}
+
+impl Governor {
+    /// The hooks to slice after `window`. `is_sized` says whether the memory that fits a cgroup is known.
+    pub fn decide(
+        &mut self,
+        window: &Window,
+        is_sized: impl Fn(&Name) -> bool,
+    ) -> BTreeSet<Costly> {
+        let all = Usage::sum(window.processes.values().map(|it| &it.usage));
+        // On a quiet host nobody misses the time.
+        let busy_ns = all.time_ns[Cause::OnCpu].max(window.duration_ns);
+        let is_over = |runs: u64| runs * CALL_NS * BUDGET > busy_ns;
+        let evicted = window
+            .memory
+            .values()
+            .filter_map(|it| it.evicted_bytes)
+            .sum::<u64>();
+        let least = (THRASH_BYTES_PER_SECOND * window.seconds()) as u64;
+        let thrashing = window
+            .processes
+            .values()
+            .filter(|it| it.usage[Counter::RefaultBytes] > least / 64);
+        let mut thrashing = BTreeSet::from_iter(thrashing.filter_map(|it| it.cgroup.as_ref()));
+        thrashing.retain(|it| {
+            window
+                .memory
+                .get(it)
+                .is_some_and(|it| it.refault_bytes > Some(least))
+        });
+
+        let was_sliced = window.sources.governed.contains(&Figure::Inserts);
+        let signs = Signs {
+            over_budget: is_over(all.folios.total() * if evicted > 0 { 2 } else { 1 }),
+            is_news: thrashing.iter().any(|it| !self.seen.contains(it)),
+            is_learning: !was_sliced && !thrashing.iter().all(|it| is_sized(it)),
+        };
+        self.page_cache.step(window.duration_ns, signs);
+        if self.page_cache.debt_ns == 0 {
+            self.seen.clear();
+        } else if !was_sliced {
+            self.seen.extend(thrashing.into_iter().cloned());
+        }
+        let signs = Signs {
+            over_budget: is_over(all.all_faults()),
+            ..Signs::default()
+        };
+        self.faults.step(window.duration_ns, signs);
+        let accounts = [
+            (Costly::PageCache, &self.page_cache),
+            (Costly::Faults, &self.faults),
+        ];
+        accounts
+            .into_iter()
+            .filter(|it| it.1.is_sliced)
+            .map(|it| it.0)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds of an hour after which it changes between unbroken and sliced.
+    fn changes(signs: impl Fn(u64) -> Signs) -> Vec<u64> {
+        let mut account = Account::default();
+        Vec::from_iter((1..=3600).filter(|second| {
+            let before = account.is_sliced;
+            account.step(SECOND_NS, signs(*second));
+            account.is_sliced != before
+        }))
+    }
+
+    fn over(over_budget: bool) -> Signs {
+        Signs {
+            over_budget,
+            ..Signs::default()
+        }
+    }
+
+    #[test]
+    fn a_load_is_seen_whole_at_first_and_then_seldom() {
+        assert_eq!(changes(|_| over(true))[..4], [10, 210, 220, 420]);
+        assert_eq!(changes(|at| over(at <= 50)), [10, 60]);
+        assert_eq!(changes(|at| over(at % 300 < 9)), [0; 0]);
+    }
+
+    #[test]
+    fn a_curve_prolongs_a_spell_and_a_new_thrash_begins_one() {
+        let learning = |until| {
+            changes(move |at| Signs {
+                is_learning: at < until,
+                ..over(true)
+            })
+        };
+        assert_eq!(learning(45)[..2], [45, 945]);
+        assert_eq!(learning(4000), [120, 2520, 2640]);
+        assert_eq!(
+            changes(|at| Signs {
+                is_news: at == 30,
+                ..over(true)
+            })[..3],
+            [10, 30, 40]
+        );
+    }
+
+    #[test]
+    fn whatever_happens_spells_take_a_small_share() {
+        let changes = changes(|_| Signs {
+            over_budget: true,
+            is_news: true,
+            is_learning: true,
+        });
+        let unbroken: u64 = changes[1..].chunks_exact(2).map(|it| it[1] - it[0]).sum();
+        assert!(changes[0] == 120 && unbroken <= 3600 / REST);
+    }
+}

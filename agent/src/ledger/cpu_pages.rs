@@ -1,0 +1,156 @@
+//! A CPU's counts of the single pages that the running thread inserts and evicts, which its ledger gets
+//! in batches: at a switch, at a watched page, and when it turns to something else.
+//!
+//! A hook can be preempted, and the switch then takes the batch. So the hooks only ever raise one number,
+//! and what has been taken is another.
+
+use super::refault;
+use super::tables::{EvictionKey, FileKey};
+
+/// A thread at work on one file, by the kernel's addresses. The running task need not be the last to have
+/// had the CPU's batch, since a switch can go unseen.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    /// Zero when the batch is closed.
+    pub task: u64,
+    pub inode: u64,
+    /// A freed inode's address is used again.
+    pub inode_number: u64,
+}
+
+impl Work {
+    #[inline(always)]
+    fn is(&self, other: &Self) -> bool {
+        self.task == other.task
+            && self.inode == other.inode
+            && self.inode_number == other.inode_number
+    }
+}
+
+/// Pages that follow one another.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuInserts {
+    pub work: Work,
+    pub next: u64,
+    watched: u64,
+    taken_to: u64,
+    pub key: FileKey,
+}
+
+impl CpuInserts {
+    #[inline(always)]
+    pub fn open(&mut self, work: Work, key: FileKey, next: u64) {
+        (self.key, self.watched) = (key, refault::next_watched(key.file.digest(), next));
+        (self.next, self.taken_to) = (next, next);
+        self.work = work;
+    }
+
+    /// False if the page at `index` is for the ledger to count.
+    #[inline(always)]
+    pub fn add(&mut self, work: &Work, index: u64) -> bool {
+        let follows = index == self.next && index != self.watched && self.work.is(work);
+        if follows {
+            self.next = index + 1;
+        }
+        follows
+    }
+
+    /// Returns the pages that it held.
+    #[inline(always)]
+    pub fn close(&mut self) -> u64 {
+        let from = core::mem::replace(&mut self.taken_to, self.next);
+        self.work.task = 0;
+        self.next - from
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuEvictions {
+    pub work: Work,
+    charged_to: u64,
+    digest: u64,
+    pages: u64,
+    pub key: EvictionKey,
+}
+
+impl CpuEvictions {
+    #[inline(always)]
+    pub fn open(&mut self, work: Work, key: EvictionKey, charged_to: u64) {
+        (self.key, self.digest) = (key, key.file.digest());
+        (self.work, self.charged_to) = (work, charged_to);
+    }
+
+    /// False if the page at `index` is for the ledger to count. Interrupts are off here.
+    #[inline(always)]
+    pub fn add(&mut self, work: &Work, charged_to: u64, index: u64) -> bool {
+        let is_alike = self.work.is(work)
+            && self.charged_to == charged_to
+            && refault::watched(self.digest, index, 1, 0).is_none();
+        if is_alike {
+            self.pages += 1;
+        }
+        is_alike
+    }
+
+    /// Returns the pages that it held.
+    #[inline(always)]
+    pub fn close(&mut self) -> u64 {
+        self.work.task = 0;
+        core::mem::take(&mut self.pages)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn work(task: u64) -> Work {
+        Work {
+            task,
+            inode: 8,
+            inode_number: 9,
+        }
+    }
+
+    #[test]
+    fn every_page_is_counted_once_and_only_watched_ones_reach_the_ledger() {
+        let (mut inserts, mut evictions) = (CpuInserts::default(), CpuEvictions::default());
+        let (key, mut totals) = (FileKey::default(), [0; 2]);
+        for index in 0..10_000 {
+            let is_watched = refault::watched(key.file.digest(), index, 1, 0).is_some();
+            let batched = [
+                inserts.add(&work(1), index),
+                evictions.add(&work(1), 5, index),
+            ];
+            assert_eq!(batched, [index > 0 && !is_watched; 2]);
+            if !batched[0] {
+                totals[0] += 1 + inserts.close();
+                totals[1] += 1 + evictions.close();
+                inserts.open(work(1), key, index + 1);
+                evictions.open(work(1), EvictionKey::default(), 5);
+            }
+        }
+        assert_eq!(
+            [totals[0] + inserts.close(), totals[1] + evictions.close()],
+            [10_000; 2]
+        );
+    }
+
+    #[test]
+    fn a_batch_takes_nothing_of_another_task_file_or_place() {
+        let mut inserts = CpuInserts::default();
+        let first = refault::next_watched(FileKey::default().file.digest(), 0) + 1;
+        inserts.open(work(1), FileKey::default(), first);
+        let reborn = Work {
+            inode_number: 10,
+            ..work(1)
+        };
+        assert!(!inserts.add(&work(2), first) && !inserts.add(&reborn, first));
+        assert!(!inserts.add(&work(1), first + 1) && inserts.add(&work(1), first));
+        assert_eq!(inserts.close(), 1);
+        assert!(!inserts.add(&work(1), first + 1));
+    }
+}
