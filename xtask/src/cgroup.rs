@@ -48,6 +48,19 @@ impl Limit {
         fs::write(self.0.join(self.1), bytes.to_string()).context("cannot limit memory")
     }
 
+    pub fn refault_bytes(&self) -> Result<f64> {
+        let stat = fs::read_to_string(self.0.join("memory.stat"))?;
+        let pages = stat
+            .lines()
+            .find_map(|it| it.strip_prefix("workingset_refault_file "));
+        // SAFETY: no preconditions.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as f64;
+        Ok(pages
+            .context("memory.stat counts no refaults")?
+            .parse::<f64>()?
+            * page)
+    }
+
     /// The same program and arguments, under the limit from their first instruction.
     pub fn around(&self, inner: &Command) -> Command {
         let mut shell = command("sh");

@@ -8,6 +8,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
+const BPF_PROG_LOAD: libc::c_int = 5;
+const BPF_RAW_TRACEPOINT_OPEN: libc::c_int = 17;
 const BPF_PROG_GET_FD_BY_ID: libc::c_int = 13;
 const BPF_OBJ_GET_INFO_BY_FD: libc::c_int = 15;
 const BPF_ENABLE_STATS: libc::c_int = 32;
@@ -19,10 +21,41 @@ pub fn enable() -> Result<OwnedFd> {
         .context("cannot start the BPF program clocks, which takes CAP_SYS_ADMIN")
 }
 
+/// What a program that returns at once takes by these clocks, on `tracepoint` during `load`.
+pub fn of_empty_hook(tracepoint: &CStr, load: impl FnOnce() -> Result<()>) -> Result<Clock> {
+    const RAW_TRACEPOINT: u64 = 17;
+    /// `r0 = 0; exit`
+    const CODE: [u64; 2] = [0xb7, 0x95];
+    let _clocks = enable()?;
+    let length = CODE.len() as u64;
+    let program = [
+        RAW_TRACEPOINT | length << 32,
+        CODE.as_ptr() as u64,
+        c"".as_ptr() as u64,
+    ];
+    let program = descriptor(BPF_PROG_LOAD, program).context("cannot load an empty hook")?;
+    let place = [tracepoint.as_ptr() as u64, program.as_raw_fd() as u64];
+    let _link =
+        descriptor(BPF_RAW_TRACEPOINT_OPEN, place).context("cannot attach an empty hook")?;
+    load()?;
+    let clocks = Clocks::of(std::process::id())?;
+    clocks
+        .0
+        .into_values()
+        .next()
+        .context("the empty hook has no clock")
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Clock {
     pub ns: u64,
     pub runs: u64,
+}
+
+impl Clock {
+    pub fn each_ns(self) -> f64 {
+        self.ns as f64 / self.runs as f64
+    }
 }
 
 /// By program name.
@@ -104,17 +137,10 @@ fn name(id: u32) -> Option<String> {
     (result == 0).then(|| name.to_string_lossy().into_owned())
 }
 
-/// For the commands that take one number and return a descriptor.
-fn descriptor(command: libc::c_int, argument: u32) -> io::Result<OwnedFd> {
+/// For the commands that only read their argument, and return a descriptor.
+fn descriptor<T>(command: libc::c_int, argument: T) -> io::Result<OwnedFd> {
     // SAFETY: these commands only read the argument, whose size is given.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            command,
-            &raw const argument,
-            size_of::<u32>(),
-        )
-    } {
+    match unsafe { libc::syscall(libc::SYS_bpf, command, &raw const argument, size_of::<T>()) } {
         ..0 => Err(io::Error::last_os_error()),
         // SAFETY: the descriptor is new, and nothing else owns it.
         fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as libc::c_int) }),

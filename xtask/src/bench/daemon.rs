@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,6 +14,11 @@ use super::Bench;
 use super::child::Child;
 use super::clocks::field;
 use super::maps::maps_mib;
+
+/// A governed cost with the unbroken spells counted in, which take one part in 21 of a lasting load.
+pub fn with_spells(sliced: f64, exact: f64) -> f64 {
+    (20.0 * sliced + exact) / 21.0
+}
 
 pub struct Daemon {
     pub child: Child,
@@ -23,6 +28,37 @@ pub struct Daemon {
 impl Daemon {
     pub fn start(bench: &Bench) -> Result<Self> {
         Self::start_at(&bench.agent)
+    }
+
+    pub fn exact(bench: &Bench) -> Result<Self> {
+        Self::start_as(bench.agent("daemon --listen 127.0.0.1:0 --exact"))
+    }
+
+    /// Repeats `load` until the governor holds `hook` back.
+    pub fn governed(
+        bench: &Bench,
+        hook: &str,
+        mut load: impl FnMut() -> Result<()>,
+    ) -> Result<Self> {
+        let (daemon, began) = (Self::start(bench)?, Instant::now());
+        let hook = format!("\"{hook}\"");
+        while Metrics::scrape(daemon.address)?.sum("pagestall_hook_duty_ratio", &hook) == 1.0 {
+            ensure!(
+                began.elapsed().as_secs() < 150,
+                "the governor left {hook} alone"
+            );
+            load()?;
+        }
+        Ok(daemon)
+    }
+
+    /// Starts one that records, in a new folder.
+    pub fn recording(bench: &Bench) -> Result<Self> {
+        let folder = bench.scratch.path().join("recording");
+        crate::paths::fresh_dir(&folder)?;
+        let mut agent = bench.agent("daemon --listen 127.0.0.1:0 --keep-size 64M --record");
+        agent.arg(folder);
+        Self::start_as(agent)
     }
 
     pub fn start_at(program: &Path) -> Result<Self> {

@@ -1,5 +1,6 @@
 //! What the daemon's hooks cost for each context switch and each fault.
 
+use std::ffi::CStr;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::child::{self, Child, number};
 use super::clocks::{self, Clocks, field};
-use super::daemon::Daemon;
+use super::daemon::{Daemon, with_spells};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
 use crate::process::{Run, command};
@@ -22,6 +23,7 @@ const FAULT_REACH_NS: f64 = 160.0;
 #[derive(Clone, Copy)]
 enum Tracer<'a> {
     Daemon,
+    Empty,
     Before(&'a Path),
     Peer(&'static str),
 }
@@ -36,18 +38,30 @@ impl Tracer<'_> {
     /// `load` returns how many events it caused.
     fn cost(self, bench: &Bench, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
         let _clocks = clocks::enable()?;
-        let mut tracer = match self {
-            Self::Daemon => Daemon::start(bench)?.child,
-            Self::Before(program) => Daemon::start_at(program)?.child,
-            Self::Peer(program) => attach(command(program))?,
-        };
-        let before = Clocks::of(tracer.pid())?;
-        let events = load()?;
-        tracer.check_alive()?;
-        let clocks = Clocks::of(tracer.pid())?.since(&before);
-        ensure!(clocks.ns() > 0.0, "the tracer's programs never ran");
-        Ok(Cost { clocks, events })
+        match self {
+            Self::Daemon => cost_of(Daemon::start(bench)?.child, load),
+            Self::Empty => cost_of_empty(c"sched_switch", load),
+            Self::Before(program) => cost_of(Daemon::start_at(program)?.child, load),
+            Self::Peer(program) => cost_of(attach(command(program))?, load),
+        }
     }
+}
+
+fn cost_of(mut tracer: Child, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
+    let before = Clocks::of(tracer.pid())?;
+    let events = load()?;
+    tracer.check_alive()?;
+    let clocks = Clocks::of(tracer.pid())?.since(&before);
+    ensure!(clocks.ns() > 0.0, "the tracer's programs never ran");
+    Ok(Cost { clocks, events })
+}
+
+fn cost_of_empty(tracepoint: &CStr, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
+    let clock = clocks::of_empty_hook(tracepoint, || load().map(drop))?;
+    Ok(Cost {
+        clocks: Clocks([(String::new(), clock)].into()),
+        events: clock.runs as f64,
+    })
 }
 
 /// The peers buffer what they print, so their clocks have to say when they are attached.
@@ -92,14 +106,18 @@ pub fn cpu() -> Result<String> {
     Ok(list.chars().take_while(char::is_ascii_digit).collect())
 }
 
-fn beside_offcputime(what: &str, ours: &Samples, theirs: &Samples) -> Line {
+fn beside_offcputime(what: &str, ours: &Samples, theirs: &Samples, empty: &Samples) -> Line {
     let times = theirs.median() / ours.median();
     Line {
         what: what.to_owned(),
         ours: ours.show("ns"),
-        beside: format!("`offcputime` {}", theirs.show("ns")),
-        reach: format!("1/{}; at most 1/8", digits(times)),
-        holds: times >= 8.0,
+        beside: format!(
+            "`offcputime` {}; an empty hook {}",
+            theirs.show("ns"),
+            empty.show("ns")
+        ),
+        reach: format!("1/{}; at most 1/12", digits(times)),
+        holds: times >= 12.0,
     }
 }
 
@@ -131,16 +149,17 @@ pub fn switch(bench: &Bench, report: &mut Report) -> Result<()> {
         Tracer::Daemon,
         Tracer::Peer("offcputime"),
         Tracer::Peer("runqlat"),
+        Tracer::Empty,
     ];
     let costs = bench.in_turns(tracers, |tracer| {
         tracer.cost(bench, || switches(|| pipe.read()))
     })?;
     report.hooks("pipe", costs[0].iter().map(|cost| &cost.clocks));
-    let [ours, offcputime, runqlat] = costs.map(|costs| per_event(&costs));
+    let [ours, offcputime, runqlat, empty] = costs.map(|costs| per_event(&costs));
     let what = "All hooks per context switch, pinned `perf bench sched pipe`";
     report
         .lines
-        .push(beside_offcputime(what, &ours, &offcputime));
+        .push(beside_offcputime(what, &ours, &offcputime, &empty));
     report.lines.push(Line {
         what: "The same".to_owned(),
         ours: ours.show("ns"),
@@ -154,16 +173,16 @@ pub fn switch(bench: &Bench, report: &mut Report) -> Result<()> {
 pub fn futex(bench: &Bench, report: &mut Report) -> Result<()> {
     let seconds = bench.each.as_secs_f64();
     let mut game = bench.workload(&format!("ping-pong --cpu {} --seconds {seconds}", cpu()?));
-    let tracers = [Tracer::Daemon, Tracer::Peer("offcputime")];
+    let tracers = [Tracer::Daemon, Tracer::Peer("offcputime"), Tracer::Empty];
     let costs = bench.in_turns(tracers, |tracer| {
         tracer.cost(bench, || switches(|| game.read()))
     })?;
     report.hooks("futex ping-pong", costs[0].iter().map(|cost| &cost.clocks));
-    let [ours, offcputime] = costs.map(|costs| per_event(&costs));
+    let [ours, offcputime, empty] = costs.map(|costs| per_event(&costs));
     let what = "All hooks per context switch, pinned futex ping-pong";
     report
         .lines
-        .push(beside_offcputime(what, &ours, &offcputime));
+        .push(beside_offcputime(what, &ours, &offcputime, &empty));
     beside_before(bench, &mut game, report)
 }
 
@@ -178,33 +197,59 @@ pub fn fault(bench: &Bench, report: &mut Report) -> Result<()> {
             }
             Ok(touch)
         };
-        let (mut costs, mut bare) = (Vec::new(), Vec::new());
-        bench.in_turns([true, false], |traced| {
-            if *traced {
-                // Gated, so that reading the file in is no part of the cost.
-                let mut toucher = Child::gated(touch()?)?;
-                costs.push(Tracer::Daemon.cost(bench, || {
-                    toucher.nudge()?;
-                    number(&toucher.account()?, "/run/minor_faults")
-                })?);
-            } else {
-                let account = child::json(&mut touch()?)?;
-                let faults = number(&account, "/run/minor_faults")?;
-                bare.push(number(&account, "/fault_seconds")? * 1e9 / faults);
+        // Gated, so that reading the file in is no part of the cost.
+        let gated = || {
+            let mut toucher = Child::gated(touch()?)?;
+            anyhow::Ok(move || {
+                toucher.nudge()?;
+                number(&toucher.account()?, "/run/minor_faults")
+            })
+        };
+        let _clocks = clocks::enable()?;
+        let mut bare = Vec::new();
+        let costs = bench.in_turns(["exact", "governed", "empty"], |who| match *who {
+            "exact" => cost_of(Daemon::exact(bench)?.child, gated()?),
+            "governed" => {
+                let daemon =
+                    Daemon::governed(bench, "protection_fault", || touch()?.read().map(drop))?;
+                // Long enough for several slices.
+                cost_of(daemon.child, || {
+                    let faults = |_| number(&child::json(&mut touch()?)?, "/run/minor_faults");
+                    (0..5).map(faults).sum()
+                })
             }
-            Ok(())
+            _ => {
+                let account = child::json(&mut touch()?)?;
+                bare.push(
+                    number(&account, "/fault_seconds")? * 1e9
+                        / number(&account, "/run/minor_faults")?,
+                );
+                cost_of_empty(c"page_fault_user", gated()?)
+            }
         })?;
-        report.hooks(
-            &format!("{memory} faults"),
-            costs.iter().map(|cost| &cost.clocks),
-        );
-        let ours = per_event(&costs);
+        for (mode, costs) in ["exact", "governed"].into_iter().zip(&costs) {
+            report.hooks(
+                &format!("{memory} faults, {mode}"),
+                costs.iter().map(|cost| &cost.clocks),
+            );
+        }
+        let [exact, sliced, empty] = costs.map(|costs| per_event(&costs));
+        let governed = with_spells(sliced.median(), exact.median());
         report.lines.push(Line {
-            what: format!("All hooks per minor fault, {memory} memory"),
-            ours: ours.show("ns"),
-            beside: format!("the fault itself {}", Samples::from_iter(bare).show("ns")),
+            what: format!("All hooks per minor fault, {memory} memory, governed"),
+            ours: format!(
+                "{} ns; between spells {}",
+                digits(governed),
+                sliced.show("ns")
+            ),
+            beside: format!(
+                "`--exact` {}; an empty hook {}; the fault itself {}",
+                exact.show("ns"),
+                empty.show("ns"),
+                Samples::from_iter(bare).show("ns")
+            ),
             reach: format!("at most {FAULT_REACH_NS} ns"),
-            holds: ours.median() <= FAULT_REACH_NS,
+            holds: governed <= FAULT_REACH_NS,
         });
     }
     Ok(())

@@ -1,19 +1,23 @@
 //! `cargo xtask bench`: each cost and speed beside its peer's, taken in turns in one run.
 
+mod cache;
 mod child;
 mod clocks;
 mod daemon;
 mod data;
+mod datafusion;
 mod footprint;
 mod growth;
 mod hooks;
 mod maps;
+mod postgresql;
 mod readers;
 mod record;
 mod scan;
 mod soak;
 mod stacks;
 mod table;
+mod write;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -32,7 +36,7 @@ use table::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to measure [default: all but the soak]
+    /// What to measure [default: all but datafusion and the soak]
     rows: Vec<Row>,
     /// How many times each figure is taken
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
@@ -52,6 +56,9 @@ pub struct Args {
     /// Use this pagestall-workload instead of building one
     #[arg(long, value_name = "FILE")]
     workload: Option<PathBuf>,
+    /// Use this pagestall-datafusion instead of building one
+    #[arg(long, value_name = "FILE")]
+    datafusion: Option<PathBuf>,
     /// A directory on the disk to be measured, with 5 GiB free [default: target]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -67,6 +74,8 @@ enum Row {
     Fault,
     /// Hooks and daemon as a share of an mmap scan's CPU time
     Scan,
+    /// What a recording daemon takes from PostgreSQL's throughput
+    Pgbench,
     /// The daemon's memory and scrape time with 1,000 and 10,000 threads
     Threads,
     /// attribute, from start to ready
@@ -87,6 +96,14 @@ enum Row {
     Tokio,
     /// uring beside mmap on 200,000 tiny Arrow batches
     Batches,
+    /// uring-cached beside mmap when warm, and beside uring when cold and under pressure
+    Cached,
+    /// One tenant's hit rate beside another's scan, and their memory
+    Tenants,
+    /// The direct writer beside fio
+    Write,
+    /// DataFusion over the store and over LocalFileSystem; it takes long to build
+    Datafusion,
     /// The daemon under churn, thrash and concurrent scrapes
     Soak,
 }
@@ -105,7 +122,7 @@ impl Row {
             }
             Self::Futex => &[("offcputime", "libbpf-tools")],
             Self::Record => &[("atop", "atop")],
-            Self::Sequential | Self::Random => &[("fio", "fio")],
+            Self::Sequential | Self::Random | Self::Write => &[("fio", "fio")],
             _ => &[],
         }
     }
@@ -134,7 +151,7 @@ pub fn run(args: &Args) -> Result<()> {
         rows.extend(
             Row::value_variants()
                 .iter()
-                .filter(|row| **row != Row::Soak),
+                .filter(|row| !matches!(row, Row::Datafusion | Row::Soak)),
         );
     }
     for row in &rows {
@@ -147,6 +164,10 @@ pub fn run(args: &Args) -> Result<()> {
         .as_deref()
         .map(|it| program(Some(it), build::AGENT))
         .transpose()?;
+    let datafusion = rows
+        .contains(&Row::Datafusion)
+        .then(|| datafusion::program(args.datafusion.as_deref()));
+    let datafusion = datafusion.transpose()?;
     let dir = std::path::absolute(args.dir.clone().unwrap_or_else(paths::target))?;
     if !is_root() {
         // Built as the user, measured as root.
@@ -157,6 +178,11 @@ pub fn run(args: &Args) -> Result<()> {
         again.arg(format!("--duration={}ms", args.duration.as_millis()));
         again.arg("--binary").arg(agent).arg("--dir").arg(dir);
         again.args(before.iter().flat_map(|it| [Path::new("--before"), it]));
+        again.args(
+            datafusion
+                .iter()
+                .flat_map(|it| [Path::new("--datafusion"), it]),
+        );
         return as_root(again.arg("--workload").arg(workload))?.run();
     }
 
@@ -177,6 +203,7 @@ pub fn run(args: &Args) -> Result<()> {
             Row::Futex => hooks::futex(&bench, &mut report),
             Row::Fault => hooks::fault(&bench, &mut report),
             Row::Scan => scan::run(&bench, &mut report),
+            Row::Pgbench => postgresql::run(&bench, &mut report),
             Row::Threads => footprint::threads(&bench, &mut report),
             Row::Startup => footprint::startup(&bench, &mut report),
             Row::Stacks => stacks::run(&bench, &mut report),
@@ -187,6 +214,12 @@ pub fn run(args: &Args) -> Result<()> {
             Row::Random => readers::random(&bench, &mut report),
             Row::Tokio => readers::tokio(&bench, &mut report),
             Row::Batches => readers::batches(&bench, &mut report),
+            Row::Cached => cache::speeds(&bench, &mut report),
+            Row::Tenants => cache::tenants(&bench, &mut report),
+            Row::Write => write::run(&bench, &mut report),
+            Row::Datafusion => {
+                (datafusion.iter()).try_for_each(|it| datafusion::run(&bench, it, &mut report))
+            }
             Row::Soak => soak::run(&bench, args.duration, &mut report),
         };
         if let Err(error) = outcome {

@@ -62,7 +62,7 @@ fn fio(file: &Path, setting: &str, time: Duration) -> Result<f64> {
     )
 }
 
-fn read(bench: &Bench, file: &Path, options: &str) -> Result<Value> {
+pub fn read(bench: &Bench, file: &Path, options: &str) -> Result<Value> {
     child::json(
         bench
             .agent(&format!("read --format json {options}"))

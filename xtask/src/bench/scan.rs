@@ -1,14 +1,16 @@
 //! What the daemon adds to the A/B's mmap scan.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::child::{self, number};
-use super::clocks::{self, Clocks};
-use super::daemon::{self, Daemon};
+use super::clocks::{self, Clocks, field};
+use super::daemon::{Daemon, Metrics, with_spells};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
 use crate::cgroup::Limit;
@@ -29,6 +31,16 @@ struct Measured {
     hooks: Clocks,
     daemon_ns: f64,
     scan_ns: f64,
+    seconds: f64,
+    /// The daemon's bytes inserted and read again, over the kernel's.
+    accuracy: [f64; 2],
+    findings: BTreeSet<String>,
+}
+
+impl Measured {
+    fn percent(&self) -> f64 {
+        100.0 * (self.hooks.ns() + self.daemon_ns) / self.scan_ns
+    }
 }
 
 fn set_up(bench: &Bench) -> Result<Setup> {
@@ -52,66 +64,150 @@ fn set_up(bench: &Bench) -> Result<Setup> {
     })
 }
 
+/// In the labels of the scan under the limit.
+const GROUP: &str = "pagestall-bench";
+
 pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let setup = set_up(bench)?;
     let limit = Limit::new(setup.limit_mib)?;
     let _clocks = clocks::enable()?;
-    let daemon = Daemon::start(bench)?;
-    let [warm, pressed] = bench.in_turns([None, Some(&limit)], |limit| {
-        measure(bench, &setup, &daemon, *limit)
+    let mut empty = Vec::new();
+    let runs = bench.in_turns(["warm", "exact", "governed"], |mode| {
+        let mut read = bench.agent(&format!("read {}", setup.options));
+        read.args(&setup.files);
+        setup.files.iter().try_for_each(|file| data::chill(file))?;
+        if *mode == "warm" {
+            // By a scan of its own, which leaves the folios that a mapping would.
+            read.arg(format!("--repeat={WARM_PASSES}")).read()?;
+            return measure(bench, &Daemon::start(bench)?, &mut read, &limit);
+        }
+        let mut read = limit.around(&read);
+        let mut pass = || read.read().map(drop);
+        let daemon = match *mode {
+            "exact" => {
+                empty.push(clocks::of_empty_hook(c"mm_filemap_add_to_page_cache", pass)?.each_ns());
+                Daemon::exact(bench)?
+            }
+            _ => Daemon::governed(bench, "insert", &mut pass)?,
+        };
+        measure(bench, &daemon, &mut read, &limit)
     })?;
+    let all = |runs: &[Measured], figure: &dyn Fn(&Measured) -> f64| {
+        Samples::from_iter(runs.iter().map(figure))
+    };
+    let [warm, exact, sliced] = &runs;
+    let share = |runs| all(runs, &Measured::percent).median();
     let pressure = format!("under a {} MiB limit", setup.limit_mib);
-    for (scenario, runs, reach) in [("warm", warm, 3.0), (&pressure, pressed, 1.0)] {
+    for (scenario, runs, percent, reach) in [
+        ("warm".to_owned(), warm, share(warm), 3.0),
+        (format!("{pressure}, `--exact`"), exact, share(exact), 4.5),
+        (
+            format!("{pressure}, governed"),
+            sliced,
+            with_spells(share(sliced), share(exact)),
+            2.5,
+        ),
+    ] {
         report.hooks(
             &format!("mmap scan, {scenario}"),
             runs.iter().map(|run| &run.hooks),
         );
-        let percent = |ns: fn(&Measured) -> f64| {
-            Samples::from_iter(runs.iter().map(|run| 100.0 * ns(run) / run.scan_ns))
-        };
-        let both = percent(|run| run.hooks.ns() + run.daemon_ns);
-        let hooks = digits(percent(|run| run.hooks.ns()).median());
-        let own = Samples::from_iter(runs.iter().map(|run| run.scan_ns / 1e9));
+        let rate = all(runs, &|it| {
+            it.hooks.0.values().map(|it| it.runs).sum::<u64>() as f64 / it.seconds / 1e3
+        });
         report.lines.push(Line {
             what: format!("Hooks and daemon on the A/B's mmap scan, {scenario}"),
-            ours: format!("{}, hooks {hooks} %", both.show("%")),
-            beside: format!("its own CPU time {}", own.show("s")),
+            ours: format!(
+                "{} %; as measured {}, hooks {} %, {} k runs/s",
+                digits(percent),
+                all(runs, &Measured::percent).show("%"),
+                digits(all(runs, &|it| 100.0 * it.hooks.ns() / it.scan_ns).median()),
+                digits(rate.median())
+            ),
+            beside: format!(
+                "its own CPU time {}; an empty hook {}",
+                all(runs, &|it| it.scan_ns / 1e9).show("s"),
+                Samples::from_iter(empty.iter().copied()).show("ns")
+            ),
             reach: format!("at most {reach} %"),
-            holds: both.median() <= reach,
+            holds: percent <= reach,
         });
     }
-    report
-        .notes
-        .push("Each measurement of the mmap scan includes one scrape.".to_owned());
+    for (index, what) in ["inserted", "read again"].into_iter().enumerate() {
+        report.lines.push(Line {
+            what: format!("Governed bytes {what}, over the kernel's"),
+            ours: all(sliced, &|it| it.accuracy[index]).show("x"),
+            beside: format!(
+                "`--exact` {}",
+                all(exact, &|it| it.accuracy[index]).show("x")
+            ),
+            reach: "within 10% each time".to_owned(),
+            holds: sliced
+                .iter()
+                .all(|it| (it.accuracy[index] - 1.0).abs() <= 0.1),
+        });
+    }
+    let findings = |runs: &[Measured]| {
+        let all = BTreeSet::from_iter(runs.iter().flat_map(|it| it.findings.clone()));
+        Vec::from_iter(all).join(", ")
+    };
+    report.lines.push(Line {
+        what: "Governed findings".to_owned(),
+        ours: findings(sliced),
+        beside: findings(exact),
+        reach: "the same".to_owned(),
+        holds: findings(sliced) == findings(exact),
+    });
+    let note = "Each measurement of the mmap scan includes one scrape.";
+    report.notes.push(note.to_owned());
     Ok(())
 }
 
-fn measure(
-    bench: &Bench,
-    setup: &Setup,
-    daemon: &Daemon,
-    limit: Option<&Limit>,
-) -> Result<Measured> {
-    let mut read = bench.agent(&format!("read {}", setup.options));
-    read.args(&setup.files);
-    setup.files.iter().try_for_each(|file| data::chill(file))?;
-    match limit {
-        Some(limit) => read = limit.around(&read),
-        // By a scan of its own, which leaves the folios that a mapping would.
-        None => _ = read.arg(format!("--repeat={WARM_PASSES}")).read()?,
-    }
-    let (hooks, daemon_ns) = (Clocks::of(daemon.pid())?, daemon.cpu_ns()?);
+/// Also of the children that have ended.
+fn bytes_from_disk() -> Result<f64> {
+    let text = std::fs::read_to_string("/proc/self/io")?;
+    Ok(field(&text, "read_bytes:").context("no I/O accounting")? as f64)
+}
+
+fn measure(bench: &Bench, daemon: &Daemon, read: &mut Command, limit: &Limit) -> Result<Measured> {
+    // Or the scrape would be answered from the one before.
+    std::thread::sleep(std::time::Duration::from_millis(400));
+    let before = Metrics::scrape(daemon.address)?;
+    let kernel = || anyhow::Ok([bytes_from_disk()?, limit.refault_bytes()?]);
+    let (hooks, daemon_ns, counted) = (Clocks::of(daemon.pid())?, daemon.cpu_ns()?, kernel()?);
     let (start, mut scan_ns) = (Instant::now(), 0.0);
-    // Long enough to hold one of the daemon's own collections.
-    while start.elapsed() < bench.each * 5 / 2 {
-        scan_ns += number(&child::json(&mut read)?, "/cpu_seconds")? * 1e9;
+    // Long enough for findings to be made from this alone.
+    while start.elapsed() < bench.each * 5 {
+        scan_ns += number(&child::json(read)?, "/cpu_seconds")? * 1e9;
     }
-    daemon::scrape(daemon.address)?;
+    let after = Metrics::scrape(daemon.address)?;
     let hooks = Clocks::of(daemon.pid())?.since(&hooks);
+    let (daemon_ns, now) = (daemon.cpu_ns()? - daemon_ns, kernel()?);
+    let accuracy = [(0, "inserted"), (1, "refault")].map(|(index, name)| {
+        let metric = format!("pagestall_page_cache_{name}_bytes_total");
+        (after.sum(&metric, GROUP) - before.sum(&metric, GROUP)) / (now[index] - counted[index])
+    });
+    let found = after
+        .0
+        .iter()
+        .filter(|it| it.0.starts_with("pagestall_finding{") && it.0.contains(GROUP) && *it.1 > 0.0);
+    let kind = |series: &str| {
+        Some(
+            series
+                .split_once("kind=\"")?
+                .1
+                .split_once('"')?
+                .0
+                .to_owned(),
+        )
+    };
     Ok(Measured {
-        daemon_ns: daemon.cpu_ns()? - daemon_ns,
+        daemon_ns,
         // The hooks ran on the scan's own clock.
         scan_ns: scan_ns - hooks.ns(),
+        seconds: start.elapsed().as_secs_f64(),
         hooks,
+        accuracy,
+        findings: found.filter_map(|it| kind(it.0)).collect(),
     })
 }

@@ -36,7 +36,7 @@ struct Scrapes {
 pub fn run(bench: &Bench, duration: Duration, report: &mut Report) -> Result<()> {
     let file = data::noise(bench, 256)?;
     let limit = Limit::new(32)?;
-    let mut daemon = Daemon::start(bench)?;
+    let mut daemon = Daemon::recording(bench)?;
     let mut scan = bench.workload("scan --name soak-thrash --threads 4");
     let counted =
         format!("spawn --name {COUNTED} --prefix {COUNTED} --pages 100 --pause-micros 1000");

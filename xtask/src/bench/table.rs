@@ -58,6 +58,20 @@ pub struct Line {
     pub holds: bool,
 }
 
+impl Line {
+    /// Of speeds in bytes a second, where ours is to reach `least` times theirs.
+    pub fn race(what: &str, ours: &Samples, peer: &str, theirs: &Samples, least: f64) -> Self {
+        let ratio = ours.median() / theirs.median();
+        Self {
+            what: what.into(),
+            ours: ours.per(1e9).show("GB/s"),
+            beside: format!("`{peer}` {}", theirs.per(1e9).show("GB/s")),
+            reach: format!("{}x; at least {least}x", digits(ratio)),
+            holds: ratio >= least,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Report {
     pub lines: Vec<Line>,
