@@ -55,10 +55,12 @@ fn reads_and_opens_wait_for_storage_and_its_server_does_not() {
         scratch.join("direct").to_str()
     );
     assert_eq!(scene.strangers, 1);
-    assert!(
-        scene
-            .report
-            .find("findings", "pids", vec![direct.1.pid()])
-            .is_none()
-    );
+    // Whether it also has to wait for a CPU is up to the machine.
+    for finding in scene.report.list("findings") {
+        let is_servers = *finding.at("pids") == serde_json::json!([direct.1.pid()]);
+        assert!(
+            !is_servers || finding.text("kind") == "cpu_starved",
+            "{finding}"
+        );
+    }
 }
