@@ -159,7 +159,13 @@ fn a_timer_is_never_taken_for_the_thread_it_interrupted() {
     // The four waits that were open as the window began may be unknown.
     let known = ended - behind("timeouts", "unknown");
     near("timeouts", behind("timeouts", "timeout"), known, 0.01);
-    near("known", known, ended, timing(0.5));
+    // So is each whose wake-up the kernel did not report, which depends on what else it runs.
+    let unreported = SCENE.report.number("repaired_switches") / process.number("waits.futex");
+    within(
+        "known",
+        known / ended,
+        1.0 - timing(0.5) / 100.0 - unreported..=1.0,
+    );
 }
 
 #[test]
