@@ -8,6 +8,7 @@ use crate::kernel;
 use crate::ledger::config::target;
 use crate::ledger::cpu_faults::CpuFaults;
 use crate::ledger::cpu_pages::{CpuEvictions, CpuInserts};
+use crate::ledger::cpu_time::CpuTime;
 use crate::ledger::sampling::Chance;
 use crate::maps::own;
 
@@ -23,6 +24,7 @@ pub struct Run {
 
 #[repr(C)]
 pub struct Cpu {
+    pub time: CpuTime,
     pub last: Run,
     pub last_long: Run,
     pub faults: CpuFaults,

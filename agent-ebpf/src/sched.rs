@@ -14,6 +14,7 @@ use crate::ledger::add;
 use crate::ledger::awaited::BRIEF_NS;
 use crate::ledger::cause::{Behind, Cause, Holder, Loss, Queued};
 use crate::ledger::classify::{call, state};
+use crate::ledger::config::ABSENT;
 use crate::ledger::records::kind;
 use crate::ledger::tables::{OUTSIDER, PreemptorKey};
 use crate::ledger::thread::Thread;
@@ -29,8 +30,11 @@ pub fn switch(ctx: BtfTracePointContext) {
     let Some(cpu) = cpu::current() else {
         return;
     };
-    let now = kernel::now();
-    cpu.last.ns = now - cpu.last.ended_at;
+    let now = match Task(arguments.pointer::<2>()).scheduler_clock() {
+        Some(scheduled) => cpu.time.at(scheduled, kernel::now),
+        None => kernel::now(),
+    };
+    cpu.last.ns = now.saturating_sub(cpu.last.ended_at);
     cpu.last.ended_at = now;
     leave(arguments, cpu);
     arrive(Task(arguments.pointer::<2>()), cpu);
@@ -57,6 +61,9 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
         repair::arrival(task, thread, run.ended_at);
     }
     thread.record.runtime = task.runtime();
+    if config!(layout.queue_clock) != ABSENT {
+        thread.marks.queued_ns = task.queued_ns();
+    }
 
     let preempted = arguments.number::<0>() as u8 != 0;
     // The argument is safe from a racing waker, but stale when a signal has cancelled the sleep.
@@ -112,8 +119,17 @@ fn arrive(task: Task, cpu: &mut Cpu) {
     if !thread.record.clock.may_arrive() {
         repair::departure(task, thread, cpu.last.ended_at);
     }
-    if thread.record.clock.woken_at == 0 && thread.record.clock.awaits_wake_up() {
-        lose(Loss::Switches);
+    if thread.record.clock.woken_at == 0 {
+        if thread.record.clock.awaits_wake_up() {
+            lose(Loss::Switches);
+        }
+    } else if let Some(scheduled) = task.scheduler_clock() {
+        // It may have been moved from another queue.
+        let elsewhere = task.queued_ns().wrapping_sub(thread.marks.queued_ns);
+        let queued = scheduled
+            .wrapping_sub(task.queued_at())
+            .wrapping_add(elsewhere);
+        thread.enqueue(cpu.last.ended_at.saturating_sub(queued));
     }
     let wait = thread.switch_in(cpu.last.ended_at);
     thread.record.runtime = task.runtime();
@@ -214,7 +230,7 @@ fn has_run_since(current: Task, time: u64) -> bool {
 }
 
 /// The end of a wake-up, when the thread joins a run queue: a microsecond or a few after `wake`.
-/// Reports use it to cut waits where the scheduler does; the daemon saves its cost.
+/// Reports use it to cut waits where the scheduler does; the daemon asks the scheduler afterwards.
 #[btf_tracepoint]
 pub fn runnable(ctx: BtfTracePointContext) {
     if let Some(thread) = thread_of(Task(Arguments(ctx.as_ptr()).pointer::<0>())) {

@@ -86,6 +86,27 @@ impl Task {
         load(self.0, at!(task_runtime))
     }
 
+    /// What its CPU's scheduler last read from its clock, where that is to be used.
+    #[inline(always)]
+    pub fn scheduler_clock(self) -> Option<u64> {
+        (at!(queue_clock) != ABSENT).then(|| {
+            let queue = load(load(self.0, at!(task_fair_queue)), at!(fair_queue_queue));
+            load(queue, at!(queue_clock))
+        })
+    }
+
+    /// When it joined its run queue, by that clock.
+    #[inline(always)]
+    pub fn queued_at(self) -> u64 {
+        load(self.0, at!(task_queued_at))
+    }
+
+    /// All its waits in run queues that it has left.
+    #[inline(always)]
+    pub fn queued_ns(self) -> u64 {
+        load(self.0, at!(task_queued_ns))
+    }
+
     #[inline(always)]
     pub fn is_kernel_worker(self) -> bool {
         self.flags() & PF_WQ_WORKER != 0

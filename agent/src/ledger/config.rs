@@ -30,6 +30,13 @@ pub struct Layout {
     pub task_exit_state: u32,
     pub task_exec_id: u32,
     pub task_runtime: u32,
+    /// The way to its CPU's scheduler's clock, and its waits by that clock. All are used or none, as
+    /// `queue_clock` says.
+    pub task_fair_queue: u32,
+    pub fair_queue_queue: u32,
+    pub queue_clock: u32,
+    pub task_queued_at: u32,
+    pub task_queued_ns: u32,
     pub task_min_flt: u32,
     pub task_maj_flt: u32,
     pub task_nvcsw: u32,

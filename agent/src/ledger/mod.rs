@@ -10,6 +10,7 @@ pub mod config;
 pub mod counter;
 pub mod cpu_faults;
 pub mod cpu_pages;
+pub mod cpu_time;
 pub mod history;
 pub mod keys;
 pub mod latency;

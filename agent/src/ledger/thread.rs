@@ -138,6 +138,8 @@ pub struct Marks {
     /// Stands for where in its code it last slept, and last waited on a futex.
     pub place: u32,
     pub futex_place: u32,
+    /// The scheduler's sum of its waits for a CPU, when it last left one.
+    pub queued_ns: u64,
     pub delay: Delay,
     pub waker: Waker,
 }

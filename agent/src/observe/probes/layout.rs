@@ -91,6 +91,24 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
     } else {
         fields.bit("task_struct.thread_info.flags", ARM64_TIF_32BIT)
     };
+    let scheduler = [
+        "task_struct.se.cfs_rq",
+        "cfs_rq.rq",
+        "rq.clock",
+        "task_struct.sched_info.last_queued",
+        "task_struct.sched_info.run_delay",
+    ]
+    .map(maybe);
+    let [
+        task_fair_queue,
+        fair_queue_queue,
+        queue_clock,
+        task_queued_at,
+        task_queued_ns,
+    ] = match scheduler.contains(&ABSENT) {
+        true => [ABSENT; 5],
+        false => scheduler,
+    };
     Ok(Layout {
         task_state: task("__state")?,
         task_flags: task("flags")?,
@@ -104,6 +122,11 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         task_exit_state: task("exit_state")?,
         task_exec_id: task("self_exec_id")?,
         task_runtime: task("se.sum_exec_runtime")?,
+        task_fair_queue,
+        fair_queue_queue,
+        queue_clock,
+        task_queued_at,
+        task_queued_ns,
         task_min_flt: task("min_flt")?,
         task_maj_flt: task("maj_flt")?,
         task_nvcsw: task("nvcsw")?,

@@ -95,6 +95,11 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
     if !Hierarchy::of(root, "memory").is_some_and(|it| it.counts_refaults()) {
         layout.stats_refaults = ABSENT;
     }
+    // A report can afford a clock of its own, and a hook at the end of each wake-up.
+    if !matches!(options.target, Target::Nobody) {
+        layout.queue_clock = ABSENT;
+    }
+    let needs_runnable = options.exact_wakes && layout.queue_clock == ABSENT;
     let config = Config {
         layout,
         settings: settings(options, root, &btf)?,
@@ -146,7 +151,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 Some(HIDDEN_SYMBOLS.to_owned())
             } else if [hooks::EPOLL_CALL, "path"].contains(&first.name)
                 && matches!(options.target, Target::Nobody)
-                || first.name == "runnable" && !options.exact_wakes
+                || first.name == "runnable" && !needs_runnable
             {
                 Some("used only for reports".to_owned())
             } else if let Some(reason) = hooks::needless(first, &programs.hooks) {

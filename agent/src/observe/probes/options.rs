@@ -35,7 +35,8 @@ pub struct Options {
     /// Use them where the kernel allows.
     pub function_probes: bool,
     pub sample_hz: u32,
-    /// End a sleep when the thread joins the run queue, and not a few microseconds earlier, for one more hook.
+    /// End a sleep when the thread joins the run queue, and not a few microseconds earlier, even if that
+    /// takes one more hook.
     pub exact_wakes: bool,
     pub stacks: Option<Stacks>,
     pub tuning: Tuning,

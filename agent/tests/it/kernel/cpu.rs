@@ -11,6 +11,7 @@ use crate::support::attribute::Attribute;
 use crate::support::cast::{Cast, Scene};
 use crate::support::cgroup::Cgroup;
 use crate::support::check::{self, near, sum, timing, within};
+use crate::support::daemon::Daemon;
 use crate::support::workload::{Gated, Workload};
 use crate::support::{env, procfs, serial};
 
@@ -124,6 +125,21 @@ fn a_wake_heavy_load_matches_schedstat_in_sum() {
     let runnable = process.number("seconds.on_cpu") + process.number("seconds.run_queue");
     let by_kernel = check::with_steal(truth, scene().awake("ping-pong"), runnable);
     near("ping-pong runnable", runnable, by_kernel, timing(5.0));
+}
+
+/// It has no hook at the end of a wake-up, and times switches by the scheduler's clock.
+#[test]
+fn the_daemon_cuts_short_waits_where_schedstat_does() {
+    let _turn = serial();
+    let daemon = Daemon::start("");
+    // On one CPU, where they queue for long enough to outweigh their start and end.
+    let load = Workload::new("ping-pong --seconds 2 --favoured").on_cpu(env::cpus()[0]);
+    let load = load.named("d-ping-pong").ready();
+    let before = daemon.scrape();
+    let truth = load.run();
+    let labels = [("name", "d-ping-pong"), ("cause", "run_queue")];
+    let got = (daemon.scrape()).rise(&before, "thread_seconds_total", &labels);
+    near("queued", got, truth.number("run.run_queue"), timing(5.0));
 }
 
 #[test]
