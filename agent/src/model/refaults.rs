@@ -1,4 +1,4 @@
-//! Shares out a cgroup's refaults where they could only be sampled.
+//! Shares out a cgroup's refaults where they could only be sampled, or seen in slices.
 //!
 //! The sample knows only of evictions since the probes started, and forgets old ones. What it missed
 //! goes to a process only by evidence: that it was seen to read again, or that the others in its
@@ -12,6 +12,8 @@ const LEAST_MISSED: f64 = 0.1;
 const LAG_BYTES: f64 = (1 << 20) as f64;
 /// Less than sixteen sampled pages is no evidence.
 const LEAST_SAMPLED_BYTES: u64 = 4 << 20;
+/// Slices are not further off than this. The rest is of processes that met none.
+const MOST_SCALE: f64 = 2.0;
 
 fn is_counted(process: &Process, path: &Name, group: &MemoryGroup) -> bool {
     match &process.cgroup {
@@ -32,6 +34,36 @@ impl Window {
             .filter(|it| is_counted(it, path, group));
         let claimed = counted.map(|it| it.usage[Counter::RefaultBytes]).sum();
         group.refault_bytes.unwrap_or(0).saturating_sub(claimed)
+    }
+
+    /// Slices see only a tenth of a load's phases. So they give the processes' shares, and the kernel
+    /// their sum.
+    pub fn scale_sliced_refaults(&mut self) {
+        if !self.sources.governed.contains(&Figure::Refaults)
+            || self.sources.is_sampled(Figure::Refaults)
+        {
+            return;
+        }
+        let mut refaulting = Vec::from_iter(self.processes.values_mut());
+        refaulting.retain(|it| it.usage[Counter::RefaultBytes] > 0);
+        // Deepest first, so that a parent only shares out what its children have not.
+        for (path, group) in self.memory.iter().rev() {
+            let Some(total) = group.refault_bytes else {
+                continue;
+            };
+            let counted = refaulting
+                .iter_mut()
+                .filter(|it| is_counted(it, path, group));
+            let (own, below): (Vec<_>, Vec<_>) =
+                counted.partition(|it| it.cgroup.as_ref() == Some(path));
+            let [seen, claimed]: [u64; 2] = [&own, &below]
+                .map(|all| all.iter().map(|it| it.usage[Counter::RefaultBytes]).sum());
+            let scale = (total.saturating_sub(claimed) as f64 / seen as f64).min(MOST_SCALE);
+            for usage in own.into_iter().map(|it| &mut it.usage) {
+                let scaled = (usage[Counter::RefaultBytes] as f64 * scale) as u64;
+                usage[Counter::RefaultBytes] = scaled.min(usage.inserted_bytes);
+            }
+        }
     }
 
     /// Call it once, with all the window's processes.
@@ -115,6 +147,38 @@ mod tests {
             std::array::from_fn(of),
             window.unclaimed_refaults(&path) >> 20,
         )
+    }
+
+    #[test]
+    fn slices_give_the_shares_and_the_kernel_the_sum() {
+        let mut window = Window::default();
+        window.sources.governed.insert(Figure::Refaults);
+        for (path, total) in [("/a", 500), ("/a/b", 200), ("/c", 900), ("/d", 0)] {
+            let group = window.memory.entry(Name::new(path)).or_default();
+            (group.refault_bytes, group.counts_descendants) = (Some(total), true);
+        }
+        let rows = [
+            ("/a", 100, 75),
+            ("/a", 300, 225),
+            ("/a", 0, 0),
+            ("/a/b", 100, 200),
+            // No more than it inserted.
+            ("/c", 250, 400),
+            ("/c", 10, 20),
+            ("/d", 100, 0),
+            ("/gone", 100, 100),
+        ];
+        for (id, (path, seen, _)) in (0..).zip(rows) {
+            let process = window.processes.entry(ProcessId(id)).or_default();
+            (process.cgroup, process.usage.inserted_bytes) = (Some(Name::new(path)), 400);
+            process.usage[Counter::RefaultBytes] = seen;
+        }
+        window.scale_sliced_refaults();
+        let scaled = window.processes.values();
+        assert_eq!(
+            Vec::from_iter(scaled.map(|it| it.usage[Counter::RefaultBytes])),
+            rows.map(|it| it.2)
+        );
     }
 
     #[test]

@@ -67,6 +67,8 @@ pub struct Snapshots {
     detailed: bool,
     /// Of the window under way.
     start: Moment,
+    /// Its part from before the slices began.
+    begun: Option<Window>,
     trimmed: Instant,
     epoll_watch_began: Option<Instant>,
 }
@@ -145,6 +147,7 @@ impl Snapshots {
                 },
             detailed: !matches!(options.target, Target::Nobody) && root.has_own_proc(),
             start: now(),
+            begun: None,
             trimmed: Instant::now(),
             epoll_watch_began: None,
             programs,
@@ -161,7 +164,7 @@ impl Snapshots {
         self.pages.drain(&mut self.gather.cgroups);
     }
 
-    /// From now on. Call it just after a snapshot, so that each window is all of one kind.
+    /// From now on. Call it just after a snapshot.
     pub fn slice(&mut self, sliced: BTreeSet<Costly>) -> Result<()> {
         if sliced == self.slices.sliced {
             return Ok(());
@@ -170,7 +173,13 @@ impl Snapshots {
             sliced.contains(&Costly::PageCache),
             &mut self.gather.cgroups,
         );
-        self.slices.set(&mut self.programs, sliced)
+        let before = self.slices.sliced.clone();
+        self.slices.set(&mut self.programs, sliced)?;
+        // What unbroken hooks saw since that snapshot must not be scaled up as if it were a slice.
+        if !self.slices.sliced.is_subset(&before) {
+            self.begun = Some(self.take_under(&before)?);
+        }
+        Ok(())
     }
 
     /// Returns how soon to call it again, if at all.
@@ -217,6 +226,15 @@ impl Snapshots {
     }
 
     pub fn take(&mut self) -> Result<Window> {
+        let window = self.take_under(&self.slices.sliced.clone())?;
+        let Some(mut begun) = self.begun.take() else {
+            return Ok(window);
+        };
+        begun.absorb(&window);
+        Ok(begun)
+    }
+
+    fn take_under(&mut self, sliced: &BTreeSet<Costly>) -> Result<Window> {
         if self.trimmed.elapsed() > TRIM_EVERY {
             sys::trim_heap();
             self.trimmed = Instant::now();
@@ -242,13 +260,14 @@ impl Snapshots {
             ..self.host.clone()
         };
         window.sources = self.sources.clone();
-        let governed = self.slices.sliced.iter().flat_map(|it| it.figures());
+        let governed = sliced.iter().flat_map(|it| it.figures());
         (window.sources.governed).extend(governed.filter(|it| self.sources.has(**it)));
         window.estimate_fault_kinds();
         self.files.maps.read(&mut window);
         self.book_remote_waits(&mut window);
         let (programs, cgroups) = (&mut self.programs, &self.gather.cgroups);
         (self.cache).book(&mut window, cache, programs, cgroups, &self.files);
+        window.scale_sliced_refaults();
         self.waits.book(waits, &mut window, &mut self.programs);
         // The snapshot has named the files of the open waits.
         self.drain_events();
