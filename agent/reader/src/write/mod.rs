@@ -20,7 +20,7 @@ use crate::{
 use draft::Draft;
 use helpers::Helpers;
 
-const BUFFER: usize = 1 << 20;
+const BUFFER: usize = 2 << 20;
 /// Space is reserved ahead by as much as is written, up to this.
 const MOST_RESERVED: u64 = 256 << 20;
 
@@ -29,7 +29,7 @@ const MOST_RESERVED: u64 = 256 << 20;
 ///
 /// Until [`finish`](Self::finish) returns, the path holds what it held before, or else the whole
 /// new file. That stays so after an error, a full disk, `kill -9` or a loss of power. It takes at
-/// most 5 MiB, and three threads that write while the caller goes on.
+/// most 10 MiB, and three threads that write while the caller goes on.
 ///
 /// ```no_run
 /// use std::io::Write;

@@ -28,7 +28,7 @@ const MIB: u64 = 1 << 20;
 const MOST_WRITERS: usize = 4;
 const PIECE: usize = 256 << 10;
 /// What a direct writer's buffers take.
-const BUFFERS: u64 = 5 * MIB;
+const BUFFERS: u64 = 10 * MIB;
 const DEFAULT_ROOM: u64 = 64 * MIB;
 
 /// What a pod is to write: each file on a thread of its own.
