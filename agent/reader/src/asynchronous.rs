@@ -106,7 +106,7 @@ impl AsyncReader {
             let _first_in_line = self.0.line.lock().await;
             let lease = self.room(&plan).await?;
             let mut job = window.job(source, plan, lease);
-            job.grants.push(self.0.in_flight.take(job.plan.len).await);
+            job.grant = Some(self.0.in_flight.take(job.plan.len).await);
             lanes.start(job)
         };
         pending.await

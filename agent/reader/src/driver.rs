@@ -71,7 +71,7 @@ impl Driver {
     pub fn start(&self, mut job: Job) -> Pending {
         let mut state = lock(&self.0.state);
         if state.stopped.is_some() {
-            job.grants.clear();
+            job.grant = None;
         }
         let ticket = state.ring.start(job);
         drop(state);

@@ -41,7 +41,7 @@ impl Backend for Naive {
             // Mistake: fresh memory, which the kernel must fault in, zero and pin.
             lease: Arena::single(plan.len, false)?,
             plan,
-            grants: Vec::new(),
+            grant: None,
         });
         // Mistake: the thread waits while the device reads, then the device while it decodes.
         let mut chunk = loop {

@@ -72,7 +72,7 @@ pub struct Job {
     pub plan: Plan,
     pub lease: Lease,
     /// Its part of the limits on bytes in flight, until the kernel has answered.
-    pub grants: Vec<Grant>,
+    pub grant: Option<Grant>,
 }
 
 impl Job {
@@ -134,7 +134,7 @@ impl Pool {
             direct: self.planner.direct,
             plan,
             lease,
-            grants: Vec::new(),
+            grant: None,
         }
     }
 

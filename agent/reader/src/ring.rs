@@ -209,7 +209,7 @@ impl Ring {
         if entry.open == 0 && entry.abandoned {
             self.entries.remove(ticket);
         } else if entry.open == 0 {
-            entry.job.grants.clear();
+            entry.job.grant = None;
             self.finished.extend(entry.waker.take());
         }
     }
@@ -250,7 +250,7 @@ impl Ring {
     /// For when no answer will be reaped any more: those who wait for a grant are to fail, not hang.
     pub fn return_grants(&mut self) {
         for (_, entry) in &mut self.entries {
-            entry.job.grants.clear();
+            entry.job.grant = None;
         }
     }
 

@@ -157,7 +157,7 @@ impl Inner {
         let grant = reader.in_flight.take(len).await;
         let lease = self.room(len, to_keep).await?;
         let mut job = reader.window.job(source, plan, lease);
-        job.grants.push(grant);
+        job.grant = Some(grant);
         self.tenant.count_miss(len);
         reader.lanes.start(job).await
     }
