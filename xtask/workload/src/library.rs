@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::run::Run;
+use crate::sys::Random;
 
 /// Write a file again and again with the direct writer, each time filled with that time's number
 #[derive(clap::Args)]
@@ -79,14 +80,12 @@ impl Tenants {
             });
         }
         let pages = quota * 3 / 2 / PAGE;
-        for mut state in 0..CLIENTS {
+        for client in 0..CLIENTS {
             let (quiet, source) = (quiet.clone(), source.clone());
             clients.spawn(async move {
+                let mut random = Random::new(client as usize);
                 for _ in 0..4 * pages / CLIENTS {
-                    state = state
-                        .wrapping_mul(6_364_136_223_846_793_005)
-                        .wrapping_add(1);
-                    let at = (state >> 33) % pages * PAGE;
+                    let at = random.below(pages as usize) as u64 * PAGE;
                     quiet.read(&source, (at..at + PAGE).into()).await?;
                 }
                 anyhow::Ok(())
