@@ -89,9 +89,14 @@ pub fn run(bench: &Bench, program: &Path, report: &mut Report) -> Result<()> {
         );
         sql("", &copy).read()?;
         let query = format!("SELECT {maxima} FROM '{name}'");
+        // DataFusion asks any store for all of an Arrow file's batches at once.
+        let held_mib = match format {
+            "arrow" => file.metadata()?.len() >> 20,
+            _ => 0,
+        };
         for (state, least) in [("warm", 0.95), ("under pressure", 1.5)] {
             let limit = (state != "warm")
-                .then(|| Limit::new(LIMIT_MIB))
+                .then(|| Limit::new(held_mib + LIMIT_MIB))
                 .transpose()?;
             let ours = format!(
                 "--cache {}",

@@ -8,12 +8,10 @@ use tokio::task::JoinHandle;
 use super::{
     Entry, Tenant,
     key::{Key, Version},
+    spill::Spill,
 };
 use crate::{
-    AsyncReader, Chunk, Request, Result, Source,
-    arena::{Arena, HUGE_PAGE, Lease},
-    budget::Budget,
-    lanes::task_failed,
+    AsyncReader, Chunk, Request, Result, Source, arena::Lease, budget::Budget, lanes::task_failed,
 };
 
 /// A full window may only hold answers whose callers are still in the runtime's queues. They get this
@@ -78,15 +76,20 @@ impl CachedReader {
 
     /// Reads one request, which is cached whole. The future may be dropped at any point.
     pub async fn read(&self, source: &Source, request: Request) -> Result<Chunk> {
-        self.begin(source, self.version(source)?, request)?
+        self.begin(source, self.version(source)?, request, &Spill::default())?
             .finish()
             .await
     }
 
     /// Reads the ranges at the same time, with no copy. Each is cached by itself.
+    ///
+    /// Of a call for 8 MiB or more, those that the cache has no room for may share blocks of 32 MiB. A
+    /// block is freed with the last of its answers.
     pub async fn read_ranges(&self, source: &Source, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let version = self.version(source)?;
-        let begin = |range: &Range<u64>| self.begin(source, version, range.clone().into());
+        let lengths = ranges.iter().map(|it| it.end.saturating_sub(it.start));
+        let spill = Spill::for_call_of(lengths.fold(0, u64::saturating_add));
+        let begin = |range: &Range<u64>| self.begin(source, version, range.clone().into(), &spill);
         let all: Vec<_> = ranges.iter().map(begin).collect::<Result<_>>()?;
         let mut answers = Vec::with_capacity(all.len());
         for begun in all {
@@ -109,7 +112,13 @@ impl CachedReader {
         Version::for_caching(source, &self.0.reader.0.window.planner)
     }
 
-    fn begin(&self, source: &Source, version: Option<Version>, request: Request) -> Result<Begun> {
+    fn begin(
+        &self,
+        source: &Source,
+        version: Option<Version>,
+        request: Request,
+        spill: &Spill,
+    ) -> Result<Begun> {
         source.check(&request)?;
         let key = version.map(|version| Key::new(version, &request));
         if let Some(entry) = key
@@ -119,12 +128,12 @@ impl CachedReader {
             self.0.tenant.count_hits(1);
             return Ok(Begun::Hit(entry.answer(request)));
         }
-        let (inner, source) = (self.0.clone(), source.clone());
+        let (inner, source, spill) = (self.0.clone(), source.clone(), spill.clone());
         let miss = async move {
             let Some(key) = key else {
-                return inner.fetch(&source, request, false).await;
+                return inner.fetch(&source, request, false, &spill).await;
             };
-            let entry = inner.fetch_once(&source, &key, &request).await?;
+            let entry = inner.fetch_once(&source, &key, &request, &spill).await?;
             Ok(entry.answer(request))
         };
         Ok(Begun::Miss(Task(self.0.reader.0.lanes.runtime.spawn(miss))))
@@ -132,7 +141,13 @@ impl CachedReader {
 }
 
 impl Inner {
-    async fn fetch_once(&self, source: &Source, key: &Key, request: &Request) -> Result<Entry> {
+    async fn fetch_once(
+        &self,
+        source: &Source,
+        key: &Key,
+        request: &Request,
+        spill: &Spill,
+    ) -> Result<Entry> {
         match self.tenant.0.entries.get_value_or_guard_async(key).await {
             Ok(entry) => {
                 self.tenant.count_hits(1);
@@ -141,7 +156,7 @@ impl Inner {
             Err(place) => {
                 let entry = self
                     .tenant
-                    .entry(self.fetch(source, request.clone(), true).await?);
+                    .entry(self.fetch(source, request.clone(), true, spill).await?);
                 // Refused only if a blocking reader has put the same there meanwhile.
                 let _ = place.insert(entry.clone());
                 Ok(entry)
@@ -149,20 +164,26 @@ impl Inner {
         }
     }
 
-    async fn fetch(&self, source: &Source, request: Request, to_keep: bool) -> Result<Chunk> {
+    async fn fetch(
+        &self,
+        source: &Source,
+        request: Request,
+        to_keep: bool,
+        spill: &Spill,
+    ) -> Result<Chunk> {
         let reader = &self.reader.0;
         let plan = reader.window.planner.plan(source, request)?;
         let len = plan.len;
         let _share = self.share.take(len).await;
         let grant = reader.in_flight.take(len).await;
-        let lease = self.room(len, to_keep).await?;
+        let lease = self.room(len, to_keep, spill).await?;
         let mut job = reader.window.job(source, plan, lease);
         job.grant = Some(grant);
         self.tenant.count_miss(len);
         reader.lanes.start(job).await
     }
 
-    async fn room(&self, len: usize, to_keep: bool) -> Result<Lease> {
+    async fn room(&self, len: usize, to_keep: bool, spill: &Spill) -> Result<Lease> {
         for _ in 0..TURNS_FOR_ROOM {
             let own = to_keep.then(|| self.tenant.0.memory.lease(len)).flatten();
             if let Some(lease) = own.or_else(|| self.reader.0.window.arena.lease(len)) {
@@ -170,6 +191,6 @@ impl Inner {
             }
             tokio::task::yield_now().await;
         }
-        Arena::single(len, len >= HUGE_PAGE)
+        spill.lease(len)
     }
 }

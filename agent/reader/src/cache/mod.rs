@@ -4,6 +4,7 @@ mod asynchronous;
 pub(crate) mod blocking;
 mod flight;
 mod key;
+mod spill;
 
 use std::{
     collections::BTreeMap,
