@@ -72,7 +72,7 @@ impl Clock {
     /// Whether a switch-out would be in order now.
     #[inline(always)]
     pub fn may_leave(&self) -> bool {
-        self.state == UNSEEN || !self.may_arrive()
+        self.doing() == Cause::OnCpu as u8
     }
 
     /// Whether a switch-in would be in order now.

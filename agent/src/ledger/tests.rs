@@ -52,6 +52,21 @@ fn a_wait_is_cut_at_the_wake_up() {
 }
 
 #[test]
+fn a_first_sleep_is_no_cpu_time_when_its_end_goes_unseen() {
+    let mut thread = running_thread();
+    assert!(thread.record.clock.may_leave());
+    thread.record.clock.seed(Cause::Idle);
+    assert!(!thread.record.clock.may_leave());
+    thread.switch_in(thread.record.clock.missed_arrival(BORN + 1000, 30));
+    thread.switch_out(BORN + 1000, Cause::Idle, Queued::Plain);
+    let ns = thread.record.clock.ns;
+    assert_eq!(
+        [Cause::Idle, Cause::OnCpu].map(|it| ns[it as usize]),
+        [970, 30]
+    );
+}
+
+#[test]
 fn the_rest_of_a_timers_wake_up_is_timeout_too() {
     let mut thread = running_thread();
     thread.switch_out(BORN, Cause::Futex, Queued::Plain);
