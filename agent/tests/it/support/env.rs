@@ -1,14 +1,18 @@
 //! Where things are, and what kind of machine this is.
 
 use std::env::var_os;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use rustix::mm::{MlockAllFlags, mlockall};
 use serde_json::Value;
 
 pub fn binary() -> PathBuf {
-    var_os("PAGESTALL_BIN").map_or_else(|| env!("CARGO_BIN_EXE_pagestall").into(), PathBuf::from)
+    static PATH: LazyLock<PathBuf> =
+        LazyLock::new(|| program("PAGESTALL_BIN", || env!("CARGO_BIN_EXE_pagestall").into()));
+    PATH.clone()
 }
 
 /// The binary under test, unaware of any sudo that started the tests.
@@ -22,8 +26,20 @@ pub fn pagestall() -> Command {
 
 pub fn workload() -> &'static Path {
     static PATH: LazyLock<PathBuf> =
-        LazyLock::new(|| var_os("PAGESTALL_WORKLOAD").map_or_else(build_workload, PathBuf::from));
+        LazyLock::new(|| program("PAGESTALL_WORKLOAD", build_workload));
     &PATH
+}
+
+/// A program under test, locked in memory with the libraries that it shares with this one. Some
+/// hosts reclaim idle pages without any pressure, and reading code back would count as its I/O.
+fn program(variable: &str, default: fn() -> PathBuf) -> PathBuf {
+    let path = var_os(variable).map_or_else(default, PathBuf::from);
+    if rustix::process::geteuid().is_root() && !in_guest() {
+        // SAFETY: the contents are never read.
+        std::mem::forget(unsafe { memmap2::Mmap::map(&File::open(&path).unwrap()) }.unwrap());
+        mlockall(MlockAllFlags::CURRENT).expect("root may lock memory");
+    }
+    path
 }
 
 fn build_workload() -> PathBuf {
