@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
@@ -284,10 +284,13 @@ fn a_thread_that_never_switches_is_counted() {
         // To attach or detach a function probe, the kernel needs a turn on the CPU that this holds.
         let attribute = Attribute::json().args(["--tracepoints-only"]);
         let watching = attribute.pids([&workload]).watch();
-        let before = switches();
+        let (before, began) = (switches(), Instant::now());
         let truth = workload.run();
         let switched = switches() > before;
+        let (watched, stopping) = (began.elapsed(), Instant::now());
         let report = watching.report();
+        // The last snapshot reaches the thread at some time between the window's end and this.
+        let at_most = report.number("window_seconds") + stopping.elapsed().as_secs_f64();
         let process = report.entry("processes", "pid", workload.pid());
         check::adds_up(&process);
         near(
@@ -306,21 +309,19 @@ fn a_thread_that_never_switches_is_counted() {
             process.number("thread_seconds"),
             0.5,
         );
-        if !env::in_guest() {
-            near(
-                "its time",
-                on_cpu + queued,
-                report.number("window_seconds"),
-                5.0,
-            );
-        }
+        within("its time", on_cpu + queued, watched.as_secs_f64()..=at_most);
         within(
             "on_cpu",
             on_cpu,
             0.95 * truth.number("run.on_cpu").min(truth.number("seconds"))..,
         );
-        // A guest's window is too long to fit between two of those.
-        !switched && (env::in_guest() || process.total("context_switches") == 0.0)
+        // A snapshot that is held up spoils it too, since the window is a few hundredths of a second.
+        let prompt = ((on_cpu + queued) / report.number("window_seconds") - 1.0).abs() <= 0.05;
+        // A guest's window is too long to fit between two loans of the CPU.
+        !switched && (env::in_guest() || prompt && process.total("context_switches") == 0.0)
     });
-    assert!(undisturbed, "the thread was switched out in every try");
+    assert!(
+        undisturbed,
+        "in every try the thread was switched out, or its time was not the window's"
+    );
 }
