@@ -33,15 +33,10 @@ pub fn fork(ctx: BtfTracePointContext) {
         }
         return;
     };
-    if thread.record.clock.born != 0 {
-        // A snapshot got there first.
-        thread.record.identity.forked = 1;
-    } else {
-        enrol(task, thread, pid);
-        thread.record.identity.forked = 1;
-        thread.record.clock.seed(Cause::RunQueue);
-        thread.record.clock.start(kernel::now());
-    }
+    enrol(task, thread, pid);
+    thread.record.identity.forked = 1;
+    thread.record.clock.seed(Cause::RunQueue);
+    thread.record.clock.start(kernel::now());
     if let Some(parent) = thread_of(Task(arguments.pointer::<0>())) {
         let agent = config!(settings.agent_pid);
         let inherits = match config!(settings.target) {
@@ -86,7 +81,8 @@ pub fn exit(_ctx: BtfTracePointContext) {
 fn snapshot(ctx: *mut c_void) -> i32 {
     let arguments = Arguments(ctx);
     let task = Task(arguments.pointer::<1>());
-    if task.0.is_null() || task.state() & state::DEAD != 0 {
+    // A new task is left to `fork`: were both to start its ledger, one would undo the other's work.
+    if task.0.is_null() || task.state() & (state::DEAD | state::NEW) != 0 {
         return 0;
     }
     if thread_of(task).is_none() {
@@ -165,11 +161,10 @@ fn seed(arguments: Arguments, task: Task) {
 /// The [`Cause`] that the kernel shows for `task`. A sleep is classified only if that is `needed`.
 #[inline(never)]
 fn find(arguments: Arguments, task: Task, thread: &mut Thread, needed: bool) -> u32 {
-    const NEW: u32 = 0x800;
     let state = task.state();
     if task.is_on_cpu() {
         Cause::OnCpu as u32
-    } else if state & !(state::WAKING | NEW) == 0 {
+    } else if state & !state::WAKING == 0 {
         Cause::RunQueue as u32
     } else if needed {
         sleep::classify(arguments, task, thread, state, User::Snapshot)

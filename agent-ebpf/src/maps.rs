@@ -54,9 +54,7 @@ impl<T> TaskStorage<T> {
     /// A new value is all zeros.
     #[inline(always)]
     pub fn get_or_create(&self, task: Task) -> Option<&'static mut T> {
-        // Creation also fails when another CPU has just done it, as a snapshot may during a fork.
         self.lookup(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into())
-            .or_else(|| self.get(task))
     }
 
     #[inline(always)]

@@ -9,6 +9,8 @@ pub mod state {
     pub const UNINTERRUPTIBLE: u32 = 0x2;
     pub const DEAD: u32 = 0x80;
     pub const WAKING: u32 = 0x200;
+    /// From before a task can be found until after the fork's tracepoint.
+    pub const NEW: u32 = 0x800;
     /// Stopped, traced, parked, an idle kernel thread, or frozen.
     pub const SET_ASIDE: u32 = 0x4 | 0x8 | 0x40 | 0x400 | 0x8000;
 }
