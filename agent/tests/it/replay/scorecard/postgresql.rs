@@ -1,13 +1,14 @@
 //! Debian's PostgreSQL under pgbench, at scale 20.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{Cure, Health, Illness, Scored, number_after};
+use super::{Cure, Health, Illness, Scored, number_after, titles};
 use crate::read::inside;
 use crate::replay::Stage;
 use crate::replay::curves::{Factors, Raise};
@@ -214,10 +215,12 @@ fn postgresql() {
     for wrong in ["O_DIRECT", "pagestall ab", "/dev/zero"] {
         assert!(!small_memory.sick.text.contains(wrong), "{wrong}");
     }
-    mentions(
-        &beside_tar.sick.text,
-        &["Finding 2", "shared_buffers", "/data/base/"],
-    );
+    let sick = &beside_tar.sick;
+    mentions(&sick.text, &["shared_buffers", "/data/base/"]);
+    // The saved scene thrashes too. On a faster disk that costs too little to be a finding.
+    let kinds = BTreeSet::from_iter(titles(sick)).len();
+    assert!(kinds == 2 || sick.is_live);
+    assert_eq!(sick.text.contains("Finding 2"), kinds > 1);
     mentions(&quota.sick.text, &["behind its quota"]);
     mentions(&quota.healthy.text, &["Busy, not stalled", "Where"]);
 }
