@@ -9,6 +9,8 @@ use crate::units;
 
 /// Sampled reads that make a curve, and that show that no page comes back.
 const LEAST_SAMPLES: (u64, u64) = (500, 100);
+/// Reads that are worth a word.
+const LEAST_BYTES: u64 = 8 * MIB;
 /// Of today's limit, in percent.
 const ROUND_LIMITS: [u64; 10] = [100, 110, 125, 150, 175, 200, 250, 300, 400, 800];
 const EVEN_STEPS: u64 = 16;
@@ -100,7 +102,7 @@ impl Curve {
         let found = cgroups.into_iter().filter_map(|it| window.turnover_of(it));
         let found = std::collections::BTreeMap::from_iter(found).into_iter();
         let mut all = Vec::from_iter(found.map(|(presser, it)| Self::new(window, presser, it)));
-        all.retain(|it| all_bytes(&it.reads) >= 8 * MIB);
+        all.retain(|it| all_bytes(&it.reads) >= LEAST_BYTES);
         all.sort_by_key(|it| std::cmp::Reverse(all_bytes(&it.reads)));
         all
     }
@@ -206,15 +208,14 @@ fn reads_first_times(window: &Window, turnover: &Turnover) -> bool {
         let cgroup: Name = it.cgroup.clone().unwrap_or_default();
         turnover.evicted.contains_key(&cgroup)
     };
-    let usage = Usage::sum(
-        window
-            .processes
-            .values()
-            .filter(is_under)
-            .map(|it| &it.usage),
-    );
+    let reads_again = |it: &Usage| at_least(it[Counter::RefaultBytes], 20, it.inserted_bytes);
+    let under = window.processes.values().filter(is_under);
+    let usages = under.map(|it| &it.usage);
+    // One pass of a backup must not speak for the database that it pushes out.
+    let pushed_out = Usage::sum(usages.clone().filter(|it| reads_again(it)));
     window.sources.has(Figure::Refaults)
-        && !at_least(usage[Counter::RefaultBytes], 20, usage.inserted_bytes)
+        && !reads_again(&Usage::sum(usages))
+        && pushed_out[Counter::RefaultBytes] < LEAST_BYTES
 }
 
 #[cfg(test)]

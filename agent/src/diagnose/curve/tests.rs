@@ -111,6 +111,18 @@ fn one_pass_is_told_from_a_loop_that_outlasts_the_watch() {
 }
 
 #[test]
+fn one_pass_does_not_speak_for_a_neighbour_that_reads_again() {
+    let (mut window, _) = simulate(1000, &Vec::from_iter(0..5000));
+    for (mib, outlook) in [(1, Outlook::NoHelp), (50, Outlook::TooLittleSeen)] {
+        let mut neighbour = Process::default();
+        neighbour.usage.inserted_bytes = mib * MIB;
+        neighbour.usage[Counter::RefaultBytes] = mib * MIB;
+        window.processes.insert(ProcessId(2), neighbour);
+        assert_eq!(curve_of(&window).outlook, outlook);
+    }
+}
+
+#[test]
 fn a_new_limit_begins_a_new_curve() {
     let pages = uniform(2500, 20_000);
     let (mut sum, later) = (simulate(1000, &pages).0, simulate(1500, &pages).0);
