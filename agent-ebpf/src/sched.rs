@@ -30,17 +30,36 @@ pub fn switch(ctx: BtfTracePointContext) {
     let Some(cpu) = cpu::current() else {
         return;
     };
-    let now = match Task(arguments.pointer::<2>()).scheduler_clock() {
-        Some(scheduled) => cpu.time.at(scheduled, kernel::now),
-        None => kernel::now(),
-    };
+    let (scheduled_at, now) = times(arguments, cpu);
     cpu.last.ns = now.saturating_sub(cpu.last.ended_at);
     cpu.last.ended_at = now;
     leave(arguments, cpu);
-    arrive(Task(arguments.pointer::<2>()), cpu);
+    arrive(Task(arguments.pointer::<2>()), cpu, scheduled_at);
     if cpu.last.ns >= LONG_RUN_NS {
         cpu.last_long = cpu.last;
     }
+}
+
+/// When the scheduler last read its clock, and the time of the switch.
+#[inline(always)]
+fn times(arguments: Arguments, cpu: &mut Cpu) -> (u64, u64) {
+    let (previous, next) = (
+        Task(arguments.pointer::<1>()),
+        Task(arguments.pointer::<2>()),
+    );
+    let Some(scheduled) = next.scheduler_clock() else {
+        let now = kernel::now();
+        return (now, now);
+    };
+    // Waking from idle, and the search for work before it, come after that reading and take long.
+    if let Some(at) = cpu.time.end_of_brief_run(scheduled, cpu.last.ended_at)
+        && previous.tid() != 0
+        && next.tid() != 0
+    {
+        return (at, at);
+    }
+    let now = kernel::now();
+    (cpu.time.compare(scheduled, now), now)
 }
 
 #[inline(always)]
@@ -112,7 +131,7 @@ fn interrupted_in(task: Task, thread: &Thread) -> Queued {
 }
 
 #[inline(always)]
-fn arrive(task: Task, cpu: &mut Cpu) {
+fn arrive(task: Task, cpu: &mut Cpu, scheduled_at: u64) {
     let Some(thread) = thread_of(task) else {
         return;
     };
@@ -129,7 +148,7 @@ fn arrive(task: Task, cpu: &mut Cpu) {
         let queued = scheduled
             .wrapping_sub(task.queued_at())
             .wrapping_add(elsewhere);
-        thread.enqueue(cpu.last.ended_at.saturating_sub(queued));
+        thread.enqueue(scheduled_at.saturating_sub(queued));
     }
     let wait = thread.switch_in(cpu.last.ended_at);
     thread.record.runtime = task.runtime();

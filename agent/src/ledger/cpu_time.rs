@@ -1,7 +1,12 @@
-//! Time from the scheduler's clock, which it has just read when a switch comes. Reading ours again
-//! would be a large part of the hook's cost.
+//! Time from the scheduler's clock, while switches come so fast that reading ours would be a large
+//! part of the hook's cost.
+//!
+//! Otherwise ours is read: the scheduler does not read its own again between waking a thread and
+//! switching to it, and after a long run that can be tens of microseconds.
 
-/// How often the two clocks are compared.
+/// A switch that comes sooner than this after the last one is timed by the scheduler's clock.
+const BRIEF_RUN_NS: u64 = 10_000;
+/// The two clocks are compared at least this often.
 const COMPARE_NS: u64 = 250_000;
 /// They drift apart by less than one part in two to this power.
 const DRIFT_SHIFT: u32 = 10;
@@ -18,17 +23,24 @@ pub struct CpuTime {
 }
 
 impl CpuTime {
-    /// When, by our `clock`, this CPU's scheduler read `scheduled`.
+    /// When, by our clock, this CPU's scheduler read `scheduled`, if that will do as the end of the
+    /// run that `began` then.
     #[inline(always)]
-    pub fn at(&mut self, scheduled: u64, clock: impl FnOnce() -> u64) -> u64 {
+    pub fn end_of_brief_run(&self, scheduled: u64, began: u64) -> Option<u64> {
+        let at = scheduled.wrapping_add(self.offset);
+        let is_recent = scheduled.wrapping_sub(self.compared_at) < COMPARE_NS;
+        (is_recent && at.wrapping_sub(began) < BRIEF_RUN_NS).then_some(at)
+    }
+
+    /// When, by our clock, it read `scheduled`. Never later than `now`.
+    #[inline(always)]
+    pub fn compare(&mut self, scheduled: u64, now: u64) -> u64 {
         let elapsed = scheduled.wrapping_sub(self.compared_at);
-        if elapsed >= COMPARE_NS {
-            let seen = clock().wrapping_sub(scheduled);
-            let lag = seen.wrapping_sub(self.offset.wrapping_add(elapsed >> DRIFT_SHIFT));
-            let is_lag = lag < MOST_LAG_NS && self.compared_at != 0;
-            self.offset = seen.wrapping_sub(if is_lag { lag } else { 0 });
-            self.compared_at = scheduled;
-        }
+        let seen = now.wrapping_sub(scheduled);
+        let lag = seen.wrapping_sub(self.offset.wrapping_add(elapsed >> DRIFT_SHIFT));
+        let is_lag = lag < MOST_LAG_NS && self.compared_at != 0;
+        self.offset = seen.wrapping_sub(if is_lag { lag } else { 0 });
+        self.compared_at = scheduled;
         scheduled.wrapping_add(self.offset)
     }
 }
@@ -38,40 +50,49 @@ mod tests {
     use super::super::mix;
     use super::*;
 
-    /// The worst errors, early and late, and how often our clock was read, in the second half of 100,000
-    /// switches that come 5 µs apart. Each comes from 0.2 to 20 µs after the scheduler's reading.
-    fn errors(ours: impl Fn(u64) -> u64) -> (i64, i64, u32) {
-        let (mut time, mut worst) = (CpuTime::default(), (0, 0, 0));
+    /// The worst errors in the time of the scheduler's reading, early and late, and how often our clock
+    /// was read, in the second half of 100,000 switches. Each comes 0.2 or 3 µs after that reading.
+    fn errors(apart: u64, ours: impl Fn(u64) -> u64) -> (i64, i64, u32) {
+        let (mut time, mut began, mut worst) = (CpuTime::default(), 0, (0, 0, 0));
         for turn in 0..100_000 {
-            let scheduled = 7_000_000_000 + turn * 5000;
-            let age = 200 + u64::from(mix(turn, 1).is_multiple_of(10)) * 19_800;
-            let at = time.at(scheduled, || {
-                worst.2 += 1;
-                ours(scheduled + age)
-            });
+            let scheduled = 7_000_000_000 + turn * apart;
+            let now = ours(scheduled + 200 + u64::from(mix(turn, 1).is_multiple_of(10)) * 2800);
+            let brief = time.end_of_brief_run(scheduled, began);
+            let at = brief.unwrap_or_else(|| time.compare(scheduled, now));
+            began = brief.unwrap_or(now);
             let error = at.wrapping_sub(ours(scheduled)).cast_signed();
-            worst = match turn {
-                ..50_000 => (0, 0, 0),
-                _ => (worst.0.min(error), worst.1.max(error), worst.2),
-            };
+            let readings = worst.2 + u32::from(brief.is_none());
+            if turn >= 50_000 {
+                worst = (worst.0.min(error), worst.1.max(error), readings);
+            }
         }
         worst
     }
 
+    const CLOCKS: [fn(u64) -> u64; 6] = [
+        |it| it + 30_000_000,
+        |it| it - 30_000_000,
+        |it| it + it / 2000,
+        |it| it - it / 2000,
+        |it| it + u64::from(it > 7_100_000_000) * 9_000_000_000,
+        |it| it - u64::from(it > 7_100_000_000) * 2_000_000_000,
+    ];
+
     #[test]
     fn it_follows_offsets_drift_and_steps_and_seldom_reads_the_clock() {
-        let clocks: [fn(u64) -> u64; 6] = [
-            |it| it + 30_000_000,
-            |it| it - 30_000_000,
-            |it| it + it / 2000,
-            |it| it - it / 2000,
-            |it| it + u64::from(it > 7_100_000_000) * 9_000_000_000,
-            |it| it - u64::from(it > 7_100_000_000) * 2_000_000_000,
-        ];
-        for clock in clocks {
-            let (early, late, readings) = errors(clock);
+        for clock in CLOCKS {
+            let (early, late, readings) = errors(5000, clock);
             assert!(early >= 0 && late < 2000, "{early} {late}");
             assert_eq!(readings, 1000);
+        }
+    }
+
+    #[test]
+    fn the_end_of_a_longer_run_is_timed_by_our_clock() {
+        for clock in CLOCKS {
+            let (early, late, readings) = errors(15_000, clock);
+            assert!(early >= 0 && late < 2000, "{early} {late}");
+            assert_eq!(readings, 50_000);
         }
     }
 }

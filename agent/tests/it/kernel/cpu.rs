@@ -127,7 +127,7 @@ fn a_wake_heavy_load_matches_schedstat_in_sum() {
     near("ping-pong runnable", runnable, by_kernel, timing(5.0));
 }
 
-/// It has no hook at the end of a wake-up, and times switches by the scheduler's clock.
+/// It has no hook at the end of a wake-up, and times these switches by the scheduler's clock.
 #[test]
 fn the_daemon_cuts_short_waits_where_schedstat_does() {
     let _turn = serial();
