@@ -137,9 +137,18 @@ fn the_daemon_cuts_short_waits_where_schedstat_does() {
     let load = load.named("d-ping-pong").ready();
     let before = daemon.scrape();
     let truth = load.run();
-    let labels = [("name", "d-ping-pong"), ("cause", "run_queue")];
-    let got = (daemon.scrape()).rise(&before, "thread_seconds_total", &labels);
-    near("queued", got, truth.number("run.run_queue"), timing(5.0));
+    let after = daemon.scrape();
+    let [ran, queued] = ["on_cpu", "run_queue"].map(|cause| {
+        let labels = [("name", "d-ping-pong"), ("cause", cause)];
+        after.rise(&before, "thread_seconds_total", &labels)
+    });
+    let awake = truth.number("run.on_cpu") + truth.number("run.run_queue");
+    let awake = check::with_steal(&truth, awake, ran + queued);
+    near("awake", ran + queued, awake, timing(5.0));
+    // Emulated hand-overs are too slow for that clock, and schedstat ends a wait before the switch.
+    if !env::in_guest() {
+        near("queued", queued, truth.number("run.run_queue"), 5.0);
+    }
 }
 
 #[test]

@@ -213,8 +213,9 @@ fn a_loop_is_promised_no_gain_below_its_cliff() {
         let curve = &saved.report.list("memory_curves")[0];
         within("at 100 MiB", factor_at(curve, (100 * MIB) as f64), 0.95..);
         within("at 120 MiB", factor_at(curve, (120 * MIB) as f64), ..0.05);
-        // With those hits, whether it stalls at all depends on the disk.
-        if !(saved.is_live && name == "curve-loop-pieces") {
+        mentions(&saved.text, &["Cache size fits in"]);
+        // Readahead keeps up with `pread` where the disk is faster than the copy, and nothing stalls.
+        if !(saved.is_live && how == "pread" && saved.report.list("findings").is_empty()) {
             assert_eq!(shape(&saved), how);
         }
     }
