@@ -51,12 +51,13 @@ mod tests {
     use super::*;
 
     /// The worst errors in the time of the scheduler's reading, early and late, and how often our clock
-    /// was read, in the second half of 100,000 switches. Each comes 0.2 or 3 µs after that reading.
-    fn errors(apart: u64, ours: impl Fn(u64) -> u64) -> (i64, i64, u32) {
+    /// was read, in the second half of 100,000 switches. Each comes 0.2 µs after that reading,
+    /// and one in ten is `stale` by so much more.
+    fn errors(apart: u64, stale: u64, ours: impl Fn(u64) -> u64) -> (i64, i64, u32) {
         let (mut time, mut began, mut worst) = (CpuTime::default(), 0, (0, 0, 0));
         for turn in 0..100_000 {
             let scheduled = 7_000_000_000 + turn * apart;
-            let now = ours(scheduled + 200 + u64::from(mix(turn, 1).is_multiple_of(10)) * 2800);
+            let now = ours(scheduled + 200 + u64::from(mix(turn, 1).is_multiple_of(10)) * stale);
             let brief = time.end_of_brief_run(scheduled, began);
             let at = brief.unwrap_or_else(|| time.compare(scheduled, now));
             began = brief.unwrap_or(now);
@@ -69,30 +70,26 @@ mod tests {
         worst
     }
 
-    const CLOCKS: [fn(u64) -> u64; 6] = [
-        |it| it + 30_000_000,
-        |it| it - 30_000_000,
-        |it| it + it / 2000,
-        |it| it - it / 2000,
-        |it| it + u64::from(it > 7_100_000_000) * 9_000_000_000,
-        |it| it - u64::from(it > 7_100_000_000) * 2_000_000_000,
-    ];
-
     #[test]
-    fn it_follows_offsets_drift_and_steps_and_seldom_reads_the_clock() {
-        for clock in CLOCKS {
-            let (early, late, readings) = errors(5000, clock);
-            assert!(early >= 0 && late < 2000, "{early} {late}");
-            assert_eq!(readings, 1000);
-        }
-    }
-
-    #[test]
-    fn the_end_of_a_longer_run_is_timed_by_our_clock() {
-        for clock in CLOCKS {
-            let (early, late, readings) = errors(15_000, clock);
-            assert!(early >= 0 && late < 2000, "{early} {late}");
-            assert_eq!(readings, 50_000);
+    fn it_follows_offsets_drift_and_steps_and_seldom_reads_the_clock_between_brief_runs() {
+        let clocks: [fn(u64) -> u64; 6] = [
+            |it| it + 30_000_000,
+            |it| it - 30_000_000,
+            |it| it + it / 2000,
+            |it| it - it / 2000,
+            |it| it + u64::from(it > 7_100_000_000) * 9_000_000_000,
+            |it| it - u64::from(it > 7_100_000_000) * 2_000_000_000,
+        ];
+        for (apart, stale, expected) in [
+            (5000, 2800, 1000),
+            (15_000, 2800, 50_000),
+            (35_000, 19_800, 50_000),
+        ] {
+            for clock in clocks {
+                let (early, late, readings) = errors(apart, stale, clock);
+                assert!(early >= 0 && late < 2000, "{apart}: {early} {late}");
+                assert_eq!(readings, expected, "{apart}");
+            }
         }
     }
 }
