@@ -21,12 +21,11 @@ pub fn enable() -> Result<OwnedFd> {
         .context("cannot start the BPF program clocks, which takes CAP_SYS_ADMIN")
 }
 
-/// What a program that returns at once takes by these clocks, on `tracepoint` during `load`.
-pub fn of_empty_hook(tracepoint: &CStr, load: impl FnOnce() -> Result<()>) -> Result<Clock> {
+/// Attaches a program that returns at once, until the descriptors are closed.
+pub fn empty_hook(tracepoint: &CStr) -> Result<[OwnedFd; 2]> {
     const RAW_TRACEPOINT: u64 = 17;
     /// `r0 = 0; exit`
     const CODE: [u64; 2] = [0xb7, 0x95];
-    let _clocks = enable()?;
     let length = CODE.len() as u64;
     let program = [
         RAW_TRACEPOINT | length << 32,
@@ -35,8 +34,13 @@ pub fn of_empty_hook(tracepoint: &CStr, load: impl FnOnce() -> Result<()>) -> Re
     ];
     let program = descriptor(BPF_PROG_LOAD, program).context("cannot load an empty hook")?;
     let place = [tracepoint.as_ptr() as u64, program.as_raw_fd() as u64];
-    let _link =
-        descriptor(BPF_RAW_TRACEPOINT_OPEN, place).context("cannot attach an empty hook")?;
+    let link = descriptor(BPF_RAW_TRACEPOINT_OPEN, place).context("cannot attach an empty hook")?;
+    Ok([link, program])
+}
+
+/// What such a program takes by these clocks, on `tracepoint` during `load`.
+pub fn of_empty_hook(tracepoint: &CStr, load: impl FnOnce() -> Result<()>) -> Result<Clock> {
+    let _running = (enable()?, empty_hook(tracepoint)?);
     load()?;
     let clocks = Clocks::of(std::process::id())?;
     clocks

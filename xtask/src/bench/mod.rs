@@ -285,15 +285,23 @@ impl Bench {
     fn in_turns<C, T, const N: usize>(
         &self,
         contestants: [C; N],
-        mut measure: impl FnMut(&C) -> Result<T>,
+        measure: impl FnMut(&C) -> Result<T>,
     ) -> Result<[Vec<T>; N]> {
-        let mut results = [(); N].map(|()| Vec::new());
-        for round in 0..self.repeats as usize {
-            for turn in (round..round + N).map(|turn| turn % N) {
-                interrupt::check()?;
-                results[turn].push(measure(&contestants[turn])?);
-            }
-        }
-        Ok(results)
+        in_rounds(self.repeats, contestants, measure)
     }
+}
+
+fn in_rounds<C, T, const N: usize>(
+    rounds: u32,
+    contestants: [C; N],
+    mut measure: impl FnMut(&C) -> Result<T>,
+) -> Result<[Vec<T>; N]> {
+    let mut results = [(); N].map(|()| Vec::new());
+    for round in 0..rounds as usize {
+        for turn in (round..round + N).map(|turn| turn % N) {
+            interrupt::check()?;
+            results[turn].push(measure(&contestants[turn])?);
+        }
+    }
+    Ok(results)
 }

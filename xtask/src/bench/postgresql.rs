@@ -6,11 +6,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::Bench;
 use super::child::Child;
+use super::clocks::empty_hook;
 use super::daemon::Daemon;
 use super::table::{Line, Report, Samples, digits};
-use crate::interrupt;
+use super::{Bench, in_rounds};
 use crate::process::{Run, command};
 use crate::setup::apt;
 
@@ -35,16 +35,29 @@ fn as_nobody(name: &str) -> Result<Command> {
     Ok(unshare)
 }
 
-/// The mean, and half the width of its 95% interval.
-fn interval(values: &[f64]) -> (f64, f64) {
-    let count = values.len() as f64;
-    let mean = values.iter().sum::<f64>() / count;
-    let variance = values.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    // Student's t, closely enough from ten values on.
-    (
-        mean,
-        (1.96 + 2.7 / (count - 1.0)) * (variance / count).sqrt(),
-    )
+/// In percent.
+struct Loss {
+    mean: f64,
+    /// Half the width of the mean's 95% interval.
+    margin: f64,
+}
+
+impl Loss {
+    /// Of each of the `rates` against that of the same round `alone`.
+    fn of(rates: &[f64], alone: &[f64]) -> Self {
+        let losses = (rates.iter().zip(alone)).map(|(rate, alone)| 100.0 * (1.0 - rate / alone));
+        let count = rates.len() as f64;
+        let mean = losses.clone().sum::<f64>() / count;
+        let variance = losses.map(|it| (it - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        // Student's t, closely enough from ten values on.
+        let margin = (1.96 + 2.7 / (count - 1.0)) * (variance / count).sqrt();
+        Self { mean, margin }
+    }
+
+    fn show(&self) -> String {
+        let [mean, least, most] = [0.0, -self.margin, self.margin].map(|it| digits(self.mean + it));
+        format!("{mean} %, 95% interval {least} to {most}")
+    }
 }
 
 pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
@@ -82,42 +95,27 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             .find_map(|it| it.strip_prefix("tps = ")?.split(' ').next());
         Ok(rate.context("pgbench gave no rate")?.parse()?)
     };
+    let beside_empty_hooks = || {
+        let _hooks = (empty_hook(c"sched_switch")?, empty_hook(c"sched_waking")?);
+        rate()
+    };
     let watched = || Daemon::recording(bench).and_then(|_daemon| rate());
+    let contestants: [&dyn Fn() -> Result<f64>; 3] = [&rate, &watched, &beside_empty_hooks];
     rate()?;
-    let mut pairs = Vec::new();
-    for turn in 0..bench.repeats * PAIRS_PER_REPEAT {
-        interrupt::check()?;
-        pairs.push(if turn % 2 == 0 {
-            (rate()?, watched()?)
-        } else {
-            let ours = watched()?;
-            (rate()?, ours)
-        });
-    }
+    let rounds = bench.repeats * PAIRS_PER_REPEAT;
+    let [alone, ours, empty] = in_rounds(rounds, contestants, |run| run())?;
     server.interrupt()?;
-    let losses = Vec::from_iter(
-        pairs
-            .iter()
-            .map(|(alone, ours)| 100.0 * (1.0 - ours / alone)),
-    );
-    let (mean, half) = interval(&losses);
+    let (ours, empty) = (Loss::of(&ours, &alone), Loss::of(&empty, &alone));
     report.lines.push(Line {
-        what: format!(
-            "Throughput of `pgbench -S` lost to a recording daemon, {} pairs",
-            pairs.len()
-        ),
-        ours: format!(
-            "{} %, 95% interval {} to {}",
-            digits(mean),
-            digits(mean - half),
-            digits(mean + half)
-        ),
+        what: format!("Throughput of `pgbench -S` lost to a recording daemon, {rounds} pairs"),
+        ours: ours.show(),
         beside: format!(
-            "unwatched {}",
-            Samples::from_iter(pairs.iter().map(|it| it.0)).show("/s")
+            "to empty `switch` and `wake` hooks {}; unwatched {}",
+            empty.show(),
+            Samples::from_iter(alone).show("/s")
         ),
         reach: format!("all of it at most {REACH_PERCENT} %"),
-        holds: mean + half <= REACH_PERCENT,
+        holds: ours.mean + ours.margin <= REACH_PERCENT,
     });
     Ok(())
 }
