@@ -14,8 +14,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use crossterm::event::{self, Event, KeyCode};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event, KeyCode};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 pub use self::state::State;
@@ -28,6 +28,8 @@ use crate::store::Past;
 const TICK: Duration = Duration::from_secs(1);
 /// How soon a signal or a new window is seen.
 const POLL: Duration = Duration::from_millis(100);
+/// With no time at all, a poll does not look.
+const GLANCE: Duration = Duration::from_millis(1);
 
 pub struct Feed {
     past: Past,
@@ -149,7 +151,7 @@ fn show(
             is_stale = true;
         }
         // Keys that are held down come faster than periods can be read.
-        if is_stale && !event::poll(Duration::ZERO)? {
+        if is_stale && !event::poll(GLANCE)? {
             state.load(&feed.past)?;
             terminal.draw(|frame| screen::draw(frame, state))?;
             is_stale = false;

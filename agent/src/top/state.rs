@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use jiff::tz::TimeZone;
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::diagnose::{Incident, Incidents};
 use crate::model::{Cause, Period, SECOND_NS, Selection, Span, Usage, Window};

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use crossterm::event::KeyCode;
 use jiff::tz::TimeZone;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
-use ratatui::crossterm::event::KeyCode;
 
 use super::{State, screen};
 use crate::model::Name;

@@ -10,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::arch::Arch;
 use super::drives;
@@ -131,6 +132,14 @@ impl Machine {
         }
         status.context("the guest stopped before its job ended")
     }
+}
+
+/// Keeps this thread, and the guests that it boots, on one CPU of the host. QEMU 7.2 emulates no
+/// memory barriers between a guest and its drives; from two CPUs, a doorbell is lost and the drive hangs.
+pub fn stay_on(cpu: usize) -> Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    Ok(sched_setaffinity(None, &only)?)
 }
 
 fn console_tail(dir: &Path) -> String {

@@ -14,6 +14,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use self::arch::Arch;
 use self::guest::Machine;
@@ -99,13 +100,17 @@ pub fn run(args: &Args) -> Result<()> {
     });
     let queue = Mutex::new(guests);
     let next = || interrupt::check().ok().and(queue.lock().ok()?.next());
-    let work = || {
+    let work = |cpu| {
+        guest::stay_on(cpu).expect("an allowed CPU can be chosen");
         std::iter::from_fn(next)
             .map(|(kernel, pass)| boot(&args.machine, kernel, &contents, pass))
             .collect::<Vec<_>>()
     };
+    let allowed = sched_getaffinity(None)?;
+    let cpus = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu));
     let outcomes: Vec<_> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..args.jobs.get()).map(|_| scope.spawn(work)).collect();
+        let cpus = cpus.cycle().take(args.jobs.get());
+        let workers: Vec<_> = cpus.map(|cpu| scope.spawn(move || work(cpu))).collect();
         let joined = workers.into_iter().map(|worker| worker.join());
         joined
             .flat_map(|outcomes| outcomes.expect("a guest's thread panicked"))

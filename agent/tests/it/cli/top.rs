@@ -94,6 +94,14 @@ fn the_terminal_is_restored_after_ctrl_c_a_signal_and_a_panic() {
 }
 
 #[test]
+fn it_ends_when_its_terminal_closes() {
+    let mut command = env::pagestall();
+    command.arg("top").arg(sample());
+    let status = Terminal::hang_up_after("quit", command);
+    assert!(matches!(status.code(), Some(0 | 1)), "{status}");
+}
+
+#[test]
 fn live_it_shows_a_stall_with_its_file() {
     let (_turn, scratch) = (serial(), Scratch::new());
     let read =

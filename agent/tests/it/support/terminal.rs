@@ -8,6 +8,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
+use rustix::io::ioctl_fionbio;
 use rustix::process::{Pid, Signal, ioctl_tiocsctty, kill_process, setsid};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
@@ -23,7 +24,33 @@ pub struct Terminal {
 
 impl Terminal {
     /// Of 80 columns and 24 lines.
-    pub fn start(mut command: Command) -> Self {
+    pub fn start(command: Command) -> Self {
+        let mut terminal = Self::unread(command);
+        let shared = terminal.screen.clone();
+        let mut output = terminal.master.try_clone().unwrap();
+        terminal.reader = Some(thread::spawn(move || {
+            let mut bytes = [0; 4096];
+            while let Ok(length @ 1..) = output.read(&mut bytes) {
+                shared.lock().unwrap().process(&bytes[..length]);
+            }
+        }));
+        terminal
+    }
+
+    /// Closes the terminal once `word` has been written to it, and waits for the program's exit.
+    #[track_caller]
+    pub fn hang_up_after(word: &str, command: Command) -> ExitStatus {
+        let (mut terminal, mut written) = (Self::unread(command), Vec::new());
+        ioctl_fionbio(&terminal.master, true).unwrap();
+        wait_for(word, || {
+            _ = terminal.master.read_to_end(&mut written);
+            String::from_utf8_lossy(&written).find(word)
+        });
+        terminal.master = File::open("/dev/null").unwrap();
+        wait_for("its exit", || terminal.child.try_wait().unwrap())
+    }
+
+    fn unread(mut command: Command) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(openpt(flags).unwrap());
         unlockpt(&master).unwrap();
@@ -39,21 +66,11 @@ impl Terminal {
         unsafe {
             command.pre_exec(|| Ok(setsid().and_then(|_| ioctl_tiocsctty(std::io::stdin()))?))
         };
-        let child = command.spawn().unwrap();
-        drop(command);
-        let screen = Arc::new(Mutex::new(vt100::Parser::new(size(24), size(80), 0)));
-        let (shared, mut output) = (screen.clone(), master.try_clone().unwrap());
-        let reader = thread::spawn(move || {
-            let mut bytes = [0; 4096];
-            while let Ok(length @ 1..) = output.read(&mut bytes) {
-                shared.lock().unwrap().process(&bytes[..length]);
-            }
-        });
         Self {
-            child,
+            child: command.spawn().unwrap(),
             master,
-            screen,
-            reader: Some(reader),
+            screen: Arc::new(Mutex::new(vt100::Parser::new(size(24), size(80), 0))),
+            reader: None,
         }
     }
 
