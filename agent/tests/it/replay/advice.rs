@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use super::{all, shown};
 use crate::support::check::within;
 use crate::support::env;
-use crate::support::files::{Scratch, cached_bytes};
+use crate::support::files::{Scratch, undropped_bytes};
 use crate::support::json::Json;
 
 /// How each begins. A scene that is played runs the first of each kind that it meets.
@@ -55,20 +55,20 @@ fn kind(command: &str) -> &'static str {
 /// Runs them as they are printed, in the folder of the sick process's files. It must still be alive.
 pub fn follow(report: &Json, files: &Scratch) {
     static FOLLOWED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let cached = || {
+    let undropped = || {
         let mut files = crate::ipc::files_in(files.path());
         files.retain(|it| {
             it.metadata()
                 .is_ok_and(|it| it.is_file() && it.len() >= 1 << 20)
         });
-        files.iter().map(|it| cached_bytes(it)).sum::<f64>()
+        files.iter().map(|it| undropped_bytes(it)).sum::<f64>()
     };
     for command in commands(report) {
         let kind = kind(&command);
         if kind == "echo" || env::in_guest() || !FOLLOWED.lock().unwrap().insert(kind) {
             continue;
         }
-        let before = cached();
+        let before = undropped();
         let script = format!("pagestall() {{ \"$0\" \"$@\"; }}; {command}");
         let mut shell = Command::new("sh");
         shell.args(["-c", &script]).arg(env::binary());
@@ -79,8 +79,8 @@ pub fn follow(report: &Json, files: &Scratch) {
             "@@followed {command}\n{}",
             String::from_utf8_lossy(&output.stdout)
         );
-        // The kernel may drop a cached page at any time; a trial drops them all.
-        within("still cached", cached(), 0.9 * before..);
+        // The kernel may forget what it reclaimed; a trial drops it all.
+        within("not dropped", undropped(), 0.9 * before..);
     }
 }
 

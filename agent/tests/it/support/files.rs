@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Advice, fadvise};
@@ -90,4 +91,15 @@ pub fn cached_bytes(path: &Path) -> f64 {
     let status = unsafe { libc::mincore(map.as_ptr() as _, map.len(), pages.as_mut_ptr()) };
     assert_eq!(status, 0);
     pages.iter().filter(|page| *page & 1 == 1).count() as f64 * env::page_bytes() as f64
+}
+
+/// What is cached, or was until the kernel reclaimed it, which some hosts do to any idle page.
+pub fn undropped_bytes(path: &Path) -> f64 {
+    const CACHESTAT: libc::c_long = 451;
+    let (file, whole, mut pages) = (File::open(path).unwrap(), [0u64; 2], [0u64; 5]);
+    // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`.
+    let status = unsafe { libc::syscall(CACHESTAT, file.as_raw_fd(), &whole, &mut pages, 0) };
+    assert_eq!(status, 0, "this test needs cachestat, of Linux 6.5");
+    let [cached, _, _, reclaimed, _] = pages;
+    ((cached + reclaimed) * env::page_bytes()) as f64
 }
