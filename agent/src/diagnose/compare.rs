@@ -189,7 +189,7 @@ impl<'a> Judged<'a> {
             findings: BTreeMap::new(),
             sites: BTreeMap::new(),
         };
-        for finding in diagnose(&explained, |it| period.selection.includes(it)).findings {
+        for finding in diagnose(&explained, |it| period.selection.judges(it)).findings {
             let first = &window.processes[&finding.processes[0]];
             judged.findings.entry(key(first)).or_default().push(finding);
         }

@@ -73,7 +73,7 @@ impl Incidents {
         );
         slice.settle_refaults();
         let mut told = BTreeSet::new();
-        for finding in findings(&slice, |it| self.selection.includes(it)) {
+        for finding in findings(&slice, |it| self.selection.judges(it)) {
             let first = &slice.processes[&finding.processes[0]];
             // A group's lesser findings are mostly the same seconds from another side.
             if !told.insert((&first.name, &first.cgroup)) {

@@ -55,6 +55,8 @@ pub struct Process {
     pub ancestor: Option<ProcessId>,
     /// Its files, thread names, preemptors and stacks were recorded.
     pub detailed: bool,
+    /// It is the pagestall that measured.
+    pub watcher: bool,
     pub exited: bool,
     /// How many other processes have been added to it.
     pub others: u32,
@@ -182,6 +184,7 @@ impl Process {
         self.cgroup = later.cgroup.clone().or(self.cgroup.take());
         self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
         self.detailed |= later.detailed;
+        self.watcher |= later.watcher;
         // Of a pool that came and went, each window has others.
         self.others = match later.pid {
             0 if self.exited && later.exited => self.others.saturating_add(later.count()),
@@ -206,6 +209,7 @@ impl Process {
 
     pub(super) fn add_other(&mut self, other: &Self) {
         self.others = self.others.saturating_add(other.count());
+        self.watcher &= other.watcher;
         self.combine(other, u64::saturating_add);
     }
 

@@ -28,6 +28,12 @@ impl Selection {
             && self.cgroup.as_ref().is_none_or(is_below)
     }
 
+    /// On a busy host pagestall waits for a CPU too, which is nobody's question unless they name it.
+    pub fn judges(&self, process: &Process) -> bool {
+        let is_named = !self.pids.is_empty() || self.name.is_some();
+        self.includes(process) && (is_named || !process.watcher)
+    }
+
     /// In words; `None` when it leaves nobody out.
     pub fn describe(&self) -> Option<String> {
         let parts = [

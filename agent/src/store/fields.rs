@@ -125,6 +125,7 @@ fields!(Process {
         "ancestor": ancestor,
         "programs": programs,
         "detailed": detailed,
+        "watcher": watcher,
         "exited": exited,
         "others": others,
         "threads": threads,

@@ -56,6 +56,7 @@ impl Gather {
         let id = ProcessId(identity.process);
         let process = self.window.processes.entry(id).or_insert_with(|| Process {
             pid: identity.pid,
+            watcher: identity.pid == std::process::id(),
             exited: true,
             ..Process::default()
         });
@@ -149,8 +150,7 @@ fn note_ancestors(window: &mut Window, parents: &HashMap<ProcessId, ProcessId>) 
     const GENERATIONS: usize = 32;
     let detailed = window.processes.iter().filter(|(_, it)| it.detailed);
     let detailed: HashSet<_> = detailed.map(|(id, _)| *id).collect();
-    let own = std::process::id();
-    let is_left_out = |it: &Process| !detailed.is_empty() && !it.detailed && it.pid != own;
+    let is_left_out = |it: &Process| !detailed.is_empty() && !it.detailed && !it.watcher;
     for (id, process) in window.processes.iter_mut().filter(|it| is_left_out(it.1)) {
         let line = std::iter::successors(Some(id), |it| parents.get(it));
         process.ancestor = line

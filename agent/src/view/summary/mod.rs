@@ -92,7 +92,7 @@ impl<'a> Summary<'a> {
         let (window, about) = (&period.window, period.about.as_ref());
         let is_selected = |process: &Process| period.selection.includes(process);
         let explained = Explained::of(window, period.stacks.as_deref().unwrap_or_default());
-        let diagnosis = diagnose::diagnose(&explained, is_selected);
+        let diagnosis = diagnose::diagnose(&explained, |it| period.selection.judges(it));
         let narrowed = period.selection.describe();
         let whole_host = narrowed.is_none() && about.is_some_and(|about| about.whole_host);
         let watched = about.map_or("what was saved", |about| &about.scope);

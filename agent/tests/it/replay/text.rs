@@ -52,6 +52,11 @@ fn the_whole_host_fits_and_can_be_narrowed() {
         watch(stage.attribute(), &[busy.ready(), quiet.ready()]);
     });
     mentions(&saved.text, &["the whole host", "busiest"]);
+    assert!(saved.kinds("pagestall").is_empty());
+    if !saved.is_live {
+        let named = run(report(&saved.file).arg("--name=pagestall")).expect_code(0);
+        mentions(&named.stdout, &["cpu_starved"]);
+    }
     let pid = saved.process("quiet").at("pid").to_string();
     // The kernel keeps 15 bytes of a name.
     for (flags, name) in [
