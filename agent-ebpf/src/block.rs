@@ -1,23 +1,27 @@
 //! Block I/O, charged to the thread that submits it.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::Array;
 use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::config::config;
+use crate::config::{config, reread};
+use crate::global::global;
 use crate::kernel::{self, Arguments, Bio, Task};
 use crate::ledger::cause::{Direction, Loss};
 use crate::ledger::classify::fact;
 use crate::ledger::config::{ABSENT, REQUEST_STRIDE};
 use crate::ledger::counter::Counter;
-use crate::ledger::tables::{BlockKey, BlockRequest, extra};
+use crate::ledger::in_flight::{self, Bucket, Request};
+use crate::ledger::tables::{BlockKey, extra};
 use crate::ledger::{add, count, latency};
-use crate::maps::{
-    BLOCK, EXTRAS, REQUESTS, SWITCHES, Table, add_shared, entry, insert, lose, own, thread_of,
-};
+use crate::maps::{BLOCK, EXTRAS, SWITCHES, Table, add_shared, entry, lose, own, thread_of};
 
 /// How far into a request to look for the bio that began it; front merges push it back.
 const BIOS_SEARCHED: usize = 8;
+
+#[map]
+static REQUESTS: Array<Bucket> = Array::with_max_entries(1, 0);
 
 /// A bio that an I/O limit held back comes here in a kernel worker. So reads and direct writes are
 /// also taken from the task's own counts, which snapshots carry.
@@ -68,7 +72,7 @@ pub fn request_start(ctx: BtfTracePointContext) {
     if is_sliced && !kernel::random().is_multiple_of(REQUEST_STRIDE) {
         return;
     }
-    let request = BlockRequest {
+    let request = Request {
         weight: if is_sliced { REQUEST_STRIDE.into() } else { 1 },
         key: BlockKey {
             process: thread.record.identity.process,
@@ -77,7 +81,8 @@ pub fn request_start(ctx: BtfTracePointContext) {
         submitted_at: kernel::now(),
         sector: bio.sector(),
     };
-    if !insert(&REQUESTS, Table::Requests, &(bio.0 as u64), &request, 0) {
+    let address = kernel::address(bio.0);
+    if !bucket(address).is_some_and(|it| it.put(address, request, add_and_read)) {
         lose(Loss::BlockLatency);
     }
 }
@@ -90,24 +95,33 @@ pub fn request_done(ctx: BtfTracePointContext) {
         if bio.0.is_null() {
             return;
         }
-        finish(bio);
+        finish_request(kernel::address(bio.0), bio.sector());
         bio = bio.next();
     }
 }
 
-#[inline(never)]
-fn finish(bio: Bio) {
-    let key = bio.0 as u64;
-    let Some(&mut request) = own(REQUESTS.get_ptr_mut(key)) else {
-        return;
-    };
-    _ = REQUESTS.remove(key);
-    if request.sector != bio.sector() {
-        return;
-    }
-    let ns = kernel::now().saturating_sub(request.submitted_at);
-    if let Some(totals) = entry(&BLOCK, Table::Block, &request.key) {
+global! {
+    fn finish_request(bio: u64, sector: u64) -> u32 {
+        let request = bucket(bio)?.take(bio, add_and_read)?;
+        let now = kernel::now();
+        if request.sector != sector || request.is_lost(now) {
+            return None;
+        }
+        let ns = now.saturating_sub(request.submitted_at);
+        let totals = entry(&BLOCK, Table::Block, &request.key)?;
         add_shared(&mut totals[latency::bucket(ns)], request.weight);
         add_shared(&mut totals[latency::BUCKETS], ns * request.weight);
+        None
     }
+}
+
+#[inline(always)]
+fn bucket(bio: u64) -> Option<&'static mut Bucket> {
+    own(REQUESTS.get_ptr_mut(in_flight::place(bio, config!(settings.request_buckets))))
+}
+
+#[inline(always)]
+fn add_and_read(word: &mut u64, amount: u64) -> u64 {
+    add_shared(word, amount);
+    reread(word)
 }

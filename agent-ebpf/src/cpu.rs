@@ -7,7 +7,7 @@ use crate::config::config;
 use crate::kernel;
 use crate::ledger::config::target;
 use crate::ledger::cpu_faults::CpuFaults;
-use crate::ledger::cpu_pages::{CpuEvictions, CpuInserts};
+use crate::ledger::cpu_inserts::CpuInserts;
 use crate::ledger::cpu_time::CpuTime;
 use crate::ledger::sampling::Chance;
 use crate::maps::own;
@@ -32,7 +32,6 @@ pub struct Cpu {
     /// See [`kernel::per_cpu_offset`]; zero until it is needed.
     offset: u64,
     pub inserts: CpuInserts,
-    pub evictions: CpuEvictions,
 }
 
 #[map]

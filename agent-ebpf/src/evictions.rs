@@ -1,19 +1,26 @@
 //! Folios that reclaim takes out of the page cache: whose they were, and who has their file mapped.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::BtfTracePointContext;
+use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
+use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 
-use crate::cpu;
-use crate::global::{checked, global};
+use crate::global::global;
 use crate::kernel::{Arguments, Cgroup, Folio, InodeAt, Task};
 use crate::ledger::cause::Holder;
-use crate::ledger::cpu_pages::CpuEvictions;
-use crate::ledger::records::page;
+use crate::ledger::cpu_evictions::{TABS, Tab};
 use crate::ledger::tables::{BACKGROUND, EvictionKey, FileId, FileKey, OUTSIDER, column};
-use crate::ledger::thread::Thread;
-use crate::maps::{EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, thread_of};
-use crate::page_cache::{bytes, is_owner, report_watched};
+use crate::ledger::{opaque, refault};
+use crate::maps::{EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, own, thread_of};
+use crate::page_cache::{bytes, visit_watched};
+use crate::turnover;
+
+/// `evict` runs with interrupts off, so `book_evictions` never finds one half written.
+#[map]
+static EVICTION_TABS: PerCpuArray<[Tab; TABS]> = PerCpuArray::with_max_entries(1, 0);
+/// Whether any of them is open, so that the agent can leave other CPUs alone.
+#[map]
+static EVICTING: PerCpuArray<u32> = PerCpuArray::with_max_entries(1, 0);
 
 #[btf_tracepoint]
 pub fn evict(ctx: BtfTracePointContext) {
@@ -23,100 +30,90 @@ pub fn evict(ctx: BtfTracePointContext) {
         return;
     }
     let folio = Folio(Arguments(ctx.as_ptr()).pointer::<0>());
-    let (Some(cpu), Some(inode)) = (cpu::current(), folio.inode()) else {
-        return;
-    };
-    let (on_cpu, charged_to) = (&mut cpu.evictions, folio.charged_to());
-    if folio.is_one_page() && on_cpu.add(&inode.work_of(task), charged_to, folio.index()) {
+    let Some(inode) = folio.inode() else { return };
+    let reclaim = inode.reclaim_by(task, folio);
+    let place = reclaim.place();
+    let Some(tab) = tab(place) else { return };
+    if !tab.is_for(&reclaim) {
+        close_tab(place as u32);
+        let key = EvictionKey {
+            reclaimer: reclaimer(task),
+            cgroup: Cgroup::of_charge(reclaim.charged_to).id(),
+            file: inode.id(),
+        };
+        tab.open(reclaim, key);
+        mark_cpu(true);
+    }
+    if folio.is_one_page() && refault::watched(tab.digest, folio.index(), 1, 0).is_none() {
+        tab.pages += 1;
         return;
     }
-    let (file, order) = (inode.id(), folio.order());
-    match thread_of(task) {
-        Some(thread) => {
-            settle_evictions(on_cpu, thread, is_owner(&on_cpu.work, task));
-            if thread.record.evicting.file != file || thread.marks.evicting_from != charged_to {
-                turn_to(thread, &file, charged_to);
-            }
-            thread.record.evicting.bytes += bytes(1 << order);
-            on_cpu.open(
-                inode.work_of(task),
-                thread.record.eviction_key(),
-                charged_to,
-            );
-        }
-        None => evict_from_outside(task, &file, charged_to, bytes(1 << order)),
-    }
-    let mut chance = 0;
-    report_watched(folio, file, order, page::EVICTED, |slot, fingerprint, _| {
-        *slot = fingerprint;
-        chance = fingerprint;
+    let (order, mut chance) = (folio.order(), 0);
+    tab.pages += 1 << order;
+    visit_watched(folio, tab.digest, order, |slot, watched, _| {
+        (*slot, chance) = (watched.fingerprint, watched.fingerprint);
+        turnover::send_eviction(tab.key.cgroup, watched.slot, watched.fingerprint);
     });
-    if chance != 0 {
-        note_a_mapper(inode.at().0, chance);
-    }
-}
-
-#[inline(never)]
-fn turn_to(thread: &mut Thread, file: &FileId, charged_to: u64) {
-    flush(thread);
-    thread.record.evicting.file = *file;
-    if core::mem::replace(&mut thread.marks.evicting_from, charged_to) != charged_to {
-        thread.record.evicting.cgroup = Cgroup::of_charge(charged_to).id();
+    if chance != 0
+        && let Some(weight) = tab.search_weight()
+    {
+        note_a_mapper(inode.at().0, chance, weight);
     }
 }
 
 #[inline(always)]
-pub fn flush(thread: &mut Thread) {
-    // Emptied before it is added, so that a snapshot never counts it twice.
-    let bytes = core::mem::take(&mut thread.record.evicting.bytes);
-    if bytes != 0 {
-        book_eviction(&mut thread.record.eviction_key(), bytes);
+fn tab(place: usize) -> Option<&'static mut Tab> {
+    own(EVICTION_TABS.get_ptr_mut(0))?.get_mut(opaque(place as u64) as usize)
+}
+
+/// A kernel thread evicts on behalf of others.
+#[inline(always)]
+fn reclaimer(task: Task) -> u64 {
+    if task.class() != Holder::OtherProcess {
+        return BACKGROUND;
+    }
+    thread_of(task).map_or(OUTSIDER, |it| it.record.identity.process)
+}
+
+#[inline(always)]
+fn mark_cpu(is_evicting: bool) {
+    if let Some(mark) = own(EVICTING.get_ptr_mut(0)) {
+        *mark = is_evicting.into();
     }
 }
 
-#[inline(never)]
-fn evict_from_outside(task: Task, file: &FileId, charged_to: u64, bytes: u64) {
-    let is_process = task.class() == Holder::OtherProcess;
-    let mut key = EvictionKey {
-        reclaimer: if is_process { OUTSIDER } else { BACKGROUND },
-        cgroup: Cgroup::of_charge(charged_to).id(),
-        file: *file,
-    };
-    book_eviction(&mut key, bytes);
+/// Never attached: before a snapshot, the agent runs it on each CPU that is marked.
+#[raw_tracepoint]
+pub fn book_evictions(_ctx: RawTracePointContext) -> i32 {
+    mark_cpu(false);
+    for place in 0..TABS {
+        close_tab(place as u32);
+    }
+    0
 }
 
 global! {
-    fn settle_evictions(batch: *mut CpuEvictions, thread: *mut Thread, is_owner: u32) -> u32 {
-        let (on_cpu, thread) = (checked(batch)?, checked(thread)?);
-        let pages = Some(on_cpu.close()).filter(|it| *it != 0)?;
-        if is_owner == 0 {
-            return Some(book_eviction(&raw mut on_cpu.key, bytes(pages)));
-        }
-        thread.record.evicting.bytes += bytes(pages);
-        None
-    }
-
     /// Where there is no room for the file, the cgroup's total still holds.
-    fn book_eviction(key: *mut EvictionKey, bytes: u64) -> u32 {
-        // A copy on the stack: 6.1 refuses a key that lies in a global function's argument.
-        let key = &mut { *checked(key)? };
-        let total = entry(&EVICTIONS, Table::Evictions, key).or_else(|| {
-            key.file = FileId::default();
-            entry(&OTHER_EVICTIONS, Table::OtherEvictions, key)
+    fn close_tab(place: u32) -> u32 {
+        let tab = tab(place as usize)?;
+        let pages = Some(tab.close()).filter(|it| *it != 0)?;
+        let total = entry(&EVICTIONS, Table::Evictions, &tab.key).or_else(|| {
+            tab.key.file = FileId::default();
+            entry(&OTHER_EVICTIONS, Table::OtherEvictions, &tab.key)
         });
-        add_shared(total?, bytes);
+        add_shared(total?, bytes(pages));
         None
     }
 
     /// Picks one of the file's mappings by `chance`, so that each is soon known without a search.
-    fn note_a_mapper(inode: u64, chance: u32) -> u32 {
+    fn note_a_mapper(inode: u64, chance: u32, weight: u64) -> u32 {
         let inode = InodeAt(inode);
         let route = (u64::from(chance) >> 20 | 1 << 12) >> ((chance >> 4) % 13);
         let key = FileKey {
             process: inode.vma(route)?.process()?,
             file: inode.id(),
         };
-        add_shared(&mut entry(&FILES, Table::Files, &key)?[column::MAPPED], 1);
+        add_shared(&mut entry(&FILES, Table::Files, &key)?[column::MAPPED], weight);
         None
     }
 }

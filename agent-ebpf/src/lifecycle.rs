@@ -17,7 +17,7 @@ use crate::ledger::config::target;
 use crate::ledger::records::{Probed, Stamp, ThreadRecord, kind};
 use crate::ledger::thread::Thread;
 use crate::maps::{CALLS, EVENTS, SWITCHES, TARGETS, THREADS, User, lose, thread_of, unhurried};
-use crate::{evictions, faults, files, page_cache, sleep, stacks, waits};
+use crate::{faults, files, page_cache, sleep, stacks, waits};
 
 #[btf_tracepoint]
 pub fn fork(ctx: BtfTracePointContext) {
@@ -69,7 +69,6 @@ pub fn exit(_ctx: BtfTracePointContext) {
             page_cache::settle(cpu, task, thread);
         }
         files::flush_all(thread);
-        evictions::flush(thread);
         describe(task, thread);
         send(task, thread, kind::EXIT);
     }

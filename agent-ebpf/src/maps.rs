@@ -22,8 +22,8 @@ use crate::ledger::records::StackRecord;
 use crate::ledger::refault;
 use crate::ledger::sampling::Budget;
 use crate::ledger::tables::{
-    BlockKey, BlockRequest, BlockTotals, EvictionKey, Extras, FileId, FileKey, FileTotals,
-    PreemptorKey, WaitKey, WaitTotals,
+    BlockKey, BlockTotals, EvictionKey, Extras, FileId, FileKey, FileTotals, PreemptorKey, WaitKey,
+    WaitTotals,
 };
 use crate::ledger::thread::Thread;
 
@@ -98,8 +98,6 @@ pub static EVICTED: Array<[u32; 2]> = Array::with_max_entries(refault::SLOTS / 2
 #[map]
 pub static PREEMPTORS: HashMap<PreemptorKey, u64> = HashMap::with_max_entries(1, 0);
 #[map]
-pub static REQUESTS: HashMap<u64, BlockRequest> = HashMap::with_max_entries(1, 0);
-#[map]
 pub static BLOCK: HashMap<BlockKey, BlockTotals> = HashMap::with_max_entries(1, 0);
 #[map]
 pub static WAITS: HashMap<WaitKey, WaitTotals> = HashMap::with_max_entries(1, 0);
@@ -122,7 +120,6 @@ pub enum Table {
     Evictions,
     OtherEvictions,
     Preemptors,
-    Requests,
     Block,
     Waits,
 }
@@ -133,7 +130,7 @@ impl Table {
         match self {
             Self::Files | Self::Extras | Self::Evictions | Self::OtherEvictions => Loss::Files,
             Self::Preemptors => Loss::Preemptors,
-            Self::Requests | Self::Block => Loss::BlockLatency,
+            Self::Block => Loss::BlockLatency,
             Self::Waits if config!(settings.stacks) != 0 => Loss::Stacks,
             Self::Waits => Loss::Waits,
         }
@@ -179,29 +176,28 @@ pub fn thread_of(task: Task) -> Option<&'static mut Thread> {
         .filter(|thread| thread.record.clock.born != 0)
 }
 
-/// Returns whether `value` went into `map`, which is `table`.
+/// Adds a zeroed entry to `map`, which is `table`, unless there is one or no room.
 #[inline(always)]
-pub fn insert<K, V>(map: &HashMap<K, V>, table: Table, key: &K, value: &V, flags: u32) -> bool {
+fn insert<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) {
     let Some(full_until) = own(FULL_UNTIL.get_ptr_mut(table as u32)) else {
-        return false;
+        return;
     };
     if *full_until != 0 && kernel::now() < *full_until {
-        return false;
+        return;
     }
-    let result = map.insert(key, value, flags.into());
+    let result = map.insert(key, V::default(), BPF_NOEXIST.into());
     *full_until = if result == Err(-E2BIG) {
         kernel::now() + FULL_NS
     } else {
         0
     };
-    result.is_ok()
 }
 
 /// The entry for `key`, zeroed if new. When the table is full, counts a loss.
 #[inline(always)]
 pub fn entry<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) -> Option<&'static mut V> {
     let found = own(map.get_ptr_mut(key)).or_else(|| {
-        insert(map, table, key, &V::default(), BPF_NOEXIST);
+        insert(map, table, key);
         own(map.get_ptr_mut(key))
     });
     if found.is_none() {

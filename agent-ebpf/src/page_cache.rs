@@ -10,14 +10,14 @@ use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Folio, Task};
 use crate::ledger::config::ABSENT;
 use crate::ledger::counter::Counter;
-use crate::ledger::cpu_pages::{CpuInserts, Work};
-use crate::ledger::records::page;
-use crate::ledger::tables::{FileId, batch, column, extra};
+use crate::ledger::cpu_inserts::{CpuInserts, Work};
+use crate::ledger::refault::Watched;
+use crate::ledger::tables::{batch, column, extra};
 use crate::ledger::thread::Thread;
 use crate::ledger::{count, refault};
 use crate::maps::{EVICTED, EXTRAS, FILES, SWITCHES, Table, add_shared, entry, own, thread_of};
 use crate::paths::Namer;
-use crate::{cpu, evictions, files, turnover};
+use crate::{cpu, files, turnover};
 
 #[btf_tracepoint]
 pub fn insert(ctx: BtfTracePointContext) {
@@ -56,18 +56,13 @@ pub fn insert(ctx: BtfTracePointContext) {
     files::open::<{ batch::INSERTS }>(thread, inode, file, Namer::Insert)[0] += bytes(1 << order);
 
     let mut pages = 0;
-    report_watched(
-        folio,
-        file,
-        order,
-        page::READ,
-        |slot, fingerprint, weight| {
-            if *slot == fingerprint {
-                *slot = 0;
-                pages += weight;
-            }
-        },
-    );
+    visit_watched(folio, file.digest(), order, |slot, watched, weight| {
+        if *slot == watched.fingerprint {
+            *slot = 0;
+            pages += weight;
+        }
+        turnover::send_insert(folio.charged_to(), watched.slot, watched.fingerprint);
+    });
     if pages != 0
         && SWITCHES
             .get(0)
@@ -84,20 +79,19 @@ pub fn insert(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-pub fn is_owner(work: &Work, task: Task) -> u32 {
+fn is_owner(work: &Work, task: Task) -> u32 {
     (work.task == task.address()).into()
 }
 
-/// Books all that this CPU and `thread` hold of inserts and evictions. Due before it leaves the CPU.
+/// Books all that this CPU and `thread` hold of inserts. Due before it leaves the CPU.
 #[inline(always)]
 pub fn settle(cpu: &mut Cpu, task: Task, thread: &mut Thread) {
-    if cpu.inserts.work.task | cpu.evictions.work.task != 0 {
-        let (inserts, evictions) = (
+    if cpu.inserts.work.task != 0 {
+        settle_inserts(
+            &raw mut cpu.inserts,
+            thread,
             is_owner(&cpu.inserts.work, task),
-            is_owner(&cpu.evictions.work, task),
         );
-        settle_inserts(&raw mut cpu.inserts, thread, inserts);
-        evictions::settle_evictions(&raw mut cpu.evictions, thread, evictions);
     }
     close_tally(thread);
 }
@@ -168,25 +162,22 @@ pub fn count_return(thread: &mut Thread, pages: u64) {
     }
 }
 
-/// Sends each watched page in `folio` as a [`page`] of this kind, and calls `visit` with its slot,
-/// fingerprint and weight.
+/// Calls `visit` for each watched page in `folio`, with what its slot holds and with its weight.
 #[inline(always)]
-pub fn report_watched(
+pub fn visit_watched(
     folio: Folio,
-    file: FileId,
+    digest: u64,
     order: usize,
-    kind: u16,
-    mut visit: impl FnMut(&mut u32, u32, u64),
+    mut visit: impl FnMut(&mut u32, Watched, u64),
 ) {
-    let (digest, index, pages) = (file.digest(), folio.index(), 1 << order);
+    let (index, pages) = (folio.index(), 1 << order);
     let (runs, weight) = refault::runs_and_weight(pages);
     for nth in 0..runs {
         // The kernel rounds an array's elements up to eight bytes, so each holds two slots.
         if let Some(page) = refault::watched(digest, index, pages, nth)
             && let Some(pair) = own(EVICTED.get_ptr_mut(page.slot / 2))
         {
-            visit(&mut pair[page.slot as usize % 2], page.fingerprint, weight);
-            turnover::send_page(folio.charged_to(), page.slot, page.fingerprint, kind.into());
+            visit(&mut pair[page.slot as usize % 2], page, weight);
         }
     }
 }

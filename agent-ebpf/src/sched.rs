@@ -217,14 +217,16 @@ pub fn wake(ctx: BtfTracePointContext) {
         repair::departure(task, thread, now);
     }
     let was_asleep = thread.record.clock.awaits_wake_up();
-    let on_futex = thread.wake(now);
+    if let Some(waited) = thread.wake(now) {
+        explain_futex_wait(arguments, thread, waited);
+    }
     if was_asleep && now.saturating_sub(thread.record.clock.since) >= BRIEF_NS {
         waits::note_waker(arguments, thread);
     }
-    let Some(waited) = on_futex else {
-        return;
-    };
+}
 
+#[inline(always)]
+fn explain_futex_wait(arguments: Arguments, thread: &mut Thread, waited: u64) {
     let waker = Task::current();
     let call = waker.entry().call();
     if arguments.is_interrupt(waker, call) {

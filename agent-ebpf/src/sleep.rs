@@ -45,14 +45,16 @@ pub fn classify(
             thread.marks.futex = entry.first_argument() + 1;
         }
         // Nearly all other sleeps end here, without a call.
-        let facts = known | task.sleep_facts();
-        if let Some(cause) = (Sleep {
-            state: state::INTERRUPTIBLE,
-            facts,
-            call,
-            padding: [0; 3],
-        })
-        .by_flags()
+        if let Some(cause) = by_flags(state::INTERRUPTIBLE, known | task.sleep_facts(), call) {
+            return cause as u32;
+        }
+    } else if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == 0
+        && matches!(call, call::NONE | call::READ)
+    {
+        // So do those of a thrash: no lock or file has a say in a read that waits for the disk.
+        let facts = known | task.sleep_facts() | fault_fact(task, thread);
+        if facts & fact::IO_WAIT != 0
+            && let Some(cause) = by_flags(state::UNINTERRUPTIBLE, facts, call)
         {
             return cause as u32;
         }
@@ -89,6 +91,23 @@ pub fn classify(
     cause
 }
 
+#[inline(always)]
+fn by_flags(state: u32, facts: u32, call: u8) -> Option<Cause> {
+    let padding = [0; 3];
+    Sleep {
+        state,
+        facts,
+        call,
+        padding,
+    }
+    .by_flags()
+}
+
+#[inline(always)]
+fn fault_fact(task: Task, thread: &Thread) -> u32 {
+    u32::from(thread.marks.file_fault == task.fault_number()) * fact::FILE_FAULT
+}
+
 /// A wait for FUSE looks like one on a pipe, so the descriptor has to tell. Pipes and sockets switch
 /// too often for that: what was found of one holds for a millisecond.
 #[inline(always)]
@@ -123,9 +142,7 @@ fn gather(task: Task, thread: &Thread, sleep: &mut Sleep, user: User) {
     if !matches!(user, User::Snapshot) {
         sleep.facts |= SWITCHES.get(0).map_or(0, |switches| switches.facts);
     }
-    if thread.marks.file_fault == task.fault_number() {
-        sleep.facts |= fact::FILE_FAULT;
-    }
+    sleep.facts |= fault_fact(task, thread);
     if reread(&sleep.facts) & fact::IO_WAIT == 0 {
         sleep.facts |= task.lock_facts();
     }

@@ -19,7 +19,7 @@ use crate::paths::{self, Namer};
 use crate::stacks;
 
 /// For a wait that the current task is ending.
-#[inline(never)]
+#[inline(always)]
 pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
     let task = Task::current();
     let call = task.entry().call();
@@ -41,7 +41,7 @@ pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
 }
 
 /// The [`What`] in which a reader has made room, if any.
-#[inline(always)]
+#[inline(never)]
 fn made_room(reader: Task) -> u32 {
     match reader
         .file(reader.entry().first_argument())
@@ -58,10 +58,33 @@ pub fn end(task: Task, thread: &mut Thread, wait: &Wait) {
     let (clock, length) = (&thread.record.clock, wait.slept + wait.queued);
     let is_booked = config!(settings.stacks) != 0 && thread.record.stack != 0
         || sampling::covers_tick(clock.since - clock.born, length);
-    if length >= BRIEF_NS || is_booked {
-        let cause = u32::from(wait.cause) | u32::from(is_booked) << 8;
-        end_slowly(task, thread, cause, wait.slept, wait.queued);
+    if length < BRIEF_NS && !is_booked {
+        return;
     }
+    let signs = signs(task, thread, wait.cause);
+    let found = digest(
+        thread,
+        signs.cause.into(),
+        signs.call.into(),
+        wait.slept,
+        wait.queued,
+    );
+    let is_wanted = found >= What::Sync as u32 || found == What::Futex as u32 || has_stacks(thread);
+    if is_booked && is_wanted {
+        book(
+            task,
+            thread,
+            found << 8 | u32::from(wait.cause),
+            wait.slept,
+            wait.queued,
+        );
+    }
+    forget(thread);
+}
+
+#[inline(always)]
+fn has_stacks(thread: &Thread) -> bool {
+    config!(settings.stacks) != 0 && is_target(thread)
 }
 
 #[inline(always)]
@@ -69,27 +92,20 @@ pub fn forget(thread: &mut Thread) {
     (thread.record.stack, thread.marks.waker) = (0, Waker::default());
 }
 
-/// `cause` has a bit above it if the wait is to be booked.
+/// `cause` has the wait's [`What`] in the byte above it, since a call takes five arguments at most.
 #[inline(never)]
-fn end_slowly(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
-    let signs = signs(task, thread, cause as u8);
-    let found = digest(thread, signs.cause.into(), signs.call.into(), slept, queued);
-    let has_stacks = config!(settings.stacks) != 0 && is_target(thread);
-    let is_wanted = found >= What::Sync as u32 || found == What::Futex as u32 || has_stacks;
-    if cause >> 8 != 0
-        && is_wanted
-        && let Some(scratch) = scratch(User::Switch)
-    {
-        let key = &mut scratch.wait;
-        (key.cause, key.stack) = (signs.cause.into(), thread.record.stack);
-        if has_stacks && key.stack == 0 {
-            key.stack = stacks::site(task, thread, signs.cause);
-        }
-        key.object.what = found;
-        identify(task, thread, &mut key.object, Namer::Switch);
-        book_wait(key, thread, slept, queued);
+fn book(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
+    let Some(scratch) = scratch(User::Switch) else {
+        return;
+    };
+    let key = &mut scratch.wait;
+    (key.cause, key.stack) = (cause & 0xff, thread.record.stack);
+    if has_stacks(thread) && key.stack == 0 {
+        key.stack = stacks::site(task, thread, cause as u8);
     }
-    forget(thread);
+    key.object.what = cause >> 8;
+    identify(task, thread, &mut key.object, Namer::Switch);
+    book_wait(key, thread, slept, queued);
 }
 
 /// Says in `stamp` what the open wait of a thread that is off the CPU is for.
@@ -164,18 +180,22 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
     }
 }
 
+/// Returns a [`What`].
+#[inline(always)]
+fn kind_of(thread: &Thread, cause: u32, call: u32) -> u32 {
+    let (signs, waker) = (thread.signs(cause as u8, call as u8), &thread.marks.waker);
+    match signs.what() {
+        What::Nothing if cause == Cause::Idle as u32 => waker.made_room_in,
+        // A sleep to try again ends by its timer.
+        What::Retry if waker.process != 0 && cause == Cause::Futex as u32 => What::Futex as u32,
+        What::Retry if waker.process != 0 => What::Nothing as u32,
+        what => what as u32,
+    }
+}
+
 global! {
-    /// Returns a [`What`].
     fn what(thread: *mut Thread, cause: u32, call: u32) -> u32 {
-        let thread = checked(thread)?;
-        let (signs, waker) = (thread.signs(cause as u8, call as u8), &thread.marks.waker);
-        Some(match signs.what() {
-            What::Nothing if cause == Cause::Idle as u32 => waker.made_room_in,
-            // A sleep to try again ends by its timer.
-            What::Retry if waker.process != 0 && cause == Cause::Futex as u32 => What::Futex as u32,
-            What::Retry if waker.process != 0 => What::Nothing as u32,
-            what => what as u32,
-        })
+        Some(kind_of(checked(thread)?, cause, call))
     }
 
     /// Notes the wait for those who wait for this thread, and returns its [`What`].
@@ -187,7 +207,7 @@ global! {
             let (signs, behind) = (own.signs(cause as u8, call), own.marks.waker.was);
             own.marks.delay.note(own.record.clock.since, signs, slept, queued, behind);
         }
-        Some(what(thread, cause, call))
+        Some(kind_of(own, cause, call))
     }
 
     fn book_wait(key: *mut WaitKey, thread: *mut Thread, slept: u64, queued: u64) -> u32 {

@@ -1,13 +1,14 @@
 //! Every read of a kernel structure, at offsets that the agent found in BTF.
 //!
 //! Hot paths [`load`] through pointers whose type the verifier tracks, which costs one instruction.
-//! The rest [`peek`] at plain addresses.
+//! The rest [`peek`] at plain addresses, which before 6.17 costs a call.
 
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helper;
 
 use crate::ledger::classify::call;
+use crate::ledger::config::{ABSENT, CAST_STAND_IN};
 
 macro_rules! at {
     ($($field:tt)+) => {
@@ -47,9 +48,26 @@ fn load<T: Copy>(base: Pointer, offset: u32) -> T {
     unsafe { base.add(offset as usize).cast::<T>().read_volatile() }
 }
 
+#[inline(always)]
+fn reads_directly() -> bool {
+    at!(stack_registers) != ABSENT
+}
+
+/// `address` as a pointer that can be loaded through, if the kernel [`reads_directly`].
+#[inline(always)]
+fn readable(address: u64) -> Pointer {
+    // SAFETY: the agent makes this `bpf_rdonly_cast(address, 0)`, which returns its argument.
+    let cast: extern "C" fn(u64, u32) -> Pointer =
+        unsafe { core::mem::transmute(CAST_STAND_IN as usize) };
+    cast(address, 0)
+}
+
 /// Zero when the address cannot be read.
 #[inline(always)]
 fn peek<T: Copy>(base: u64, offset: u32) -> T {
+    if reads_directly() {
+        return load(readable(base), offset);
+    }
     let mut value = core::mem::MaybeUninit::<T>::uninit();
     let address = base.wrapping_add(offset.into()) as *const c_void;
     // SAFETY: the helper fills `value`, with zeros on failure; `T` is an integer or an array of them.

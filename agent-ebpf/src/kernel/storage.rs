@@ -3,7 +3,8 @@
 use super::file::{self, magic};
 use super::{InodeAt, Pointer, Task, address, load, peek};
 use crate::ledger::config::ABSENT;
-use crate::ledger::cpu_pages::Work;
+use crate::ledger::cpu_evictions::Reclaim;
+use crate::ledger::cpu_inserts::Work;
 use crate::ledger::tables::FileId;
 use crate::ledger::thread::FOLIO_ORDERS;
 
@@ -94,6 +95,17 @@ impl Inode {
             task: task.address(),
             inode: self.0 as u64,
             inode_number: load(self.0, at!(inode_ino)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn reclaim_by(self, task: Task, folio: Folio) -> Reclaim {
+        Reclaim {
+            inode: self.0 as u64,
+            inode_number: load(self.0, at!(inode_ino)),
+            generation: load(self.0, at!(inode_generation)),
+            process_id: task.process_id(),
+            charged_to: folio.charged_to(),
         }
     }
 

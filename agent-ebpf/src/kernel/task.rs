@@ -1,6 +1,8 @@
 //! Tasks.
 
-use super::{Cgroup, File, Pointer, copy, helper, load, peek, stack_bytes};
+use super::{
+    Cgroup, File, Pointer, copy, helper, load, peek, readable, reads_directly, stack_bytes,
+};
 use crate::config::{CONFIG, config, reread};
 use crate::ledger::cause::Holder;
 use crate::ledger::classify::{call, fact};
@@ -48,6 +50,11 @@ impl Task {
     #[inline(always)]
     pub fn tid(self) -> u32 {
         load(self.0, at!(task_pid))
+    }
+
+    #[inline(always)]
+    pub fn process_id(self) -> u32 {
+        load(self.0, at!(task_tgid))
     }
 
     #[inline(always)]
@@ -222,8 +229,13 @@ impl Task {
     /// How it entered the kernel.
     #[inline(always)]
     pub fn entry(self) -> Entry {
-        // SAFETY: the verifier knows this for a task.
-        let registers = unsafe { helper::bpf_task_pt_regs(self.raw()) as Pointer };
+        let registers = if reads_directly() {
+            let stack = readable(load(self.0, at!(task_stack)));
+            stack.wrapping_add(at!(stack_registers) as usize)
+        } else {
+            // SAFETY: the verifier knows this for a task.
+            unsafe { helper::bpf_task_pt_regs(self.raw()) as Pointer }
+        };
         Entry {
             task: self,
             registers,

@@ -6,6 +6,9 @@ use super::sampling::Allowance;
 /// The offset of a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 
+/// The number of no helper. Calls of it are never reached, or become calls of `bpf_rdonly_cast`.
+pub const CAST_STAND_IN: u32 = 0x0ca5_7ca5;
+
 /// One bit in a structure. The mask is zero where this kernel lacks it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +46,8 @@ pub struct Layout {
     pub task_nivcsw: u32,
     pub task_mm: u32,
     pub task_stack: u32,
+    /// Known only where memory can be read directly, by way of [`CAST_STAND_IN`].
+    pub stack_registers: u32,
     /// The pointer to its thread-local storage.
     pub task_tls: u32,
     pub task_reclaim_state: u32,
@@ -208,6 +213,7 @@ pub struct Settings {
     pub page_shift: u32,
     /// The agent is woken once this many bytes wait in the event ring.
     pub wake_at_bytes: u32,
+    pub request_buckets: u32,
     pub stacks: u32,
     /// User stacks are copied, and not only walked by frame pointers.
     pub copy_stacks: u32,

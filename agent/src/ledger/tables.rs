@@ -97,18 +97,6 @@ pub struct BlockKey {
     pub disk: u64,
 }
 
-/// A block request on its way, keyed by the address of its first bio.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BlockRequest {
-    pub key: BlockKey,
-    pub submitted_at: u64,
-    /// Tells this bio from a later one at the same address.
-    pub sector: u64,
-    /// How many requests it stands for.
-    pub weight: u64,
-}
-
 /// A process's completed block requests by latency bucket, then their total nanoseconds.
 pub type BlockTotals = [u64; latency::BUCKETS + 1];
 

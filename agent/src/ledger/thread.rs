@@ -6,7 +6,7 @@ use super::clock::{Clock, Found, Wait};
 use super::counter::Counter;
 use super::history::{History, Totals};
 use super::refault::Tally;
-use super::tables::{BACKGROUND, EvictionKey, FileId, FileKey};
+use super::tables::{FileId, FileKey};
 use super::{add, count, latency};
 
 /// Folio sizes are counted by order, up to this one.
@@ -62,15 +62,6 @@ pub struct Batch {
     pub values: [u64; 3],
 }
 
-/// Likewise, for the file that it pushed out last.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Evicting {
-    pub file: FileId,
-    pub cgroup: u64,
-    pub bytes: u64,
-}
-
 /// The part of a thread's ledger that snapshots carry.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,7 +85,6 @@ pub struct Record {
     pub counters: Counters,
     /// Indexed by the constants of [`super::tables::batch`].
     pub batches: [Batch; 2],
-    pub evicting: Evicting,
 }
 
 /// Notes that one hook leaves for another.
@@ -123,8 +113,6 @@ pub struct Marks {
     /// Stands for a descriptor that was found to be no remote file, and for when that was.
     pub local_descriptor: u64,
     pub refaults: Tally,
-    /// What the folios of [`Record::evicting`] are charged to, as the kernel's address.
-    pub evicting_from: u64,
     /// The page that follows its last insert, or the low bits of that.
     pub next_index: u32,
     /// The last descriptor on which a lock was refused.
@@ -195,21 +183,6 @@ impl Record {
     pub fn file_key(&self, file: FileId) -> FileKey {
         let process = self.identity.process;
         FileKey { process, file }
-    }
-
-    /// That of [`Self::evicting`]. A kernel thread evicts on behalf of others.
-    #[inline(always)]
-    pub fn eviction_key(&self) -> EvictionKey {
-        let is_own = self.identity.class == Holder::OtherProcess as u8;
-        EvictionKey {
-            reclaimer: if is_own {
-                self.identity.process
-            } else {
-                BACKGROUND
-            },
-            cgroup: self.evicting.cgroup,
-            file: self.evicting.file,
-        }
     }
 
     /// The thread's own times, with its futex waits replaced by what was behind them.

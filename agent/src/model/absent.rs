@@ -3,7 +3,7 @@
 //! A cache that was larger by the pages evicted after one, and still absent, would have kept it. Counting
 //! plain evictions, as the kernel does, would count a page each time that it leaves.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 #[derive(Default)]
 pub struct Absent {
@@ -81,10 +81,8 @@ impl Absent {
             self.halvings += 1;
             pages.retain(|page| self.samples(*page));
         }
-        *self = Self {
-            halvings: self.halvings,
-            ..Self::default()
-        };
+        self.places = HashMap::with_capacity(pages.len());
+        self.sums.clear();
         pages.into_iter().for_each(|page| self.push(page));
     }
 }

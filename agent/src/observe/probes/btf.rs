@@ -173,6 +173,11 @@ impl<'a> Btf<'a> {
         )
     }
 
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        let mut ids = self.by_kind[usize::from(FUNCTION)].iter().copied();
+        ids.find(|id| self.is_named(self.types[*id as usize].name, name))
+    }
+
     /// How many arguments the function has; `None` if it is absent, inlined or renamed.
     pub fn function_arguments(&self, name: &str) -> Option<usize> {
         self.arguments(self.named(FUNCTION, name).next()?.size_or_type)

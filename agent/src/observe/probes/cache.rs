@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use aya::maps::{MapData, PerCpuArray};
 
 use super::cgroups::Cgroups;
 use super::files::Files;
@@ -25,6 +26,8 @@ pub struct Cache {
     uses: Counters<FileKey, 6>,
     evictions: Counters<EvictionKey, 1>,
     other_evictions: Counters<EvictionKey, 1>,
+    /// Whether each CPU holds evictions that the tables lack.
+    evicting: PerCpuArray<MapData, u32>,
     extras: Counters<u64, 2>,
     estimator: Estimator,
     tenancy: Tenancy,
@@ -52,12 +55,6 @@ impl Readings {
                 (totals[columns].iter_mut().zip(held.values)).for_each(|(total, it)| *total += it);
             }
         }
-        if record.evicting.bytes > 0 {
-            self.evictions[0]
-                .totals
-                .entry(record.eviction_key())
-                .or_default()[0] += record.evicting.bytes;
-        }
     }
 }
 
@@ -72,6 +69,7 @@ impl Cache {
                 programs.take_map("OTHER_EVICTIONS")?,
                 OTHER_EVICTIONS,
             )?,
+            evicting: programs.take_map("EVICTING")?.try_into()?,
             extras: Counters::new("extras", programs.take_map("EXTRAS")?, sizes.processes)?,
             estimator: Estimator::default(),
             tenancy: Tenancy::default(),
@@ -80,7 +78,12 @@ impl Cache {
         })
     }
 
-    pub fn read(&mut self) -> Result<Readings> {
+    pub fn read(&mut self, programs: &Programs) -> Result<Readings> {
+        for (cpu, mark) in (0..).zip(self.evicting.get(&0, 0)?.iter()) {
+            if *mark != 0 {
+                programs.run(hooks::BOOK_EVICTIONS, &[], Some(cpu));
+            }
+        }
         Ok(Readings {
             uses: self.uses.read()?,
             evictions: [self.evictions.read()?, self.other_evictions.read()?],

@@ -71,7 +71,10 @@ pub const OPTIONAL: &[&[Spec]] = &[
     &[spec("protection_fault", Attach::Tracepoint, &["page_fault_user"], &[3])],
     &[spec("runnable", Attach::Tracepoint, &["sched_wakeup"], &[])],
     &[spec("insert", Attach::Tracepoint, &["mm_filemap_add_to_page_cache"], &[1])],
-    &[spec("evict", Attach::Tracepoint, &["mm_filemap_delete_from_page_cache"], &[1])],
+    &[
+        spec(BOOK_EVICTIONS, Attach::Agent, &["on demand"], &[]),
+        spec("evict", Attach::Tracepoint, &["mm_filemap_delete_from_page_cache"], &[1]),
+    ],
     &[spec("dirty_pause", Attach::Tracepoint, &["balance_dirty_pages"], &[8, 12])],
     &[spec("posix_lock", Attach::Tracepoint, &["posix_lock_inode"], &[3])],
     &[spec("flock", Attach::Tracepoint, &["flock_lock_inode"], &[3])],
@@ -87,6 +90,7 @@ pub const OPTIONAL: &[&[Spec]] = &[
     &[spec(EPOLL_CALL, Attach::Tracepoint, &["sys_enter"], &[])],
 ];
 
+pub const BOOK_EVICTIONS: &str = "book_evictions";
 /// Loaded with the others, but attached only on demand.
 pub const EPOLL_CALL: &str = "epoll_call";
 

@@ -133,6 +133,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         task_nivcsw: task("nivcsw")?,
         task_mm: task("mm")?,
         task_stack: task("stack")?,
+        stack_registers: ABSENT,
         task_tls: fields.need(&[
             "task_struct.thread.fsbase",
             "task_struct.thread.uw.tp_value",

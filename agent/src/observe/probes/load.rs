@@ -12,17 +12,19 @@ use aya::programs::ProgramError;
 use aya::{Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
 
 use super::btf::Btf;
+use super::direct::Direct;
 use super::hooks::{self, Spec};
 use super::options::{Options, Stacks, Target};
 use super::programs::Programs;
 use super::{copying, landmarks, layout, syscalls};
 use crate::ledger::classify::fact;
 use crate::ledger::config::{ABSENT, Config, Settings, Switches, target};
+use crate::ledger::in_flight;
 use crate::model::{Figure, Name, Sources};
 use crate::observe::host::cgroup::Hierarchy;
 use crate::observe::host::{Root, capabilities};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/pagestall.bpf.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/pagestall.bpf.o");
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 const HIDDEN_SYMBOLS: &str =
@@ -34,6 +36,7 @@ pub struct Sizes {
     pub table: u32,
     pub preemptors: u32,
     pub processes: u32,
+    pub request_buckets: u32,
     pub stacks: u32,
     pub waits: u32,
     /// Of the ring of events, and that of stacks.
@@ -49,6 +52,7 @@ impl Sizes {
             table,
             preemptors: if detailed { table } else { 1 },
             processes: table.div_ceil(4),
+            request_buckets: table.div_ceil(in_flight::WAYS as u32),
             stacks,
             waits: if options.stacks.is_some() {
                 stacks
@@ -100,6 +104,8 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
         layout.queue_clock = ABSENT;
     }
     let needs_runnable = options.exact_wakes && layout.queue_clock == ABSENT;
+    let direct = Direct::try_out(&btf, &layout);
+    layout.stack_registers = direct.as_ref().map_or(ABSENT, |it| it.stack_registers);
     let config = Config {
         layout,
         settings: settings(options, root, &btf)?,
@@ -114,7 +120,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 File::open(kallsyms).ok()?,
             ))
         });
-        let ebpf = create(options, &config)?;
+        let ebpf = create(options, &config, direct)?;
         let types = aya::Btf::parse(&bytes, Endianness::Little).with_context(unusable)?;
         let mut programs = Programs::new(ebpf, options.sample_hz);
         for spec in hooks::ESSENTIAL {
@@ -242,6 +248,7 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
         mount_namespace: namespace("mnt")?,
         page_shift: rustix::param::page_size().ilog2(),
         wake_at_bytes: Sizes::of(options).ring_bytes / 8,
+        request_buckets: Sizes::of(options).request_buckets,
         stacks: options.stacks.is_some().into(),
         copy_stacks: match options.stacks {
             Some(Stacks::Copied) => (!copying::can_freeze(btf)).into(),
@@ -262,7 +269,11 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
     Ok(settings)
 }
 
-fn create(options: &Options, config: &Config) -> Result<Ebpf> {
+fn create(options: &Options, config: &Config, direct: Option<Direct>) -> Result<Ebpf> {
+    let mut object = OBJECT.to_vec();
+    if let Some(direct) = direct {
+        direct.link(&mut object);
+    }
     let sizes = Sizes::of(options);
     let targets = if let Target::Pids(pids) | Target::Trees(pids) = &options.target {
         pids.len().max(1)
@@ -289,13 +300,13 @@ fn create(options: &Options, config: &Config) -> Result<Ebpf> {
         .map_max_entries("TARGETS", targets as u32)
         .map_max_entries("FILES", sizes.table)
         .map_max_entries("EVICTIONS", sizes.table)
-        .map_max_entries("REQUESTS", sizes.table)
+        .map_max_entries("REQUESTS", sizes.request_buckets)
         .map_max_entries("BLOCK", sizes.processes)
         .map_max_entries("EXTRAS", sizes.processes)
         .map_max_entries("PREEMPTORS", sizes.preemptors)
         .map_max_entries("NAMED_FILES", sizes.preemptors)
         .map_max_entries("WAITS", sizes.waits)
-        .load(OBJECT)
+        .load(&object)
         .map_err(|error| refusal("maps", &error))
 }
 

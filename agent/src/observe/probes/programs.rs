@@ -187,18 +187,25 @@ impl Programs {
     }
 
     /// Has the name behind `handle` sent as an event, if that program is loaded.
-    pub fn ask_name(&mut self, handle: &Handle) {
-        let mut options = RawTracePointRunOptions::default();
-        options.args[..4].copy_from_slice(&[
+    pub fn ask_name(&self, handle: &Handle) {
+        let arguments = [
             handle.inode,
             handle.dentry,
             handle.dentry_inode,
             handle.mount,
-        ]);
-        if let Some(Program::RawTracePoint(program)) = self.ebpf.program_mut("path")
+        ];
+        self.run("path", &arguments, None);
+    }
+
+    /// Runs a program that is attached nowhere. It fails on a CPU that has gone offline.
+    pub fn run(&self, name: &str, arguments: &[u64], cpu: Option<u32>) {
+        let mut options = RawTracePointRunOptions::default();
+        options.args[..arguments.len()].copy_from_slice(arguments);
+        options.cpu = cpu;
+        if let Some(Program::RawTracePoint(program)) = self.ebpf.program(name)
             && let Err(error) = program.test_run(options)
         {
-            log::debug!("cannot ask for a file's name: {error}");
+            log::debug!("cannot run {name}: {error}");
         }
     }
 

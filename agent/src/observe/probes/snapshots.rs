@@ -19,22 +19,21 @@ use super::limits::Limits;
 use super::load::{Loaded, Sizes};
 use super::options::{Options, Target};
 use super::programs::Programs;
+use super::requests::Requests;
 use super::slices::{Costly, Slices};
 use super::sys;
-use super::tables::{Counters, Table};
+use super::tables::Counters;
 use super::threads::advance;
 use super::turnover::Pages;
 use super::waits::{StackFeed, Waits};
 use crate::ledger::latency::BUCKETS;
 use crate::ledger::records::{Handle, Probed, ThreadRecord, kind};
-use crate::ledger::tables::{BlockKey, BlockRequest, PreemptorKey};
+use crate::ledger::tables::{BlockKey, PreemptorKey};
 use crate::model::{
     self, FaultKind, Figure, FileId, Host, Loss, Moment, Origin, ProcessId, Sources, Window,
 };
 use crate::observe::host::Root;
 
-/// A request this old has ended unseen, or its device is gone.
-const REQUEST_LIFE_NS: u64 = 120_000_000_000;
 /// How long every system call is watched, to see a runtime's busy workers poll.
 const EPOLL_WATCH: Duration = Duration::from_millis(700);
 
@@ -54,7 +53,7 @@ pub struct Snapshots {
     limits: Limits,
     preemptors: Counters<PreemptorKey, 1>,
     block: Counters<BlockKey, { BUCKETS + 1 }>,
-    requests: Table<u64, BlockRequest>,
+    requests: Requests,
     losses: PerCpuArray<MapData, u64>,
     reported_losses: [u64; Loss::COUNT],
     files: Files,
@@ -120,11 +119,7 @@ impl Snapshots {
                 programs.take_map("BLOCK")?,
                 sizes.processes,
             )?,
-            requests: Table::new(
-                "block_requests",
-                programs.take_map("REQUESTS")?,
-                sizes.table,
-            )?,
+            requests: Requests::new(programs.take_map("REQUESTS")?.try_into()?),
             losses: programs.take_map("LOSSES")?.try_into()?,
             reported_losses: [0; Loss::COUNT],
             files: Files::new(root, programs.take_map("NAMED_FILES")?.try_into()?),
@@ -242,7 +237,7 @@ impl Snapshots {
         self.drain();
         // Tables before threads: what moves from a thread to a table meanwhile is then missed for a
         // round, and not counted twice.
-        let mut cache = self.cache.read()?;
+        let mut cache = self.cache.read(&self.programs)?;
         let waits = self.waits.read()?;
         // Or a thread that has just ended would have its last second booked in the next window.
         self.drain_events();
@@ -349,11 +344,7 @@ impl Snapshots {
 
     /// The chores between snapshots.
     fn tend(&mut self, clock: u64) -> Result<()> {
-        for (key, request) in self.requests.read()? {
-            if request.submitted_at + REQUEST_LIFE_NS < clock {
-                self.requests.take(&key);
-            }
-        }
+        self.requests.count(clock)?;
         if let Err(error) = self.programs.follow_cpus() {
             // Most likely a CPU on its way down; the next round tries again.
             log::debug!("cannot sample every CPU: {error}");

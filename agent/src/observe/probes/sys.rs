@@ -1,19 +1,20 @@
-//! Plain-data conversions, and the map commands that aya lacks.
+//! Plain-data conversions, and the commands that aya lacks.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya::Pod;
 
 use crate::ledger::classify::Landmarks;
 use crate::ledger::config::{Config, Switches};
+use crate::ledger::in_flight::Bucket;
 use crate::ledger::records::{
     CgroupRecord, OpenRecord, PageRecord, PathRecord, StackRecord, ThreadRecord,
 };
-use crate::ledger::tables::{
-    BlockKey, BlockRequest, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey,
-};
+use crate::ledger::tables::{BlockKey, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey};
 
+const PROG_LOAD: libc::c_int = 5;
+const PROG_TEST_RUN: libc::c_int = 10;
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_int = 21;
 const MAP_LOOKUP_BATCH: libc::c_int = 24;
 const MAP_UPDATE_BATCH: libc::c_int = 26;
@@ -36,7 +37,7 @@ plain_data!(
     PathRecord,
     PreemptorKey,
     BlockKey,
-    BlockRequest,
+    Bucket,
     StackRecord,
     Switches,
     ThreadRecord,
@@ -60,7 +61,7 @@ pub fn from_prefix<T: Pod>(bytes: &[u8]) -> T {
 /// # Safety
 ///
 /// `attributes` must be those of `command`, and its addresses valid for the map's keys and values.
-unsafe fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<()> {
+unsafe fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<i32> {
     // SAFETY: up to the caller.
     match unsafe {
         libc::syscall(
@@ -70,9 +71,25 @@ unsafe fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<()> {
             size_of::<T>(),
         )
     } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+        ..0 => Err(io::Error::last_os_error()),
+        result => Ok(result as i32),
     }
+}
+
+/// Loads `program`, runs it in this thread, and returns its result.
+pub fn run_once(program: &[u64]) -> io::Result<u32> {
+    const RAW_TRACEPOINT: u64 = 17;
+    let mut attributes = [
+        RAW_TRACEPOINT | (program.len() as u64) << 32,
+        program.as_ptr() as u64,
+        c"Dual MIT/GPL".as_ptr() as u64,
+    ];
+    // SAFETY: the addresses are of that many instructions and of a string; the descriptor is new.
+    let loaded = unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &mut attributes)?) };
+    let mut run = [loaded.as_raw_fd().cast_unsigned(), 0];
+    // SAFETY: the kernel writes only the result, after the descriptor.
+    unsafe { bpf(PROG_TEST_RUN, &mut run) }?;
+    Ok(run[1])
 }
 
 /// Of the batch commands.
@@ -146,7 +163,7 @@ pub unsafe fn clear<V: Pod>(map: BorrowedFd, length: u32) -> io::Result<()> {
         flags: [0; 2],
     };
     // SAFETY: both buffers hold `count` entries.
-    unsafe { bpf(MAP_UPDATE_BATCH, &mut attributes) }
+    unsafe { bpf(MAP_UPDATE_BATCH, &mut attributes) }.map(drop)
 }
 
 /// Removes an entry and returns its last value.
@@ -165,7 +182,7 @@ pub unsafe fn take<K: Pod, V: Pod>(map: BorrowedFd, key: &K) -> Option<V> {
     // SAFETY: both addresses are of values of the right sizes.
     unsafe { bpf(MAP_LOOKUP_AND_DELETE_ELEM, &mut attributes) }
         .ok()
-        .map(|()| value)
+        .map(|_| value)
 }
 
 /// Returns freed memory to the system. Parsing BTF, or a burst of processes, leaves megabytes of it.

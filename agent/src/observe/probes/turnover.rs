@@ -1,8 +1,7 @@
 //! Follows the watched pages out of the cache and back, under the limit that pushed them out.
 
-use std::collections::HashMap;
-
 use aya::maps::{MapData, RingBuf};
+use foldhash::HashMap;
 
 use super::cgroups::Cgroups;
 use super::sys;
@@ -61,7 +60,7 @@ impl Pages {
             ring,
             root: root.clone(),
             turnovers: Turnovers::new(STRIDE * page_bytes),
-            losers: HashMap::new(),
+            losers: HashMap::default(),
             is_paused: false,
         }
     }

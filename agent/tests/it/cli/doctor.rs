@@ -79,3 +79,16 @@ fn without_privileges_it_says_how_to_get_them() {
     fits_one_screen(&text);
     mentions(&text, &["CAP_BPF", "CAP_PERFMON", "sudo"]);
 }
+
+#[test]
+fn memory_is_read_directly_where_the_kernel_offers_it() {
+    let _turn = serial();
+    let doctor = process::run(env::pagestall().arg("doctor").env("PAGESTALL_LOG", "debug"));
+    assert_eq!(
+        doctor
+            .expect_code(0)
+            .stderr
+            .contains("read memory directly"),
+        env::kernel_has("BPF_FEAT_RDONLY_CAST_TO_VOID")
+    );
+}

@@ -112,3 +112,29 @@ fn a_loss_goes_to_those_who_use_the_file_or_else_to_the_cgroup() {
         2.0,
     );
 }
+
+/// More files than a CPU keeps counts of at once, so that some reach the table by either way.
+#[test]
+fn each_of_many_files_loses_what_came_in_and_did_not_stay() {
+    const KIB: u64 = 256;
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(16)));
+    let folder = scratch.sparse_files("many", 200, KIB);
+    let reader = Workload::new("files --count 200 --passes 1").arg(&folder);
+    let cast = Cast::new([("reader", reader.inside(&cgroup))]);
+    let scene = cast.play_under(Attribute::json().pids(cast.all()), |cast| {
+        cast.run(&["reader"])
+    });
+    let process = scene.process("reader");
+    // The limit cannot hold these beside the later ones.
+    for number in 0..100 {
+        let path = folder.join(number.to_string());
+        let file = process.entry("files", "path", path.to_str());
+        let gone = (KIB << 10) as f64 - cached_bytes(&path);
+        assert_eq!(file.number("evicted_bytes"), gone, "{path:?}");
+    }
+    within(
+        "in all",
+        process.number("page_cache.evicted_bytes"),
+        (34 * MIB) as f64..,
+    );
+}

@@ -1,11 +1,11 @@
-//! A CPU's counts of the single pages that the running thread inserts and evicts, which its ledger gets
-//! in batches: at a switch, at a watched page, and when it turns to something else.
+//! A CPU's count of the single pages that the running thread inserts, which its ledger gets in
+//! batches: at a switch, at a watched page, and when it turns to something else.
 //!
-//! A hook can be preempted, and the switch then takes the batch. So the hooks only ever raise one number,
+//! A hook can be preempted, and the switch then takes the batch. So the hook only ever raises one number,
 //! and what has been taken is another.
 
 use super::refault;
-use super::tables::{EvictionKey, FileKey};
+use super::tables::FileKey;
 
 /// A thread at work on one file, by the kernel's addresses. The running task need not be the last to have
 /// had the CPU's batch, since a switch can go unseen.
@@ -66,43 +66,6 @@ impl CpuInserts {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CpuEvictions {
-    pub work: Work,
-    charged_to: u64,
-    digest: u64,
-    pages: u64,
-    pub key: EvictionKey,
-}
-
-impl CpuEvictions {
-    #[inline(always)]
-    pub fn open(&mut self, work: Work, key: EvictionKey, charged_to: u64) {
-        (self.key, self.digest) = (key, key.file.digest());
-        (self.work, self.charged_to) = (work, charged_to);
-    }
-
-    /// False if the page at `index` is for the ledger to count. Interrupts are off here.
-    #[inline(always)]
-    pub fn add(&mut self, work: &Work, charged_to: u64, index: u64) -> bool {
-        let is_alike = self.work.is(work)
-            && self.charged_to == charged_to
-            && refault::watched(self.digest, index, 1, 0).is_none();
-        if is_alike {
-            self.pages += 1;
-        }
-        is_alike
-    }
-
-    /// Returns the pages that it held.
-    #[inline(always)]
-    pub fn close(&mut self) -> u64 {
-        self.work.task = 0;
-        core::mem::take(&mut self.pages)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -117,26 +80,17 @@ mod tests {
 
     #[test]
     fn every_page_is_counted_once_and_only_watched_ones_reach_the_ledger() {
-        let (mut inserts, mut evictions) = (CpuInserts::default(), CpuEvictions::default());
-        let (key, mut totals) = (FileKey::default(), [0; 2]);
+        let (mut inserts, key, mut total) = (CpuInserts::default(), FileKey::default(), 0);
         for index in 0..10_000 {
             let is_watched = refault::watched(key.file.digest(), index, 1, 0).is_some();
-            let batched = [
-                inserts.add(&work(1), index),
-                evictions.add(&work(1), 5, index),
-            ];
-            assert_eq!(batched, [index > 0 && !is_watched; 2]);
-            if !batched[0] {
-                totals[0] += 1 + inserts.close();
-                totals[1] += 1 + evictions.close();
+            let is_batched = inserts.add(&work(1), index);
+            assert_eq!(is_batched, index > 0 && !is_watched);
+            if !is_batched {
+                total += 1 + inserts.close();
                 inserts.open(work(1), key, index + 1);
-                evictions.open(work(1), EvictionKey::default(), 5);
             }
         }
-        assert_eq!(
-            [totals[0] + inserts.close(), totals[1] + evictions.close()],
-            [10_000; 2]
-        );
+        assert_eq!(total + inserts.close(), 10_000);
     }
 
     #[test]

@@ -1,0 +1,138 @@
+//! A CPU's counts of evicted pages. Reclaim turns from file to file every few pages, so it keeps many
+//! at once. One reaches the shared table when another needs its place, and all do before a snapshot.
+
+use super::mix;
+use super::tables::EvictionKey;
+
+pub const TABS: usize = 64;
+/// A tab looks for a mapper of its file at each of its first watched pages, and then at one in so many.
+const SEARCHES: (u64, u64) = (16, 8);
+
+/// Who evicts what, in terms that cost nothing to learn.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reclaim {
+    /// The kernel's address; zero in a closed tab.
+    pub inode: u64,
+    /// A freed inode's address is used again, and a deleted file's number.
+    pub inode_number: u64,
+    pub generation: u32,
+    pub process_id: u32,
+    /// Stands for the folio's memory cgroup.
+    pub charged_to: u64,
+}
+
+impl Reclaim {
+    /// Files that were made one after another get different places.
+    #[inline(always)]
+    pub fn place(&self) -> usize {
+        let start = mix(self.charged_to, self.process_id.into());
+        start.wrapping_add(self.inode_number) as usize % TABS
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tab {
+    reclaim: Reclaim,
+    pub pages: u64,
+    watched: u64,
+    /// Of the key's file.
+    pub digest: u64,
+    pub key: EvictionKey,
+}
+
+impl Tab {
+    #[inline(always)]
+    pub fn is_for(&self, reclaim: &Reclaim) -> bool {
+        let own = &self.reclaim;
+        own.inode == reclaim.inode
+            && own.inode_number == reclaim.inode_number
+            && own.generation == reclaim.generation
+            && own.charged_to == reclaim.charged_to
+            && own.process_id == reclaim.process_id
+    }
+
+    #[inline(always)]
+    pub fn open(&mut self, reclaim: Reclaim, key: EvictionKey) {
+        (self.reclaim, self.key, self.digest) = (reclaim, key, key.file.digest());
+    }
+
+    /// Counts a watched page. If a mapper is to be looked for, returns for how many such pages.
+    #[inline(always)]
+    pub fn search_weight(&mut self) -> Option<u64> {
+        self.watched += 1;
+        if self.watched <= SEARCHES.0 {
+            return Some(1);
+        }
+        self.watched
+            .is_multiple_of(SEARCHES.1)
+            .then_some(SEARCHES.1)
+    }
+
+    /// Returns the pages that it held.
+    #[inline(always)]
+    pub fn close(&mut self) -> u64 {
+        (self.reclaim.inode, self.watched) = (0, 0);
+        core::mem::take(&mut self.pages)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    const RECLAIM: Reclaim = Reclaim {
+        inode: 8,
+        inode_number: 9,
+        generation: 3,
+        process_id: 7,
+        charged_to: 16,
+    };
+
+    #[test]
+    fn a_tab_takes_nothing_of_another_process_file_or_cgroup_nor_once_it_is_closed() {
+        let mut tab = Tab::default();
+        tab.open(RECLAIM, EvictionKey::default());
+        let changes: [fn(&mut Reclaim); 5] = [
+            |it| it.inode += 8,
+            |it| it.inode_number += 1,
+            |it| it.generation += 1,
+            |it| it.charged_to += 8,
+            |it| it.process_id += 1,
+        ];
+        for change in changes {
+            let mut other = RECLAIM;
+            change(&mut other);
+            assert!(!tab.is_for(&other), "{other:?}");
+        }
+        assert!(tab.is_for(&RECLAIM));
+        tab.pages += 3;
+        assert_eq!([tab.close(), tab.close()], [3, 0]);
+        assert!(!tab.is_for(&RECLAIM));
+    }
+
+    #[test]
+    fn searches_grow_rare_and_still_stand_for_every_watched_page() {
+        let mut tab = Tab::default();
+        let weights = Vec::from_iter((0..816).filter_map(|_| tab.search_weight()));
+        assert_eq!((weights.len(), weights.iter().sum()), (116, 816));
+        tab.close();
+        assert_eq!(tab.search_weight(), Some(1));
+    }
+
+    #[test]
+    fn consecutive_files_take_different_places() {
+        let place = |inode_number| {
+            Reclaim {
+                inode_number,
+                ..RECLAIM
+            }
+            .place()
+        };
+        let places = BTreeSet::from_iter((1000..1000 + TABS as u64).map(place));
+        assert_eq!(places, BTreeSet::from_iter(0..TABS));
+    }
+}

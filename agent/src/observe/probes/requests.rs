@@ -1,0 +1,49 @@
+//! How full the table of block requests is. The hooks keep it tidy themselves.
+
+use anyhow::Result;
+use aya::maps::{Array, MapData};
+
+use crate::ledger::in_flight::{Bucket, WAYS};
+use crate::model::Table;
+
+/// Requests spread evenly, so these stand for a larger table's other buckets.
+const MOST_COUNTED: u32 = 2048;
+/// Each bucket takes a system call.
+const COUNT_EVERY_NS: u64 = 15_000_000_000;
+
+pub struct Requests {
+    buckets: Array<MapData, Bucket>,
+    entries: u64,
+    counted_at: u64,
+}
+
+impl Requests {
+    pub fn new(buckets: Array<MapData, Bucket>) -> Self {
+        Self {
+            buckets,
+            entries: 0,
+            counted_at: 0,
+        }
+    }
+
+    pub fn count(&mut self, now: u64) -> Result<()> {
+        if now < self.counted_at + COUNT_EVERY_NS {
+            return Ok(());
+        }
+        let (counted, mut entries) = (self.buckets.len().min(MOST_COUNTED), 0);
+        for place in 0..counted {
+            entries += self.buckets.get(&place, 0)?.in_flight(now) as u64;
+        }
+        self.entries = entries * u64::from(self.buckets.len()) / u64::from(counted);
+        self.counted_at = now;
+        Ok(())
+    }
+
+    pub fn status(&self) -> Table {
+        Table {
+            name: "block_requests",
+            entries: self.entries,
+            capacity: u64::from(self.buckets.len()) * WAYS as u64,
+        }
+    }
+}
