@@ -43,6 +43,8 @@ pub fn departure(task: Task, thread: &mut Thread, now: u64) {
         };
         if sleep.facts & fact::IO_WAIT != 0 && sleep.call != call::RING {
             sleep.state = state::UNINTERRUPTIBLE;
+        } else if sleep.call != call::RESTART {
+            thread.marks.last_call = sleep.call;
         }
         if thread.marks.file_fault == task.fault_number() {
             sleep.facts |= fact::FILE_FAULT;

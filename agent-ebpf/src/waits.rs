@@ -26,12 +26,18 @@ pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
     if arguments.is_interrupt(task, call) {
         return;
     }
+    let last_call = thread.marks.last_call;
+    let may_make_room = matches!(last_call, call::POLL | call::EPOLL) && call == call::READ;
+    let signs = thread.signs(thread.record.clock.doing(), last_call);
+    if signs.is_rest() && !may_make_room && !has_stacks(thread) {
+        return;
+    }
     let Some(waker) = thread_of(task) else { return };
     let (clock, marks) = (&thread.record.clock, &mut thread.marks);
     marks.waker.process = waker.record.identity.process;
     marks.waker.was =
         (waker.marks.delay).explain(clock.since, waker.record.clock.since, clock.woken_at);
-    if matches!(marks.last_call, call::POLL | call::EPOLL) && call == call::READ {
+    if may_make_room {
         marks.waker.made_room_in = made_room(task);
     } else if marks.futex == waker.marks.futex {
         marks.waker.turns = Turns::SameObject as u8;
@@ -62,6 +68,12 @@ pub fn end(task: Task, thread: &mut Thread, wait: &Wait) {
         return;
     }
     let signs = signs(task, thread, wait.cause);
+    if signs.is_rest() && thread.marks.waker.made_room_in == 0 && !has_stacks(thread) {
+        if length >= BRIEF_NS {
+            (thread.marks.delay).note(clock.since, Signs::REST, wait.slept, wait.queued, 0);
+        }
+        return forget(thread);
+    }
     let found = digest(
         thread,
         signs.cause.into(),

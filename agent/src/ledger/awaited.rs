@@ -92,6 +92,21 @@ pub struct Signs {
 }
 
 impl Signs {
+    /// Stands for every wait that [`Self::is_rest`].
+    pub const REST: Self = Self {
+        cause: Cause::Idle as u8,
+        call: call::OTHER,
+        noted: 0,
+    };
+
+    /// A wait for input or for time to pass, as most of a server's are. Who ends it changes nothing.
+    #[inline(always)]
+    pub fn is_rest(self) -> bool {
+        self.is(Cause::Idle)
+            && self.noted == 0
+            && !matches!(self.call, call::WRITE | call::SEND | call::SEMAPHORE)
+    }
+
     #[inline(always)]
     fn is(self, cause: Cause) -> bool {
         self.cause == cause as u8
@@ -240,6 +255,19 @@ mod tests {
         holder.note(1055, signs(Cause::RunQueue, call::NONE), 0, 4, 0);
         assert_eq!(holder.explain(200, 1055, 1056), HolderWas::Disk as u8);
         assert_eq!(holder.explain(1055, 1055, 1060), HolderWas::Running as u8);
+    }
+
+    #[test]
+    fn one_rest_is_as_good_as_another() {
+        let all = Cause::ALL.into_iter().flat_map(|cause| {
+            let calls = (0..=u8::MAX).map(move |call| signs(cause, call));
+            calls.flat_map(|it| (0..16).map(move |noted| Signs { noted, ..it }))
+        });
+        for rest in all.filter(|it| it.is_rest()) {
+            assert!(matches!(rest.what(), What::Nothing | What::Sleep));
+            assert_eq!(rest.to_others(), Signs::REST.to_others());
+        }
+        assert!(signs(Cause::Idle, call::EPOLL).is_rest());
     }
 
     #[test]

@@ -21,26 +21,57 @@ pub fn enable() -> Result<OwnedFd> {
         .context("cannot start the BPF program clocks, which takes CAP_SYS_ADMIN")
 }
 
-/// Attaches a program that returns at once, until the descriptors are closed.
-pub fn empty_hook(tracepoint: &CStr) -> Result<[OwnedFd; 2]> {
-    const RAW_TRACEPOINT: u64 = 17;
-    /// `r0 = 0; exit`
-    const CODE: [u64; 2] = [0xb7, 0x95];
-    let length = CODE.len() as u64;
-    let program = [
-        RAW_TRACEPOINT | length << 32,
-        CODE.as_ptr() as u64,
-        c"".as_ptr() as u64,
-    ];
-    let program = descriptor(BPF_PROG_LOAD, program).context("cannot load an empty hook")?;
-    let place = [tracepoint.as_ptr() as u64, program.as_raw_fd() as u64];
-    let link = descriptor(BPF_RAW_TRACEPOINT_OPEN, place).context("cannot attach an empty hook")?;
-    Ok([link, program])
+/// A tracepoint's program, which can be attached and detached at will.
+pub struct Hook {
+    program: OwnedFd,
+    /// `None` for a program that knows its own.
+    tracepoint: Option<&'static CStr>,
 }
 
-/// What such a program takes by these clocks, on `tracepoint` during `load`.
-pub fn of_empty_hook(tracepoint: &CStr, load: impl FnOnce() -> Result<()>) -> Result<Clock> {
-    let _running = (enable()?, empty_hook(tracepoint)?);
+impl Hook {
+    /// One that returns at once.
+    pub fn empty(tracepoint: &'static CStr) -> Result<Self> {
+        const RAW_TRACEPOINT: u64 = 17;
+        /// `r0 = 0; exit`
+        const CODE: [u64; 2] = [0xb7, 0x95];
+        let length = CODE.len() as u64;
+        let program = [
+            RAW_TRACEPOINT | length << 32,
+            CODE.as_ptr() as u64,
+            c"".as_ptr() as u64,
+        ];
+        Ok(Self {
+            program: descriptor(BPF_PROG_LOAD, program).context("cannot load an empty hook")?,
+            tracepoint: Some(tracepoint),
+        })
+    }
+
+    /// That of `pid` with this name. It outlives the process, with its maps.
+    pub fn of(pid: u32, wanted: &str) -> Result<Self> {
+        let ids = descriptors(pid)?.into_iter();
+        let mut ids = ids.filter_map(|info| Some(field(&info, "prog_id:")? as u32));
+        let id = ids.find(|id| name(*id).is_some_and(|it| it == wanted));
+        let id = id.with_context(|| format!("process {pid} has no hook named {wanted}"))?;
+        Ok(Self {
+            program: descriptor(BPF_PROG_GET_FD_BY_ID, id)?,
+            tracepoint: None,
+        })
+    }
+
+    /// Until the descriptor is closed.
+    pub fn attach(&self) -> Result<OwnedFd> {
+        let name = self.tracepoint.map_or(0, |it| it.as_ptr() as u64);
+        let place = [name, self.program.as_raw_fd() as u64];
+        descriptor(BPF_RAW_TRACEPOINT_OPEN, place).context("cannot attach a hook")
+    }
+}
+
+/// What an empty hook takes by these clocks, on `tracepoint` during `load`.
+pub fn of_empty_hook(
+    tracepoint: &'static CStr,
+    load: impl FnOnce() -> Result<()>,
+) -> Result<Clock> {
+    let _running = (enable()?, Hook::empty(tracepoint)?.attach()?);
     load()?;
     let clocks = Clocks::of(std::process::id())?;
     clocks

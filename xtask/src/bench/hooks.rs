@@ -56,7 +56,7 @@ fn cost_of(mut tracer: Child, load: impl FnOnce() -> Result<f64>) -> Result<Cost
     Ok(Cost { clocks, events })
 }
 
-fn cost_of_empty(tracepoint: &CStr, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
+fn cost_of_empty(tracepoint: &'static CStr, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
     let clock = clocks::of_empty_hook(tracepoint, || load().map(drop))?;
     Ok(Cost {
         clocks: Clocks([(String::new(), clock)].into()),

@@ -1,21 +1,38 @@
 //! What a recording daemon takes from PostgreSQL's throughput.
+//!
+//! Throughput wanders by a tenth from one moment to the next, so it takes thousands of pairs to tell
+//! a loss of 2%. A daemon cannot start and stop that often, but its two busy hooks can.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::child::Child;
-use super::clocks::empty_hook;
+use super::clocks::{self, Clocks, Hook};
 use super::daemon::Daemon;
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, in_rounds};
+use crate::paths;
 use crate::process::{Run, command};
 use crate::setup::apt;
 
-const PAIRS_PER_REPEAT: u32 = 12;
 const REACH_PERCENT: f64 = 2.0;
+const LOAD: &str = "-S --no-vacuum --client=4 --jobs=2";
+/// Of runs with a daemon and without.
+const PAIRS_PER_REPEAT: u32 = 12;
+/// Of runs in which the hooks come and go. Each ends before its log would be written to the disk.
+const RUNS_PER_REPEAT: u32 = 4;
+const RUN_SECONDS: u64 = 20;
+const BUSY_HOOKS: [&str; 2] = ["switch", "wake"];
+/// How long the rest of the daemon is measured.
+const WATCH: Duration = Duration::from_secs(3);
+/// Attaching interrupts every CPU, so a turn begins this much later.
+const SETTLE: Duration = Duration::from_millis(5);
+const TURN: Duration = Duration::from_millis(25);
 
 fn program(name: &str) -> Result<PathBuf> {
     let versions = fs::read_dir("/usr/lib/postgresql")?.flatten();
@@ -43,10 +60,12 @@ struct Loss {
 }
 
 impl Loss {
-    /// Of each of the `rates` against that of the same round `alone`.
+    /// Of each of the `rates` below that of the same round `alone`. A mean of ratios would take noise
+    /// for a gain, so all are set against one mean rate.
     fn of(rates: &[f64], alone: &[f64]) -> Self {
-        let losses = (rates.iter().zip(alone)).map(|(rate, alone)| 100.0 * (1.0 - rate / alone));
         let count = rates.len() as f64;
+        let usual = alone.iter().sum::<f64>() / count;
+        let losses = (rates.iter().zip(alone)).map(|(rate, alone)| 100.0 * (alone - rate) / usual);
         let mean = losses.clone().sum::<f64>() / count;
         let variance = losses.map(|it| (it - mean).powi(2)).sum::<f64>() / (count - 1.0);
         // Student's t, closely enough from ten values on.
@@ -60,62 +79,178 @@ impl Loss {
     }
 }
 
-pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
-    apt::install(&["postgresql"])?;
-    let data = bench.scratch.path().join("postgresql");
-    let socket = format!("@pagestall-bench-{}", std::process::id());
-    as_nobody("initdb")?
-        .args(["--no-sync", "--no-locale", "-Ubench"])
-        .arg(&data)
-        .read()?;
-    let mut server = as_nobody("postgres")?;
-    server.arg("-D").arg(&data).args(["-h", "", "-k", &socket]);
-    server.args([
-        "--shared_buffers=512MB",
-        "--autovacuum=off",
-        "--lc_messages=C",
-    ]);
-    let server = Child::start(server)?;
-    server.line_with("ready to accept")?;
-    let pgbench = |words: &str| {
+struct Server {
+    child: Child,
+    socket: String,
+}
+
+impl Server {
+    fn start(bench: &Bench) -> Result<Self> {
+        apt::install(&["postgresql"])?;
+        let data = bench.scratch.path().join("postgresql");
+        let socket = format!("@pagestall-bench-{}", std::process::id());
+        as_nobody("initdb")?
+            .args(["--no-sync", "--no-locale", "-Ubench"])
+            .arg(&data)
+            .read()?;
+        let mut server = as_nobody("postgres")?;
+        server.arg("-D").arg(&data).args(["-h", "", "-k", &socket]);
+        server.args([
+            "--shared_buffers=512MB",
+            "--autovacuum=off",
+            "--lc_messages=C",
+        ]);
+        let child = Child::start(server)?;
+        child.line_with("ready to accept")?;
+        let server = Self { child, socket };
+        server.pgbench("--initialize --quiet --scale=10")?.read()?;
+        Ok(server)
+    }
+
+    fn pgbench(&self, words: &str) -> Result<Command> {
         let mut pgbench = command(program("pgbench")?);
-        pgbench
-            .args(["-h", &socket, "-U", "bench"])
-            .args(words.split(' '));
-        pgbench.arg("postgres").read()
-    };
-    pgbench("--initialize --quiet --scale=10")?;
-    let seconds = bench.each.as_secs().max(1);
-    let rate = || -> Result<f64> {
-        let said = pgbench(&format!(
-            "-S --no-vacuum --client=4 --jobs=2 --time={seconds}"
-        ))?;
+        pgbench.args(["-h", &self.socket, "-U", "bench"]);
+        pgbench.args(words.split(' ')).arg("postgres");
+        Ok(pgbench)
+    }
+
+    fn rate(&self, seconds: u64) -> Result<f64> {
+        let said = self.pgbench(&format!("{LOAD} --time={seconds}"))?.read()?;
         let rate = said
             .lines()
             .find_map(|it| it.strip_prefix("tps = ")?.split(' ').next());
         Ok(rate.context("pgbench gave no rate")?.parse()?)
+    }
+}
+
+/// One run of pgbench, cut into turns.
+struct Turns {
+    /// Rates in each round: with no hooks, with the daemon's busy ones, and with empty ones.
+    rates: [Vec<f64>; 3],
+    /// The daemon's own CPU time and that of its other hooks, in percent of all CPUs'.
+    rest: f64,
+}
+
+fn take_turns(bench: &Bench, server: &Server) -> Result<Turns> {
+    let logs = bench.scratch.path().join("pgbench");
+    paths::fresh_dir(&logs)?;
+    let mut pgbench = server.pgbench(&format!("{LOAD} --log --time={RUN_SECONDS}"))?;
+    pgbench.current_dir(&logs);
+    let daemon = Daemon::recording(bench)?;
+    let (pgbench, began) = (Child::start(pgbench)?, Instant::now());
+    sleep(Duration::from_secs(1));
+    let rest = share_of_the_rest(&daemon)?;
+    let ours = BUSY_HOOKS.map(|name| Hook::of(daemon.pid(), name));
+    let ours = ours.into_iter().collect::<Result<Vec<_>>>()?;
+    daemon.child.interrupt()?;
+
+    let empty = [Hook::empty(c"sched_switch")?, Hook::empty(c"sched_waking")?];
+    let mut spans = [const { Vec::new() }; 3];
+    while began.elapsed().as_secs() < RUN_SECONDS - 2 {
+        let turns = in_rounds(3, [&[][..], &ours, &empty], |hooks| {
+            let _links = hooks.iter().map(Hook::attach).collect::<Result<Vec<_>>>()?;
+            sleep(SETTLE);
+            let from = UNIX_EPOCH.elapsed()?;
+            sleep(TURN);
+            Ok((from, UNIX_EPOCH.elapsed()?))
+        })?;
+        (spans.iter_mut().zip(turns)).for_each(|(all, more)| all.extend(more));
+    }
+    pgbench.wait()?;
+    let mut ends = Vec::new();
+    for log in paths::files_under(&logs)? {
+        ends.extend(fs::read_to_string(log)?.lines().filter_map(end_of));
+    }
+    ends.sort_unstable();
+    let rate = |(from, to): &(Duration, Duration)| {
+        let before = |time| ends.partition_point(|it| it < time);
+        (before(to) - before(from)) as f64 / (*to - *from).as_secs_f64()
     };
-    let beside_empty_hooks = || {
-        let _hooks = (empty_hook(c"sched_switch")?, empty_hook(c"sched_waking")?);
-        rate()
+    let last = spans.iter().flatten().map(|it| &it.1).max();
+    ensure!(ends.last() > last, "pgbench ended before the last turn");
+    let rates = spans.map(|all| Vec::from_iter(all.iter().map(rate)));
+    Ok(Turns { rates, rest })
+}
+
+/// When the transaction in a line of pgbench's log ended.
+fn end_of(line: &str) -> Option<Duration> {
+    let mut fields = line.split(' ').skip(4).map(|it| it.parse().ok());
+    Some(Duration::from_secs(fields.next()??) + Duration::from_micros(fields.next()??))
+}
+
+fn share_of_the_rest(daemon: &Daemon) -> Result<f64> {
+    let _clocks = clocks::enable()?;
+    let used = || {
+        let mut hooks = Clocks::of(daemon.pid())?;
+        hooks
+            .0
+            .retain(|name, _| !BUSY_HOOKS.contains(&name.as_str()));
+        anyhow::Ok(hooks.ns() + daemon.cpu_ns()?)
     };
-    let watched = || Daemon::recording(bench).and_then(|_daemon| rate());
-    let contestants: [&dyn Fn() -> Result<f64>; 3] = [&rate, &watched, &beside_empty_hooks];
+    let before = used()?;
+    sleep(WATCH);
+    let cpus = std::thread::available_parallelism()?.get();
+    Ok(100.0 * (used()? - before) / (WATCH.as_nanos() as f64 * cpus as f64))
+}
+
+pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
+    let server = Server::start(bench)?;
+    let rate = || server.rate(bench.each.as_secs().max(1));
     rate()?;
-    let rounds = bench.repeats * PAIRS_PER_REPEAT;
-    let [alone, ours, empty] = in_rounds(rounds, contestants, |run| run())?;
-    server.interrupt()?;
-    let (ours, empty) = (Loss::of(&ours, &alone), Loss::of(&empty, &alone));
+    let pairs = bench.repeats * PAIRS_PER_REPEAT;
+    let [alone, watched] = in_rounds(pairs, [false, true], |is_watched| {
+        let _daemon = is_watched.then(|| Daemon::recording(bench)).transpose()?;
+        rate()
+    })?;
+    let runs = (0..bench.repeats * RUNS_PER_REPEAT).map(|_| take_turns(bench, &server));
+    let runs = runs.collect::<Result<Vec<_>>>()?;
+    server.child.interrupt()?;
+
+    let [none, ours, empty] =
+        [0, 1, 2].map(|who| Vec::from_iter(runs.iter().flat_map(|it| it.rates[who].clone())));
+    let (hooks, rest) = (
+        Loss::of(&ours, &none),
+        Samples::from_iter(runs.iter().map(|it| it.rest)),
+    );
+    let (sum, whole) = (
+        Loss {
+            mean: hooks.mean + rest.median(),
+            ..hooks
+        },
+        Loss::of(&watched, &alone),
+    );
+    let what = "Throughput of `pgbench -S` lost to a recording daemon";
     report.lines.push(Line {
-        what: format!("Throughput of `pgbench -S` lost to a recording daemon, {rounds} pairs"),
-        ours: ours.show(),
-        beside: format!(
-            "to empty `switch` and `wake` hooks {}; unwatched {}",
-            empty.show(),
-            Samples::from_iter(alone).show("/s")
+        what: format!("{what}, by its parts, {} pairs", none.len()),
+        ours: format!(
+            "{}; `switch` and `wake` {} %, the rest {}",
+            sum.show(),
+            digits(hooks.mean),
+            rest.show("%")
         ),
+        beside: format!("to two empty hooks {}", Loss::of(&empty, &none).show()),
         reach: format!("all of it at most {REACH_PERCENT} %"),
-        holds: ours.mean + ours.margin <= REACH_PERCENT,
+        holds: sum.mean + sum.margin <= REACH_PERCENT,
+    });
+    report.lines.push(Line {
+        what: format!("The same as a whole, {pairs} pairs"),
+        ours: whole.show(),
+        beside: format!("unwatched {}", Samples::from_iter(alone).show("/s")),
+        reach: format!("all of it at most {REACH_PERCENT} %"),
+        holds: whole.mean + whole.margin <= REACH_PERCENT,
     });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noise_is_no_loss_and_a_stalled_turn_breaks_nothing() {
+        let even = Loss::of(&[150.0, 50.0, 0.0, 100.0], &[50.0, 150.0, 100.0, 0.0]);
+        assert!(even.mean == 0.0 && even.margin.is_finite());
+        let steady = Loss::of(&[97.0; 20], &[100.0; 20]);
+        assert_eq!((steady.mean, steady.margin), (3.0, 0.0));
+    }
 }
