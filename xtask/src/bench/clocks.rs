@@ -71,7 +71,8 @@ pub fn of_empty_hook(
     tracepoint: &'static CStr,
     load: impl FnOnce() -> Result<()>,
 ) -> Result<Clock> {
-    let _running = (enable()?, Hook::empty(tracepoint)?.attach()?);
+    let hook = Hook::empty(tracepoint)?;
+    let _running = (enable()?, hook.attach()?);
     load()?;
     let clocks = Clocks::of(std::process::id())?;
     clocks
