@@ -182,10 +182,14 @@ fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let other = case.window.processes.get(id)?;
     let (ours, theirs) = (case.usage, &other.usage);
     let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage[Counter::RefaultBytes]);
+    let wants_new = at_least(new_demand(theirs), 50, demand(theirs));
+    // Where files are not known, a like process that reads things again is taken to share them.
+    if !case.process.detailed && other.is_like(case.process) && !wants_new {
+        return None;
+    }
     let greedier = demand(theirs)
         >= demand(ours).saturating_mul(3) / u64::from(case.process.count())
-        || at_least(new_demand(theirs), 50, demand(theirs))
-            && new_demand(theirs) >= new_demand(ours).saturating_mul(3);
+        || wants_new && new_demand(theirs) >= new_demand(ours).saturating_mul(3);
     // One that reads the same files brings in pages for both.
     let reads = |file| {
         other

@@ -37,8 +37,8 @@ pub fn throttled_ns(window: &Window, process: &Process) -> u64 {
 fn neighbours<'a>(case: &Case<'a>) -> Vec<(Option<(ProcessId, &'a Process)>, u64)> {
     let all = case.process.preempted_by.iter();
     let all = all.map(|(id, ns)| (case.window.processes.get(id).map(|it| (*id, it)), *ns));
-    let is_kin = |it: &Process| it.name == case.process.name && it.cgroup == case.process.cgroup;
-    let mut all = Vec::from_iter(all.filter(|(it, _)| !it.is_some_and(|it| is_kin(it.1))));
+    let mut all =
+        Vec::from_iter(all.filter(|(it, _)| !it.is_some_and(|it| it.1.is_like(case.process))));
     all.sort_by_key(|it| std::cmp::Reverse(it.1));
     all
 }
@@ -64,7 +64,7 @@ fn kin_by_cpu_time(case: &Case) -> u64 {
     let (mut kin, mut others) = (Vec::new(), 0);
     for process in case.window.processes.values().filter(|it| it.job.is_none()) {
         let ran = process.usage.time_ns[Cause::OnCpu];
-        if process.name == case.process.name && process.cgroup == case.process.cgroup {
+        if process.is_like(case.process) {
             kin.push(ran);
         } else {
             others += ran;

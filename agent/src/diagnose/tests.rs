@@ -117,6 +117,25 @@ fn equals_that_evict_one_another_make_one_finding_and_no_culprit() {
 }
 
 #[test]
+fn without_files_a_like_process_is_a_culprit_only_for_what_it_reads_anew() {
+    let culprit = |name: &str, refault_bytes: u64| {
+        let mut processes = [
+            thrasher("engine", GIB, &[(10, GIB / 10), (11, GIB)]),
+            thrasher(name, 10 * GIB, &[(11, 10 * GIB)]),
+        ];
+        processes[1].usage[Counter::RefaultBytes] = refault_bytes;
+        let mut window = window(processes);
+        (window.processes.values_mut()).for_each(|it| it.detailed = false);
+        let found = findings(&window, |_| true);
+        assert!(!found.is_empty());
+        found.iter().find_map(|it| it.culprit)
+    };
+    assert_eq!(culprit("engine", 9 * GIB), None);
+    assert_eq!(culprit("engine", 0), Some(ProcessId(11)));
+    assert_eq!(culprit("other", 9 * GIB), Some(ProcessId(11)));
+}
+
+#[test]
 fn a_greedy_neighbour_makes_the_headline() {
     let mut backup = named("backup");
     backup.usage.inserted_bytes = 10 * GIB;

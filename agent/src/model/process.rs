@@ -174,6 +174,11 @@ fn add_all<K: Ord + Clone, V: Default + for<'a> AddAssign<&'a V>>(
 }
 
 impl Process {
+    /// Whether the two are workers or runs of one program, as far as can be told.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.cgroup == other.cgroup
+    }
+
     /// Adds the same process's next window.
     pub fn absorb(&mut self, later: &Self) {
         // A worker is named after its last task, which an idle spell should not erase.

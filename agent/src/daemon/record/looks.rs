@@ -56,7 +56,7 @@ impl Chooser {
                 .processes
                 .iter()
                 .filter(|(_, it)| !it.exited && it.pid != 0);
-            let is_member = |it: &Process| it.name == first.name && it.cgroup == first.cgroup;
+            let is_member = |it: &Process| it.is_like(first);
             let members = living.clone().filter(|it| is_member(it.1));
             if members.clone().map(|it| it.1.weight()).sum::<u64>() > tick.duration_ns / 100 {
                 let culprit =
