@@ -18,7 +18,6 @@ fn kswapd_evicts_for(pusher: Workload, free_mib: f64, scratch: &Scratch) {
     let cast = Cast::new([("tenant", tenant), ("pusher", pusher)]);
     let stolen = |by| counter("/proc/vmstat", by);
     let mut by_kswapd = 0.0;
-    let mut left = 0.0;
     let scene = cast.play_under(Attribute::json().pids([&cast["tenant"]]), |cast| {
         fs::write("/proc/sys/vm/drop_caches", "1").unwrap();
         // Huge pages take memory away at once, where touching it would take many seconds.
@@ -28,8 +27,9 @@ fn kswapd_evicts_for(pusher: Workload, free_mib: f64, scratch: &Scratch) {
         by_kswapd = -stolen("pgsteal_kswapd");
         cast.run(&["pusher"]);
         by_kswapd += stolen("pgsteal_kswapd");
-        left = cached_bytes(&table);
     });
+    // Not sooner: kswapd outlasts the pusher, and counting maps the file, which makes us its user.
+    let left = cached_bytes(&table);
     within("pages that kswapd took", by_kswapd, 4096.0..);
     let file = scene
         .process("tenant")
