@@ -99,7 +99,26 @@ fn explained_findings(
     let mut findings: Vec<_> = pools.into_iter().filter_map(judge).collect();
     credit_causes(&mut findings);
     findings.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
+    put_victims_first(&mut findings);
     findings
+}
+
+/// That a noisy neighbour could go faster matters less than the harm that it does, unless that is slight.
+fn put_victims_first(findings: &mut [Finding]) {
+    const SLOWED: [Kind; 3] = [Kind::CpuStarved, Kind::DiskBound, Kind::ColdFileFaults];
+    for at in (0..findings.len()).rev() {
+        let own = &findings[at];
+        let is_victim = |it: &Finding| {
+            it.kind == Kind::NoisyNeighbour
+                && it.culprit.is_some_and(|it| own.processes.contains(&it))
+                && own.seconds_lost <= 5.0 * it.seconds_lost
+        };
+        if SLOWED.contains(&own.kind)
+            && let Some(victim) = findings[at..].iter().position(is_victim)
+        {
+            findings[at..=at + victim].rotate_left(1);
+        }
+    }
 }
 
 /// A finding that explains half of another's time gets all of it, and so comes first.

@@ -152,6 +152,27 @@ fn a_greedy_neighbour_makes_the_headline() {
 }
 
 #[test]
+fn a_greedy_neighbours_own_wait_comes_after_its_victims_unless_it_is_far_longer() {
+    let order = |cause, seconds: u64| {
+        let mut backup = named("backup");
+        let usage = &mut backup.usage;
+        (usage.inserted_bytes, usage.time_ns[cause]) = (10 * GIB, seconds * SECOND);
+        if cause == Cause::RunQueue {
+            usage.queued_ns[Queued::Plain] = seconds * SECOND;
+            usage.holder_ns[Holder::OtherProcess] = seconds * SECOND;
+        }
+        let engine = thrasher("engine", GIB, &[(10, GIB / 10), (11, GIB)]);
+        let found = findings(&window([engine, backup]), |_| true);
+        assert!(found.iter().any(|it| it.processes == [ProcessId(11)]));
+        found[0].kind
+    };
+    assert_eq!(order(Cause::RunQueue, 20), Kind::NoisyNeighbour);
+    assert_eq!(order(Cause::DiskIo, 20), Kind::NoisyNeighbour);
+    assert_eq!(order(Cause::RunQueue, 50), Kind::CpuStarved);
+    assert_eq!(order(Cause::DiskIo, 50), Kind::DiskBound);
+}
+
+#[test]
 fn thrash_that_the_kernel_does_not_count_is_found_by_what_the_probes_saw() {
     let mut process = thrasher("engine", 4 * GIB, &[(10, 4 * GIB)]);
     process.usage[Counter::ReturnedBytes] =

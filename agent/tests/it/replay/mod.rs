@@ -176,7 +176,15 @@ impl Saved {
             self.kinds("engine").iter().any(|it| it == kind),
             "no {kind}"
         );
-        let findings = self.report.list("findings");
+        let mut findings = self.report.list("findings");
+        // A noisy neighbour's own findings may come after its victim's.
+        if let Some(noisy) = findings
+            .iter()
+            .find(|it| it.at("kind") == "noisy_neighbour")
+        {
+            let culprit = noisy.at("culprit")["pid"].clone();
+            findings.retain(|it| it.at("pids")[0] != culprit);
+        }
         assert!(findings.is_sorted_by(|a, b| a.number("seconds_lost") >= b.number("seconds_lost")));
         let finding = self.report.entry("findings", "kind", kind);
         let most = 1.005 * active_seconds(&self.process("engine"));
