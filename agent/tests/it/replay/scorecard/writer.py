@@ -15,4 +15,5 @@ while time.monotonic() < start + 2:
     database.execute("commit")
     time.sleep(0.003)
     rounds += 1
-print("speed", rounds / (time.monotonic() - start))
+# One write, since four of these share the pipe and an unbuffered print makes several.
+sys.stdout.write(f"speed {rounds / (time.monotonic() - start)}\n")
