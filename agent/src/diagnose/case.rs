@@ -102,9 +102,8 @@ impl<'a> Case<'a> {
         if !self.pooled || !self.explained.engines(self.members[0]).any(|it| it.server) {
             return true;
         }
-        let (name, cgroup) = (&self.process.name, &self.process.cgroup);
         let kin = self.window.processes.iter();
-        let kin = kin.filter(|(_, it)| it.name == *name && it.cgroup == *cgroup);
+        let kin = kin.filter(|(_, it)| it.is_like(self.process));
         let wanted = kin.map(|(id, it)| Case::alone(self.explained, *id, it).wanted_ns());
         at_least(ns, 20, wanted.sum())
     }

@@ -177,13 +177,14 @@ impl Saved {
             "no {kind}"
         );
         let mut findings = self.report.list("findings");
-        // A noisy neighbour's own findings may come after its victim's.
+        // A noisy neighbour's own waits may come after its victim's.
         if let Some(noisy) = findings
             .iter()
             .find(|it| it.at("kind") == "noisy_neighbour")
         {
             let culprit = noisy.at("culprit")["pid"].clone();
-            findings.retain(|it| it.at("pids")[0] != culprit);
+            let waits = ["cpu_starved", "disk_bound", "cold_file_faults"];
+            findings.retain(|it| it.at("pids")[0] != culprit || !waits.contains(&it.text("kind")));
         }
         assert!(findings.is_sorted_by(|a, b| a.number("seconds_lost") >= b.number("seconds_lost")));
         let finding = self.report.entry("findings", "kind", kind);
