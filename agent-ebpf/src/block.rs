@@ -4,17 +4,17 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::BtfTracePointContext;
+use pagestall_ledger::cause::{Direction, Loss};
+use pagestall_ledger::classify::fact;
+use pagestall_ledger::config::{ABSENT, REQUEST_STRIDE};
+use pagestall_ledger::counter::Counter;
+use pagestall_ledger::in_flight::{self, Bucket, Request};
+use pagestall_ledger::tables::{BlockKey, extra};
+use pagestall_ledger::{add, count, latency};
 
 use crate::config::{config, reread};
 use crate::global::global;
 use crate::kernel::{self, Arguments, Bio, Task};
-use crate::ledger::cause::{Direction, Loss};
-use crate::ledger::classify::fact;
-use crate::ledger::config::{ABSENT, REQUEST_STRIDE};
-use crate::ledger::counter::Counter;
-use crate::ledger::in_flight::{self, Bucket, Request};
-use crate::ledger::tables::{BlockKey, extra};
-use crate::ledger::{add, count, latency};
 use crate::maps::{BLOCK, EXTRAS, SWITCHES, Table, add_shared, entry, lose, own, thread_of};
 
 /// How far into a request to look for the bio that began it; front merges push it back.

@@ -1,8 +1,9 @@
 //! What function probes keep for each thread.
 
+use pagestall_ledger::records::{Probed, Timed};
+use pagestall_ledger::{count, latency};
+
 use crate::kernel;
-use crate::ledger::records::{Probed, Timed};
-use crate::ledger::{count, latency};
 
 /// Time in a function, summed over the attempts at one fault.
 #[repr(C)]

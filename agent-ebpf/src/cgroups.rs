@@ -4,9 +4,9 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::RingBuf;
 use aya_ebpf::programs::BtfTracePointContext;
+use pagestall_ledger::records::CgroupRecord;
 
 use crate::kernel::{Arguments, Cgroup};
-use crate::ledger::records::CgroupRecord;
 
 /// When it is full the agent searches after all.
 #[map]

@@ -2,8 +2,8 @@
 
 use core::ptr;
 
-use crate::ledger::config::{Config, target};
-use crate::ledger::thread::Thread;
+use pagestall_ledger::config::{Config, target};
+use pagestall_ledger::thread::Thread;
 
 #[unsafe(no_mangle)]
 // SAFETY: it holds only integers.

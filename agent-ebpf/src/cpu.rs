@@ -2,14 +2,14 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
+use pagestall_ledger::config::target;
+use pagestall_ledger::cpu_faults::CpuFaults;
+use pagestall_ledger::cpu_inserts::CpuInserts;
+use pagestall_ledger::cpu_time::CpuTime;
+use pagestall_ledger::sampling::Chance;
 
 use crate::config::config;
 use crate::kernel;
-use crate::ledger::config::target;
-use crate::ledger::cpu_faults::CpuFaults;
-use crate::ledger::cpu_inserts::CpuInserts;
-use crate::ledger::cpu_time::CpuTime;
-use crate::ledger::sampling::Chance;
 use crate::maps::own;
 
 #[repr(C)]
@@ -18,7 +18,7 @@ pub struct Run {
     pub process: u64,
     pub ended_at: u64,
     pub ns: u64,
-    /// A [`crate::ledger::cause::Holder`].
+    /// A [`pagestall_ledger::cause::Preemptor`].
     pub class: u64,
 }
 

@@ -4,16 +4,16 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
+use pagestall_ledger::cause::Preemptor;
+use pagestall_ledger::cpu_evictions::{TABS, Tab};
+use pagestall_ledger::tables::{BACKGROUND, EvictionKey, FileId, FileKey, OUTSIDER, column};
+use pagestall_ledger::{opaque, refault};
 
 use crate::global::global;
 use crate::kernel::{Arguments, Cgroup, Folio, InodeAt, Task};
-use crate::ledger::cause::Holder;
-use crate::ledger::cpu_evictions::{TABS, Tab};
-use crate::ledger::tables::{BACKGROUND, EvictionKey, FileId, FileKey, OUTSIDER, column};
-use crate::ledger::{opaque, refault};
 use crate::maps::{EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, own, thread_of};
 use crate::page_cache::{bytes, visit_watched};
-use crate::turnover;
+use crate::reuse;
 
 /// `evict` runs with interrupts off, so `book_evictions` never finds one half written.
 #[map]
@@ -52,7 +52,7 @@ pub fn evict(ctx: BtfTracePointContext) {
     tab.pages += 1 << order;
     visit_watched(folio, tab.digest, order, |slot, watched, _| {
         (*slot, chance) = (watched.fingerprint, watched.fingerprint);
-        turnover::send_eviction(tab.key.cgroup, watched.slot, watched.fingerprint);
+        reuse::send_eviction(tab.key.cgroup, watched.slot, watched.fingerprint);
     });
     if chance != 0
         && let Some(weight) = tab.search_weight()
@@ -69,7 +69,7 @@ fn tab(place: usize) -> Option<&'static mut Tab> {
 /// A kernel thread evicts on behalf of others.
 #[inline(always)]
 fn reclaimer(task: Task) -> u64 {
-    if task.class() != Holder::OtherProcess {
+    if task.class() != Preemptor::OtherProcess {
         return BACKGROUND;
     }
     thread_of(task).map_or(OUTSIDER, |it| it.record.identity.process)

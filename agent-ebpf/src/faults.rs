@@ -3,13 +3,13 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use pagestall_ledger::cause::{Cause, FaultKind};
+use pagestall_ledger::clock::Wait;
+use pagestall_ledger::tables::{batch, column};
+use pagestall_ledger::thread::Thread;
 
 use crate::config::is_target;
 use crate::kernel::{Arguments, Inode, Task};
-use crate::ledger::cause::{Cause, FaultKind};
-use crate::ledger::clock::Wait;
-use crate::ledger::tables::{batch, column};
-use crate::ledger::thread::Thread;
 use crate::maps::thread_of;
 use crate::paths::Namer;
 use crate::{cpu, files};

@@ -1,9 +1,10 @@
 //! Figures by file, batched in each thread so that CPUs seldom write the same memory.
 
+use pagestall_ledger::tables::{FileId, batch};
+use pagestall_ledger::thread::Thread;
+
 use crate::config::is_target;
 use crate::kernel::Inode;
-use crate::ledger::tables::{FileId, batch};
-use crate::ledger::thread::Thread;
 use crate::maps::{FILES, Table, add_shared, entry};
 use crate::paths::{self, Namer};
 

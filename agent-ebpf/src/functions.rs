@@ -3,10 +3,10 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
+use pagestall_ledger::cause::{FaultKind, Loss};
 
 use crate::calls::Calls;
 use crate::kernel::{self, Arguments, Folio, Inode, Task};
-use crate::ledger::cause::{FaultKind, Loss};
 use crate::maps::{CALLS, lose, thread_of};
 use crate::paths::Namer;
 use crate::{faults, page_cache};

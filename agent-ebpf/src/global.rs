@@ -4,9 +4,10 @@
 //! kernels seconds. A global one it checks once. In exchange, it takes only numbers and pointers
 //! that may be null, and must return a number.
 
-use crate::ledger::classify::Sleep;
-use crate::ledger::records::StackRecord;
-use crate::ledger::thread::Thread;
+use pagestall_ledger::classify::Sleep;
+use pagestall_ledger::records::StackRecord;
+use pagestall_ledger::thread::Thread;
+
 use crate::maps::LANDMARKS;
 
 /// Keeps a call, its arguments and its result as they are written, whatever the optimiser can see
@@ -20,7 +21,7 @@ macro_rules! global {
             #[inline(always)]
             fn body($($argument: $type),*) -> Option<u32> $body
             let result = body($($argument),*).unwrap_or(0);
-            crate::ledger::opaque(result.into()) as u32
+            pagestall_ledger::opaque(result.into()) as u32
         }
     )+};
 }
@@ -33,7 +34,7 @@ pub fn checked<T>(pointer: *mut T) -> Option<&'static mut T> {
 }
 
 global! {
-    /// The [`crate::ledger::classify::frame`] bits of a kernel stack.
+    /// The [`pagestall_ledger::classify::frame`] bits of a kernel stack.
     fn landmarks(stack: *mut StackRecord) -> u32 {
         let (frames, landmarks) = (&checked(stack)?.kernel, LANDMARKS.get(0)?);
         let mut bits = 0;
@@ -46,7 +47,7 @@ global! {
         Some(bits)
     }
 
-    /// One more than the [`crate::ledger::cause::Cause`] that flags alone give; zero if they give none.
+    /// One more than the [`pagestall_ledger::cause::Cause`] that flags alone give; zero if they give none.
     fn cause_by_flags(sleep: *mut Sleep) -> u32 {
         Some(checked(sleep)?.by_flags()? as u32 + 1)
     }

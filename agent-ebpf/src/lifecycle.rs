@@ -7,15 +7,15 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use pagestall_ledger::cause::{Cause, Loss};
+use pagestall_ledger::classify::{call, state};
+use pagestall_ledger::config::target;
+use pagestall_ledger::records::{Probed, Stamp, ThreadRecord, kind};
+use pagestall_ledger::thread::Thread;
 
 use crate::config::config;
 use crate::global::global;
 use crate::kernel::{self, Ancestor, Arguments, Task};
-use crate::ledger::cause::{Cause, Loss};
-use crate::ledger::classify::{call, state};
-use crate::ledger::config::target;
-use crate::ledger::records::{Probed, Stamp, ThreadRecord, kind};
-use crate::ledger::thread::Thread;
 use crate::maps::{CALLS, EVENTS, SWITCHES, TARGETS, THREADS, User, lose, thread_of, unhurried};
 use crate::{faults, files, page_cache, sleep, stacks, waits};
 

@@ -14,18 +14,16 @@ mod files;
 mod functions;
 mod global;
 mod kernel;
-#[path = "../../agent/src/ledger/mod.rs"]
-mod ledger;
 mod lifecycle;
 mod maps;
 mod page_cache;
 mod paths;
 mod repair;
+mod reuse;
 mod sample;
 mod sched;
 mod sleep;
 mod stacks;
-mod turnover;
 mod waits;
 
 /// The kernel offers its tracing helpers only to programs with a GPL-compatible licence.

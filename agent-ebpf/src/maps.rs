@@ -11,21 +11,21 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated::bpf_task_storage_get;
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use pagestall_ledger::cause::Loss;
+use pagestall_ledger::classify::{Landmarks, Sleep};
+use pagestall_ledger::config::Switches;
+use pagestall_ledger::records::StackRecord;
+use pagestall_ledger::refault;
+use pagestall_ledger::sampling::Budget;
+use pagestall_ledger::tables::{
+    BlockKey, BlockTotals, EvictionKey, Extras, FileId, FileKey, FileTotals, PreemptorKey, WaitKey,
+    WaitTotals,
+};
+use pagestall_ledger::thread::Thread;
 
 use crate::calls::Calls;
 use crate::config::config;
 use crate::kernel::{self, Task};
-use crate::ledger::cause::Loss;
-use crate::ledger::classify::{Landmarks, Sleep};
-use crate::ledger::config::Switches;
-use crate::ledger::records::StackRecord;
-use crate::ledger::refault;
-use crate::ledger::sampling::Budget;
-use crate::ledger::tables::{
-    BlockKey, BlockTotals, EvictionKey, Extras, FileId, FileKey, FileTotals, PreemptorKey, WaitKey,
-    WaitTotals,
-};
-use crate::ledger::thread::Thread;
 
 /// A value for each task, freed with it. aya has no type for this map.
 #[repr(C)]

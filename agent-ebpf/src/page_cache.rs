@@ -3,21 +3,21 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::counter::Counter;
+use pagestall_ledger::cpu_inserts::{CpuInserts, Work};
+use pagestall_ledger::refault::Watched;
+use pagestall_ledger::tables::{batch, column, extra};
+use pagestall_ledger::thread::Thread;
+use pagestall_ledger::{count, refault};
 
 use crate::config::config;
 use crate::cpu::Cpu;
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Folio, Task};
-use crate::ledger::config::ABSENT;
-use crate::ledger::counter::Counter;
-use crate::ledger::cpu_inserts::{CpuInserts, Work};
-use crate::ledger::refault::Watched;
-use crate::ledger::tables::{batch, column, extra};
-use crate::ledger::thread::Thread;
-use crate::ledger::{count, refault};
 use crate::maps::{EVICTED, EXTRAS, FILES, SWITCHES, Table, add_shared, entry, own, thread_of};
 use crate::paths::Namer;
-use crate::{cpu, files, turnover};
+use crate::{cpu, files, reuse};
 
 #[btf_tracepoint]
 pub fn insert(ctx: BtfTracePointContext) {
@@ -61,7 +61,7 @@ pub fn insert(ctx: BtfTracePointContext) {
             *slot = 0;
             pages += weight;
         }
-        turnover::send_insert(folio.charged_to(), watched.slot, watched.fingerprint);
+        reuse::send_insert(folio.charged_to(), watched.slot, watched.fingerprint);
     });
     if pages != 0
         && SWITCHES

@@ -8,13 +8,13 @@ use aya_ebpf::bindings::BPF_RB_FORCE_WAKEUP;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::RawTracePointContext;
+use pagestall_ledger::cause::Loss;
+use pagestall_ledger::opaque;
+use pagestall_ledger::records::{Handle, OpenRecord, PathRecord, kind, path};
 
 use crate::config::config;
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, File, Inode, InodeAt, Task, step};
-use crate::ledger::cause::Loss;
-use crate::ledger::opaque;
-use crate::ledger::records::{Handle, OpenRecord, PathRecord, kind, path};
 use crate::lifecycle;
 use crate::maps::{EVENTS, NAMED_FILES, lose, own, thread_of, unhurried};
 
@@ -125,7 +125,7 @@ global! {
         {
             record.handle = file.handle(inode);
         } else if !(1..=MAPPINGS_SEARCHED).any(|route| name_by_mapping(record, route) != 0) {
-            record.guess_name(inode);
+            kernel::guess_name(record, inode);
         }
         None
     }
@@ -147,7 +147,7 @@ global! {
         let record = checked(record)?;
         (record.kind, record.length, record.seen_length) = (kind::PATH, 0, 0);
         let mount = record.handle.mount;
-        if record.describe() {
+        if kernel::describe(record) {
             if mount != 0 && climb_to_root(record, mount) != 0 {
                 record.flags |= path::SEEN_WHOLE;
             }
@@ -180,6 +180,6 @@ global! {
     }
 
     fn climb(record: *mut PathRecord) -> u32 {
-        Some(checked(record)?.climb())
+        Some(kernel::climb(checked(record)?))
     }
 }

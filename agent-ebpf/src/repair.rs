@@ -4,10 +4,11 @@
 //! kernels leave certain switches untraced. The scheduler's count of the thread's CPU time says
 //! when the switch was.
 
+use pagestall_ledger::cause::{Cause, Loss, Queued};
+use pagestall_ledger::classify::{Sleep, call, fact, state};
+use pagestall_ledger::thread::Thread;
+
 use crate::kernel::Task;
-use crate::ledger::cause::{Cause, Loss, Queued};
-use crate::ledger::classify::{Sleep, call, fact, state};
-use crate::ledger::thread::Thread;
 use crate::maps::lose;
 use crate::{global, waits};
 

@@ -3,12 +3,12 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
+use pagestall_ledger::cause::CpuIn;
+use pagestall_ledger::classify::{frame, kernel_sample};
+use pagestall_ledger::count;
+use pagestall_ledger::counter::Counter;
 
 use crate::kernel::{Arguments, Task};
-use crate::ledger::cause::CpuIn;
-use crate::ledger::classify::{frame, kernel_sample};
-use crate::ledger::count;
-use crate::ledger::counter::Counter;
 use crate::maps::{User, scratch, thread_of};
 use crate::{global, stacks};
 

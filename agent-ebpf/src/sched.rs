@@ -6,18 +6,18 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use pagestall_ledger::add;
+use pagestall_ledger::awaited::BRIEF_NS;
+use pagestall_ledger::cause::{Behind, Cause, Loss, Preemptor, Queued};
+use pagestall_ledger::classify::{call, state};
+use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::records::kind;
+use pagestall_ledger::tables::{OUTSIDER, PreemptorKey};
+use pagestall_ledger::thread::Thread;
 
 use crate::config::{config, is_target, reread};
 use crate::cpu::{self, Cpu, Run};
 use crate::kernel::{self, Arguments, Task};
-use crate::ledger::add;
-use crate::ledger::awaited::BRIEF_NS;
-use crate::ledger::cause::{Behind, Cause, Holder, Loss, Queued};
-use crate::ledger::classify::{call, state};
-use crate::ledger::config::ABSENT;
-use crate::ledger::records::kind;
-use crate::ledger::tables::{OUTSIDER, PreemptorKey};
-use crate::ledger::thread::Thread;
 use crate::maps::{PREEMPTORS, Table, User, add_shared, entry, lose, thread_of};
 use crate::{faults, global, lifecycle, page_cache, repair, sleep, stacks, waits};
 
@@ -184,12 +184,13 @@ fn blame_holders(thread: &mut Thread, cpu: &Cpu, queued: u64) {
 fn blame_holder(thread: &mut Thread, run: &Run, ns: u64) {
     let waiter = thread.record.identity.process;
     let class = if run.process == waiter {
-        Holder::SameProcess as u64
+        Preemptor::SameProcess as u64
     } else {
         run.class
     };
-    add(&mut thread.record.counters.holder_ns, class as usize, ns);
-    if is_target(thread) && run.process != waiter && reread(&run.class) != Holder::IdleCpu as u64 {
+    add(&mut thread.record.counters.preemptor_ns, class as usize, ns);
+    if is_target(thread) && run.process != waiter && reread(&run.class) != Preemptor::IdleCpu as u64
+    {
         name_holder(waiter, run.process, ns);
     }
 }

@@ -3,13 +3,13 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use pagestall_ledger::cause::Cause;
+use pagestall_ledger::classify::{Sleep, call, fact, frame, noted, state};
+use pagestall_ledger::counter::Counter;
+use pagestall_ledger::thread::Thread;
 
 use crate::config::{config, reread};
 use crate::kernel::{Arguments, Task};
-use crate::ledger::cause::Cause;
-use crate::ledger::classify::{Sleep, call, fact, frame, noted, state};
-use crate::ledger::counter::Counter;
-use crate::ledger::thread::Thread;
 use crate::maps::{SWITCHES, User, scratch, thread_of};
 use crate::{global, stacks};
 

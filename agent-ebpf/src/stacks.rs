@@ -6,15 +6,17 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_get_task_stack};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
+use pagestall_ledger::cause::Cause;
+use pagestall_ledger::records::{
+    KERNEL_FRAMES, MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin,
+};
+use pagestall_ledger::sampling::{self, Chance, LONG_WAIT_NS};
+use pagestall_ledger::thread::Thread;
+use pagestall_ledger::{mix, opaque};
 
 use crate::config::{config, is_target};
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Task};
-use crate::ledger::cause::Cause;
-use crate::ledger::records::{KERNEL_FRAMES, MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin};
-use crate::ledger::sampling::{self, Chance, LONG_WAIT_NS};
-use crate::ledger::thread::Thread;
-use crate::ledger::{mix, opaque};
 use crate::maps::{Scratch, User, scratch};
 
 /// A stack that finds no room here is one that was not taken: no time is lost.

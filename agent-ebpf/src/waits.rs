@@ -3,17 +3,18 @@
 //! A sleeper's registers still hold its call when it gets the CPU again, so nothing is looked up until
 //! then, and then only for the waits that are booked.
 
+use pagestall_ledger::awaited::{BRIEF_NS, Signs, Turns, What};
+use pagestall_ledger::cause::Cause;
+use pagestall_ledger::classify::call;
+use pagestall_ledger::clock::Wait;
+use pagestall_ledger::records::Stamp;
+use pagestall_ledger::sampling::{self, TICK_NS};
+use pagestall_ledger::tables::{Object, WaitKey, waited};
+use pagestall_ledger::thread::{Thread, Waker};
+
 use crate::config::{config, is_target, reread};
 use crate::global::{checked, global};
 use crate::kernel::{Arguments, Task};
-use crate::ledger::awaited::{BRIEF_NS, Signs, Turns, What};
-use crate::ledger::cause::Cause;
-use crate::ledger::classify::call;
-use crate::ledger::clock::Wait;
-use crate::ledger::records::Stamp;
-use crate::ledger::sampling::{self, TICK_NS};
-use crate::ledger::tables::{Object, WaitKey, waited};
-use crate::ledger::thread::{Thread, Waker};
 use crate::maps::{Table, User, WAITS, add_shared, entry, scratch, thread_of};
 use crate::paths::{self, Namer};
 use crate::stacks;

@@ -14,8 +14,12 @@ use crate::setup::{apt, toolchain};
 pub const AGENT: &str = "pagestall";
 pub const READER: &str = "pagestall-reader";
 pub const WORKLOAD: &str = "pagestall-workload";
-/// The integration tests.
-pub const TESTS: &str = "it";
+pub const SCENES: &str = "pagestall-scenes";
+pub const SCORECARD: &str = "pagestall-scorecard";
+/// Test programs: on a live kernel, of the binary without root, and on saved scenes.
+pub const LIVE: &str = "live";
+pub const UNPRIVILEGED: &str = "unprivileged";
+pub const REPLAY: &str = "replay";
 /// The manifest of a package that is outside the workspace.
 pub const DATAFUSION: &str = "agent/datafusion/Cargo.toml";
 
@@ -28,8 +32,13 @@ pub fn datafusion(verb: &str) -> Command {
 
 /// Builds the programs and any `more` targets in the dev profile.
 pub fn dev(more: &[&str]) -> Result<Executables> {
-    // The whole workspace, so that dependencies get the same features as in `cargo test`.
-    executables(cargo(["build", "--workspace", "--bin", AGENT, "--bin", WORKLOAD]).args(more))
+    // The whole workspace, so that dependencies get the same features in every task.
+    let programs = [AGENT, WORKLOAD, SCORECARD].map(|name| format!("--bin={name}"));
+    executables(
+        cargo(["build", "--locked", "--workspace"])
+            .args(programs)
+            .args(more),
+    )
 }
 
 /// A Cargo command that builds the agent for arm64, in the directory `name` under the target's.
@@ -51,12 +60,18 @@ pub fn for_arm64(name: &str) -> Result<Command> {
     Ok(build)
 }
 
-/// The executables of one build, by the name of their target.
-pub struct Executables(HashMap<String, PathBuf>);
+/// The executables of one build.
+#[derive(Default)]
+pub struct Executables {
+    /// Programs and integration tests, by the name of their target.
+    named: HashMap<String, PathBuf>,
+    /// Each crate's own tests.
+    pub unit_tests: Vec<PathBuf>,
+}
 
 impl Executables {
     pub fn get(&self, name: &str) -> Result<PathBuf> {
-        let path = self.0.get(name).cloned();
+        let path = self.named.get(name).cloned();
         path.with_context(|| format!("Cargo built no executable named {name}"))
     }
 }
@@ -66,12 +81,21 @@ pub fn executables(cargo: &mut Command) -> Result<Executables> {
     let messages = cargo
         .arg("--message-format=json-render-diagnostics")
         .read()?;
-    let found = messages.lines().filter_map(|line| {
-        let message: Value = serde_json::from_str(line).ok()?;
-        let name = message["target"]["name"].as_str()?;
-        Some((name.to_owned(), message["executable"].as_str()?.into()))
-    });
-    Ok(Executables(found.collect()))
+    let mut built = Executables::default();
+    for message in messages.lines().flat_map(serde_json::from_str::<Value>) {
+        let target = &message["target"];
+        let (Some(name), Some(path)) = (target["name"].as_str(), message["executable"].as_str())
+        else {
+            continue;
+        };
+        if message["profile"]["test"] == true && target["kind"][0] != "test" {
+            built.unit_tests.push(path.into());
+        } else {
+            built.named.insert(name.to_owned(), path.into());
+        }
+    }
+    built.unit_tests.sort();
+    Ok(built)
 }
 
 /// The files that Git tracks or would add, relative to the root.

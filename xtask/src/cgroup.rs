@@ -1,10 +1,9 @@
 //! A memory limit inside our own, under cgroup v1 or v2.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 

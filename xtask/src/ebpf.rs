@@ -127,7 +127,7 @@ fn source_hash(root: &Path) -> Result<String> {
     let dir = root.join(CRATE);
     let mut files = vec![dir.join("Cargo.toml"), dir.join("Cargo.lock")];
     files.extend(paths::files_under(&dir.join("src"))?);
-    files.extend(paths::files_under(&root.join("agent/src/ledger"))?);
+    files.extend(paths::files_under(&root.join("agent/ledger/src"))?);
 
     let mut hash = Sha256::new();
     for file in files.iter().filter(|file| !file.ends_with("tests.rs")) {
@@ -166,14 +166,14 @@ mod tests {
             "agent-ebpf/Cargo.toml",
             "agent-ebpf/Cargo.lock",
             "agent-ebpf/src/hooks/sched.rs",
-            "agent/src/ledger/mod.rs",
+            "agent/ledger/src/lib.rs",
         ];
         for source in sources {
             paths::write(&root.join(source), "old").unwrap();
         }
         for source in sources {
             paths::write(&root.join(HASH), source_hash(root).unwrap()).unwrap();
-            paths::write(&root.join("agent/src/ledger/tests.rs"), source).unwrap();
+            paths::write(&root.join("agent/ledger/src/tests.rs"), source).unwrap();
             check_hash(root).unwrap();
             paths::write(&root.join(source), "new").unwrap();
             assert!(check_hash(root).is_err(), "{source} is not in the hash");

@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, tests, benchmarks and packages pagestall.
 
+mod anonymous;
 mod bench;
 mod build;
 mod cgroup;
@@ -10,6 +11,7 @@ mod package;
 mod paths;
 mod process;
 mod record;
+mod recording;
 mod results;
 mod scorecard;
 mod scratch;
@@ -33,9 +35,9 @@ enum Task {
     Ebpf(ebpf::Args),
     /// Run the kernel tests on other kernels, under emulation
     Vm(vm::Args),
-    /// Play the replay tests' scenes again, and keep their saved windows
+    /// Play scenes again, and keep their saved files
     Record(record::Args),
-    /// Diagnose real engines, sick and healthy, and say how often that is right
+    /// Play faults in real engines beside their controls, and score the findings
     Scorecard(scorecard::Args),
     /// Measure costs and speeds beside their peers, or soak the daemon
     Bench(bench::Args),

@@ -1,13 +1,11 @@
 //! Running other programs.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::results::Results;
 use crate::{interrupt, paths};
 
 /// A command that runs in the root of the checkout and can find the tools that setup fetched.
@@ -60,8 +58,6 @@ pub fn as_root(original: &Command) -> Result<Command> {
 pub trait Run {
     /// Runs to the end, and fails unless the program succeeds.
     fn run(&mut self) -> Result<()>;
-    /// Like [`Run::run`], with the message of each failed test in the error.
-    fn run_tests(&mut self) -> Result<()>;
     /// Like [`Run::run`], and returns the standard output.
     fn read(&mut self) -> Result<String>;
     /// Whether the program starts and succeeds; its output is dropped.
@@ -75,27 +71,6 @@ impl Run for Command {
             .with_context(|| format!("cannot start `{}`", describe(self)))?;
         interrupt::check()?;
         ensure!(status.success(), "`{}` failed ({status})", describe(self));
-        Ok(())
-    }
-
-    fn run_tests(&mut self) -> Result<()> {
-        let mut child = self
-            .stdout(Stdio::piped())
-            .spawn()
-            .with_context(|| format!("cannot start `{}`", describe(self)))?;
-        let (output, mut results) = (child.stdout.take(), Results::default());
-        for line in BufReader::new(output.context("no pipe")?).split(b'\n') {
-            let line = String::from_utf8_lossy(&line?).into_owned();
-            println!("{line}");
-            results.read(&line);
-        }
-        let (status, panics) = (child.wait()?, results.panics);
-        interrupt::check()?;
-        ensure!(
-            status.success(),
-            "`{}` failed ({status}){panics}",
-            describe(self)
-        );
         Ok(())
     }
 
@@ -116,7 +91,7 @@ impl Run for Command {
 }
 
 /// Enough of a command line to know it by.
-fn describe(command: &Command) -> String {
+pub fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name();
     let mut line = program.unwrap_or_default().display().to_string();
     for word in command.get_args() {
@@ -126,4 +101,12 @@ fn describe(command: &Command) -> String {
         line.replace_range(cut.., "…");
     }
     line
+}
+
+/// Fails with every error among checks that have all run.
+pub fn all(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let errors = results.into_iter().filter_map(Result::err);
+    let errors: Vec<_> = errors.map(|error| format!("{error:#}")).collect();
+    ensure!(errors.is_empty(), errors.join("\n"));
+    Ok(())
 }

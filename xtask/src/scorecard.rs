@@ -1,22 +1,21 @@
-//! `cargo xtask scorecard`: real engines, sick and healthy, and whether the first finding is right.
+//! `cargo xtask scorecard`: installs the engines, and runs `pagestall-scorecard` here and in a guest.
 
-use std::sync::{Mutex, PoisonError};
+use anyhow::{Result, ensure};
+use clap::Parser;
 
-use anyhow::Result;
-
-use crate::record;
+use crate::anonymous::Anonymous;
+use crate::process::{Run, all, command};
+use crate::results::Results;
 use crate::setup::apt;
-
-/// What the tests have said so far, here and in guests.
-static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+use crate::{build, vm};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the tests whose names begin so, such as `postgresql` or `programs::a_slow`
+    /// Only the scenes whose names contain this, such as `pg-` or `programs/log`
     #[arg(default_value = "", hide_default_value = true)]
-    tests: String,
+    filter: String,
     /// How many times each scene is played
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 }
 
@@ -35,34 +34,41 @@ pub fn install_engines() -> Result<()> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let tests = format!("scorecard::{}", args.tests);
-    let played = Vec::from_iter((0..args.runs).map(|_| record::play(&tests, "live")));
-    print();
-    played.into_iter().collect()
-}
-
-/// Keeps a line of the scorecard. False if `line` is none.
-pub fn note(line: &str) -> bool {
-    let row = line.strip_prefix("@@score ").map(str::to_owned);
-    row.map(|row| {
-        LINES
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(row)
-    })
-    .is_some()
-}
-
-pub fn print() {
-    let mut lines = LINES.lock().unwrap_or_else(PoisonError::into_inner);
-    if lines.is_empty() {
-        return;
-    }
-    lines.sort_by_cached_key(|line| line.split('|').nth(1).map(str::to_owned));
-    println!(
-        "\n| Scene | Speed, sick / healthy | First finding | The twin's | | Advice followed: gain |"
+    let (Args { filter, runs }, mut results) = (args, Results::default());
+    play(filter, &format!("--runs={runs}"), &mut results)?;
+    ensure!(
+        results.passed > 0,
+        "no scene of the scorecard has {filter:?} in its name"
     );
-    println!("|---|---|---|---|---|---|\n{}", lines.join("\n"));
-    let wrong = lines.iter().filter(|line| line.contains("| WRONG")).count();
-    println!("\n{} right, {wrong} wrong", lines.len() - wrong);
+    Ok(())
+}
+
+/// Plays the scenes that `filter` picks, if any, with one more `flag` for the tool.
+pub fn play(filter: &str, flag: &str, results: &mut Results) -> Result<()> {
+    let built = build::dev(&["--tests"])?;
+    let tool = built.get(build::SCORECARD)?;
+    let listing = command(&tool).args(["--list", "--", filter]).read()?;
+    let count = |place| listing.lines().filter(|it| it.ends_with(place)).count();
+    let on_the_host = || {
+        install_engines()?;
+        let place = Anonymous::new(&built)?;
+        Results::default().run(place.command(&tool, &[])?.args([flag, "--", filter]))
+    };
+    let in_a_guest = || {
+        // The filter is part of a scene's name, and so means nothing to a shell.
+        let job = format!("--run={} {flag} -- '{filter}'", build::SCORECARD);
+        let copy = format!("--copy={}", tool.display());
+        vm::run(&vm::Args::parse_from(["vm", "--kernel=6.12", &copy, &job]))
+    };
+    let places: [(_, &dyn Fn() -> Result<()>); 2] = [
+        (count(" host"), &on_the_host),
+        (count(" guest"), &in_a_guest),
+    ];
+    let played = places.into_iter().filter(|(scenes, _)| *scenes > 0);
+    all(played.map(|(scenes, play)| {
+        // The tool says which scenes were wrong. Here a run that fails counts as one failure.
+        play()
+            .inspect(|()| results.passed += scenes)
+            .inspect_err(|_| results.failed += 1)
+    }))
 }

@@ -1,7 +1,8 @@
 //! Bios.
 
+use pagestall_ledger::cause::Direction;
+
 use super::{Pointer, load, peek};
-use crate::ledger::cause::Direction;
 
 #[derive(Clone, Copy)]
 pub struct Bio(pub Pointer);

@@ -1,8 +1,9 @@
 //! Cgroups.
 
+use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::records::{CgroupRecord, NAME_BYTES};
+
 use super::{Task, helper, peek};
-use crate::ledger::config::ABSENT;
-use crate::ledger::records::{CgroupRecord, NAME_BYTES};
 
 /// A cgroup's kernfs node.
 #[derive(Clone, Copy)]

@@ -1,10 +1,11 @@
 //! Open files, inodes and their mappings, by plain address. Nothing is locked, so any may have gone.
 
+use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::mix;
+use pagestall_ledger::records::Handle;
+use pagestall_ledger::tables::FileId;
+
 use super::{peek, task};
-use crate::ledger::config::ABSENT;
-use crate::ledger::mix;
-use crate::ledger::records::Handle;
-use crate::ledger::tables::FileId;
 
 /// `super_block::s_magic`, as statfs(2) lists them.
 pub mod magic {
@@ -122,7 +123,7 @@ impl InodeAt {
             // By arithmetic, since each branch would double the verifier's paths.
             let (left, right) = (u64::from(at!(rb_left)), u64::from(at!(rb_right)));
             let side = right.wrapping_add(
-                crate::ledger::opaque(route & 1).wrapping_mul(left.wrapping_sub(right)),
+                pagestall_ledger::opaque(route & 1).wrapping_mul(left.wrapping_sub(right)),
             );
             let child: u64 = peek(node + side, 0);
             if route <= 1 || child == 0 {

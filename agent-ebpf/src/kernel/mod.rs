@@ -6,9 +6,8 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helper;
-
-use crate::ledger::classify::call;
-use crate::ledger::config::{ABSENT, CAST_STAND_IN};
+use pagestall_ledger::classify::call;
+use pagestall_ledger::config::{ABSENT, CAST_STAND_IN};
 
 macro_rules! at {
     ($($field:tt)+) => {
@@ -16,7 +15,7 @@ macro_rules! at {
     };
 }
 
-/// Whether the [`crate::ledger::config::Bit`] `$field` is set in the structure at `$base`.
+/// Whether the [`pagestall_ledger::config::Bit`] `$field` is set in the structure at `$base`.
 macro_rules! bit {
     ($base:expr, $field:ident) => {{
         let mask = at!($field.mask);
@@ -35,7 +34,7 @@ mod user_stack;
 pub use bio::Bio;
 pub use cgroup::Cgroup;
 pub use file::{File, InodeAt};
-pub use path::step;
+pub use path::{climb, describe, guess_name, step};
 pub use storage::{Folio, Inode};
 pub use task::{Ancestor, Task};
 pub use user_stack::read_piece;
@@ -97,7 +96,7 @@ pub fn read_counter(address: u64) -> u64 {
 
 #[inline(always)]
 fn stack_bytes() -> u64 {
-    crate::ledger::classify::stack_bytes(crate::config::config!(settings.page_shift))
+    pagestall_ledger::classify::stack_bytes(crate::config::config!(settings.page_shift))
 }
 
 /// Copies a large value in one call, where a loop would take hundreds of instructions.

@@ -1,8 +1,9 @@
 //! Reads a file's name, folder by folder.
 
+use pagestall_ledger::opaque;
+use pagestall_ledger::records::{Handle, NAME_BYTES, PATH_BYTES, PathRecord, path};
+
 use super::{InodeAt, helper, peek};
-use crate::ledger::opaque;
-use crate::ledger::records::{Handle, NAME_BYTES, PATH_BYTES, PathRecord, path};
 
 /// How a step up a path ended.
 pub mod step {
@@ -11,79 +12,77 @@ pub mod step {
     pub const AT_ROOT: u32 = 2;
 }
 
-impl PathRecord {
-    /// Takes any name that `inode` has. A deleted file keeps its names while it is open.
-    #[inline(always)]
-    pub fn guess_name(&mut self, inode: InodeAt) {
-        let alias: u64 = peek(inode.0, at!(inode_dentry));
-        self.handle = Handle {
-            inode: inode.0,
-            dentry: if alias == 0 {
-                0
-            } else {
-                alias.wrapping_sub(at!(dentry_alias).into())
-            },
-            dentry_inode: inode.0,
-            mount: 0,
-        };
-        // Only names that have been looked up are on this list.
-        if peek::<u64>(alias, 0) != 0 && peek::<u32>(inode.0, at!(inode_nlink)) > 1 {
-            self.flags |= path::ONE_OF_SEVERAL;
-        }
+/// Takes any name that `inode` has. A deleted file keeps its names while it is open.
+#[inline(always)]
+pub fn guess_name(record: &mut PathRecord, inode: InodeAt) {
+    let alias: u64 = peek(inode.0, at!(inode_dentry));
+    record.handle = Handle {
+        inode: inode.0,
+        dentry: if alias == 0 {
+            0
+        } else {
+            alias.wrapping_sub(at!(dentry_alias).into())
+        },
+        dentry_inode: inode.0,
+        mount: 0,
+    };
+    // Only names that have been looked up are on this list.
+    if peek::<u64>(alias, 0) != 0 && peek::<u32>(inode.0, at!(inode_nlink)) > 1 {
+        record.flags |= path::ONE_OF_SEVERAL;
     }
+}
 
-    /// Fills in all but the names. False if the handle's name no longer leads to its file.
-    #[inline(always)]
-    pub fn describe(&mut self) -> bool {
-        let Handle {
-            inode,
-            dentry,
-            dentry_inode,
-            mount,
-        } = self.handle;
-        self.file = InodeAt(inode).id();
-        self.mode = InodeAt(inode).mode().into();
-        self.size = peek(inode, at!(inode_size));
-        self.links = peek(inode, at!(inode_nlink));
-        self.device = peek(peek(dentry, at!(dentry_sb)), at!(super_dev));
-        self.namespace = peek(peek(mount, at!(mount_ns)), at!(mount_namespace_inum));
-        dentry != 0 && peek::<u64>(dentry, at!(dentry_inode)) == dentry_inode
-    }
+/// Fills in all but the names. False if the handle's name no longer leads to its file.
+#[inline(always)]
+pub fn describe(record: &mut PathRecord) -> bool {
+    let Handle {
+        inode,
+        dentry,
+        dentry_inode,
+        mount,
+    } = record.handle;
+    record.file = InodeAt(inode).id();
+    record.mode = InodeAt(inode).mode().into();
+    record.size = peek(inode, at!(inode_size));
+    record.links = peek(inode, at!(inode_nlink));
+    record.device = peek(peek(dentry, at!(dentry_sb)), at!(super_dev));
+    record.namespace = peek(peek(mount, at!(mount_ns)), at!(mount_namespace_inum));
+    dentry != 0 && peek::<u64>(dentry, at!(dentry_inode)) == dentry_inode
+}
 
-    /// Goes up one folder, or out of a mount. Without a mount it stays in the file system.
-    #[inline(always)]
-    pub fn climb(&mut self) -> u32 {
-        let (dentry, mount) = (self.at_dentry, self.at_mount);
-        if mount != 0 && dentry == peek::<u64>(mount, at!(mount_root)) {
-            self.at_dentry = peek(mount, at!(mount_point));
-            self.at_mount = peek(mount, at!(mount_parent));
-            return if self.at_mount == mount {
-                step::AT_ROOT
-            } else {
-                step::TAKEN
-            };
-        }
-        self.at_dentry = peek(dentry, at!(dentry_parent));
-        if self.at_dentry == dentry {
-            return if mount == 0 {
-                step::AT_ROOT
-            } else {
-                step::STUCK
-            };
-        }
-        if self.length >= PATH_BYTES as u64 {
-            return step::STUCK;
-        }
-        let name: u64 = peek(dentry, at!(dentry_name));
-        // SAFETY: `names` has room for one more name beyond `PATH_BYTES`.
-        let copied = unsafe {
-            let to = (self.names.as_mut_ptr()).add(opaque(self.length) as usize % PATH_BYTES);
-            helper::bpf_probe_read_kernel_str(to.cast(), NAME_BYTES as u32, name as *const _)
+/// Goes up one folder, or out of a mount. Without a mount it stays in the file system.
+#[inline(always)]
+pub fn climb(record: &mut PathRecord) -> u32 {
+    let (dentry, mount) = (record.at_dentry, record.at_mount);
+    if mount != 0 && dentry == peek::<u64>(mount, at!(mount_root)) {
+        record.at_dentry = peek(mount, at!(mount_point));
+        record.at_mount = peek(mount, at!(mount_parent));
+        return if record.at_mount == mount {
+            step::AT_ROOT
+        } else {
+            step::TAKEN
         };
-        if copied <= 0 {
-            return step::STUCK;
-        }
-        self.length += copied as u64;
-        step::TAKEN
     }
+    record.at_dentry = peek(dentry, at!(dentry_parent));
+    if record.at_dentry == dentry {
+        return if mount == 0 {
+            step::AT_ROOT
+        } else {
+            step::STUCK
+        };
+    }
+    if record.length >= PATH_BYTES as u64 {
+        return step::STUCK;
+    }
+    let name: u64 = peek(dentry, at!(dentry_name));
+    // SAFETY: `names` has room for one more name beyond `PATH_BYTES`.
+    let copied = unsafe {
+        let to = (record.names.as_mut_ptr()).add(opaque(record.length) as usize % PATH_BYTES);
+        helper::bpf_probe_read_kernel_str(to.cast(), NAME_BYTES as u32, name as *const _)
+    };
+    if copied <= 0 {
+        return step::STUCK;
+    }
+    record.length += copied as u64;
+    step::TAKEN
 }

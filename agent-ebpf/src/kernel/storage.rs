@@ -1,12 +1,13 @@
 //! Folios and their inodes, through pointers that the verifier tracks.
 
+use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::cpu_evictions::Reclaim;
+use pagestall_ledger::cpu_inserts::Work;
+use pagestall_ledger::tables::FileId;
+use pagestall_ledger::thread::FOLIO_ORDERS;
+
 use super::file::{self, magic};
 use super::{InodeAt, Pointer, Task, address, load, peek};
-use crate::ledger::config::ABSENT;
-use crate::ledger::cpu_evictions::Reclaim;
-use crate::ledger::cpu_inserts::Work;
-use crate::ledger::tables::FileId;
-use crate::ledger::thread::FOLIO_ORDERS;
 
 /// A `struct folio`, or before 5.16 a head `struct page`.
 #[derive(Clone, Copy)]

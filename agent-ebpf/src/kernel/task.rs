@@ -1,12 +1,13 @@
 //! Tasks.
 
+use pagestall_ledger::cause::Preemptor;
+use pagestall_ledger::classify::{call, fact};
+use pagestall_ledger::config::{ABSENT, SYSCALLS};
+
 use super::{
     Cgroup, File, Pointer, copy, helper, load, peek, readable, reads_directly, stack_bytes,
 };
 use crate::config::{CONFIG, config, reread};
-use crate::ledger::cause::Holder;
-use crate::ledger::classify::{call, fact};
-use crate::ledger::config::{ABSENT, SYSCALLS};
 
 // `task_struct::flags`. Macros, so not in BTF; unchanged from 5.15 to 7.x.
 const PF_EXITING: u32 = 0x4;
@@ -126,18 +127,18 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn class(self) -> Holder {
+    pub fn class(self) -> Preemptor {
         let flags = self.flags();
         if self.tid() == 0 {
-            Holder::IdleCpu
+            Preemptor::IdleCpu
         } else if flags & PF_KTHREAD == 0 {
-            Holder::OtherProcess
+            Preemptor::OtherProcess
         } else if flags & PF_KSWAPD != 0 {
-            Holder::Kswapd
+            Preemptor::Kswapd
         } else if flags & PF_WQ_WORKER != 0 {
-            Holder::KernelWorker
+            Preemptor::KernelWorker
         } else {
-            Holder::KernelThread
+            Preemptor::KernelThread
         }
     }
 
@@ -484,7 +485,7 @@ impl Entry {
         } else {
             0
         };
-        let index = crate::ledger::opaque(u64::from(number)) as usize % SYSCALLS;
+        let index = pagestall_ledger::opaque(u64::from(number)) as usize % SYSCALLS;
         reread(&CONFIG.calls[table + index])
     }
 }

@@ -1,8 +1,9 @@
 //! A task's stack in user space.
 
+use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::records::{MOST_STACK_BYTES, Registers, STACK_PIECE, StackRecord};
+
 use super::{Task, copy, helper, load, peek};
-use crate::ledger::config::ABSENT;
-use crate::ledger::records::{MOST_STACK_BYTES, Registers, STACK_PIECE, StackRecord};
 
 impl Task {
     /// Says where the stack is. Its registers are zero if it has none, and all but the instruction
@@ -43,7 +44,7 @@ impl Task {
 /// `to` must have room for `length` bytes, or a piece if that is less.
 #[inline(always)]
 pub unsafe fn read_piece(to: *mut u8, from: u64, length: u64) -> bool {
-    let length = crate::ledger::opaque(length).min(STACK_PIECE);
+    let length = pagestall_ledger::opaque(length).min(STACK_PIECE);
     // SAFETY: up to the caller, whom the verifier checks.
     unsafe { helper::bpf_probe_read_user(to.cast(), length as u32, from as *const _) == 0 }
 }

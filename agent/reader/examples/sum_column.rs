@@ -4,7 +4,8 @@
 
 use anyhow::{Context, Result, bail};
 use pagestall_reader::ipc::ArrowFile;
-use pagestall_reader::ipc::arrow_array::{cast::AsArray, types::Int64Type};
+use pagestall_reader::ipc::arrow_array::cast::AsArray;
+use pagestall_reader::ipc::arrow_array::types::Int64Type;
 use pagestall_reader::{Method, Options, Reader, Source};
 
 fn main() -> Result<()> {

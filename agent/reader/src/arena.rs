@@ -1,13 +1,12 @@
 //! Page-aligned memory, leased out in runs of whole pages.
 
-use std::{
-    ops::Range,
-    sync::{Arc, Mutex},
-};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
-use super::{Error, Result, heap::Heap, lock};
+use super::heap::Heap;
+use super::{Error, Result, lock};
 
 /// The unit and alignment of leases.
 pub const PAGE: usize = 4096;

@@ -1,14 +1,12 @@
 use std::sync::Arc;
 
-use super::{
-    CachedReader, Chunk, Error, Method, Options, Request, Result, Source, Tenant,
-    arena::{Arena, Lease},
-    budget::Budget,
-    lanes::Lanes,
-    plan::Plan,
-    pool::Pool,
-    ring::Ring,
-};
+use super::arena::{Arena, Lease};
+use super::budget::Budget;
+use super::lanes::Lanes;
+use super::plan::Plan;
+use super::pool::Pool;
+use super::ring::Ring;
+use super::{CachedReader, Chunk, Error, Method, Options, Request, Result, Source, Tenant};
 
 /// io_uring for plain tokio: no blocked worker, no blocking pool and no thread of its own.
 ///

@@ -1,8 +1,11 @@
-use std::{fmt, ops::Range, sync::Arc};
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{arena::Lease, mapping::Mapping};
+use super::arena::Lease;
+use super::mapping::Mapping;
 
 /// Byte ranges of one file that are wanted in memory at the same time.
 ///

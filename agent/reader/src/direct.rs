@@ -1,13 +1,13 @@
 //! Finds out whether O_DIRECT on a file really bypasses the page cache.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{AtFlags, StatxFlags};
 
-use super::{
-    Source,
-    arena::{Arena, PAGE},
-};
+use super::Source;
+use super::arena::{Arena, PAGE};
 
 pub const IN_MEMORY: [u32; 2] = [0x0102_1994 /* tmpfs */, 0x8584_58f6 /* ramfs */];
 

@@ -1,27 +1,21 @@
 //! Drives a ring from an ordinary tokio task, with the ring's descriptor under `AsyncFd`.
 
-use std::{
-    io,
-    os::fd::{AsFd, OwnedFd},
-    pin::Pin,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    task::{Context, Poll, Waker},
-};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
 
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    runtime::Handle,
-    sync::Notify,
-};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
 
-use super::{
-    Chunk, Error, Result, lock,
-    pool::Job,
-    ring::{Ring, Ticket},
-};
+use super::pool::Job;
+use super::ring::{Ring, Ticket};
+use super::{Chunk, Error, Result, lock};
 
 struct State {
     ring: Ring,

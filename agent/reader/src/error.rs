@@ -1,4 +1,6 @@
-use std::{io, ops::Range, path::PathBuf};
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
 
 /// Why a read failed. Each message is complete: it names the file, the cause and any remedy.
 #[derive(Debug, thiserror::Error)]

@@ -1,9 +1,7 @@
 //! Places runs of any sizes so that the memory in use, gaps included, stays under a limit.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 pub struct Heap {
     /// Free, and still resident: reusing it takes no page fault.

@@ -1,8 +1,11 @@
 //! Reads small requests that follow one another in the file as one, and cuts the answer up again.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Chunk, Options, Request, chunk::Memory};
+use super::chunk::Memory;
+use super::{Chunk, Options, Request};
 
 /// A request that spans more is worth a read of its own.
 const SMALL_BYTES: u64 = 16 << 10;

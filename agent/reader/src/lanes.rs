@@ -1,22 +1,18 @@
 //! Where an async read is carried out: on its worker's ring, or else on the blocking pool.
 
-use std::{
-    io,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::io;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use tokio::{runtime::Handle, sync::Notify, task::JoinError};
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::task::JoinError;
 
-use super::{
-    Chunk, Error, Result,
-    driver::Driver,
-    pool::{Job, Pool},
-    pread,
-    ring::Ring,
-};
+use super::driver::Driver;
+use super::pool::{Job, Pool};
+use super::ring::Ring;
+use super::{Chunk, Error, Result, pread};
 
 pub struct Lanes {
     pub runtime: Handle,

@@ -102,25 +102,24 @@ mod tokio_fs;
 mod uring;
 mod write;
 
+use std::collections::VecDeque;
+
+use arena::Arena;
 pub use asynchronous::AsyncReader;
 pub use bytes::Bytes;
+use cache::blocking::Cached;
 pub use cache::{Cache, CachedReader, Stats, Tenant};
 pub use chunk::{Chunk, Request};
 pub use error::Error;
+use join::{Joined, Reach};
 #[cfg(feature = "object-store")]
 pub use object_store;
 pub use options::{Advice, Method, Options};
+use pool::{Fallbacks, Pool};
 pub use source::Source;
 #[cfg(feature = "object-store")]
 pub use store::Store;
 pub use write::Writer;
-
-use std::collections::VecDeque;
-
-use arena::Arena;
-use cache::blocking::Cached;
-use join::{Joined, Reach};
-use pool::{Fallbacks, Pool};
 
 type Result<T> = std::result::Result<T, Error>;
 type Requests<'a> = &'a mut dyn Iterator<Item = Request>;

@@ -3,15 +3,12 @@
 //! Touching a page past the file's new end, or one that the drive cannot read, raises SIGBUS. The
 //! handler puts zeros over the rest of that mapping and marks it; the reader then reports an error.
 
-use std::{
-    ffi::{c_int, c_void},
-    fs::File,
-    io, mem, ptr,
-    sync::{
-        OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
-    },
-};
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{io, mem, ptr};
 
 use memmap2::{MmapOptions, MmapRaw};
 

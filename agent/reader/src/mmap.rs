@@ -1,13 +1,12 @@
 //! Chunks as views of a mapping: the caller's page faults do the reading.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
-use super::{
-    Advice, Backend, Chunk, Options, Request, Requests, Result, Source,
-    chunk::{Memory, Part},
-    mapping::Mapping,
-    pool::Fallbacks,
-};
+use super::chunk::{Memory, Part};
+use super::mapping::Mapping;
+use super::pool::Fallbacks;
+use super::{Advice, Backend, Chunk, Options, Request, Requests, Result, Source};
 
 /// The kernel cuts each `MADV_WILLNEED` down to the device's read-ahead or largest request.
 const WILLNEED_STEP: usize = 128 << 10;

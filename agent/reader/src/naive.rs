@@ -1,13 +1,11 @@
 //! A first port to io_uring that loses to mmap. Each of its mistakes is marked.
 
-use super::{
-    Backend, Chunk, Error, Options, Requests, Result, Source,
-    arena::Arena,
-    chunk::Memory,
-    options::GIB,
-    pool::{Fallbacks, Job, Planner},
-    ring::Ring,
-};
+use super::arena::Arena;
+use super::chunk::Memory;
+use super::options::GIB;
+use super::pool::{Fallbacks, Job, Planner};
+use super::ring::Ring;
+use super::{Backend, Chunk, Error, Options, Requests, Result, Source};
 
 pub struct Naive {
     ring: Ring,

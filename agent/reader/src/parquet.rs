@@ -17,26 +17,25 @@
 //!
 //! Errors and limits are those of [`ipc`](crate::ipc), with a row group for a batch.
 
-use std::{io::Cursor, iter, ops::Range, sync::Arc};
+use std::io::Cursor;
+use std::iter;
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
-use parquet::{
-    arrow::{
-        ProjectionMask,
-        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
-    },
-    errors::ParquetError,
-    file::{
-        metadata::{ColumnChunkMetaData, ParquetMetaDataReader},
-        reader::{ChunkReader, Length},
-    },
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
+use parquet::file::reader::{ChunkReader, Length};
 
+use crate::ipc::guard::catching;
 use crate::ipc::{
     Error, MAX_DECODED_BYTES, MAX_METADATA_BYTES, MAX_VALUES, Problem, fields, footer,
-    guard::catching,
 };
 use crate::{Chunk, Reader, Request, Source};
 

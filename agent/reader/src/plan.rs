@@ -92,7 +92,8 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::Request, *};
+    use super::super::Request;
+    use super::*;
 
     const SHAPE: Shape = Shape {
         align: 512,

@@ -1,20 +1,15 @@
 //! Admits requests into the arena: the bound on memory that all reading methods share.
 
-use std::{
-    collections::BTreeSet,
-    io,
-    sync::{Arc, Mutex},
-};
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::{Arc, Mutex};
 
-use super::{
-    Chunk, Options, Request, Requests, Result, Source,
-    arena::{Arena, Lease},
-    budget::Grant,
-    chunk::Memory,
-    direct::Direct,
-    lock,
-    plan::{Plan, Progress, Read, Shape},
-};
+use super::arena::{Arena, Lease};
+use super::budget::Grant;
+use super::chunk::Memory;
+use super::direct::Direct;
+use super::plan::{Plan, Progress, Read, Shape};
+use super::{Chunk, Options, Request, Requests, Result, Source, lock};
 
 /// Buffered reads need no alignment, but what is decoded in place does.
 const CACHE_LINE: usize = 64;

@@ -1,11 +1,10 @@
 //! Blocking reads, one at a time, into reused memory.
 
-use std::{mem, os::unix::fs::FileExt};
+use std::mem;
+use std::os::unix::fs::FileExt;
 
-use super::{
-    Backend, Chunk, Requests, Result, Source,
-    pool::{Job, Pool},
-};
+use super::pool::{Job, Pool};
+use super::{Backend, Chunk, Requests, Result, Source};
 
 pub struct Pread(pub Pool);
 

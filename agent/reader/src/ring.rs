@@ -1,22 +1,20 @@
 //! An io_uring that owns the jobs it works on. The blocking and the async reader both drive it.
 
-use std::{
-    collections::VecDeque,
-    io, mem,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
-    sync::Arc,
-    task::Waker,
-};
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::task::Waker;
+use std::{io, mem};
 
-use io_uring::{IoUring, opcode, squeue::Flags, types::Fd};
+use io_uring::squeue::Flags;
+use io_uring::types::Fd;
+use io_uring::{IoUring, opcode};
 use slab::Slab;
 
-use super::{
-    Chunk, Error, Result,
-    arena::Arena,
-    plan::Read,
-    pool::{Job, Pool},
-};
+use super::arena::Arena;
+use super::plan::Read;
+use super::pool::{Job, Pool};
+use super::{Chunk, Error, Result};
 
 /// Direct reads go to the kernel this many at a time. The device sees none of a system call's reads
 /// before the last is prepared, so with more it idles; random 4 KiB reads then lose a fifth.
@@ -285,10 +283,8 @@ impl Drop for Ring {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        super::{Options, Source},
-        *,
-    };
+    use super::super::{Options, Source};
+    use super::*;
 
     /// Reads this program's first bytes, with the kernel's first `refusals` answers replaced.
     fn read_after(refusals: u32) -> Result<Chunk> {

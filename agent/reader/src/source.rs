@@ -1,16 +1,14 @@
-use std::{
-    fmt,
-    fs::File,
-    io::{self, Seek, SeekFrom},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt},
-    },
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, OnceLock},
-};
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::{Advice, Error, Request, Result, direct::Direct, lock, mapping::Mapping};
+use super::direct::Direct;
+use super::mapping::Mapping;
+use super::{Advice, Error, Request, Result, lock};
 
 /// An open file or block device, for any number of readers and threads. Clones are cheap.
 #[derive(Clone)]

@@ -1,17 +1,17 @@
 //! The two async methods behind the blocking interface: a runtime, and a task for each request.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
-use tokio::{runtime::Runtime, task::JoinHandle};
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
 
-use super::{
-    AsyncReader, Backend, Chunk, Error, Requests, Result, Source,
-    lanes::task_failed,
-    plan::Plan,
-    pool::{Job, Pool},
-    ring::Ring,
-    tokio_fs::Files,
-};
+use super::lanes::task_failed;
+use super::plan::Plan;
+use super::pool::{Job, Pool};
+use super::ring::Ring;
+use super::tokio_fs::Files;
+use super::{AsyncReader, Backend, Chunk, Error, Requests, Result, Source};
 
 /// New tasks are given a turn once they want this many bytes. Until then they wait for one that
 /// is needed anyway, and are submitted together.

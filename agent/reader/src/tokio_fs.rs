@@ -1,14 +1,14 @@
 //! `tokio::fs::File`: every seek and every read is a round trip to the blocking pool.
 
-use std::{
-    io::{self, SeekFrom},
-    mem,
-    sync::Mutex,
-};
+use std::io::{self, SeekFrom};
+use std::mem;
+use std::sync::Mutex;
 
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
-use super::{Chunk, Result, Source, lock, plan::Read, pool::Job};
+use super::plan::Read;
+use super::pool::Job;
+use super::{Chunk, Result, Source, lock};
 
 /// A tokio file has one position, so each task needs its own.
 struct Cursor {

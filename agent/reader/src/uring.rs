@@ -2,12 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::{
-    Backend, Chunk, Error, Requests, Result, Source,
-    plan::Plan,
-    pool::Pool,
-    ring::{Ring, Ticket},
-};
+use super::plan::Plan;
+use super::pool::Pool;
+use super::ring::{Ring, Ticket};
+use super::{Backend, Chunk, Error, Requests, Result, Source};
 
 pub struct Uring {
     ring: Ring,

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{ValueEnum, builder::EnumValueParser};
-use pagestall::reader::Method;
+use clap::ValueEnum;
+use clap::builder::EnumValueParser;
+use pagestall_reader::Method;
+use pagestall_view::json;
 
+use super::output::Output;
 use super::read::{Columns, Trimmed, cpus, method, misuse, up_to};
-use super::{output::Output, parse, shape};
+use super::{parse, shape};
 use crate::trial::ab::{self, Console, Scenario, Settings, report};
-use crate::view::json;
 
 /// Engines run more threads than CPUs to hide the wait in faults, and share the cache among them.
 const LEAST_DEFAULT_THREADS: usize = 32;

@@ -9,14 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::builder::FalseyValueParser;
 use clap::value_parser;
+use pagestall_model::Name;
+use pagestall_store::Writer;
 
 use super::output::{self, Output};
 use super::read::misuse;
 use super::{parse, views};
-use crate::model::Name;
 use crate::observe::probes::{Options, Stacks, Tuning};
 use crate::observe::watch::{self, CannotStart, Plan, Signals, Subject};
-use crate::store::Writer;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 /// With a command, lower statuses are the command's own.

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use jiff::ZonedDateTime;
+use pagestall_diagnose::compare::{self, Side, Ticks};
+use pagestall_store::Seen;
+use pagestall_view::compare::Changes;
+use pagestall_view::json;
 
 use super::output::{self, Output};
 use super::past::{self, Source, Whom};
 use super::read::misuse;
 use super::views::Format;
 use super::when::{self, Between};
-use crate::diagnose::compare::{self, Side, Ticks};
-use crate::store::Seen;
-use crate::view::compare::Changes;
-use crate::view::json;
 
 #[derive(clap::Args)]
 #[command(

@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
+use pagestall_store::Keep;
 
 use super::parse;
 use crate::daemon::{self, Access, Grouping, Recording};
 use crate::observe::probes::{Options, Tuning};
-use crate::store::Keep;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::FalseyValueParser;
+use pagestall_view::json;
 
 use super::output::Output;
 use crate::observe::doctor;
 use crate::observe::probes::{Options, Target, Tuning};
-use crate::view::json;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 if `attribute` and `daemon` can run here, else with 1.")]

@@ -5,9 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::diagnose::engines::{self, Engine};
-use crate::model::Name;
+use pagestall_diagnose::engines::{self, Engine};
+use pagestall_model::Name;
 
 const FOLDER: &str = "/etc/pagestall/engines";
 const MOST_BYTES: u64 = 1 << 20;

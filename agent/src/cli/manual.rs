@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
+use pagestall_model::Name;
 
 use super::Cli;
 use super::output::Output;
-use crate::model::Name;
 
 #[derive(clap::Args)]
 pub struct ManArgs {

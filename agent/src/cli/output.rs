@@ -8,9 +8,9 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use pagestall_model::Name;
 use tempfile::NamedTempFile;
 
-use crate::model::Name;
 use crate::observe::host::sudo::Invoker;
 
 /// Opened before the work, so that a bad path costs no measurement. An existing file keeps its

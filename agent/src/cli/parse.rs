@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::model::Name;
+use pagestall_model::Name;
 
 /// `.5` as `0.5`.
 fn with_leading_zero(text: &str) -> String {

@@ -7,10 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use pagestall_model::{Name, Period, Selection, Span};
+use pagestall_store::{self as store, Past, Seen};
 
 use super::parse;
-use crate::model::{Name, Period, Selection, Span};
-use crate::store::{self, Past, Seen};
 
 /// How many of a file's processes an error names.
 const MAX_HINTS: usize = 8;

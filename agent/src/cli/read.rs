@@ -7,16 +7,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use clap::{ValueEnum, error::ErrorKind};
-use pagestall::reader::{Advice, Method, Options};
+use clap::error::ErrorKind;
+use pagestall_reader::{Advice, Method, Options};
+use pagestall_view::json;
 
-use super::{output::Output, parse};
-use crate::trial::{
-    self,
-    scan::{self, Content, Length, Readers, Scan},
-};
-use crate::view::json;
+use super::output::Output;
+use super::parse;
+use crate::trial::scan::{self, Content, Length, Readers, Scan};
+use crate::trial::{self};
 
 const MIB: usize = 1 << 20;
 

@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
+use pagestall_diagnose::Incidents;
+use pagestall_model::{Name, Selection, Span};
+use pagestall_store::{self as store, Seen};
+use pagestall_view::summary::LookBack;
 
 use super::past::{self, Source, Whom};
 use super::read::misuse;
 use super::when::{self, Between, When};
 use super::{output, parse, views};
-use crate::diagnose::Incidents;
-use crate::model::{Name, Selection, Span};
-use crate::store::{self, Seen};
-use crate::view::summary::LookBack;
 
 #[derive(clap::Args)]
 #[command(
@@ -116,7 +116,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut incidents = Incidents::of(selection.clone());
     let period = source.period(span, &selection, &mut |seen| match seen {
         Seen::Window(window) => incidents.add(window),
-        Seen::Look(look) => incidents.name_by(look),
+        Seen::Profile(look) => incidents.name_by(look),
     })?;
     past::ensure_selected(&period)?;
     let look_back = LookBack {

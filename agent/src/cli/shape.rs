@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use pagestall_diagnose::{Access, Shape};
+use pagestall_model::{Name, Selection, Span};
 
+use super::parse;
 use super::past::Source;
-use super::{parse, read::misuse};
-use crate::diagnose::{Access, Shape};
-use crate::model::{Name, Selection, Span};
+use super::read::misuse;
 
 const EXAMPLE: &str = "mmap,random=4K,files=8,data=20G,room=4G,threads=32,processes=4";
 
@@ -44,7 +45,7 @@ fn parse(text: &str) -> Result<Shape, String> {
             size if (1..=most).contains(&size) => Ok(size),
             _ => Err(format!(
                 "{word:?} is not from 1 to {}",
-                crate::units::typed(most)
+                pagestall_model::units::typed(most)
             )),
         };
         let count = || {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
+use pagestall_model::Span;
 
 use super::past::{self, Source};
 use super::when::{self, When};
-use crate::model::Span;
 use crate::observe::probes::{Options, Probes, Target, Tuning};
 use crate::top::{self, Feed, State};
 

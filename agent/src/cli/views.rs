@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use pagestall_model::{Detail, Period};
+use pagestall_view::summary::{LookBack, Side, Stacks, Summary};
+use pagestall_view::{flame, folded, html, json, pprof, text};
 
 use super::output::Output;
-use crate::model::{Detail, Period};
-use crate::view::summary::{LookBack, Side, Stacks, Summary};
-use crate::view::{flame, folded, html, json, pprof, text};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -105,7 +105,7 @@ impl Views {
         let picture = |output: Option<Output>, draw: Draw| {
             let Some(output) = output else { return Ok(()) };
             let why = match period.detail {
-                Detail::Looks { .. } => "the period has no stacks: no closer look fell in it",
+                Detail::Profiles { .. } => "the period has no stacks: no closer look fell in it",
                 _ => "the file has no stacks: they are saved last, and that part is missing",
             };
             let stacks = summary.stacks.as_ref();

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::civil::{DateTime, Time};
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
+use pagestall_model::Span;
 
 use super::parse;
-use crate::model::Span;
 
 const SPELLINGS: &str = "expected a time such as 14:05, \"2026-03-01 14:05\", 2026-03-01T14:05:00Z, \"10m ago\" or @1772373900";
 
@@ -141,7 +141,7 @@ mod tests {
 
     fn shown(text: &str) -> String {
         let span = between(text).and_then(|it| it.span(&now())).unwrap();
-        let end = |it: crate::model::Moment| it.to_the_second().to_string()[5..19].to_owned();
+        let end = |it: pagestall_model::Moment| it.to_the_second().to_string()[5..19].to_owned();
         let [from, to] = span.ends().map(end);
         format!("{from} {}", if span.to == u64::MAX { "on" } else { &to })
     }

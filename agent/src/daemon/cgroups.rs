@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::{CpuGroup, MemoryGroup, Name, Window};
+use pagestall_model::{CpuGroup, MemoryGroup, Name, Window};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cgroup {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use hyper::body::Bytes;
+use pagestall_model::Window;
 use tokio::sync::oneshot;
 
 use super::encode::{self, Format};
@@ -17,7 +18,6 @@ use super::governor::Governor;
 use super::groups::Grouping;
 use super::record::{self, Recorder};
 use super::totals::{Health, Totals};
-use crate::model::Window;
 use crate::observe::probes::Probes;
 use crate::observe::windows::{self, Pace, Wake, Watcher};
 

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::diagnose::Fit;
-use crate::model::{Figure, Name, Presser, SECOND_NS, Window};
+use pagestall_diagnose::Fit;
+use pagestall_model::{Figure, LimitingCgroup, Name, SECOND_NS, Window};
 
 const SLICE_NS: u64 = 30 * SECOND_NS;
 const SLICES: usize = 10;
@@ -33,7 +33,7 @@ impl Fits {
         }
         let window = Window {
             duration_ns: window.duration_ns,
-            turnover: window.turnover.clone(),
+            reuse: window.reuse.clone(),
             ..Window::default()
         };
         match self.slices.back_mut() {
@@ -56,9 +56,9 @@ impl Fits {
     }
 }
 
-fn fit(window: &Window, cgroup: &Name) -> Option<(Presser, Fit)> {
-    let (presser, turnover) = window.turnover_of(Some(cgroup))?;
-    Some((presser.clone(), Fit::of(&turnover.reads())?))
+fn fit(window: &Window, cgroup: &Name) -> Option<(LimitingCgroup, Fit)> {
+    let (limiting_cgroup, reuse) = window.reuse_distances_of(Some(cgroup))?;
+    Some((limiting_cgroup.clone(), Fit::of(&reuse.reads())?))
 }
 
 impl Sizes<'_> {
@@ -67,7 +67,7 @@ impl Sizes<'_> {
         fit(&self.latest, cgroup).is_some_and(|it| !it.1.at_least)
     }
 
-    pub fn of(&self, cgroup: &Name) -> Option<(Presser, Fit)> {
+    pub fn of(&self, cgroup: &Name) -> Option<(LimitingCgroup, Fit)> {
         let earlier = fit(self.earlier, cgroup).filter(|_| !self.is_settled(cgroup));
         earlier.or_else(|| fit(&self.latest, cgroup))
     }

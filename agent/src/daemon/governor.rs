@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Cause, Counter, Figure, Name, SECOND_NS, Usage, Window};
+use pagestall_model::{Cause, Counter, Figure, Name, SECOND_NS, Usage, Window};
+
 use crate::observe::probes::Costly;
 
 /// What being called costs, whatever a hook does.

@@ -20,11 +20,10 @@ use std::io::{self, Write};
 use std::net::TcpListener;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::signal::unix::{SignalKind, signal};
-
 pub use groups::Grouping;
 pub use http::Access;
 pub use record::Plan as Recording;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::observe::probes::{Options, Probes};
 

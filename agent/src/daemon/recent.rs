@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::model::{ProcessId, Window};
+use pagestall_model::{ProcessId, Window};
 
 /// The least that findings look back.
 const SPAN_NS: u64 = 10_000_000_000;
@@ -62,8 +62,9 @@ fn keep_busiest(window: &mut Window, wanted: impl Fn(&ProcessId, u64) -> bool) {
 
 #[cfg(test)]
 mod tests {
+    use pagestall_model::Cause;
+
     use super::*;
-    use crate::model::Cause;
 
     /// One second, with each process's time on a CPU.
     fn second(busy_ns: impl IntoIterator<Item = (u64, u64)>) -> Window {

@@ -1,11 +1,10 @@
 //! The service manager's notification protocol, for `Type=notify`.
 
-use std::env;
 use std::ffi::OsStr;
-use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::{env, io};
 
 /// Does nothing outside a service that asks for it.
 pub fn notify(state: &str) {

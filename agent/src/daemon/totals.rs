@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use pagestall_diagnose::{self as diagnose, Fit, Kind, Reason};
+use pagestall_model::{
+    Hook, Host, LimitingCgroup, Loss, ProcessId, Sources, Table, Tally, Usage, Window, container,
+};
+
 use super::cgroups::{Cgroup, Cgroups};
 use super::fits::Fits;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
 use super::recent::Recent;
 use super::record::Counts;
-use crate::diagnose::{self, Fit, Kind, Reason};
-use crate::model::container;
-use crate::model::{Hook, Host, Loss, Presser, ProcessId, Sources, Table, Tally, Usage, Window};
 
 pub struct GroupView {
     pub usage: Arc<Usage>,
@@ -25,7 +27,7 @@ pub struct GroupView {
 pub struct CgroupView {
     pub cgroup: Cgroup,
     pub busy_threads: f64,
-    pub fit: Option<(Presser, Fit)>,
+    pub fit: Option<(LimitingCgroup, Fit)>,
 }
 
 /// What the collector knows of itself and the probes.

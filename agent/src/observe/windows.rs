@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use pagestall_model::Window;
 
 use super::probes::Probes;
-use crate::model::Window;
 
 pub struct Pace {
     /// The longest window. Taking one also frees the kernel's tables, so keep it to a few seconds.

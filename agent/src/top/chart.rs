@@ -1,10 +1,10 @@
 //! Active threads by cause, over time.
 
+use pagestall_model::{Cause, SECOND_NS, Span};
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span as Piece};
 
 use super::state::State;
-use crate::model::{Cause, SECOND_NS, Span};
 
 const MARGIN: usize = 6;
 const LABEL_EVERY: usize = 20;
@@ -79,7 +79,7 @@ pub fn lines(state: &State, width: usize, height: usize) -> Vec<Line<'static>> {
         let label = match top {
             _ if row + 1 < rows => String::new(),
             ..10.0 => format!("{top:.1}"),
-            _ => crate::units::count(top.round().into()),
+            _ => pagestall_model::units::count(top.round().into()),
         };
         Line::from_iter(
             [Piece::raw(format!("{label:>5} "))]

@@ -1,12 +1,11 @@
 //! One process: its findings, waits, call sites and files.
 
+use pagestall_model::Cause;
+use pagestall_model::units::{self, bytes, nanos};
+use pagestall_view::summary::{Shares, Summary, Weight};
+use pagestall_view::text::page::fit;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
-
-use crate::model::Cause;
-use crate::units::{self, bytes, nanos};
-use crate::view::summary::{Shares, Summary, Weight};
-use crate::view::text::page::fit;
 
 const MOST_ROWS: usize = 12;
 

@@ -15,15 +15,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossterm::event::{self, Event, KeyCode};
+use pagestall_model::{About, Moment, Trimmer, Window};
+use pagestall_store::Past;
 use ratatui::DefaultTerminal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 pub use self::state::State;
-use crate::model::{About, Moment, Trimmer, Window};
 use crate::observe::probes::Probes;
 use crate::observe::watch::Subject;
 use crate::observe::windows::{self, Pace, Wake, Watcher};
-use crate::store::Past;
 
 const TICK: Duration = Duration::from_secs(1);
 /// How soon a signal or a new window is seen.

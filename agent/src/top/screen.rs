@@ -2,6 +2,9 @@
 
 use std::cmp::Reverse;
 
+use pagestall_model::{Cause, units};
+use pagestall_view::summary::{Account, Shares, Summary, Who};
+use pagestall_view::text::page::fit;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;
@@ -10,10 +13,6 @@ use ratatui::widgets::Paragraph;
 
 use super::state::{Page, State};
 use super::{chart, detail};
-use crate::model::Cause;
-use crate::units;
-use crate::view::summary::{Account, Shares, Summary, Who};
-use crate::view::text::page::fit;
 
 const HELP: &str = "\
 Up, Down      Choose a process, or scroll (also k, j)

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use jiff::tz::TimeZone;
-
-use crate::diagnose::{Incident, Incidents};
-use crate::model::{Cause, Period, SECOND_NS, Selection, Span, Usage, Window};
-use crate::store::{Error, Past};
-use crate::view::summary::Summary;
+use pagestall_diagnose::{Incident, Incidents};
+use pagestall_model::{Cause, Period, SECOND_NS, Selection, Span, Usage, Window};
+use pagestall_store::{Error, Past};
+use pagestall_view::summary::Summary;
 
 /// Seconds to a column.
 const ZOOMS: [u64; 4] = [1, 10, 60, 600];

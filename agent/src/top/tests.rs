@@ -4,20 +4,20 @@ use std::path::Path;
 
 use crossterm::event::KeyCode;
 use jiff::tz::TimeZone;
+use pagestall_model::Name;
+use pagestall_store::Past;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
 use super::{State, screen};
-use crate::model::Name;
-use crate::store::Past;
 
 #[test]
 fn no_size_and_no_name_breaks_a_page() {
     use KeyCode::*;
     for name in [
-        "hostile-names.pagestall",
-        "many-services.pagestall",
-        "folder-1",
+        "views/hostile-names.pagestall",
+        "views/many-services.pagestall",
+        "released/folder-1",
     ] {
         let past = Past::open(
             &Path::new(env!("CARGO_MANIFEST_DIR"))

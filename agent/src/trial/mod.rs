@@ -3,7 +3,8 @@
 pub mod ab;
 pub mod scan;
 
-use crate::observe::host::{Root, cgroup::Hierarchy};
+use crate::observe::host::Root;
+use crate::observe::host::cgroup::Hierarchy;
 
 /// What this process's memory limit, or else the host, leaves for any kind of cache.
 pub fn room_for_cache() -> u64 {

@@ -27,12 +27,12 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
+use table::Report;
 
 use crate::process::{Run, as_root, cargo, command, is_root};
 use crate::scratch::Scratch;
 use crate::setup::apt;
 use crate::{build, interrupt, paths};
-use table::Report;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,12 +1,11 @@
 //! Users can install the agent with Cargo alone, and take the reader without it.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -16,6 +15,16 @@ use crate::process::{Run, as_root, cargo, command};
 use crate::scratch::Scratch;
 use crate::{build, paths};
 
+/// What `cargo install pagestall` takes from the registry, the agent last.
+const PUBLISHED: [&str; 7] = [
+    "pagestall-ledger",
+    "pagestall-model",
+    "pagestall-store",
+    "pagestall-diagnose",
+    "pagestall-view",
+    READER,
+    build::AGENT,
+];
 const MOST_READER_CRATES: usize = 25;
 
 /// Reuses what the dev build made of the dependencies, and optimises nothing of ours: what is
@@ -24,7 +33,7 @@ fn quick_cargo<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
     let mut cargo = cargo(args);
     // For its profiles, which a packaged crate lacks.
     cargo.arg("--config").arg(paths::root().join("Cargo.toml"));
-    for package in [build::AGENT, READER] {
+    for package in PUBLISHED {
         cargo.arg(format!(
             "--config=profile.dev.package.{package}.opt-level=0"
         ));
@@ -53,36 +62,40 @@ pub fn check() -> Result<()> {
             .with_context(|| format!("the binary installed {name}"))
     };
 
+    let checkout = paths::root().join("agent");
+    install("from-checkout", &["--path".as_ref(), checkout.as_os_str()])?;
+
     let repository = dir.join("repository");
     snapshot(&repository)?;
     let url = format!("file://{}", repository.display());
     install("from-git", &["--git", &url, build::AGENT].map(OsStr::new))?;
 
     cargo(["package", "--locked", "--no-verify"])
-        .args(["--package", READER, "--package", build::AGENT])
+        .args(PUBLISHED.map(|it| format!("--package={it}")))
         .current_dir(&repository)
         .env("CARGO_TARGET_DIR", dir)
         .run()?;
     fs::remove_dir_all(&repository)?;
-    let [reader, agent] =
-        [READER, build::AGENT].map(|it| format!("{it}-{}", env!("CARGO_PKG_VERSION")));
-    for name in [&reader, &agent] {
-        let archive = format!("package/{name}.crate");
-        command("tar")
-            .args(["-xzf", &archive])
-            .current_dir(dir)
-            .run()?;
+    let unpacked = |package: &str| dir.join(format!("{package}-{}", env!("CARGO_PKG_VERSION")));
+    for archive in paths::files_under(&dir.join("package"))? {
+        if archive.extension().is_some_and(|it| it == "crate") {
+            command("tar")
+                .arg("-xzf")
+                .arg(archive)
+                .current_dir(dir)
+                .run()?;
+        }
     }
-    // In place of the registry's copy. Only its own entry in the lock file changes.
-    let patch = format!(
-        "--config=patch.crates-io.{READER}.path={:?}",
-        dir.join(&reader)
-    );
-    cargo(["tree", &patch])
-        .current_dir(dir.join(&agent))
-        .read()?;
-    install("from-crate", &["--path", &agent, &patch].map(OsStr::new))?;
-    reader_is_small(&dir.join(reader))
+    // In place of the registry's copies. Only their own entries in the lock file change.
+    let libraries = PUBLISHED.iter().filter(|it| **it != build::AGENT);
+    let patch = |it: &&str| format!("--config=patch.crates-io.{it}.path={:?}", unpacked(it));
+    let patches = Vec::from_iter(libraries.map(patch));
+    let agent = unpacked(build::AGENT);
+    cargo(["tree"]).args(&patches).current_dir(&agent).read()?;
+    let mut source = vec!["--path".as_ref(), agent.as_os_str()];
+    source.extend(patches.iter().map(OsStr::new));
+    install("from-crates", &source)?;
+    reader_is_small(&unpacked(READER))
 }
 
 /// Builds it as an adopter gets it, and counts the crates that this takes.

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::all;
-use crate::process::{Run, cargo, command};
+use crate::process::{Run, all, cargo, command};
 use crate::setup::{apt, python, toolchain};
 use crate::{build, ebpf, paths};
 
@@ -30,7 +29,31 @@ pub fn rust() -> Result<()> {
             .args(["--", "-Dwarnings"])
             .run(),
         ebpf::lint(),
+        the_pure_half_is_light(),
     ])
+}
+
+/// A rule's tests are quick only while they need none of the agent's large dependencies.
+fn the_pure_half_is_light() -> Result<()> {
+    const HEAVY: [&str; 6] = ["aya", "arrow", "parquet", "rustls", "crossterm", "ratatui"];
+    let tree = cargo([
+        "tree",
+        "--locked",
+        "--prefix=none",
+        "--package",
+        build::SCENES,
+    ])
+    .read()?;
+    let heavy = tree
+        .lines()
+        .find(|line| HEAVY.iter().any(|it| line.starts_with(it)));
+    ensure!(
+        heavy.is_none(),
+        "{} depends on {}",
+        build::SCENES,
+        heavy.unwrap_or_default()
+    );
+    Ok(())
 }
 
 pub fn rustdoc() -> Result<()> {

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{all, install};
-use crate::process::{Run, as_root, command};
+use super::install;
+use crate::process::{Run, all, as_root, command};
 use crate::scratch::Scratch;
 use crate::setup::{apt, python};
 use crate::{package, paths};

@@ -64,7 +64,13 @@ impl Arch {
             Self::X86 => build::dev(more),
             Self::Arm64 => {
                 let mut cargo = build::for_arm64("arm64")?;
-                cargo.args(["--package", build::WORKLOAD, "--bins"]);
+                cargo.args([
+                    "--package",
+                    build::WORKLOAD,
+                    "--package",
+                    build::SCENES,
+                    "--bins",
+                ]);
                 build::executables(cargo.args(more))
             }
         }

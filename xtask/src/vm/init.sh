@@ -52,8 +52,6 @@ mkdir -p /dev/pts /dev/shm
 mount -t devpts devpts /dev/pts
 mount -t tmpfs tmpfs /dev/shm
 mount -t tmpfs tmpfs /tmp
-mount -t cgroup2 cgroup2 /sys/fs/cgroup
-echo '+memory +cpu +io' >/sys/fs/cgroup/cgroup.subtree_control
 ip link set lo up
 
 scratch=$(drive scratch)

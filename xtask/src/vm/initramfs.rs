@@ -53,7 +53,7 @@ impl Contents {
             Arch::X86 => contents.add_native_tools()?,
             Arch::Arm64 => contents.add_arm64_tools()?,
         }
-        for name in [build::AGENT, build::WORKLOAD, build::TESTS] {
+        for name in [build::AGENT, build::WORKLOAD, build::LIVE, build::REPLAY] {
             if let Ok(program) = built.get(name) {
                 contents.add(Path::new("usr/bin").join(name), &program)?;
             }

@@ -16,7 +16,6 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use self::arch::Arch;
 use self::guest::Machine;
 use self::initramfs::Contents;
 use self::kernel::Kernel;
@@ -24,10 +23,10 @@ use self::passes::{Kind, Pass};
 use crate::process::{Run, command};
 use crate::results::Results;
 use crate::setup::apt;
-use crate::{build, interrupt, record};
+use crate::{build, interrupt, recording};
 
-/// The one pass of `cargo xtask test`, on the kernel that is least like a host of today.
-pub const FIRST_PASS: [&str; 2] = ["6.1", "machine"];
+/// In the name of each replay test whose scenes are played in a guest.
+pub const IN_A_GUEST: &str = "in_a_guest";
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -42,9 +41,6 @@ pub struct Args {
     /// Play the replay tests' guest scenes in place of the passes; `record` also keeps their files
     #[arg(long, value_parser = ["live", "record"], conflicts_with_all = ["pass", "run"])]
     scenes: Option<String>,
-    /// Leave out the pass that `cargo xtask test` has without --full
-    #[arg(long)]
-    rest: bool,
     /// Show what passing tests print
     #[arg(long)]
     nocapture: bool,
@@ -62,18 +58,38 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    if args.run.is_none() {
+        let (_, listing) = list_tests(args)?;
+        for word in &args.filters {
+            let is_matched =
+                !passes::of_tests(args, &listing, std::slice::from_ref(word)).is_empty();
+            ensure!(
+                is_matched,
+                "no test of these passes has {word:?} in its name"
+            );
+        }
+    }
+    test(args, &mut Results::default())
+}
+
+/// The test program that the guests will run, and what it lists.
+fn list_tests(args: &Args) -> Result<(&'static str, String)> {
+    let name = if args.scenes.is_some() {
+        build::REPLAY
+    } else {
+        build::LIVE
+    };
+    let program = build::dev(&["--test", name])?.get(name)?;
+    Ok((name, command(program).arg("--list").read()?))
+}
+
+/// Boots no guest if the filters pick no test.
+pub fn test(args: &Args, results: &mut Results) -> Result<()> {
     ensure!(cfg!(target_arch = "x86_64"), "guests need an x86-64 host");
     let arch = args.machine.arch;
     for file in &args.copy {
         ensure!(file.is_file(), "--copy: {} is no file", file.display());
     }
-    let kernels = args.kernels.iter().map(|spec| Kernel::find(spec, arch));
-    let kernels = kernels.collect::<Result<Vec<_>>>()?;
-    apt::provide(&[
-        arch.qemu(),
-        ("mke2fs", "e2fsprogs"),
-        ("mkfs.btrfs", "btrfs-progs"),
-    ])?;
     let (built, passes) = if let Some(script) = &args.run {
         let pass = Pass {
             kind: args.pass.unwrap_or(Kind::Machine),
@@ -82,28 +98,32 @@ pub fn run(args: &Args) -> Result<()> {
         };
         (arch.build(&[])?, vec![pass])
     } else {
-        let tests = ["--test", build::TESTS];
-        let native = build::dev(&tests)?;
-        let listing = command(native.get(build::TESTS)?).arg("--list").read()?;
-        let passes = passes::of_tests(args, &listing)?;
-        match arch {
-            Arch::X86 => (native, passes),
-            Arch::Arm64 => (arch.build(&tests)?, passes),
+        let (program, listing) = list_tests(args)?;
+        let passes = passes::of_tests(args, &listing, &args.filters);
+        if passes.is_empty() {
+            return Ok(());
         }
+        (arch.build(&["--test", program])?, passes)
     };
+    let kernels = args.kernels.iter().map(|spec| Kernel::find(spec, arch));
+    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    apt::provide(&[
+        arch.qemu(),
+        ("mke2fs", "e2fsprogs"),
+        ("mkfs.btrfs", "btrfs-progs"),
+    ])?;
     let contents = Contents::gather(arch, &built, &args.copy)?;
 
-    let specs = || args.kernels.iter().zip(&kernels);
-    let guests = passes.iter().flat_map(|pass| {
-        let is_wanted = move |spec: &str| !args.rest || [spec, pass.kind.name()] != FIRST_PASS;
-        specs().filter_map(move |(spec, kernel)| is_wanted(spec).then_some((kernel, pass)))
-    });
+    let guests = passes
+        .iter()
+        .flat_map(|pass| kernels.iter().map(move |kernel| (kernel, pass)));
+    let results = Mutex::new(results);
     let queue = Mutex::new(guests);
     let next = || interrupt::check().ok().and(queue.lock().ok()?.next());
     let work = |cpu| {
         guest::stay_on(cpu).expect("an allowed CPU can be chosen");
         std::iter::from_fn(next)
-            .map(|(kernel, pass)| boot(&args.machine, kernel, &contents, pass))
+            .map(|(kernel, pass)| boot(&args.machine, kernel, &contents, pass, &results))
             .collect::<Vec<_>>()
     };
     let allowed = sched_getaffinity(None)?;
@@ -137,9 +157,10 @@ fn boot(
     kernel: &Kernel,
     contents: &Contents,
     pass: &Pass,
+    all: &Mutex<&mut Results>,
 ) -> Result<String, String> {
     let label = format!("[{} {}]", kernel.name, pass.kind.name());
-    if kernel.lacks_function_probes && pass.tests.is_some() && pass.kind != Kind::Tracepoints {
+    if kernel.lacks_function_probes && pass.tests.is_some() && pass.kind.needs_function_probes() {
         let line = format!("{label} NOT RUN: this kernel is built without function probes");
         return if std::env::var_os("CI").is_some() {
             Err(line)
@@ -147,17 +168,20 @@ fn boot(
             Ok(line)
         };
     }
-    let job = format!("{}{}\n", pass.kind.environment(), pass.script);
+    let job = format!("{}\n{}\n", pass.kind.preparation(), pass.script);
     let started = Instant::now();
     let mut results = Results::default();
     let result = machine.run(kernel, contents, &job, |line| {
-        match record::keep(line) {
+        match recording::keep(line) {
             Ok(true) => {}
             Ok(false) => println!("{label} {line}"),
             Err(error) => println!("{label} {error:#}"),
         }
         results.read(line);
     });
+    all.lock()
+        .expect("no guest's thread has panicked")
+        .add(&results, &format!("{label} "));
     let seconds = started.elapsed().as_secs();
     match (result, pass.tests) {
         (Err(error), _) => Err(format!(
@@ -165,7 +189,7 @@ fn boot(
             results.panics
         )),
         (Ok(()), None) => Ok(format!("{label} done in {seconds} s")),
-        (Ok(()), Some(tests)) if results.passed == Some(tests) => {
+        (Ok(()), Some(tests)) if results.passed == tests => {
             Ok(format!("{label} {tests} tests passed in {seconds} s"))
         }
         (Ok(()), Some(tests)) => Err(format!("{label} FAILED: not all of {tests} tests ran")),

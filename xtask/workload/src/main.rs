@@ -33,7 +33,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-
 use run::Run;
 
 #[derive(Parser)]

@@ -1,18 +1,18 @@
 //! An [`AsyncReader`] behind a tenant's cache.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
 
-use super::{
-    Entry, Tenant,
-    key::{Key, Version},
-    spill::Spill,
-};
-use crate::{
-    AsyncReader, Chunk, Request, Result, Source, arena::Lease, budget::Budget, lanes::task_failed,
-};
+use super::key::{Key, Version};
+use super::spill::Spill;
+use super::{Entry, Tenant};
+use crate::arena::Lease;
+use crate::budget::Budget;
+use crate::lanes::task_failed;
+use crate::{AsyncReader, Chunk, Request, Result, Source};
 
 /// A full window may only hold answers whose callers are still in the runtime's queues. They get this
 /// many turns to take and drop them, or answers would pile up in fresh memory.

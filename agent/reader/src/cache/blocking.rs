@@ -1,18 +1,14 @@
 //! The reference reader behind a tenant's cache: hits at once, and misses with look-ahead.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex},
-};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 
-use super::{
-    Tenant,
-    flight::{Flight, Found},
-    key::{Key, Version},
-};
-use crate::{
-    Backend, Chunk, Error, Request, Requests, Result, Source, lock, pool::Pool, ring::Ring,
-};
+use super::Tenant;
+use super::flight::{Flight, Found};
+use super::key::{Key, Version};
+use crate::pool::Pool;
+use crate::ring::Ring;
+use crate::{Backend, Chunk, Error, Request, Requests, Result, Source, lock};
 
 /// As in the uncached reader, one slow read must not stop the rest.
 const TURNS_PER_DEPTH: usize = 8;

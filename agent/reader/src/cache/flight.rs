@@ -3,18 +3,14 @@
 //! Whoever wants the answer drives the ring that the read is on. So nobody depends on a reader
 //! whose caller is busy, or has gone.
 
-use std::{
-    collections::HashMap,
-    mem,
-    sync::{Arc, Mutex},
-};
+use std::collections::HashMap;
+use std::mem;
+use std::sync::{Arc, Mutex};
 
 use super::{Entry, Key, Tenant};
-use crate::{
-    Error, lock,
-    pool::Job,
-    ring::{Ring, Ticket},
-};
+use crate::pool::Job;
+use crate::ring::{Ring, Ticket};
+use crate::{Error, lock};
 
 pub type Flights = Mutex<HashMap<Key, Arc<Flight>>>;
 

@@ -1,16 +1,16 @@
 //! What a cached answer is known by: the state of its file, and its ranges.
 
-use std::{
-    fs::Metadata,
-    hash::{Hash, Hasher},
-    ops::Range,
-    os::unix::fs::MetadataExt,
-    sync::Arc,
-};
+use std::fs::Metadata;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::{Request, Result, Source, direct::Direct, pool::Planner};
+use crate::direct::Direct;
+use crate::pool::Planner;
+use crate::{Request, Result, Source};
 
 const NANOS: i64 = 1_000_000_000;
 

@@ -6,24 +6,22 @@ mod flight;
 mod key;
 mod spill;
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
-
-use quick_cache::{OptionsBuilder, Weighter};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 pub use asynchronous::CachedReader;
+use flight::Flights;
 #[cfg(feature = "object-store")]
 pub(crate) use key::Version;
-
-use crate::{Chunk, Error, Request, Result, arena::Arena, chunk::Memory, lock};
-use flight::Flights;
 use key::{Key, List};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use crate::arena::Arena;
+use crate::chunk::Memory;
+use crate::{Chunk, Error, Request, Result, lock};
 
 /// What an entry takes beside its pages: its places in the tables, and its half of a ghost.
 const BYTES_PER_ENTRY: u64 = 384;

@@ -3,11 +3,8 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::{
-    Result,
-    arena::{Arena, HUGE_PAGE, Lease},
-    lock,
-};
+use crate::arena::{Arena, HUGE_PAGE, Lease};
+use crate::{Result, lock};
 
 /// A smaller call could leave too much of a huge page unused.
 const LEAST: u64 = 4 * HUGE_PAGE as u64;

@@ -1,19 +1,21 @@
 //! Has arrow decode a chunk in place, under a new header that says where its buffers now lie.
 
-use std::{collections::HashMap, ops::Range, ptr::NonNull, sync::Arc};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_buffer::{Buffer, bit_chunk_iterator::UnalignedBitChunk};
+use arrow_buffer::Buffer;
+use arrow_buffer::bit_chunk_iterator::UnalignedBitChunk;
 use arrow_ipc::{BodyCompression, BodyCompressionArgs, FieldNode, RecordBatchArgs};
 use arrow_schema::{Field, Schema, SchemaRef};
 use flatbuffers::FlatBufferBuilder;
 
-use super::{
-    MAX_DECODED_BYTES, Problem, fields,
-    footer::{self, Block},
-    guard::catching,
-    layout::Layout,
-};
+use super::footer::{self, Block};
+use super::guard::catching;
+use super::layout::Layout;
+use super::{MAX_DECODED_BYTES, Problem, fields};
 use crate::{Chunk, Reader, Request, Source};
 
 type Dictionaries = HashMap<i64, ArrayRef>;

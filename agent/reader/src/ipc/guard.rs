@@ -1,9 +1,7 @@
 //! Turns the panics of other crates' decoders into errors.
 
-use std::{
-    cell::Cell,
-    panic::{self, AssertUnwindSafe},
-};
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
 
 thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
 

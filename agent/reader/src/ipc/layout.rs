@@ -5,7 +5,8 @@ use std::ops::Range;
 use arrow_ipc::{CompressionType, FieldNode, MetadataVersion};
 use arrow_schema::{DataType, Fields, UnionMode};
 
-use super::{MAX_DECODED_BYTES, MAX_VALUES, Problem, fields, footer::within};
+use super::footer::within;
+use super::{MAX_DECODED_BYTES, MAX_VALUES, Problem, fields};
 use crate::Request;
 
 /// Arrays in depth-first order, as a header lists them.

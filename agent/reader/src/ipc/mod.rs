@@ -36,16 +36,17 @@ mod layout;
 mod schema;
 mod slice;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 pub use arrow_array::{self, RecordBatch};
 pub use arrow_schema::{self, SchemaRef};
 pub use error::{Error, Problem};
+use footer::Footer;
 pub use guard::silence_decoder_panics;
+use layout::Layout;
 
 use crate::{Chunk, Reader, Request, Source};
-use footer::Footer;
-use layout::Layout;
 
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 << 20;
 pub(crate) const MAX_DECODED_BYTES: u64 = 4 << 30;

@@ -3,23 +3,29 @@
 mod open;
 mod upload;
 
-use std::{
-    fmt, fs::Metadata, io, ops::Range, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc,
-    time::UNIX_EPOCH,
-};
+use std::fs::Metadata;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
     ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
-    Result, local::LocalFileSystem, path::Path,
+    Result,
 };
-
-use crate::{AsyncReader, CachedReader, Error, Options, Tenant, pool::Fallbacks};
 use open::OpenFiles;
 use upload::Upload;
+
+use crate::pool::Fallbacks;
+use crate::{AsyncReader, CachedReader, Error, Options, Tenant};
 
 const NAME: &str = "pagestall";
 /// A get of up to this much comes in one piece, so that `bytes()` need not copy it.

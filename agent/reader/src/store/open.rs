@@ -1,14 +1,13 @@
 //! Keeps files open, since setting one up for direct reads can take a trial read.
 
-use std::{
-    fs::Metadata,
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::Metadata;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use object_store::Result;
 
-use crate::{Error, Source, cache::Version};
+use crate::cache::Version;
+use crate::{Error, Source};
 
 /// Each takes two descriptors.
 const MOST: usize = 64;

@@ -1,20 +1,18 @@
 //! A put, whole or in parts, through a [`Writer`] on the blocking pool.
 
-use std::{
-    collections::VecDeque,
-    fmt,
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
-};
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
 
 use async_trait::async_trait;
 use object_store::{MultipartUpload, PutPayload, PutResult, Result, UploadPart};
 use tokio::task::spawn_blocking;
 
 use super::{OpenFiles, e_tag, generic};
-use crate::{Error, Writer, lock, pool::Fallbacks};
+use crate::pool::Fallbacks;
+use crate::{Error, Writer, lock};
 
 #[derive(Clone)]
 pub struct Upload(Arc<Inner>);

@@ -1,19 +1,16 @@
 //! A file that has no name yet, so that a crash leaves nothing behind.
 
-use std::{
-    ffi::OsString,
-    fs::{File, Metadata},
-    hash::{BuildHasher, RandomState},
-    io,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
-    path::Path,
-    sync::Arc,
-};
+use std::ffi::OsString;
+use std::fs::{File, Metadata};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
 
-use rustix::{
-    fs::{self, AtFlags, CWD, Mode, OFlags},
-    io::Errno,
-};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
 
 pub struct Draft {
     pub file: Arc<File>,

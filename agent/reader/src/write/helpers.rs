@@ -1,14 +1,12 @@
 //! Threads that write full buffers. Not a ring: on most file systems io_uring hands such writes to
 //! threads as well, and these work where it is refused.
 
-use std::{
-    collections::VecDeque,
-    fs::File,
-    io, mem,
-    os::unix::fs::FileExt,
-    sync::{Arc, mpsc},
-    thread::{self, JoinHandle},
-};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{io, mem};
 
 use crate::arena::{Arena, Lease};
 

@@ -3,22 +3,17 @@
 mod draft;
 mod helpers;
 
-use std::{
-    fs::Metadata,
-    io,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-};
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{Advice, FallocateFlags, OFlags};
-
-use crate::{
-    Error, Result,
-    arena::{Arena, Lease, PAGE},
-    direct,
-};
 use draft::Draft;
 use helpers::Helpers;
+use rustix::fs::{Advice, FallocateFlags, OFlags};
+
+use crate::arena::{Arena, Lease, PAGE};
+use crate::{Error, Result, direct};
 
 const BUFFER: usize = 2 << 20;
 /// Space is reserved ahead by as much as is written, up to this.

@@ -1,8 +1,9 @@
 //! The limits that groups live under.
 
+use pagestall_model::seconds;
+
 use super::{Family, counter, gauge};
 use crate::daemon::totals::CgroupView;
-use crate::model::seconds;
 
 type Of = CgroupView;
 
@@ -23,9 +24,9 @@ pub const CGROUP: &[Family<Of>] = &[
         "pagestall_cgroup_memory_fit_bytes",
         "The limit at which it would stop reading pages again, estimated over the last five minutes: for the cgroup `limited_by`, or the host if that is empty. Absent if more memory would not help, or too little was seen.",
         |view, out| {
-            if let Some((presser, fit)) = &view.fit {
-                let presser = presser.clone().unwrap_or_default().to_string();
-                out.add([presser, fit.at_least.to_string()], fit.bytes);
+            if let Some((limiting_cgroup, fit)) = &view.fit {
+                let limiting_cgroup = limiting_cgroup.clone().unwrap_or_default().to_string();
+                out.add([limiting_cgroup, fit.at_least.to_string()], fit.bytes);
             }
         },
     )

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use pagestall_model::{Figure, Loss, Origin};
+
 use super::{Family, counter, gauge, info};
 use crate::daemon::record::Counts;
 use crate::daemon::totals::Snapshot;
-use crate::model::{Figure, Loss, Origin};
 
 type Of = Snapshot;
 

@@ -1,8 +1,9 @@
 //! A group's faults, page cache and block I/O.
 
+use pagestall_model::{Counter, Direction, FaultKind, Figure, seconds};
+
 use super::{Family, Value, counter, gauge, histogram};
 use crate::daemon::totals::GroupView;
-use crate::model::{Counter, Direction, FaultKind, Figure, seconds};
 
 type Of = GroupView;
 

@@ -11,13 +11,12 @@ mod time;
 
 use std::borrow::Cow;
 
-use prometheus_client::metrics::MetricType;
-
 pub use cgroup::CGROUP;
 pub use daemon::DAEMON;
+use pagestall_model::{Figure, Histogram, seconds};
+use prometheus_client::metrics::MetricType;
 
 use super::totals::{GroupView, Snapshot};
-use crate::model::{Figure, Histogram, seconds};
 
 pub const GROUP: &[&[Family<GroupView>]] = &[
     time::TIME,

@@ -2,9 +2,12 @@
 
 use std::{env, fs};
 
+use pagestall_diagnose::Kind;
+use pagestall_model::{
+    Behind, Cause, CpuIn, Direction, FaultKind, Figure, Loss, Preemptor, Queued,
+};
+
 use super::{CGROUP, DAEMON, Family, findings, memory, time};
-use crate::diagnose::Kind;
-use crate::model::{Behind, Cause, CpuIn, Direction, FaultKind, Figure, Holder, Loss, Queued};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
 const MARK: &str =
@@ -37,7 +40,7 @@ fn label_values() -> String {
         ("`cause`", &Cause::ALL.map(Cause::key)),
         ("`cause` behind a futex", &Behind::ALL.map(Behind::key)),
         ("`state`", &Queued::ALL.map(Queued::key)),
-        ("`preemptor`", &Holder::ALL.map(Holder::key)),
+        ("`preemptor`", &Preemptor::ALL.map(Preemptor::key)),
         ("`code`", &CpuIn::ALL.map(CpuIn::key)),
         ("`memory`", &FaultKind::ALL.map(FaultKind::key)),
         ("`direction`", &Direction::ALL.map(Direction::key)),

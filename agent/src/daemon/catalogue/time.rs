@@ -1,8 +1,9 @@
 //! Where a group's time goes.
 
+use pagestall_model::{Behind, Cause, Counter, CpuIn, Figure, Preemptor, Queued, seconds};
+
 use super::{Family, counter, gauge};
 use crate::daemon::totals::GroupView;
-use crate::model::{Behind, Cause, Counter, CpuIn, Figure, Holder, Queued, seconds};
 
 type Of = GroupView;
 
@@ -63,8 +64,8 @@ pub const TIME: &[Family<Of>] = &[
         "pagestall_preempted_seconds_total",
         "Run-queue waits that have ended, by the class of task that had the CPU.",
         |group, out| {
-            let ns = group.usage.holder_ns.0;
-            out.each(Holder::ALL.map(Holder::key), ns.map(seconds));
+            let ns = group.usage.preemptor_ns.0;
+            out.each(Preemptor::ALL.map(Preemptor::key), ns.map(seconds));
         },
     )
     .by(&["preemptor"])

@@ -1,7 +1,6 @@
 //! What makes processes one group, and the labels that say so.
 
-use crate::model::container;
-use crate::model::{Name, Process};
+use pagestall_model::{Name, Process, container};
 
 /// The overflow group's name and cgroup. No process can pose as it: the kernel cuts names at 15
 /// bytes, escapes bring a backslash, and cgroups begin with a slash.

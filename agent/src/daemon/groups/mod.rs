@@ -14,9 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use key::{Key, Labels};
+use pagestall_model::{Name, Process, Usage, Window};
 use priority::Priority;
-
-use crate::model::{Name, Process, Usage, Window};
 
 /// How many groups without a place keep their totals, and how many dead ones their priority.
 const REMEMBERED: usize = 1024;

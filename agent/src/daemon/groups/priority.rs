@@ -1,6 +1,6 @@
 //! A group's claim to series of its own, when there are more groups than places.
 
-use crate::model::{Process, seconds};
+use pagestall_model::{Process, seconds};
 
 /// Work counts half as much after this many seconds.
 const HALF_LIFE: f64 = 30.0;

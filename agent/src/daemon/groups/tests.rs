@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
+use pagestall_model::{Cause, ProcessId};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::model::{Cause, ProcessId};
 
 const MS: u64 = 1_000_000;
 const OVERFLOW: &str = "(overflow group)";
@@ -116,7 +116,7 @@ fn a_dead_group_expires_and_goes_on_from_its_total() {
 #[test]
 fn only_kernel_threads_lose_their_suffix() {
     let kernel = |name| Process {
-        job: Some(crate::model::Job::Worker),
+        job: Some(pagestall_model::Job::Worker),
         ..living(name, 1)
     };
     let mut groups = groups(4);

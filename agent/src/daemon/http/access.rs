@@ -7,7 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hyper::header::{AUTHORIZATION, HeaderMap};
 use rustls::ServerConfig;
 use rustls::crypto::ring;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use subtle::ConstantTimeEq;
 
 use super::secrets::{Reloaded, Secret};

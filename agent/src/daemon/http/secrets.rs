@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-
-use crate::model::Name;
+use pagestall_model::Name;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const MOST_BYTES: u64 = 1 << 20;

@@ -1,23 +1,24 @@
 //! The flight recorder: a window a second, handed to a thread that alone touches the disk.
 
-mod looks;
+mod profiles;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use pagestall_model::{Name, Trimmer, Window};
+use pagestall_store::{Folder, Keep};
 use rustix::time::{ClockId, clock_gettime};
 
-use self::looks::Looks;
+use self::profiles::Profiles;
 use super::say;
-use crate::model::{Name, Trimmer, Window};
 use crate::observe::watch::Subject;
-use crate::store::{Folder, Keep};
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_TICK: Duration = Duration::from_secs(5);
@@ -56,7 +57,7 @@ pub struct Recorder {
     queue: SyncSender<Window>,
     /// Wakes when the writer has ended.
     written: Receiver<()>,
-    looks: Option<Looks>,
+    looks: Option<Profiles>,
 }
 
 pub fn cpu_time() -> Duration {
@@ -92,7 +93,7 @@ impl Recorder {
         })?;
         recorder.looks = plan
             .look_flags
-            .map(|flags| Looks::new(plan.folder, plan.keep, flags, counts));
+            .map(|flags| Profiles::new(plan.folder, plan.keep, flags, counts));
         Ok(recorder)
     }
 

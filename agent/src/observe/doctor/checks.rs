@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::Read;
 
+use pagestall_model::{Figure, Window, units};
 use rustix::fs::{Access, access};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::model::{Figure, Window};
 use crate::observe::host::cgroup::Hierarchy;
 use crate::observe::host::{Root, capabilities};
-use crate::units;
 
 pub struct Check {
     pub name: &'static str,

@@ -4,10 +4,10 @@ mod checks;
 
 use std::fmt::Write;
 
+use pagestall_model::{Figure, Hook, Sources};
 use serde_json::{Map, Value, json};
 
 use self::checks::Check;
-use crate::model::{Figure, Hook, Sources};
 use crate::observe::host::Root;
 use crate::observe::probes::{Options, Probes};
 

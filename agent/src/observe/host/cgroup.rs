@@ -7,9 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
+use pagestall_model::{CpuGroup, MemoryGroup, Name};
+
 use super::mounts::{self, Mount};
 use super::{Root, field, lines, number, words};
-use crate::model::{CpuGroup, MemoryGroup, Name};
 
 /// v1 writes "no limit" as a number near `i64::MAX`.
 const NO_LIMIT: u64 = 1 << 62;

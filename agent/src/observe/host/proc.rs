@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use pagestall_model::Name;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Root, field, hex, lines, number, words};
-use crate::model::Name;
 
 /// From `/proc/PID/stat`, for all the process's threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

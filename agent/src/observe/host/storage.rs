@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use pagestall_model::{Disk, FileId, IoLimit, Name};
+
 use super::cgroup::{Hierarchy, read};
 use super::{Root, lines, number, words};
-use crate::model::{Disk, FileId, IoLimit, Name};
 
 /// Each limit's name under v1 and v2, and that of its count under v2.
 const LIMITS: [(&str, &str, &str); 4] = [

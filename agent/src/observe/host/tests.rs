@@ -1,13 +1,13 @@
 use std::fs;
 use std::path::Path;
 
+use pagestall_model::Name;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::cgroup::{Cgroup, Hierarchy};
 use super::proc::{Meminfo, Stat, parse_maps, parse_stat};
 use super::{Root, mounts};
-use crate::model::Name;
 
 const MIB: u64 = 1 << 20;
 const HOST: Meminfo = Meminfo {

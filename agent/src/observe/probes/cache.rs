@@ -4,20 +4,20 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use aya::maps::{MapData, PerCpuArray};
+use pagestall_ledger::records::{Handle, OpenRecord};
+use pagestall_ledger::tables::{EvictionKey, FileKey, batch, column, extra};
+use pagestall_ledger::thread::Record;
+use pagestall_model::{
+    Estimator, Eviction, Figure, FileId, ProcessId, SLICES, Table, Tenancy, Window,
+};
 
 use super::cgroups::Cgroups;
 use super::files::Files;
 use super::load::Sizes;
 use super::programs::Programs;
-use super::seldom::Seldom;
+use super::rate_limiter::RateLimiter;
 use super::tables::{Counters, Reading};
 use super::{hooks, sys};
-use crate::ledger::records::{Handle, OpenRecord};
-use crate::ledger::tables::{EvictionKey, FileKey, batch, column, extra};
-use crate::ledger::thread::Record;
-use crate::model::{
-    Estimator, Eviction, Figure, FileId, ProcessId, SLICES, Table, Tenancy, Window,
-};
 
 /// As the kernel side has it.
 const OTHER_EVICTIONS: u32 = 4096;
@@ -31,7 +31,7 @@ pub struct Cache {
     extras: Counters<u64, 2>,
     estimator: Estimator,
     tenancy: Tenancy,
-    open_files: Seldom,
+    open_files: RateLimiter,
     /// How to ask for the names of files that targets had open at the last look.
     pub handles: HashMap<FileId, Handle>,
 }
@@ -73,7 +73,7 @@ impl Cache {
             extras: Counters::new("extras", programs.take_map("EXTRAS")?, sizes.processes)?,
             estimator: Estimator::default(),
             tenancy: Tenancy::default(),
-            open_files: Seldom::default(),
+            open_files: RateLimiter::default(),
             handles: HashMap::new(),
         })
     }

@@ -7,12 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use aya::maps::{MapData, RingBuf};
+use pagestall_ledger::records::CgroupRecord;
+use pagestall_model::{CpuGroup, Name, ProcessId, Window};
 
-use super::seldom::Seldom;
+use super::rate_limiter::RateLimiter;
 use super::sys;
 use super::threads::advance;
-use crate::ledger::records::CgroupRecord;
-use crate::model::{CpuGroup, Name, ProcessId, Window};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::{Hierarchy, MemoryLimit};
 
@@ -26,7 +26,7 @@ struct Tree {
     hierarchy_id: Option<u64>,
     known: HashMap<u64, Known>,
     known_after_walk: usize,
-    searches: Seldom,
+    searches: RateLimiter,
 }
 
 struct Known {
@@ -45,7 +45,7 @@ impl Tree {
             hierarchy,
             known: HashMap::new(),
             known_after_walk: 0,
-            searches: Seldom::default(),
+            searches: RateLimiter::default(),
         };
         tree.walk(None);
         tree

@@ -1,7 +1,8 @@
 //! Whether user stacks may be copied on this kernel, and how many.
 
+use pagestall_ledger::sampling::Allowance;
+
 use super::btf::Btf;
-use crate::ledger::sampling::Allowance;
 
 /// One thread unwinds for all CPUs, so beyond this many each gets a smaller share.
 const FULL_SHARE_CPUS: u32 = 8;

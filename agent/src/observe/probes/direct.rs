@@ -4,9 +4,10 @@
 //! That takes `bpf_rdonly_cast`, which the verifier turns into a move. aya cannot link calls to the
 //! kernel's functions, so the object holds a stand-in.
 
+use pagestall_ledger::config::{CAST_STAND_IN, Layout};
+
 use super::btf::Btf;
 use super::sys;
-use crate::ledger::config::{CAST_STAND_IN, Layout};
 
 pub struct Direct {
     cast: u64,

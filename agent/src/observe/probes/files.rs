@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use aya::maps::MapData;
+use pagestall_ledger::records::{Handle, PathRecord, path};
+use pagestall_model::{File, FileId, Name, ProcessId, Window};
 
 use super::mapped::Maps;
 use super::mounts::Mounts;
-use crate::ledger::records::{Handle, PathRecord, path};
-use crate::model::{File, FileId, Name, ProcessId, Window};
 use crate::observe::host::Root;
 
 /// Beyond this many, the names that were used longest ago are forgotten.

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use pagestall_ledger::clock::{Found, Wait};
+use pagestall_ledger::records::{ThreadRecord, kind};
+use pagestall_model::{
+    Cause, Counter, FaultKind, Job, Name, Preemptor, Process, ProcessId, Usage, Window,
+};
+
 use super::cgroups::Cgroups;
 use super::threads::Threads;
-use crate::ledger::clock::{Found, Wait};
-use crate::ledger::records::{ThreadRecord, kind};
-use crate::model::{
-    Cause, Counter, FaultKind, Holder, Job, Name, Process, ProcessId, Usage, Window,
-};
 use crate::observe::host::Root;
 
 pub struct Gather {
@@ -177,5 +178,5 @@ fn job(class: u8, name: &[u8]) -> Option<Job> {
         JOBS.iter()
             .find(|(prefix, _)| name.starts_with(prefix.as_bytes()))
     };
-    (class != Holder::OtherProcess as u8).then(|| known().map_or(Job::Other, |(_, job)| *job))
+    (class != Preemptor::OtherProcess as u8).then(|| known().map_or(Job::Other, |(_, job)| *job))
 }

@@ -1,7 +1,8 @@
 //! The hooks, which of them this kernel has, and which figures those give.
 
+use pagestall_model::{Figure, Hook, Name, Origin, Sources};
+
 use super::btf::Btf;
-use crate::model::{Figure, Hook, Name, Origin, Sources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attach {

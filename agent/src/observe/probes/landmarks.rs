@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::BufRead;
 
-use crate::ledger::classify::{LANDMARKS, Landmarks, frame};
+use pagestall_ledger::classify::{LANDMARKS, Landmarks, frame};
 
 /// Several names each, since any one may be inlined or belong to another release.
 #[rustfmt::skip]

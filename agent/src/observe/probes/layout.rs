@@ -1,9 +1,9 @@
 //! Finds each field that the kernel programs read, under whichever name this kernel has it.
 
 use anyhow::{Context, Result};
+use pagestall_ledger::config::{ABSENT, Bit, Layout};
 
 use super::btf::Btf;
-use crate::ledger::config::{ABSENT, Bit, Layout};
 
 /// The index of anonymous pages among a process's counters; an enum without a name.
 const MM_ANONPAGES: u32 = 1;

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use crate::model::{Cause, Name, Usage, Window};
+use pagestall_model::{Cause, Name, Usage, Window};
+
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Hierarchy;
 

@@ -10,6 +10,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, HashMap};
 use aya::programs::ProgramError;
 use aya::{Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
+use pagestall_ledger::classify::fact;
+use pagestall_ledger::config::{ABSENT, Config, Settings, Switches, target};
+use pagestall_ledger::in_flight;
+use pagestall_model::{Figure, Name, Sources};
 
 use super::btf::Btf;
 use super::direct::Direct;
@@ -17,10 +21,6 @@ use super::hooks::{self, Spec};
 use super::options::{Options, Stacks, Target};
 use super::programs::Programs;
 use super::{copying, landmarks, layout, syscalls};
-use crate::ledger::classify::fact;
-use crate::ledger::config::{ABSENT, Config, Settings, Switches, target};
-use crate::ledger::in_flight;
-use crate::model::{Figure, Name, Sources};
 use crate::observe::host::cgroup::Hierarchy;
 use crate::observe::host::{Root, capabilities};
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::model::{FileId, Name, ProcessId, Window, is_system_library};
+use pagestall_model::{FileId, Name, ProcessId, Window, is_system_library};
+
 use crate::observe::host::Root;
 
 /// Reading a process's maps takes its `mmap_lock`, so few are read, and ever more rarely.

@@ -16,8 +16,9 @@ mod mapped;
 mod mounts;
 mod options;
 mod programs;
+mod rate_limiter;
 mod requests;
-mod seldom;
+mod reuse;
 mod slices;
 mod snapshots;
 mod sys;
@@ -26,7 +27,6 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod threads;
-mod turnover;
 mod waits;
 
 use std::collections::BTreeSet;
@@ -37,6 +37,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use pagestall_model::{Hook, Table, Window};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -44,7 +45,6 @@ pub use self::options::{Options, Stacks, Target, Tuning};
 pub use self::slices::Costly;
 use self::snapshots::Snapshots;
 pub use self::waits::{Booked, StackFeed, awaited};
-use crate::model::{Hook, Table, Window};
 use crate::observe::host::Root;
 
 const LISTEN_EVERY: Duration = Duration::from_millis(250);

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::model::{FileId, Name};
+use pagestall_model::{FileId, Name};
+
 use crate::observe::host::Root;
 use crate::observe::host::mounts::{self, Mount};
 

@@ -14,12 +14,12 @@ use aya::programs::perf_event::{
 };
 use aya::programs::tp_btf::BtfTracePointLinkId;
 use aya::programs::{Program, ProgramError, RawTracePointRunOptions, TestRun};
+use pagestall_ledger::config::Switches;
+use pagestall_ledger::records::Handle;
+use pagestall_model::Hook;
 
 use super::hooks::{self, Spec};
 use super::sys;
-use crate::ledger::config::Switches;
-use crate::ledger::records::Handle;
-use crate::model::Hook;
 
 pub struct Programs {
     pub ebpf: Ebpf,

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use aya::maps::{Array, MapData};
-
-use crate::ledger::in_flight::{Bucket, WAYS};
-use crate::model::Table;
+use pagestall_ledger::in_flight::{Bucket, WAYS};
+use pagestall_model::Table;
 
 /// Requests spread evenly, so these stand for a larger table's other buckets.
 const MOST_COUNTED: u32 = 2048;

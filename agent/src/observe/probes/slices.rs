@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use pagestall_ledger::config::REQUEST_STRIDE;
+use pagestall_ledger::mix;
+use pagestall_model::{Figure, SLICES};
 
 use super::programs::Programs;
-use crate::ledger::config::REQUEST_STRIDE;
-use crate::ledger::mix;
-use crate::model::{Figure, SLICES};
 
 const PERIOD_NS: u64 = 1_000_000_000;
 const SLICE_NS: u64 = PERIOD_NS / SLICES;

@@ -8,6 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
+use pagestall_ledger::latency::BUCKETS;
+use pagestall_ledger::records::{Handle, Probed, ThreadRecord, kind};
+use pagestall_ledger::tables::{BlockKey, PreemptorKey};
+use pagestall_model::{
+    self as model, FaultKind, Figure, FileId, Host, Loss, Moment, Origin, ProcessId, Sources,
+    Window,
+};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::cache::{Cache, Readings};
@@ -20,18 +27,12 @@ use super::load::{Loaded, Sizes};
 use super::options::{Options, Target};
 use super::programs::Programs;
 use super::requests::Requests;
+use super::reuse::Pages;
 use super::slices::{Costly, Slices};
 use super::sys;
 use super::tables::Counters;
 use super::threads::advance;
-use super::turnover::Pages;
 use super::waits::{StackFeed, Waits};
-use crate::ledger::latency::BUCKETS;
-use crate::ledger::records::{Handle, Probed, ThreadRecord, kind};
-use crate::ledger::tables::{BlockKey, PreemptorKey};
-use crate::model::{
-    self, FaultKind, Figure, FileId, Host, Loss, Moment, Origin, ProcessId, Sources, Window,
-};
 use crate::observe::host::Root;
 
 /// How long every system call is watched, to see a runtime's busy workers poll.

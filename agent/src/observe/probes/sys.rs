@@ -5,44 +5,11 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya::Pod;
 
-use crate::ledger::classify::Landmarks;
-use crate::ledger::config::{Config, Switches};
-use crate::ledger::in_flight::Bucket;
-use crate::ledger::records::{
-    CgroupRecord, OpenRecord, PageRecord, PathRecord, StackRecord, ThreadRecord,
-};
-use crate::ledger::tables::{BlockKey, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey};
-
 const PROG_LOAD: libc::c_int = 5;
 const PROG_TEST_RUN: libc::c_int = 10;
 const MAP_LOOKUP_AND_DELETE_ELEM: libc::c_int = 21;
 const MAP_LOOKUP_BATCH: libc::c_int = 24;
 const MAP_UPDATE_BATCH: libc::c_int = 26;
-
-macro_rules! plain_data {
-    ($($type:ty),+) => {
-        // SAFETY: each is `repr(C)`, holds only integers, and spells out its padding.
-        $(unsafe impl Pod for $type {})+
-    };
-}
-plain_data!(
-    CgroupRecord,
-    Config,
-    EvictionKey,
-    FileId,
-    FileKey,
-    OpenRecord,
-    Landmarks,
-    PageRecord,
-    PathRecord,
-    PreemptorKey,
-    BlockKey,
-    Bucket,
-    StackRecord,
-    Switches,
-    ThreadRecord,
-    WaitKey
-);
 
 fn zeroed<T: Pod>() -> T {
     // SAFETY: any bytes are a valid `Pod`.

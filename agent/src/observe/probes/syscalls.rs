@@ -1,9 +1,8 @@
 //! The family of each system call that says something about a sleep.
 
 use libc::c_long;
-
-use crate::ledger::classify::call;
-use crate::ledger::config::SYSCALLS;
+use pagestall_ledger::classify::call;
+use pagestall_ledger::config::SYSCALLS;
 
 // The same on every architecture, and newer than some C libraries.
 const FUTEX_WAITV: c_long = 449;

@@ -7,9 +7,9 @@ use std::os::fd::AsFd;
 use anyhow::Result;
 use aya::Pod;
 use aya::maps::{IterableMap, Map, MapData};
+use pagestall_model as model;
 
 use super::sys;
-use crate::model;
 
 /// A hash map whose key and value sizes aya has checked.
 pub struct Table<K: Pod, V: Pod> {

@@ -3,10 +3,10 @@
 use std::array;
 use std::collections::HashMap;
 
-use crate::ledger::cpu_faults;
-use crate::ledger::records::{Probed, Stamp, ThreadRecord, Timed, kind};
-use crate::ledger::thread::Counters;
-use crate::model::{Cause, Counter, Direction, FaultKind, Histogram, Tally, Usage};
+use pagestall_ledger::cpu_faults;
+use pagestall_ledger::records::{Probed, Stamp, ThreadRecord, Timed, kind};
+use pagestall_ledger::thread::Counters;
+use pagestall_model::{Cause, Counter, Direction, FaultKind, Histogram, Tally, Usage};
 
 /// A thread is in a convoy once it has waited behind faults this often.
 const REPEATED_WAITS: u64 = 5;
@@ -192,7 +192,7 @@ impl Reported {
                 .wrapping_sub(std::mem::replace(&mut self.futex_pending_ns, pending))
                 .cast_signed(),
             queued_ns: advance_parts(&mut old.queued_ns, &counters.queued_ns, queue),
-            holder_ns: advance_all(&mut old.holder_ns, &counters.holder_ns),
+            preemptor_ns: advance_all(&mut old.preemptor_ns, &counters.preemptor_ns),
             samples: advance_all_wrapping(&mut old.samples, &counters.samples),
             major_faults: advance(&mut old_stamp.major_faults, stamp.major_faults),
             minor_faults: advance(&mut old_stamp.minor_faults, stamp.minor_faults),

@@ -5,18 +5,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
+use pagestall_ledger::clock::Wait;
+use pagestall_ledger::records::{OpenRecord, StackRecord, ThreadRecord};
+use pagestall_ledger::tables::{WaitKey, WaitTotals, waited};
+use pagestall_model::{
+    self as model, Awaited, Cause, FileId, HolderWas, ProcessId, Turns, Waited, WaitedFor, What,
+    Window, cut_waits,
+};
 
 use super::programs::Programs;
-use super::seldom::Seldom;
+use super::rate_limiter::RateLimiter;
 use super::tables::Counters;
 use super::{hooks, sys};
-use crate::ledger::clock::Wait;
-use crate::ledger::records::{OpenRecord, StackRecord, ThreadRecord};
-use crate::ledger::tables::{WaitKey, WaitTotals, waited};
-use crate::model::{
-    self, Awaited, Cause, FileId, HolderWas, ProcessId, Turns, Waited, WaitedFor, What, Window,
-    cut_waits,
-};
 use crate::observe::host::Root;
 
 /// Waits that one window of a process tells apart.
@@ -33,7 +33,7 @@ pub struct Waits {
     /// Of the targets, at the last snapshot.
     pub open: Booked,
     root: Root,
-    searches: [Seldom; 2],
+    searches: [RateLimiter; 2],
     /// As last found: those who have a lock on each file, and who can read each pipe.
     holders: [HashMap<FileId, Vec<ProcessId>>; 2],
 }

@@ -9,11 +9,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use pagestall_model::Name;
 use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
 use super::elf::{Elf, Tables};
-use crate::model::Name;
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 

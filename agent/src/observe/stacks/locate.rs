@@ -5,10 +5,11 @@ use std::fs;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use pagestall_ledger::records::StackRecord;
+use pagestall_model::Runtime;
+
 use super::binaries::Binaries;
 use super::perf_map::PerfMap;
-use crate::ledger::records::StackRecord;
-use crate::model::Runtime;
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 

@@ -21,13 +21,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use pagestall_model::{Period, Stack};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use super::probes::{Booked, StackFeed};
-use crate::model::{Period, Stack};
 use symbols::Symbols;
 use times::Times;
 use traces::Traces;
+
+use super::probes::{Booked, StackFeed};
 
 /// Reading a target's mappings or programs can block for as long as the target does.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -6,10 +6,10 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
+use pagestall_model::{Name, Runtime};
 use rustix::fs::{Mode, OFlags};
 
 use super::binaries::{Held, path_of};
-use crate::model::{Name, Runtime};
 use crate::observe::host::Root;
 
 const MOST_BYTES: u64 = 256 << 20;

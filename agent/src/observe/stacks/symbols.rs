@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use blazesym::MaybeDefault;
 use blazesym::symbolize::source::{Elf, Kernel, Source};
 use blazesym::symbolize::{Input, Symbolizer};
+use pagestall_ledger::mix;
+use pagestall_model::{CUT_SHORT, Name, Runtime, Stack, is_system_library};
 
 use super::binaries::{Binary, Held};
 use super::locate::Place;
 use super::times::Timed;
 use super::traces::{End, Trace, Traces};
-use crate::ledger::mix;
-use crate::model::{CUT_SHORT, Name, Runtime, Stack, is_system_library};
 
 /// How the functions between the scheduler and the probe begin.
 const TRACING: [&str; 5] = ["bpf_", "__bpf_", "__traceiter_", "trace_", "__trace_"];

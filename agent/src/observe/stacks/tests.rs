@@ -1,15 +1,15 @@
 use std::os::unix::fs::MetadataExt;
 
 use framehop::FrameAddress;
+use pagestall_ledger::records::{KERNEL_FRAMES, Registers, StackRecord, USER_FRAMES, origin};
+use pagestall_ledger::tables::{WaitKey, WaitTotals};
+use pagestall_model::{Cause, Name, ProcessId};
 use proptest::prelude::*;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::binaries::Binaries;
 use super::elf::Elf;
 use super::*;
-use crate::ledger::records::{KERNEL_FRAMES, Registers, StackRecord, USER_FRAMES, origin};
-use crate::ledger::tables::{WaitKey, WaitTotals};
-use crate::model::{Cause, Name, ProcessId};
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 

@@ -1,12 +1,13 @@
-//! How much time each stack stands for. Pure; [`crate::ledger::sampling`] has the kernel's half.
+//! How much time each stack stands for. Pure; [`pagestall_ledger::sampling`] has the kernel's half.
 
 use std::collections::HashMap;
 
+use pagestall_ledger::records::StackRecord;
+use pagestall_ledger::sampling;
+use pagestall_ledger::tables::{WaitKey, WaitTotals, waited};
+use pagestall_model::{Awaited, Cause, Period, ProcessId};
+
 use super::traces::{End, Trace};
-use crate::ledger::records::StackRecord;
-use crate::ledger::sampling;
-use crate::ledger::tables::{WaitKey, WaitTotals, waited};
-use crate::model::{Awaited, Cause, Period, ProcessId};
 use crate::observe::probes::awaited;
 
 /// The weight of a stack that stands for no other waits. It counts only where no other is known.

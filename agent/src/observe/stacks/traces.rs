@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use pagestall_ledger::records::{MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin};
+use pagestall_model::Name;
+
 use super::elf::Tables;
 use super::locate::{Locator, Place};
 use super::unwind::{Walk, unwind};
-use crate::ledger::records::{MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin};
-use crate::model::Name;
 use crate::observe::host::Root;
 
 /// For each stack that may be kept.

@@ -1,11 +1,11 @@
 //! Walks a copy of a user stack.
 
 use framehop::{FrameAddress, UnwindRegsNative};
+use pagestall_ledger::records::{Registers, STACK_PIECE, StackRecord};
+use pagestall_model::Runtime;
 
 use super::elf::Tables;
 use super::locate::{Locator, Place};
-use crate::ledger::records::{Registers, STACK_PIECE, StackRecord};
-use crate::model::Runtime;
 
 const MOST_FRAMES: usize = 512;
 

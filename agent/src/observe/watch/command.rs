@@ -8,10 +8,10 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use pagestall_model::Name;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 use super::Signals;
-use crate::model::Name;
 use crate::observe::host::sudo::Invoker;
 
 #[derive(Debug, thiserror::Error)]

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use pagestall_model::{Name, container};
 
-use crate::model::{Name, container};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::{Cgroup, Hierarchy};
 

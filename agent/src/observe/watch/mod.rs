@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use pagestall_model::{About, Entry, Period, Window};
 
 pub use self::command::{CannotStart, Child};
 use self::progress::Progress;
@@ -20,7 +21,6 @@ pub use self::subject::Subject;
 use super::probes::{Options, Probes, Stacks};
 use super::stacks::StackLog;
 use super::windows::{self, Pace, Wake, Watcher};
-use crate::model::{About, Entry, Period, Window};
 
 const PACE: Pace = Pace {
     every: Duration::from_secs(1),

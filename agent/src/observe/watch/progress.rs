@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-
-use crate::units;
+use pagestall_model::units;
 
 pub struct Progress(ProgressBar);
 

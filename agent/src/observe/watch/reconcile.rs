@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-
-use crate::model::{
-    Cause, Check, Direction, Figure, Holder, ProcessId, Total, Usage, Window, seconds,
+use pagestall_model::{
+    Cause, Check, Direction, Figure, Preemptor, ProcessId, Total, Usage, Window, seconds,
 };
+
 use crate::observe::host::Root;
 use crate::observe::host::proc::Stat;
 use crate::observe::probes::Probes;
@@ -170,7 +170,7 @@ fn middle(least: f64, most: f64) -> f64 {
 
 fn cpu_check(usage: &Usage, least: f64, most: f64, rounding: f64, stolen: f64) -> Check {
     // The scheduler books part of each wake-up as running, where the ledger has it queued.
-    let waking = usage.holder_ns[Holder::IdleCpu] + 10_000 * usage.voluntary_switches;
+    let waking = usage.preemptor_ns[Preemptor::IdleCpu] + 10_000 * usage.voluntary_switches;
     let ledger = seconds(usage.time_ns[Cause::OnCpu]);
     let at_most = ledger + seconds(waking.min(usage.time_ns[Cause::RunQueue]));
     Check {

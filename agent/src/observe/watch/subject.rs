@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use pagestall_model::{About, Name, describe_pids};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::{lookup, signals};
-use crate::model::{About, Name, describe_pids};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Cgroup;
 use crate::observe::probes::Target;

@@ -5,7 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use pagestall::reader::{Advice, Method, Options, Reader};
+use pagestall_model::{Name, units};
+use pagestall_reader::{Advice, Method, Options, Reader};
 
 use super::console::Console;
 use super::folder::Folder;
@@ -14,7 +15,6 @@ use super::results::Setup;
 use super::trial::Trial;
 use super::{Settings, data, live};
 use crate::trial::scan::{self, Content, Length, Scan};
-use crate::{model::Name, units};
 
 const MIB: u64 = 1 << 20;
 /// Without a limit, the windows of all threads add up to at least this.

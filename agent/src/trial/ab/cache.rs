@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use pagestall_model::Name;
 use rustix::fs::{Access, Advice};
 
-use crate::model::Name;
 use crate::trial::scan::{Input, Scan};
 
 /// A file counts as cold with less than this share cached, and as warm with less missing.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use pagestall::reader::{Advice, Method};
+use pagestall_reader::{Advice, Method};
 
 use super::bench::Bench;
 use super::cache::{self, TOLERANCE};

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use arrow_ipc::writer::FileWriter;
-use pagestall::ipc::RecordBatch;
-use pagestall::ipc::arrow_array::{ArrayRef, Float64Array, Int64Array};
+use pagestall_reader::ipc::RecordBatch;
+use pagestall_reader::ipc::arrow_array::{ArrayRef, Float64Array, Int64Array};
 
 use super::console::Console;
 use super::folder::{self, Folder};

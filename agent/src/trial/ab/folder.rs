@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use pagestall_model::{Name, units};
 use tempfile::TempDir;
 
 use super::leftovers::{self, Claim};
-use crate::{model::Name, units};
 
 const SUFFIX: &str = ".tmp";
 /// Of the name of each file in it.

@@ -1,10 +1,10 @@
 //! A trial that is shaped like another load, at a size that suits this machine. Pure.
 
-use pagestall::reader::{Advice, Method};
+use pagestall_diagnose::{Access, Shape};
+use pagestall_model::units;
+use pagestall_reader::{Advice, Method};
 
-use crate::diagnose::{Access, Shape};
 use crate::trial::scan::Content;
-use crate::units;
 
 const PAGE: u64 = 4096;
 const MOST_FILES: usize = 256;
@@ -142,8 +142,9 @@ fn scaled(given: &Shape, scale: f64, cpus: usize) -> Shape {
 
 #[cfg(test)]
 mod tests {
+    use pagestall_diagnose::Seen;
+
     use super::*;
-    use crate::diagnose::Seen;
 
     const MIB: u64 = 1 << 20;
 

@@ -10,11 +10,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use pagestall::reader::{Method, Options, Reader, Source};
+use pagestall_model::{Name, units};
+use pagestall_reader::{Method, Options, Reader, Source};
 
 use super::console::Console;
 use super::folder::{self, Folder};
-use crate::{model::Name, units};
 
 /// The inode of the first PID namespace, which sees every process.
 const FIRST_NAMESPACE: u64 = 0xefff_fffc;

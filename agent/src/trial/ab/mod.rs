@@ -24,21 +24,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use pagestall::reader::Method;
-
-use crate::diagnose::Shape;
-use crate::trial::scan::{self, Content, Length};
-use crate::{model::Name, units};
 use bench::Bench;
+pub use console::Console;
 use console::Interrupted;
 use contest::{Impossible, Runner};
+pub use data::LEAST_BYTES;
 use like::Like;
+use pagestall_diagnose::Shape;
+use pagestall_model::{Name, units};
+use pagestall_reader::Method;
 use results::{Part, Results, Skipped, Way};
+pub use trial::POD_COMMAND;
 use watch::Watch;
 
-pub use console::Console;
-pub use data::LEAST_BYTES;
-pub use trial::POD_COMMAND;
+use crate::trial::scan::{self, Content, Length};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use pagestall_model::{Name, units};
 
 use super::leftovers::{self, Claim};
-use crate::observe::host::{Root, cgroup::Hierarchy};
-use crate::{model::Name, units};
+use crate::observe::host::Root;
+use crate::observe::host::cgroup::Hierarchy;
 
 /// Files whose first word, unless "max", is a limit that a sibling cgroup would escape.
 const V2_LIMITS: [&str; 6] = [

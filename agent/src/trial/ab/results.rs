@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use pagestall::reader::{Advice, Method};
+use pagestall_model::units;
+use pagestall_reader::{Advice, Method};
 
 use super::Scenario;
 use super::like::{Choice, Like};
 use super::pod::Measured;
 use super::stats::Sample;
 use super::watch::Watched;
-use crate::{trial::scan, units};
+use crate::trial::scan;
 
 pub struct Results {
     pub setup: Setup,

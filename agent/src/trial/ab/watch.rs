@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use pagestall_diagnose::{self as diagnose, Finding};
+use pagestall_model::{Process, Selection, Window};
 
 use super::pod::Measured;
 use super::trial::Trial;
-use crate::diagnose::{self, Finding};
-use crate::model::{Process, Selection, Window};
 use crate::observe::probes::{Options, Probes, Target};
 use crate::observe::windows::{self, Pace, Wake, Watcher};
 

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use pagestall::reader::{Method, Reader, Writer};
+use pagestall_model::Name;
+use pagestall_reader::{Method, Reader, Writer};
 use serde::{Deserialize, Serialize};
 
 use super::console::Console;
@@ -20,7 +21,6 @@ use super::rounds::Rounds;
 use super::trial::Trial;
 use super::watch::Watch;
 use super::{Scenario, Settings};
-use crate::model::Name;
 use crate::trial::scan::{self, Content, Length, Scan, checksum};
 
 const MIB: u64 = 1 << 20;

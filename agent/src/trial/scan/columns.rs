@@ -2,8 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pagestall::ipc::arrow_array::{Array, ArrowPrimitiveType, cast::AsArray, types::*};
-use pagestall::ipc::arrow_schema::{DataType, Schema};
+use pagestall_reader::ipc::arrow_array::cast::AsArray;
+use pagestall_reader::ipc::arrow_array::types::*;
+use pagestall_reader::ipc::arrow_array::{Array, ArrowPrimitiveType};
+use pagestall_reader::ipc::arrow_schema::{DataType, Schema};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sum {

@@ -1,9 +1,9 @@
 //! One file as a numbered list of requests.
 
 use anyhow::{Result, anyhow};
-use pagestall::ipc::{ArrowFile, RecordBatch, SchemaRef};
-use pagestall::reader::parquet::ParquetFile;
-use pagestall::reader::{Chunk, Reader, Request, Source};
+use pagestall_reader::ipc::{ArrowFile, RecordBatch, SchemaRef};
+use pagestall_reader::parquet::ParquetFile;
+use pagestall_reader::{Chunk, Reader, Request, Source};
 use serde::{Deserialize, Serialize};
 
 use super::checksum::mix;

@@ -11,13 +11,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pagestall::reader::{Method, Options, Reader, Source};
-use rustix::process::{Resource, getrlimit, setrlimit};
-
 pub use columns::{Sum, Totals};
 pub use input::{Content, Input};
 pub use own_cache::{OwnCache, Readers, quota_in};
+use pagestall_reader::{Method, Options, Reader, Source};
 pub use run::{Length, Outcome, Timing, cpu_seconds};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// Files, cut up for threads.
 pub struct Scan {

@@ -1,7 +1,7 @@
 //! The cache of `uring-cached`: its size, and how it fared.
 
 use anyhow::Result;
-use pagestall::reader::{Method, Options, Reader, Tenant};
+use pagestall_reader::{Method, Options, Reader, Tenant};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use pagestall::reader::Method;
+use pagestall_model::{Name, units};
+use pagestall_reader::Method;
 use serde_json::{Map, Value, json};
 
 use super::{Outcome, Sum};
-use crate::{model::Name, units};
 
 pub fn json(method: Method, outcome: &Outcome) -> Value {
     let mut report = json!({

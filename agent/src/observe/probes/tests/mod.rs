@@ -2,14 +2,14 @@
 
 mod builder;
 
+use pagestall_ledger::config::{ABSENT, Bit};
+use pagestall_model::{Figure, Hook, Origin};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use self::builder::Builder;
 use super::btf::Btf;
 use super::{hooks, layout};
-use crate::ledger::config::{ABSENT, Bit};
-use crate::model::{Figure, Hook, Origin};
 
 /// Linux 5.15: no folios, no `prev_state`, twelve arguments to `balance_dirty_pages`.
 fn linux_5_15(arm64: bool) -> Builder {

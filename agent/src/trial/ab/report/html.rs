@@ -1,16 +1,16 @@
 use anyhow::Result;
 use minijinja::Environment;
+use pagestall_model::units;
 use serde_json::{Value, json};
 
 use super::super::results::{Contest, Entry, Results};
 use super::super::stats::Sample;
 use super::sweep::Sweep;
 use super::{like, table};
-use crate::units;
 
 pub fn html(results: &Results) -> Result<String> {
     let page = json!({
-        "palette": crate::view::flame::palette(),
+        "palette": pagestall_view::flame::palette(),
         "setup": match &results.like {
             Some(it) => like::shape(it).map(|(_, words)| words.replace('`', "")).to_vec(),
             None => vec![super::setup(&results.setup)],

@@ -1,12 +1,12 @@
-use pagestall::reader::Method;
+use pagestall_reader::Method;
+use pagestall_view::json::process;
+use pagestall_view::summary::Accounts;
 use serde_json::{Value, json};
 
 use super::super::pod::Measured;
 use super::super::results::{Contest, Entry, Part, Results};
 use super::like;
 use super::sweep::Sweep;
-use crate::view::json::process;
-use crate::view::summary::Accounts;
 
 pub fn json(results: &Results) -> Value {
     let (setup, contests) = (&results.setup, results.contests.iter());

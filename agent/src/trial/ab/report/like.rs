@@ -1,11 +1,11 @@
 //! What a run says of the shape that it took, and of the choices.
 
+use pagestall_diagnose::{Access, Shape};
+use pagestall_model::units::{self, bytes, plural};
 use serde_json::{Value, json};
 
 use super::super::like::Like;
 use super::super::results::{Contest, Entry};
-use crate::diagnose::{Access, Shape};
-use crate::units::{self, bytes, plural};
 
 fn words(shape: &Shape) -> String {
     let pattern = match (shape.random_bytes, shape.once) {

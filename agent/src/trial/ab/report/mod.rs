@@ -7,16 +7,15 @@ mod sweep;
 mod table;
 mod text;
 
-use pagestall::reader::Method;
-
 pub use html::html;
 pub use json::json;
+use pagestall_model::{Name, units};
+use pagestall_reader::Method;
 pub use text::text;
 
 use super::Scenario;
 use super::contest::CHOICE_TIME;
 use super::results::{Contest, Entry, Memory, Part, Record, Results, Setup, Skipped};
-use crate::{model::Name, units};
 
 fn setup(setup: &Setup) -> String {
     let files = if setup.generated {

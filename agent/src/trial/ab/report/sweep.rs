@@ -1,11 +1,11 @@
 //! Each reader's speed against the limit.
 
+use pagestall_model::units;
+use pagestall_view::text::page::bar;
 use serde_json::{Value, json};
 
 use super::super::results::{Contest, Entry, Part, Results};
 use super::table::figure;
-use crate::units;
-use crate::view::text::page::bar;
 
 /// A smaller step down is a slope.
 const CLIFF: f64 = 1.5;

@@ -1,13 +1,12 @@
 //! One scenario's figures side by side: a row for each figure, a column for each reader.
 
+use pagestall_model::{Cause, CpuIn, Direction, FaultKind, Figure, Usage, units};
 use serde::Serialize;
 
 use super::super::Scenario;
 use super::super::results::{Contest, Entry, Part};
 use super::super::stats::Sample;
 use super::super::watch::Watched;
-use crate::model::{Cause, CpuIn, Direction, FaultKind, Figure, Usage};
-use crate::units;
 
 #[derive(Serialize)]
 pub struct Row {

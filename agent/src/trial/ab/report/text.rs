@@ -1,10 +1,11 @@
 use std::fmt::Write;
 
+use pagestall_view::text::page::{Page, bar};
+
 use super::super::like::Like;
 use super::super::results::{Contest, Part, Results};
 use super::sweep::Sweep;
 use super::{like, table};
-use crate::view::text::page::{Page, bar};
 
 const READERS_ABREAST: usize = 5;
 

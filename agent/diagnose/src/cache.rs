@@ -1,0 +1,249 @@
+//! Rules about the page cache: too little of it, too many hands on it, or somebody else's.
+
+use pagestall_model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage, units};
+
+use super::case::{Case, MIB, at_least, label, scaled};
+use super::rule::{Rule, Words};
+use super::{Figures, Reason, faults};
+
+const CACHE_FIGURES: &[Figure] = &[Figure::Inserts, Figure::Evictions, Figure::Refaults];
+
+pub const THRASH: Rule = Rule {
+    needs: CACHE_FIGURES,
+    blind: refaults_of_unknown_owner,
+    ..Rule::new(thrash, thrash_words)
+};
+
+pub const CONTENTION: Rule = Rule {
+    needs: &[Figure::CpuSplit],
+    blind: |case| case.too_few_samples(CpuIn::PageCacheInsert, 30),
+    ..Rule::new(contention, contention_words)
+};
+
+pub const NEIGHBOUR: Rule = Rule {
+    needs: CACHE_FIGURES,
+    culprit: |case| culprit(case).map(|(id, ..)| id),
+    // A victim may be a small tenant that seldom runs.
+    leniency: |_| 5,
+    ..Rule::new(neighbour, neighbour_words)
+};
+
+/// Much of what it reads it has read before, and it or its cgroup is still being evicted.
+fn is_rereading(case: &Case) -> bool {
+    let (usage, again) = (case.usage, case.read_again());
+    let of_cgroup = case
+        .window
+        .memory_of(case.process)
+        .and_then(|it| it.evicted_bytes);
+    at_least(again, 30, usage.inserted_bytes)
+        && at_least(usage.evicted_bytes.max(of_cgroup.unwrap_or(0)), 25, again)
+        && case.sizeable(again >= 16 * MIB)
+}
+
+fn refaults_of_unknown_owner(case: &Case) -> Option<String> {
+    let is_sampled = case.window.sources.is_sampled(Figure::Refaults);
+    case.takes(case.paging_ns(), 20).filter(|_| is_sampled)?;
+    let cgroup = case.process.cgroup.as_ref()?;
+    let (unclaimed, inserted) = (
+        case.window.unclaimed_refaults(cgroup),
+        case.usage.inserted_bytes,
+    );
+    (unclaimed.min(inserted) >= 16 * MIB && at_least(unclaimed, 30, inserted)).then(|| {
+        let bytes = units::bytes(unclaimed);
+        format!("cgroup {cgroup} read {bytes} again, and which process did cannot be told")
+    })
+}
+
+pub fn thrash(case: &Case) -> Option<u64> {
+    case.takes(case.paging_ns(), 20)
+        .filter(|_| is_rereading(case))
+}
+
+fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
+    let (inserted, again) = (case.usage.inserted_bytes, case.read_again());
+    let mut evidence = format!(
+        "Of {} read into the cache, {}{} ({}) had been there before.",
+        figures.bytes("inserted_bytes", inserted),
+        case.about(),
+        figures.bytes("refault_bytes", again),
+        figures.share("refault_share", again, inserted),
+    );
+    if case.usage.samples.total() > 0 {
+        let mut share = |key, place| figures.share(key, case.cpu(place), case.time(Cause::OnCpu));
+        evidence += &format!(
+            " Reclaim took {} of its CPU time, its own code {}.",
+            share("reclaim_cpu_share", CpuIn::Reclaim),
+            share("user_cpu_share", CpuIn::User)
+        );
+    }
+    evidence += &(case.headroom_note(figures) + &case.code_note(figures));
+    let group = case.window.memory_of(case.process);
+    let shared = group.and_then(|it| {
+        let all = it.limit_bytes.unwrap_or(case.window.host.memory_bytes);
+        it.shared_bytes.filter(|shared| at_least(*shared, 50, all))
+    });
+    let (reason, remedy) = if let Some(shared) = shared {
+        let remedy = format!(
+            "Free some of the {} in shared memory, which stays when its process ends: `df -t tmpfs` and `ipcs -m` \
+             show it. Or {}.",
+            units::bytes(shared),
+            case.more_cache(figures)
+                .replacen("Raise", "raise", 1)
+                .replacen("Give", "give", 1)
+        );
+        (Some(Reason::SharedMemory), remedy)
+    } else if faults::thrashes_by_readahead(case) {
+        evidence += &format!(" {}", faults::waste(case, figures));
+        (Some(Reason::Readahead), faults::less_readahead(case))
+    } else {
+        (None, case.more_cache(figures) + ".")
+    };
+    Words {
+        reason,
+        subject: case.chief_file(),
+        summary: format!(
+            "{} is thrashing the page cache: {}.",
+            case.who(),
+            match reason {
+                Some(Reason::Readahead) => "readahead fills it with what is never used",
+                Some(Reason::SharedMemory) => "shared memory takes the room",
+                _ => "it keeps reading again what was just evicted",
+            }
+        ),
+        evidence,
+        remedy,
+        advice: format!(
+            "Or {}run fewer threads, or bypass the cache with O_DIRECT.",
+            if reason == Some(Reason::Readahead) {
+                "use MADV_RANDOM, give it more memory, "
+            } else {
+                ""
+            },
+        ),
+        proof: format!("{} tries the choices.", case.trial("pressure")),
+        ..Words::default()
+    }
+}
+
+pub fn contention(case: &Case) -> Option<u64> {
+    case.cpu_share(CpuIn::PageCacheInsert, 30)
+        .then(|| case.cpu(CpuIn::PageCacheInsert))
+}
+
+fn contention_words(case: &Case, figures: &mut Figures) -> Words {
+    let (usage, sources) = (case.usage, &case.window.sources);
+    let (inserting, on_cpu) = (case.cpu(CpuIn::PageCacheInsert), case.time(Cause::OnCpu));
+    let mut evidence = format!(
+        "{} of its CPU time was in page-cache insertion and the lock under it, for ",
+        figures.share("insert_cpu_share", inserting, on_cpu),
+    );
+    if sources.has(Figure::Inserts) {
+        evidence += &format!(
+            "{} folios ({}) and ",
+            figures.rate("folios_per_second", case.per_second(usage.folios.total())),
+            figures.bytes("inserted_bytes", usage.inserted_bytes),
+        );
+    }
+    let faults = figures.rate("faults_per_second", case.per_second(usage.all_faults()));
+    evidence += &format!("{faults} faults.");
+    if sources.has(Figure::InsertFunction) {
+        let (lost, won) = (usage.functions.insert_races, usage.functions.inserts);
+        let lost = figures.share("lost_race_share", lost, lost + won);
+        evidence += &format!(" {lost} of inserts lost a race.");
+    }
+    Words {
+        subject: case.chief_file(),
+        summary: format!(
+            "{} spends its CPUs contending to insert into the page cache.",
+            case.who()
+        ),
+        evidence: evidence + &case.disk_note(figures),
+        advice: format!(
+            "Let fewer threads read each file at once, or bypass the cache with O_DIRECT; {} shows what that would gain.",
+            case.trial("cold,pressure")
+        ),
+        ..Words::default()
+    }
+}
+
+fn demand(usage: &Usage) -> u64 {
+    usage.inserted_bytes + usage.private_growth_bytes
+}
+
+/// The other process that caused most of its evictions by wanting far more memory than it did,
+/// and how many bytes it evicted. Equals that evict one another have no culprit.
+fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
+    let others = case
+        .process
+        .evicted_by
+        .iter()
+        .filter(|(id, _)| !case.members.contains(id));
+    let (id, evicted) = others.max_by_key(|(_, bytes)| **bytes)?;
+    let other = case.window.processes.get(id)?;
+    let (ours, theirs) = (case.usage, &other.usage);
+    let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage[Counter::RefaultBytes]);
+    let wants_new = at_least(new_demand(theirs), 50, demand(theirs));
+    // Where files are not known, a like process that reads things again is taken to share them.
+    if !case.process.detailed && other.is_like(case.process) && !wants_new {
+        return None;
+    }
+    let greedier = demand(theirs)
+        >= demand(ours).saturating_mul(3) / u64::from(case.process.count())
+        || wants_new && new_demand(theirs) >= new_demand(ours).saturating_mul(3);
+    // One that reads the same files brings in pages for both.
+    let reads = |file| {
+        other
+            .files
+            .get(file)
+            .is_some_and(|theirs| theirs.counts.inserted_bytes > 0)
+    };
+    let shared = case.process.files.iter().filter(|(file, _)| reads(file));
+    let shared: u64 = shared.map(|(_, file)| file.counts.evicted_bytes).sum();
+    let guilty = at_least(*evicted, 50, ours.evicted_bytes)
+        && greedier
+        && !at_least(shared, 50, ours.evicted_bytes);
+    guilty.then_some((*id, other, *evicted))
+}
+
+fn neighbour(case: &Case) -> Option<u64> {
+    let usage = case.usage;
+    let (.., evicted) = culprit(case)
+        .filter(|_| case.read_again() > 0 && case.sizeable(case.read_again() >= 4 * MIB))?;
+    let rereading = scaled(case.paging_ns(), case.read_again(), usage.inserted_bytes);
+    case.takes(scaled(rereading, evicted, usage.evicted_bytes), 5)
+}
+
+fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
+    let usage = case.usage;
+    let (_, other, evicted) = culprit(case).unwrap_or((ProcessId::default(), case.process, 0));
+    let same_cgroup = if other.cgroup == case.process.cgroup {
+        "in a cgroup of its own "
+    } else {
+        ""
+    };
+    Words {
+        subject: case.chief_file(),
+        summary: format!(
+            "{} is pushed out of the page cache by {}.",
+            case.who(),
+            label(other)
+        ),
+        evidence: format!(
+            "{} caused {} of the {} evicted from its files, by bringing in {} and growing by {}. It read {}{} again, and paging took {}.{}",
+            other.name,
+            figures.share("culprit_share", evicted, usage.evicted_bytes),
+            figures.bytes("evicted_bytes", usage.evicted_bytes),
+            figures.bytes("culprit_inserted_bytes", other.usage.inserted_bytes),
+            figures.bytes("culprit_growth_bytes", other.usage.private_growth_bytes),
+            case.about(),
+            figures.bytes("refault_bytes", case.read_again()),
+            figures.nanos("paging_seconds", case.paging_ns()),
+            case.code_note(figures)
+        ),
+        remedy: format!(
+            "Run {} {same_cgroup}under a memory limit, such as systemd's `MemoryMax=256M`, or have it read with O_DIRECT.",
+            other.name
+        ),
+        ..Words::default()
+    }
+}

@@ -1,0 +1,205 @@
+//! The rule about waiting for a CPU.
+
+use pagestall_model::{Cause, Preemptor, Process, ProcessId, Queued, Window};
+
+use super::case::{Case, at_least, label, scaled};
+use super::faults::thrashes;
+use super::rule::{Rule, Words};
+use super::{Figures, Reason};
+
+pub const STARVED: Rule = Rule {
+    // A throttle that seldom strikes still makes each request that it strikes slow.
+    leniency: |case| match starved(case) {
+        Some((Reason::Quota, _)) => 5,
+        _ => 1,
+    },
+    ..Rule::new(|case| Some(starved(case)?.1), words)
+};
+
+/// The part of its wait for a CPU in which its cgroup was throttled.
+pub fn throttled_ns(window: &Window, process: &Process) -> u64 {
+    let Some(limit) = window.cpu_limit_of(process) else {
+        return 0;
+    };
+    let members = window
+        .processes
+        .values()
+        .filter(|it| it.cpu_cgroup == process.cpu_cgroup);
+    let times =
+        members.map(|it| [Cause::OnCpu, Cause::RunQueue].map(|cause| it.usage.time_ns[cause]));
+    let [ran, queued] = times.fold([0; 2], |sum, it| [sum[0] + it[0], sum[1] + it[1]]);
+    // The kernel counts it for each CPU, however many threads wait there.
+    let of_all =
+        scaled(queued, limit.throttled_ns, limit.throttled_ns + ran).max(limit.throttled_ns);
+    scaled(process.usage.time_ns[Cause::RunQueue], of_all, queued)
+}
+
+/// The other processes that had its CPU, without those of its own name and cgroup. The most first.
+fn neighbours<'a>(case: &Case<'a>) -> Vec<(Option<(ProcessId, &'a Process)>, u64)> {
+    let all = case.process.preempted_by.iter();
+    let all = all.map(|(id, ns)| (case.window.processes.get(id).map(|it| (*id, it)), *ns));
+    let mut all =
+        Vec::from_iter(all.filter(|(it, _)| !it.is_some_and(|it| it.1.is_like(case.process))));
+    all.sort_by_key(|it| std::cmp::Reverse(it.1));
+    all
+}
+
+/// The time behind its own threads and like processes, and that behind others.
+fn behind_ns(case: &Case) -> (u64, u64) {
+    let held = &case.usage.preemptor_ns;
+    let named: u64 = case.process.preempted_by.values().sum();
+    let kin = match named {
+        0 => kin_by_cpu_time(case),
+        _ => named - neighbours(case).iter().map(|it| it.1).sum::<u64>(),
+    };
+    let own = held[Preemptor::SameProcess] + kin;
+    // Waking an idle CPU takes time too, but more CPUs would not help.
+    (
+        own,
+        held.total().saturating_sub(own + held[Preemptor::IdleCpu]),
+    )
+}
+
+/// Where nobody is named, as in the daemon, those that ran most are taken to have had its CPU.
+fn kin_by_cpu_time(case: &Case) -> u64 {
+    let (mut kin, mut others) = (Vec::new(), 0);
+    for process in case.window.processes.values().filter(|it| it.job.is_none()) {
+        let ran = process.usage.time_ns[Cause::OnCpu];
+        if process.is_like(case.process) {
+            kin.push(ran);
+        } else {
+            others += ran;
+        }
+    }
+    // It cannot have waited for itself.
+    let kin = kin.iter().sum::<u64>() - kin.iter().max().unwrap_or(&0);
+    scaled(
+        case.usage.preemptor_ns[Preemptor::OtherProcess],
+        kin,
+        kin + others,
+    )
+}
+
+fn starved(case: &Case) -> Option<(Reason, u64)> {
+    let (usage, ran) = (case.usage, case.time(Cause::OnCpu));
+    let throttled = throttled_ns(case.window, case.process);
+    if at_least(throttled, 20, usage.working_ns())
+        && at_least(throttled, 50, case.time(Cause::RunQueue))
+    {
+        return Some((Reason::Quota, throttled));
+    }
+    let queued = case
+        .time(Cause::RunQueue)
+        .saturating_sub(usage.preemptor_ns[Preemptor::IdleCpu]);
+    let plain = usage.queued_ns[Queued::Plain].min(queued);
+    // Then the queue is a symptom: paging is what keeps the CPUs busy.
+    let is_paging = thrashes(case) || at_least(case.paging_cpu_ns(), 50, ran);
+    if is_paging || !at_least(plain, 30, usage.working_ns()) {
+        return None;
+    }
+    // Threads that hand one CPU back and forth wait often, but never long.
+    let mean_wait = queued / (usage.voluntary_switches + usage.involuntary_switches).max(1);
+    let (own, others) = behind_ns(case);
+    if others > own {
+        return (mean_wait >= 200_000).then_some((Reason::Neighbour, plain));
+    }
+    // A few threads more than CPUs keep those busy, which is no stall. That is, unless others stand idle.
+    let busy: u64 = case
+        .window
+        .processes
+        .values()
+        .map(|it| it.usage.time_ns[Cause::OnCpu])
+        .sum();
+    let idle = (case
+        .window
+        .duration_ns
+        .saturating_mul(case.window.host.cpus.into()))
+    .saturating_sub(busy);
+    let least = if at_least(idle, 75, case.window.duration_ns) {
+        75
+    } else {
+        150
+    };
+    (mean_wait >= 1_000_000 && at_least(plain, least, ran))
+        .then_some((Reason::Oversubscribed, plain))
+}
+
+fn words(case: &Case, figures: &mut Figures) -> Words {
+    let (reason, queued) = (starved(case).map(|it| it.0), case.time(Cause::RunQueue));
+    let mut words = Words {
+        reason,
+        summary: format!(
+            "{} is short of CPU: its threads are ready to run, but wait their turn.",
+            case.who()
+        ),
+        evidence: format!(
+            "They were queued for {} and ran for {}. ",
+            figures.nanos("queued_seconds", queued),
+            figures.nanos("on_cpu_seconds", case.time(Cause::OnCpu))
+        ),
+        ..Words::default()
+    };
+    let quota = case
+        .window
+        .cpu_limit_of(case.process)
+        .zip(case.process.cpu_cgroup.as_ref());
+    if let Some((limit, cgroup)) = quota.filter(|_| reason == Some(Reason::Quota)) {
+        let cpus = figures.real("quota_cpus", limit.quota_cpus, 2);
+        words.summary = format!(
+            "{} is short of CPU: a quota of {cpus} CPUs throttles it.",
+            case.who()
+        );
+        words.evidence += &format!(
+            "Its cgroup was throttled in {} periods, for {}: {} of the time that it wanted to run.",
+            figures.count("throttled_periods", limit.throttled_periods),
+            figures.nanos("throttled_seconds", limit.throttled_ns),
+            figures.share(
+                "throttled_share",
+                throttled_ns(case.window, case.process),
+                queued + case.time(Cause::OnCpu)
+            )
+        );
+        words.subject = Some(cgroup.clone());
+        words.remedy = format!(
+            "Raise or remove the quota of {cpus} CPUs on cgroup {cgroup}: `cpu.max` or `cpu.cfs_quota_us`, \
+             systemd's CPUQuota, or the container's CPU limit."
+        );
+    } else if reason == Some(Reason::Oversubscribed) {
+        words.evidence += &format!(
+            "Its own threads had the CPU for {} of that, on a host with {} CPUs.",
+            figures.share(
+                "own_share",
+                behind_ns(case).0,
+                case.usage.preemptor_ns.total()
+            ),
+            figures.count("cpus", case.window.host.cpus.into())
+        );
+        let list = case
+            .living_pid()
+            .map(|pid| format!("; `taskset -cp {pid}` lists those"));
+        words.advice = format!(
+            "Run no more busy threads than the CPUs that it may use{}.",
+            list.unwrap_or_default()
+        );
+    } else if let Some((Some((id, holder)), ns)) = neighbours(case).first() {
+        let share = figures.share("neighbour_share", *ns, queued);
+        words.evidence += &format!("{} had the CPU for {share} of that.", label(holder));
+        words.culprit = at_least(*ns, 50, queued).then_some(*id);
+        words.remedy = match holder.job {
+            None if holder.count() == 1 && !holder.exited => {
+                format!(
+                    "Move {} away, or lower its priority: `renice -n 10 -p {}`.",
+                    holder.name, holder.pid
+                )
+            }
+            _ => format!(
+                "Keep it off the CPUs that {} uses, with `taskset`.",
+                holder.name
+            ),
+        };
+    } else {
+        words.evidence += "Other processes had the CPU.";
+        words.remedy = "Move the other work away, or lower its priority with `renice`.".to_owned();
+    }
+    words
+}

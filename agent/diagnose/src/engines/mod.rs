@@ -1,0 +1,233 @@
+//! What is known of particular engines. Each is one file beside this; `docs/engines.md` has the format.
+
+use std::sync::OnceLock;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use pagestall_model::{Keys, Name};
+use serde::{Deserialize, Deserializer};
+use wildmatch::WildMatch;
+
+use super::{Kind, Reason};
+
+/// Of two that a process has, the earlier gives its name and its advice.
+const BUILT_IN: &[&str] = &[
+    include_str!("postgresql.toml"),
+    include_str!("mysql.toml"),
+    include_str!("mongodb.toml"),
+    include_str!("clickhouse.toml"),
+    include_str!("redis.toml"),
+    include_str!("lucene.toml"),
+    include_str!("rocksdb.toml"),
+    include_str!("lmdb.toml"),
+    include_str!("duckdb.toml"),
+    include_str!("arrow.toml"),
+    include_str!("sqlite.toml"),
+    include_str!("jvm.toml"),
+    include_str!("tokio.toml"),
+    include_str!("rayon.toml"),
+];
+/// Its waits hold for every process.
+const COMMON: &str = include_str!("common.toml");
+
+static ALL: OnceLock<Vec<Engine>> = OnceLock::new();
+
+/// Adds the user's own, before the first diagnosis. Each replaces any that has its name.
+pub fn install(mut own: Vec<Engine>) {
+    let built_in = BUILT_IN
+        .iter()
+        .chain([&COMMON])
+        .filter_map(|text| Engine::parse(text).ok());
+    let kept = Vec::from_iter(built_in.filter(|it| own.iter().all(|own| own.name != it.name)));
+    own.extend(kept);
+    _ = ALL.set(own);
+}
+
+pub fn all() -> &'static [Engine] {
+    if ALL.get().is_none() {
+        install(Vec::new());
+    }
+    ALL.get().map_or(&[], Vec::as_slice)
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Engine {
+    pub name: String,
+    /// Its users cannot change its code, so advice to do that is of no use.
+    #[serde(default)]
+    pub server: bool,
+    /// Without it, every process has the engine's waits and none its name.
+    pub recognised_by: Option<Marks>,
+    /// Functions that only wait for whoever calls them.
+    #[serde(default)]
+    pub plumbing: Patterns,
+    #[serde(default)]
+    pub waits: Vec<WaitRule>,
+    #[serde(default)]
+    advice: Vec<Advice>,
+}
+
+/// Any one is enough.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Marks {
+    pub processes: Patterns,
+    pub libraries: Patterns,
+    pub threads: Patterns,
+    pub files: Patterns,
+    pub functions: Patterns,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WaitRule {
+    pub functions: Patterns,
+    /// If there are any, one must be further out.
+    #[serde(default)]
+    pub called_by: Patterns,
+    pub means: Meaning,
+    /// What is waited for, in words.
+    pub object: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Meaning {
+    Idle,
+    /// Locks and idle pools both wait here, and only a caller's name could say which.
+    Unclear,
+    /// One of the engine's own, that a client can hold for as long as it likes.
+    Lock,
+    /// A short one, whose waiters wait for whatever its holder does.
+    Latch,
+    Mutex,
+    Semaphore,
+    Retry,
+    BlockedOutput,
+    WriteStall,
+    /// This and the next are on the CPU.
+    Spin,
+    InodeSpin,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Advice {
+    kind: Option<String>,
+    reason: Option<String>,
+    object: Option<String>,
+    text: String,
+}
+
+/// Names, in which `*` stands for anything.
+#[derive(Debug, Default)]
+pub struct Patterns(Vec<WildMatch>);
+
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let texts = Vec::<String>::deserialize(input)?;
+        Ok(Self(
+            texts.iter().map(|it| WildMatch::new(it.trim())).collect(),
+        ))
+    }
+}
+
+impl Patterns {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(name))
+    }
+
+    pub fn has_any<'a>(&self, names: impl IntoIterator<Item = &'a Name>) -> bool {
+        !self.is_empty() && names.into_iter().any(|it| self.has(&it.text()))
+    }
+}
+
+impl Engine {
+    pub fn parse(text: &str) -> Result<Self> {
+        let inert = |text: &str| text.replace(|c| c != '\n' && Name::is_unsafe(c), " ");
+        let mut engine: Self =
+            toml::from_str(text).map_err(|it| anyhow!(inert(it.to_string().trim_end())))?;
+        ensure!(!engine.name.trim().is_empty(), "its name is empty");
+        for advice in &engine.advice {
+            check::<Kind>("kind", advice.kind.as_deref())?;
+            check::<Reason>("reason", advice.reason.as_deref())?;
+        }
+        // Reports print these as they are.
+        let objects = engine.waits.iter_mut().filter_map(|it| it.object.as_mut());
+        let texts = engine.advice.iter_mut().map(|it| &mut it.text);
+        for text in objects.chain(texts).chain([&mut engine.name]) {
+            *text = Vec::from_iter(inert(text).split_whitespace()).join(" ");
+        }
+        Ok(engine)
+    }
+
+    /// The first that fits. `None` for `kind` asks for what it advises when nothing else is known.
+    pub fn advice(
+        &self,
+        kind: Option<Kind>,
+        reason: Option<Reason>,
+        object: Option<&Name>,
+    ) -> Option<&str> {
+        let fits = |it: &&Advice| {
+            it.kind.as_deref() == kind.map(Kind::key)
+                && it
+                    .reason
+                    .as_deref()
+                    .is_none_or(|it| Some(it) == reason.map(Reason::key))
+                && it
+                    .object
+                    .as_ref()
+                    .is_none_or(|it| Some(it.as_bytes()) == object.map(Name::bytes))
+        };
+        self.advice.iter().find(fits).map(|it| it.text.as_str())
+    }
+}
+
+fn check<K: Keys>(key: &str, value: Option<&str>) -> Result<()> {
+    if let Some(value) = value.filter(|it| K::named(it).is_none()) {
+        let known = Vec::from_iter(K::EACH.iter().map(|it| it.name())).join(", ");
+        bail!("an advice has the {key} {value:?}, which is none of {known}");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_file_is_read_and_its_advice_can_be_reached() {
+        for text in BUILT_IN.iter().chain([&COMMON]) {
+            let engine = Engine::parse(text).unwrap();
+            for object in engine.advice.iter().filter_map(|it| it.object.as_ref()) {
+                assert!(
+                    engine
+                        .waits
+                        .iter()
+                        .any(|it| it.object.as_ref() == Some(object)),
+                    "{object}"
+                );
+            }
+            assert_eq!(
+                engine.server,
+                engine.advice(None, None, None).is_some(),
+                "{}",
+                engine.name
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_as_an_editor_saves_it_is_the_same() {
+        let text = "\u{feff}name = 'mine'\r\n[[advice]]\r\nkind = 'disk_bound'\r\ntext = '''\r\nSet\r\n  it.'''\r\n";
+        let engine = Engine::parse(text).unwrap();
+        assert_eq!(
+            engine.advice(Some(Kind::DiskBound), Some(Reason::Sync), None),
+            Some("Set it.")
+        );
+    }
+}

@@ -1,0 +1,390 @@
+//! What each process waited for: the kernel's names for its waits, and what its stacks add to them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use pagestall_model::{
+    Awaited, Cause, HolderWas, Name, Process, ProcessId, Stack, Turns, Waited, What, Window,
+};
+
+use super::engines::{Engine, Meaning, WaitRule};
+use super::frames::{Frames, call_site, own_frames};
+
+/// Waits of one process that are alike.
+#[derive(Clone, Debug, Default)]
+pub struct Wait {
+    pub what: What,
+    /// A path, or the like of "pipe:[123]" or "a row lock".
+    pub object: Option<Name>,
+    pub descriptor: Option<u32>,
+    pub function: Option<Name>,
+    pub holder: Option<ProcessId>,
+    pub holder_was: HolderWas,
+    pub turns: Turns,
+    /// What its holder was waiting for in turn, to which its time then goes.
+    pub behind: Option<What>,
+    /// A short lock, whose waiters only repeat what its holder does.
+    pub is_latch: bool,
+    /// On the CPU.
+    pub is_spin: bool,
+    /// It had not ended with the window.
+    pub is_open: bool,
+    pub ns: u64,
+    pub count: u64,
+}
+
+impl Wait {
+    /// What its time is charged to.
+    pub fn charged_to(&self) -> What {
+        self.behind.unwrap_or(self.what)
+    }
+
+    /// Whether the ledger has it as idle or futex time, and so not as working time.
+    pub fn is_beside_work(&self) -> bool {
+        !self.is_spin && matches!(ledger_cause(self.what), Cause::Idle | Cause::Futex)
+    }
+
+    /// Whether it is known to be more than a wait for work.
+    pub fn is_stall(&self) -> bool {
+        match self.charged_to() {
+            What::Futex => false,
+            What::Semaphore => self.turns == Turns::SameObject,
+            _ => true,
+        }
+    }
+}
+
+fn ledger_cause(what: What) -> Cause {
+    match what {
+        What::Sync | What::Read | What::Write => Cause::DiskIo,
+        What::FileLock | What::InodeLock => Cause::KernelLock,
+        What::MemoryHigh => Cause::Reclaim,
+        What::Futex | What::Mutex => Cause::Futex,
+        _ => Cause::Idle,
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    engines: Vec<&'static Engine>,
+    waits: Vec<Wait>,
+    has_stacks: bool,
+    idle_on_ring_ns: u64,
+}
+
+pub struct Explained<'a> {
+    pub window: &'a Window,
+    stacks: &'a [Stack],
+    processes: HashMap<ProcessId, Known>,
+    /// For each stack, the rule that holds for it.
+    rules: Vec<Option<&'static WaitRule>>,
+}
+
+impl<'a> Explained<'a> {
+    pub fn of(window: &'a Window, stacks: &'a [Stack]) -> Self {
+        let mut by_process = HashMap::<_, Vec<_>>::new();
+        for (index, stack) in stacks.iter().enumerate() {
+            by_process.entry(stack.process).or_default().push(index);
+        }
+        let (mut frames, mut rules) = (Frames::default(), vec![None; stacks.len()]);
+        let mut processes = HashMap::new();
+        for (id, process) in window.processes.iter().filter(|(_, it)| it.job.is_none()) {
+            let indices = by_process.remove(id).unwrap_or_default();
+            let own = Vec::from_iter(indices.iter().map(|it| &stacks[*it]));
+            let engines = frames.engines(window, process, &own);
+            indices
+                .iter()
+                .for_each(|it| rules[*it] = frames.rule(&engines, &stacks[*it]));
+            let read = Vec::from_iter(indices.iter().map(|it| (&stacks[*it], rules[*it])));
+            let on_ring = read
+                .iter()
+                .filter(|it| it.0.cause == Cause::IoUring && means(it.1, Meaning::Idle));
+            let known = Known {
+                idle_on_ring_ns: on_ring.map(|it| it.0.ns).sum(),
+                waits: waits(window, process, &engines, &read),
+                has_stacks: !own.is_empty(),
+                engines,
+            };
+            processes.insert(*id, known);
+        }
+        Self {
+            window,
+            stacks,
+            processes,
+            rules,
+        }
+    }
+
+    /// The longest first.
+    pub fn waits(&self, id: ProcessId) -> &[Wait] {
+        self.processes.get(&id).map_or(&[], |it| &it.waits)
+    }
+
+    fn all_engines(&self, id: ProcessId) -> &[&'static Engine] {
+        self.processes.get(&id).map_or(&[], |it| &it.engines)
+    }
+
+    /// The most telling first.
+    pub fn engines(&self, id: ProcessId) -> impl Iterator<Item = &'static Engine> {
+        let all = self.all_engines(id).iter().copied();
+        all.filter(|it| it.recognised_by.is_some())
+    }
+
+    pub fn has_stacks(&self, id: ProcessId) -> bool {
+        self.processes.get(&id).is_some_and(|it| it.has_stacks)
+    }
+
+    /// Of threads that only collect an io_uring's completions.
+    pub fn idle_on_ring_ns(&self, id: ProcessId) -> u64 {
+        self.processes.get(&id).map_or(0, |it| it.idle_on_ring_ns)
+    }
+
+    pub fn call_site(&self, stack: &Stack) -> Option<Name> {
+        call_site(self.all_engines(stack.process), stack)
+    }
+
+    /// Each stack with what it waits for, and whether it is known to wait for work.
+    pub fn stacks(&self) -> impl Iterator<Item = (&'a Stack, What, bool)> {
+        self.stacks.iter().zip(&self.rules).map(|(stack, rule)| {
+            let what = what(stack, *rule);
+            (stack, what, !what.is_named() && means(*rule, Meaning::Idle))
+        })
+    }
+
+    /// Innermost first, without plumbing.
+    pub fn own_frames(&self, stack: &'a Stack) -> impl Iterator<Item = (String, Option<&'a Name>)> {
+        own_frames(self.all_engines(stack.process), stack)
+    }
+}
+
+fn means(rule: Option<&WaitRule>, meaning: Meaning) -> bool {
+    rule.is_some_and(|it| it.means == meaning)
+}
+
+/// An engine knows better than the kernel what a futex is for, but does not make I/O idle.
+fn what(stack: &Stack, rule: Option<&WaitRule>) -> What {
+    let seen = stack.awaited.what;
+    match rule.map(|it| it.means) {
+        _ if seen.is_named() && !matches!(seen, What::Mutex | What::Semaphore) => seen,
+        None | Some(Meaning::Idle | Meaning::Unclear) => seen,
+        Some(Meaning::Lock | Meaning::Latch) => What::EngineLock,
+        Some(Meaning::Mutex | Meaning::Spin) => What::Mutex,
+        Some(Meaning::InodeSpin) => What::InodeLock,
+        Some(Meaning::Semaphore) => What::Semaphore,
+        Some(Meaning::Retry) => What::Retry,
+        Some(Meaning::BlockedOutput) => What::Socket,
+        Some(Meaning::WriteStall) => What::WriteStall,
+    }
+}
+
+fn object(window: &Window, awaited: &Awaited) -> Option<Name> {
+    let id = awaited.object?;
+    let path = awaited
+        .file()
+        .and_then(|it| window.files.get(&it)?.path.clone());
+    let (inode, (major, minor)) = (id.inode, id.major_minor());
+    path.or_else(|| {
+        Some(Name::new(match awaited.what {
+            What::Pipe => format!("pipe:[{inode}]"),
+            What::Socket => format!("socket:[{inode}]"),
+            What::Semaphore => format!("semaphore set {inode}"),
+            What::Mutex | What::Futex => format!("{inode:#x}"),
+            _ => format!("inode {inode} on {major}:{minor}"),
+        }))
+    })
+}
+
+fn waits(
+    window: &Window,
+    process: &Process,
+    engines: &[&Engine],
+    stacks: &[(&Stack, Option<&WaitRule>)],
+) -> Vec<Wait> {
+    let new = |awaited: &Awaited, waited: &Waited| Wait {
+        what: awaited.what,
+        object: object(window, awaited),
+        descriptor: awaited.descriptor,
+        holder: awaited.holder,
+        holder_was: awaited.holder_was,
+        turns: awaited.turns,
+        is_latch: awaited.what == What::Mutex,
+        ns: waited.ns,
+        count: waited.count,
+        ..Wait::default()
+    };
+    let site = |stack| call_site(engines, stack);
+    // The kernel has every wait that it can name, and stacks only a sample. But they say more of futexes.
+    let is_by_stack = |what: What| {
+        !stacks.is_empty() && matches!(what, What::Futex | What::Mutex | What::Semaphore)
+    };
+    let (mut waits, mut sites) = (Vec::new(), BTreeMap::<_, BTreeMap<_, u64>>::new());
+    for &(stack, rule) in stacks {
+        let (seen, what) = (&stack.awaited, what(stack, rule));
+        if what == seen.what && what.is_named() && !is_by_stack(what) {
+            *sites
+                .entry((what, seen.object))
+                .or_default()
+                .entry(site(stack))
+                .or_default() += stack.ns;
+            continue;
+        }
+        let is_unclear = means(rule, Meaning::Unclear) && seen.holder.is_some();
+        let ns = match what {
+            What::Futex if is_unclear => stack.ns,
+            What::Futex if rule.is_some() => 0,
+            What::Futex if !seen.could_stall() => stack.ns.saturating_sub(stack.parked_ns),
+            What::Nothing | What::Sleep => 0,
+            _ => stack.ns,
+        };
+        if ns > 0 {
+            let wait = new(
+                seen,
+                &Waited {
+                    ns,
+                    count: stack.count,
+                },
+            );
+            let rule = rule.filter(|it| it.means != Meaning::Idle);
+            waits.push(Wait {
+                what,
+                object: rule
+                    .and_then(|it| it.object.as_ref())
+                    .map(Name::new)
+                    .or(wait.object.clone()),
+                function: site(stack),
+                turns: if is_unclear {
+                    Turns::SamePlace
+                } else {
+                    wait.turns
+                },
+                is_latch: what == What::Mutex || means(rule, Meaning::Latch),
+                is_spin: stack.cause == Cause::OnCpu,
+                is_open: seen.holder.is_none()
+                    && process.waiting.keys().any(|it| it.object == seen.object),
+                ..wait
+            });
+        }
+    }
+
+    let first_by_kernel = waits.len();
+    for (all, is_open) in [(&process.waited, false), (&process.waiting, true)] {
+        for (awaited, waited) in all.iter().filter(|(it, _)| !is_by_stack(it.what)) {
+            let sites = sites
+                .get(&(awaited.what, awaited.object))
+                .into_iter()
+                .flatten();
+            waits.push(Wait {
+                function: sites
+                    .max_by_key(|(_, ns)| **ns)
+                    .and_then(|(site, _)| site.clone()),
+                is_open,
+                ..new(awaited, waited)
+            });
+        }
+    }
+    fit(&mut waits[first_by_kernel..], process);
+    complete(&mut waits);
+    pass_on(&mut waits);
+    waits.sort_by_key(|it| Reverse(it.ns));
+    waits
+}
+
+/// A wait that began before the window is known only whole.
+fn fit(waits: &mut [Wait], process: &Process) {
+    let times = &process.usage.time_ns;
+    let group = |it: &Wait| {
+        if it.is_beside_work() {
+            Cause::Idle
+        } else {
+            ledger_cause(it.what)
+        }
+    };
+    for cause in [
+        Cause::Idle,
+        Cause::DiskIo,
+        Cause::KernelLock,
+        Cause::Reclaim,
+    ] {
+        let room = times[cause]
+            + if cause == Cause::Idle {
+                times[Cause::Futex]
+            } else {
+                0
+            };
+        let all: u64 = waits
+            .iter()
+            .filter(|it| group(it) == cause)
+            .map(|it| it.ns)
+            .sum();
+        for wait in waits
+            .iter_mut()
+            .filter(|it| group(it) == cause && all > room)
+        {
+            wait.ns = super::case::scaled(wait.ns, room, all);
+        }
+    }
+}
+
+/// A spin does not show its object, so it gets that of the longest sleep on such a lock.
+fn complete(waits: &mut [Wait]) {
+    for what in [What::Mutex, What::InodeLock] {
+        let sleeps = waits.iter().filter(|it| it.what == what && !it.is_spin);
+        let object = sleeps
+            .max_by_key(|it| it.ns)
+            .and_then(|it| it.object.clone());
+        for spin in waits
+            .iter_mut()
+            .filter(|it| it.what == what && it.object.is_none() && it.is_spin)
+        {
+            spin.object.clone_from(&object);
+        }
+    }
+}
+
+/// Charges a wait behind another thread to what that one was waiting for.
+fn pass_on(waits: &mut [Wait]) {
+    let longest = |kinds: &[What]| {
+        let alike = waits.iter().filter(|it| kinds.contains(&it.what));
+        alike.max_by_key(|it| it.ns).map(|it| (it.what, it.is_open))
+    };
+    let (output, sleep) = (
+        longest(&[What::Pipe, What::Socket]),
+        longest(&[What::WriteStall, What::Retry]),
+    );
+    for wait in waits
+        .iter_mut()
+        .filter(|it| !it.is_spin && (it.is_latch || it.what == What::Futex))
+    {
+        wait.behind = match wait.holder_was {
+            HolderWas::Output => output.map(|it| it.0),
+            HolderWas::Syncing => Some(What::Sync),
+            // Behind these, a pool's idle workers would look the same.
+            _ if !wait.is_latch => None,
+            HolderWas::Disk => Some(What::Read),
+            HolderWas::Asleep => sleep.map(|it| it.0),
+            HolderWas::Unknown if wait.is_open => output.filter(|it| it.1).map(|it| it.0),
+            _ => None,
+        };
+    }
+    // A queue that formed behind a sync is still that, when those in it only wake one another.
+    let mut queues = BTreeMap::<_, (u64, u64)>::new();
+    for wait in waits
+        .iter()
+        .filter(|it| it.is_latch && !it.is_spin && it.holder_was != HolderWas::Queued)
+    {
+        let (all, synced) = queues
+            .entry((wait.object.clone(), wait.function.clone()))
+            .or_default();
+        (*all, *synced) = (
+            *all + wait.ns,
+            *synced + wait.ns * u64::from(wait.behind == Some(What::Sync)),
+        );
+    }
+    for wait in waits
+        .iter_mut()
+        .filter(|it| it.is_latch && !it.is_spin && it.holder_was == HolderWas::Running)
+    {
+        let (all, synced) = queues[&(wait.object.clone(), wait.function.clone())];
+        wait.behind = (synced > all / 3).then_some(What::Sync);
+    }
+}

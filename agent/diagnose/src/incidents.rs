@@ -1,0 +1,176 @@
+//! The times in a long record at which some group had a finding.
+
+use std::collections::BTreeSet;
+
+use pagestall_model::{
+    Cause, CpuIn, Name, Period, Process, ProcessId, SECOND_NS, Selection, Span, Window,
+};
+
+use super::{Explained, Finding, Kind, explained_findings, findings};
+
+/// Windows are judged so much at a time, as the daemon judges them.
+const SLICE_NS: u64 = 10 * SECOND_NS;
+/// After a pause of this length it is another incident.
+const PAUSE_NS: u64 = 25 * SECOND_NS;
+/// Beyond twice this many, the smallest go.
+const MOST: usize = 5000;
+
+pub struct Incident {
+    pub span: Span,
+    pub name: Name,
+    pub cgroup: Option<Name>,
+    pub seconds_lost: f64,
+    /// That of its worst slice, with the subject that a closer look found.
+    pub finding: Finding,
+    pub pids: Vec<u32>,
+    pub culprit: Option<(u32, Name)>,
+}
+
+impl Incident {
+    fn is(&self, kind: Kind, name: &Name, cgroup: &Option<Name>, near: Span) -> bool {
+        self.finding.kind == kind
+            && self.name == *name
+            && self.cgroup == *cgroup
+            && self.span.widened(PAUSE_NS).overlaps(near)
+    }
+}
+
+#[derive(Default)]
+pub struct Incidents {
+    selection: Selection,
+    slice: Window,
+    /// Its windows, with the [`trouble`] of each process.
+    ticks: Vec<(Span, Vec<(ProcessId, u64)>)>,
+    found: Vec<Incident>,
+}
+
+impl Incidents {
+    pub fn of(selection: Selection) -> Self {
+        Self {
+            selection,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, window: &Window) {
+        let (span, so_far) = (Span::of(window), Span::of(&self.slice));
+        if span.from.abs_diff(so_far.to) > SECOND_NS {
+            self.judge();
+        }
+        let weights = window.processes.iter().map(|(id, it)| (*id, trouble(it)));
+        self.ticks
+            .push((span, weights.filter(|it| it.1 > 0).collect()));
+        self.slice.absorb(window);
+        if self.slice.duration_ns + window.duration_ns / 2 >= SLICE_NS {
+            self.judge();
+        }
+    }
+
+    /// Judges the windows since the last slice, however few.
+    pub fn judge(&mut self) {
+        let (mut slice, ticks) = (
+            std::mem::take(&mut self.slice),
+            std::mem::take(&mut self.ticks),
+        );
+        slice.settle_refaults();
+        let mut told = BTreeSet::new();
+        for finding in findings(&slice, |it| self.selection.judges(it)) {
+            let first = &slice.processes[&finding.processes[0]];
+            // A group's lesser findings are mostly the same seconds from another side.
+            if !told.insert((&first.name, &first.cgroup)) {
+                continue;
+            }
+            let pids = finding.processes.iter().map(|id| slice.processes[id].pid);
+            let culprit = finding.culprit.and_then(|id| slice.processes.get(&id));
+            self.note(Incident {
+                span: busy_span(&ticks, &finding.processes).unwrap_or(Span::of(&slice)),
+                name: first.name.clone(),
+                cgroup: first.cgroup.clone(),
+                seconds_lost: finding.seconds_lost,
+                pids: pids.filter(|pid| *pid != 0).collect(),
+                culprit: culprit.map(|it| (it.pid, it.name.clone())),
+                finding,
+            });
+        }
+        if self.found.len() > 2 * MOST {
+            self.found
+                .sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
+            self.found.truncate(MOST);
+            self.found.sort_by_key(|it| it.span.from);
+        }
+    }
+
+    fn note(&mut self, mut new: Incident) {
+        let goes_on =
+            |it: &&mut Incident| it.is(new.finding.kind, &new.name, &new.cgroup, new.span);
+        let Some(old) = self.found.iter_mut().rev().find(goes_on) else {
+            return self.found.push(new);
+        };
+        (new.span, new.seconds_lost) =
+            (new.span.with(old.span), new.seconds_lost + old.seconds_lost);
+        if new.finding.seconds_lost > old.finding.seconds_lost {
+            *old = new;
+        } else {
+            (old.span, old.seconds_lost) = (new.span, new.seconds_lost);
+        }
+    }
+
+    /// Call it after the last window.
+    pub fn name_by(&mut self, look: &Period) {
+        self.judge();
+        let explained = Explained::of(&look.window, look.stacks.as_deref().unwrap_or_default());
+        for finding in explained_findings(&explained, |it| it.detailed) {
+            let first = &look.window.processes[&finding.processes[0]];
+            let is_it = |it: &&mut Incident| {
+                it.is(
+                    finding.kind,
+                    &first.name,
+                    &first.cgroup,
+                    Span::of(&look.window),
+                )
+            };
+            for incident in self.found.iter_mut().filter(is_it) {
+                if incident.finding.subject.is_none() && incident.finding.reason == finding.reason {
+                    incident.finding.subject.clone_from(&finding.subject);
+                }
+            }
+        }
+    }
+
+    /// In the order of their beginning, to within a slice.
+    pub fn so_far(&self) -> &[Incident] {
+        &self.found
+    }
+
+    pub fn finish(mut self) -> Vec<Incident> {
+        self.judge();
+        self.found
+    }
+}
+
+/// Its weight, without the time in its own code.
+fn trouble(process: &Process) -> u64 {
+    let usage = &process.usage;
+    let own = usage
+        .cpu_split()
+        .map_or(usage.time_ns[Cause::OnCpu], |it| it[CpuIn::User]);
+    process.weight().saturating_sub(own)
+}
+
+/// Without the ticks at either end in which `sufferers` had little trouble.
+fn busy_span(ticks: &[(Span, Vec<(ProcessId, u64)>)], sufferers: &[ProcessId]) -> Option<Span> {
+    let weigh = |all: &[(ProcessId, u64)]| {
+        all.iter()
+            .filter(|it| sufferers.contains(&it.0))
+            .map(|it| it.1)
+            .sum()
+    };
+    let weights =
+        Vec::<(Span, u64)>::from_iter(ticks.iter().map(|(span, all)| (*span, weigh(all))));
+    let most = weights.iter().map(|it| it.1).max()?;
+    weights
+        .iter()
+        .filter(|it| it.1 >= most / 10)
+        .map(|it| it.0)
+        .reduce(Span::with)
+}

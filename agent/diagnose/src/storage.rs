@@ -1,0 +1,299 @@
+//! The rule about waiting for storage.
+
+use pagestall_model::{
+    Cause, Counter, Direction, Figure, IoLimit, Job, Name, ProcessId, What, units,
+};
+
+use super::case::{Case, at_least, chief, in_function, label, lacks};
+use super::faults::thrashes;
+use super::rule::{Rule, Words};
+use super::{Figures, Reason, Wait};
+
+pub const DISK: Rule = Rule {
+    blind: |case| {
+        case.takes(case.time(Cause::DiskIo) + case.time(Cause::IoUring), 40)?;
+        lacks(case.window, &[Figure::BlockLatency])
+    },
+    ..Rule::new(disk, words)
+};
+
+/// The limit on I/O that its cgroup has come up against.
+fn reached_limit<'a>(case: &Case<'a>) -> Option<&'a IoLimit> {
+    let limits = case.process.io_limits.iter();
+    limits
+        .filter_map(|key| case.window.io_limits.get(key))
+        .find(|limit| {
+            let allowed = limit.per_second as f64 * limit.watched_ns as f64 / 1e9;
+            at_least(limit.used, 70, allowed as u64)
+        })
+}
+
+/// Of threads that waited for one that was waiting for storage.
+fn behind_ns(case: &Case) -> u64 {
+    case.waited(|it| matches!(it.behind, Some(What::Sync | What::Read)))
+}
+
+/// A wait on a ring counts only as far as its own block requests were in flight. Under a limit,
+/// requests are a kernel worker's, and faults wait for it too.
+fn storage_ns(case: &Case) -> u64 {
+    let on_ring = case
+        .time(Cause::IoUring)
+        .saturating_sub(case.idle_on_ring_ns());
+    let more = match reached_limit(case) {
+        Some(_) => on_ring + case.time(Cause::FileFault) + case.time(Cause::DirtyThrottle),
+        None => on_ring.min(case.usage.block_latency.sum_ns),
+    };
+    case.time(Cause::DiskIo) + more + behind_ns(case)
+}
+
+fn disk(case: &Case) -> Option<u64> {
+    let lost = storage_ns(case);
+    let is_its_own = !thrashes(case) || reached_limit(case).is_some();
+    // On a quick disk much of a sync is CPU time, which is not counted here.
+    let percent = if is_by_syncs(case) { 25 } else { 40 };
+    (at_least(lost, percent, case.own_ns() + behind_ns(case))
+        && is_its_own
+        && case.matters_to_server(lost))
+    .then_some(lost)
+}
+
+fn is_sync(wait: &Wait) -> bool {
+    wait.charged_to() == What::Sync
+}
+
+/// A log that is written directly and then synced waits twice for each commit.
+fn is_by_syncs(case: &Case) -> bool {
+    let (synced, log) = (
+        case.waited(is_sync),
+        chief(case.waits().filter(|it| it.what == What::Sync), |it| {
+            Some(&it.object)
+        }),
+    );
+    let written = case.waited(|it| it.what == What::Write && Some(&it.object) == log);
+    at_least(synced + written.min(2 * synced), 50, storage_ns(case))
+}
+
+fn words(case: &Case, figures: &mut Figures) -> Words {
+    let all = storage_ns(case);
+    if at_least(case.usage[Counter::RemoteNs], 50, all) {
+        remote(case, figures)
+    } else if let Some(limit) = reached_limit(case) {
+        limited(case, limit, figures)
+    } else if is_by_syncs(case) {
+        sync(case, figures)
+    } else {
+        device(case, figures)
+    }
+}
+
+/// "Its threads waited … of their working time", without a full stop.
+fn waited(case: &Case, figures: &mut Figures, ns: u64, what: &str) -> String {
+    format!(
+        "Its threads waited {} for {what}, {} of their working time",
+        figures.nanos("waited_seconds", ns),
+        figures.share(
+            "working_share",
+            ns,
+            case.usage.working_ns() + behind_ns(case)
+        ),
+    )
+}
+
+fn remote(case: &Case, figures: &mut Figures) -> Words {
+    let mounts = case.process.remote_ns.iter();
+    let mount = mounts
+        .max_by_key(|(_, ns)| **ns)
+        .map(|(mount, _)| mount.clone());
+    let place = mount.as_ref().map(|mount| format!(" at {mount}"));
+    Words {
+        reason: Some(Reason::Remote),
+        subject: mount,
+        summary: format!(
+            "{} mostly waits for storage: a FUSE or network file system{}.",
+            case.who(),
+            place.unwrap_or_default()
+        ),
+        evidence: waited(case, figures, case.usage[Counter::RemoteNs], "that file system's server") + ".",
+        remedy: "Look at the server or FUSE daemon behind that mount, or keep a copy of the data on a local disk."
+            .to_owned(),
+        ..Words::default()
+    }
+}
+
+fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Words {
+    let used = (limit.used as f64 * 1e9 / limit.watched_ns.max(1) as f64) as u64;
+    let verb = if limit.is_for_writes { "write" } else { "read" };
+    let (allowed, used) = if limit.counts_bytes {
+        let allowed = figures.bytes("limit_bytes_per_second", limit.per_second);
+        (
+            format!("{allowed}/s of {verb}s"),
+            figures.bytes("used_bytes_per_second", used) + "/s",
+        )
+    } else {
+        let allowed = figures.count("limit_requests_per_second", limit.per_second);
+        (
+            format!("{allowed} {verb}s a second"),
+            figures.count("used_requests_per_second", used),
+        )
+    };
+    let (cgroup, setting) = (&limit.cgroup, &limit.setting);
+    let disk = case
+        .window
+        .disks
+        .get(&limit.device)
+        .map(|it| format!(" on {}", it.name));
+    let (major, minor) = (limit.device >> 20, limit.device & 0xf_ffff);
+    Words {
+        reason: Some(Reason::IoLimit),
+        subject: Some(cgroup.clone()),
+        summary: format!("{} is held to {allowed} by an I/O limit.", case.who()),
+        evidence: format!(
+            "{}. Cgroup {cgroup} allows that much{} by {setting}, and used {used}.",
+            waited(case, figures, storage_ns(case), "I/O"),
+            disk.unwrap_or_default()
+        ),
+        remedy: format!(
+            "Raise or remove `{setting}` for {major}:{minor} on cgroup {cgroup}, now {}.",
+            limit.per_second
+        ),
+        ..Words::default()
+    }
+}
+
+fn sync(case: &Case, figures: &mut Figures) -> Words {
+    let own = || case.waits().filter(|it| it.what == What::Sync);
+    let (lost, slept) = (case.waited(is_sync), own().map(|it| it.ns).sum::<u64>());
+    let subject = chief(own(), |it| it.object.clone());
+    let (count, place) = (
+        case.usage[Counter::Syncs],
+        format!("syncs{}", in_function(own())),
+    );
+    let mut evidence = format!(
+        "{}: {}, of {} each.",
+        waited(case, figures, lost, &place),
+        figures.rate("syncs_per_second", case.per_second(count)),
+        figures.nanos("sync_seconds", slept / count.max(1))
+    );
+    if lost - slept > lost / 20 {
+        let behind = figures.nanos("behind_seconds", lost - slept);
+        evidence += &format!(" Of that, {behind} was behind another thread's sync.");
+    }
+    let (culprit, note, remedy) = crowding(case, figures);
+    let file = subject.as_ref().map(|it| format!(" of {it}"));
+    Words {
+        reason: Some(Reason::Sync),
+        culprit,
+        summary: format!(
+            "{} waits for syncs{}.",
+            case.who(),
+            file.unwrap_or_default()
+        ),
+        subject,
+        evidence: evidence + &note,
+        remedy,
+        advice: "Sync less often: let one sync cover the writes of many requests.".to_owned(),
+        ..Words::default()
+    }
+}
+
+fn device(case: &Case, figures: &mut Figures) -> Words {
+    let (usage, mut evidence) = (case.usage, waited(case, figures, storage_ns(case), "I/O"));
+    if case.window.sources.has(Figure::BlockLatency) {
+        let in_flight = case.per_second(usage.block_latency.sum_ns) / 1e9;
+        let in_flight = figures.real("requests_in_flight", in_flight, 1);
+        evidence += &format!(", with {in_flight} requests in flight on average");
+    }
+    evidence += &format!(".{}", case.disk_note(figures));
+    let (culprit, note, remedy) = crowding(case, figures);
+    let waits = case
+        .waits()
+        .filter(|it| matches!(it.what, What::Read | What::Write));
+    let by = culprit.and_then(|it| case.window.processes.get(&it));
+    let by = by.map(|it| format!(", whose queue {} fills", label(it)));
+    let subject = chief(waits, |it| it.object.clone());
+    let read_less = format!(
+        "Keep more requests in flight, or read less{}.",
+        measure(case, &subject)
+    );
+    Words {
+        reason: Some(Reason::Device),
+        subject,
+        culprit,
+        summary: format!(
+            "{} mostly waits for storage{}.",
+            case.who(),
+            by.unwrap_or_default()
+        ),
+        evidence: evidence + &note,
+        advice: match usage.block_bytes[Direction::Write] > usage.block_bytes[Direction::Read] {
+            _ if culprit.is_some() => "",
+            true => {
+                "Write in larger pieces and keep more of them in flight, or use a faster device."
+            }
+            false => &read_less,
+        }
+        .to_owned(),
+        remedy,
+        ..Words::default()
+    }
+}
+
+/// "; COMMAND shows what the device can give", which reads a little of `path` past the cache.
+fn measure(case: &Case, path: &Option<Name>) -> String {
+    // Only a path that needs no quoting is safe to paste into a shell.
+    let is_safe = |it: &u8| it.is_ascii_alphanumeric() || b"/._-+".contains(it);
+    let files = case.window.files.values();
+    let mut paths = files
+        .filter(|it| !it.block_device)
+        .filter_map(|it| it.usable_path());
+    let path = paths.find(|it| Some(*it) == path.as_ref() && it.bytes().iter().all(is_safe));
+    path.map_or(String::new(), |path| {
+        format!(
+            "; `pagestall read --random 256K --count 4000 {path}` shows what the device can give"
+        )
+    })
+}
+
+/// The process that has several times its requests in flight on its disk, with evidence and a remedy.
+fn crowding(case: &Case, figures: &mut Figures) -> (Option<ProcessId>, String, String) {
+    let found = case
+        .process
+        .disk_ns
+        .iter()
+        .max_by_key(|it| it.1)
+        .and_then(|(disk, own)| {
+            let others = case.window.processes.iter();
+            let others = others
+                .filter(|(_, it)| it.name != case.process.name || it.cgroup != case.process.cgroup);
+            let others = others.filter_map(|(id, it)| Some((*id, it, *it.disk_ns.get(disk)?)));
+            let is_crowding =
+                |it: &(_, _, u64)| it.2 / 3 >= *own && it.2 / 2 >= case.window.duration_ns;
+            Some((disk, others.max_by_key(|it| it.2).filter(is_crowding)?))
+        });
+    let Some((disk, (id, other, ns))) = found else {
+        return Default::default();
+    };
+    let disk = case
+        .window
+        .disks
+        .get(disk)
+        .map_or(Name::new("its disk"), |it| it.name.clone());
+    let note = format!(
+        " {} kept {} requests in flight on {disk}, and moved {}/s.",
+        label(other),
+        figures.real("culprit_requests_in_flight", case.per_second(ns) / 1e9, 1),
+        units::bytes(case.per_second(other.usage.block_bytes.total()) as u64)
+    );
+    let remedy = match other.job {
+        Some(Job::Writeback) => {
+            "That is other processes' buffered writes: find them with `pagestall attribute`, and \
+             limit them with `io.max`."
+                .to_owned()
+        }
+        _ => format!(
+            "Limit the I/O of {}, with `io.max` or systemd's IOReadBandwidthMax, or move it to another disk.",
+            other.name
+        ),
+    };
+    (Some(id), note, remedy)
+}

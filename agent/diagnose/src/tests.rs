@@ -1,0 +1,269 @@
+//! Rules on models: what two cores cannot provoke, and how findings are pooled and told.
+
+use pagestall_model::{
+    Cause, Counter, CpuIn, FaultKind, Figure, Name, Origin, Preemptor, Process, ProcessId, Queued,
+    Window,
+};
+
+use super::{Explained, Kind, Reason, diagnose, findings};
+
+const SECOND: u64 = 1_000_000_000;
+const GIB: u64 = 1 << 30;
+
+fn window(processes: impl IntoIterator<Item = Process>) -> Window {
+    let mut window = Window {
+        duration_ns: 10 * SECOND,
+        ..Window::default()
+    };
+    window.host.page_bytes = 4096;
+    window.sources.origins = Figure::ALL
+        .map(|figure| (figure, Origin::Tracepoints))
+        .into();
+    for (pid, process) in (10..).zip(processes) {
+        window.processes.insert(
+            ProcessId(pid.into()),
+            Process {
+                pid,
+                detailed: true,
+                ..process
+            },
+        );
+    }
+    window
+}
+
+fn named(name: &str) -> Process {
+    Process {
+        name: Name::new(name),
+        ..Process::default()
+    }
+}
+
+fn kinds(window: &Window) -> Vec<Kind> {
+    findings(window, |_| true)
+        .iter()
+        .map(|finding| finding.kind)
+        .collect()
+}
+
+/// Ten seconds of the collapse that Conviva reported on 192 cores: 2.35 M minor faults and 2 M
+/// switches a second, 3.44 GB/s read, and of the blocked time 30.9% on futexes, 29.3% preempted and
+/// 6.9% on the disk. There, 78% of samples were in insertion.
+fn incident(insert_percent: u64) -> Process {
+    let mut engine = named("engine");
+    let usage = &mut engine.usage;
+    usage.time_ns[Cause::OnCpu] = 1920 * SECOND;
+    usage.time_ns[Cause::Futex] = 618 * SECOND;
+    usage.time_ns[Cause::RunQueue] = 586 * SECOND;
+    usage.time_ns[Cause::FileFault] = 138 * SECOND;
+    usage.queued_ns[Queued::Plain] = 586 * SECOND;
+    usage.samples[CpuIn::PageCacheInsert] = 3820 * insert_percent;
+    usage.samples[CpuIn::User] = 3820 * (100 - insert_percent);
+    usage.minor_faults = 23_500_000;
+    usage.voluntary_switches = 20_000_000;
+    usage.inserted_bytes = 34_400_000_000;
+    usage.folios[0_usize] = usage.inserted_bytes / 4096;
+    engine
+}
+
+#[test]
+fn the_incident_is_contention_and_not_the_disk() {
+    let window = window([incident(78)]);
+    let found = findings(&window, |_| true);
+    assert_eq!(found[0].kind, Kind::PageCacheContention);
+    assert!((found[0].seconds_lost - 0.78 * 1920.0).abs() < 1.0);
+    assert!(
+        found[0].evidence.contains("78%") && found[0].evidence.contains("2.4M/s"),
+        "{}",
+        found[0].evidence
+    );
+    assert!(
+        !kinds(&window)
+            .iter()
+            .any(|kind| matches!(kind, Kind::DiskBound | Kind::CpuStarved))
+    );
+}
+
+#[test]
+fn the_same_load_with_cheap_inserts_is_no_contention() {
+    assert_eq!(kinds(&window([incident(8)])), []);
+}
+
+fn thrasher(name: &str, inserted: u64, evicted_by: &[(u64, u64)]) -> Process {
+    let mut process = named(name);
+    process.usage.time_ns[Cause::FileFault] = 8 * SECOND;
+    process.usage.inserted_bytes = inserted;
+    process.usage[Counter::RefaultBytes] = inserted / 10 * 9;
+    process.usage.evicted_bytes = evicted_by.iter().map(|(_, bytes)| bytes).sum();
+    process.evicted_by = evicted_by
+        .iter()
+        .map(|(id, bytes)| (ProcessId(*id), *bytes))
+        .collect();
+    process
+}
+
+#[test]
+fn equals_that_evict_one_another_make_one_finding_and_no_culprit() {
+    // The first is unlucky: the second did most of its evicting.
+    let shares = [(10, GIB), (11, 3 * GIB)];
+    let found = findings(
+        &window([0, 1].map(|_| thrasher("engine", 4 * GIB, &shares))),
+        |_| true,
+    );
+    assert_eq!(found.len(), 1);
+    assert_eq!(
+        (found[0].kind, found[0].processes.len(), found[0].culprit),
+        (Kind::PageCacheThrash, 2, None)
+    );
+}
+
+#[test]
+fn without_files_a_like_process_is_a_culprit_only_for_what_it_reads_anew() {
+    let culprit = |name: &str, refault_bytes: u64| {
+        let mut processes = [
+            thrasher("engine", GIB, &[(10, GIB / 10), (11, GIB)]),
+            thrasher(name, 10 * GIB, &[(11, 10 * GIB)]),
+        ];
+        processes[1].usage[Counter::RefaultBytes] = refault_bytes;
+        let mut window = window(processes);
+        (window.processes.values_mut()).for_each(|it| it.detailed = false);
+        let found = findings(&window, |_| true);
+        assert!(!found.is_empty());
+        found.iter().find_map(|it| it.culprit)
+    };
+    assert_eq!(culprit("engine", 9 * GIB), None);
+    assert_eq!(culprit("engine", 0), Some(ProcessId(11)));
+    assert_eq!(culprit("other", 9 * GIB), Some(ProcessId(11)));
+}
+
+#[test]
+fn a_greedy_neighbour_makes_the_headline() {
+    let mut backup = named("backup");
+    backup.usage.inserted_bytes = 10 * GIB;
+    let window = window([
+        thrasher("engine", GIB, &[(10, GIB / 10), (11, GIB)]),
+        backup,
+    ]);
+    let found = findings(&window, |_| true);
+    assert_eq!(found[0].culprit, Some(ProcessId(11)));
+    assert_eq!(
+        diagnose(&Explained::of(&window, &[]), |_| true).verdict,
+        "engine (pid 10) is pushed out of the page cache by backup (pid 11)."
+    );
+}
+
+#[test]
+fn a_greedy_neighbours_own_wait_comes_after_its_victims_unless_it_is_far_longer() {
+    let order = |cause, seconds: u64| {
+        let mut backup = named("backup");
+        let usage = &mut backup.usage;
+        (usage.inserted_bytes, usage.time_ns[cause]) = (10 * GIB, seconds * SECOND);
+        if cause == Cause::RunQueue {
+            usage.queued_ns[Queued::Plain] = seconds * SECOND;
+            usage.preemptor_ns[Preemptor::OtherProcess] = seconds * SECOND;
+        }
+        let engine = thrasher("engine", GIB, &[(10, GIB / 10), (11, GIB)]);
+        let found = findings(&window([engine, backup]), |_| true);
+        assert!(found.iter().any(|it| it.processes == [ProcessId(11)]));
+        found[0].kind
+    };
+    assert_eq!(order(Cause::RunQueue, 20), Kind::NoisyNeighbour);
+    assert_eq!(order(Cause::DiskIo, 20), Kind::NoisyNeighbour);
+    assert_eq!(order(Cause::RunQueue, 50), Kind::CpuStarved);
+    assert_eq!(order(Cause::DiskIo, 50), Kind::DiskBound);
+}
+
+#[test]
+fn thrash_that_the_kernel_does_not_count_is_found_by_what_the_probes_saw() {
+    let mut process = thrasher("engine", 4 * GIB, &[(10, 4 * GIB)]);
+    process.usage[Counter::ReturnedBytes] =
+        std::mem::take(&mut process.usage[Counter::RefaultBytes]);
+    assert_eq!(kinds(&window([process])), [Kind::PageCacheThrash]);
+}
+
+#[test]
+fn refaults_that_could_be_anybodys_are_said_of_the_cgroup() {
+    let mut process = thrasher("engine", 4 * GIB, &[(10, 4 * GIB)]);
+    (process.usage[Counter::RefaultBytes], process.cgroup) = (0, Some(Name::new("/a")));
+    let mut window = window([process.clone(), process]);
+    window
+        .sources
+        .origins
+        .insert(Figure::Refaults, Origin::Sampling);
+    window
+        .memory
+        .entry(Name::new("/a"))
+        .or_default()
+        .refault_bytes = Some(4 * GIB);
+    window.settle_refaults();
+    let diagnosis = diagnose(&Explained::of(&window, &[]), |_| true);
+    assert!(
+        diagnosis
+            .findings
+            .iter()
+            .all(|it| it.kind != Kind::PageCacheThrash)
+    );
+    assert!(
+        diagnosis.not_judged[0]
+            .why
+            .starts_with("cgroup /a read 4.0 GiB again")
+    );
+}
+
+#[test]
+fn short_children_are_judged_together() {
+    let mut child = named("cat");
+    child.usage.time_ns[Cause::DiskIo] = SECOND / 100;
+    assert_eq!(kinds(&window([child.clone()])), []);
+    assert_eq!(kinds(&window(vec![child; 500])), [Kind::DiskBound]);
+}
+
+#[test]
+fn waking_an_idle_cpu_is_not_starvation() {
+    for (holder, expected) in [
+        (Preemptor::IdleCpu, vec![]),
+        (Preemptor::OtherProcess, vec![Kind::CpuStarved]),
+    ] {
+        let mut process = named("server");
+        process.usage.time_ns[Cause::OnCpu] = SECOND;
+        process.usage.time_ns[Cause::RunQueue] = SECOND;
+        process.usage.queued_ns[Queued::Plain] = SECOND;
+        process.usage.preemptor_ns[holder] = SECOND;
+        assert_eq!(kinds(&window([process])), expected);
+    }
+}
+
+#[test]
+fn swapping_that_never_sleeps_is_not_taken_for_fresh_memory() {
+    for (major, on_files, reason) in [
+        (100_000, 0, Some(Reason::Swap)),
+        (12_500, 0, Some(Reason::Swap)),
+        (0, 0, Some(Reason::Churn)),
+        (12_500, 12_500, Some(Reason::Churn)),
+    ] {
+        let mut process = named("engine");
+        let usage = &mut process.usage;
+        usage.time_ns[Cause::OnCpu] = 5 * SECOND;
+        usage.samples[CpuIn::Fault] = 1000;
+        (usage.major_faults, usage.minor_faults) = (major, 100_000 - major);
+        usage.faults[FaultKind::File] = on_files;
+        usage.faults[FaultKind::Anon] = 100_000 - on_files;
+        let found = findings(&window([process]), |_| true);
+        assert_eq!(
+            (found[0].kind, found[0].reason),
+            (Kind::AnonFaultStorm, reason)
+        );
+    }
+}
+
+#[test]
+fn the_manual_has_every_kind() {
+    let manual = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../docs/findings.md"
+    ))
+    .unwrap();
+    for kind in Kind::ALL {
+        assert!(manual.contains(&format!("`{}`", kind.key())), "{kind:?}");
+    }
+}

@@ -1,0 +1,279 @@
+//! What a wait was for, and what held up whoever ended it.
+
+use super::cause::Cause;
+use super::classify::{call, noted};
+
+/// A shorter wait is not worth a look at its waker, and holds nobody up.
+pub const BRIEF_NS: u64 = 20_000;
+
+keys! {
+    /// Those from [`Self::Sync`] on are stalls by themselves. Only a stack can tell of the others.
+    #[derive(Default)]
+    What {
+        #[default]
+        Nothing = "nothing",
+        /// For a time to pass.
+        Sleep = "sleep",
+        /// A condition, a queue or a lock.
+        Futex = "futex",
+        Sync = "sync",
+        Read = "read",
+        Write = "write",
+        /// For room in it.
+        Pipe = "pipe",
+        Socket = "socket",
+        FileLock = "file_lock",
+        InodeLock = "inode_lock",
+        Mutex = "mutex",
+        Semaphore = "semaphore",
+        /// A sleep after a lock was refused.
+        Retry = "retry",
+        MemoryHigh = "memory_high",
+        /// This and the next are told by an engine's functions, and never by the kernel.
+        EngineLock = "engine_lock",
+        WriteStall = "write_stall",
+    }
+}
+
+impl What {
+    #[inline(always)]
+    pub fn is_named(self) -> bool {
+        self as u8 >= Self::Sync as u8
+    }
+
+    /// Whether its object is a file.
+    #[inline(always)]
+    pub fn is_on_file(self) -> bool {
+        use What::*;
+        matches!(
+            self,
+            Sync | Read | Write | Pipe | Socket | FileLock | InodeLock | Retry
+        )
+    }
+}
+
+keys! {
+    /// What the thread that ended a wait had mostly been doing.
+    #[derive(Default)]
+    HolderWas {
+        #[default]
+        Unknown = "unknown",
+        Running = "running",
+        Queued = "waiting_for_cpu",
+        Asleep = "asleep",
+        Output = "blocked_on_output",
+        Syncing = "syncing",
+        Disk = "waiting_for_storage",
+        Fault = "paging",
+    }
+}
+
+keys! {
+    /// Whether a waker had waited as its sleeper did, which those at a lock do.
+    #[derive(Default)]
+    Turns {
+        #[default]
+        No = "no",
+        SamePlace = "same_place",
+        /// For the same futex or semaphore.
+        SameObject = "same_object",
+    }
+}
+
+/// A wait, by the bytes that the ledger has of it.
+#[derive(Clone, Copy)]
+pub struct Signs {
+    pub cause: u8,
+    /// A [`call`].
+    pub call: u8,
+    /// Bits of [`noted`].
+    pub noted: u8,
+}
+
+impl Signs {
+    /// Stands for every wait that [`Self::is_rest`].
+    pub const REST: Self = Self {
+        cause: Cause::Idle as u8,
+        call: call::OTHER,
+        noted: 0,
+    };
+
+    /// A wait for input or for time to pass, as most of a server's are. Who ends it changes nothing.
+    #[inline(always)]
+    pub fn is_rest(self) -> bool {
+        self.is(Cause::Idle)
+            && self.noted == 0
+            && !matches!(self.call, call::WRITE | call::SEND | call::SEMAPHORE)
+    }
+
+    #[inline(always)]
+    fn is(self, cause: Cause) -> bool {
+        self.cause == cause as u8
+    }
+
+    /// [`What::Pipe`] stands for any output, and [`What::Futex`] for any futex.
+    #[inline(always)]
+    pub fn what(self) -> What {
+        let has = |bit: u8| self.noted & bit != 0;
+        if self.is(Cause::Idle) || self.is(Cause::Futex) {
+            match self.call {
+                call::SLEEP | call::POLL | call::FUTEX if has(noted::REFUSED) => What::Retry,
+                _ if self.is(Cause::Futex) => What::Futex,
+                call::WRITE | call::SEND => What::Pipe,
+                call::SEMAPHORE => What::Semaphore,
+                call::SLEEP => What::Sleep,
+                _ => What::Nothing,
+            }
+        } else if self.is(Cause::DiskIo) {
+            match self.call {
+                _ if has(noted::SYNC) => What::Sync,
+                call::READ => What::Read,
+                call::WRITE => What::Write,
+                _ => What::Nothing,
+            }
+        } else if self.is(Cause::KernelLock) && self.call == call::FILE_LOCK {
+            What::FileLock
+        } else if self.is(Cause::KernelLock) && has(noted::INODE) {
+            What::InodeLock
+        } else if self.is(Cause::Reclaim) && has(noted::OVER_HIGH) {
+            What::MemoryHigh
+        } else {
+            What::Nothing
+        }
+    }
+
+    /// What it is to those who wait for this thread; `None` for a lock, which passes on what is behind it.
+    #[inline(always)]
+    fn to_others(self) -> Option<HolderWas> {
+        Some(match Cause::from_index(self.cause.into())? {
+            Cause::Futex | Cause::KernelLock => return None,
+            Cause::Idle => match self.call {
+                call::SEMAPHORE => return None,
+                call::WRITE | call::SEND => HolderWas::Output,
+                _ => HolderWas::Asleep,
+            },
+            Cause::DiskIo if self.noted & noted::SYNC != 0 => HolderWas::Syncing,
+            Cause::DiskIo | Cause::IoUring | Cause::DirtyThrottle => HolderWas::Disk,
+            Cause::OnCpu | Cause::RunQueue => HolderWas::Queued,
+            Cause::Other => HolderWas::Unknown,
+            Cause::FileFault | Cause::AnonFault | Cause::MmapLock | Cause::Reclaim => {
+                HolderWas::Fault
+            }
+        })
+    }
+}
+
+/// The recent waits of a thread that may explain its being late.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Delay {
+    longest: Past,
+    last: Past,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+struct Past {
+    ended_at: u64,
+    /// Zero for one that was passed on from a lock's last holder, which any wait of its own outranks.
+    ns: u32,
+    /// A [`HolderWas`].
+    was: u32,
+}
+
+impl Past {
+    /// How much of it came after `began`.
+    #[inline(always)]
+    fn after(&self, began: u64) -> u64 {
+        let since = self.ended_at.saturating_sub(began);
+        if self.ns == 0 {
+            since
+        } else {
+            since.min(self.ns.into())
+        }
+    }
+}
+
+impl Delay {
+    /// Notes a wait that has just ended. `behind` is the [`HolderWas`] of whoever ended it.
+    #[inline(always)]
+    pub fn note(&mut self, now: u64, signs: Signs, slept: u64, queued: u64, behind: u8) {
+        let length = slept.max(queued).min(u32::MAX.into());
+        let (was, ns) = match signs.to_others() {
+            _ if queued > slept => (HolderWas::Queued as u8, length),
+            Some(was) => (was as u8, length),
+            // It ended by a timer.
+            None if behind == HolderWas::Unknown as u8 => (HolderWas::Asleep as u8, length),
+            None => (behind, 0),
+        };
+        self.last = Past {
+            ended_at: now,
+            ns: ns as u32,
+            was: was.into(),
+        };
+        let known = u64::from(self.longest.ns);
+        if ns == 0 || ns >= known / 2 || now.wrapping_sub(self.longest.ended_at) > known {
+            self.longest = self.last;
+        }
+    }
+
+    /// The [`HolderWas`] for a wait from `began` that this thread ends `now`. It has run `since` then.
+    #[inline(always)]
+    pub fn explain(&self, began: u64, since: u64, now: u64) -> u8 {
+        let (longest, last) = (self.longest.after(began), self.last.after(began));
+        let (overlap, was) = if longest > last {
+            (longest, self.longest.was)
+        } else {
+            (last, self.last.was)
+        };
+        if overlap > now.saturating_sub(since.max(began)) {
+            was as u8
+        } else {
+            HolderWas::Running as u8
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn signs(cause: Cause, call: u8) -> Signs {
+        let (cause, noted) = (cause as u8, 0);
+        Signs { cause, call, noted }
+    }
+
+    #[test]
+    fn a_holders_own_wait_outranks_that_for_the_lock_and_a_later_brief_one() {
+        let (mut holder, output) = (Delay::default(), HolderWas::Output as u8);
+        holder.note(1000, signs(Cause::Futex, call::FUTEX), 900, 1, output);
+        assert_eq!(holder.explain(200, 1000, 1001), output, "passed on");
+        assert_eq!(holder.explain(900, 1000, 1500), HolderWas::Running as u8);
+
+        holder.note(1050, signs(Cause::DiskIo, call::READ), 50, 0, 0);
+        holder.note(1055, signs(Cause::RunQueue, call::NONE), 0, 4, 0);
+        assert_eq!(holder.explain(200, 1055, 1056), HolderWas::Disk as u8);
+        assert_eq!(holder.explain(1055, 1055, 1060), HolderWas::Running as u8);
+    }
+
+    #[test]
+    fn one_rest_is_as_good_as_another() {
+        let all = Cause::ALL.into_iter().flat_map(|cause| {
+            let calls = (0..=u8::MAX).map(move |call| signs(cause, call));
+            calls.flat_map(|it| (0..16).map(move |noted| Signs { noted, ..it }))
+        });
+        for rest in all.filter(|it| it.is_rest()) {
+            assert!(matches!(rest.what(), What::Nothing | What::Sleep));
+            assert_eq!(rest.to_others(), Signs::REST.to_others());
+        }
+        assert!(signs(Cause::Idle, call::EPOLL).is_rest());
+    }
+
+    #[test]
+    fn a_long_wait_for_work_does_not_hide_what_came_after() {
+        let mut holder = Delay::default();
+        holder.note(9000, signs(Cause::Idle, call::READ), 9000, 0, 0);
+        holder.note(9100, signs(Cause::DiskIo, call::READ), 80, 0, 0);
+        assert_eq!(holder.explain(9030, 9100, 9105), HolderWas::Disk as u8);
+    }
+}

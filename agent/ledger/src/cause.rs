@@ -1,0 +1,180 @@
+//! The ways in which time and events are split, with the names that reports and metrics use.
+
+use super::keys::Keys;
+
+/// Declares [`Cause`] from a key, a meaning and a colour for each.
+macro_rules! causes {
+    ($($variant:ident = $key:literal, $meaning:literal, $colour:literal;)+) => {
+        keys! {
+            /// What a thread is doing. Each instant of its life belongs to exactly one.
+            Cause { $($variant = $key,)+ }
+        }
+
+        impl Cause {
+            pub const fn meaning(self) -> &'static str {
+                match self { $(Self::$variant => $meaning,)+ }
+            }
+
+            /// In pictures, as CSS.
+            pub const fn colour(self) -> &'static str {
+                match self { $(Self::$variant => $colour,)+ }
+            }
+        }
+    };
+}
+
+// The clock takes all after the first two for sleeps.
+causes! {
+    OnCpu = "on_cpu", "running", "#5cb884";
+    RunQueue = "run_queue", "waiting for a CPU", "#edc14e";
+    FileFault = "file_fault", "asleep in a fault on a file", "#f0806c";
+    AnonFault = "anon_fault", "asleep in another fault", "#f2a3c3";
+    MmapLock = "mmap_lock", "address-space lock", "#c99a72";
+    Reclaim = "reclaim", "asleep in reclaim", "#f59e45";
+    DiskIo = "disk_io", "storage, in a system call", "#62a8ea";
+    DirtyThrottle = "dirty_throttle", "dirtying pages too fast", "#b3c455";
+    IoUring = "io_uring", "waiting on a ring", "#5cc6cf";
+    KernelLock = "kernel_lock", "another kernel lock", "#d987d4";
+    Futex = "futex", "held up by a thread", "#a596ec";
+    Idle = "idle", "sleep, poll, pipe, socket", "#b9c0ca";
+    Other = "other", "not known", "#9a9c94";
+}
+
+/// What held up the thread that ended a futex wait: one of its causes, or nothing known.
+///
+/// Laid over [`Cause`], so that a waker's own times can be passed on index by index. A waker's
+/// futex time is replaced by what was behind it, which frees that place for timeouts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Behind(u8);
+
+impl Behind {
+    pub const TIMEOUT: Self = Self::of(Cause::Futex);
+    pub const UNKNOWN: Self = Self(Cause::COUNT as u8);
+    pub const COUNT: usize = Cause::COUNT + 1;
+    pub const ALL: [Self; Self::COUNT] = {
+        let (mut all, mut index) = ([Self::UNKNOWN; Self::COUNT], 0);
+        while index < Cause::COUNT {
+            all[index] = Self(index as u8);
+            index += 1;
+        }
+        all
+    };
+
+    /// A join is behind [`Cause::Idle`].
+    #[inline(always)]
+    pub const fn of(cause: Cause) -> Self {
+        Self(cause as u8)
+    }
+
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The waker's cause; `None` when there was no waker to ask.
+    pub fn cause(self) -> Option<Cause> {
+        let cause = Cause::ALL.get(self.index()).copied();
+        cause.filter(|_| self != Self::TIMEOUT)
+    }
+
+    /// Whether the wait is not known to be a stall.
+    pub fn is_parked(self) -> bool {
+        matches!(self.cause(), None | Some(Cause::Idle))
+    }
+
+    /// Its name in JSON and in metric labels.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::TIMEOUT => "timeout",
+            _ => self.cause().map_or("unknown", Cause::key),
+        }
+    }
+}
+
+impl From<Behind> for usize {
+    fn from(key: Behind) -> usize {
+        key.index()
+    }
+}
+
+impl Keys for Behind {
+    const EACH: &[Self] = &Self::ALL;
+
+    fn name(self) -> &'static str {
+        self.key()
+    }
+}
+
+keys! {
+    /// What a thread had been doing when it began to wait for a CPU.
+    Queued {
+        Plain = "plain",
+        WokenFromFault = "woken_from_fault",
+        PreemptedInFault = "preempted_in_fault",
+        PreemptedInReclaim = "preempted_in_reclaim",
+    }
+}
+
+keys! {
+    /// Who had the CPU while a thread waited for it.
+    Preemptor {
+        OtherProcess = "other_process",
+        SameProcess = "same_process",
+        Kswapd = "kswapd",
+        KernelWorker = "kernel_worker",
+        KernelThread = "kernel_thread",
+        /// Nobody: the CPU was waking up, or the thread's cgroup was throttled.
+        IdleCpu = "idle_cpu",
+    }
+}
+
+keys! {
+    /// Where a sample found a running thread.
+    CpuIn {
+        User = "user",
+        PageCacheInsert = "page_cache_insert",
+        Fault = "fault",
+        Reclaim = "reclaim",
+        OtherKernel = "other_kernel",
+    }
+}
+
+keys! {
+    /// What a fault touched.
+    FaultKind {
+        File = "file",
+        Anon = "anon",
+        Unknown = "unknown",
+    }
+}
+
+keys! {
+    /// The direction of block I/O.
+    Direction {
+        Read = "read",
+        Write = "write",
+    }
+}
+
+keys! {
+    /// What could not be recorded.
+    Loss {
+        /// The kernel had no memory for a new thread's ledger.
+        Threads = "threads",
+        /// The kernel did not report a context switch or a wake-up. The ledger has made up for it
+        /// from the scheduler's own counters, so no time is missing.
+        Switches = "switches",
+        /// The last figures of an exiting thread did not fit the event ring.
+        Exits = "exits",
+        Files = "files",
+        Paths = "paths",
+        Preemptors = "preemptors",
+        BlockLatency = "block_latency",
+        Stacks = "stacks",
+        Waits = "waits",
+        /// Evictions and inserts that the memory curve is made from did not fit their ring.
+        MemoryCurve = "memory_curve",
+        /// The kernel skipped a hook because it was already running on that CPU.
+        Recursion = "recursion",
+    }
+}

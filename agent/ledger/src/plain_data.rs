@@ -1,0 +1,34 @@
+//! Lets aya copy the shared types to and from the kernel.
+
+use aya::Pod;
+
+use crate::classify::Landmarks;
+use crate::config::{Config, Switches};
+use crate::in_flight::Bucket;
+use crate::records::{CgroupRecord, OpenRecord, PageRecord, PathRecord, StackRecord, ThreadRecord};
+use crate::tables::{BlockKey, EvictionKey, FileId, FileKey, PreemptorKey, WaitKey};
+
+macro_rules! plain_data {
+    ($($type:ty),+) => {
+        // SAFETY: each is `repr(C)`, holds only integers, and spells out its padding.
+        $(unsafe impl Pod for $type {})+
+    };
+}
+plain_data!(
+    CgroupRecord,
+    Config,
+    EvictionKey,
+    FileId,
+    FileKey,
+    OpenRecord,
+    Landmarks,
+    PageRecord,
+    PathRecord,
+    PreemptorKey,
+    BlockKey,
+    Bucket,
+    StackRecord,
+    Switches,
+    ThreadRecord,
+    WaitKey
+);

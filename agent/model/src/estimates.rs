@@ -1,0 +1,255 @@
+//! Whole figures from hooks that were attached only in slices.
+//!
+//! Scaling by time alone would be as uneven as the load. But each thread's reads from the disk are always
+//! known, so the slices need only say what share of them goes through the cache, and how much of that has
+//! been there before. Only what no read explains, such as writes, is scaled by time.
+
+use std::collections::HashMap;
+
+use pagestall_ledger::thread::FOLIO_ORDERS;
+
+use super::{Counter, Direction, FaultKind, Figure, Name, ProcessId, Usage, Window};
+
+/// A sliced hook is attached for one part in so many.
+pub const SLICES: u64 = 10;
+const HALF_LIFE_SECONDS: f64 = 2.0;
+/// How long the evidence of processes that read and insert nothing is kept.
+const KEPT_SECONDS: f64 = 600.0;
+const MOST_KINDS: usize = 4096;
+/// What comes with inserts.
+const COUNTERS: [Counter; 4] = [
+    Counter::RefaultBytes,
+    Counter::ReturnedBytes,
+    Counter::SequentialBytes,
+    Counter::Seeks,
+];
+
+/// Sums that fade, of processes that are alike. What was seen in slices is scaled by time.
+#[derive(Default)]
+struct Evidence {
+    inserted: f64,
+    /// While the hooks were attached, and all the time.
+    read_meanwhile: f64,
+    read: f64,
+    counters: [f64; COUNTERS.len()],
+    folios: [f64; FOLIO_ORDERS],
+    /// The share of inserts that were seen to return, when last the hooks were unbroken. In slices, most
+    /// evictions are missed.
+    returned: Option<f64>,
+    idle_seconds: f64,
+}
+
+fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+impl Evidence {
+    fn fade(&mut self, seconds: f64) {
+        let kept = 0.5_f64.powf(seconds / HALF_LIFE_SECONDS);
+        let sums = [&mut self.inserted, &mut self.read_meanwhile, &mut self.read];
+        let sums = sums
+            .into_iter()
+            .chain(&mut self.counters)
+            .chain(&mut self.folios);
+        sums.for_each(|sum| *sum *= kept);
+        self.idle_seconds += seconds;
+    }
+
+    fn add(&mut self, usage: &Usage, read_meanwhile: u64, scale: u64) {
+        let scaled = |value: u64| (value * scale) as f64;
+        self.inserted += scaled(usage.inserted_bytes);
+        self.read_meanwhile += scaled(read_meanwhile);
+        self.read += usage.block_bytes[Direction::Read] as f64;
+        (self.counters.iter_mut().zip(COUNTERS)).for_each(|(sum, it)| *sum += scaled(usage[it]));
+        (self.folios.iter_mut().zip(usage.folios.0)).for_each(|(sum, it)| *sum += scaled(it));
+        self.idle_seconds = 0.0;
+        if scale == 1 && self.inserted > 0.0 {
+            self.returned = Some(self.counters[1] / self.inserted);
+        }
+    }
+
+    fn complete(&self, usage: &mut Usage, kernel_counts_refaults: bool) {
+        let cached = ratio(self.inserted, self.read_meanwhile.max(self.inserted));
+        // Reads that an I/O limit held back are not seen meanwhile.
+        let unread = self.inserted - self.read_meanwhile.max(cached * self.read);
+        let inserted = cached * usage.block_bytes[Direction::Read] as f64
+            + ratio(unread.max(0.0), self.inserted) * (usage.inserted_bytes * SLICES) as f64;
+        let with_that = |sum: f64| (inserted * ratio(sum, self.inserted)).round() as u64;
+        usage.inserted_bytes = inserted as u64;
+        usage.folios = self.folios.map(with_that).into();
+        (COUNTERS.into_iter().zip(self.counters)).for_each(|(it, sum)| usage[it] = with_that(sum));
+        if let Some(share) = self.returned {
+            usage[Counter::ReturnedBytes] = (inserted * share) as u64;
+        }
+        if !kernel_counts_refaults {
+            usage[Counter::RefaultBytes] = usage[Counter::ReturnedBytes];
+        }
+    }
+}
+
+/// By name and cgroup, since a short process may meet no slice of its own.
+#[derive(Default)]
+pub struct Estimator(HashMap<(Name, Option<Name>), Evidence>);
+
+impl Estimator {
+    /// Learns from every window, and completes the inserts of a governed one. `sliced_reads` are the bytes
+    /// that each process read during its slices.
+    pub fn estimate(&mut self, window: &mut Window, sliced_reads: &HashMap<ProcessId, u64>) {
+        let (seconds, is_sliced) = (
+            window.seconds(),
+            window.sources.governed.contains(&Figure::Inserts),
+        );
+        let is_crowded = self.0.len() > MOST_KINDS;
+        self.0.retain(|_, evidence| {
+            let was_idle = evidence.idle_seconds > 0.0;
+            evidence.fade(seconds);
+            evidence.idle_seconds < KEPT_SECONDS && !(is_crowded && was_idle)
+        });
+        let mut readers = Vec::from_iter(window.processes.iter_mut());
+        readers
+            .retain(|(_, it)| it.usage.inserted_bytes + it.usage.block_bytes[Direction::Read] > 0);
+        for (id, process) in &readers {
+            let evidence = self
+                .0
+                .entry((process.name.clone(), process.cgroup.clone()))
+                .or_default();
+            let usage = &process.usage;
+            match is_sliced {
+                true => evidence.add(usage, sliced_reads.get(id).copied().unwrap_or(0), SLICES),
+                false => evidence.add(usage, usage.block_bytes[Direction::Read], 1),
+            }
+        }
+        for (_, process) in readers.into_iter().filter(|_| is_sliced) {
+            let evidence = &self.0[&(process.name.clone(), process.cgroup.clone())];
+            evidence.complete(
+                &mut process.usage,
+                !window.sources.is_sampled(Figure::Refaults),
+            );
+        }
+    }
+}
+
+impl Window {
+    /// Outside the slices, a write to a read-only page has passed for an anonymous fault.
+    pub fn estimate_fault_kinds(&mut self) {
+        if self.sources.governed.contains(&Figure::AnonFaults) {
+            for faults in self.processes.values_mut().map(|it| &mut it.usage.faults) {
+                let missed =
+                    (faults[FaultKind::Unknown] * (SLICES - 1)).min(faults[FaultKind::Anon]);
+                faults[FaultKind::Unknown] += missed;
+                faults[FaultKind::Anon] -= missed;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pagestall_ledger::mix;
+
+    use super::*;
+    use crate::SECOND_NS;
+
+    /// Of a load's bytes, in percent.
+    #[derive(Clone, Copy, Default)]
+    struct Load {
+        cached: u64,
+        direct: u64,
+        written: u64,
+        /// Cached, and read by a kernel worker on its behalf.
+        held_back: u64,
+    }
+
+    /// The estimated inserts and refaults of two minutes, in percent of the load's bytes. Its speed varies
+    /// from one tenth of a second to the next, and half of what it reads through the cache is a refault.
+    fn estimated(load: Load) -> [f64; 2] {
+        let (mut estimator, mut sum, mut all) = (Estimator::default(), Usage::default(), 0);
+        for second in 0..120 {
+            let tenths =
+                [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].map(|it| (50 + mix(second, it << 32) % 100) << 10);
+            let (whole, slice) = (
+                tenths.iter().sum::<u64>(),
+                tenths[(mix(second, 99) % 10) as usize],
+            );
+            let mut window = Window {
+                duration_ns: SECOND_NS,
+                ..Window::default()
+            };
+            window.sources.governed.insert(Figure::Inserts);
+            let usage = &mut window.processes.entry(ProcessId(1)).or_default().usage;
+            usage.block_bytes[Direction::Read] =
+                whole * (load.cached + load.direct + load.held_back);
+            usage.inserted_bytes = slice * (load.cached + load.written + load.held_back);
+            usage[Counter::RefaultBytes] = slice * (load.cached + load.held_back) / 2;
+            let reads = HashMap::from([(ProcessId(1), slice * (load.cached + load.direct))]);
+            estimator.estimate(&mut window, &reads);
+            sum += &window.processes[&ProcessId(1)].usage;
+            all += whole;
+        }
+        [sum.inserted_bytes, sum[Counter::RefaultBytes]].map(|it| it as f64 / all as f64)
+    }
+
+    #[test]
+    fn reads_are_told_exactly_and_writes_by_the_slices() {
+        let none = Load::default();
+        for (load, truth, error) in [
+            (
+                Load {
+                    cached: 100,
+                    ..none
+                },
+                [100.0, 50.0],
+                0.01,
+            ),
+            (
+                Load {
+                    direct: 100,
+                    ..none
+                },
+                [0.0, 0.0],
+                0.0,
+            ),
+            (
+                Load {
+                    cached: 30,
+                    direct: 70,
+                    ..none
+                },
+                [30.0, 15.0],
+                0.01,
+            ),
+            (
+                Load {
+                    written: 100,
+                    ..none
+                },
+                [100.0, 0.0],
+                6.0,
+            ),
+            (
+                Load {
+                    cached: 50,
+                    written: 50,
+                    ..none
+                },
+                [100.0, 25.0],
+                6.0,
+            ),
+            (
+                Load {
+                    cached: 30,
+                    held_back: 70,
+                    ..none
+                },
+                [100.0, 50.0],
+                8.0,
+            ),
+        ] {
+            let got = estimated(load);
+            assert!(
+                (0..2).all(|it| (got[it] - truth[it]).abs() <= error),
+                "{got:?} for {truth:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What was measured, as plain data. Nothing here touches the system.
+//!
+//! The probes keep the last snapshot of each thread and hand out the difference as a [`Window`].
+//! Windows add up, and every command shows such a sum.
+
+mod absent;
+mod bounds;
+mod cgroup;
+pub mod container;
+mod entry;
+mod estimates;
+mod evictions;
+mod name;
+mod period;
+mod process;
+mod profiles;
+mod refaults;
+mod reuse;
+mod selection;
+mod sources;
+mod span;
+mod sparse;
+mod stack;
+mod tally;
+mod trim;
+pub mod units;
+mod usage;
+mod waited;
+mod window;
+
+pub use cgroup::{CpuGroup, IoLimit, MemoryGroup};
+pub use entry::{About, Check, Entry, Total};
+pub use estimates::{Estimator, SLICES};
+pub use evictions::{Eviction, Tenancy};
+pub use name::Name;
+pub use pagestall_ledger::awaited::{HolderWas, Turns, What};
+pub use pagestall_ledger::cause::{
+    Behind, Cause, CpuIn, Direction, FaultKind, Loss, Preemptor, Queued,
+};
+pub use pagestall_ledger::counter::{Counter, Figure};
+pub use pagestall_ledger::keys::Keys;
+pub use pagestall_ledger::tables::FileId;
+pub use period::{Gap, Period, Slice};
+pub use process::{File, FileCounts, FileUsage, Job, Process, ProcessId, ThreadGroup};
+pub use profiles::{Detail, Profiles};
+pub use reuse::{LimitingCgroup, REMEMBERED_NS, Reads, ReuseDistances, ReuseTracker};
+pub use selection::{Selection, describe_pids};
+pub use sources::{Hook, Origin, Sources, Table};
+pub use span::{SECOND_NS, Span};
+pub use sparse::{Sparse, Zero};
+pub use stack::{CUT_SHORT, Runtime, Stack, is_system_library, short_name};
+pub use tally::{Histogram, Tally, seconds};
+pub use trim::Trimmer;
+pub use usage::{FunctionTimes, Usage};
+pub use waited::{Awaited, Waited, WaitedFor, cut_waits};
+pub use window::{Disk, Host, Moment, Window};

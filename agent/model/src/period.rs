@@ -1,0 +1,168 @@
+//! The sum of a watch's entries, live or saved: all that a report is made from.
+
+use super::bounds::Bounds;
+use super::{
+    About, Cause, Check, Detail, Entry, Moment, Process, ProcessId, Selection, Stack, Tally, Usage,
+    Window,
+};
+
+/// A shorter window joins its neighbour in the timeline.
+const LEAST_SLICE_NS: u64 = 500_000_000;
+/// A longer timeline has its slices joined in pairs.
+const MOST_SLICES: usize = 8192;
+
+#[derive(Clone, Debug, Default)]
+pub struct Period {
+    pub selection: Selection,
+    /// `None` if that part of a file was lost.
+    pub about: Option<About>,
+    /// All the windows as one.
+    pub window: Window,
+    pub timeline: Vec<Slice>,
+    pub checks: Vec<Check>,
+    /// `None` when they were not asked for, or were lost.
+    pub stacks: Option<Vec<Stack>>,
+    /// Where the last window ended.
+    pub end: Moment,
+    pub gaps: Vec<Gap>,
+    /// What could not be read of a file, in words that are safe on a terminal.
+    pub damage: Vec<String>,
+    pub detail: Detail,
+    /// How often the wall clock was set in it.
+    pub clock_steps: usize,
+    ended: bool,
+    bounds: Bounds,
+    /// How often the timeline has been halved.
+    halvings: u32,
+}
+
+/// The selected processes over about a second.
+#[derive(Clone, Debug, Default)]
+pub struct Slice {
+    /// Since the first window began.
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    /// Without idle and parked time.
+    pub active_ns: Tally<Cause, { Cause::COUNT }>,
+    pub inserted_bytes: u64,
+    pub evicted_bytes: u64,
+    pub faults: u64,
+}
+
+/// Time that was watched, but of which there is no window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    pub from: Moment,
+    /// `None` when the end of the watch is not known.
+    pub to: Option<Moment>,
+}
+
+impl Period {
+    pub fn of(selection: Selection) -> Self {
+        Self {
+            selection,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, entry: Entry) {
+        match entry {
+            Entry::About(about) => {
+                if about.recorded && self.detail == Detail::Whole {
+                    self.detail = Detail::Profiles { count: 0, ns: 0 };
+                }
+                self.about.get_or_insert(about);
+            }
+            Entry::Window(window) => self.add_window(&window),
+            Entry::Stacks(mut stacks) => {
+                (stacks.iter_mut()).for_each(|it| it.process = self.bounds.resolve(it.process));
+                self.stacks.get_or_insert_default().extend(stacks);
+            }
+            Entry::Checks(checks) => self.checks = checks,
+            Entry::End(moment) => {
+                self.gaps.extend(Gap::between(self.end, moment));
+                self.ended = true;
+            }
+        }
+    }
+
+    pub fn add_window(&mut self, window: &Window) {
+        let gap = Gap::between(self.end, window.start).filter(|_| !self.timeline.is_empty());
+        self.gaps.extend(gap);
+        self.end = window.start.after(window.duration_ns);
+        self.bounds.add(&mut self.window, window, &self.selection);
+
+        let selected = window.processes.values();
+        let selected = selected.filter(|process| self.selection.includes(process));
+        let usage = Usage::sum(selected.map(|process| &process.usage));
+        let slice = Slice {
+            start_ns: (window.start.steady_ns).saturating_sub(self.window.start.steady_ns),
+            duration_ns: window.duration_ns,
+            active_ns: usage.active(),
+            inserted_bytes: usage.inserted_bytes,
+            evicted_bytes: usage.evicted_bytes,
+            faults: usage.all_faults(),
+        };
+        let full_ns = 2 * LEAST_SLICE_NS * (1 << self.halvings) - LEAST_SLICE_NS;
+        let joins = |last: &Slice| {
+            slice.duration_ns < LEAST_SLICE_NS || self.halvings > 0 && last.duration_ns < full_ns
+        };
+        match self.timeline.last_mut() {
+            Some(last) if gap.is_none() && joins(last) => last.absorb(&slice),
+            _ => self.timeline.push(slice),
+        }
+        if self.timeline.len() > MOST_SLICES {
+            self.timeline = self.timeline.chunks(2).map(Slice::sum).collect();
+            self.halvings = (self.halvings + 1).min(24);
+        }
+    }
+
+    /// The id under which [`Self::window`] has a process: another, if it was folded.
+    pub fn resolve(&self, id: ProcessId) -> ProcessId {
+        self.bounds.resolve(id)
+    }
+
+    /// Call it after the last entry.
+    pub fn finish(mut self) -> Self {
+        let start = self.about.as_ref().map(|about| about.start);
+        let first = start.and_then(|start| Gap::between(start, self.window.start));
+        self.gaps.splice(..0, first);
+        if !self.ended {
+            let from = self.end;
+            self.gaps.push(Gap { from, to: None });
+        }
+        self.window.settle_refaults();
+        self
+    }
+
+    /// Those with the most active time first.
+    pub fn selected(&self) -> Vec<(ProcessId, &Process)> {
+        let mut selected = self.window.detailed();
+        selected.retain(|(_, process)| self.selection.includes(process));
+        selected
+    }
+}
+
+impl Slice {
+    /// Of at least one.
+    pub fn sum(slices: &[Self]) -> Self {
+        let mut sum = slices[0].clone();
+        slices[1..].iter().for_each(|next| sum.absorb(next));
+        sum
+    }
+
+    pub fn absorb(&mut self, next: &Self) {
+        self.duration_ns += next.duration_ns;
+        self.active_ns += &next.active_ns;
+        self.inserted_bytes += next.inserted_bytes;
+        self.evicted_bytes += next.evicted_bytes;
+        self.faults += next.faults;
+    }
+}
+
+impl Gap {
+    /// By the steady clock, since the other may be set.
+    fn between(from: Moment, to: Moment) -> Option<Self> {
+        (from.steady_ns < to.steady_ns).then_some(Self { from, to: Some(to) })
+    }
+}

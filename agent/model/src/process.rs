@@ -1,0 +1,320 @@
+//! One process in a window, and the files that it used.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::AddAssign;
+
+use pagestall_ledger::keys;
+
+use super::usage::additive;
+use super::{FileId, Name, Usage, WaitedFor, cut_waits};
+
+/// Stands for the threads whose names found no room. No thread's name is this long.
+pub(super) const OTHER_THREADS: &str = "(all other threads)";
+/// The most names in one window of a process: for threads that were idle, and for any.
+const MOST_THREAD_NAMES: (usize, usize) = (1024, 4096);
+
+/// Waits that one process's sum tells apart.
+const MOST_WAITS: usize = 256;
+
+keys! {
+    /// What a kernel thread is for.
+    Job {
+        Reclaim = "memory reclaim",
+        Compaction = "memory compaction",
+        HugePages = "huge pages",
+        SoftInterrupts = "deferred interrupts",
+        Interrupts = "interrupts",
+        Journal = "file system journal",
+        Migration = "task migration",
+        Rcu = "RCU",
+        Writeback = "writeback",
+        /// Until it is seen doing something in particular.
+        Worker = "kernel worker",
+        Other = "kernel thread",
+    }
+}
+
+/// Tells processes apart even when a pid is reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProcessId(pub u64);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Process {
+    /// As the agent's PID namespace sees it.
+    pub pid: u32,
+    /// The last name that it had.
+    pub name: Name,
+    /// What a kernel thread is for; `None` for a user's process.
+    pub job: Option<Job>,
+    /// Its path under the memory controller, a key of [`super::Window::memory`].
+    pub cgroup: Option<Name>,
+    /// A key of [`super::Window::cpu_limits`], where a quota applies.
+    pub cpu_cgroup: Option<Name>,
+    /// Keys of [`super::Window::io_limits`], if it waited for storage under any.
+    pub io_limits: Vec<Name>,
+    /// The detailed process that it descends from, if it is not detailed itself.
+    pub ancestor: Option<ProcessId>,
+    /// Its files, thread names, preemptors and stacks were recorded.
+    pub detailed: bool,
+    /// It is the pagestall that measured.
+    pub watcher: bool,
+    pub exited: bool,
+    /// How many other processes have been added to it.
+    pub others: u32,
+    /// The most threads seen at once.
+    pub threads: u32,
+    /// The most threads seen at once that wait behind faults again and again.
+    pub convoy_threads: u32,
+    /// The most resident anonymous memory seen.
+    pub private_bytes: u64,
+    /// The most bytes of files seen mapped. Only if detailed, and if it lived to be looked at.
+    pub mapped_bytes: Option<u64>,
+    pub usage: Usage,
+    /// Whose demand pushed out its pages, in bytes.
+    pub evicted_by: BTreeMap<ProcessId, u64>,
+    /// Time waited for FUSE and network file systems, by mount point where that is known.
+    pub remote_ns: BTreeMap<Name, u64>,
+    /// The time that its block requests took, by the keys of [`super::Window::disks`].
+    pub disk_ns: BTreeMap<u32, u64>,
+    /// Waits that ended, whole. Objects are known only if it is detailed.
+    pub waited: WaitedFor,
+    /// Those that were under way at the end, with their length so far. Only if detailed, like all below.
+    pub waiting: WaitedFor,
+    /// The file names of its program and libraries, in the windows in which they were looked at.
+    pub programs: Vec<Name>,
+    pub by_thread_name: BTreeMap<Name, Box<ThreadGroup>>,
+    /// Who had the CPU while it was queued, in nanoseconds. Its own threads are left out.
+    pub preempted_by: BTreeMap<ProcessId, u64>,
+    pub files: BTreeMap<FileId, FileUsage>,
+    /// Digests of the files that a long sum had no room for.
+    pub dropped_files: BTreeSet<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ThreadGroup {
+    /// The most seen in one snapshot.
+    pub threads: u32,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct File {
+    /// As the agent sees it, or else as the process that used it does.
+    pub path: Option<Name>,
+    /// As that process sees it, if it is in another mount namespace.
+    pub process_path: Option<Name>,
+    pub why_no_path: Option<String>,
+    pub deleted: bool,
+    /// A program or a shared library.
+    pub code: bool,
+    /// A block device's own cache, which holds its file system's metadata.
+    pub block_device: bool,
+    /// A target has it mapped with `MADV_RANDOM`.
+    pub random: bool,
+    /// When it was last named.
+    pub size_bytes: Option<u64>,
+}
+
+additive! {
+    FileCounts {
+        faults: u64,
+        major_faults: u64,
+        wait_ns: u64,
+        inserted_bytes: u64,
+        refault_bytes: u64,
+        evicted_bytes: u64,
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FileUsage {
+    pub counts: FileCounts,
+    pub evicted_by: BTreeMap<ProcessId, u64>,
+}
+
+impl File {
+    /// Whether it is only what the kernel makes of a shared mapping, or of a System V segment.
+    pub fn is_shared_memory(&self) -> bool {
+        let path = self.path.as_ref().map_or(&[][..], Name::bytes);
+        path == b"/dev/zero" || path.starts_with(b"/SYSV")
+    }
+
+    /// Its path, if that leads to it for the agent's user too.
+    pub fn usable_path(&self) -> Option<&Name> {
+        self.path
+            .as_ref()
+            .filter(|_| !self.deleted && self.path != self.process_path)
+    }
+}
+
+impl FileUsage {
+    pub(super) fn cost(&self) -> (u64, u64, u64) {
+        let counts = &self.counts;
+        (
+            counts.inserted_bytes + counts.evicted_bytes,
+            counts.wait_ns,
+            counts.faults,
+        )
+    }
+}
+
+impl AddAssign<&Self> for FileUsage {
+    fn add_assign(&mut self, other: &Self) {
+        self.counts += &other.counts;
+        add_all(&mut self.evicted_by, &other.evicted_by);
+    }
+}
+
+fn add_all<K: Ord + Clone, V: Default + for<'a> AddAssign<&'a V>>(
+    sums: &mut BTreeMap<K, V>,
+    more: &BTreeMap<K, V>,
+) {
+    for (key, value) in more {
+        *sums.entry(key.clone()).or_default() += value;
+    }
+}
+
+impl Process {
+    /// Whether the two are workers or runs of one program, as far as can be told.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.cgroup == other.cgroup
+    }
+
+    /// Adds the same process's next window.
+    pub fn absorb(&mut self, later: &Self) {
+        // A worker is named after its last task, which an idle spell should not erase.
+        if later.job != Some(Job::Worker) || self.job == later.job && later.usage.working_ns() > 0 {
+            self.name = later.name.clone();
+            self.job = later.job;
+        }
+        self.cgroup = later.cgroup.clone().or(self.cgroup.take());
+        self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
+        self.detailed |= later.detailed;
+        self.watcher |= later.watcher;
+        // Of a pool that came and went, each window has others.
+        self.others = match later.pid {
+            0 if self.exited && later.exited => self.others.saturating_add(later.count()),
+            _ => self.others.max(later.others),
+        };
+        self.exited = later.exited;
+        self.ancestor = later.ancestor.or(self.ancestor);
+        self.waiting.clear();
+        if !later.programs.is_empty() {
+            self.programs.clone_from(&later.programs);
+        }
+        self.combine(later, u64::max);
+    }
+
+    /// Several processes of one window as one, under the first one's name.
+    pub fn together<'a>(processes: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut processes = processes.into_iter();
+        let mut sum = processes.next().cloned().unwrap_or_default();
+        processes.for_each(|process| sum.add_other(process));
+        sum
+    }
+
+    pub(super) fn add_other(&mut self, other: &Self) {
+        self.others = self.others.saturating_add(other.count());
+        self.watcher &= other.watcher;
+        self.combine(other, u64::saturating_add);
+    }
+
+    /// How much it matters. A byte of cache counts as a nanosecond, so that a sleeping victim of
+    /// evictions does.
+    pub fn weight(&self) -> u64 {
+        let usage = &self.usage;
+        let waited: u64 = self.waited.values().map(|it| it.ns).sum();
+        usage.working_ns() + waited + usage.inserted_bytes + usage.evicted_bytes
+    }
+
+    /// The files that it used or waited for, some more than once.
+    pub fn all_files(&self) -> impl Iterator<Item = FileId> {
+        let waits = self.waited.keys().chain(self.waiting.keys());
+        self.files
+            .keys()
+            .copied()
+            .chain(waits.filter_map(|it| it.file()))
+    }
+
+    /// How many processes it stands for.
+    pub fn count(&self) -> u32 {
+        self.others.saturating_add(1)
+    }
+
+    /// The group for a thread called `name`.
+    pub fn thread_group(&mut self, name: Name, is_active: bool) -> &mut ThreadGroup {
+        let most = if is_active {
+            MOST_THREAD_NAMES.1
+        } else {
+            MOST_THREAD_NAMES.0
+        };
+        let groups = &mut self.by_thread_name;
+        let has_room = groups.len() < most || groups.contains_key(&name);
+        groups
+            .entry(if has_room {
+                name
+            } else {
+                Name::new(OTHER_THREADS)
+            })
+            .or_default()
+    }
+
+    fn combine(&mut self, other: &Self, level: fn(u64, u64) -> u64) {
+        let count = |a: u32, b: u32| u32::try_from(level(a.into(), b.into())).unwrap_or(u32::MAX);
+        self.threads = count(self.threads, other.threads);
+        self.convoy_threads = count(self.convoy_threads, other.convoy_threads);
+        self.private_bytes = level(self.private_bytes, other.private_bytes);
+        self.mapped_bytes = self
+            .mapped_bytes
+            .into_iter()
+            .chain(other.mapped_bytes)
+            .reduce(level);
+        self.usage += &other.usage;
+        add_all(&mut self.evicted_by, &other.evicted_by);
+        add_all(&mut self.preempted_by, &other.preempted_by);
+        add_all(&mut self.remote_ns, &other.remote_ns);
+        add_all(&mut self.disk_ns, &other.disk_ns);
+        for (sum, more) in [
+            (&mut self.waited, &other.waited),
+            (&mut self.waiting, &other.waiting),
+        ] {
+            add_all(sum, more);
+            cut_waits(sum, MOST_WAITS);
+        }
+        if !other.io_limits.is_empty() {
+            self.io_limits.clone_from(&other.io_limits);
+        }
+        add_all(&mut self.files, &other.files);
+        self.dropped_files.extend(&other.dropped_files);
+        for (name, group) in &other.by_thread_name {
+            let sum = self.by_thread_name.entry(name.clone()).or_default();
+            sum.threads = count(sum.threads, group.threads);
+            sum.usage += &group.usage;
+        }
+    }
+
+    /// Its files, those that cost most first.
+    pub fn ranked_files(&self) -> Vec<(FileId, &FileUsage)> {
+        let mut files: Vec<_> = self.files.iter().map(|(id, usage)| (*id, usage)).collect();
+        files.sort_by_key(|(_, usage)| std::cmp::Reverse(usage.cost()));
+        files
+    }
+
+    pub fn keep_costliest_files(&mut self, most: usize) {
+        if self.files.len() > most {
+            let kept = self.ranked_files().into_iter().take(most);
+            self.files = kept.map(|(id, usage)| (id, usage.clone())).collect();
+        }
+    }
+
+    /// Whether it only holds the totals of those that a record had no room for.
+    pub fn is_the_rest(&self) -> bool {
+        !self.exited && self.name.bytes() == super::bounds::OTHER_PROCESSES.as_bytes()
+    }
+
+    /// How many files it used that are not in `files`.
+    pub fn dropped_file_count(&self) -> usize {
+        let is_back = |file: &&FileId| self.dropped_files.contains(&(file.digest() as u32));
+        (self.dropped_files.len()).saturating_sub(self.files.keys().filter(is_back).count())
+    }
+}

@@ -1,0 +1,184 @@
+//! Cuts a window of the whole host down to what is worth keeping. Its totals stay whole.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::bounds::OTHER_PROCESSES;
+use super::{Name, Process, ProcessId, SECOND_NS, Window};
+
+const BUSIEST: usize = 256;
+/// Once a process is in, its quiet moments count too, or its shares would be inflated.
+const LINGER_NS: u64 = 60 * SECOND_NS;
+/// Of a window, the part for which a process must be at work.
+const NOTICEABLE: u64 = 2000;
+/// No process has this key.
+const REST: ProcessId = ProcessId(u64::MAX - 1);
+const FILES: usize = 32;
+
+#[derive(Default)]
+pub struct Trimmer {
+    /// When each was last noticeable, by the steady clock.
+    seen: HashMap<ProcessId, u64>,
+}
+
+impl Trimmer {
+    /// All that it keeps count as detailed, so that a report takes them in.
+    pub fn trim(&mut self, window: &Window) -> Window {
+        let now = window.start.steady_ns;
+        self.seen
+            .retain(|_, at| now.saturating_sub(*at) < LINGER_NS);
+        let (fleeting, lasting): (Vec<_>, Vec<_>) = window
+            .processes
+            .iter()
+            .partition(|(id, it)| it.exited && !self.seen.contains_key(id));
+        let pools = pool(fleeting);
+        let all = lasting
+            .into_iter()
+            .chain(&pools)
+            .map(|(id, it)| (*id, it, it.weight()));
+        let mut all = Vec::from_iter(all);
+        all.sort_by_key(|it| Reverse(it.2));
+
+        let least = window.duration_ns / NOTICEABLE;
+        let busy = || all.iter().take(BUSIEST).filter(|it| it.2 > least);
+        let blamed = HashSet::<_>::from_iter(busy().flat_map(|it| blamed(it.1)));
+        self.seen.extend(busy().map(|it| (it.0, now)));
+
+        let mut rest = Process {
+            name: Name::new(OTHER_PROCESSES),
+            detailed: true,
+            ..Process::default()
+        };
+        let (mut processes, mut folded) = (BTreeMap::new(), 0_u32);
+        for (id, process, _) in all {
+            if processes.len() < BUSIEST && (self.seen.contains_key(&id) || blamed.contains(&id)) {
+                processes.insert(id, lighter(process));
+            } else {
+                rest.usage += &process.usage;
+                rest.threads = rest.threads.saturating_add(process.threads);
+                folded = folded.saturating_add(process.count());
+            }
+        }
+        rest.others = folded.saturating_sub(1);
+        processes.extend((folded > 0).then_some((REST, rest)));
+
+        let files = processes.values().flat_map(Process::all_files);
+        let mut trimmed = Window {
+            files: files
+                .filter_map(|id| Some((id, window.files.get(&id)?.clone())))
+                .collect(),
+            processes,
+            host: window.host.clone(),
+            sources: window.sources.clone(),
+            memory: window.memory.clone(),
+            reuse: window.reuse.clone(),
+            cpu_limits: window.cpu_limits.clone(),
+            io_limits: window.io_limits.clone(),
+            disks: window.disks.clone(),
+            ..*window
+        };
+        trimmed.drop_unused_cgroups();
+        trimmed
+    }
+}
+
+/// Those that came and went come as one for each name and cgroup, under the same key in every window.
+fn pool(fleeting: Vec<(&ProcessId, &Process)>) -> BTreeMap<ProcessId, Process> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (id, process) in fleeting {
+        alike
+            .entry((&process.name, &process.cgroup))
+            .or_default()
+            .push((id, process));
+    }
+    let pool = |(like, members): (_, Vec<(&ProcessId, &Process)>)| match members[..] {
+        [(id, only)] => (*id, only.clone()),
+        _ => {
+            let mut key = DefaultHasher::new();
+            Hash::hash(&like, &mut key);
+            let all = Process::together(members.iter().map(|it| it.1));
+            (ProcessId(key.finish()), Process { pid: 0, ..all })
+        }
+    };
+    alike.into_iter().map(pool).collect()
+}
+
+/// A slow reader or a lock's holder may hardly run.
+fn blamed(process: &Process) -> impl Iterator<Item = ProcessId> {
+    let holders = process
+        .waited
+        .keys()
+        .chain(process.waiting.keys())
+        .filter_map(|it| it.holder);
+    holders.chain(process.evicted_by.keys().copied())
+}
+
+fn lighter(process: &Process) -> Process {
+    let mut lighter = Process {
+        detailed: true,
+        ..process.clone()
+    };
+    lighter.keep_costliest_files(FILES);
+    lighter.by_thread_name.clear();
+    lighter
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Cause, Usage};
+    use super::*;
+
+    /// Each process by its key, its time on a CPU, and whether it has exited.
+    fn second(at: u64, processes: impl IntoIterator<Item = (u64, u64, bool)>) -> Window {
+        let mut window = Window {
+            duration_ns: SECOND_NS,
+            ..Window::default()
+        };
+        window.start = window.start.after(at * SECOND_NS);
+        for (id, ns, exited) in processes {
+            let process = window.processes.entry(ProcessId(id)).or_default();
+            (process.usage.time_ns[Cause::OnCpu], process.usage.thread_ns) = (ns, SECOND_NS);
+            (process.pid, process.exited) = (id as u32, exited);
+        }
+        window
+    }
+
+    fn total(window: &Window) -> (Usage, u32) {
+        let all = || window.processes.values();
+        (
+            Usage::sum(all().map(|it| &it.usage)),
+            all().map(Process::count).sum(),
+        )
+    }
+
+    #[test]
+    fn a_crowd_is_cut_to_the_busiest_and_totals_hold() {
+        let window = second(0, (1..3000).map(|id| (id, id * 1000, id < 1000)));
+        let trimmed = Trimmer::default().trim(&window);
+        assert_eq!(total(&trimmed), total(&window));
+        assert_eq!(trimmed.processes.len(), BUSIEST + 1);
+        assert!(trimmed.processes.contains_key(&ProcessId(2999)));
+        assert!(
+            trimmed
+                .processes
+                .values()
+                .any(|it| it.exited && it.count() == 999)
+        );
+    }
+
+    #[test]
+    fn one_that_falls_quiet_stays_for_a_minute() {
+        let mut trimmer = Trimmer::default();
+        let mut has = |at, ns| {
+            trimmer
+                .trim(&second(at, [(7, ns, false)]))
+                .processes
+                .contains_key(&ProcessId(7))
+        };
+        assert_eq!(
+            [has(0, 0), has(1, SECOND_NS), has(60, 0), has(61, 0)],
+            [false, true, true, false]
+        );
+    }
+}

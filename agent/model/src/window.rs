@@ -1,0 +1,195 @@
+//! All that happened on the host between two snapshots.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::{
+    Counter, CpuGroup, File, FileId, IoLimit, LimitingCgroup, Loss, MemoryGroup, Name, Process,
+    ProcessId, ReuseDistances, Sources, Tally, seconds,
+};
+
+/// One instant by two clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    /// Since the Unix epoch.
+    pub wall_ns: u64,
+    /// By the host's monotonic clock, on which each window begins just where the last one ended.
+    pub steady_ns: u64,
+}
+
+impl Moment {
+    pub fn wall(self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_nanos(self.wall_ns)
+    }
+
+    /// In UTC, so that a report reads the same on any machine.
+    pub fn to_the_second(self) -> humantime::Rfc3339Timestamp {
+        humantime::format_rfc3339_seconds(self.wall())
+    }
+
+    pub fn after(self, ns: u64) -> Self {
+        Self {
+            wall_ns: self.wall_ns.saturating_add(ns),
+            steady_ns: self.steady_ns.saturating_add(ns),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Host {
+    pub cpus: u32,
+    pub memory_bytes: u64,
+    pub page_bytes: u64,
+    pub per_vma_locks: bool,
+    /// The on-CPU time that one sample stands for.
+    pub sample_period_ns: u64,
+    /// When transparent huge pages are given: `always`, `madvise` or `never`.
+    pub huge_pages: Name,
+}
+
+/// A block device, or a file system that has none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Disk {
+    /// As under `/dev`; else its major and minor numbers.
+    pub name: Name,
+    /// The file in sysfs that sets its readahead, and its value.
+    pub read_ahead_setting: Name,
+    pub read_ahead_kb: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Window {
+    pub start: Moment,
+    pub duration_ns: u64,
+    pub host: Host,
+    pub sources: Sources,
+    /// Every process that lived in the window, detailed or not.
+    pub processes: BTreeMap<ProcessId, Process>,
+    /// The files of the detailed ones.
+    pub files: BTreeMap<FileId, File>,
+    pub memory: BTreeMap<Name, MemoryGroup>,
+    pub reuse: BTreeMap<LimitingCgroup, ReuseDistances>,
+    pub cpu_limits: BTreeMap<Name, CpuGroup>,
+    pub io_limits: BTreeMap<Name, IoLimit>,
+    /// Those of requests, files and limits, by the kernel's encoding of their numbers.
+    pub disks: BTreeMap<u32, Disk>,
+    pub losses: Tally<Loss, { Loss::COUNT }>,
+}
+
+impl Window {
+    pub fn seconds(&self) -> f64 {
+        seconds(self.duration_ns)
+    }
+
+    /// Adds the window that followed this one.
+    pub fn absorb(&mut self, later: &Self) {
+        fn merge<K: Ord + Clone, V: Clone>(
+            into: &mut BTreeMap<K, V>,
+            from: &BTreeMap<K, V>,
+            absorb: fn(&mut V, &V),
+        ) {
+            for (key, value) in from {
+                into.entry(key.clone())
+                    .and_modify(|earlier| absorb(earlier, value))
+                    .or_insert_with(|| value.clone());
+            }
+        }
+        if self.duration_ns == 0 {
+            self.start = later.start;
+        }
+        self.duration_ns += later.duration_ns;
+        self.host = later.host.clone();
+        self.sources.absorb(&later.sources);
+        self.losses += &later.losses;
+        merge(&mut self.processes, &later.processes, Process::absorb);
+        merge(&mut self.files, &later.files, File::clone_from);
+        merge(&mut self.memory, &later.memory, MemoryGroup::absorb);
+        merge(&mut self.reuse, &later.reuse, ReuseDistances::absorb);
+        merge(&mut self.cpu_limits, &later.cpu_limits, CpuGroup::absorb);
+        merge(&mut self.io_limits, &later.io_limits, IoLimit::absorb);
+        merge(&mut self.disks, &later.disks, Disk::clone_from);
+    }
+
+    pub fn drop_unused_cgroups(&mut self) {
+        let all = || self.processes.values();
+        let paths =
+            all().flat_map(|it| it.cgroup.iter().chain(&it.cpu_cgroup).chain(&it.io_limits));
+        let paths = HashSet::<_>::from_iter(paths);
+        self.memory.retain(|path, _| paths.contains(path));
+        for reuse in self.reuse.values_mut() {
+            (reuse.evicted).retain(|path, _| paths.contains(path) || path.bytes().is_empty());
+        }
+        (self.reuse).retain(|limiting_cgroup, _| {
+            let is_above = |limited| paths.iter().any(|it| it.is_within(limited));
+            limiting_cgroup.as_ref().is_none_or(is_above)
+        });
+        self.cpu_limits.retain(|path, _| paths.contains(path));
+        self.io_limits.retain(|key, _| paths.contains(key));
+    }
+
+    /// Whether nothing was dropped.
+    pub fn is_complete(&self) -> bool {
+        // Switches that the ledger made up for do not count.
+        self.losses.total() == self.losses[Loss::Switches]
+    }
+
+    /// The detailed processes, those with the most active time first.
+    pub fn detailed(&self) -> Vec<(ProcessId, &Process)> {
+        let all = self.processes.iter().map(|(id, process)| (*id, process));
+        let mut detailed: Vec<_> = all.filter(|(_, process)| process.detailed).collect();
+        detailed.sort_by_cached_key(|(_, process)| Reverse(process.usage.active_ns()));
+        detailed
+    }
+
+    /// `amounts`, largest first. Processes that the agent cannot see come as one `None`.
+    pub fn ranked(&self, amounts: &BTreeMap<ProcessId, u64>) -> Vec<(Option<&Process>, u64)> {
+        let all = amounts
+            .iter()
+            .map(|(id, amount)| (self.processes.get(id), *amount));
+        let (mut ranked, unseen): (Vec<_>, Vec<_>) =
+            all.partition(|(process, _)| process.is_some());
+        ranked.push((None, unseen.iter().map(|(_, amount)| amount).sum()));
+        ranked.retain(|(_, amount)| *amount > 0);
+        ranked.sort_by_key(|(_, amount)| Reverse(*amount));
+        ranked
+    }
+
+    pub fn memory_of(&self, process: &Process) -> Option<&MemoryGroup> {
+        self.memory.get(process.cgroup.as_ref()?)
+    }
+
+    /// That of whatever evicted most from `cgroup`, which is `None` where memory has no cgroups.
+    pub fn reuse_distances_of(
+        &self,
+        cgroup: Option<&Name>,
+    ) -> Option<(&LimitingCgroup, &ReuseDistances)> {
+        let cgroup = cgroup.cloned().unwrap_or_default();
+        let all = self.reuse.iter();
+        let all = all.filter(|(_, it)| it.evicted.contains_key(&cgroup));
+        all.max_by_key(|(_, it)| it.evicted[&cgroup])
+    }
+
+    pub fn cpu_limit_of(&self, process: &Process) -> Option<&CpuGroup> {
+        self.cpu_limits.get(process.cpu_cgroup.as_ref()?)
+    }
+
+    /// The mean number of working threads that share `group`'s room for cache; at least one.
+    pub fn busy_threads(&self, group: &MemoryGroup) -> f64 {
+        let shares_room = |process: &&Process| match (&group.limited_by, &process.cgroup) {
+            (Some(limited), Some(cgroup)) => cgroup.is_within(limited),
+            (limited, _) => limited.is_none() && process.job.is_none(),
+        };
+        let sharers = self.processes.values().filter(shares_room);
+        let working: u64 = sharers.map(|process| process.usage.working_ns()).sum();
+        (working as f64 / self.duration_ns.max(1) as f64).max(1.0)
+    }
+
+    /// Bytes that the kernel's flushers wrote, for whichever process.
+    pub fn writeback_bytes(&self) -> u64 {
+        self.processes
+            .values()
+            .map(|process| process.usage[Counter::WritebackBytes])
+            .sum()
+    }
+}

@@ -1,0 +1,448 @@
+//! The key under which each part of the model is stored. The model may change; a key never does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pagestall_model::{
+    About, Awaited, Behind, Cause, Check, Counter, CpuGroup, CpuIn, Direction, Disk, FaultKind,
+    Figure, File, FileCounts, FileId, FileUsage, FunctionTimes, Histogram, HolderWas, Host,
+    IoLimit, Job, Keys, Loss, MemoryGroup, Origin, Preemptor, Process, ProcessId, Queued, Reads,
+    ReuseDistances, Sources, Sparse, Stack, Tally, ThreadGroup, Total, Turns, Usage, Waited, What,
+    Window, Zero,
+};
+
+use super::codec::{Fault, Input, Output, Result, Stored, fields, put_list, put_named};
+
+fields!(About {
+    others {
+        "scope": scope,
+        "whole_host": whole_host,
+        "host_name": host_name,
+        "kernel": kernel,
+        "boot_id": boot_id,
+        "release": release,
+        "unwound": unwound,
+        "recorded": recorded,
+    }
+    apart { start, }
+});
+
+fields!(Window {
+    sums {
+        "duration_ns": duration_ns,
+        "processes": processes,
+        "memory": memory,
+        "turnover": reuse,
+        "cpu_limits": cpu_limits,
+        "io_limits": io_limits,
+        "losses": losses,
+    }
+    others {
+        "host": host,
+        "sources": sources,
+        "disks": disks,
+        "files": files,
+    }
+    apart { start, }
+});
+
+fields!(Host {
+    others {
+        "cpus": cpus,
+        "memory_bytes": memory_bytes,
+        "page_bytes": page_bytes,
+        "per_vma_locks": per_vma_locks,
+        "sample_period_ns": sample_period_ns,
+        "huge_pages": huge_pages,
+    }
+});
+
+fields!(Disk {
+    others {
+        "name": name,
+        "read_ahead_setting": read_ahead_setting,
+        "read_ahead_kb": read_ahead_kb,
+    }
+});
+
+fields!(IoLimit {
+    sums {
+        "used": used,
+        "watched_ns": watched_ns,
+    }
+    others {
+        "cgroup": cgroup,
+        "setting": setting,
+        "device": device,
+        "per_second": per_second,
+        "counts_bytes": counts_bytes,
+        "is_for_writes": is_for_writes,
+    }
+});
+
+fields!(Awaited {
+    others {
+        "what": what,
+        "object": object,
+        "descriptor": descriptor,
+        "holder": holder,
+        "holder_was": holder_was,
+        "turns": turns,
+    }
+});
+
+fields!(Waited {
+    sums {
+        "ns": ns,
+        "count": count,
+    }
+});
+
+fields!(Sources {
+    others {
+        "figures": origins,
+        "counters": counters,
+        "governed": governed,
+    }
+});
+
+fields!(Process {
+    sums {
+        "usage": usage,
+        "evicted_by": evicted_by,
+        "remote_ns": remote_ns,
+        "disk_ns": disk_ns,
+        "waited": waited,
+        "waiting": waiting,
+        "thread_names": by_thread_name,
+        "preempted_by": preempted_by,
+        "files": files,
+    }
+    others {
+        "pid": pid,
+        "name": name,
+        "job": job,
+        "cgroup": cgroup,
+        "cpu_cgroup": cpu_cgroup,
+        "io_limits": io_limits,
+        "ancestor": ancestor,
+        "programs": programs,
+        "detailed": detailed,
+        "watcher": watcher,
+        "exited": exited,
+        "others": others,
+        "threads": threads,
+        "convoy_threads": convoy_threads,
+        "private_bytes": private_bytes,
+        "mapped_bytes": mapped_bytes,
+    }
+    apart { dropped_files, }
+});
+
+fields!(ThreadGroup {
+    sums { "usage": usage, }
+    others { "threads": threads, }
+});
+
+fields!(Usage {
+    sums {
+        "thread_ns": thread_ns,
+        "time_ns": time_ns,
+        "waits": waits,
+        "voluntary_switches": voluntary_switches,
+        "involuntary_switches": involuntary_switches,
+        "futex_behind_ns": futex_behind_ns,
+        "futex_pending_ns": futex_pending_ns,
+        "queued_ns": queued_ns,
+        "holder_ns": preemptor_ns,
+        "samples": samples,
+        "major_faults": major_faults,
+        "minor_faults": minor_faults,
+        "faults": faults,
+        "fault_waits": fault_waits,
+        "inserted_bytes": inserted_bytes,
+        "folios": folios,
+        "evicted_bytes": evicted_bytes,
+        "private_growth_bytes": private_growth_bytes,
+        "block_bytes": block_bytes,
+        "block_requests": block_requests,
+        "block_latency": block_latency,
+        "executor_ns": executor_ns,
+        "executor_blocked_ns": executor_blocked_ns,
+        "counters": counters,
+        "functions": functions,
+    }
+});
+
+fields!(FunctionTimes {
+    sums {
+        "handle_mm_fault": handle_mm_fault,
+        "filemap_fault": filemap_fault,
+        "insert_ns": insert_ns,
+        "inserts": inserts,
+        "insert_races": insert_races,
+    }
+});
+
+fields!(Histogram {
+    sums {
+        "counts": counts,
+        "sum_ns": sum_ns,
+    }
+});
+
+fields!(FileId {
+    others {
+        "inode": inode,
+        "device": device,
+        "generation": generation,
+    }
+});
+
+fields!(File {
+    others {
+        "path": path,
+        "process_path": process_path,
+        "why_no_path": why_no_path,
+        "deleted": deleted,
+        "code": code,
+        "block_device": block_device,
+        "random": random,
+        "size_bytes": size_bytes,
+    }
+});
+
+fields!(FileUsage {
+    sums {
+        "counts": counts,
+        "evicted_by": evicted_by,
+    }
+});
+
+fields!(FileCounts {
+    sums {
+        "faults": faults,
+        "major_faults": major_faults,
+        "wait_ns": wait_ns,
+        "inserted_bytes": inserted_bytes,
+        "refault_bytes": refault_bytes,
+        "evicted_bytes": evicted_bytes,
+    }
+});
+
+fields!(MemoryGroup {
+    sums {
+        "refault_bytes": refault_bytes,
+        "evicted_bytes": evicted_bytes,
+        "unclaimed_bytes": unclaimed_bytes,
+    }
+    others {
+        "limit_bytes": limit_bytes,
+        "limited_by": limited_by,
+        "limit_is_high": limit_is_high,
+        "shared_bytes": shared_bytes,
+        "private_bytes": private_bytes,
+        "cache_room_bytes": cache_room_bytes,
+        "counts_descendants": counts_descendants,
+    }
+});
+
+fields!(ReuseDistances {
+    sums {
+        "evicted": evicted,
+        "by_history": by_history,
+    }
+    others { "limit_bytes": limit_bytes, }
+});
+
+fields!(Reads {
+    sums {
+        "samples": samples,
+        "unseen_bytes": unseen_bytes,
+        "by_limit": by_limit,
+    }
+});
+
+fields!(CpuGroup {
+    sums {
+        "throttled_ns": throttled_ns,
+        "throttled_periods": throttled_periods,
+    }
+    others { "quota_cpus": quota_cpus, }
+});
+
+fields!(Stack {
+    sums {
+        "ns": ns,
+        "parked_ns": parked_ns,
+        "count": count,
+    }
+    others {
+        "process": process,
+        "thread": thread,
+        "cause": cause,
+        "awaited": awaited,
+        "user": user,
+        "libraries": libraries,
+        "kernel": kernel,
+        "cut_short": cut_short,
+    }
+});
+
+fields!(Check {
+    others {
+        "total": total,
+        "ledger": ledger,
+        "kernel": kernel,
+        "agrees": agrees,
+    }
+});
+
+impl Stored for ProcessId {
+    fn put(&self, output: &mut Output) {
+        self.0.put(output);
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        input.level().map(Self)
+    }
+}
+
+/// Stores keys by their names, with what a name from a later release is read as.
+macro_rules! by_name {
+    ($($type:ident or $otherwise:expr;)+) => {$(
+        impl Stored for $type {
+            fn put(&self, output: &mut Output) {
+                _ = output.str(self.key());
+            }
+
+            fn take(input: &mut Input) -> Result<Self> {
+                Ok(Self::named(input.cbor.str()?).unwrap_or($otherwise))
+            }
+        }
+    )+};
+}
+
+by_name! {
+    Cause or Cause::Other;
+    Job or Job::Other;
+    What or What::Nothing;
+    HolderWas or HolderWas::Unknown;
+    Turns or Turns::No;
+    Total or Total::Other;
+}
+
+/// The keys of tallies that are stored by name. `Keys` itself will not do: being another crate's
+/// trait, it might come to cover the `usize` of those that are stored by position.
+trait Named: Keys {}
+impl Named for Behind {}
+impl Named for Cause {}
+impl Named for Counter {}
+impl Named for CpuIn {}
+impl Named for Direction {}
+impl Named for FaultKind {}
+impl Named for Loss {}
+impl Named for Preemptor {}
+impl Named for Queued {}
+
+/// By name. What a later release adds goes to the rest, so that the parts still make the whole.
+impl<K: Named, const N: usize> Stored for Tally<K, N> {
+    fn put(&self, output: &mut Output) {
+        let used = self.entries().filter(|(_, value)| *value > 0);
+        put_named(output, used.map(|(key, value)| (key.name(), value)));
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        let rest = ["other", "other_kernel", "unknown"]
+            .into_iter()
+            .find_map(K::named);
+        let mut tally = Self::default();
+        input.named(|input, name| {
+            let value = u64::take(input)?;
+            if let Some(key) = K::named(name).or(rest) {
+                tally[key] = tally[key].saturating_add(value);
+            }
+            Ok(())
+        })?;
+        Ok(tally)
+    }
+}
+
+/// By position, which is a latency's bucket or a folio's order. The last takes all beyond it.
+impl<const N: usize> Stored for Tally<usize, N> {
+    fn put(&self, output: &mut Output) {
+        let used = (0_u32..).zip(self.0).filter(|(_, value)| *value > 0);
+        BTreeMap::from_iter(used).put(output);
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        let mut tally = Self::default();
+        for (index, value) in BTreeMap::<u32, u64>::take(input)? {
+            let place = &mut tally[(index as usize).min(N - 1)];
+            *place = place.saturating_add(value);
+        }
+        Ok(tally)
+    }
+}
+
+impl<T: Zero + Stored> Stored for Sparse<T> {
+    fn put(&self, output: &mut Output) {
+        T::put(self, output);
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        T::take(input).map(Self::from)
+    }
+}
+
+/// A way of measuring, or a list of one reason why the figure is missing.
+impl Stored for Origin {
+    fn put(&self, output: &mut Output) {
+        match self {
+            Self::Missing(reason) => put_list(output, std::slice::from_ref(reason)),
+            _ => _ = output.str(self.key().unwrap_or_default()),
+        }
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        if input.cbor.probe().str().is_err() {
+            let reason = Vec::<String>::take(input)?.pop();
+            return reason.map(Self::Missing).ok_or(Fault::Malformed);
+        }
+        let key = input.cbor.str()?;
+        let mut exact = [Self::Tracepoints, Self::FunctionProbes].into_iter();
+        // A way that only a later release knows is taken for an estimate.
+        Ok(exact
+            .find(|it| it.key() == Some(key))
+            .unwrap_or(Self::Sampling))
+    }
+}
+
+impl Stored for BTreeMap<Figure, Origin> {
+    fn put(&self, output: &mut Output) {
+        put_named(
+            output,
+            self.iter().map(|(figure, it)| (figure.key(), it.clone())),
+        );
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        let mut origins = Self::new();
+        input.named(|input, name| {
+            let origin = Origin::take(input)?;
+            origins.extend(Figure::named(name).map(|figure| (figure, origin)));
+            Ok(())
+        })?;
+        Ok(origins)
+    }
+}
+
+impl<K: Keys + Ord> Stored for BTreeSet<K> {
+    fn put(&self, output: &mut Output) {
+        Vec::from_iter(self.iter().map(|key| key.name().to_owned())).put(output);
+    }
+
+    fn take(input: &mut Input) -> Result<Self> {
+        let names = Vec::<String>::take(input)?;
+        Ok(names.iter().filter_map(|name| K::named(name)).collect())
+    }
+}

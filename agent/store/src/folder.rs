@@ -1,0 +1,256 @@
+//! Writes the daemon's record: a folder of saved files, within a size and an age.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, bail};
+use pagestall_model::{About, Entry, Moment, Name, SECOND_NS, Window};
+use rustix::fs::{Access, Advice, AtFlags, accessat, fadvise};
+
+use super::Writer;
+use super::names::{self, Named, SEGMENT_NS};
+
+const SYNC_EVERY_NS: u64 = 60 * SECOND_NS;
+/// Closer looks grow the folder too.
+const PRUNE_EVERY_NS: u64 = 10 * SECOND_NS;
+
+#[derive(Clone, Copy)]
+pub struct Keep {
+    pub ns: u64,
+    pub bytes: u64,
+}
+
+impl Keep {
+    /// With its closer looks.
+    pub fn segment_bytes(self) -> u64 {
+        self.bytes / 8
+    }
+
+    fn segment_ns(self) -> u64 {
+        SEGMENT_NS.min(self.ns / 4)
+    }
+}
+
+pub struct Folder {
+    path: PathBuf,
+    /// Locked.
+    handle: File,
+    keep: Keep,
+    about: About,
+    /// Of the newest segment.
+    number: u64,
+    segment: Option<Segment>,
+    /// Of the files before the newest segment, and of the looks in it.
+    bytes: (u64, u64),
+    syncing: Option<JoinHandle<()>>,
+}
+
+struct Segment {
+    writer: Writer<File>,
+    path: PathBuf,
+    start: Moment,
+    end: Moment,
+    /// Up to the last whole window.
+    bytes: u64,
+    /// By the steady clock.
+    synced: u64,
+    pruned: u64,
+}
+
+impl Folder {
+    pub fn open(path: &Path, keep: Keep, about: About) -> Result<Self> {
+        let handle =
+            lock(path).with_context(|| format!("cannot record in {}", Name::from_os(path)))?;
+        Ok(Self {
+            path: path.to_owned(),
+            handle,
+            keep,
+            about: About {
+                recorded: true,
+                ..about
+            },
+            number: names::list(path)?.last().map_or(0, |it| it.number),
+            segment: None,
+            bytes: (0, 0),
+            syncing: None,
+        })
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.0 + self.bytes.1 + self.segment.as_ref().map_or(0, |it| it.bytes)
+    }
+
+    /// After a failure the files are as they were, and the next window begins a segment.
+    pub fn append(&mut self, window: Window) -> Result<()> {
+        let (start, end) = (window.start, window.start.after(window.duration_ns));
+        if self
+            .segment
+            .as_ref()
+            .is_some_and(|it| self.is_over(it, start))
+        {
+            self.close();
+        }
+        let mut segment = match self.segment.take() {
+            Some(segment) => segment,
+            None => self.begin(start)?,
+        };
+        let about = (segment.bytes == 0).then(|| {
+            Entry::About(About {
+                start,
+                ..self.about.clone()
+            })
+        });
+        let mut entries = about.into_iter().chain([Entry::Window(window.into())]);
+        if let Err(error) = entries.try_for_each(|it| segment.writer.write(&it)) {
+            self.undo(&segment);
+            return Err(error.into());
+        }
+        (segment.bytes, segment.end) = (segment.writer.file().metadata()?.len(), end);
+        if end.steady_ns - segment.synced >= SYNC_EVERY_NS {
+            segment.synced = end.steady_ns;
+            self.sync(&segment);
+        }
+        let is_due = end.steady_ns - segment.pruned >= PRUNE_EVERY_NS;
+        segment.pruned = if is_due {
+            end.steady_ns
+        } else {
+            segment.pruned
+        };
+        self.segment = Some(segment);
+        if is_due {
+            _ = self.prune(end.wall_ns);
+        }
+        Ok(())
+    }
+
+    fn is_over(&self, segment: &Segment, next: Moment) -> bool {
+        let lasted = next.steady_ns.saturating_sub(segment.start.steady_ns);
+        // A segment's name must say which times it holds.
+        let was_clock_set = segment.start.after(lasted).wall_ns.abs_diff(next.wall_ns) > SECOND_NS;
+        let was_removed = segment
+            .writer
+            .file()
+            .metadata()
+            .is_ok_and(|it| it.nlink() == 0);
+        let is_full = segment.bytes + self.bytes.1 >= self.keep.segment_bytes();
+        lasted >= self.keep.segment_ns() || is_full || was_clock_set || was_removed
+    }
+
+    /// Never an old one: its end may be torn.
+    fn begin(&mut self, start: Moment) -> Result<Segment> {
+        if self.handle.metadata()?.nlink() == 0 {
+            self.handle = lock(&self.path)?;
+        }
+        let path = self
+            .path
+            .join(names::segment_name(self.number + 1, start.wall_ns));
+        self.number += 1;
+        self.prune(start.wall_ns)?;
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path)?;
+        Ok(Segment {
+            writer: Writer::by_minute(file, start),
+            path,
+            start,
+            end: start,
+            bytes: 0,
+            synced: start.steady_ns,
+            pruned: start.steady_ns,
+        })
+    }
+
+    fn undo(&mut self, segment: &Segment) {
+        if segment.bytes > 0 {
+            _ = segment.writer.file().set_len(segment.bytes);
+        } else if fs::remove_file(&segment.path).is_ok() {
+            self.number -= 1;
+        }
+    }
+
+    pub fn close(&mut self) {
+        if let Some(mut segment) = self.segment.take() {
+            if segment.writer.write(&Entry::End(segment.end)).is_err() {
+                self.undo(&segment);
+            }
+            self.sync(&segment);
+        }
+    }
+
+    /// On a thread of its own: behind a busy disk it takes seconds, in which windows would go unwritten.
+    fn sync(&mut self, segment: &Segment) {
+        if self.syncing.as_ref().is_none_or(JoinHandle::is_finished)
+            && let (Ok(file), Ok(folder)) =
+                (segment.writer.file().try_clone(), File::open(&self.path))
+        {
+            let sync = move || {
+                _ = file.sync_data().and(folder.sync_all());
+                _ = fadvise(&file, 0, None, Advice::DontNeed);
+            };
+            self.syncing = thread::Builder::new().name("sync".into()).spawn(sync).ok();
+        }
+    }
+
+    /// Removes the oldest segments with their looks, leaving room for the newest to fill.
+    fn prune(&mut self, now: u64) -> io::Result<()> {
+        let all = names::list(&self.path)?;
+        let size = |it: &Named| it.path.metadata().map_or(0, |it| it.len());
+        let (mut age, mut later, mut is_gone) = (0_u64, now, false);
+        self.bytes = (0, 0);
+        for files in all.chunk_by(|a, b| a.number == b.number).rev() {
+            let bytes: u64 = files
+                .iter()
+                .filter(|it| it.is_look || it.number != self.number)
+                .map(size)
+                .sum();
+            if files[0].number == self.number {
+                self.bytes.1 = bytes;
+            } else {
+                let ended_ago = age
+                    + later
+                        .saturating_sub(files[0].start_ns + self.keep.segment_ns() + SECOND_NS)
+                        .min(SEGMENT_NS);
+                is_gone |= ended_ago > self.keep.ns
+                    || self.bytes.0 + bytes > self.keep.bytes - self.keep.segment_bytes();
+                if is_gone {
+                    files.iter().for_each(|it| _ = fs::remove_file(&it.path));
+                } else {
+                    self.bytes.0 += bytes;
+                }
+            }
+            // An outage or a step of the clock counts for a segment, so that neither wipes the record.
+            age += later
+                .checked_sub(files[0].start_ns)
+                .map_or(self.keep.segment_ns(), |it| it.min(SEGMENT_NS));
+            later = files[0].start_ns;
+        }
+        Ok(())
+    }
+}
+
+/// Makes it if need be, for its owner alone: it names every process.
+fn lock(path: &Path) -> Result<File> {
+    const REMEDY: &str = "give --record a folder that the daemon's user can write to";
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .context(REMEDY)?;
+    let handle = File::open(path).context(REMEDY)?;
+    accessat(&handle, ".", Access::WRITE_OK, AtFlags::EACCESS).context(REMEDY)?;
+    match handle.try_lock() {
+        Err(fs::TryLockError::WouldBlock) => {
+            bail!("another daemon records there; stop it, or give --record another folder")
+        }
+        locked => locked.map(|()| handle).context("cannot lock it"),
+    }
+}

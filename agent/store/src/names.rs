@@ -1,0 +1,61 @@
+//! The names of a record's files: `000042-20260301T140500Z.pagestall`, and for a closer look that began
+//! in that segment `000042-20260301T140712Z-look.pagestall`. The number orders them, since clocks are set.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use jiff::Timestamp;
+use pagestall_model::SECOND_NS;
+
+const TIME: &str = "%Y%m%dT%H%M%SZ";
+/// The longest that a segment lasts.
+pub const SEGMENT_NS: u64 = 600 * SECOND_NS;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Named {
+    pub number: u64,
+    pub is_look: bool,
+    /// By the wall clock, rounded down.
+    pub start_ns: u64,
+    pub path: PathBuf,
+}
+
+fn name(number: u64, start_ns: u64, tail: &str) -> String {
+    let start = Timestamp::from_nanosecond(start_ns.into()).unwrap_or_default();
+    format!("{number:06}-{}{tail}.pagestall", start.strftime(TIME))
+}
+
+pub fn segment_name(number: u64, start_ns: u64) -> String {
+    name(number, start_ns, "")
+}
+
+pub fn profile_name(number: u64, start_ns: u64) -> String {
+    name(number, start_ns, "-look")
+}
+
+fn parse(path: PathBuf) -> Option<Named> {
+    let stem = path.file_name()?.to_str()?.strip_suffix(".pagestall")?;
+    let (number, time) = stem.strip_suffix("-look").unwrap_or(stem).split_once('-')?;
+    let start = jiff::civil::DateTime::strptime(TIME, time).ok()?;
+    Some(Named {
+        number: number.parse().ok().filter(|it| *it < u64::MAX / 2)?,
+        is_look: stem.ends_with("-look"),
+        start_ns: jiff::tz::Offset::UTC
+            .to_timestamp(start)
+            .ok()?
+            .as_nanosecond()
+            .try_into()
+            .ok()?,
+        path,
+    })
+}
+
+/// The oldest first. Files of other names are never read or removed.
+pub fn list(folder: &Path) -> io::Result<Vec<Named>> {
+    let named = fs::read_dir(folder)?
+        .flatten()
+        .filter_map(|it| parse(it.path()));
+    let mut all = Vec::from_iter(named.filter(|it| it.path.is_file()));
+    all.sort();
+    Ok(all)
+}

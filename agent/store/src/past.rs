@@ -1,0 +1,350 @@
+//! Reads any span of time from a record's folder, a saved file, or windows in memory.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use pagestall_model::{
+    About, Detail, Entry, Gap, Moment, Name, Period, Profiles, SECOND_NS, Selection, Span, Window,
+};
+
+use super::codec::Stored;
+use super::names::{self, SEGMENT_NS};
+use super::reader::{Entries, MAX_DAMAGE_NOTES, Scales};
+use super::{Error, Limit, MAX_REPORT_MEMORY, MAX_TOTAL, Writer};
+
+/// A closer look, with its start.
+const LOOK_NS: u64 = 30 * SECOND_NS;
+/// Less is missing at a span's edge only because windows do not end on it.
+const LEAST_GAP_NS: u64 = 5 * SECOND_NS;
+const MOST_IN_MEMORY: (usize, usize) = (3600, 64 << 20);
+
+#[derive(Default)]
+pub struct Past {
+    folder: Option<PathBuf>,
+    /// The oldest first.
+    parts: VecDeque<Part>,
+    looks: Vec<Part>,
+}
+
+struct Part {
+    place: Place,
+    /// At most.
+    covers: Span,
+}
+
+enum Place {
+    File(PathBuf),
+    Memory(Vec<u8>),
+}
+
+/// What a period is being made of.
+pub enum Seen<'a> {
+    Window(&'a Window),
+    Profile(&'a Period),
+}
+
+/// All that is found beside the windows.
+#[derive(Default)]
+pub struct Beside {
+    about: Option<About>,
+    /// Stacks and checks.
+    others: Vec<Entry>,
+    pub damage: Vec<String>,
+    clock_steps: usize,
+    /// The times of the windows in the files that were opened.
+    found: Option<Span>,
+}
+
+impl Part {
+    fn open(&self) -> Result<Box<dyn Read + '_>, Error> {
+        Ok(match &self.place {
+            Place::File(path) => Box::new(File::open(path)?),
+            Place::Memory(bytes) => Box::new(&bytes[..]),
+        })
+    }
+
+    fn note(&self, damage: impl std::fmt::Display) -> String {
+        match &self.place {
+            Place::File(path) => format!(
+                "{}: {damage}",
+                Name::from_os(path.file_name().unwrap_or_default())
+            ),
+            Place::Memory(_) => damage.to_string(),
+        }
+    }
+}
+
+impl Past {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let mut past = Self::default();
+        if path.metadata()?.is_dir() {
+            past.folder = Some(path.to_owned());
+            past.refresh()?;
+        } else {
+            past.parts.push_back(Part {
+                place: Place::File(path.to_owned()),
+                covers: Span::ALL,
+            });
+        }
+        if past.parts.is_empty() {
+            Err(Error::NoRecord)
+        } else {
+            Ok(past)
+        }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.folder.is_some()
+    }
+
+    /// Sees what a daemon has added and removed.
+    pub fn refresh(&mut self) -> Result<(), Error> {
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
+        let (looks, segments): (Vec<_>, Vec<_>) =
+            names::list(folder)?.into_iter().partition(|it| it.is_look);
+        let part = |it: names::Named| Part {
+            covers: Span {
+                from: it.start_ns,
+                to: it
+                    .start_ns
+                    .saturating_add(LOOK_NS + if it.is_look { 0 } else { SEGMENT_NS }),
+            },
+            place: Place::File(it.path),
+        };
+        self.parts = segments.into_iter().map(part).collect();
+        self.looks = looks.into_iter().map(part).collect();
+        Ok(())
+    }
+
+    /// Keeps a live window, packed, and forgets the oldest.
+    pub fn remember(&mut self, about: &About, window: Window) -> Result<(), Error> {
+        let (mut bytes, covers, end) = (
+            Vec::new(),
+            Span::of(&window),
+            window.start.after(window.duration_ns),
+        );
+        let mut writer = Writer::new(&mut bytes);
+        for entry in [
+            Entry::About(about.clone()),
+            Entry::Window(window.into()),
+            Entry::End(end),
+        ] {
+            writer.write(&entry)?;
+        }
+        self.parts.push_back(Part {
+            place: Place::Memory(bytes),
+            covers,
+        });
+        let size = |it: &Part| {
+            if let Place::Memory(bytes) = &it.place {
+                bytes.len()
+            } else {
+                0
+            }
+        };
+        while self.parts.len() > MOST_IN_MEMORY.0
+            || self.parts.iter().map(size).sum::<usize>() > MOST_IN_MEMORY.1
+        {
+            self.parts.pop_front();
+        }
+        Ok(())
+    }
+
+    /// From the start of the oldest window to the end of the newest.
+    pub fn extent(&self) -> Option<Span> {
+        let found = |part: &Part| {
+            let mut found = None::<Span>;
+            let mut entries = Entries::open(part.open().ok()?, Span::ALL).ok()?;
+            while let Ok(Some(entry)) = entries.next() {
+                if let Entry::Window(window) = entry {
+                    found = Some(found.map_or(Span::of(&window), |it| it.with(Span::of(&window))));
+                }
+            }
+            found
+        };
+        Some(Span {
+            from: self.parts.iter().find_map(found)?.from,
+            to: self.parts.iter().rev().find_map(found)?.to,
+        })
+    }
+
+    /// Shows `each` the windows of `span` in the order of their making. Their steady clock runs on
+    /// across a reboot.
+    pub fn windows(
+        &self,
+        span: Span,
+        each: &mut dyn FnMut(Window) -> Result<(), Error>,
+    ) -> Result<Beside, Error> {
+        let (mut beside, mut line, mut total) = (Beside::default(), Line::default(), 0);
+        for part in self.parts.iter().filter(|it| it.covers.overlaps(span)) {
+            let mut refusal = None;
+            let mut read = || {
+                let mut entries = Entries::open(part.open()?, span)?;
+                while let Some(entry) = entries.next()? {
+                    match entry {
+                        Entry::About(about) => {
+                            line.boot = about.boot_id.clone();
+                            beside.about = Some(about);
+                        }
+                        Entry::Window(mut window) => {
+                            beside.clock_steps += usize::from(line.place(&mut window));
+                            let fits = total + entries.decoding.total <= MAX_TOTAL;
+                            refusal = if fits {
+                                each(*window).err()
+                            } else {
+                                Some(Error::TooLarge(Limit::Total))
+                            };
+                        }
+                        Entry::End(_) => {}
+                        _ if self.is_folder() => {}
+                        other => beside.others.push(other),
+                    }
+                    if refusal.is_some() {
+                        break;
+                    }
+                }
+                total += entries.decoding.total;
+                beside.found = beside
+                    .found
+                    .into_iter()
+                    .chain(entries.found)
+                    .reduce(Span::with);
+                // A segment has no end while it is written, or if its daemon was killed.
+                let ending = entries.ending()?.filter(|_| !self.is_folder());
+                Ok(entries.damage().into_iter().chain(ending.map(String::from)))
+            };
+            match read() {
+                Ok(damage) if self.is_folder() => {
+                    beside.damage.extend(damage.map(|it| part.note(it)))
+                }
+                Ok(damage) => beside.damage.extend(damage),
+                Err(error) if !self.is_folder() || error.is_denied() => return Err(error),
+                // Just begun, or just removed.
+                Err(Error::Empty) => {}
+                Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
+                Err(error) => beside.damage.push(part.note(error)),
+            }
+            refusal.map_or(Ok(()), Err)?;
+        }
+        if beside.damage.len() > MAX_DAMAGE_NOTES + 1 {
+            let more = beside.damage.drain(MAX_DAMAGE_NOTES..).count();
+            beside.damage.push(format!("and {more} more places"));
+        }
+        Ok(beside)
+    }
+
+    /// The sum of `span`. It has no timeline if there is no window in it.
+    pub fn period(
+        &self,
+        span: Span,
+        selection: Selection,
+        each: &mut dyn FnMut(Seen),
+    ) -> Result<Period, Error> {
+        let (mut period, mut scales) = (Period::of(selection), Scales::within(MAX_REPORT_MEMORY));
+        let beside = self.windows(span, &mut |window| {
+            each(Seen::Window(&window));
+            period.add_window(&window);
+            scales.weigh(&period, window.heap_bytes())
+        })?;
+        let (start, end) = (period.window.start, period.end);
+        let is_part = beside
+            .found
+            .is_some_and(|it| it.from < start.wall_ns || it.to >= end.wall_ns);
+        let about = beside
+            .about
+            .map(|about| Entry::About(About { start, ..about }));
+        let others = beside
+            .others
+            .into_iter()
+            .filter(|it| !is_part || matches!(it, Entry::Stacks(_)));
+        about
+            .into_iter()
+            .chain(others)
+            .chain([Entry::End(end)])
+            .for_each(|it| period.add(it));
+        let mut period = period.finish();
+        (period.damage, period.clock_steps) = (beside.damage, beside.clock_steps);
+        if period.timeline.is_empty() {
+            return Ok(period);
+        }
+
+        let [from, to] = span.ends();
+        if span.from > 0 && start.wall_ns > span.from.saturating_add(LEAST_GAP_NS) {
+            period.gaps.insert(
+                0,
+                Gap {
+                    from,
+                    to: Some(start),
+                },
+            );
+        }
+        if span.to < u64::MAX && span.to > end.wall_ns.saturating_add(LEAST_GAP_NS) {
+            period.gaps.push(Gap {
+                from: end,
+                to: Some(to),
+            });
+        }
+        if self.is_folder() {
+            self.looks(span, each).lend_to(&mut period);
+        } else if is_part && period.stacks.is_some() {
+            period.detail = Detail::PartOfWatch;
+            period.fit_stacks();
+        }
+        Ok(period)
+    }
+
+    /// One that cannot be read costs only names.
+    fn looks(&self, span: Span, each: &mut dyn FnMut(Seen)) -> Profiles {
+        let (mut looks, mut total) = (Profiles::default(), 0_u64);
+        for part in self.looks.iter().filter(|it| it.covers.overlaps(span)) {
+            let Ok(look) = part
+                .open()
+                .and_then(|it| super::read(it, Selection::default()))
+            else {
+                continue;
+            };
+            let time = look
+                .window
+                .processes
+                .values()
+                .map(|it| it.usage.thread_ns.max(it.weight()));
+            total = time.fold(total, u64::saturating_add);
+            if Span::of(&look.window).overlaps(span) && total < u64::MAX / 8 {
+                each(Seen::Profile(&look));
+                looks.add(look);
+            }
+        }
+        looks
+    }
+}
+
+/// Puts the windows of several boots on one steady clock.
+#[derive(Default)]
+struct Line {
+    boot: Name,
+    /// The last window's boot, and its end as it was written and as it was placed.
+    last: Option<(Name, Moment, u64)>,
+}
+
+impl Line {
+    /// True if the wall clock was set since the last.
+    fn place(&mut self, window: &mut Window) -> bool {
+        let (start, mut was_set) = (window.start, false);
+        if let Some((boot, end, placed)) = &self.last {
+            let steady = start
+                .steady_ns
+                .checked_sub(end.steady_ns)
+                .filter(|_| *boot == self.boot);
+            let between = steady.unwrap_or(start.wall_ns.saturating_sub(end.wall_ns).max(1));
+            was_set = end.after(between).wall_ns.abs_diff(start.wall_ns) > SECOND_NS;
+            window.start.steady_ns = placed.saturating_add(between);
+        }
+        let placed = window.start.after(window.duration_ns).steady_ns;
+        self.last = Some((self.boot.clone(), start.after(window.duration_ns), placed));
+        was_set
+    }
+}

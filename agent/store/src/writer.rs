@@ -1,0 +1,152 @@
+//! Appends entries to a file, each whole in one write.
+
+use std::io::{self, Write};
+
+use pagestall_model::{About, Entry, Moment, SECOND_NS};
+use zstd::stream::write::Encoder;
+
+use super::codec::{Output, Stored, put_list};
+use super::frame::{Header, kind};
+use super::{Error, Limit, MAX_RECORD_BYTES, MAX_RECORD_MEMORY, VERSION};
+
+const LEVEL: i32 = 3;
+/// Damage costs the rest of its stream, so a stream ends after this many windows.
+const LONGEST_STREAM: u32 = 60;
+const STACKS_IN_A_RECORD: usize = 256;
+
+pub struct Writer<W> {
+    file: W,
+    stream: Option<Encoder<'static, Vec<u8>>>,
+    records: u32,
+    windows: u32,
+    windows_in_stream: u32,
+    /// When the stream began, in a file that begins one each minute whatever its length.
+    minute: Option<u64>,
+    about: Option<About>,
+    /// Where the last window ended.
+    end: Moment,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(file: W) -> Self {
+        Self {
+            file,
+            stream: None,
+            records: 0,
+            windows: 0,
+            windows_in_stream: 0,
+            minute: None,
+            about: None,
+            end: Moment::default(),
+        }
+    }
+
+    pub(super) fn by_minute(file: W, start: Moment) -> Self {
+        Self {
+            minute: Some(start.steady_ns),
+            ..Self::new(file)
+        }
+    }
+
+    pub(super) fn file(&self) -> &W {
+        &self.file
+    }
+
+    pub fn write(&mut self, entry: &Entry) -> Result<(), Error> {
+        match entry {
+            Entry::About(about) => {
+                self.about = Some(about.clone());
+                self.write_about()
+            }
+            Entry::Window(window) => {
+                if window.heap_bytes() > MAX_RECORD_MEMORY {
+                    return Err(Error::TooLarge(Limit::RecordMemory));
+                }
+                let is_full = match self.minute {
+                    Some(began) => window.start.steady_ns.saturating_sub(began) >= 60 * SECOND_NS,
+                    // Nor is a stream more than a tenth of the file: a short one loses single seconds.
+                    None => self.windows_in_stream >= (self.windows / 10).min(LONGEST_STREAM),
+                };
+                if is_full {
+                    self.stream = None;
+                    self.minute = self.minute.map(|_| window.start.steady_ns);
+                    if self.minute.is_some() || self.windows >= 10 * LONGEST_STREAM {
+                        self.write_about()?;
+                    }
+                    self.windows_in_stream = 0;
+                }
+                self.windows += 1;
+                self.windows_in_stream += 1;
+                self.end = window.start.after(window.duration_ns);
+                self.record(kind::WINDOW, window.start, |output| window.put(output))
+            }
+            Entry::Stacks(stacks) => {
+                // Even none make a record, which says that they were asked for.
+                let none = stacks.is_empty().then_some(&stacks[..]);
+                let mut parts = stacks.chunks(STACKS_IN_A_RECORD).chain(none);
+                parts.try_for_each(|part| {
+                    self.alone(kind::STACKS, self.end, |output| put_list(output, part))
+                })
+            }
+            Entry::Checks(checks) => self.alone(kind::CHECKS, self.end, |it| checks.put(it)),
+            Entry::End(moment) => {
+                self.write_about()?;
+                self.alone(kind::END, *moment, |output| _ = output.map(0))
+            }
+        }
+    }
+
+    /// Again and again, so that no one damaged place can cost it.
+    fn write_about(&mut self) -> Result<(), Error> {
+        match self.about.clone() {
+            Some(about) => self.alone(kind::ABOUT, about.start, |output| about.put(output)),
+            None => Ok(()),
+        }
+    }
+
+    /// A record with a stream of its own.
+    fn alone(&mut self, kind: u8, at: Moment, put: impl FnOnce(&mut Output)) -> Result<(), Error> {
+        self.stream = None;
+        let written = self.record(kind, at, put);
+        self.stream = None;
+        written
+    }
+
+    fn record(&mut self, kind: u8, at: Moment, put: impl FnOnce(&mut Output)) -> Result<(), Error> {
+        let mut output = Output::new(Vec::new());
+        put(&mut output);
+        let unpacked = output.into_writer();
+        let unpacked_bytes = within_limit(&unpacked)?;
+        let begins_stream = self.stream.is_none();
+        let stored = self.pack(&unpacked)?;
+        let header = Header {
+            version: VERSION,
+            kind,
+            begins_stream,
+            sequence: self.records,
+            stored_bytes: within_limit(&stored)?,
+            unpacked_bytes,
+            moment: at,
+            checksum: crc32fast::hash(&stored),
+        };
+        self.records = self.records.wrapping_add(1);
+        self.file.write_all(&[header.to_bytes(), stored].concat())?;
+        Ok(self.file.flush()?)
+    }
+
+    fn pack(&mut self, unpacked: &[u8]) -> io::Result<Vec<u8>> {
+        let stream = match &mut self.stream {
+            Some(stream) => stream,
+            none => none.insert(Encoder::new(Vec::new(), LEVEL)?),
+        };
+        stream.write_all(unpacked)?;
+        stream.flush()?;
+        Ok(std::mem::take(stream.get_mut()))
+    }
+}
+
+fn within_limit(bytes: &[u8]) -> Result<u32, Error> {
+    let length = u32::try_from(bytes.len()).ok();
+    let length = length.filter(|length| *length <= MAX_RECORD_BYTES);
+    length.ok_or(Error::TooLarge(Limit::RecordBytes))
+}

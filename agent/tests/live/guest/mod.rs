@@ -1,0 +1,11 @@
+//! Tests that change host-wide state, and so run only in a guest.
+
+mod ab;
+mod daemon;
+mod degraded;
+mod machine;
+mod memory;
+mod reader;
+mod smoke;
+mod sources;
+mod storage;

@@ -1,0 +1,199 @@
+//! The dashboards and alert rules as files. `prometheus` runs their queries.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use pagestall_testkit::dashboards::{BOARDS, examples, panels, path, read};
+use pagestall_testkit::env;
+use pagestall_testkit::json::Json;
+use pagestall_testkit::process::run;
+use serde_json::json;
+
+/// Each mention of one of our metrics: the text before it, its name, and the text after.
+fn mentions(text: &str) -> impl Iterator<Item = (&str, &str, &str)> {
+    text.match_indices("pagestall_").map(|(at, _)| {
+        let (before, rest) = text.split_at(at);
+        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let (name, after) = rest.split_at(end.unwrap_or(rest.len()));
+        (before, name, after)
+    })
+}
+
+fn script(name: &str) -> Command {
+    let mut python = env::python();
+    python.arg("-B").arg(path("source").join(name));
+    python
+}
+
+#[test]
+fn the_json_is_what_its_source_generates() {
+    let directory = tempfile::tempdir().unwrap();
+    run(script("generate.py").arg(directory.path())).expect_code(0);
+    for board in BOARDS {
+        let generated = fs::read_to_string(directory.path().join(board)).unwrap();
+        assert!(
+            generated == read(board),
+            "run dashboards/source/generate.py"
+        );
+    }
+}
+
+#[test]
+fn the_json_fits_grafanas_schema_and_spoilt_json_does_not() {
+    run(script("decode.py").args(BOARDS.map(path))).expect_code(0);
+
+    let directory = tempfile::tempdir().unwrap();
+    let spoilings = [
+        (r#""fillOpacity""#, r#""fillOpaqueness""#),
+        (r#""mode": "normal""#, r#""mode": "piled""#),
+        (r#""type": "timeseries""#, r#""type": "timeline""#),
+        (r#""range": true"#, r#""range": "yes""#),
+    ];
+    let files = [0, 1, 2, 3].map(|n| directory.path().join(format!("spoilt{n}.json")));
+    for (file, (good, bad)) in files.iter().zip(spoilings) {
+        fs::write(file, read("ab.json").replace(good, bad)).unwrap();
+    }
+    let complaints = run(script("decode.py").args(&files)).expect_code(1).stderr;
+    for n in 0..files.len() {
+        assert!(complaints.contains(&format!("spoilt{n}.json")), "{n}");
+    }
+}
+
+#[test]
+fn variables_follow_the_linters_rules() {
+    for board in BOARDS {
+        let board = Json::parse(&read(board));
+        assert_eq!(board.at("editable"), false);
+        let variables = board.list("templating.list");
+        assert!(variables.iter().all(|it| it.text("id") == it.text("name")));
+        let sources = variables
+            .iter()
+            .filter(|it| it.text("type") == "datasource");
+        let sources = sources.map(|it| ["name", "label", "query"].map(|key| it.text(key)));
+        assert_eq!(
+            Vec::from_iter(sources),
+            [["datasource", "Data source", "prometheus"]]
+        );
+        for (name, label) in [("job", "Job"), ("instance", "Instance")] {
+            let variable = board.entry("templating.list", "name", name);
+            let found = ["type", "label", "allValue"].map(|key| variable.text(key));
+            assert_eq!(found, ["query", label, ".+"]);
+            assert_eq!(variable.at("multi"), true);
+        }
+        for variable in &variables[1..] {
+            assert_eq!(variable.text("datasource.uid"), "${datasource}");
+            // 2: when the time range changes.
+            assert_eq!(variable.at("refresh"), 2);
+        }
+    }
+}
+
+#[test]
+fn panels_follow_the_linters_rules() {
+    let units = ["short", "percentunit", "bytes", "binBps", "ops", "s"];
+    for board in BOARDS {
+        let mut cells = BTreeSet::new();
+        for panel in panels(board) {
+            let title = panel.text("title");
+            assert!(!title.is_empty() && !panel.text("description").is_empty());
+            assert_eq!(panel.text("datasource.uid"), "${datasource}");
+            assert!(units.contains(&panel.text("fieldConfig.defaults.unit")));
+            assert!(!panel.list("targets").is_empty(), "{title}");
+            for target in panel.list("targets") {
+                check_query(target.text("expr"));
+            }
+            let [x, y, w, h] =
+                ["x", "y", "w", "h"].map(|key| panel.number(&format!("gridPos.{key}")) as u32);
+            let mut covered = (x..x + w).flat_map(|x| (y..y + h).map(move |y| (x, y)));
+            assert!(x + w <= 24 && covered.all(|it| cells.insert(it)), "{title}");
+        }
+    }
+}
+
+fn check_query(query: &str) {
+    assert!(mentions(query).count() > 0, "{query}");
+    for (before, name, after) in mentions(query) {
+        let hosts = r#"{job=~"$job", instance=~"$instance""#;
+        assert!(after.starts_with(hosts), "{query}");
+        let counter = name.ends_with("_total") || name.ends_with("_bucket");
+        assert_eq!(before.ends_with("rate("), counter, "{query}");
+    }
+    let mut ranges = query.split('[').skip(1);
+    assert!(
+        ranges.all(|it| it.starts_with("$__rate_interval]")),
+        "{query}"
+    );
+}
+
+#[test]
+fn every_metric_that_is_mentioned_exists() {
+    let reference = read("../docs/metrics.md");
+    let pages = [
+        "../docs/daemon.md",
+        "../docs/runbook.md",
+        "../docs/metrics.md",
+    ];
+    for file in BOARDS.into_iter().chain(pages).chain(["alerts.yaml"]) {
+        for (_, name, _) in mentions(&read(file)) {
+            let row = format!("| `{}` |", name.trim_end_matches("_bucket"));
+            assert!(reference.contains(&row), "{file}: {name}");
+        }
+    }
+}
+
+#[test]
+fn each_alert_has_passing_tests_and_a_section_of_the_runbook() {
+    let promtool = |words: [&str; 2], file| {
+        run(Command::new("promtool").args(words).arg(path(file))).expect_code(0);
+    };
+    promtool(["check", "config"], "prometheus.yaml");
+    promtool(["test", "rules"], "alerts.test.yaml");
+
+    let [rules, tests, runbook] =
+        ["alerts.yaml", "alerts.test.yaml", "../docs/runbook.md"].map(read);
+    let rules: Vec<_> = rules.split("- alert: ").skip(1).collect();
+    assert_eq!(rules.len(), runbook.matches("\n## ").count());
+    for rule in rules {
+        let name = rule.lines().next().unwrap();
+        let link = format!("runbook_url: docs/runbook.md#{}\n", name.to_lowercase());
+        assert!(rule.contains(&link), "{name}");
+        assert!(runbook.contains(&format!("\n## {name}\n")), "{name}");
+        let quiet = format!("{{alertname: {name},");
+        assert!(tests.contains(&link) && tests.contains(&quiet), "{name}");
+    }
+}
+
+#[test]
+fn the_joins_in_the_docs_give_pod_names() {
+    let [by_pod, by_container] = &examples("daemon.md")[..] else {
+        panic!("the page has two joins");
+    };
+    let series = |series: &str, values| json!({"series": series, "values": values});
+    let gives = |expression, labels| {
+        let sample = json!({"labels": labels, "value": 10});
+        json!({"expr": expression, "eval_time": "10m", "exp_samples": [sample]})
+    };
+    let refaults = r#"pagestall_page_cache_refault_bytes_total{pod_uid="u", container_id="c"}"#;
+    let container = r#"kube_pod_container_info{namespace="n", pod="p", container="db", container_id="cri-o://c"}"#;
+    let tests = json!({"tests": [{
+        "interval": "1m",
+        "input_series": [
+            series(refaults, "0+600x10"),
+            series(r#"pagestall_page_cache_refault_bytes_total{name="no pod"}"#, "0+60x10"),
+            series(r#"kube_pod_info{namespace="n", pod="p", uid="u"}"#, "1x10"),
+            series(container, "1x10"),
+            series(r#"kube_pod_container_info{pod="starting", container_id=""}"#, "1x10"),
+        ],
+        "promql_expr_test": [
+            gives(by_pod, r#"{namespace="n", pod="p"}"#),
+            gives(by_container, r#"{namespace="n", pod="p", container="db"}"#),
+        ],
+    }]});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, tests.to_string()).unwrap();
+    run(Command::new("promtool")
+        .args(["test", "rules"])
+        .arg(file.path()))
+    .expect_code(0);
+}

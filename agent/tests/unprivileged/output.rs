@@ -1,0 +1,45 @@
+//! No output costs another, or an earlier one.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use pagestall_testkit::check::mentions;
+use pagestall_testkit::files::{Scratch, files_in};
+use pagestall_testkit::process::run;
+use pagestall_testkit::saved;
+use pagestall_testkit::saved::{report, shown};
+
+#[test]
+fn a_file_that_is_replaced_keeps_its_links_and_its_mode() {
+    let (scratch, saved) = (Scratch::new(), saved::file("page-cache/thrash"));
+    let [file, soft, hard] = ["file", "soft", "hard"].map(|name| scratch.join(name));
+    fs::write(&file, vec![b'x'; 1 << 20]).unwrap();
+    fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
+    symlink(&file, &soft).unwrap();
+    run(report(&saved).arg("-o").arg(&soft)).expect_code(0);
+    assert_eq!(fs::read_to_string(&file).unwrap(), shown(&saved, "text"));
+    fs::hard_link(&file, &hard).unwrap();
+    run(report(&saved).args(["-f", "json", "-o"]).arg(&hard)).expect_code(0);
+    assert_eq!(fs::read_to_string(&file).unwrap(), shown(&saved, "json"));
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert!(soft.is_symlink() && files_in(scratch.path()).len() == 3);
+}
+
+#[test]
+fn two_outputs_cannot_be_one_file() {
+    let (scratch, saved) = (Scratch::new(), saved::file("page-cache/thrash"));
+    let both = run(report(&saved)
+        .args(["-o", "x", "--folded", "./x"])
+        .current_dir(scratch.path()));
+    mentions(&both.expect_code(1).stderr, &["different file"]);
+    let redirected = File::create(scratch.join("y")).unwrap();
+    let ended = report(&saved)
+        .arg("--folded")
+        .arg(scratch.join("y"))
+        .stdout(redirected)
+        .output();
+    mentions(
+        &String::from_utf8_lossy(&ended.unwrap().stderr),
+        &["different file"],
+    );
+}

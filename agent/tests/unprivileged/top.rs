@@ -1,0 +1,99 @@
+//! `top` over a record, on a pseudo-terminal.
+
+use pagestall_testkit::process::wait_for;
+use pagestall_testkit::terminal::Terminal;
+use pagestall_testkit::{env, saved};
+use rustix::process::Signal;
+
+fn over_the_sample(no_colour: &str) -> Terminal {
+    let mut command = env::pagestall();
+    command
+        .arg("top")
+        .arg(saved::record())
+        .env("NO_COLOR", no_colour);
+    let terminal = Terminal::start(command);
+    terminal.shows(&["(newest)", "2 incidents", "q quit"]);
+    terminal
+}
+
+fn has_colour(screen: &vt100::Screen) -> bool {
+    let cells = (0..24).flat_map(|row| (0..80).map(move |column| (row, column)));
+    cells
+        .filter_map(|(row, column)| screen.cell(row, column))
+        .any(|it| it.fgcolor() != vt100::Color::Default)
+}
+
+#[test]
+fn keys_lead_from_incident_to_incident_and_into_a_process() {
+    let top = over_the_sample("");
+    top.press("p");
+    top.shows(&["blocked writing", ">api", "blocked_output"]);
+    top.press("\r");
+    top.shows(&["Waited for", "read by reader", "log_line"]);
+    top.press("\rp");
+    assert!(has_colour(&top.shows(&[
+        "is thrashing",
+        ">engine",
+        "█ file_fault",
+        "q quit"
+    ])));
+    top.press("p");
+    top.shows(&["No earlier incident"]);
+    top.press("\r");
+    top.shows(&["Files", "/table.bin", "Esc back"]);
+    top.press("?");
+    top.shows(&["next incident"]);
+    top.press("?\x1b[H");
+    top.shows(&["Busy, not stalled"]);
+
+    top.resize(130, 40);
+    top.press("n");
+    top.shows(&["it keeps reading again what was just evicted.", "q quit"]);
+    wait_for("the last line", || {
+        top.screen()
+            .rows(0, 130)
+            .nth(39)
+            .filter(|it| it.contains("q quit"))
+    });
+    top.resize(10, 3);
+    top.press("jq");
+    assert!(top.finish().0.success());
+}
+
+#[test]
+fn without_colour_each_cause_has_a_letter() {
+    let top = over_the_sample("1");
+    top.press("pp");
+    let screen = top.shows(&[
+        "is thrashing",
+        "f file_fault",
+        "o on_cpu",
+        "ffffffff",
+        "q quit",
+    ]);
+    assert!(!has_colour(&screen));
+}
+
+#[test]
+fn the_terminal_is_restored_after_ctrl_c_a_signal_and_a_panic() {
+    let top = over_the_sample("");
+    top.press("\x03");
+    assert!(top.finish().0.success());
+
+    let top = over_the_sample("");
+    top.signal(Signal::TERM);
+    assert!(top.finish().0.success());
+
+    let top = over_the_sample("");
+    // F12, in a debug build.
+    top.press("\x1b[24~");
+    assert_eq!(top.finish().0.code(), Some(101));
+}
+
+#[test]
+fn it_ends_when_its_terminal_closes() {
+    let mut command = env::pagestall();
+    command.arg("top").arg(saved::record());
+    let status = Terminal::hang_up_after("quit", command);
+    assert!(matches!(status.code(), Some(0 | 1)), "{status}");
+}

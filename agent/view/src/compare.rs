@@ -1,0 +1,289 @@
+//! A comparison as a sentence and a table, in each format.
+
+use pagestall_diagnose::compare::{Comparison, Group, Measure, Side};
+use pagestall_diagnose::{Finding, Kind};
+use pagestall_model::{Cause, Name, seconds, units};
+use serde_json::{Map, Value, json};
+
+use super::text::page::{Page, fit};
+use super::{html, json};
+
+const TEXT_GROUPS: usize = 6;
+const MOST_GROUPS: usize = 200;
+/// A cause with fewer threads on both sides gets no row.
+const LEAST_SHOWN: f64 = 0.005;
+
+pub struct Changes<'a> {
+    pub sides: &'a [Side; 2],
+    pub comparison: &'a Comparison,
+}
+
+struct Row {
+    label: String,
+    figures: [String; 2],
+    /// "up" or "down", if it is a real change.
+    change: &'static str,
+}
+
+fn label(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Threads(cause) => cause.key(),
+        Measure::Paging => "paging on a CPU",
+        Measure::ReadAgain => "read again",
+    }
+}
+
+fn figure(measure: Measure, rate: f64) -> String {
+    match measure {
+        Measure::ReadAgain => units::bytes(rate as u64) + "/s",
+        _ => format!("{rate:.2}"),
+    }
+}
+
+fn titles(findings: &[Finding]) -> String {
+    Vec::from_iter(findings.iter().map(Finding::title)).join(", ")
+}
+
+fn direction([before, after]: [f64; 2]) -> &'static str {
+    if after > before { "up" } else { "down" }
+}
+
+/// Safe on a terminal.
+fn sentence(group: &Group) -> String {
+    let lead = match (group.is_there, group.gained.first(), group.lost.first()) {
+        ([_, false], ..) => "was at work only before".to_owned(),
+        ([false, _], Some(gained), _) => format!("is new, and has {}", gained.title()),
+        ([false, _], ..) => "is new".to_owned(),
+        (_, Some(gained), Some(lost)) => {
+            format!("has {} in place of {}", gained.title(), lost.title())
+        }
+        (_, Some(gained), _) => format!("now has {}", gained.title()),
+        (_, _, Some(lost)) => format!("no longer has {}", lost.title()),
+        _ => "has changed".to_owned(),
+    };
+    let changes = group.changes.iter().take(2).map(|&(measure, rates)| {
+        let [before, after] = rates.map(|it| figure(measure, it));
+        let unit = if measure == Measure::ReadAgain {
+            ""
+        } else {
+            " threads"
+        };
+        format!("{} went from {before} to {after}{unit}", label(measure))
+    });
+    let site = group.site.iter().map(|(site, _, [before, after])| {
+        format!("waits in {site} grew from {before:.2} to {after:.2} threads")
+    });
+    match Vec::from_iter(site.chain(changes).take(2)).join(", and ") {
+        facts if facts.is_empty() => format!("{} {lead}.", group.name),
+        facts => format!("{} {lead}: {facts}.", group.name),
+    }
+}
+
+fn rows(group: &Group) -> Vec<Row> {
+    let row = |label: String, measure, rates: [f64; 2], is_real| Row {
+        label,
+        figures: rates.map(|it| figure(measure, it)),
+        change: if is_real { direction(rates) } else { "" },
+    };
+    let is_real = |measure| group.changes.iter().any(|it| it.0 == measure);
+    let causes = group
+        .threads
+        .iter()
+        .filter(|(cause, [a, b])| a.max(*b) >= LEAST_SHOWN || *cause == Cause::OnCpu);
+    let causes = causes.map(|&(cause, rates)| {
+        row(
+            cause.key().to_owned(),
+            Measure::Threads(cause),
+            rates,
+            is_real(Measure::Threads(cause)),
+        )
+    });
+    let others = group
+        .changes
+        .iter()
+        .filter(|it| !matches!(it.0, Measure::Threads(_)));
+    let others =
+        others.map(|&(measure, rates)| row(label(measure).to_owned(), measure, rates, true));
+    let site = group.site.iter().map(|(site, cause, rates)| {
+        row(
+            format!("{} in {site}", cause.key()),
+            Measure::Paging,
+            *rates,
+            true,
+        )
+    });
+    causes.chain(others).chain(site).collect()
+}
+
+fn heading(group: &Group) -> String {
+    let cgroup = group.cgroup.as_ref().map(|it| format!(" in {it}"));
+    format!("{}{}", group.name, cgroup.unwrap_or_default())
+}
+
+impl Changes<'_> {
+    fn verdict(&self) -> String {
+        let changed = Vec::from_iter(self.comparison.groups.iter().filter(|it| it.has_changed()));
+        match &changed[..] {
+            [] if self.comparison.groups.is_empty() => {
+                "Nothing to compare: no process was watched.".to_owned()
+            }
+            [] => "Unchanged: no difference is both large and beyond the spread of each side."
+                .to_owned(),
+            [only] => sentence(only),
+            [first, rest @ ..] => format!(
+                "{} {} changed too.",
+                sentence(first),
+                units::plural(rest.len(), "more group", "more groups")
+            ),
+        }
+    }
+
+    fn described(&self) -> [String; 2] {
+        self.sides.each_ref().map(|Side { period, .. }| {
+            let scope = period
+                .selection
+                .describe()
+                .or(period.about.as_ref().map(|it| it.scope.clone()));
+            let (length, from) = (
+                units::lasting(period.window.duration_ns),
+                period.window.start.to_the_second(),
+            );
+            let gaps = if period.gaps.is_empty() {
+                ""
+            } else {
+                ", without its gaps"
+            };
+            format!(
+                "{} for {length} from {from}{gaps}",
+                scope.as_deref().unwrap_or("what was saved")
+            )
+        })
+    }
+
+    /// Those that changed, and the first in any case.
+    fn shown(&self, most: usize) -> impl Iterator<Item = &Group> {
+        let groups = self.comparison.groups.iter().enumerate();
+        groups
+            .filter(|(at, it)| *at == 0 || it.has_changed())
+            .map(|it| it.1)
+            .take(most)
+    }
+
+    pub fn text(&self) -> String {
+        let (mut page, [before, after]) = (Page::default(), self.described());
+        page.item("Verdict", &self.verdict());
+        page.item("Before", &before);
+        page.item("After", &after);
+        let line = |label: &str, [before, after, change]: [&str; 3]| {
+            format!("{}{before:>12}{after:>12}  {change}", fit(label, 68))
+        };
+        for group in self.shown(TEXT_GROUPS) {
+            page.gap();
+            page.line(&line(&heading(group), ["before", "after", ""]));
+            for Row {
+                label,
+                figures,
+                change,
+            } in rows(group)
+            {
+                page.line(&line(
+                    &format!("  {label}"),
+                    [&figures[0], &figures[1], change],
+                ));
+            }
+            page.item("  gained", &titles(&group.gained));
+            page.item("  try", group.gained.first().map_or("", |it| &it.advice));
+            page.item("  lost", &titles(&group.lost));
+        }
+        page.gap();
+        let more = self.shown(usize::MAX).count().saturating_sub(TEXT_GROUPS);
+        page.item(
+            "Also",
+            &if more > 0 {
+                format!("{more} more in --format json")
+            } else {
+                String::new()
+            },
+        );
+        page.item(
+            "Figures",
+            "are mean numbers of threads. Only those marked up or down are real changes.",
+        );
+        page.finish()
+    }
+
+    pub fn json(&self) -> Value {
+        let pair = |[before, after]: [f64; 2]| json!({"before": before, "after": after});
+        let keys = |findings: &[Finding]| Vec::from_iter(findings.iter().map(|it| it.kind.key()));
+        let group = |group: &Group| {
+            json!({
+                "name": group.name.text(),
+                "cgroup": group.cgroup.as_ref().map(Name::text),
+                "changed": group.has_changed(),
+                "changes": Vec::from_iter(group.changes.iter().map(|it| label(it.0).replace(' ', "_").to_lowercase())),
+                "findings_gained": keys(&group.gained),
+                "findings_lost": keys(&group.lost),
+                "threads": Map::from_iter(group.threads.map(|(cause, rates)| (cause.key().to_owned(), pair(rates)))),
+                "grown_wait": group.site.as_ref().map(|(site, cause, rates)| {
+                    json!({"function": site.text(), "cause": cause.key(), "threads": pair(*rates)})
+                }),
+            })
+        };
+        let [before, after] = self.sides.each_ref().map(|Side { period, .. }| {
+            json!({
+                "from": json::time(period.window.start),
+                "to": json::time(period.end),
+                "window_seconds": seconds(period.window.duration_ns),
+                "complete": period.gaps.is_empty() && period.damage.is_empty() && period.window.is_complete(),
+            })
+        });
+        let kinds = |of| Vec::from_iter(self.comparison.kinds(of).into_iter().map(Kind::key));
+        json!({
+            "schema": 1,
+            "verdict": self.verdict(),
+            "changed": self.comparison.has_changed(),
+            "findings_gained": kinds(|it| &it.gained),
+            "findings_lost": kinds(|it| &it.lost),
+            "before": before,
+            "after": after,
+            "groups": Value::from_iter(self.comparison.groups.iter().take(MOST_GROUPS).map(group)),
+        })
+    }
+
+    pub fn html(&self) -> anyhow::Result<String> {
+        let group = |group: &Group| {
+            let row =
+                |it: Row| json!({"label": it.label, "figures": it.figures, "change": it.change});
+            let finding = |it: &Finding| json!({"title": it.title(), "summary": it.summary, "advice": it.advice});
+            let widest = group.threads.iter().filter(|it| it.0 != Cause::Idle);
+            let totals = [0, 1].map(|at| widest.clone().map(|it| it.1[at]).sum::<f64>());
+            let bar = |at: usize| {
+                let width = |threads: f64| {
+                    format!(
+                        "{:.2}%",
+                        100.0 * threads / totals[0].max(totals[1]).max(LEAST_SHOWN)
+                    )
+                };
+                Value::from_iter(
+                    widest
+                        .clone()
+                        .map(|it| json!({"colour": it.0.key(), "width": width(it.1[at])})),
+                )
+            };
+            json!({
+                "heading": heading(group),
+                "bars": [["before", bar(0)], ["after", bar(1)]],
+                "rows": Value::from_iter(rows(group).into_iter().map(row)),
+                "gained": Value::from_iter(group.gained.iter().map(finding)),
+                "lost": Value::from_iter(group.lost.iter().map(finding)),
+            })
+        };
+        let page = json!({
+            "verdict": self.verdict(),
+            "worse": !self.comparison.kinds(|it| &it.gained).is_empty(),
+            "sides": self.described(),
+            "groups": Value::from_iter(self.shown(MOST_GROUPS).map(group)),
+        });
+        html::fill(include_str!("html/compare.html"), page)
+    }
+}

@@ -1,0 +1,77 @@
+//! Merges stacks into a tree, and gives each frame its place.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use pagestall_model::{Cause, Name};
+
+use crate::summary::FoldedStack;
+
+/// A frame is drawn if it has this part of its cause's time, or else `ALWAYS_DRAWN_NS`.
+const SMALLEST_PART: u64 = 2000;
+const ALWAYS_DRAWN_NS: u64 = 100_000_000;
+
+pub struct Frame {
+    pub name: Name,
+    /// `None` for the frame that spans them all.
+    pub cause: Option<Cause>,
+    pub depth: usize,
+    pub start_ns: u64,
+    pub ns: u64,
+}
+
+#[derive(Default)]
+struct Node<'a> {
+    ns: u64,
+    children: BTreeMap<&'a Name, Node<'a>>,
+}
+
+/// Each frame before its children. The first is always there, and spans them all.
+pub fn frames(stacks: &[FoldedStack]) -> Vec<Frame> {
+    let mut root = Node::default();
+    for stack in stacks.iter().filter(|stack| stack.ns > 0) {
+        let mut node = &mut root;
+        node.ns += stack.ns;
+        for name in &stack.frames {
+            node = node.children.entry(name).or_default();
+            node.ns += stack.ns;
+        }
+    }
+    let all = Frame {
+        name: Name::new("all"),
+        cause: None,
+        depth: 0,
+        start_ns: 0,
+        ns: root.ns,
+    };
+    let mut frames = Vec::new();
+    place(&mut frames, all, &root, 0);
+    frames
+}
+
+fn place(frames: &mut Vec<Frame>, frame: Frame, node: &Node, smallest_ns: u64) {
+    let (parent_cause, depth, mut start_ns) = (frame.cause, frame.depth + 1, frame.start_ns);
+    frames.push(frame);
+    let cause_of = |name: &Name| {
+        let mut causes = Cause::ALL.into_iter();
+        parent_cause.or_else(|| causes.find(|cause| cause.key().as_bytes() == name.bytes()))
+    };
+    let mut children: Vec<_> = node.children.iter().collect();
+    children.retain(|(_, child)| child.ns >= smallest_ns);
+    children.sort_by_key(|(name, child)| (cause_of(name) == Some(Cause::Idle), Reverse(child.ns)));
+    for (&name, child) in children {
+        let frame = Frame {
+            name: name.clone(),
+            cause: cause_of(name),
+            depth,
+            start_ns,
+            ns: child.ns,
+        };
+        let smallest_ns = match depth {
+            1 => ALWAYS_DRAWN_NS.min(child.ns / SMALLEST_PART),
+            _ => smallest_ns,
+        };
+        place(frames, frame, child, smallest_ns);
+        start_ns += child.ns;
+    }
+}

@@ -1,0 +1,200 @@
+//! The HTML report: one page that fetches nothing. The files beside this one turn the summary into
+//! words and widths; the template only arranges them, and escapes all but the flame graph.
+
+mod curve;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod time;
+mod timeline;
+
+use anyhow::Context;
+use minijinja::{Environment, UndefinedBehavior};
+use pagestall_model::{Cause, Name, units};
+use serde_json::{Value, json};
+
+use super::flame;
+use super::summary::{
+    Found, LookBack, Measured, Side, Site, Summary, WaitedFor, Weight, incident_words,
+};
+
+/// Lists of other processes end after this many.
+const MAX_NAMED: usize = 4;
+const MAX_SITES: usize = 10;
+const MAX_INCIDENTS: usize = 30;
+
+pub fn render(summary: &Summary) -> anyhow::Result<String> {
+    let all = &summary.all;
+    let page = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "scope": summary.scope,
+        "facts_of_run": [
+            format!("{} {}", units::lasting(summary.duration_ns), summary.when_and_where()),
+            units::plural(summary.process_count(), "process", "processes"),
+            units::plural(all.threads.count as usize, "thread", "threads"),
+            units::plural(summary.host.cpus as usize, "CPU", "CPUs"),
+            format!("{} of memory", units::bytes(summary.host.memory_bytes)),
+        ],
+        "verdict": summary.verdict,
+        "complete": summary.is_complete(),
+        "reconciled": summary.checks.iter().all(|check| check.agrees),
+        "all_judged": summary.not_judged.is_empty(),
+        "tiles": tiles(summary),
+        "findings": Value::from_iter(summary.findings.iter().map(finding)),
+        "budget": time::budget(all),
+        "set_apart": time::excluded(all),
+        "futex": time::futex(all),
+        "cpu": time::cpu(all),
+        "queued": time::queued(all),
+        "holders": time::holders(summary),
+        "timeline": timeline::chart(summary),
+        "memory": tables::memory(summary),
+        "curves": curve::charts(&summary.curves),
+        "activity": tables::activity(summary),
+        "processes": tables::processes(summary),
+        "threads": tables::threads(all),
+        "files": tables::files(all),
+        "flame": summary.stacks.as_ref().map(|it| [Side::OffCpu, Side::OnCpu].map(|side| flame::render(it, side, &summary.scope))),
+        "sites": Value::from_iter(summary.sites.iter().take(MAX_SITES).map(site)),
+        "waited_for": Value::from_iter(summary.stalls().take(MAX_SITES).map(waited_for)),
+        "caveats": caveats(summary),
+        "looks_back": summary.look_back.is_some(),
+        "incidents": summary.look_back.map(incidents),
+    });
+    fill(include_str!("page.html"), page)
+}
+
+pub(super) fn fill(template: &str, mut page: Value) -> anyhow::Result<String> {
+    page["style"] = (flame::palette() + include_str!("style.css")).into();
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.set_trim_blocks(true);
+    templates.set_keep_trailing_newline(true);
+    // The name's ending is what turns escaping on.
+    templates
+        .render_named_str("page.html", template, page)
+        .context("cannot lay out the HTML report")
+}
+
+fn tiles(summary: &Summary) -> Value {
+    let (all, threads) = (&summary.all, &summary.all.threads);
+    let (active, on_cpu) = (threads.active_ns.total(), threads.time_ns[Cause::OnCpu]);
+    let faults = summary.per_second(threads.major_faults + threads.minor_faults);
+    let tiles = [
+        ("active thread time", plain(units::nanos(active))),
+        ("of it on a CPU", plain(units::percent(on_cpu, active))),
+        ("page faults", plain(units::count(faults) + "/s")),
+        ("into the page cache", bytes(all.cache.inserted_bytes)),
+        ("of it read again", bytes(all.cache.refault_bytes)),
+        ("read from disk", bytes(all.block.read_bytes)),
+    ];
+    Value::from_iter(tiles.map(|(label, value)| json!({"label": label, "value": value})))
+}
+
+fn finding(found: &Found) -> Value {
+    let finding = &found.finding;
+    json!({
+        "kind": finding.title(),
+        "lost": units::seconds(finding.seconds_lost),
+        "subject": finding.subject.as_ref().map(Name::to_string),
+        "sufferers": some_of(found.sufferers.iter().map(ToString::to_string).collect()),
+        "culprit": found.culprit.as_ref().map(ToString::to_string),
+        "summary": finding.summary,
+        "evidence": finding.evidence,
+        // Every second part is a command.
+        "advice": match finding.advice.matches('`').count() % 2 {
+            0 => finding.advice.split('`').collect(),
+            _ => vec![finding.advice.as_str()],
+        },
+    })
+}
+
+fn incidents(look_back: &LookBack) -> Value {
+    Value::from_iter(look_back.worst(MAX_INCIDENTS).into_iter().map(|it| {
+        json!({
+            "from": it.span.ends()[0].to_the_second().to_string(),
+            "lasted": units::lasting(it.span.ns()),
+            "lost": units::seconds(it.seconds_lost),
+            "kind": it.finding.title(),
+            "who": incident_words(it).join(", "),
+            "command": look_back.command(it),
+        })
+    }))
+}
+
+fn waited_for(it: &WaitedFor) -> Value {
+    json!({
+        "what": it.what.key(),
+        "words": it.words(None).join(", "),
+        "count": units::count(it.count as f64),
+        "time": units::nanos(it.ns),
+    })
+}
+
+fn site(site: &Site) -> Value {
+    let active = site.whole_ns;
+    json!({
+        "function": site.function.to_string(),
+        "library": site.library.as_ref().map(Name::to_string),
+        "callers": Vec::from_iter(site.callers.iter().take(4).map(Name::to_string)),
+        "cause": site.cause.key(),
+        "label": site.label(),
+        "time": units::nanos(site.ns),
+        "share": units::percent(site.ns, active),
+        "width": width(site.ns, active),
+    })
+}
+
+/// The summary's, and then what the page has room to add.
+fn caveats(summary: &Summary) -> Value {
+    let entry = |tag: &str, grave, text: &str| json!({"tag": tag.to_lowercase(), "grave": grave, "text": text});
+    let caveats = summary.caveats().into_iter();
+    let mut all =
+        Vec::from_iter(caveats.map(|it| entry(it.heading, it.weight == Weight::Grave, &it.text)));
+    if let count @ 1.. = summary.repaired_switches {
+        let text =
+            format!("The ledger made up for {count} switches that the kernel did not report.");
+        all.push(entry("repaired", false, &text));
+    }
+    let estimates = "Figures marked ~, the on-CPU split, time by stack, what was behind futex waits, who had the \
+                     CPU and who evicted are sampled or inferred.";
+    all.push(entry("estimated", false, estimates));
+    if summary.is_complete() {
+        all.push(entry("complete", false, "Nothing was dropped."));
+    }
+    if summary.is_confirmed() {
+        let totals = Vec::from_iter(summary.checks.iter().map(|it| it.total.key())).join(", ");
+        all.push(entry(
+            "checked",
+            false,
+            &format!("These agree with /proc: {totals}."),
+        ));
+    }
+    all.into()
+}
+
+/// A figure that is always known.
+fn plain(text: String) -> Value {
+    json!({"text": text, "missing": null})
+}
+
+fn shown<T: Copy + Default + PartialEq>(figure: Measured<T>, words: impl Fn(T) -> String) -> Value {
+    json!({"text": figure.show(words), "missing": figure.why_missing()})
+}
+
+fn bytes(figure: Measured<u64>) -> Value {
+    shown(figure, units::bytes)
+}
+
+fn some_of(mut names: Vec<String>) -> String {
+    if names.len() > MAX_NAMED + 1 {
+        let rest = names.split_off(MAX_NAMED).len();
+        names.push(format!("and {rest} more"));
+    }
+    names.join(", ")
+}
+
+/// A CSS percentage.
+fn width(part: u64, whole: u64) -> String {
+    format!("{:.2}%", units::share(part, whole).min(1.0) * 100.0)
+}

@@ -1,0 +1,185 @@
+//! The window second by second: active threads by cause, above page-cache traffic and faults.
+
+use pagestall_diagnose::Incident;
+use pagestall_model::{Cause, Moment, Slice, seconds, units};
+use serde_json::{Value, json};
+
+use crate::summary::Summary;
+
+/// A longer window gets several seconds to a column.
+const MAX_COLUMNS: usize = 240;
+const TICKS: usize = 10;
+
+pub fn chart(summary: &Summary) -> Value {
+    let columns = columns(summary.timeline);
+    if columns.is_empty() {
+        return Value::Null;
+    }
+    let clock = summary.look_back.map(|_| summary.start);
+    let span = |slice: &Slice| {
+        let end = slice.start_ns.saturating_add(slice.duration_ns);
+        match clock {
+            Some(start) => format!(
+                "{} to {}",
+                start.after(slice.start_ns).to_the_second(),
+                start.after(end).to_the_second()
+            ),
+            None => format!("{:.1} to {:.1} s", seconds(slice.start_ns), seconds(end)),
+        }
+    };
+    let (is_gap, columns): (Vec<_>, Vec<_>) = with_gaps(columns).into_iter().unzip();
+    let threads = |slice: &Slice, ns| units::share(ns, slice.duration_ns);
+    let most = columns.iter().map(|c| threads(c, c.active_ns.total()));
+    let top = round_up(most.fold(0.0, f64::max));
+    let stacks = columns.iter().zip(is_gap).map(|(column, is_gap)| {
+        let mut tip = span(column) + if is_gap { "\nno record" } else { "" };
+        let active = Cause::ALL.into_iter().filter(|c| column.active_ns[*c] > 0);
+        let parts = Value::from_iter(active.map(|cause| {
+            let threads = threads(column, column.active_ns[cause]);
+            tip += &format!("\n{}: {threads:.2} threads", cause.key());
+            json!({"colour": cause.key(), "height": height(threads, top)})
+        }));
+        json!({"grow": grow(column), "tip": tip, "parts": parts, "is_gap": is_gap})
+    });
+    let each = columns.len().div_ceil(TICKS);
+    let ticks = columns.chunks(each).map(|group| {
+        let label = match clock {
+            // It has no room.
+            _ if group.len() * 3 < each * 2 => String::new(),
+            // The time of day.
+            Some(start) => start
+                .after(group[0].start_ns)
+                .to_the_second()
+                .to_string()
+                .split_off(11),
+            None => format!("{} s", seconds(group[0].start_ns).round()),
+        };
+        json!({"label": label, "grow": group.iter().map(grow).sum::<u64>()})
+    });
+    let seen = |cause: &Cause| columns.iter().any(|column| column.active_ns[*cause] > 0);
+    let cache = &summary.all.cache;
+    let bytes = |rate: f64| units::bytes(rate as u64) + "/s";
+    let strip = |label,
+                 colour,
+                 missing: Option<&str>,
+                 amount: &dyn Fn(&Slice) -> u64,
+                 unit: fn(f64) -> String| {
+        let rate = |slice: &Slice| units::share(amount(slice), slice.duration_ns) * 1e9;
+        let peak = columns.iter().map(rate).fold(0.0, f64::max);
+        json!({
+            "label": label,
+            "colour": colour,
+            "missing": missing,
+            "peak": unit(peak),
+            "columns": Value::from_iter(columns.iter().map(|column| json!({
+                "grow": grow(column),
+                "height": height(rate(column), peak),
+                "tip": format!("{}\n{}", span(column), unit(rate(column))),
+            }))),
+        })
+    };
+    // Some stalls, such as on a full pipe, are no active time.
+    let incidents = summary.look_back.filter(|it| !it.incidents.is_empty());
+    let incidents = incidents.map(|it| {
+        let lost = |slice: &Slice| lost_ns(&it.incidents, summary.start, slice);
+        strip("lost in incidents", "lost", None, &lost, |ns| {
+            format!("{:.1} threads", ns / 1e9)
+        })
+    });
+    let traffic = [
+        strip(
+            "into the cache",
+            "disk_io",
+            cache.inserted_bytes.why_missing(),
+            &|s| s.inserted_bytes,
+            bytes,
+        ),
+        strip(
+            "evicted",
+            "reclaim",
+            cache.evicted_bytes.why_missing(),
+            &|s| s.evicted_bytes,
+            bytes,
+        ),
+        strip("page faults", "file_fault", None, &|s| s.faults, |rate| {
+            units::count(rate) + "/s"
+        }),
+    ];
+    json!({
+        "top": units::count(top),
+        "columns": Value::from_iter(stacks),
+        "ticks": Value::from_iter(ticks),
+        "causes": Value::from_iter(Cause::ALL.into_iter().filter(seen).map(Cause::key)),
+        "strips": Value::from_iter(incidents.into_iter().chain(traffic)),
+    })
+}
+
+/// With each incident's loss spread evenly over it.
+fn lost_ns(incidents: &[Incident], start: Moment, slice: &Slice) -> u64 {
+    let from = start.after(slice.start_ns);
+    let (from, to) = (from.wall_ns, from.after(slice.duration_ns).wall_ns);
+    let part = |it: &Incident| {
+        let overlap = to.min(it.span.to).saturating_sub(from.max(it.span.from));
+        it.seconds_lost * 1e9 * units::share(overlap, it.span.ns())
+    };
+    incidents.iter().map(part).sum::<f64>() as u64
+}
+
+fn columns(slices: &[Slice]) -> Vec<Slice> {
+    let mut columns: Vec<Slice> = Vec::new();
+    let each = slices.len().div_ceil(MAX_COLUMNS).max(1);
+    let least = slices.iter().map(|it| it.duration_ns).sum::<u64>() / MAX_COLUMNS as u64;
+    for group in slices
+        .chunk_by(|a, b| between(a, b) <= least)
+        .flat_map(|run| run.chunks(each))
+    {
+        let column = Slice::sum(group);
+        match columns.last_mut() {
+            // The rates of a last sliver are noise, and would set the scale.
+            Some(last)
+                if column.duration_ns < last.duration_ns / 4 && between(last, &column) == 0 =>
+            {
+                last.absorb(&column)
+            }
+            _ => columns.push(column),
+        }
+    }
+    columns
+}
+
+fn between(earlier: &Slice, later: &Slice) -> u64 {
+    later
+        .start_ns
+        .saturating_sub(earlier.start_ns.saturating_add(earlier.duration_ns))
+}
+
+/// With an empty column for each gap, which is true.
+fn with_gaps(columns: Vec<Slice>) -> Vec<(bool, Slice)> {
+    let gaps = columns.windows(2).map(|pair| between(&pair[0], &pair[1]));
+    let gaps = Vec::from_iter([0].into_iter().chain(gaps));
+    let mut all = Vec::new();
+    for (column, gap) in columns.into_iter().zip(gaps) {
+        let empty = Slice {
+            start_ns: column.start_ns - gap,
+            duration_ns: gap,
+            ..Slice::default()
+        };
+        all.extend((gap > column.duration_ns / 2).then_some((true, empty)));
+        all.push((false, column));
+    }
+    all
+}
+
+/// A round top for the axis.
+fn round_up(value: f64) -> f64 {
+    let step = 10_f64.powf(value.max(0.1).log10().floor());
+    ((value / step - 0.01).ceil() * step).max(0.1)
+}
+
+fn height(value: f64, top: f64) -> String {
+    format!("{:.2}%", value / top.max(f64::MIN_POSITIVE) * 100.0)
+}
+
+fn grow(slice: &Slice) -> u64 {
+    (slice.duration_ns / 1_000_000).max(1)
+}

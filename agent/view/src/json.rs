@@ -1,0 +1,400 @@
+//! The JSON report. Its keys are a promise: add to them, never rename.
+
+use std::io::{self, Write};
+
+use pagestall_diagnose::{Curve, Figures, Incident, Number, Reason};
+use pagestall_model::{
+    Cause, Detail, Figure, Histogram, HolderWas, Job, Keys, Moment, Name, Tally, What, seconds,
+};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Map, Value, json};
+
+use super::summary::{
+    Account, Amounts, FileAccount, Found, LookBack, Measured, Side, Summary, WaitedFor, Who,
+};
+
+/// A process lists at most this many files; `files_omitted` counts the rest.
+const MAX_FILES: usize = 1000;
+const MAX_WAITS: usize = 100;
+
+/// Also escapes what JSON allows but a terminal obeys. The serialiser writes whole characters.
+struct Inert<W>(W);
+
+impl<W: Write> Write for Inert<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let is_unsafe = |c| c != '\n' && Name::is_unsafe(c);
+        for part in String::from_utf8_lossy(bytes).split_inclusive(is_unsafe) {
+            match part
+                .char_indices()
+                .next_back()
+                .filter(|(_, c)| is_unsafe(*c))
+            {
+                Some((at, c)) => write!(self.0, "{}\\u{:04x}", &part[..at], u32::from(c))?,
+                None => self.0.write_all(part.as_bytes())?,
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Indented, with a final newline.
+pub fn write(value: &impl Serialize, mut output: impl Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(Inert(&mut output), value)?;
+    writeln!(output)
+}
+
+/// Makes one process at a time, since there may be thousands.
+pub struct Report<'a>(pub &'a Summary<'a>);
+
+impl Serialize for Report<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (key, value) in outline(self.0).as_object().into_iter().flatten() {
+            match key.as_str() {
+                "processes" => map.serialize_entry(key, &Processes(self.0))?,
+                _ => map.serialize_entry(key, value)?,
+            }
+        }
+        map.end()
+    }
+}
+
+struct Processes<'a>(&'a Summary<'a>);
+
+impl Serialize for Processes<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.processes().map(|account| process(&account)))
+    }
+}
+
+/// All but the processes.
+fn outline(summary: &Summary) -> Value {
+    let (about, origins) = (summary.about, &summary.origins);
+    let missing = origins
+        .iter()
+        .filter_map(|(it, origin)| Some((it, origin.why_missing()?)));
+    json!({
+        "schema": 1,
+        "from": time(summary.start),
+        "to": time(summary.end),
+        "window_seconds": seconds(summary.duration_ns),
+        "complete": summary.is_complete(),
+        "state": summary.state.key(),
+        "verdict": summary.verdict,
+        "left_out": summary.left_out.as_ref().map(|it| json!({
+            "ancestors": it.pids, "process_count": it.count, "working_seconds": seconds(it.working_ns),
+        })),
+        "findings": list(&summary.findings, finding),
+        "not_judged": list(&summary.not_judged, |it| json!({"kind": it.kind.key(), "why": it.why})),
+        "memory_curves": list(&summary.curves, curve),
+        "incidents": summary.look_back.map(|it| list(&it.incidents, |incident| self::incident(it, incident))),
+        "closer_looks": match summary.detail {
+            Detail::Profiles { count, ns } => json!({"count": count, "seconds": seconds(ns)}),
+            _ => Value::Null,
+        },
+        "clock_steps": summary.clock_steps,
+        "processes": null,
+        "host": {
+            "name": about.map(|about| about.host_name.text()),
+            "kernel": about.map(|about| about.kernel.text()),
+            "cpus": summary.host.cpus,
+            "memory_bytes": summary.host.memory_bytes,
+            "per_vma_locks": summary.host.per_vma_locks,
+            "writeback_bytes": summary.writeback_bytes.known(),
+        },
+        "measured_by": about.map(|about| about.release.text()),
+        "gaps": list(summary.gaps, |gap| json!({"from": time(gap.from), "to": gap.to.map(time)})),
+        "damage": summary.damage,
+        "losses": object(&summary.losses, |(loss, count)| (loss.key(), json!(count))),
+        "repaired_switches": summary.repaired_switches,
+        "reconciliation": list(summary.checks, |check| json!({
+            "figure": check.total.key(), "ledger": check.ledger, "proc": check.kernel, "agrees": check.agrees,
+        })),
+        "estimated": estimated(summary),
+        "sources": object(origins, |(figure, origin)| (figure.key(), json!(origin.known()))),
+        "unavailable": object(missing, |(figure, why)| (figure.key(), why.into())),
+        "stacks": summary.stacks.as_ref().map(|stacks| json!({
+            "cut_short": stacks.cut_short(Side::OffCpu),
+            "on_cpu_cut_short": stacks.cut_short(Side::OnCpu),
+            "unwound": stacks.unwound,
+            "notices": list(&stacks.notices, |it| it.join(" ").into()),
+        })),
+        "where": summary.stacks.as_ref().map(|_| list(&summary.sites, |site| json!({
+            "function": site.function.text(),
+            "library": site.library.as_ref().map(Name::text),
+            "callers": list(&site.callers, |it| it.text().into()),
+            "cause": site.cause.key(),
+            "what": site.what.map(What::key),
+            "seconds": seconds(site.ns),
+        }))),
+    })
+}
+
+fn curve(curve: &Curve) -> Value {
+    let fit = curve.fit();
+    json!({
+        "cgroup": curve.cgroup.as_ref().map(Name::text),
+        "limit_bytes": curve.limit_bytes,
+        "fits_bytes": fit.map(|it| it.bytes),
+        "at_least": fit.is_some_and(|it| it.at_least),
+        "advised_bytes": fit.map(|it| it.advised_bytes()),
+        "summary": curve.words(&mut Figures::default()),
+        "points": list(curve.points(), |(limit, factor)| json!({"limit_bytes": limit, "read_factor": factor})),
+    })
+}
+
+fn incident(look_back: &LookBack, incident: &Incident) -> Value {
+    let ([from, to], finding) = (incident.span.ends().map(time), &incident.finding);
+    json!({
+        "from": from,
+        "to": to,
+        "kind": finding.kind.key(),
+        "reason": finding.reason.map(Reason::key),
+        "subject": finding.subject.as_ref().map(Name::text),
+        "name": incident.name.text(),
+        "cgroup": incident.cgroup.as_ref().map(Name::text),
+        "pids": incident.pids,
+        "culprit": incident.culprit.as_ref().map(|(pid, name)| json!({"pid": pid, "name": name.text()})),
+        "seconds_lost": incident.seconds_lost,
+        "summary": finding.summary,
+        "command": look_back.command(incident),
+    })
+}
+
+fn estimated(summary: &Summary) -> Vec<&'static str> {
+    let mut keys = vec!["futex_behind", "preempted_by", "memory.private_bytes"];
+    keys.extend(
+        summary
+            .stacks
+            .as_ref()
+            .filter(|it| it.unwound)
+            .map(|_| "where"),
+    );
+    keys.extend((!summary.curves.is_empty()).then_some("memory_curves"));
+    for (figure, origin) in &summary.origins {
+        if let Measured::Estimate(_) = origin {
+            keys.push(figure.key());
+            keys.extend(match figure {
+                Figure::Refaults => &["files.refault_bytes"][..],
+                Figure::Evictions => &["evicted_by", "files.evicted_bytes", "files.evicted_by"],
+                _ => &[],
+            });
+        }
+    }
+    keys
+}
+
+/// One entry of `processes`.
+pub fn process(account: &Account) -> Value {
+    let (threads, cache, block) = (&account.threads, &account.cache, &account.block);
+    let mut futex_behind = times(&account.futex_behind_ns);
+    futex_behind["pending"] = seconds(account.futex_pending_ns).into();
+    let mut faults = json!({"major": threads.major_faults, "minor": threads.minor_faults});
+    for (kind, count) in &account.faults_by_kind {
+        faults[kind.key()] = json!(count.known());
+    }
+    let waits = account
+        .waits
+        .entries()
+        .filter(|(it, _)| *it != Cause::OnCpu);
+    json!({
+        "pid": account.who.pid,
+        "name": account.who.name.text(),
+        "job": account.who.job.map(Job::key),
+        "engine": account.engine,
+        "cgroup": account.cgroup.as_ref().map(Name::text),
+        "exited": account.exited,
+        "process_count": account.who.count,
+        "thread_seconds": seconds(threads.thread_ns),
+        "seconds": times(&threads.time_ns),
+        "parked_seconds": seconds(threads.parked_ns),
+        "waits": object(waits, |(cause, count)| (cause.key(), count.into())),
+        "waited_for": account.waited_for.known().map(|it| waited_for(it)),
+        "context_switches": {"voluntary": account.voluntary_switches, "involuntary": account.involuntary_switches},
+        "faults": faults,
+        "fault_wait_latency": histogram(&account.fault_waits),
+        "page_cache": {
+            "inserted_bytes": cache.inserted_bytes.known(),
+            "evicted_bytes": cache.evicted_bytes.known(),
+            "refault_bytes": cache.refault_bytes.known(),
+            "inserted_folios": account.folios.known().map(|folios| list(folios, |(size, count)| {
+                json!({"folio_bytes": size, "folios": count, "bytes": size.saturating_mul(*count)})
+            })),
+        },
+        "block_io": {
+            "read_bytes": block.read_bytes.known(),
+            "write_bytes": block.write_bytes.known(),
+            "writeback_bytes": block.writeback_bytes.known(),
+            "read_requests": block.read_requests.known(),
+            "write_requests": block.write_requests.known(),
+            "latency": block.latency.known().map(histogram),
+        },
+        "futex_behind": futex_behind,
+        "on_cpu_in": account.on_cpu_ns.known().map(times),
+        "on_cpu_samples": account.samples.known(),
+        "run_queue_after": times(&account.queued_after_ns),
+        "run_queue_behind": times(&account.queued_behind_ns),
+        "preempted_by": others(&account.preempted_by, "seconds", |ns| seconds(ns).into()),
+        "cpu_limit": account.quota.map(|(cgroup, limit)| json!({
+            "cgroup": cgroup.text(),
+            "quota_cpus": limit.quota_cpus,
+            "throttled_seconds": seconds(limit.throttled_ns),
+            "throttled_periods": limit.throttled_periods,
+        })),
+        "memory": {
+            "private_bytes": account.private_bytes,
+            "mapped_bytes": account.mapped_bytes,
+            "cgroup": account.room.map(|room| json!({
+                "limit_bytes": room.group.limit_bytes,
+                "private_bytes": room.group.private_bytes,
+                "shared_bytes": room.group.shared_bytes,
+                "cache_room_bytes": room.group.cache_room_bytes,
+                "cache_room_per_busy_thread_bytes": room.per_busy_thread_bytes(),
+                "refault_bytes": room.group.refault_bytes,
+                "evicted_bytes": room.group.evicted_bytes,
+                "unclaimed_evicted_bytes": room.group.evicted_bytes.and(Some(room.group.unclaimed_bytes)),
+            })),
+        },
+        "evicted_by": cache.evicted_by.known().map(evictors),
+        "files": list(account.files.iter().take(MAX_FILES), file),
+        "files_omitted": account.files.len().saturating_sub(MAX_FILES) + account.dropped_files,
+        "threads": list(&account.by_thread_name, |(name, threads)| json!({
+            "name": name.text(),
+            "count": threads.count,
+            "thread_seconds": seconds(threads.thread_ns),
+            "seconds": times(&threads.time_ns),
+            "faults": {"major": threads.major_faults, "minor": threads.minor_faults},
+        })),
+        "functions": {
+            "handle_mm_fault": account.handle_mm_fault.known().map(histogram),
+            "filemap_fault": account.filemap_fault.known().map(histogram),
+            "page_cache_insert": account.inserts.known().map(|it| {
+                json!({"count": it.count, "seconds": seconds(it.ns), "lost_races": it.lost_races})
+            }),
+        },
+        "counters": object(&account.counters, |(counter, value)| {
+            match counter.key().strip_suffix("_ns") {
+                Some(time) => (format!("{time}_seconds"), json!(value.known().copied().map(seconds))),
+                None => (counter.key().to_owned(), json!(value.known())),
+            }
+        }),
+    })
+}
+
+fn waited_for(all: &[WaitedFor]) -> Value {
+    let entries = all
+        .iter()
+        .flat_map(|it| it.by_holder().into_iter().map(move |part| (it, part)));
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_by_key(|(_, (_, ns, _))| std::cmp::Reverse(*ns));
+    list(
+        entries.into_iter().take(MAX_WAITS),
+        |(it, (holder, ns, count))| {
+            json!({
+                "what": it.what.key(),
+                "object": it.object.as_ref().map(Name::text),
+                "function": it.function.as_ref().map(Name::text),
+                "count": count,
+                "seconds": seconds(ns),
+                "holder": holder.map(|who| json!({"pid": who.pid, "name": who.name.text()})),
+                "holder_was": it.holder_was.map(HolderWas::key),
+                "behind": it.behind.map(What::key),
+                "spin_share": pagestall_model::units::share(it.spin_ns, it.ns),
+            })
+        },
+    )
+}
+
+fn file(account: &FileAccount) -> Value {
+    let (file, cache) = (&account.file, &account.cache);
+    let (major, minor) = account.id.major_minor();
+    json!({
+        "path": file.path.as_ref().map(Name::text),
+        "process_path": file.process_path.as_ref().map(Name::text),
+        "why_no_path": file.why_no_path,
+        "device": format!("{major}:{minor}"),
+        "inode": account.id.inode,
+        "size_bytes": file.size_bytes,
+        "deleted": file.deleted,
+        "code": file.code,
+        "block_device": file.block_device,
+        "shared_memory": file.is_shared_memory(),
+        "faults": account.faults.known(),
+        "major_faults": account.major_faults.known(),
+        "wait_seconds": account.wait_ns.known().copied().map(seconds),
+        "inserted_bytes": cache.inserted_bytes.known(),
+        "evicted_bytes": cache.evicted_bytes.known(),
+        "refault_bytes": cache.refault_bytes.known(),
+        "evicted_by": cache.evicted_by.known().map(evictors),
+    })
+}
+
+fn finding(found: &Found) -> Value {
+    let finding = &found.finding;
+    json!({
+        "kind": finding.kind.key(),
+        "reason": finding.reason.map(Reason::key),
+        "subject": finding.subject.as_ref().map(Name::text),
+        "pids": list(found.sufferers.iter().filter(|who| who.count == 1), |who| who.pid.into()),
+        "culprit": found.culprit.as_ref().map(|who| json!({"pid": who.pid, "name": who.name.text()})),
+        "seconds_lost": finding.seconds_lost,
+        "summary": finding.summary,
+        "evidence": finding.evidence,
+        "figures": object(&finding.figures.0, |(key, number)| match number {
+            Number::Whole(number) => (*key, json!(number)),
+            Number::Real(number) => (*key, json!(number)),
+        }),
+        "advice": finding.advice,
+    })
+}
+
+fn evictors(amounts: &Amounts) -> Value {
+    others(amounts, "bytes", Value::from)
+}
+
+/// Processes with an amount each. One that cannot be seen has a null pid and name.
+fn others(amounts: &Amounts, key: &str, value: fn(u64) -> Value) -> Value {
+    list(amounts, |(who, amount)| {
+        let who: Option<&Who> = who.as_ref();
+        json!({
+            "pid": who.map(|who| who.pid),
+            "name": who.map(|who| who.name.text()),
+            "job": who.and_then(|who| who.job).map(Job::key),
+            key: value(*amount),
+        })
+    })
+}
+
+fn histogram(histogram: &Histogram) -> Value {
+    let used = histogram.buckets().filter(|(_, count)| *count > 0);
+    json!({
+        "count": histogram.count(),
+        "seconds": seconds(histogram.sum_ns),
+        // An infinite bound becomes null.
+        "buckets": list(used, |(bound, count)| json!({"le_seconds": bound, "count": count})),
+    })
+}
+
+pub(super) fn time(moment: Moment) -> String {
+    humantime::format_rfc3339_millis(moment.wall()).to_string()
+}
+
+fn times<K: Keys, const N: usize>(ns: &Tally<K, N>) -> Value {
+    object(ns.entries(), |(key, ns)| (key.name(), seconds(ns).into()))
+}
+
+fn object<T, K: Into<String>>(
+    items: impl IntoIterator<Item = T>,
+    entry: impl Fn(T) -> (K, Value),
+) -> Value {
+    let entries = items.into_iter().map(entry);
+    Map::from_iter(entries.map(|(key, value)| (key.into(), value))).into()
+}
+
+fn list<T>(items: impl IntoIterator<Item = T>, entry: impl Fn(T) -> Value) -> Value {
+    items.into_iter().map(entry).collect()
+}

@@ -1,0 +1,346 @@
+//! All the figures of one process, or of several together.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use pagestall_model::{
+    Behind, Cause, Counter, CpuGroup, CpuIn, Direction, FaultKind, Figure, File, FileId, FileUsage,
+    Histogram, Job, MemoryGroup, Name, Preemptor, Process, ProcessId, Queued, Tally, Usage, Window,
+};
+
+use super::{Measured, WaitedFor};
+
+#[derive(Clone, Debug)]
+pub struct Who {
+    pub pid: u32,
+    pub name: Name,
+    pub job: Option<Job>,
+    /// How many processes it stands for.
+    pub count: u32,
+}
+
+/// Largest first. Those that the agent could not see come as one `None`.
+pub type Amounts = Vec<(Option<Who>, u64)>;
+
+pub struct Account<'a> {
+    pub who: Who,
+    pub engine: Option<&'static str>,
+    /// The longest first.
+    pub waited_for: Measured<'a, Vec<WaitedFor>>,
+    pub cgroup: Option<Name>,
+    pub exited: bool,
+    pub threads: Threads,
+    /// The most active first.
+    pub by_thread_name: Vec<(Name, Threads)>,
+    pub waits: Tally<Cause, { Cause::COUNT }>,
+    pub voluntary_switches: u64,
+    pub involuntary_switches: u64,
+    pub futex_behind_ns: Tally<Behind, { Behind::COUNT }>,
+    pub futex_pending_ns: u64,
+    pub on_cpu_ns: Measured<'a, Tally<CpuIn, { CpuIn::COUNT }>>,
+    pub samples: Measured<'a, u64>,
+    pub queued_after_ns: Tally<Queued, { Queued::COUNT }>,
+    pub queued_behind_ns: Tally<Preemptor, { Preemptor::COUNT }>,
+    pub preempted_by: Amounts,
+    pub quota: Option<(&'a Name, &'a CpuGroup)>,
+    pub faults_by_kind: [(FaultKind, Measured<'a, u64>); FaultKind::COUNT],
+    pub fault_waits: Histogram,
+    pub cache: Cache<'a>,
+    /// Each size of folio that it inserted, and how many.
+    pub folios: Measured<'a, Vec<(u64, u64)>>,
+    pub block: Block<'a>,
+    pub private_bytes: u64,
+    pub mapped_bytes: Option<u64>,
+    pub room: Option<Room<'a>>,
+    /// Those that cost most first.
+    pub files: Vec<FileAccount<'a>>,
+    /// How many more it used.
+    pub dropped_files: usize,
+    pub handle_mm_fault: Measured<'a, Histogram>,
+    pub filemap_fault: Measured<'a, Histogram>,
+    pub inserts: Measured<'a, Inserts>,
+    pub counters: [(Counter, Measured<'a, u64>); Counter::COUNT],
+}
+
+/// Some threads' time and faults.
+pub struct Threads {
+    pub count: u32,
+    pub thread_ns: u64,
+    pub time_ns: Tally<Cause, { Cause::COUNT }>,
+    /// The same, less idle and parked time.
+    pub active_ns: Tally<Cause, { Cause::COUNT }>,
+    pub parked_ns: u64,
+    pub major_faults: u64,
+    pub minor_faults: u64,
+}
+
+pub struct Cache<'a> {
+    pub inserted_bytes: Measured<'a, u64>,
+    pub evicted_bytes: Measured<'a, u64>,
+    pub refault_bytes: Measured<'a, u64>,
+    pub evicted_by: Measured<'a, Amounts>,
+}
+
+pub struct Block<'a> {
+    pub read_bytes: Measured<'a, u64>,
+    pub write_bytes: Measured<'a, u64>,
+    pub writeback_bytes: Measured<'a, u64>,
+    pub read_requests: Measured<'a, u64>,
+    pub write_requests: Measured<'a, u64>,
+    pub latency: Measured<'a, Histogram>,
+}
+
+/// The memory under a process's tightest limit.
+#[derive(Clone, Copy)]
+pub struct Room<'a> {
+    pub group: &'a MemoryGroup,
+    pub busy_threads: f64,
+}
+
+pub struct FileAccount<'a> {
+    pub id: FileId,
+    pub file: File,
+    pub faults: Measured<'a, u64>,
+    pub major_faults: Measured<'a, u64>,
+    pub wait_ns: Measured<'a, u64>,
+    pub cache: Cache<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Inserts {
+    pub count: u64,
+    pub ns: u64,
+    pub lost_races: u64,
+}
+
+/// Makes the accounts of one window's processes.
+pub struct Accounts<'a> {
+    window: &'a Window,
+    /// By the cgroup that has the limit. Each takes a pass over all processes.
+    busy_threads: BTreeMap<&'a Option<Name>, f64>,
+}
+
+impl<'a> Accounts<'a> {
+    pub fn of(window: &'a Window) -> Self {
+        let mut busy_threads = BTreeMap::new();
+        for group in window.memory.values() {
+            let entry = busy_threads.entry(&group.limited_by);
+            entry.or_insert_with(|| window.busy_threads(group));
+        }
+        Self {
+            window,
+            busy_threads,
+        }
+    }
+
+    pub fn account(&self, process: &Process) -> Account<'a> {
+        let (window, usage) = (self.window, &process.usage);
+        let sources = &window.sources;
+        let (futex_behind_ns, futex_pending_ns) = usage.futex_split();
+        let names = process.by_thread_name.iter();
+        let mut by_thread_name: Vec<_> = names
+            .map(|(name, group)| (name.clone(), Threads::of(group.threads, &group.usage)))
+            .collect();
+        by_thread_name.sort_by_key(|(_, threads)| Reverse(threads.active_ns.total()));
+        let folios = usage.folios_by_size(window.host.page_bytes);
+        let inserts = Inserts {
+            count: usage.functions.inserts,
+            ns: usage.functions.insert_ns,
+            lost_races: usage.functions.insert_races,
+        };
+        let files = process.ranked_files().into_iter();
+        Account {
+            who: Who::of(process),
+            engine: None,
+            waited_for: Measured::Missing("it is not worked out for a trial"),
+            cgroup: process.cgroup.clone(),
+            exited: process.exited,
+            threads: Threads::of(process.threads, usage),
+            by_thread_name,
+            waits: usage.waits,
+            voluntary_switches: usage.voluntary_switches,
+            involuntary_switches: usage.involuntary_switches,
+            futex_behind_ns,
+            futex_pending_ns,
+            on_cpu_ns: match usage.cpu_split() {
+                None if sources.has(Figure::CpuSplit) => {
+                    Measured::Missing("too brief to be sampled")
+                }
+                split => self.measured(Figure::CpuSplit, split.unwrap_or_default()),
+            },
+            samples: self.measured(Figure::CpuSplit, usage.samples.total()),
+            queued_after_ns: usage.queued_ns,
+            queued_behind_ns: usage.preemptor_ns,
+            preempted_by: self.amounts(&process.preempted_by),
+            quota: self.quota(process),
+            faults_by_kind: FaultKind::ALL.map(|kind| {
+                let figure = match kind {
+                    FaultKind::Anon => Figure::AnonFaults,
+                    FaultKind::File | FaultKind::Unknown => Figure::FileFaults,
+                };
+                (kind, self.measured(figure, usage.faults[kind]))
+            }),
+            fault_waits: *usage.fault_waits,
+            cache: self.cache(
+                [
+                    usage.inserted_bytes,
+                    usage.evicted_bytes,
+                    usage[Counter::RefaultBytes],
+                ],
+                &process.evicted_by,
+            ),
+            folios: self.measured(Figure::Inserts, folios.filter(|it| it.1 > 0).collect()),
+            block: self.block(usage),
+            private_bytes: process.private_bytes,
+            mapped_bytes: process.mapped_bytes,
+            room: self.room(process),
+            files: files.map(|(id, used)| self.file(id, used)).collect(),
+            dropped_files: process.dropped_file_count(),
+            handle_mm_fault: self.measured(Figure::FaultFunctions, usage.functions.handle_mm_fault),
+            filemap_fault: self.measured(Figure::FaultFunctions, usage.functions.filemap_fault),
+            inserts: self.measured(Figure::InsertFunction, inserts),
+            counters: Counter::ALL.map(|it| (it, Measured::counter(sources, it, usage[it]))),
+        }
+    }
+
+    pub(super) fn measured<T>(&self, figure: Figure, value: T) -> Measured<'a, T> {
+        Measured::of(&self.window.sources, figure, value)
+    }
+
+    pub(super) fn quota(&self, process: &Process) -> Option<(&'a Name, &'a CpuGroup)> {
+        (self.window.cpu_limits).get_key_value(process.cpu_cgroup.as_ref()?)
+    }
+
+    pub(super) fn room(&self, process: &Process) -> Option<Room<'a>> {
+        self.window.memory_of(process).map(|group| Room {
+            group,
+            busy_threads: self.busy_threads[&group.limited_by],
+        })
+    }
+
+    pub(super) fn amounts(&self, amounts: &BTreeMap<ProcessId, u64>) -> Amounts {
+        let ranked = self.window.ranked(amounts).into_iter();
+        ranked
+            .map(|(process, amount)| (process.map(Who::of), amount))
+            .collect()
+    }
+
+    fn cache(&self, bytes: [u64; 3], evicted_by: &BTreeMap<ProcessId, u64>) -> Cache<'a> {
+        let [inserted, evicted, again] = bytes;
+        Cache {
+            inserted_bytes: self.measured(Figure::Inserts, inserted),
+            evicted_bytes: self.measured(Figure::Evictions, evicted),
+            refault_bytes: self.measured(Figure::Refaults, again),
+            evicted_by: self.measured(Figure::Evictions, self.amounts(evicted_by)),
+        }
+    }
+
+    fn block(&self, usage: &Usage) -> Block<'a> {
+        let bytes = |bytes| self.measured(Figure::BlockBytes, bytes);
+        let requests = |way| self.measured(Figure::BlockLatency, usage.block_requests[way]);
+        Block {
+            read_bytes: bytes(usage.block_bytes[Direction::Read]),
+            write_bytes: bytes(usage.block_bytes[Direction::Write]),
+            writeback_bytes: bytes(usage[Counter::WritebackBytes]),
+            read_requests: requests(Direction::Read),
+            write_requests: requests(Direction::Write),
+            latency: self.measured(Figure::BlockLatency, *usage.block_latency),
+        }
+    }
+
+    fn file(&self, id: FileId, used: &FileUsage) -> FileAccount<'a> {
+        let counts = &used.counts;
+        FileAccount {
+            id,
+            file: self.window.files.get(&id).cloned().unwrap_or_default(),
+            faults: self.measured(Figure::FaultsByFile, counts.faults),
+            major_faults: self.measured(Figure::FaultsByFile, counts.major_faults),
+            wait_ns: self.measured(Figure::FaultsByFile, counts.wait_ns),
+            cache: self.cache(
+                [
+                    counts.inserted_bytes,
+                    counts.evicted_bytes,
+                    counts.refault_bytes,
+                ],
+                &used.evicted_by,
+            ),
+        }
+    }
+}
+
+impl Who {
+    pub(super) fn of(process: &Process) -> Self {
+        Self {
+            pid: process.pid,
+            name: process.name.clone(),
+            job: process.job,
+            count: process.count(),
+        }
+    }
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.job {
+            Some(job) => write!(f, "{} ({})", self.name, job.key()),
+            None if self.count > 1 => write!(f, "{} × {}", self.count, self.name),
+            None => write!(f, "{} ({})", self.name, self.pid),
+        }
+    }
+}
+
+impl Account<'_> {
+    /// What lay behind the futex waits that were not parked.
+    pub fn futex_stalls(&self) -> impl Iterator<Item = (Cause, u64)> {
+        let stalls = self
+            .futex_behind_ns
+            .entries()
+            .filter(|(it, _)| !it.is_parked());
+        stalls.filter_map(|(behind, ns)| Some((behind.cause()?, ns)))
+    }
+}
+
+impl Threads {
+    fn of(count: u32, usage: &Usage) -> Self {
+        Self {
+            count,
+            thread_ns: usage.thread_ns,
+            time_ns: usage.time_ns,
+            active_ns: usage.active(),
+            parked_ns: usage.parked_ns(),
+            major_faults: usage.major_faults,
+            minor_faults: usage.minor_faults,
+        }
+    }
+
+    pub fn excluded_ns(&self) -> u64 {
+        self.time_ns[Cause::Idle] + self.parked_ns
+    }
+}
+
+impl Room<'_> {
+    pub fn per_busy_thread_bytes(&self) -> u64 {
+        (self.group.cache_room_bytes as f64 / self.busy_threads) as u64
+    }
+}
+
+impl FileAccount<'_> {
+    /// Safe on a terminal.
+    pub fn name(&self) -> String {
+        let (major, minor) = self.id.major_minor();
+        match &self.file.path {
+            _ if self.file.block_device => "a block device's own cache (metadata)".to_owned(),
+            _ if self.file.is_shared_memory() => "its shared memory".to_owned(),
+            Some(path) => path.to_string(),
+            None => format!("inode {} on {major}:{minor}", self.id.inode),
+        }
+    }
+
+    pub fn tags(&self) -> impl Iterator<Item = &'static str> {
+        let tags = [(self.file.deleted, "deleted"), (self.file.code, "code")];
+        let is_file = !self.file.is_shared_memory();
+        tags.into_iter()
+            .filter_map(move |(is, tag)| (is && is_file).then_some(tag))
+    }
+}

@@ -1,0 +1,182 @@
+//! What a report does not know, in the same words for every format that has words.
+
+use pagestall_diagnose::{LeftOut, State};
+use pagestall_model::{Cause, Detail, Figure, Gap, Loss, units};
+
+use super::Summary;
+
+const MAX_GAPS: usize = 2;
+
+pub struct Caveat {
+    pub heading: &'static str,
+    pub weight: Weight,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// Left out where room is short.
+    Minor,
+    Notable,
+    /// The figures are not whole, or not right.
+    Grave,
+}
+
+/// The gravest first.
+pub fn list(summary: &Summary) -> Vec<Caveat> {
+    use Weight::{Grave, Minor, Notable};
+    let (probes, figures): (Vec<_>, Vec<_>) = (summary.origins.iter())
+        .filter_map(|(figure, origin)| Some((*figure, origin.why_missing()?)))
+        .partition(|(it, _)| matches!(it, Figure::FaultFunctions | Figure::InsertFunction));
+    let missing = |list: Vec<(Figure, &str)>| grouped(list.iter().map(|it| (it.0.key(), it.1)));
+    let blind = (summary.not_judged.iter()).map(|it| (it.kind.key(), it.why.as_str()));
+    let notices = summary.stacks.iter().flat_map(|it| it.notices.concat());
+    let left_out = summary
+        .left_out
+        .as_ref()
+        .filter(|_| summary.state != State::Unseen);
+    let all = [
+        (
+            if summary.damage.is_empty() {
+                "Gaps"
+            } else {
+                "Damaged"
+            },
+            Grave,
+            damage(summary),
+        ),
+        ("Clock", Notable, clock(summary)),
+        ("Incomplete", Grave, losses(summary)),
+        ("Mismatch", Grave, mismatches(summary)),
+        (
+            "Left out",
+            Notable,
+            left_out.map(LeftOut::words).unwrap_or_default(),
+        ),
+        ("Governed", Notable, governed(summary)),
+        ("Detail", Notable, detail(summary)),
+        ("Not judged", Notable, grouped(blind)),
+        ("n/a", Notable, missing(figures)),
+        ("Stacks", Minor, Vec::from_iter(notices).join(" ")),
+        ("n/a", Minor, missing(probes)),
+        ("Unknown", Minor, unknown_cause(summary)),
+    ];
+    let told = all.into_iter().filter(|(.., text)| !text.is_empty());
+    told.map(|(heading, weight, text)| Caveat {
+        heading,
+        weight,
+        text,
+    })
+    .collect()
+}
+
+/// "a, b: one reason; c: another".
+fn grouped<'a>(reasons: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    let mut groups: Vec<(Vec<_>, _)> = Vec::new();
+    for (key, reason) in reasons {
+        match groups.iter_mut().find(|(_, other)| *other == reason) {
+            Some((keys, _)) => keys.push(key),
+            None => groups.push((vec![key], reason)),
+        }
+    }
+    let words = groups
+        .iter()
+        .map(|(keys, why)| format!("{}: {why}", keys.join(", ")));
+    Vec::from_iter(words).join("; ")
+}
+
+fn damage(summary: &Summary) -> String {
+    let span = |gap: &Gap| match gap.to {
+        Some(to) => format!(
+            "from {} to {}",
+            gap.from.to_the_second(),
+            to.to_the_second()
+        ),
+        None => format!("after {}", gap.from.to_the_second()),
+    };
+    let mut spans = Vec::from_iter(summary.gaps.iter().take(MAX_GAPS).map(span));
+    if summary.gaps.len() > MAX_GAPS {
+        spans.push(format!("in {} more gaps", summary.gaps.len() - MAX_GAPS));
+    }
+    let gaps = (!spans.is_empty()).then(|| format!("nothing is known {}", spans.join(", or ")));
+    Vec::from_iter(summary.damage.iter().cloned().chain(gaps)).join("; ")
+}
+
+fn clock(summary: &Summary) -> String {
+    match summary.clock_steps {
+        0 => String::new(),
+        steps => format!(
+            "it was set {} in this period; lengths and rates still hold",
+            units::plural(steps, "time", "times")
+        ),
+    }
+}
+
+fn governed(summary: &Summary) -> String {
+    let sentence = "to spare the host, the daemon at times watched only in slices, and figures with ~ come \
+                    from those; `daemon --exact` turns that off";
+    if summary.is_governed {
+        sentence.to_owned()
+    } else {
+        String::new()
+    }
+}
+
+fn detail(summary: &Summary) -> String {
+    match summary.detail {
+        Detail::Whole => String::new(),
+        Detail::PartOfWatch => {
+            "call sites are those of the whole watch, scaled to this period".to_owned()
+        }
+        Detail::Profiles { count: 0, .. } => {
+            "no closer look fell in this period, so files and call sites are unknown".to_owned()
+        }
+        Detail::Profiles { count, ns } => format!(
+            "files are as seen in {} ({}); waits and call sites are scaled from there",
+            units::plural(count, "closer look", "closer looks"),
+            units::lasting(ns)
+        ),
+    }
+}
+
+fn losses(summary: &Summary) -> String {
+    let dropped = summary.losses.iter().filter(|(_, count)| *count > 0);
+    let words = dropped.map(|(loss, count)| format!("{} ({count}): {}.", loss.key(), cost(*loss)));
+    Vec::from_iter(words).join(" ")
+}
+
+fn cost(loss: Loss) -> &'static str {
+    match loss {
+        Loss::Threads => "some threads are missing, since the kernel had no memory for them",
+        Loss::Switches => "the kernel did not report some context switches",
+        Loss::Exits => "the last figures of some exiting threads are missing",
+        Loss::Files => "some files are missing; raise --table-size",
+        Loss::Paths => "some files have no path",
+        Loss::Preemptors => "some who had the CPU are not named; raise --table-size",
+        Loss::BlockLatency => "some disk requests were not timed; raise --table-size",
+        Loss::Stacks => "some waits are under [no stack]; raise --stack-table-size",
+        Loss::Waits => "what some waits were for is missing; raise --table-size",
+        Loss::MemoryCurve => "the memory curve began again, since pages came and went too fast",
+        Loss::Recursion => "the kernel skipped a hook that was already running on that CPU",
+    }
+}
+
+fn mismatches(summary: &Summary) -> String {
+    let words = summary.checks.iter().filter(|it| !it.agrees).map(|check| {
+        let decimals = if check.ledger.fract() == 0.0 { 0 } else { 2 };
+        let (total, ours, theirs) = (check.total.key(), check.ledger, check.kernel);
+        format!("{total} is {ours:.decimals$} here, but {theirs:.decimals$} in /proc")
+    });
+    Vec::from_iter(words).join("; ")
+}
+
+fn unknown_cause(summary: &Summary) -> String {
+    let active = &summary.all.threads.active_ns;
+    if units::share(active[Cause::Other], active.total()) < 0.01 {
+        return String::new();
+    }
+    format!(
+        "{} of waiting has no known cause",
+        units::nanos(active[Cause::Other])
+    )
+}

@@ -1,0 +1,105 @@
+//! The incidents of a past period.
+
+use pagestall_diagnose::{Incident, State};
+use pagestall_model::{Name, SECOND_NS, Span, units};
+
+use super::Summary;
+
+pub struct LookBack {
+    pub incidents: Vec<Incident>,
+    /// The file or folder, as the user named it.
+    pub place: Name,
+    /// No period was asked for, so the incidents are the answer.
+    pub is_list: bool,
+}
+
+/// As a word of a shell's command, or else `otherwise`.
+fn pasted(name: &Name, otherwise: &str) -> String {
+    let (text, is_plain) = (name.to_string(), |c: char| {
+        c.is_ascii_alphanumeric() || "/._-+:@".contains(c)
+    });
+    match &text {
+        _ if text.as_bytes() != name.bytes()
+            || text.contains(['\'', '`'])
+            || text.starts_with('-') =>
+        {
+            otherwise.to_owned()
+        }
+        _ if !text.is_empty() && text.chars().all(is_plain) => text,
+        _ => format!("'{text}'"),
+    }
+}
+
+impl LookBack {
+    /// The worst `most`, in the order of time.
+    pub fn worst(&self, most: usize) -> Vec<&Incident> {
+        let mut worst = Vec::from_iter(&self.incidents);
+        worst.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
+        worst.truncate(most);
+        worst.sort_by_key(|it| it.span.from);
+        worst
+    }
+
+    /// The one that reports on `incident`.
+    pub fn command(&self, incident: &Incident) -> String {
+        // Whole seconds, rounded outwards.
+        let span = Span {
+            to: incident.span.to.saturating_add(SECOND_NS - 1),
+            ..incident.span
+        };
+        let [from, to] = span.ends().map(|it| it.to_the_second());
+        let whom = match (pasted(&incident.name, ""), incident.pids.first()) {
+            (name, _) if !name.is_empty() => format!(" --name {name}"),
+            (_, Some(pid)) => format!(" --pid {pid}"),
+            _ => String::new(),
+        };
+        format!(
+            "pagestall report {} --from {from} --to {to}{whom}",
+            pasted(&self.place, "DIR")
+        )
+    }
+}
+
+/// "engine (pid 7)", with the culprit and the subject if it has them. Safe on a terminal.
+pub fn incident_words(incident: &Incident) -> Vec<String> {
+    let who = match incident.pids[..] {
+        [pid] => format!("{} ({pid})", incident.name),
+        [] => incident.name.to_string(),
+        _ => format!("{} × {}", incident.pids.len(), incident.name),
+    };
+    let culprit = incident
+        .culprit
+        .as_ref()
+        .map(|(pid, name)| format!("by {name} ({pid})"));
+    let subject = incident.finding.subject.as_ref().map(Name::to_string);
+    [who].into_iter().chain(culprit).chain(subject).collect()
+}
+
+impl<'a> Summary<'a> {
+    /// A stall may be too small a part of a long period for a finding, and is still the answer.
+    pub fn looking_back(mut self, look_back: Option<&'a LookBack>) -> Self {
+        self.look_back = look_back;
+        let Some(look_back) = look_back.filter(|it| it.is_list || self.findings.is_empty()) else {
+            return self;
+        };
+        let length = units::lasting(self.duration_ns);
+        if let Some(worst) = look_back.worst(1).first() {
+            let lead = match look_back.incidents.len() {
+                1 => format!("One incident in {length}"),
+                count => format!("{count} incidents in {length}. The worst"),
+            };
+            let (from, lasted) = (
+                worst.span.ends()[0].to_the_second(),
+                units::lasting(worst.span.ns()),
+            );
+            self.verdict = format!(
+                "{lead}, for {lasted} from {from}: {}",
+                worst.finding.summary
+            );
+            self.state = State::Stalled;
+        } else if look_back.is_list && self.findings.is_empty() {
+            self.verdict = format!("No incident in {length}. {}", self.verdict);
+        }
+        self
+    }
+}

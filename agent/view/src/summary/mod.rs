@@ -1,0 +1,357 @@
+//! All that a report says, as typed values. Here it is decided what is known, how things are
+//! grouped and in what order; a format only chooses how much to show, and lays it out.
+
+mod account;
+mod caveats;
+mod look_back;
+mod measured;
+mod shares;
+mod sites;
+mod stacks;
+mod waited;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+pub use account::{Account, Accounts, Amounts, FileAccount, Room, Threads, Who};
+pub use caveats::{Caveat, Weight};
+pub use look_back::{LookBack, incident_words};
+pub use measured::Measured;
+use pagestall_diagnose::{self as diagnose, Curve, Explained, Finding, LeftOut, NotJudged, State};
+use pagestall_model::{
+    About, Cause, Check, CpuGroup, Detail, Figure, Gap, Histogram, Host, Loss, Moment, Name,
+    Period, Preemptor, Process, ProcessId, Slice, Window, units,
+};
+pub use shares::Shares;
+pub use sites::Site;
+pub use stacks::{FoldedStack, KERNEL_SUFFIX, Side, Spent, Stacks};
+pub use waited::WaitedFor;
+
+pub struct Summary<'a> {
+    /// What it is about, in words that are safe on a terminal.
+    pub scope: String,
+    pub whole_host: bool,
+    pub about: Option<&'a About>,
+    pub host: &'a Host,
+    pub start: Moment,
+    pub end: Moment,
+    /// Without the gaps.
+    pub duration_ns: u64,
+    pub state: State,
+    pub verdict: String,
+    pub left_out: Option<LeftOut>,
+    /// Worst first.
+    pub findings: Vec<Found>,
+    pub not_judged: Vec<NotJudged>,
+    /// The selected processes as one.
+    pub all: Account<'a>,
+    /// Who had the CPU while they were queued.
+    pub holders: Shares,
+    /// Their quotas that throttled, the worst first.
+    pub quotas: Vec<(&'a Name, &'a CpuGroup)>,
+    /// Their memory limits, the tightest first, with the bytes that they map under each.
+    pub rooms: Vec<(Room<'a>, Option<u64>)>,
+    /// What more memory would do under each limit that evicts their pages.
+    pub curves: Vec<Curve>,
+    /// Whether only their own demand for memory evicted their pages.
+    pub evict_themselves: bool,
+    /// What their cgroups lost besides, of files that nobody is known to use.
+    pub unclaimed_evicted_bytes: u64,
+    pub writeback_bytes: Measured<'a, u64>,
+    pub timeline: &'a [Slice],
+    pub stacks: Option<Stacks<'a>>,
+    /// The stalls, and then the hottest functions.
+    pub sites: Vec<Site>,
+    /// Each figure's source, by its key.
+    pub origins: [(Figure, Measured<'a, &'static str>); Figure::COUNT],
+    pub is_governed: bool,
+    pub losses: Vec<(Loss, u64)>,
+    pub repaired_switches: u64,
+    pub checks: &'a [Check],
+    pub gaps: &'a [Gap],
+    pub damage: &'a [String],
+    pub detail: Detail,
+    pub clock_steps: usize,
+    pub look_back: Option<&'a LookBack>,
+    accounts: Accounts<'a>,
+    explained: Explained<'a>,
+    ranked: Vec<(ProcessId, &'a Process)>,
+}
+
+/// A finding, with its processes by name.
+pub struct Found {
+    pub finding: Finding,
+    pub sufferers: Vec<Who>,
+    pub culprit: Option<Who>,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(period: &'a Period) -> Self {
+        let (window, about) = (&period.window, period.about.as_ref());
+        let is_selected = |process: &Process| period.selection.includes(process);
+        let explained = Explained::of(window, period.stacks.as_deref().unwrap_or_default());
+        let diagnosis = diagnose::diagnose(&explained, |it| period.selection.judges(it));
+        let narrowed = period.selection.describe();
+        let whole_host = narrowed.is_none() && about.is_some_and(|about| about.whole_host);
+        let watched = about.map_or("what was saved", |about| &about.scope);
+        let mut selected = period.selected();
+        if whole_host {
+            worst_first(&mut selected, &diagnosis.findings);
+        }
+        let ranked: Vec<_> = selected.iter().map(|(_, process)| *process).collect();
+        let (accounts, all) = (Accounts::of(window), Process::together(ranked.clone()));
+        let who = |id: &ProcessId| window.processes.get(id).map(Who::of);
+        let found = |finding: Finding| Found {
+            sufferers: finding.processes.iter().filter_map(who).collect(),
+            culprit: finding.culprit.as_ref().and_then(who),
+            finding,
+        };
+        let is_own =
+            |id: &ProcessId| !whole_host && window.processes.get(id).is_some_and(is_selected);
+        let losses = window.losses.entries();
+        let waits = selected.iter().flat_map(|(id, _)| explained.waits(*id));
+        let mut account = accounts.account(&all);
+        account.waited_for = accounts.measured(Figure::Waits, waited::list(window, waits));
+        victims_first(&mut account.files, window, diagnosis.findings.first());
+        let unwound = about.is_some_and(|it| it.unwound);
+        let stacks = (period.stacks.as_ref())
+            .map(|it| Stacks::of(it, &selected, unwound, &diagnosis.verdict));
+        Self {
+            scope: narrowed.map_or(watched.to_owned(), |part| {
+                format!("{part} within {watched}")
+            }),
+            whole_host,
+            about,
+            host: &window.host,
+            start: window.start,
+            end: period.end,
+            duration_ns: window.duration_ns,
+            state: diagnosis.state,
+            verdict: diagnosis.verdict,
+            left_out: diagnosis.left_out,
+            sites: sites::of(&explained, &selected),
+            findings: diagnosis.findings.into_iter().map(found).collect(),
+            not_judged: diagnosis.not_judged,
+            holders: holders(&accounts, &all, throttled(window, &ranked), is_own),
+            quotas: quotas(&accounts, &ranked),
+            rooms: rooms(&accounts, &ranked),
+            curves: Curve::all(window, &ranked),
+            evict_themselves: all.evicted_by.keys().all(is_own),
+            unclaimed_evicted_bytes: unclaimed(window, &ranked),
+            writeback_bytes: accounts.measured(Figure::BlockBytes, window.writeback_bytes()),
+            timeline: &period.timeline,
+            stacks,
+            origins: Figure::ALL.map(|figure| {
+                let origin = window.sources.origins.get(&figure).and_then(|it| it.key());
+                (
+                    figure,
+                    accounts.measured(figure, origin.unwrap_or_default()),
+                )
+            }),
+            is_governed: !window.sources.governed.is_empty(),
+            losses: losses.filter(|(loss, _)| *loss != Loss::Switches).collect(),
+            repaired_switches: window.losses[Loss::Switches],
+            checks: &period.checks,
+            gaps: &period.gaps,
+            damage: &period.damage,
+            detail: period.detail,
+            clock_steps: period.clock_steps,
+            look_back: None,
+            all: account,
+            accounts,
+            explained,
+            ranked: selected,
+        }
+    }
+
+    /// On the whole host the worst first, else the most active. Each is made when it is asked for.
+    pub fn processes(&self) -> impl ExactSizeIterator<Item = Account<'a>> {
+        self.ranked.iter().map(|(id, process)| {
+            let waits = waited::list(self.explained.window, self.explained.waits(*id).iter());
+            Account {
+                engine: self
+                    .explained
+                    .engines(*id)
+                    .next()
+                    .map(|it| it.name.as_str()),
+                waited_for: self.accounts.measured(Figure::Waits, waits),
+                ..self.accounts.account(process)
+            }
+        })
+    }
+
+    /// With those that have been folded into others.
+    pub fn process_count(&self) -> usize {
+        self.ranked.iter().map(|it| it.1.count() as usize).sum()
+    }
+
+    pub fn caveats(&self) -> Vec<Caveat> {
+        caveats::list(self)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let lost = self.losses.iter().any(|(_, count)| *count > 0);
+        !lost && self.gaps.is_empty() && self.damage.is_empty()
+    }
+
+    /// Whether any totals were checked against the kernel's, and all agree.
+    pub fn is_confirmed(&self) -> bool {
+        !self.checks.is_empty() && self.checks.iter().all(|check| check.agrees)
+    }
+
+    pub fn per_second(&self, amount: u64) -> f64 {
+        units::share(amount, self.duration_ns) * 1e9
+    }
+
+    /// "120 (12/s)".
+    pub fn counted(&self, count: u64) -> String {
+        let rate = units::count(self.per_second(count));
+        format!("{} ({rate}/s)", units::count(count as f64))
+    }
+
+    /// "from 2026-03-01T14:05:00Z on db-7, Linux 6.1.0".
+    pub fn when_and_where(&self) -> String {
+        let host = self
+            .about
+            .map(|it| format!(" on {}, Linux {}", it.host_name, it.kernel));
+        format!(
+            "from {}{}",
+            self.start.to_the_second(),
+            host.unwrap_or_default()
+        )
+    }
+
+    /// Those that are worth a line, the longest first.
+    pub fn stalls(&self) -> impl Iterator<Item = &WaitedFor> {
+        let all = self.all.waited_for.known().map_or(&[][..], Vec::as_slice);
+        let least = (self.all.threads.active_ns.total() / 50).max(self.duration_ns / 100);
+        all.iter().filter(move |it| it.is_stall && it.ns >= least)
+    }
+
+    /// The engines that it has, each once.
+    pub fn engines(&self) -> Vec<&'static str> {
+        let each = self
+            .ranked
+            .iter()
+            .filter_map(|(id, _)| self.explained.engines(*id).next());
+        BTreeSet::from_iter(each.map(|it| it.name.as_str()))
+            .into_iter()
+            .collect()
+    }
+}
+
+/// "mean 4.0 ms, p99 under 33 ms"; `None` of nothing.
+pub fn latency(histogram: &Histogram) -> Option<String> {
+    let mean = units::seconds(histogram.mean_seconds()?);
+    let p99 = units::seconds(histogram.quantile_seconds(0.99)?);
+    Some(format!("mean {mean}, p99 under {p99}"))
+}
+
+/// Those that lost most, and then those that waited most.
+fn worst_first(processes: &mut [(ProcessId, &Process)], findings: &[Finding]) {
+    let mut worst = HashMap::new();
+    for (rank, finding) in findings.iter().enumerate().rev() {
+        worst.extend(finding.processes.iter().map(|id| (*id, rank)));
+    }
+    processes.sort_by_cached_key(|(id, process)| {
+        let waited = process.usage.active_ns() - process.usage.time_ns[Cause::OnCpu];
+        (
+            worst.get(id).copied().unwrap_or(usize::MAX),
+            Reverse(waited),
+        )
+    });
+}
+
+/// Those of the worst finding's sufferers come before their neighbour's.
+fn victims_first(files: &mut [FileAccount], window: &Window, worst: Option<&Finding>) {
+    if let Some(worst) = worst.filter(|it| it.culprit.is_some()) {
+        let sufferers = worst
+            .processes
+            .iter()
+            .filter_map(|id| window.processes.get(id));
+        let theirs = BTreeSet::from_iter(sufferers.flat_map(|it| it.files.keys()));
+        files.sort_by_key(|file| !theirs.contains(&file.id));
+    }
+}
+
+/// The part of their wait for a CPU that a quota imposed.
+fn throttled(window: &Window, processes: &[&Process]) -> u64 {
+    let mut by_quota = BTreeMap::<_, Vec<_>>::new();
+    for process in processes.iter().filter(|it| it.cpu_cgroup.is_some()) {
+        by_quota
+            .entry(&process.cpu_cgroup)
+            .or_default()
+            .push(*process);
+    }
+    let pools = by_quota.into_values().map(Process::together);
+    pools.map(|it| diagnose::throttled_ns(window, &it)).sum()
+}
+
+fn holders(
+    accounts: &Accounts,
+    all: &Process,
+    throttled: u64,
+    is_own: impl Fn(&ProcessId) -> bool,
+) -> Shares {
+    let (held, mut others) = (&all.usage.preemptor_ns, all.preempted_by.clone());
+    let whole = held.total().max(others.values().sum());
+    let own: u64 = others
+        .extract_if(.., |id, _| is_own(id))
+        .map(|it| it.1)
+        .sum();
+    let unnamed = [
+        ("itself".to_owned(), held[Preemptor::SameProcess] + own),
+        ("no one (idle CPU)".to_owned(), held[Preemptor::IdleCpu]),
+    ];
+    // Whoever ran last before a throttle ends did not keep it waiting.
+    let quota = (whole as f64
+        * units::share(throttled, all.usage.time_ns[Cause::RunQueue]).min(1.0))
+        as u64;
+    let rest = 1.0 - units::share(quota, whole);
+    let others = accounts.amounts(&others);
+    let named = shares::by_name(&others).chain(unnamed);
+    let named = named.map(|(name, ns)| (name, (ns as f64 * rest) as u64));
+    Shares::of(named.chain([("its quota".to_owned(), quota)]), whole)
+}
+
+fn unclaimed(window: &Window, processes: &[&Process]) -> u64 {
+    let cgroups = BTreeSet::from_iter(processes.iter().filter_map(|it| it.cgroup.as_ref()));
+    let groups = cgroups
+        .into_iter()
+        .filter_map(|path| window.memory.get(path));
+    groups.map(|group| group.unclaimed_bytes).sum()
+}
+
+fn quotas<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(&'a Name, &'a CpuGroup)> {
+    let quotas = BTreeMap::from_iter(processes.iter().filter_map(|it| accounts.quota(it)));
+    let mut quotas: Vec<_> = quotas
+        .into_iter()
+        .filter(|it| it.1.throttled_ns > 0)
+        .collect();
+    quotas.sort_by_key(|(_, quota)| Reverse(quota.throttled_ns));
+    quotas
+}
+
+/// Cgroups under one limit share its room, and come as one.
+fn rooms<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(Room<'a>, Option<u64>)> {
+    let mut by_limit = BTreeMap::new();
+    for process in processes {
+        let Some(room) = accounts.room(process) else {
+            continue;
+        };
+        let (least, mapped) = by_limit
+            .entry(&room.group.limited_by)
+            .or_insert((room, None));
+        if room.group.cache_room_bytes < least.group.cache_room_bytes {
+            *least = room;
+        }
+        *mapped = mapped
+            .iter()
+            .copied()
+            .chain(process.mapped_bytes)
+            .reduce(u64::saturating_add);
+    }
+    let mut rooms = Vec::from_iter(by_limit.into_values());
+    rooms.sort_by_key(|(room, _)| room.group.cache_room_bytes);
+    rooms
+}

@@ -1,0 +1,99 @@
+//! Where in its code a target stalls, or else is busy.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use pagestall_diagnose::Explained;
+use pagestall_model::{Cause, Name, Process, ProcessId, Stack, Turns, What};
+
+const MOST_SITES: usize = 20;
+const MOST_CALLERS: usize = 8;
+/// A stall with this part of the time comes before any function that is merely hot.
+const STALL_PART: u64 = 20;
+/// A site with less than this part is left out.
+const LEAST_PART: u64 = 200;
+
+pub struct Site {
+    pub function: Name,
+    pub library: Option<Name>,
+    pub cause: Cause,
+    /// What it waits for, where that has a name.
+    pub what: Option<What>,
+    pub ns: u64,
+    /// The time of all sites, also those that are left out.
+    pub whole_ns: u64,
+    /// Innermost first, in the stack that has most of that time.
+    pub callers: Vec<Name>,
+}
+
+impl Site {
+    /// The more telling of `what` and `cause`.
+    pub fn label(&self) -> &'static str {
+        match self.what {
+            Some(_) if self.cause == Cause::OnCpu => "spinning",
+            what => what.map_or(self.cause.key(), What::key),
+        }
+    }
+}
+
+/// Waiting for work is no stall, and a wait for a CPU is none that a call site explains.
+pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site> {
+    let selected: HashMap<_, _> = selected.iter().copied().collect();
+    let (mut sites, mut whole) = (BTreeMap::<_, (u64, (u64, &Stack))>::new(), 0);
+    for (stack, what, is_idle) in explained.stacks() {
+        let Some(process) = selected.get(&stack.process) else {
+            continue;
+        };
+        let is_stall = what.is_named()
+            && (what != What::Semaphore || stack.awaited.turns == Turns::SameObject);
+        let ns = match stack.cause {
+            _ if is_stall => stack.ns,
+            _ if is_idle => continue,
+            Cause::Futex => {
+                let unparked = stack.ns.saturating_sub(stack.parked_ns);
+                unparked.min(process.usage.active_in(Cause::Futex))
+            }
+            Cause::Idle | Cause::RunQueue => continue,
+            _ => stack.ns,
+        };
+        whole += ns;
+        if let Some((function, library)) = explained.own_frames(stack).next() {
+            let key = (stack.cause, is_stall.then_some(what), function, library);
+            let (sum, heaviest) = sites.entry(key).or_insert((0, (0, stack)));
+            *sum += ns;
+            *heaviest = std::cmp::max_by_key((ns, stack), *heaviest, |it| it.0);
+        }
+    }
+    let mut sites = Vec::from_iter(
+        sites
+            .into_iter()
+            .filter(|(_, (ns, _))| *ns > whole / LEAST_PART),
+    );
+    // A futex that is nothing more may be a pool's, with no work to do.
+    sites.sort_by_key(|((cause, what, ..), (ns, _))| {
+        let is_vague = *cause == Cause::Futex && what.is_none();
+        let is_stall = *cause != Cause::OnCpu && !is_vague && *ns >= whole / STALL_PART;
+        Reverse((is_stall, if is_vague { *ns / STALL_PART } else { *ns }))
+    });
+    sites.truncate(MOST_SITES);
+    Vec::from_iter(sites.into_iter().map(
+        |((cause, what, function, library), (ns, (_, heaviest)))| {
+            let mut names = Vec::from_iter(explained.own_frames(heaviest).map(|(name, _)| name));
+            names.dedup();
+            Site {
+                function: Name::new(function),
+                library: library.cloned(),
+                cause,
+                what,
+                ns,
+                whole_ns: whole,
+                callers: names
+                    .iter()
+                    .skip(1)
+                    .take(MOST_CALLERS)
+                    .map(Name::new)
+                    .collect(),
+            }
+        },
+    ))
+}

@@ -1,0 +1,198 @@
+//! Time by stack, as the pictures take it.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+
+use pagestall_model::{Cause, Name, Process, ProcessId, Runtime, Stack, units};
+
+/// Ends the name of a kernel frame, as other flame-graph tools expect.
+pub const KERNEL_SUFFIX: &str = "_[k]";
+const NO_STACK: &str = "[no stack]";
+/// Some stacks are cut short in any program: those taken in a function's first instructions, say.
+const NOTICEABLE: f64 = 0.05;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    OffCpu,
+    OnCpu,
+}
+
+impl Side {
+    pub fn of(cause: Cause) -> Self {
+        match cause {
+            Cause::OnCpu => Self::OnCpu,
+            _ => Self::OffCpu,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Stacks<'a> {
+    /// Time that has no stack gets one that says so, and each cause adds up to the ledger's.
+    pub all: Vec<Spent<'a>>,
+    pub unwound: bool,
+    /// What is wrong with them, each with its remedy.
+    pub notices: Vec<[String; 2]>,
+    /// The remedy, where the sites would say more with a runtime's names.
+    pub missing_names: Option<String>,
+}
+
+pub struct Spent<'a> {
+    pub process: &'a Process,
+    pub stack: Cow<'a, Stack>,
+    pub ns: u64,
+}
+
+#[derive(Debug)]
+pub struct FoldedStack {
+    /// Outermost first: the cause, the process, user frames, kernel frames.
+    pub frames: Vec<Name>,
+    pub ns: u64,
+}
+
+impl<'a> Stacks<'a> {
+    pub(super) fn of(
+        stacks: &'a [Stack],
+        selected: &[(ProcessId, &'a Process)],
+        unwound: bool,
+        verdict: &str,
+    ) -> Self {
+        let mut left: BTreeMap<_, _> = (selected.iter())
+            .map(|(id, process)| (*id, (*process, process.usage.time_ns)))
+            .collect();
+        let mut all = Vec::new();
+        for stack in stacks {
+            if let Some((process, left)) = left.get_mut(&stack.process) {
+                // It may stand for processes that were folded when it was saved, and are not now.
+                let ns = stack.ns.min(left[stack.cause]);
+                left[stack.cause] -= ns;
+                let stack = Cow::Borrowed(stack);
+                all.push(Spent { process, stack, ns });
+            }
+        }
+        let no_stack = Name::new(NO_STACK);
+        for (id, (process, left)) in left {
+            for (cause, ns) in left.entries().filter(|it| it.1 > 0) {
+                let stack = Cow::Owned(Stack {
+                    process: id,
+                    cause,
+                    user: vec![no_stack.clone()],
+                    ..Stack::default()
+                });
+                all.push(Spent { process, stack, ns });
+            }
+        }
+        let mut stacks = Self {
+            all,
+            unwound,
+            ..Self::default()
+        };
+        let names = Vec::from_iter(
+            Runtime::ALL
+                .into_iter()
+                .filter_map(|it| stacks.names_notice(it, verdict)),
+        );
+        stacks.missing_names = names.first().map(|it| it.join(" "));
+        stacks.notices = stacks.cut_short_notice().into_iter().chain(names).collect();
+        stacks
+    }
+
+    fn on(&self, side: Side) -> impl Iterator<Item = &Spent<'a>> {
+        (self.all.iter()).filter(move |it| Side::of(it.stack.cause) == side)
+    }
+
+    /// Processes of one name come as one.
+    pub fn fold(&self, side: Side) -> Vec<FoldedStack> {
+        let (mut folded, mut marked) = (BTreeMap::<Vec<Name>, u64>::new(), HashMap::new());
+        for Spent { process, stack, ns } in self.on(side) {
+            let kernel = stack.kernel.iter().map(|name| {
+                let mark = || Name::new([name.bytes(), KERNEL_SUFFIX.as_bytes()].concat());
+                marked.entry(name).or_insert_with(mark).clone()
+            });
+            let root = [Name::new(stack.cause.key()), process.name.clone()];
+            let frames = root
+                .into_iter()
+                .chain(stack.user.iter().cloned())
+                .chain(kernel);
+            *folded.entry(frames.collect()).or_default() += ns;
+        }
+        let stack = |(frames, ns)| FoldedStack { frames, ns };
+        folded.into_iter().map(stack).collect()
+    }
+
+    fn share(&self, side: Side, picks: impl Fn(&Stack) -> bool) -> f64 {
+        let picked = self.on(side).filter(|it| picks(&it.stack));
+        units::share(
+            picked.map(|it| it.ns).sum(),
+            self.on(side).map(|it| it.ns).sum(),
+        )
+    }
+
+    /// The share of the time whose user stack ends before its thread's start.
+    pub fn cut_short(&self, side: Side) -> f64 {
+        self.share(side, |stack| stack.cut_short)
+    }
+
+    fn cut_short_notice(&self) -> Option<[String; 2]> {
+        let sides = [(Side::OffCpu, "off"), (Side::OnCpu, "on")];
+        let mut shares = sides
+            .into_iter()
+            .map(|(side, word)| (self.cut_short(side), word));
+        let (share, word) = shares.find(|it| it.0 >= NOTICEABLE)?;
+        let (why, remedy) = if self.unwound {
+            (
+                "code with neither unwind tables nor frame pointers, or a stack over 64 KiB",
+                "Build that code with -fasynchronous-unwind-tables or -fno-omit-frame-pointer.",
+            )
+        } else {
+            (
+                "missing frame pointers",
+                "Watch with --unwind, or build with -fno-omit-frame-pointer (C, C++) or \
+                 -C force-frame-pointers=yes (Rust).",
+            )
+        };
+        let percent = share * 100.0;
+        let what =
+            format!("{percent:.0}% of the {word}-CPU time has user stacks cut short by {why}.");
+        Some([what, remedy.to_owned()])
+    }
+
+    fn names_notice(&self, runtime: Runtime, verdict: &str) -> Option<[String; 2]> {
+        let has = |stack: &Stack, start: &str| {
+            (stack.user.iter()).any(|it| it.bytes().starts_with(start.as_bytes()))
+        };
+        // Python is only worth a word where it does the work, and not where it calls an engine.
+        let lacks_names = |stack: &Stack| match runtime {
+            Runtime::Python => {
+                let library = stack.own_frames().next().and_then(|(_, library)| library);
+                library.and_then(|it| Runtime::of_library(it.bytes())) == Some(runtime)
+                    && !has(stack, "py::")
+            }
+            _ => has(stack, Runtime::unnamed_frame(Some(runtime))),
+        };
+        let working = |stack: &Stack| stack.cause != Cause::Idle && stack.parked_ns < stack.ns / 2;
+        let sides = [Side::OffCpu, Side::OnCpu];
+        let shares = sides.map(|side| self.share(side, |it| working(it) && lacks_names(it)));
+        let (language, remedy) = match runtime {
+            Runtime::Jvm => (
+                "Java",
+                "Start the JVM with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` \
+                 during the watch.",
+            ),
+            Runtime::Node => (
+                "JavaScript",
+                "Start node with --perf-basic-prof --interpreted-frames-native-stack.",
+            ),
+            Runtime::Python => ("Python", "From Python 3.12, start it with -X perf."),
+        };
+        let what = format!("{language} functions have no names.");
+        let least = if runtime == Runtime::Python {
+            0.25
+        } else {
+            NOTICEABLE
+        };
+        // However little of the work that is, a verdict that lacks a name must say how to get it.
+        let is_needed = verdict.contains(Runtime::unnamed_frame(Some(runtime)));
+        (is_needed || shares.iter().any(|it| *it >= least)).then(|| [what, remedy.to_owned()])
+    }
+}

@@ -1,0 +1,132 @@
+//! What was waited for, by object, call site and holder.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use pagestall_diagnose::Wait;
+use pagestall_model::{HolderWas, Name, ProcessId, What, Window};
+
+use super::Who;
+
+pub struct WaitedFor {
+    pub what: What,
+    pub object: Option<Name>,
+    pub function: Option<Name>,
+    /// What its holder was waiting for in turn.
+    pub behind: Option<What>,
+    /// Known to be more than a wait for work.
+    pub is_stall: bool,
+    pub ns: u64,
+    pub count: u64,
+    /// The part that was spent spinning.
+    pub spin_ns: u64,
+    pub holder_was: Option<HolderWas>,
+    /// With the time of those waits that each is seen to have ended, the most first.
+    pub holders: Vec<(Who, u64)>,
+}
+
+#[derive(Default)]
+struct Sum {
+    stall_ns: u64,
+    totals: [u64; 3],
+    holders: BTreeMap<ProcessId, u64>,
+    doing: BTreeMap<HolderWas, u64>,
+}
+
+/// The longest first.
+pub fn list<'a>(window: &Window, waits: impl Iterator<Item = &'a Wait>) -> Vec<WaitedFor> {
+    let mut sums = BTreeMap::<_, Sum>::new();
+    for wait in waits {
+        let sum = sums
+            .entry((wait.what, &wait.object, &wait.function, wait.behind))
+            .or_default();
+        let more = [wait.ns, wait.count, if wait.is_spin { wait.ns } else { 0 }];
+        (sum.totals.iter_mut().zip(more)).for_each(|(total, more)| *total += more);
+        sum.stall_ns += if wait.is_stall() { wait.ns } else { 0 };
+        if let Some(holder) = wait.holder {
+            *sum.holders.entry(holder).or_default() += wait.ns;
+        }
+        if wait.holder_was != HolderWas::Unknown {
+            *sum.doing.entry(wait.holder_was).or_default() += wait.ns;
+        }
+    }
+    let mut all = Vec::from_iter(sums.into_iter().map(
+        |((what, object, function, behind), sum)| {
+            let holders = window.ranked(&sum.holders).into_iter();
+            let [ns, count, spin_ns] = sum.totals;
+            WaitedFor {
+                what,
+                object: object.clone(),
+                function: function.clone(),
+                behind,
+                is_stall: sum.stall_ns > ns / 2,
+                ns,
+                count,
+                spin_ns,
+                holder_was: sum.doing.into_iter().max_by_key(|it| it.1).map(|it| it.0),
+                holders: holders
+                    .filter_map(|(it, ns)| Some((Who::of(it?), ns)))
+                    .collect(),
+            }
+        },
+    ));
+    all.sort_by_key(|it| Reverse(it.ns));
+    all
+}
+
+impl WaitedFor {
+    /// Whether the ledger has it as idle or parked time.
+    pub fn is_excluded(&self) -> bool {
+        match self.what {
+            What::Mutex | What::Futex | What::EngineLock => {
+                self.spin_ns == 0
+                    && matches!(
+                        self.holder_was,
+                        None | Some(HolderWas::Asleep | HolderWas::Output)
+                    )
+            }
+            what => matches!(
+                what,
+                What::Pipe | What::Socket | What::Semaphore | What::Retry | What::WriteStall
+            ),
+        }
+    }
+
+    /// Its time and count for each holder. A piece that a timer ended goes to those who ended the others.
+    pub fn by_holder(&self) -> Vec<(Option<&Who>, u64, u64)> {
+        let seen: u64 = self.holders.iter().map(|it| it.1).sum();
+        let part = |whole: u64, ns: u64| (whole as f64 * ns as f64 / seen as f64).round() as u64;
+        match seen {
+            0 => vec![(None, self.ns, self.count)],
+            _ => (self
+                .holders
+                .iter()
+                .map(|(who, ns)| (Some(who), part(self.ns, *ns), part(self.count, *ns))))
+            .collect(),
+        }
+    }
+
+    /// "/srv/a.lock, in commit, held by backup (77)". Safe on a terminal.
+    pub fn words(&self, own: Option<u32>) -> Vec<String> {
+        let verb = if matches!(self.what, What::Pipe | What::Socket) {
+            "read by"
+        } else {
+            "held by"
+        };
+        let holders = match &self.holders[..] {
+            [] => None,
+            [(who, _)] if Some(who.pid) == own => None,
+            [(who, _)] => Some(format!("{verb} {who}")),
+            [(who, _), rest @ ..] => Some(format!("{verb} {who} and {} more", rest.len())),
+        };
+        let parts = [
+            self.object.as_ref().map(Name::to_string),
+            self.behind
+                .map(|it| format!("behind {}", it.key()))
+                .or(holders),
+            (self.spin_ns > self.ns / 2).then(|| "spinning".to_owned()),
+            self.function.as_ref().map(|it| format!("in {it}")),
+        ];
+        parts.into_iter().flatten().collect()
+    }
+}

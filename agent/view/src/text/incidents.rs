@@ -1,0 +1,53 @@
+//! When who had which finding.
+
+use pagestall_model::units;
+
+use super::page::{Page, WIDTH, fit};
+use crate::summary::{LookBack, incident_words};
+
+pub fn write(page: &mut Page, look_back: &LookBack, most: usize) {
+    let (shown, all) = (look_back.worst(most), look_back.incidents.len());
+    let Some(worst) = look_back.worst(1).pop() else {
+        return;
+    };
+    let row = |cells: [&str; 4]| {
+        format!(
+            "{:<22}{:>11}{:>8}  {}",
+            cells[0], cells[1], cells[2], cells[3]
+        )
+    };
+    let title = if shown.len() < all {
+        format!("Incidents ({} of {all})", shown.len())
+    } else {
+        "Incidents".to_owned()
+    };
+    page.gap();
+    page.line(&row([&title, "for", "lost", "what and who"]));
+    for incident in shown {
+        let (from, lost) = (
+            incident.span.ends()[0].to_the_second(),
+            units::seconds(incident.seconds_lost),
+        );
+        let lead = row([
+            &format!("  {from}"),
+            &units::lasting(incident.span.ns()),
+            &lost,
+            "",
+        ]);
+        let (room, mut line) = (WIDTH - lead.chars().count(), incident.finding.title());
+        let mut lead = Some(lead);
+        let mut put = |text: &str| {
+            page.line(&(lead.take().unwrap_or(" ".repeat(WIDTH - room)) + &fit(text, room)))
+        };
+        for words in incident_words(incident) {
+            match format!("{line}, {words}") {
+                longer if longer.chars().count() <= room => line = longer,
+                _ => put(&std::mem::replace(&mut line, words)),
+            }
+        }
+        put(&line);
+    }
+    page.gap();
+    page.line("For the report of the worst:");
+    page.line(&format!("  {}", look_back.command(worst)));
+}

@@ -1,0 +1,161 @@
+//! The text report: one screen, the answer first.
+
+mod budget;
+mod facts;
+mod incidents;
+pub mod page;
+mod tables;
+
+use std::collections::BTreeSet;
+
+use pagestall_model::units::{self, plural};
+
+use self::page::Page;
+use super::summary::{Found, LookBack, Summary, Weight};
+
+const SCREEN_LINES: usize = 46;
+/// How many findings show their advice, how many their evidence too, and how many rows each table has: the
+/// first of these that fits.
+#[rustfmt::skip]
+const LENGTHS: [([usize; 2], usize); 10] = [
+    ([3, 3], 6), ([3, 3], 4), ([3, 2], 4), ([3, 2], 3), ([3, 2], 2), ([3, 1], 2), ([3, 1], 1), ([2, 1], 1),
+    ([2, 1], 0), ([1, 1], 0),
+];
+/// So many more show their kind.
+const BRIEF_FINDINGS: usize = 4;
+const MOST_SITES: usize = 4;
+const LISTED_INCIDENTS: usize = 30;
+
+pub fn render(summary: &Summary) -> String {
+    let mut text = String::new();
+    for (findings, rows) in LENGTHS {
+        text = compose(summary, findings, rows);
+        if text.lines().count() <= SCREEN_LINES {
+            break;
+        }
+    }
+    text
+}
+
+fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String {
+    let mut page = Page::default();
+    let count = summary.process_count();
+    page.item("Verdict", &summary.verdict);
+    page.item(
+        "Watched",
+        &format!(
+            "{} for {}: {}, {}{}",
+            summary.scope,
+            units::lasting(summary.duration_ns),
+            plural(count, "process", "processes"),
+            plural(summary.all.threads.count as usize, "thread", "threads"),
+            match &summary.engines()[..] {
+                engines @ [_, ..] if !summary.whole_host => format!(" ({})", engines.join(", ")),
+                _ => String::new(),
+            }
+        ),
+    );
+    page.item("", &summary.when_and_where());
+    if let Some(list) = summary.look_back.filter(|it| it.is_list) {
+        incidents::write(&mut page, list, LISTED_INCIDENTS);
+        caveats(&mut page, summary);
+        return page.finish();
+    }
+    findings(&mut page, summary, shown_findings);
+    // Otherwise they say no more than the findings.
+    let is_telling = |it: &&LookBack| {
+        summary.findings.is_empty()
+            || it
+                .incidents
+                .iter()
+                .any(|it| it.span.ns() < summary.duration_ns / 3)
+    };
+    if let Some(look_back) = summary.look_back.filter(is_telling) {
+        incidents::write(&mut page, look_back, rows.clamp(1, 3));
+    }
+    if count > 0 {
+        if summary.whole_host {
+            tables::processes(&mut page, summary, rows + 2);
+        }
+        budget::write(&mut page, summary);
+        tables::waited_for(&mut page, summary, rows.clamp(1, MOST_SITES));
+        tables::sites(&mut page, summary, rows.clamp(1, MOST_SITES));
+        facts::write(&mut page, summary);
+        tables::files(&mut page, &summary.all, rows.max(1));
+        if !summary.whole_host && rows > 0 {
+            if !summary.all.by_thread_name.is_empty() {
+                tables::threads(&mut page, &summary.all, rows);
+            }
+            if count > 1 {
+                tables::processes(&mut page, summary, rows);
+            }
+        }
+    }
+    caveats(&mut page, summary);
+    page.finish()
+}
+
+fn findings(page: &mut Page, summary: &Summary, [advised, most]: [usize; 2]) {
+    // Another of the same kind and reason would have the same advice.
+    let mut told = BTreeSet::new();
+    let is_new =
+        |it: &&Found| told.len() < advised && told.insert((it.finding.kind, it.finding.reason));
+    let (shown, rest): (Vec<_>, Vec<_>) = summary.findings.iter().partition(is_new);
+    for (index, found) in shown.iter().enumerate() {
+        let (finding, lost) = (&found.finding, units::seconds(found.finding.seconds_lost));
+        if index < most {
+            page.gap();
+        }
+        page.item(
+            &format!("Finding {}", index + 1),
+            &format!("{}, {lost} of thread time lost", finding.title()),
+        );
+        let is_of_others = index == 0 || finding.processes != shown[0].finding.processes;
+        if finding.summary != summary.verdict && is_of_others {
+            page.item("", &finding.summary);
+        }
+        if index < most {
+            page.item("", &finding.evidence);
+        }
+        page.item("  try", &finding.advice);
+    }
+    let brief = |found: &&Found| {
+        let who = found.sufferers.first().map(|who| who.name.to_string());
+        let lost = units::seconds(found.finding.seconds_lost);
+        format!(
+            "{} in {} ({lost})",
+            found.finding.kind.key(),
+            who.unwrap_or_default()
+        )
+    };
+    let mut also = Vec::from_iter(rest.iter().take(BRIEF_FINDINGS).map(brief));
+    if rest.len() > BRIEF_FINDINGS {
+        also.push(format!(
+            "{} more in --format json",
+            rest.len() - BRIEF_FINDINGS
+        ));
+    }
+    page.item("Also", &also.join(", "));
+}
+
+fn caveats(page: &mut Page, summary: &Summary) {
+    page.gap();
+    for caveat in summary
+        .caveats()
+        .iter()
+        .filter(|it| it.weight > Weight::Minor)
+    {
+        page.item(caveat.heading, &caveat.text);
+    }
+    let mut sources = "tracepoints and sampling".to_owned();
+    if summary.all.handle_mm_fault.known().is_some() {
+        sources.insert_str(0, "function probes, ");
+    }
+    if summary.is_confirmed() {
+        sources += "; totals agree with /proc";
+    }
+    if summary.repaired_switches > 0 {
+        sources += &format!("; switches inferred: {}", summary.repaired_switches);
+    }
+    page.item("Sources", &(sources + "; ~ estimate"));
+}

@@ -1,0 +1,47 @@
+//! Watches workloads, and takes their speed from their own accounts.
+
+use pagestall_scenes::Stage;
+use pagestall_testkit::json::Json;
+use pagestall_testkit::workload::{Gated, Workload};
+
+use crate::fault::Play;
+
+/// Each is called "engine", and runs for two seconds. Gives their own accounts of that.
+pub fn accounts(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> Vec<Json> {
+    let engines = Vec::from_iter(
+        workloads
+            .into_iter()
+            .map(|it| it.named("engine").arg("--seconds=2").ready()),
+    );
+    let watching = stage.attribute().pids(&engines).watch();
+    engines.iter().for_each(Gated::go);
+    let truths = engines.iter().map(Gated::truth).collect();
+    watching.stop();
+    truths
+}
+
+/// Of the count `key`, for each second.
+pub fn speed_of(key: &str, stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> f64 {
+    accounts(stage, workloads)
+        .iter()
+        .map(|it| it.number(key) / it.number("seconds"))
+        .sum()
+}
+
+pub fn speed(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> f64 {
+    speed_of("rounds", stage, workloads)
+}
+
+/// Four processes around one lock file.
+pub fn four(stage: &Stage, words: &str) -> f64 {
+    speed(
+        stage,
+        [(); 4].map(|()| Workload::new(words).arg(stage.join("lock"))),
+    )
+}
+
+/// Of one workload, with more words that give it the fault or make it the control.
+pub fn either(play: &Play, words: &str, faulty: &str, control: &str) -> f64 {
+    let more = play.pick(faulty, control);
+    speed(play, [Workload::new(&format!("{words} {more}"))])
+}
