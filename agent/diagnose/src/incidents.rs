@@ -6,10 +6,8 @@ use pagestall_model::{
     Cause, CpuIn, Name, Period, Process, ProcessId, SECOND_NS, Selection, Span, Window,
 };
 
-use super::{Explained, Finding, Kind, explained_findings, findings};
+use super::{Explained, Finding, Judge, Judgement, Kind, explained_findings};
 
-/// Windows are judged so much at a time, as the daemon judges them.
-const SLICE_NS: u64 = 10 * SECOND_NS;
 /// After a pause of this length it is another incident.
 const PAUSE_NS: u64 = 25 * SECOND_NS;
 /// Beyond twice this many, the smallest go.
@@ -38,7 +36,7 @@ impl Incident {
 #[derive(Default)]
 pub struct Incidents {
     selection: Selection,
-    slice: Window,
+    judge: Judge,
     /// Its windows, with the [`trouble`] of each process.
     ticks: Vec<(Span, Vec<(ProcessId, u64)>)>,
     found: Vec<Incident>,
@@ -53,28 +51,28 @@ impl Incidents {
     }
 
     pub fn add(&mut self, window: &Window) {
-        let (span, so_far) = (Span::of(window), Span::of(&self.slice));
-        if span.from.abs_diff(so_far.to) > SECOND_NS {
+        let span = Span::of(window);
+        if (self.judge.span()).is_some_and(|so_far| span.from.abs_diff(so_far.to) > SECOND_NS) {
             self.judge();
         }
         let weights = window.processes.iter().map(|(id, it)| (*id, trouble(it)));
         self.ticks
             .push((span, weights.filter(|it| it.1 > 0).collect()));
-        self.slice.absorb(window);
-        if self.slice.duration_ns + window.duration_ns / 2 >= SLICE_NS {
+        self.judge.add(window);
+        if self.judge.is_full(window.duration_ns) {
             self.judge();
         }
     }
 
     /// Judges the windows since the last slice, however few.
     pub fn judge(&mut self) {
-        let (mut slice, ticks) = (
-            std::mem::take(&mut self.slice),
-            std::mem::take(&mut self.ticks),
-        );
-        slice.settle_refaults();
+        let Judgement {
+            window: slice,
+            findings,
+        } = self.judge.take(&self.selection);
+        let ticks = std::mem::take(&mut self.ticks);
         let mut told = BTreeSet::new();
-        for finding in findings(&slice, |it| self.selection.judges(it)) {
+        for finding in findings {
             let first = &slice.processes[&finding.processes[0]];
             // A group's lesser findings are mostly the same seconds from another side.
             if !told.insert((&first.name, &first.cgroup)) {

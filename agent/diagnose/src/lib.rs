@@ -15,6 +15,7 @@ mod faults;
 mod finding;
 mod frames;
 mod incidents;
+mod judge;
 mod kinds;
 mod locks;
 mod rule;
@@ -36,6 +37,7 @@ pub use self::curve::{Curve, Fit, Outlook};
 pub use self::explained::{Explained, Wait};
 pub use self::finding::{Figures, Finding, NotJudged, Number};
 pub use self::incidents::{Incident, Incidents};
+pub use self::judge::{Judge, Judgement};
 pub use self::kinds::{Kind, Reason};
 use self::rule::Words;
 pub use self::shape::{Access, Seen, Shape};
@@ -72,7 +74,7 @@ pub fn diagnose(explained: &Explained, considered: impl Fn(&Process) -> bool) ->
 }
 
 /// What ails the processes that `considered` picks, worst first, as far as that shows without stacks.
-pub fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
+fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
     explained_findings(&Explained::of(window, &[]), considered)
 }
 

@@ -23,6 +23,13 @@ pub struct Trimmer {
 }
 
 impl Trimmer {
+    /// Trims a sum of trimmed windows again, if so many processes came and went that it has grown.
+    pub fn bound(sum: &mut Window) {
+        if sum.processes.len() > 2 * BUSIEST {
+            *sum = Self::default().trim(sum);
+        }
+    }
+
     /// All that it keeps count as detailed, so that a report takes them in.
     pub fn trim(&mut self, window: &Window) -> Window {
         let now = window.start.steady_ns;
@@ -37,7 +44,7 @@ impl Trimmer {
             .into_iter()
             .chain(&pools)
             .map(|(id, it)| (*id, it, it.weight()));
-        let mut all = Vec::from_iter(all);
+        let (mut all, earlier_rest): (Vec<_>, Vec<_>) = all.partition(|it| it.0 != REST);
         all.sort_by_key(|it| Reverse(it.2));
 
         let least = window.duration_ns / NOTICEABLE;
@@ -51,7 +58,7 @@ impl Trimmer {
             ..Process::default()
         };
         let (mut processes, mut folded) = (BTreeMap::new(), 0_u32);
-        for (id, process, _) in all {
+        for (id, process, _) in all.into_iter().chain(earlier_rest) {
             if processes.len() < BUSIEST && (self.seen.contains_key(&id) || blamed.contains(&id)) {
                 processes.insert(id, lighter(process));
             } else {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use hyper::body::Bytes;
-use pagestall_model::Window;
+use pagestall_model::{Trimmer, Window};
 use tokio::sync::oneshot;
 
 use super::encode::{self, Format};
@@ -98,6 +98,7 @@ pub fn spawn(
                 incoming,
                 asking: None,
                 woken: Instant::now(),
+                trimmer: Trimmer::default(),
                 totals: Totals::new(grouping),
                 health: Health {
                     started: UNIX_EPOCH.elapsed().unwrap_or_default(),
@@ -127,6 +128,7 @@ struct Collector<'a> {
     cpu_at_waking: Duration,
     recorder: Option<Recorder>,
     governor: Option<Governor>,
+    trimmer: Trimmer,
     totals: Totals,
     health: Health,
     outcome: Arc<Mutex<Outcome>>,
@@ -152,12 +154,13 @@ impl Watcher for Collector<'_> {
     fn take(&mut self, window: Result<Window>) -> Result<()> {
         let result = window.and_then(|window| {
             let governed = self.govern(&window);
-            self.recorder.iter_mut().for_each(|it| it.add(&window));
-            self.totals.add(window);
+            let trimmed = self.trimmer.trim(&window);
+            self.recorder.iter_mut().for_each(|it| it.add(&trimmed));
+            self.totals.add(window, trimmed);
             governed
         });
         if let Some(recorder) = &mut self.recorder {
-            recorder.tend(self.cpu_at_waking, || self.totals.recent.sum());
+            recorder.tend(self.cpu_at_waking, || self.totals.recent());
         }
         let result = result.map_err(|error| format!("cannot collect: {error:#}"));
         self.note(&result);

@@ -11,7 +11,6 @@ mod fits;
 mod governor;
 mod groups;
 mod http;
-mod recent;
 mod record;
 mod systemd;
 mod totals;

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pagestall_diagnose::{self as diagnose, Fit, Kind, Reason};
+use pagestall_diagnose::{Finding, Fit, Judge, Judgement, Kind, Reason};
 use pagestall_model::{
-    Hook, Host, LimitingCgroup, Loss, ProcessId, Sources, Table, Tally, Usage, Window, container,
+    Hook, Host, LimitingCgroup, Loss, ProcessId, Selection, Sources, Table, Tally, Usage, Window,
+    container,
 };
 
 use super::cgroups::{Cgroup, Cgroups};
 use super::fits::Fits;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
-use super::recent::Recent;
 use super::record::Counts;
 
 pub struct GroupView {
@@ -58,7 +58,7 @@ pub struct Snapshot {
 pub struct Totals {
     groups: Groups,
     cgroups: Cgroups,
-    pub recent: Recent,
+    judge: Judge,
     pub fits: Fits,
     losses: Tally<Loss, { Loss::COUNT }>,
 }
@@ -68,23 +68,32 @@ impl Totals {
         Self {
             groups: Groups::new(grouping),
             cgroups: Cgroups::default(),
-            recent: Recent::default(),
+            judge: Judge::default(),
             fits: Fits::default(),
             losses: Tally::default(),
         }
     }
 
-    pub fn add(&mut self, mut window: Window) {
+    /// Totals take all of `window`. Findings are made from `trimmed`, as they are in the record.
+    pub fn add(&mut self, mut window: Window, trimmed: Window) {
         window.settle_refaults();
         self.losses += &window.losses;
         self.groups.add(&window);
         self.cgroups.add(&window, &self.groups.cgroups());
         self.fits.add(&window);
-        self.recent.add(window);
+        self.judge.slide(trimmed);
+    }
+
+    /// The findings of the last ten seconds or so.
+    pub fn recent(&self) -> Judgement {
+        self.judge.judge(&Selection::default())
     }
 
     pub fn snapshot(&mut self, health: Health) -> Snapshot {
-        let recent = self.recent.sum();
+        let Judgement {
+            window: recent,
+            findings,
+        } = self.recent();
         let view = |(key, usage, levels)| {
             let view = GroupView {
                 usage,
@@ -96,7 +105,7 @@ impl Totals {
             (key, view)
         };
         let mut groups: Vec<_> = self.groups.show().into_iter().map(view).collect();
-        self.add_findings(&recent, &mut groups);
+        self.add_findings(&recent, findings, &mut groups);
 
         let keys = groups.iter().filter_map(|(key, _)| key.as_ref());
         let paths: BTreeSet<_> = keys.map(|key| &key.cgroup).collect();
@@ -128,7 +137,12 @@ impl Totals {
     }
 
     /// `groups` are as [`Groups::show`] orders them: by key, and then the overflow group.
-    fn add_findings(&self, recent: &Window, groups: &mut [(Option<Key>, GroupView)]) {
+    fn add_findings(
+        &self,
+        recent: &Window,
+        findings: Vec<Finding>,
+        groups: &mut [(Option<Key>, GroupView)],
+    ) {
         // The moment after the start is too short to judge by.
         if recent.seconds() < 1.0 {
             return;
@@ -141,7 +155,7 @@ impl Totals {
             let active_ns = process.usage.active_ns().max(1);
             Some((found.unwrap_or(overflow), active_ns as f64))
         };
-        for finding in diagnose::findings(recent, |_| true) {
+        for finding in findings {
             let sufferers = finding.processes.iter();
             let sufferers: Vec<_> = sufferers.filter_map(|id| locate(groups, id)).collect();
             let all_active: f64 = sufferers.iter().map(|(_, active)| active).sum();

@@ -12,7 +12,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use pagestall_model::{Name, Trimmer, Window};
+use pagestall_diagnose::Judgement;
+use pagestall_model::{Name, Window};
 use pagestall_store::{Folder, Keep};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -50,7 +51,6 @@ pub struct Recorder {
     pub counts: Arc<Counts>,
     /// When the next tick ends.
     pub due: Instant,
-    trimmer: Trimmer,
     tick: Window,
     /// The CPU time of a collection, smoothed.
     cost: Duration,
@@ -124,7 +124,6 @@ impl Recorder {
         Ok(Self {
             counts,
             due: Instant::now() + TICK,
-            trimmer: Trimmer::default(),
             tick: Window::default(),
             cost: Duration::ZERO,
             queue,
@@ -134,17 +133,12 @@ impl Recorder {
     }
 
     /// Scrapes cut a tick into several windows.
-    pub fn add(&mut self, window: &Window) {
-        let trimmed = self.trimmer.trim(window);
-        if self.tick.duration_ns == 0 {
-            self.tick = trimmed;
-        } else {
-            self.tick.absorb(&trimmed);
-        }
+    pub fn add(&mut self, trimmed: &Window) {
+        self.tick.absorb(trimmed);
     }
 
     /// Ends the tick if it is due. `began` is the thread's CPU time before the last collection.
-    pub fn tend(&mut self, began: Duration, recent: impl FnOnce() -> Window) {
+    pub fn tend(&mut self, began: Duration, recent: impl FnOnce() -> Judgement) {
         let now = Instant::now();
         if now < self.due {
             return;

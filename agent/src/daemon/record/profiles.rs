@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use pagestall_diagnose::{self as diagnose, Kind};
+use pagestall_diagnose::{Judgement, Kind};
 use pagestall_model::{Name, Process, SECOND_NS, Window};
 use pagestall_store::{Keep, profile_name};
 use rustix::fs::Mode;
@@ -43,15 +43,16 @@ impl Chooser {
     }
 
     /// The pids of all groups that have a finding and are still at work in `tick`, if one is new.
-    fn choose(&mut self, now: u64, tick: &Window, recent: &Window) -> BTreeSet<u32> {
+    fn choose(&mut self, now: u64, tick: &Window, recent: &Judgement) -> BTreeSet<u32> {
         self.looked.retain(|_, at| now - *at < AGAIN_AFTER_NS);
-        let own = recent
-            .processes
-            .values()
-            .find(|it| it.pid == std::process::id());
+        let own = recent.window.processes.values().find(|it| it.watcher);
         let (mut pids, mut findings) = (BTreeSet::new(), Vec::new());
-        for finding in diagnose::findings(recent, |it| own.is_none_or(|own| own.name != it.name)) {
-            let first = &recent.processes[&finding.processes[0]];
+        for finding in &recent.findings {
+            let first = &recent.window.processes[&finding.processes[0]];
+            // An earlier profile is a process of the same name, and must not trigger the next.
+            if own.is_some_and(|own| own.name == first.name) {
+                continue;
+            }
             let living = tick
                 .processes
                 .iter()
@@ -98,7 +99,7 @@ impl Profiles {
         }
     }
 
-    pub fn consider(&mut self, tick: &Window, recent: impl FnOnce() -> Window) {
+    pub fn consider(&mut self, tick: &Window, recent: impl FnOnce() -> Judgement) {
         let now = tick.start.after(tick.duration_ns);
         if self.is_running()
             || now.steady_ns < self.judged_at + JUDGE_EVERY_NS
@@ -190,7 +191,8 @@ impl Profiles {
 
 #[cfg(test)]
 mod tests {
-    use pagestall_model::{Cause, ProcessId};
+    use pagestall_diagnose::Judge;
+    use pagestall_model::{Cause, ProcessId, Selection, Trimmer};
 
     use super::*;
 
@@ -210,6 +212,9 @@ mod tests {
         let mut chooser = Chooser::default();
         Vec::from_iter((0..700).filter(|at| {
             let (now, (tick, recent)) = ((1000 + at) * SECOND_NS, window(*at));
+            let mut judge = Judge::default();
+            judge.add(&Trimmer::default().trim(&recent));
+            let recent = judge.take(&Selection::default());
             chooser.can_afford(now) && !chooser.choose(now, &tick, &recent).is_empty()
         }))
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pagestall_diagnose::{self as diagnose, Finding};
+use pagestall_diagnose::{Finding, Judge, Judgement};
 use pagestall_model::{Process, Selection, Window};
 
 use super::pod::Measured;
@@ -49,21 +49,23 @@ impl Watch {
         // What one trial evicted must not look like thrash in the next.
         probes.restart()?;
         trial.go();
-        let mut window = Window::default();
-        let sum = &mut window;
-        windows::collect(probes, &PACE, &mut Running { trial, sum })?;
-        window.settle_refaults();
+        let judge = &mut Judge::default();
+        windows::collect(probes, &PACE, &mut Running { trial, judge })?;
 
         let pods = Selection {
             pids: trial.pids(),
             ..Selection::default()
         };
-        let is_pod = |process: &Process| pods.includes(process);
-        let seen: Vec<_> = window.processes.values().filter(|it| is_pod(it)).collect();
+        let Judgement { window, findings } = judge.take(&pods);
+        let seen: Vec<_> = window
+            .processes
+            .values()
+            .filter(|it| pods.includes(it))
+            .collect();
         let process = (!seen.is_empty()).then(|| Process::together(seen));
         let watched = process.map(|process| Watched {
             process,
-            findings: diagnose::findings(&window, is_pod),
+            findings,
             window,
         });
         Ok((trial.measured()?, watched))
@@ -72,7 +74,7 @@ impl Watch {
 
 struct Running<'a, 'b> {
     trial: &'a mut Trial<'b>,
-    sum: &'a mut Window,
+    judge: &'a mut Judge,
 }
 
 impl Watcher for Running<'_, '_> {
@@ -82,6 +84,6 @@ impl Watcher for Running<'_, '_> {
     }
 
     fn take(&mut self, window: Result<Window>) -> Result<()> {
-        window.map(|window| self.sum.absorb(&window))
+        window.map(|window| self.judge.add(&window))
     }
 }
