@@ -1,4 +1,4 @@
-//! A first look: a scan collapses, is diagnosed, and is cured.
+//! `cargo xtask demo`: makes a scan collapse, diagnoses it, and follows the advice.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -6,9 +6,9 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use pagestall_testkit::cgroup::{Cgroup, inside};
 use serde_json::Value;
 
-use crate::cgroup::Limit;
 use crate::process::{Run, as_root, cargo, command, is_root};
 use crate::scratch::Scratch;
 use crate::{build, paths};
@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
     let scratch = Scratch::under(&paths::target())?;
     let data = scratch.path().join(FILE);
     write_cold(&data).with_context(|| format!("cannot write {}", data.display()))?;
-    let limit = Limit::new(LIMIT_MIB)?;
+    let limit = Cgroup::memory(Some(LIMIT_MIB));
     let pagestall = |words: &str| {
         let mut pagestall = command(&agent);
         pagestall.args(words.split(' ')).current_dir(scratch.path());
@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
         pagestall
     };
     let scan = || {
-        let mut scan = limit.around(&pagestall(SCAN));
+        let mut scan = inside(limit.directory(), &pagestall(SCAN));
         scan.current_dir(scratch.path());
         scan
     };
@@ -76,7 +76,7 @@ pub fn run(args: &Args) -> Result<()> {
         advised >> 20
     );
     eprintln!("$ pagestall {SCAN}");
-    limit.set(advised)?;
+    limit.limit_memory(advised);
     scan().run()?;
 
     eprintln!("\n==> And the other choices, on stand-in data");

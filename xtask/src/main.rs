@@ -3,7 +3,6 @@
 mod anonymous;
 mod bench;
 mod build;
-mod cgroup;
 mod demo;
 mod ebpf;
 mod interrupt;

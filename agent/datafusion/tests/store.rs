@@ -2,12 +2,20 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt, integration as suite, path::Path};
-use pagestall_reader::{Store, Tenant};
+use pagestall_reader::{CachedReader, Store, Tenant};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tempfile::TempDir;
+
+// The store's released functions, which the compiler checks.
+const _: fn(PathBuf, &Tenant) -> object_store::Result<Store> = Store::new;
+const _: fn(PathBuf, CachedReader) -> object_store::Result<Store> = Store::with_reader;
+const _: fn(Store) -> Arc<dyn ObjectStore> = Store::into_dyn;
+const _: fn(&Store) -> Vec<String> = Store::fallbacks;
 
 fn store() -> (Store, Tenant, TempDir) {
     let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();

@@ -1,7 +1,7 @@
 //! What a release offered, every later one offers too.
 //!
 //! `tests/released` has a list for each release, taken from its binary and never edited. A line is
-//! a kind of thing and then the thing.
+//! a kind of thing and then the thing. Of d3a01b8 only the JSON, schema 1, is promised.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -21,6 +21,7 @@ fn a_saved_thrash_is_played_again_and_each_choice_does_what_it_says() {
     let mut command = ab(&scratch, "--repeats 1 --like");
     command.arg(saved::file("curves/curve-uniform"));
     let report = json_of(&mut inside(cgroup.directory(), &command));
+    crate::common::released::keys_are_kept("ab-like", [report.clone()]);
     let shape = Json(report.at("like.scaled").clone());
     let given = ["access", "read_bytes", "files", "data_bytes"].map(|key| shape.at(key).clone());
     assert_eq!(json!(given), json!(["pread", 16384, 1, 160 * MIB]));

@@ -16,7 +16,7 @@ fn the_json_of_doctor_read_and_ab() {
 
     let file = scratch.join("data");
     write_batch(&file, &wide_batch(1000));
-    let reads = ["--columns c1,flag", "--raw"]
+    let reads = ["--columns c1,flag", "--raw --reader uring-cached"]
         .map(|flags| commands::json_of(&mut commands::read(&file, flags)));
     keys_are_kept("read", reads);
 
@@ -24,7 +24,10 @@ fn the_json_of_doctor_read_and_ab() {
         "--size 16M --threads 2 --repeats 1 --scenarios cold,pressure --readers mmap-tuned,uring";
     let mut refused = commands::ab(&scratch, flags);
     commands::refusing(&mut refused, libc::SYS_io_uring_setup, libc::EPERM);
-    keys_are_kept("ab", [commands::json_of(&mut refused)]);
+    let flags = "--size 16M --threads 2 --repeats 1 --scenarios write,pressure \
+        --readers mmap,uring-cached --memory-limit 48M,64M";
+    let mut sweep = commands::ab(&scratch, flags);
+    keys_are_kept("ab", [&mut refused, &mut sweep].map(commands::json_of));
 }
 
 #[test]

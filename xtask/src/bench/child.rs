@@ -1,144 +1,49 @@
-//! Programs that run beside a measurement, and end with it.
+//! Starts the programs of a measurement, and takes their figures.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::process::{self, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
-use std::{mem, thread};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use pagestall_testkit::process::{Running, Usage};
+use pagestall_testkit::workload::{Gated, Workload};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::process::Run;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Killed when dropped.
-pub struct Child {
-    process: process::Child,
-    name: String,
-    /// Of both its outputs.
-    lines: Receiver<String>,
-}
-
 pub struct Ended {
-    /// The most that it ever had resident.
-    pub peak_mib: f64,
-    pub cpu_seconds: f64,
-    /// All that had not been read.
+    pub usage: Usage,
+    /// Its standard output, and then its log.
     pub said: String,
 }
 
-impl Child {
-    pub fn start(mut command: Command) -> Result<Self> {
-        let name = command.get_program().display().to_string();
-        let (output, input) = io::pipe()?;
-        command.stdin(Stdio::piped());
-        command.stdout(input.try_clone()?).stderr(input);
-        forget_own_peak()?;
-        let process = command.spawn();
-        let process = process.with_context(|| format!("cannot start {name}"))?;
-        let (send, lines) = mpsc::channel();
-        thread::spawn(move || {
-            for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
-                _ = send.send(String::from_utf8_lossy(&line).into_owned());
-            }
-        });
-        Ok(Self {
-            process,
-            name,
-            lines,
-        })
-    }
-
-    /// A workload that is prepared, and waits for [`Self::nudge`].
-    pub fn gated(mut workload: Command) -> Result<Self> {
-        workload.arg("--gate");
-        let child = Self::start(workload)?;
-        child.line_with("ready")?;
-        Ok(child)
-    }
-
-    /// Starts a gated workload, or stops one that has started.
-    pub fn nudge(&mut self) -> Result<()> {
-        self.check_alive()?;
-        let input = self.process.stdin.as_mut().context("no standard input")?;
-        Ok(input.write_all(b"\n")?)
-    }
-
-    /// Waits for a workload's account of its work.
-    pub fn account(&self) -> Result<Value> {
-        Ok(serde_json::from_str(&self.line_with("{")?)?)
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.process.id()
-    }
-
-    pub fn line_with(&self, word: &str) -> Result<String> {
-        let mut said = String::new();
-        while let Ok(line) = self.lines.recv_timeout(PATIENCE) {
-            if line.contains(word) {
-                return Ok(line);
-            }
-            said += &format!("\n  {line}");
-        }
-        bail!("{} never said `{word}`{said}", self.name)
-    }
-
-    /// Sends it Ctrl-C and waits for it to succeed.
-    pub fn interrupt(self) -> Result<Ended> {
-        // SAFETY: the child has not been reaped.
-        unsafe { libc::kill(self.pid() as libc::pid_t, libc::SIGINT) };
-        self.wait()
-    }
-
-    pub fn wait(self) -> Result<Ended> {
-        let pid = self.pid() as libc::pid_t;
-        // SAFETY: the child has not been reaped, and both structures hold only integers.
-        let (ended, status, usage) = unsafe {
-            let mut info: libc::siginfo_t = mem::zeroed();
-            let mut usage: libc::rusage = mem::zeroed();
-            // Only the system call gives the usage and leaves the reaping to `drop`.
-            let flags = libc::WEXITED | libc::WNOWAIT;
-            let ended = libc::syscall(
-                libc::SYS_waitid,
-                libc::P_PID,
-                pid,
-                &mut info,
-                flags,
-                &mut usage,
-            );
-            (ended == 0, info.si_status(), usage)
-        };
-        let said = Vec::from_iter(self.lines.iter()).join("\n");
-        // perf ends by the signal, once it has written its file.
-        ensure!(
-            ended && [0, libc::SIGINT].contains(&status),
-            "{} failed\n{said}",
-            self.name
-        );
-        let seconds = |it: libc::timeval| it.tv_sec as f64 + it.tv_usec as f64 / 1e6;
-        Ok(Ended {
-            peak_mib: usage.ru_maxrss as f64 / 1024.0,
-            cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
-            said,
-        })
-    }
-
-    pub fn check_alive(&mut self) -> Result<()> {
-        let ended = self.process.try_wait()?;
-        let said = || Vec::from_iter(self.lines.try_iter()).join("\n  ");
-        ensure!(ended.is_none(), "{} ended early\n  {}", self.name, said());
-        Ok(())
-    }
+/// Starts one whose peak of memory is its own.
+pub fn start(mut command: Command) -> Result<Running> {
+    forget_own_peak()?;
+    Ok(Running::start(&mut command))
 }
 
-impl Drop for Child {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
+/// A workload that is prepared, and waits at its gate.
+pub fn gated(workload: Command) -> Gated {
+    Workload(workload).ready()
+}
+
+/// Sends it Ctrl-C, and waits for it to succeed.
+pub fn interrupt(child: Running) -> Result<Ended> {
+    child.signal(Signal::INT);
+    wait(child)
+}
+
+pub fn wait(child: Running) -> Result<Ended> {
+    let (usage, finished) = (child.usage(), child.finish());
+    let (status, said) = (finished.status, finished.stdout + &finished.stderr);
+    // perf ends by the signal, once it has written its file.
+    ensure!(
+        status.success() || status.signal() == Some(libc::SIGINT),
+        "it failed ({status})\n{said}"
+    );
+    Ok(Ended { usage, said })
 }
 
 /// A child's peak of memory starts from its parent's.

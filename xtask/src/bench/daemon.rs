@@ -9,19 +9,20 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use pagestall_testkit::process::Running;
 
 use super::Bench;
-use super::child::Child;
+use super::child::{self};
 use super::clocks::field;
 use super::maps::maps_mib;
 
-/// A governed cost with the unbroken spells counted in, which take one part in 21 of a lasting load.
-pub fn with_spells(sliced: f64, exact: f64) -> f64 {
-    (20.0 * sliced + exact) / 21.0
+/// The overhead of duty-cycled hooks with their full-rate periods, which take one part in 21 of a lasting load.
+pub fn with_full_rate_periods(duty_cycled: f64, exact: f64) -> f64 {
+    (20.0 * duty_cycled + exact) / 21.0
 }
 
 pub struct Daemon {
-    pub child: Child,
+    pub child: Running,
     pub address: SocketAddr,
 }
 
@@ -66,8 +67,8 @@ impl Daemon {
     }
 
     pub fn start_as(command: Command) -> Result<Self> {
-        let child = Child::start(command)?;
-        let line = child.line_with("http://")?;
+        let child = child::start(command)?;
+        let line = child.logged("http://");
         let address = line.split('/').nth(2).and_then(|it| it.parse().ok());
         let address = address.with_context(|| format!("no address in `{line}`"))?;
         Ok(Self { child, address })

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use pagestall_testkit::cgroup::{Cgroup, inside};
 
-use super::child::Child;
+use super::child::{self};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
 use crate::build;
-use crate::cgroup::Limit;
 use crate::process::{Run, command};
 
 const NAME: &str = "pagestall-datafusion";
@@ -38,7 +38,7 @@ struct Timed {
 }
 
 fn time(command: Command) -> Result<Timed> {
-    let ended = Child::start(command)?.wait()?;
+    let ended = child::wait(child::start(command)?)?;
     let round = |line: &str| {
         line.strip_prefix("round ")?
             .split(' ')
@@ -49,7 +49,7 @@ fn time(command: Command) -> Result<Timed> {
     let rounds = Samples::from_iter(ended.said.lines().filter_map(round).skip(1));
     Ok(Timed {
         seconds: rounds.median(),
-        cpu_seconds: ended.cpu_seconds / ROUNDS as f64,
+        cpu_seconds: ended.usage.cpu_seconds / ROUNDS as f64,
         answer: ended
             .said
             .lines()
@@ -95,9 +95,7 @@ pub fn run(bench: &Bench, program: &Path, report: &mut Report) -> Result<()> {
             _ => 0,
         };
         for (state, least) in [("warm", 0.95), ("under pressure", 1.5)] {
-            let limit = (state != "warm")
-                .then(|| Limit::new(held_mib + LIMIT_MIB))
-                .transpose()?;
+            let limit = (state != "warm").then(|| Cgroup::memory(Some(held_mib + LIMIT_MIB)));
             let ours = format!(
                 "--cache {}",
                 limit.as_ref().map_or("4G", |_| CACHE_UNDER_LIMIT)
@@ -106,7 +104,7 @@ pub fn run(bench: &Bench, program: &Path, report: &mut Report) -> Result<()> {
                 data::chill(&file)?;
                 let sql = sql(&format!("{flags} --repeat {ROUNDS}"), &query);
                 time(match &limit {
-                    Some(limit) => limit.around(&sql),
+                    Some(limit) => inside(limit.directory(), &sql),
                     None => sql,
                 })
             })?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::Bench;
-use super::child::Child;
+use super::child::{self};
 use super::daemon::{self, Daemon, Metrics};
 use super::table::{Line, Report, Samples, digits};
 
@@ -18,7 +18,7 @@ pub fn threads(bench: &Bench, report: &mut Report) -> Result<()> {
     let [many, few] = bench.in_turns(THREADS, |&threads| {
         let daemon = Daemon::start(bench)?;
         let park = format!("park --name bench-parked --threads {threads}");
-        let _parked = Child::gated(bench.workload(&park))?;
+        let _parked = child::gated(bench.workload(&park));
         let idle =
             |text| Metrics::parse(text).sum("pagestall_thread_seconds_total", "bench-parked");
         // The first scrape also meets each thread for the first time.
@@ -63,11 +63,11 @@ pub fn threads(bench: &Bench, report: &mut Report) -> Result<()> {
 }
 
 pub fn startup(bench: &Bench, report: &mut Report) -> Result<()> {
-    let target = Child::gated(bench.workload("park"))?;
+    let target = child::gated(bench.workload("park"));
     let [millis] = bench.in_turns([()], |()| {
         let start = Instant::now();
-        let attribute = Child::start(bench.agent(&format!("attribute --pid {}", target.pid())))?;
-        attribute.line_with("ready")?;
+        let attribute = child::start(bench.agent(&format!("attribute --pid {}", target.pid())))?;
+        attribute.logged("ready");
         Ok(start.elapsed().as_secs_f64() * 1e3)
     })?;
     let millis = Samples::from_iter(millis);

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use pagestall_testkit::process::Running;
 
-use super::child::{self, Child, number};
+use super::child::{self, number};
 use super::clocks::{self, Clocks, field};
-use super::daemon::{Daemon, with_spells};
+use super::daemon::{Daemon, with_full_rate_periods};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
 use crate::process::{Run, command};
@@ -47,10 +48,10 @@ impl Tracer<'_> {
     }
 }
 
-fn cost_of(mut tracer: Child, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
+fn cost_of(mut tracer: Running, load: impl FnOnce() -> Result<f64>) -> Result<Cost> {
     let before = Clocks::of(tracer.pid())?;
     let events = load()?;
-    tracer.check_alive()?;
+    tracer.assert_alive();
     let clocks = Clocks::of(tracer.pid())?.since(&before);
     ensure!(clocks.ns() > 0.0, "the tracer's programs never ran");
     Ok(Cost { clocks, events })
@@ -65,14 +66,14 @@ fn cost_of_empty(tracepoint: &'static CStr, load: impl FnOnce() -> Result<f64>) 
 }
 
 /// The peers buffer what they print, so their clocks have to say when they are attached.
-pub fn attach(peer: Command) -> Result<Child> {
+pub fn attach(peer: Command) -> Result<Running> {
     let program = peer.get_program().display().to_string();
-    let mut peer = Child::start(peer)?;
+    let mut peer = child::start(peer)?;
     let start = Instant::now();
     loop {
         let running = Clocks::of(peer.pid()).is_ok_and(|clocks| clocks.ns() > 0.0);
         thread::sleep(Duration::from_millis(100));
-        peer.check_alive()?;
+        peer.assert_alive();
         if running {
             return Ok(peer);
         }
@@ -199,10 +200,10 @@ pub fn fault(bench: &Bench, report: &mut Report) -> Result<()> {
         };
         // Gated, so that reading the file in is no part of the cost.
         let gated = || {
-            let mut toucher = Child::gated(touch()?)?;
+            let toucher = child::gated(touch()?);
             anyhow::Ok(move || {
-                toucher.nudge()?;
-                number(&toucher.account()?, "/run/minor_faults")
+                toucher.go();
+                number(&toucher.truth().0, "/run/minor_faults")
             })
         };
         let _clocks = clocks::enable()?;
@@ -212,7 +213,7 @@ pub fn fault(bench: &Bench, report: &mut Report) -> Result<()> {
             "governed" => {
                 let daemon =
                     Daemon::governed(bench, "protection_fault", || touch()?.read().map(drop))?;
-                // Long enough for several slices.
+                // Long enough for several sampling periods.
                 cost_of(daemon.child, || {
                     let faults = |_| number(&child::json(&mut touch()?)?, "/run/minor_faults");
                     (0..5).map(faults).sum()
@@ -233,14 +234,14 @@ pub fn fault(bench: &Bench, report: &mut Report) -> Result<()> {
                 costs.iter().map(|cost| &cost.clocks),
             );
         }
-        let [exact, sliced, empty] = costs.map(|costs| per_event(&costs));
-        let governed = with_spells(sliced.median(), exact.median());
+        let [exact, duty_cycled, empty] = costs.map(|costs| per_event(&costs));
+        let governed = with_full_rate_periods(duty_cycled.median(), exact.median());
         report.lines.push(Line {
             what: format!("All hooks per minor fault, {memory} memory, governed"),
             ours: format!(
-                "{} ns; between spells {}",
+                "{} ns; while duty-cycled {}",
                 digits(governed),
-                sliced.show("ns")
+                duty_cycled.show("ns")
             ),
             beside: format!(
                 "`--exact` {}; an empty hook {}; the fault itself {}",

@@ -20,12 +20,13 @@ mod table;
 mod write;
 
 use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{ValueEnum, value_parser};
 use table::Report;
 
@@ -198,7 +199,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut failed = Vec::new();
     for &row in &rows {
         eprintln!("==> {}", row.name());
-        let outcome = match row {
+        let measure = || match row {
             Row::Switch => hooks::switch(&bench, &mut report),
             Row::Futex => hooks::futex(&bench, &mut report),
             Row::Fault => hooks::fault(&bench, &mut report),
@@ -222,7 +223,9 @@ pub fn run(args: &Args) -> Result<()> {
             }
             Row::Soak => soak::run(&bench, args.duration, &mut report),
         };
-        if let Err(error) = outcome {
+        // The helpers that start programs panic when one fails, and the other rows are still wanted.
+        let outcome = catch_unwind(AssertUnwindSafe(measure));
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("see above"))) {
             failed.push(row.name());
             if interrupt::check().is_err() {
                 break;

@@ -4,20 +4,21 @@
 //! a loss of 2%. A daemon cannot start and stop that often, but its two busy hooks can.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
+use pagestall_testkit::postgresql::{as_nobody, client};
+use pagestall_testkit::process::Running;
 
-use super::child::Child;
+use super::child::{self};
 use super::clocks::{self, Clocks, Hook};
 use super::daemon::Daemon;
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, in_rounds};
 use crate::paths;
-use crate::process::{Run, command};
+use crate::process::Run;
 use crate::setup::apt;
 
 const REACH_PERCENT: f64 = 2.0;
@@ -33,24 +34,6 @@ const WATCH: Duration = Duration::from_secs(3);
 /// Attaching interrupts every CPU, so a turn begins this much later.
 const SETTLE: Duration = Duration::from_millis(5);
 const TURN: Duration = Duration::from_millis(25);
-
-fn program(name: &str) -> Result<PathBuf> {
-    let versions = fs::read_dir("/usr/lib/postgresql")?.flatten();
-    let paths = versions.map(|it| it.path().join("bin").join(name));
-    paths
-        .filter(|it| it.exists())
-        .max()
-        .with_context(|| format!("no {name}"))
-}
-
-/// It refuses to be root, so it is told that it is nobody.
-fn as_nobody(name: &str) -> Result<Command> {
-    let mut unshare = command("unshare");
-    unshare
-        .args(["--map-user=65534", "--map-group=65534"])
-        .arg(program(name)?);
-    Ok(unshare)
-}
 
 /// In percent.
 struct Loss {
@@ -80,7 +63,7 @@ impl Loss {
 }
 
 struct Server {
-    child: Child,
+    child: Running,
     socket: String,
 }
 
@@ -89,26 +72,26 @@ impl Server {
         apt::install(&["postgresql"])?;
         let data = bench.scratch.path().join("postgresql");
         let socket = format!("@pagestall-bench-{}", std::process::id());
-        as_nobody("initdb")?
+        as_nobody("initdb")
             .args(["--no-sync", "--no-locale", "-Ubench"])
             .arg(&data)
             .read()?;
-        let mut server = as_nobody("postgres")?;
+        let mut server = as_nobody("postgres");
         server.arg("-D").arg(&data).args(["-h", "", "-k", &socket]);
         server.args([
             "--shared_buffers=512MB",
             "--autovacuum=off",
             "--lc_messages=C",
         ]);
-        let child = Child::start(server)?;
-        child.line_with("ready to accept")?;
+        let child = child::start(server)?;
+        child.logged("ready to accept");
         let server = Self { child, socket };
         server.pgbench("--initialize --quiet --scale=10")?.read()?;
         Ok(server)
     }
 
     fn pgbench(&self, words: &str) -> Result<Command> {
-        let mut pgbench = command(program("pgbench")?);
+        let mut pgbench = client("pgbench");
         pgbench.args(["-h", &self.socket, "-U", "bench"]);
         pgbench.args(words.split(' ')).arg("postgres");
         Ok(pgbench)
@@ -137,12 +120,12 @@ fn take_turns(bench: &Bench, server: &Server) -> Result<Turns> {
     let mut pgbench = server.pgbench(&format!("{LOAD} --log --time={RUN_SECONDS}"))?;
     pgbench.current_dir(&logs);
     let daemon = Daemon::recording(bench)?;
-    let (pgbench, began) = (Child::start(pgbench)?, Instant::now());
+    let (pgbench, began) = (child::start(pgbench)?, Instant::now());
     sleep(Duration::from_secs(1));
     let rest = share_of_the_rest(&daemon)?;
     let ours = BUSY_HOOKS.map(|name| Hook::of(daemon.pid(), name));
     let ours = ours.into_iter().collect::<Result<Vec<_>>>()?;
-    daemon.child.interrupt()?;
+    child::interrupt(daemon.child)?;
 
     let empty = [Hook::empty(c"sched_switch")?, Hook::empty(c"sched_waking")?];
     let mut spans = [const { Vec::new() }; 3];
@@ -156,7 +139,7 @@ fn take_turns(bench: &Bench, server: &Server) -> Result<Turns> {
         })?;
         (spans.iter_mut().zip(turns)).for_each(|(all, more)| all.extend(more));
     }
-    pgbench.wait()?;
+    child::wait(pgbench)?;
     let mut ends = Vec::new();
     for log in paths::files_under(&logs)? {
         ends.extend(fs::read_to_string(log)?.lines().filter_map(end_of));
@@ -204,7 +187,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     })?;
     let runs = (0..bench.repeats * RUNS_PER_REPEAT).map(|_| take_turns(bench, &server));
     let runs = runs.collect::<Result<Vec<_>>>()?;
-    server.child.interrupt()?;
+    child::interrupt(server.child)?;
 
     let [none, ours, empty] =
         [0, 1, 2].map(|who| Vec::from_iter(runs.iter().flat_map(|it| it.rates[who].clone())));

@@ -6,9 +6,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use pagestall_testkit::workload::Gated;
 
 use super::Bench;
-use super::child::{self, Child};
+use super::child::{self};
 use super::daemon::{Daemon, Metrics};
 use super::table::{Line, Report, Samples, digits};
 use crate::paths;
@@ -28,16 +29,16 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     );
     let data = bench.scratch.path().join("busy");
     bench.workload("write --mib 16").arg(&data).read()?;
-    let mut load = vec![Child::gated(bench.workload("park --threads 1000"))?];
+    let mut load = vec![child::gated(bench.workload("park --threads 1000"))];
     for number in 0..BUSY {
         let mut workload = bench
             .workload(["nap --work-micros 300", "executor --tasks 1 --pause-ms 10"][number % 2]);
         workload
             .args((number % 2 == 1).then_some(&data))
             .arg(format!("--name=busy-{number}"));
-        load.push(Child::gated(workload)?);
+        load.push(child::gated(workload));
     }
-    load.iter_mut().try_for_each(Child::nudge)?;
+    load.iter().for_each(Gated::go);
 
     let mut agent = bench.agent("daemon --listen 127.0.0.1:0 --no-closer-looks --record");
     agent.arg(&folder);
@@ -45,10 +46,10 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let mut atop = command("atop");
     // Without process accounting, which is the whole host's setting.
     atop.env("ATOPACCT", "").arg("-w").arg(&log).arg("1");
-    let (atop, before, began) = (Child::start(atop)?, daemon.cpu_ns()?, Instant::now());
+    let (atop, before, began) = (child::start(atop)?, daemon.cpu_ns()?, Instant::now());
     sleep(MINUTE + Duration::from_secs(6));
     let (ours, seconds) = (daemon.cpu_ns()? - before, began.elapsed().as_secs_f64());
-    let (metrics, atop) = (Metrics::scrape(daemon.address)?, atop.interrupt()?);
+    let (metrics, atop) = (Metrics::scrape(daemon.address)?, child::interrupt(atop)?);
     let [bytes, ticks] =
         ["pagestall_record_bytes", "pagestall_record_ticks_total"].map(|it| metrics.sum(it, ""));
     drop((daemon, load));
@@ -71,7 +72,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             digits(share),
             digits(seconds / ticks)
         ),
-        beside: format!("atop {}%", digits(100.0 * atop.cpu_seconds / seconds)),
+        beside: format!("atop {}%", digits(100.0 * atop.usage.cpu_seconds / seconds)),
         reach: "1%".into(),
         holds: share < 1.0,
     });
@@ -100,17 +101,17 @@ fn read_a_day(bench: &Bench, folder: &Path, report: &mut Report) -> Result<()> {
     });
     let mut whole = bench.agent("report --format html --output /dev/null");
     whole.arg(&day);
-    let ended = Child::start(whole)?.wait()?;
+    let ended = child::wait(child::start(whole)?)?;
     report.lines.push(Line {
         what: "report of the whole day".into(),
         ours: format!(
             "{} MiB, {} s of CPU time",
-            digits(ended.peak_mib),
-            digits(ended.cpu_seconds)
+            digits(ended.usage.peak_mib),
+            digits(ended.usage.cpu_seconds)
         ),
         beside: String::new(),
         reach: "200 MiB".into(),
-        holds: ended.peak_mib <= 200.0,
+        holds: ended.usage.peak_mib <= 200.0,
     });
     Ok(())
 }
@@ -186,7 +187,7 @@ pub fn compare(bench: &Bench, report: &mut Report) -> Result<()> {
             attribute
                 .arg(&data)
                 .arg(format!("--seconds={}", bench.each.as_secs_f64()));
-            Child::start(attribute)?.wait()?;
+            child::wait(child::start(attribute)?)?;
             if run > 0 {
                 let comparison = child::json(
                     bench

@@ -6,14 +6,14 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use pagestall_testkit::cgroup::{Cgroup, inside};
 use serde_json::Value;
 
 use super::child::{self, number};
 use super::clocks::{self, Clocks, field};
-use super::daemon::{Daemon, Metrics, with_spells};
+use super::daemon::{Daemon, Metrics, with_full_rate_periods};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
-use crate::cgroup::Limit;
 use crate::paths;
 use crate::process::Run;
 
@@ -32,7 +32,7 @@ struct Measured {
     daemon_ns: f64,
     scan_ns: f64,
     seconds: f64,
-    /// The daemon's bytes inserted and read again, over the kernel's.
+    /// The daemon's bytes inserted and refaulted, over the kernel's.
     accuracy: [f64; 2],
     findings: BTreeSet<String>,
 }
@@ -69,7 +69,7 @@ const GROUP: &str = "pagestall-bench";
 
 pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let setup = set_up(bench)?;
-    let limit = Limit::new(setup.limit_mib)?;
+    let limit = Cgroup::memory(Some(setup.limit_mib));
     let _clocks = clocks::enable()?;
     let mut empty = Vec::new();
     let runs = bench.in_turns(["warm", "exact", "governed"], |mode| {
@@ -81,7 +81,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             read.arg(format!("--repeat={WARM_PASSES}")).read()?;
             return measure(bench, &Daemon::start(bench)?, &mut read, &limit);
         }
-        let mut read = limit.around(&read);
+        let mut read = inside(limit.directory(), &read);
         let mut pass = || read.read().map(drop);
         let daemon = match *mode {
             "exact" => {
@@ -95,7 +95,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let all = |runs: &[Measured], figure: &dyn Fn(&Measured) -> f64| {
         Samples::from_iter(runs.iter().map(figure))
     };
-    let [warm, exact, sliced] = &runs;
+    let [warm, exact, duty_cycled] = &runs;
     let share = |runs| all(runs, &Measured::percent).median();
     let pressure = format!("under a {} MiB limit", setup.limit_mib);
     for (scenario, runs, percent, reach) in [
@@ -103,8 +103,8 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         (format!("{pressure}, `--exact`"), exact, share(exact), 4.5),
         (
             format!("{pressure}, governed"),
-            sliced,
-            with_spells(share(sliced), share(exact)),
+            duty_cycled,
+            with_full_rate_periods(share(duty_cycled), share(exact)),
             2.5,
         ),
     ] {
@@ -133,16 +133,16 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
             holds: percent <= reach,
         });
     }
-    for (index, what) in ["inserted", "read again"].into_iter().enumerate() {
+    for (index, what) in ["inserted", "refaulted"].into_iter().enumerate() {
         report.lines.push(Line {
             what: format!("Governed bytes {what}, over the kernel's"),
-            ours: all(sliced, &|it| it.accuracy[index]).show("x"),
+            ours: all(duty_cycled, &|it| it.accuracy[index]).show("x"),
             beside: format!(
                 "`--exact` {}",
                 all(exact, &|it| it.accuracy[index]).show("x")
             ),
             reach: "within 10% each time".to_owned(),
-            holds: sliced
+            holds: duty_cycled
                 .iter()
                 .all(|it| (it.accuracy[index] - 1.0).abs() <= 0.1),
         });
@@ -153,10 +153,10 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     };
     report.lines.push(Line {
         what: "Governed findings".to_owned(),
-        ours: findings(sliced),
+        ours: findings(duty_cycled),
         beside: findings(exact),
         reach: "the same".to_owned(),
-        holds: findings(sliced) == findings(exact),
+        holds: findings(duty_cycled) == findings(exact),
     });
     let note = "Each measurement of the mmap scan includes one scrape.";
     report.notes.push(note.to_owned());
@@ -169,11 +169,11 @@ fn bytes_from_disk() -> Result<f64> {
     Ok(field(&text, "read_bytes:").context("no I/O accounting")? as f64)
 }
 
-fn measure(bench: &Bench, daemon: &Daemon, read: &mut Command, limit: &Limit) -> Result<Measured> {
+fn measure(bench: &Bench, daemon: &Daemon, read: &mut Command, limit: &Cgroup) -> Result<Measured> {
     // Or the scrape would be answered from the one before.
     std::thread::sleep(std::time::Duration::from_millis(400));
     let before = Metrics::scrape(daemon.address)?;
-    let kernel = || anyhow::Ok([bytes_from_disk()?, limit.refault_bytes()?]);
+    let kernel = || anyhow::Ok([bytes_from_disk()?, limit.refault_bytes()]);
     let (hooks, daemon_ns, counted) = (Clocks::of(daemon.pid())?, daemon.cpu_ns()?, kernel()?);
     let (start, mut scan_ns) = (Instant::now(), 0.0);
     // Long enough for findings to be made from this alone.

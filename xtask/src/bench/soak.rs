@@ -6,14 +6,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use pagestall_testkit::cgroup::{Cgroup, inside};
+use pagestall_testkit::workload::Gated;
 use serde_json::Value;
 
-use super::child::{Child, number};
+use super::child::{self, number};
 use super::clocks::descriptors;
 use super::daemon::{Daemon, Metrics};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, data};
-use crate::cgroup::Limit;
 use crate::interrupt;
 
 const SCRAPERS: u64 = 4;
@@ -35,15 +36,15 @@ struct Scrapes {
 
 pub fn run(bench: &Bench, duration: Duration, report: &mut Report) -> Result<()> {
     let file = data::noise(bench, 256)?;
-    let limit = Limit::new(32)?;
+    let limit = Cgroup::memory(Some(32));
     let mut daemon = Daemon::recording(bench)?;
     let mut scan = bench.workload("scan --name soak-thrash --threads 4");
     let counted =
         format!("spawn --name {COUNTED} --prefix {COUNTED} --pages 100 --pause-micros 1000");
     let mut loads = [
-        Child::gated(bench.workload(&counted))?,
-        Child::gated(bench.workload("spawn --unique --prefix soak- --pause-micros 1000"))?,
-        Child::gated(limit.around(scan.arg(file)))?,
+        child::gated(bench.workload(&counted)),
+        child::gated(bench.workload("spawn --unique --prefix soak- --pause-micros 1000")),
+        child::gated(inside(limit.directory(), scan.arg(file))),
     ];
     let at_rest = |daemon: &Daemon| -> Result<_> {
         thread::sleep(SETTLE);
@@ -52,7 +53,7 @@ pub fn run(bench: &Bench, duration: Duration, report: &mut Report) -> Result<()>
     };
     let (before, open_before) = at_rest(&daemon)?;
 
-    loads.iter_mut().try_for_each(Child::nudge)?;
+    loads.iter().for_each(Gated::go);
     let (over, address) = (&AtomicBool::new(false), daemon.address);
     let (memory, scrapes) = thread::scope(|scope| {
         let pauses = (1..=SCRAPERS).map(|n| Duration::from_millis(300 * n));
@@ -63,8 +64,8 @@ pub fn run(bench: &Bench, duration: Duration, report: &mut Report) -> Result<()>
         let scrapes: Result<Vec<_>, _> = scrapers.into_iter().map(|it| it.join()).collect();
         anyhow::Ok((memory?, scrapes.map_err(|_| anyhow!("a scraper panicked"))?))
     })?;
-    loads.iter_mut().try_for_each(Child::nudge)?;
-    let (counted, unique) = (loads[0].account()?, loads[1].account()?);
+    loads.iter().for_each(Gated::go);
+    let (counted, unique) = (loads[0].truth().0, loads[1].truth().0);
     let (after, open_after) = at_rest(&daemon)?;
     let rise = |metric: &str, label: &str| after.sum(metric, label) - before.sum(metric, label);
 
@@ -131,14 +132,14 @@ pub fn run(bench: &Bench, duration: Duration, report: &mut Report) -> Result<()>
 }
 
 /// The daemon's memory, all through `duration`.
-fn watch(daemon: &mut Daemon, loads: &mut [Child], duration: Duration) -> Result<Vec<f64>> {
+fn watch(daemon: &mut Daemon, loads: &mut [Gated], duration: Duration) -> Result<Vec<f64>> {
     let (start, mut memory) = (Instant::now(), Vec::new());
     let mut next_word = duration / 10;
     while start.elapsed() < duration || memory.len() < 4 {
         thread::sleep(Duration::from_millis(500));
         interrupt::check()?;
-        daemon.child.check_alive()?;
-        loads.iter_mut().try_for_each(Child::check_alive)?;
+        daemon.child.assert_alive();
+        loads.iter_mut().for_each(|it| it.0.assert_alive());
         let mib = daemon.mib()?.iter().sum();
         memory.push(mib);
         if start.elapsed() >= next_word {

@@ -4,8 +4,9 @@ use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use pagestall_testkit::workload::Gated;
 
-use super::child::{Child, number};
+use super::child::{self, number};
 use super::clocks::{self, Clocks};
 use super::table::{Line, Report, Samples, digits};
 use super::{Bench, hooks};
@@ -26,11 +27,11 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     beside_peers(bench, report)
 }
 
-fn workload(bench: &Bench, load: &str, seconds: f64) -> Result<Child> {
-    Child::gated(bench.workload(&format!(
+fn workload(bench: &Bench, load: &str, seconds: f64) -> Result<Gated> {
+    Ok(child::gated(bench.workload(&format!(
         "{load} --cpu {} --seconds {seconds}",
         hooks::cpu()?
-    )))
+    ))))
 }
 
 /// Zero if it has no such thread.
@@ -50,13 +51,13 @@ fn cost(bench: &Bench, load: &str, report: &mut Report) -> Result<()> {
     let seconds = 5.0 * bench.each.as_secs_f64();
     let [with, without] = bench.in_turns(["", "--no-unwind"], |flag| {
         let _clocks = clocks::enable()?;
-        let mut target = workload(bench, load, seconds)?;
+        let target = workload(bench, load, seconds)?;
         let agent =
-            Child::start(bench.agent(&format!("attribute -d 1h -p {} {flag}", target.pid())))?;
-        agent.line_with("ready")?;
+            child::start(bench.agent(&format!("attribute -d 1h -p {} {flag}", target.pid())))?;
+        agent.logged("ready");
         let (before, unwinding) = (Clocks::of(agent.pid())?, unwinder_ns(agent.pid())?);
-        target.nudge()?;
-        let account = target.account()?;
+        target.go();
+        let account = target.truth().0;
         let hooks = Clocks::of(agent.pid())?.since(&before).ns();
         let switches = number(&account, "/run/voluntary_switches")?
             + number(&account, "/run/involuntary_switches")?;
@@ -97,7 +98,7 @@ enum Tool {
 /// The calls of the chain that it names, the workload's CPU microseconds a switch, its own CPU seconds,
 /// and the seconds from the end of the watch to its stacks as text.
 fn watch(bench: &Bench, tool: Tool) -> Result<[f64; 4]> {
-    let mut target = workload(bench, CALLS, bench.each.as_secs_f64())?;
+    let target = workload(bench, CALLS, bench.each.as_secs_f64())?;
     let (pid, data) = (
         target.pid().to_string(),
         bench.scratch.path().join("perf.data"),
@@ -106,8 +107,9 @@ fn watch(bench: &Bench, tool: Tool) -> Result<[f64; 4]> {
         Tool::Nothing => None,
         Tool::Ours => {
             let words = format!("attribute -d 1h -p {pid} -o /dev/null --folded -");
-            let agent = Child::start(bench.agent(&words))?;
-            Some(agent.line_with("ready").map(|_| agent)?)
+            let agent = child::start(bench.agent(&words))?;
+            agent.logged("ready");
+            Some(agent)
         }
         Tool::Perf => {
             let mut perf = command("perf");
@@ -127,8 +129,9 @@ fn watch(bench: &Bench, tool: Tool) -> Result<[f64; 4]> {
                 "-o",
             ])
             .arg(&data);
-            let perf = Child::start(perf)?;
-            Some(perf.line_with("Events enabled").map(|_| perf)?)
+            let perf = child::start(perf)?;
+            perf.logged("Events enabled");
+            Some(perf)
         }
         Tool::OffCpuTime => {
             let mut peer = command("offcputime");
@@ -137,22 +140,22 @@ fn watch(bench: &Bench, tool: Tool) -> Result<[f64; 4]> {
             Some(hooks::attach(peer)?)
         }
     };
-    target.nudge()?;
-    let account = target.account()?;
+    target.go();
+    let account = target.truth().0;
     let cpu = number(&account, "/run/user_seconds")? + number(&account, "/run/system_seconds")?;
     let micros = cpu * 1e6 / number(&account, "/run/voluntary_switches")?;
     let Some(tracer) = tracer else {
         return Ok([0.0, micros, 0.0, 0.0]);
     };
     let began = Instant::now();
-    let mut ended = tracer.interrupt()?;
+    let mut ended = child::interrupt(tracer)?;
     if tool == Tool::Perf {
         let script = Instant::now();
         ended.said = command("perf")
             .args(["script", "--no-inline", "-i"])
             .arg(&data)
             .read()?;
-        ended.cpu_seconds += script.elapsed().as_secs_f64();
+        ended.usage.cpu_seconds += script.elapsed().as_secs_f64();
         fs::remove_file(data)?;
     }
     let waited = began.elapsed().as_secs_f64();
@@ -164,7 +167,7 @@ fn watch(bench: &Bench, tool: Tool) -> Result<[f64; 4]> {
     Ok([
         (1..=DEPTH).filter(is_named).count() as f64,
         micros,
-        ended.cpu_seconds,
+        ended.usage.cpu_seconds,
         waited,
     ])
 }

@@ -71,8 +71,7 @@ impl Attribute {
     #[track_caller]
     pub fn start(mut self) -> Watching {
         let running = Running::start(&mut self.0);
-        let ready = running.stderr.line_with("ready");
-        assert!(ready.is_some(), "not ready: {}", running.stderr.so_far());
+        running.logged("ready");
         Watching {
             running,
             saved: self.1,

@@ -25,9 +25,7 @@ impl Daemon {
     pub fn under(mut command: Command, flags: &str) -> Self {
         command.arg("daemon").args(flags.split_whitespace());
         let process = Running::start(command.env("PAGESTALL_LISTEN", "127.0.0.1:0"));
-        let Some(line) = process.stderr.line_with("ready, serving") else {
-            panic!("the daemon did not start: {}", process.stderr.so_far());
-        };
+        let line = process.logged("ready, serving");
         let address = line.split('/').nth(2).unwrap().parse().unwrap();
         Self { process, address }
     }

@@ -22,7 +22,7 @@ fn program(name: &str) -> PathBuf {
 }
 
 /// It refuses to be root, so it is told that it is nobody.
-fn as_nobody(name: &str) -> Command {
+pub fn as_nobody(name: &str) -> Command {
     let mut command = Command::new("unshare");
     command
         .args(["--map-user=65534", "--map-group=65534"])

@@ -14,13 +14,14 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 /// Polls until `attempt` gives something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
     loop {
         if let Some(found) = attempt() {
             return found;
         }
         assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(20));
     }
 }
 
@@ -36,6 +37,12 @@ pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
+}
+
+pub struct Usage {
+    /// The most that it ever had resident. That begins at its parent's peak.
+    pub peak_mib: f64,
+    pub cpu_seconds: f64,
 }
 
 /// Runs `command` to its end.
@@ -60,6 +67,15 @@ impl Running {
         }
     }
 
+    /// Waits for a line of its log that contains `word`.
+    #[track_caller]
+    pub fn logged(&self, word: &str) -> String {
+        match self.stderr.line_with(word) {
+            Some(line) => line,
+            None => panic!("it never said `{word}`: {}", self.stderr.so_far()),
+        }
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -74,6 +90,36 @@ impl Running {
 
     pub fn is_alive(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
+    }
+
+    #[track_caller]
+    pub fn assert_alive(&mut self) {
+        assert!(self.is_alive(), "it ended early: {}", self.stderr.so_far());
+    }
+
+    /// Waits for its exit, however long that takes, and gives what it used.
+    pub fn usage(&self) -> Usage {
+        // SAFETY: the child has not been reaped, and both structures hold only integers.
+        let usage = unsafe {
+            let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = std::mem::zeroed();
+            // Only the system call gives the usage and leaves the reaping for later.
+            let flags = libc::WEXITED | libc::WNOWAIT;
+            let result = libc::syscall(
+                libc::SYS_waitid,
+                libc::P_PID,
+                self.pid(),
+                &mut info,
+                flags,
+                &mut usage,
+            );
+            assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
+            usage
+        };
+        let seconds = |it: libc::timeval| it.tv_sec as f64 + it.tv_usec as f64 / 1e6;
+        Usage {
+            peak_mib: usage.ru_maxrss as f64 / 1024.0,
+            cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        }
     }
 
     /// Closes its input, and waits for its exit and the end of its output.

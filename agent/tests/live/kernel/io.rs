@@ -199,26 +199,39 @@ fn reads_are_charged_to_the_submitter() {
 
 #[test]
 fn each_request_is_timed() {
-    for name in ["direct", "ring"] {
-        scene().agrees(name, "block_io.read_requests", "reads", 2.0);
-        let process = scene().process(name);
-        let (count, seconds) = (
-            process.number("block_io.latency.count"),
-            process.number("block_io.latency.seconds"),
-        );
-        // The guests' kernels call the hook at every completion. Some hosts' skip runs of them, and
-        // have no count of that.
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let file = scratch.cold_file("data", 16);
+    let play = |words: &str| {
+        let cast = Cast::new([("reader", Workload::new(words).arg(&file))]);
+        let scene = cast.play(|cast| cast.run(&["reader"]));
+        scene.agrees("reader", "block_io.read_requests", "reads", 2.0);
+        let process = scene.process("reader");
         let requests = process.number("block_io.read_requests");
-        let least = if env::in_guest() { requests } else { 1.0 };
-        within("timed", count, least..=requests);
+        within(
+            "timed",
+            process.number("block_io.latency.count"),
+            ..=requests,
+        );
+        (process.number("block_io.latency.count") == requests).then_some(scene)
+    };
+    // The guests' kernels call the hook at every completion. Some hosts' now and then skip a run of
+    // calls, and keep no count of that, so there a second or third try may be the exact one.
+    let tries = if env::in_guest() { 1 } else { 3 };
+    for flag in ["", "--ring"] {
+        let words = format!("read --direct --block-kib 32 --passes 1 {flag}");
+        let scene = (0..tries)
+            .find_map(|_| play(&words))
+            .expect("every request is timed");
+        let process = scene.process("reader");
+        let seconds = process.number("block_io.latency.seconds");
         // A request is under way while its reader sleeps, and within its reader's call.
-        let in_calls = scene().truth(name).number("read_seconds");
-        within("latency", seconds, ..=in_calls);
-        if count == requests {
-            within("latency", seconds, 0.8 * scene().asleep(name)..);
-        }
+        let in_calls = scene.truth("reader").number("read_seconds");
+        within("latency", seconds, 0.8 * scene.asleep("reader")..=in_calls);
         let buckets = process.list("block_io.latency.buckets");
-        assert_eq!(sum(&buckets, "count"), count);
+        assert_eq!(
+            sum(&buckets, "count"),
+            process.number("block_io.latency.count")
+        );
         let bound = buckets
             .iter()
             .map(|each| each.number("le_seconds") * each.number("count"));

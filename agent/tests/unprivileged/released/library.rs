@@ -1,14 +1,19 @@
-//! The library of d3a01b8, item by item. It is the compiler that checks this.
+//! The library of 59fa8d8, item by item. It is the compiler that checks this. `Store` is behind a
+//! feature that the agent lacks, and so is listed in `agent/datafusion/tests/store.rs`.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::fs::Metadata;
 use std::hash::Hash;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use pagestall_reader::ipc::{self, ArrowFile, Problem, RecordBatch, SchemaRef};
+use pagestall_reader::parquet::ParquetFile;
 use pagestall_reader::{
-    Advice, AsyncReader, Chunk, Chunks, Error, Method, Options, Reader, Request, Source,
+    Advice, AsyncReader, Bytes, Cache, CachedReader, Chunk, Chunks, Error, Method, Options, Reader,
+    Request, Source, Stats, Tenant, Writer,
 };
 
 type Read<T> = Result<T, Error>;
@@ -38,6 +43,50 @@ const _: fn(&ipc::Error) -> &Path = ipc::Error::path;
 const _: fn(&ipc::Error) -> &Problem = ipc::Error::problem;
 const _: fn(Error) -> Problem = Problem::from;
 const _: fn(ipc::arrow_array::RecordBatch) -> ipc::arrow_schema::SchemaRef = |it| it.schema();
+const _: fn(&mut Reader, &Source) -> Decoded<Option<&'static str>> = ArrowFile::look_alike;
+const _: fn() = ipc::silence_decoder_panics;
+const _: fn(&mut Reader, &Source) -> Decoded<bool> = ParquetFile::recognises;
+const _: fn(&mut Reader, &Source, Columns) -> Decoded<ParquetFile> = ParquetFile::open;
+const _: fn(&ParquetFile) -> &SchemaRef = ParquetFile::schema;
+const _: fn(&ParquetFile) -> usize = ParquetFile::row_group_count;
+const _: fn(&ParquetFile, usize) -> Request = ParquetFile::request;
+const _: fn(Chunk) -> Vec<Bytes> = Chunk::into_bytes;
+const _: fn(&Tenant, &Options, usize) -> Read<Vec<Reader>> = Reader::cached;
+const _: fn(&Options) -> Read<AsyncReader> = AsyncReader::or_pread;
+const _: fn(&AsyncReader, &Tenant) -> CachedReader = AsyncReader::cached;
+const _: fn(&CachedReader) -> &Tenant = CachedReader::tenant;
+const _: fn(&CachedReader) -> Vec<String> = CachedReader::fallbacks;
+const _: fn() -> Cache = Cache::default;
+const _: fn(&Cache, &str, u64) -> Read<Tenant> = Cache::add;
+const _: fn(&Cache, &str) -> Option<Tenant> = Cache::tenant;
+const _: fn(&Cache, &str) -> Option<Tenant> = Cache::remove;
+const _: fn(&Cache) -> BTreeMap<String, Stats> = Cache::stats;
+const _: fn(u64) -> Read<Tenant> = Tenant::new;
+const _: fn(&Tenant) -> Stats = Tenant::stats;
+const _: fn(PathBuf) -> Read<Writer> = Writer::create;
+const _: fn(&mut Writer, &[u8]) -> Read<()> = Writer::append;
+const _: fn(Writer) -> Read<Metadata> = Writer::finish;
+const _: fn(Writer) -> Read<Metadata> = Writer::finish_new;
+const _: fn(&Writer) -> Vec<String> = Writer::fallbacks;
+
+const _: fn(Stats) -> [u64; 5] = |it| {
+    [
+        it.hits,
+        it.misses,
+        it.disk_bytes,
+        it.resident_bytes,
+        it.quota_bytes,
+    ]
+};
+
+const _: fn(&mut Reader, &CachedReader, &Source, &ParquetFile, Chunk) =
+    |reader, cached, source, file, chunk| {
+        fn future<T>(_: impl Future<Output = Read<T>> + Send) {}
+        let _: Option<Decoded<RecordBatch>> = file.read(reader).next();
+        let _: Option<Decoded<RecordBatch>> = file.decode(0, chunk).next();
+        future::<Chunk>(cached.read(source, Request::default()));
+        future::<Vec<Bytes>>(cached.read_ranges(source, &[0..1, 2..3]));
+    };
 
 const _: fn(&mut Reader, &AsyncReader, &Source, &ArrowFile, &Chunk) =
     |reader, asynchronous, source, file, chunk| {
@@ -74,13 +123,15 @@ const _: fn(Error) = |error| match error {
     } => drop::<(PathBuf, Range<u64>, u64)>((path, range, size)),
     Error::UringUnavailable(cause) => drop::<io::Error>(cause),
     Error::System { action, cause, .. } => drop::<(&str, io::Error)>((action, cause)),
+    Error::Write { path, cause, .. } => drop::<(PathBuf, io::Error)>((path, cause)),
     Error::InvalidOption(what) => _ = str::len(what),
     _ => {}
 };
 
 const _: fn(Problem) = |problem| match problem {
     Problem::Read(error) => drop::<Error>(error),
-    Problem::OtherFormat(what) => _ = str::len(what),
+    Problem::UnsupportedColumn { name, cause, .. } => drop::<(String, String)>((name, cause)),
+    Problem::OtherFormat(what) | Problem::NotParquet(what) => _ = str::len(what),
     Problem::BigEndian | Problem::CutShort => {}
     Problem::Corrupt(why) => drop::<String>(why),
     Problem::TooLarge {
@@ -102,6 +153,10 @@ const _: () = {
         shared::<ArrowFile>,
         shared::<AsyncReader>,
         shared::<Chunk>,
+        shared::<Cache>,
+        shared::<Tenant>,
+        shared::<CachedReader>,
+        sent::<Writer>,
     );
     let _ = (
         value::<Source>,
@@ -133,6 +188,7 @@ fn methods_and_hints_keep_their_names() {
         (UringNaive, "uring-naive"),
         (UringTokio, "uring-tokio"),
         (TokioFs, "tokio-fs"),
+        (UringCached, "uring-cached"),
     ] {
         assert!(
             Method::ALL.contains(&method) && method.name() == name,

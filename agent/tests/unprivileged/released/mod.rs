@@ -5,9 +5,10 @@ mod library;
 
 use std::collections::BTreeSet;
 
+use pagestall_testkit::commands::json_of;
 use pagestall_testkit::json::Json;
 use pagestall_testkit::process::run;
-use pagestall_testkit::{env, saved};
+use pagestall_testkit::{dashboards, env, saved};
 
 use crate::common::released::{are_kept, keys_are_kept, promised};
 
@@ -35,6 +36,27 @@ fn the_json_of_attribute() {
         "attribute",
         reports.map(|it| Json::parse(&saved::shown(&it, "json"))),
     );
+}
+
+#[test]
+fn the_json_of_a_record_and_of_compare() {
+    keys_are_kept("record", [json_of(&mut saved::report(&saved::record()))]);
+    let pairs = [
+        ["page-cache/fits", "page-cache/thrash"],
+        ["page-cache/thrash", "page-cache/fits"],
+        ["waits/short-step", "waits/long-step"],
+    ];
+    let compare =
+        |pair: [&str; 2]| json_of(env::pagestall().arg("compare").args(pair.map(saved::file)));
+    keys_are_kept("compare", pairs.map(compare));
+}
+
+#[test]
+fn alerts() {
+    let rules = dashboards::read("alerts.yaml");
+    are_kept("alert", |name| {
+        rules.contains(&format!("- alert: {name}\n"))
+    });
 }
 
 /// A unit test keeps the manual's tables just as the daemon's catalogue is.

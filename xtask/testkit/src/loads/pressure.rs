@@ -36,7 +36,7 @@ pub fn equals(scratch: &Scratch, attribute: Attribute) -> Thrash {
     let attribute = attribute.args(["--cgroup"]).args([cgroup.directory()]);
     let scene = cast.play_under(attribute, |cast| {
         cast.beside(&EQUALS, || {
-            until_read_again(&cgroup, 128);
+            until_refaulted(&cgroup, 128);
             // For some hundreds of samples.
             let ran = || {
                 cast.all()
@@ -58,13 +58,13 @@ pub fn equals(scratch: &Scratch, attribute: Attribute) -> Thrash {
     }
 }
 
-fn until_read_again(cgroup: &Cgroup, mib: u64) {
+fn until_refaulted(cgroup: &Cgroup, mib: u64) {
     wait_for("refaults", || {
         (cgroup.refault_bytes() >= (mib * MIB) as f64).then_some(())
     });
 }
 
-/// A streaming reader beside a small tenant, "engine", until `mib` have been read again.
+/// A streaming reader beside a small tenant, "engine", until `mib` have refaulted.
 pub fn neighbours(scratch: &Scratch, attribute: Attribute, mib: u64) -> Scene {
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
     // Mapped pages in steady use are safe from a reader as slow as an emulated one.
@@ -84,6 +84,6 @@ pub fn neighbours(scratch: &Scratch, attribute: Attribute, mib: u64) -> Scene {
         ),
     ]);
     cast.play_under(attribute.pids([&cast["engine"]]), |cast| {
-        cast.beside(&["backup", "engine"], || until_read_again(&cgroup, mib))
+        cast.beside(&["backup", "engine"], || until_refaulted(&cgroup, mib))
     })
 }
