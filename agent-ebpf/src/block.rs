@@ -17,14 +17,15 @@ use crate::global::global;
 use crate::kernel::{self, Arguments, Bio, Task};
 use crate::maps::{BLOCK, EXTRAS, SWITCHES, Table, add_shared, entry, lose, own, thread_of};
 
-/// How far into a request to look for the bio that began it; front merges push it back.
+/// How many bios of a request are searched for the one that began it, which front merges move back.
 const BIOS_SEARCHED: usize = 8;
 
 #[map]
 static REQUESTS: Array<Bucket> = Array::with_max_entries(1, 0);
 
-/// A bio that an I/O limit held back comes here in a kernel worker. So reads and direct writes are
-/// also taken from the task's own counts, which snapshots carry.
+/// Counts the bytes of a bio. A bio that an I/O limit delayed is queued by a kernel worker and not
+/// by its submitter, so reads and direct writes are also taken from the task's own I/O counters,
+/// which snapshots include.
 #[btf_tracepoint]
 pub fn bio_queue(ctx: BtfTracePointContext) {
     let (bio, task) = (Bio(Arguments(ctx.as_ptr()).pointer::<0>()), Task::current());
@@ -54,7 +55,8 @@ pub fn bio_queue(ctx: BtfTracePointContext) {
     }
 }
 
-/// A bio becomes a request: the last moment at which every kernel is in the submitter's context.
+/// Starts timing a request. This is the last tracepoint that runs in the submitter's context on
+/// every kernel.
 #[btf_tracepoint]
 pub fn request_start(ctx: BtfTracePointContext) {
     let bio = Bio(Arguments(ctx.as_ptr()).pointer::<0>());

@@ -1,4 +1,4 @@
-//! What function probes keep for each thread.
+//! The per-thread state of the function probes.
 
 use pagestall_ledger::records::{Probed, Timed};
 use pagestall_ledger::{count, latency};
@@ -14,7 +14,7 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    /// False if the entry was not seen.
+    /// Adds the time since the function was entered. Returns false if the entry was not seen.
     #[inline(always)]
     pub fn stop(&mut self) -> bool {
         let entered_at = core::mem::take(&mut self.entered_at);
@@ -24,6 +24,7 @@ impl Stopwatch {
         entered_at != 0
     }
 
+    /// Adds the time measured so far to `timed` as one call, and resets it.
     #[inline(always)]
     pub fn book(&mut self, timed: &mut Timed) {
         let ns = core::mem::take(&mut self.ns);
@@ -34,7 +35,7 @@ impl Stopwatch {
     }
 }
 
-/// Apart from the ledger, so that threads pay for it only when function probes are on.
+/// This is kept apart from the ledger, so that it takes memory only when function probes are on.
 #[repr(C)]
 pub struct Calls {
     pub fault: Stopwatch,

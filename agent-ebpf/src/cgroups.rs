@@ -1,4 +1,4 @@
-//! New cgroups, so that the agent need not search for them.
+//! Reports new cgroups, so that the agent need not search the cgroup tree for them.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map};
@@ -8,7 +8,7 @@ use pagestall_ledger::records::CgroupRecord;
 
 use crate::kernel::{Arguments, Cgroup};
 
-/// When it is full the agent searches after all.
+/// If this ring overflows, the agent falls back to searching the tree.
 #[map]
 static NEW_CGROUPS: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 

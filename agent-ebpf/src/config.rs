@@ -1,4 +1,4 @@
-//! What the agent sets before the programs load.
+//! Access to the configuration, which the agent sets before the programs load.
 
 use core::ptr;
 
@@ -17,7 +17,7 @@ macro_rules! config {
 }
 pub(crate) use config;
 
-/// Reads memory that the compiler believes it knows.
+/// A volatile read, so that the compiler cannot substitute a value that it believes it knows.
 #[inline(always)]
 pub fn reread<T: Copy>(place: &T) -> T {
     // SAFETY: a reference is valid for reads.

@@ -1,4 +1,4 @@
-//! What is kept for each CPU.
+//! Per-CPU state.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
@@ -12,6 +12,7 @@ use crate::config::config;
 use crate::kernel;
 use crate::maps::own;
 
+/// One uninterrupted run of a task on a CPU.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -25,7 +26,9 @@ pub struct Run {
 #[repr(C)]
 pub struct Cpu {
     pub time: CpuTime,
+    /// The run that ended at the last context switch.
     pub last: Run,
+    /// The last run that was long enough to be blamed for run-queue waits.
     pub last_long: Run,
     pub faults: CpuFaults,
     pub chance: Chance,
@@ -42,7 +45,7 @@ pub fn current() -> Option<&'static mut Cpu> {
     own(CPUS.get_ptr_mut(0))
 }
 
-/// The address of this CPU's copy of what a per-CPU `pointer` of the kernel's leads to.
+/// Resolves one of the kernel's per-CPU pointers to the address of this CPU's copy.
 #[inline(always)]
 pub fn own_copy(pointer: u64) -> u64 {
     current().map_or(0, |cpu| {
@@ -53,10 +56,11 @@ pub fn own_copy(pointer: u64) -> u64 {
     })
 }
 
-/// This CPU's count of file faults. Reports keep none, since they need each fault's file.
+/// This CPU's batch of file faults. It is `None` when there are targets, because then each fault's
+/// file is needed.
 ///
-/// A hook that is preempted just as it updates this can mistake the kind of one batch of faults.
-/// Their number is the kernel's own.
+/// A hook that is preempted while it updates the batch can misclassify one batch of faults. The
+/// total is not affected, because it comes from the kernel's own counters.
 #[inline(always)]
 pub fn faults() -> Option<&'static mut CpuFaults> {
     if config!(settings.target) != target::NOBODY {

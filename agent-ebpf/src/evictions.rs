@@ -1,4 +1,5 @@
-//! Folios that reclaim takes out of the page cache: whose they were, and who has their file mapped.
+//! Evictions from the page cache: who reclaimed each folio, which cgroup it was charged to, and who
+//! has its file mapped.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
@@ -15,10 +16,11 @@ use crate::maps::{EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, o
 use crate::page_cache::{bytes, visit_watched};
 use crate::reuse;
 
-/// `evict` runs with interrupts off, so `book_evictions` never finds one half written.
+/// `evict` runs with interrupts off, so `book_evictions` never finds a batch half written.
 #[map]
 static EVICTION_TABS: PerCpuArray<[Tab; TABS]> = PerCpuArray::with_max_entries(1, 0);
-/// Whether any of them is open, so that the agent can leave other CPUs alone.
+/// Whether this CPU has an open batch, so that the agent need not interrupt the CPUs that have
+/// none.
 #[map]
 static EVICTING: PerCpuArray<u32> = PerCpuArray::with_max_entries(1, 0);
 
@@ -66,7 +68,7 @@ fn tab(place: usize) -> Option<&'static mut Tab> {
     own(EVICTION_TABS.get_ptr_mut(0))?.get_mut(opaque(place as u64) as usize)
 }
 
-/// A kernel thread evicts on behalf of others.
+/// The process to charge for an eviction. A kernel thread evicts on behalf of others.
 #[inline(always)]
 fn reclaimer(task: Task) -> u64 {
     if task.class() != Preemptor::OtherProcess {
@@ -82,7 +84,8 @@ fn mark_cpu(is_evicting: bool) {
     }
 }
 
-/// Never attached: before a snapshot, the agent runs it on each CPU that is marked.
+/// Flushes this CPU's batches. It is never attached: before a snapshot, the agent runs it on each
+/// CPU that is marked in [`EVICTING`].
 #[raw_tracepoint]
 pub fn book_evictions(_ctx: RawTracePointContext) -> i32 {
     mark_cpu(false);
@@ -93,7 +96,8 @@ pub fn book_evictions(_ctx: RawTracePointContext) -> i32 {
 }
 
 global! {
-    /// Where there is no room for the file, the cgroup's total still holds.
+    /// Adds a batch to the shared table. If that is full, the pages are counted without their file,
+    /// so that the cgroup's total stays right.
     fn close_tab(place: u32) -> u32 {
         let tab = tab(place as usize)?;
         let pages = Some(tab.close()).filter(|it| *it != 0)?;
@@ -105,7 +109,8 @@ global! {
         None
     }
 
-    /// Picks one of the file's mappings by `chance`, so that each is soon known without a search.
+    /// Records one process that has the file mapped. `random` picks the mapping, so that repeated
+    /// calls soon find every such process without walking all the mappings.
     fn note_a_mapper(inode: u64, chance: u32, weight: u64) -> u32 {
         let inode = InodeAt(inode);
         let route = (u64::from(chance) >> 20 | 1 << 12) >> ((chance >> 4) % 13);

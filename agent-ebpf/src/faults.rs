@@ -1,4 +1,7 @@
-//! What faults touch. Their number is the kernel's own, so an anonymous fault costs next to nothing.
+//! Classifies page faults as file or anonymous, and attributes them to files.
+//!
+//! The number of faults comes from the kernel's own counters, so an anonymous fault adds almost no
+//! overhead.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
@@ -52,7 +55,8 @@ fn count_file_fault(ctx: &BtfTracePointContext, task: Task, thread: &mut Thread,
     }
 }
 
-/// A write to a read-only page passes neither of those, file or not, so it cannot be told.
+/// Counts a protection fault as of unknown kind. A write to a read-only page passes neither of the
+/// tracepoints above, whether or not the page belongs to a file.
 #[btf_tracepoint]
 pub fn protection_fault(ctx: BtfTracePointContext) {
     if Arguments(ctx.as_ptr()).number::<2>() & PROTECTION == 0 {
@@ -88,7 +92,8 @@ pub fn enter_file_fault(task: Task, thread: &mut Thread) {
     }
 }
 
-/// Once the last file fault has completed, books it to its file if the kernel called it major.
+/// Once the last file fault has completed, charges it to its file if the kernel counted it as
+/// major.
 #[inline(always)]
 pub fn settle_major(task: Task, thread: &mut Thread) {
     let marks = &mut thread.marks;

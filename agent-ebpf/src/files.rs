@@ -1,4 +1,4 @@
-//! Figures by file, batched in each thread so that CPUs seldom write the same memory.
+//! Per-file counters. Each thread batches them, so that CPUs seldom write to the same memory.
 
 use pagestall_ledger::tables::{FileId, batch};
 use pagestall_ledger::thread::Thread;
@@ -8,7 +8,8 @@ use crate::kernel::Inode;
 use crate::maps::{FILES, Table, add_shared, entry};
 use crate::paths::{self, Namer};
 
-/// Turns batch `WHICH` of `thread` to `inode`, and returns its values.
+/// Points batch `WHICH` of `thread` at `inode`, flushing it first if it held another file. Returns
+/// the batch's values.
 #[inline(always)]
 pub fn open<const WHICH: usize>(
     thread: &mut Thread,

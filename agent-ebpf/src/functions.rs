@@ -103,7 +103,7 @@ pub fn insert_exit(ctx: FExitContext) {
     totals.insert_races = totals.insert_races.wrapping_add((result == -EEXIST).into());
 }
 
-/// `workingset_refault`, which follows the insert of a folio that was evicted before.
+/// `workingset_refault`, which follows the insert of a folio that was evicted earlier.
 #[fentry]
 pub fn refault(ctx: FEntryContext) {
     let folio = Folio(Arguments(ctx.as_ptr()).pointer::<0>());

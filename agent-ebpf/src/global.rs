@@ -1,8 +1,8 @@
-//! Long computations, as global functions.
+//! Support for BPF global functions, which keep verification fast.
 //!
-//! The verifier follows an ordinary function anew for every path that reaches it, which takes older
-//! kernels seconds. A global one it checks once. In exchange, it takes only numbers and pointers
-//! that may be null, and must return a number.
+//! The verifier checks an ordinary function again for every path that reaches it, which takes
+//! seconds on older kernels. It checks a global function only once. In exchange, a global function
+//! can take only numbers and nullable pointers, and must return a number.
 
 use pagestall_ledger::classify::Sleep;
 use pagestall_ledger::records::StackRecord;
@@ -10,8 +10,8 @@ use pagestall_ledger::thread::Thread;
 
 use crate::maps::LANDMARKS;
 
-/// Keeps a call, its arguments and its result as they are written, whatever the optimiser can see
-/// of both sides.
+/// Declares global functions. The optimiser cannot inline them or change their signatures. A body
+/// returns an `Option`, so that it can use `?`, and `None` becomes zero.
 macro_rules! global {
     ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> u32 $body:block)+) => {$(
         $(#[$doc])*
@@ -27,7 +27,8 @@ macro_rules! global {
 }
 pub(crate) use global;
 
-/// The verifier knows such a pointer to be null or valid.
+/// Turns a global function's pointer argument into a reference. The verifier guarantees that such a
+/// pointer is null or valid.
 #[inline(always)]
 pub fn checked<T>(pointer: *mut T) -> Option<&'static mut T> {
     crate::maps::own((!pointer.is_null()).then_some(pointer))
@@ -47,7 +48,8 @@ global! {
         Some(bits)
     }
 
-    /// One more than the [`pagestall_ledger::cause::Cause`] that flags alone give; zero if they give none.
+    /// The [`pagestall_ledger::cause::Cause`] plus one, or zero if the flags alone do not determine
+    /// it.
     fn cause_by_flags(sleep: *mut Sleep) -> u32 {
         Some(checked(sleep)?.by_flags()? as u32 + 1)
     }

@@ -1,4 +1,4 @@
-//! Where a thread's ledger begins and ends, and how it reaches the agent.
+//! Creates and ends each thread's ledger, and sends ledgers to the agent.
 
 use core::ffi::c_void;
 use core::ptr;
@@ -48,7 +48,8 @@ pub fn fork(ctx: BtfTracePointContext) {
     }
 }
 
-/// A rename inside exec: what the thread has done so far is sent under its old name.
+/// Runs when a task is renamed. During an exec, it sends what the thread has done so far under its
+/// old name.
 #[btf_tracepoint]
 pub fn exec(_ctx: BtfTracePointContext) {
     let task = Task::current();
@@ -74,7 +75,8 @@ pub fn exit(_ctx: BtfTracePointContext) {
     }
 }
 
-/// Runs for each task when the agent takes a snapshot. The first one also starts the ledgers.
+/// Runs for each task when the agent takes a snapshot. The first snapshot also starts the ledgers
+/// of the threads that already exist.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 fn snapshot(ctx: *mut c_void) -> i32 {
@@ -96,7 +98,8 @@ fn snapshot(ctx: *mut c_void) -> i32 {
     if !task.is_on_cpu() {
         stacks::find_waiting(arguments, task, thread);
     }
-    // The stamp comes first: after a later switch, the copy has no open interval to misjudge.
+    // Take the stamp before copying the record. If a switch comes in between, the copy's open
+    // interval begins after the stamp, so no time is charged to the wrong cause.
     let mut stamp = Stamp::default();
     fill_stamp(&mut stamp, task, kind::LIVE);
     stamp.found = find(
@@ -148,7 +151,8 @@ fn seed(arguments: Arguments, task: Task) {
         return;
     };
     enrol(task, thread, pid);
-    // The clock starts first: from here on a switch is booked, and outranks what we find.
+    // Start the clock first. From here on a context switch is recorded, and takes precedence over
+    // the cause that is found below.
     thread.record.clock.start(kernel::now());
     let cause = find(arguments, task, thread, true);
     thread
@@ -209,7 +213,7 @@ global! {
     }
 }
 
-/// Refreshes what can change in a thread's life.
+/// Refreshes the parts of a thread's identity that can change: its names, parent and cgroups.
 #[inline(never)]
 fn describe(task: Task, thread: &mut Thread) {
     let identity = &mut thread.record.identity;
@@ -237,7 +241,8 @@ fn fill_stamp(stamp: &mut Stamp, task: Task, kind: u32) {
     stamp.found = Cause::OnCpu as u32;
 }
 
-/// Sends the ledger of a thread that no later snapshot will find as it is.
+/// Sends a thread's ledger as an event, because the thread is about to exit or be renamed and the
+/// next snapshot would be too late.
 #[inline(never)]
 pub fn send(task: Task, thread: &Thread, kind: u32) {
     let flags = unhurried();

@@ -1,4 +1,27 @@
-//! The kernel side of pagestall: one file for each family of hooks.
+//! The kernel side of pagestall: the eBPF programs that keep a ledger of every thread's time.
+//!
+//! Each thread's ledger lives in task-local storage. The hooks gather facts from the kernel and
+//! apply the state transitions of [`pagestall_ledger`], where they can be tested without a kernel.
+//! The agent, which is the user-space side, reads all ledgers through an iterator at each snapshot.
+//!
+//! - [`sched`] moves the ledger at context switches and wake-ups. It uses [`sleep`] to classify a
+//!   sleep, [`waits`] to record what the sleep was for, and [`repair`] after a missed switch.
+//! - [`lifecycle`] creates ledgers and sends them to the agent.
+//! - [`faults`], [`page_cache`], [`evictions`], [`block`], [`sample`] and [`functions`] add detail.
+//!   Their hooks are optional, and the ledger's total time does not depend on them.
+//! - [`kernel`] holds every read of a kernel structure, and [`maps`] holds the shared maps.
+//!
+//! Every thread in the agent's PID namespace has a ledger. A *target* is a thread for which file
+//! names, preemptors and stacks are recorded too.
+//!
+//! The programs keep to these rules:
+//!
+//! - The common path of a context switch sends no event and walks no stack.
+//! - A counter or record that is dropped because a map or ring is full is counted as a
+//!   [`pagestall_ledger::cause::Loss`].
+//! - No code can panic, and all of it must pass the verifier of Linux 5.15.
+//!
+//! The compiled object is committed. After any change here, run `cargo xtask ebpf`.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]

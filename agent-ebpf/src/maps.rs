@@ -1,4 +1,5 @@
-//! Maps. The agent sizes the tables.
+//! The maps that several hooks share, and helpers for using them. The agent sets the real sizes
+//! when it loads the object.
 
 use core::ffi::c_void;
 use core::ptr;
@@ -108,7 +109,8 @@ static FULL_UNTIL: PerCpuArray<u64> = PerCpuArray::with_max_entries(Table::Waits
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(User::Sample as u32 + 1, 0);
 
-/// How long a CPU leaves a full table alone. On 5.15 each attempt takes a lock on every CPU.
+/// How long a CPU stops inserting into a table that it found full. On 5.15, each failed insert
+/// takes a lock on every CPU.
 const FULL_NS: u64 = 10_000_000;
 const E2BIG: i32 = 7;
 
@@ -137,7 +139,7 @@ impl Table {
     }
 }
 
-/// Room for what does not fit a program's 512 bytes of stack.
+/// Per-CPU space for values that do not fit a program's 512 bytes of stack.
 #[repr(C)]
 pub struct Scratch {
     pub sleep: Sleep,
@@ -147,7 +149,8 @@ pub struct Scratch {
     pub stack: StackRecord,
 }
 
-/// One program each. They can interrupt one another, but none is entered twice on one CPU.
+/// The programs that use [`Scratch`]. They can interrupt one another, but none runs twice at once
+/// on one CPU, so each has a slot of its own.
 #[derive(Clone, Copy)]
 pub enum User {
     Switch,
@@ -160,7 +163,7 @@ pub fn scratch(user: User) -> Option<&'static mut Scratch> {
     own(SCRATCH.get_ptr_mut(user as u32))
 }
 
-/// A map's value, for a caller that has it to itself or can bear a lost update.
+/// Borrows a map's value. The caller must have exclusive use of it, or tolerate a lost update.
 #[inline(always)]
 pub fn own<T>(value: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: map values stay allocated while a program runs, and hold only integers. Being per-CPU
@@ -176,7 +179,8 @@ pub fn thread_of(task: Task) -> Option<&'static mut Thread> {
         .filter(|thread| thread.record.clock.born != 0)
 }
 
-/// Adds a zeroed entry to `map`, which is `table`, unless there is one or no room.
+/// Adds a zeroed entry to `map`, unless the key exists or the map is full. `table` identifies
+/// `map`.
 #[inline(always)]
 fn insert<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) {
     let Some(full_until) = own(FULL_UNTIL.get_ptr_mut(table as u32)) else {
@@ -214,7 +218,7 @@ pub fn add_shared(counter: &mut u64, amount: u64) {
     unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) counter, in(reg) amount) };
 }
 
-/// Returns how many such losses this CPU has had.
+/// Counts a loss, and returns how many of that kind this CPU has had.
 #[inline(always)]
 pub fn lose(loss: Loss) -> u64 {
     own(LOSSES.get_ptr_mut(loss as u32)).map_or(0, |count| {
@@ -223,7 +227,8 @@ pub fn lose(loss: Loss) -> u64 {
     })
 }
 
-/// Flags for an event that can wait until the ring has filled somewhat.
+/// The flags for submitting an event that is not urgent. They wake the agent only once the ring has
+/// partly filled.
 #[inline(always)]
 pub fn unhurried() -> u64 {
     if EVENTS.query(BPF_RB_AVAIL_DATA.into()) > config!(settings.wake_at_bytes).into() {

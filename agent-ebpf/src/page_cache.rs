@@ -1,4 +1,17 @@
-//! Folios that enter the page cache, and which of them have been there before.
+//! Counts the folios that are inserted into the page cache, and the refaults among them (pages
+//! reread after eviction).
+//!
+//! The hook runs for every folio, so most of the work is batched. A single page that directly
+//! follows the previous one only advances the CPU's [`CpuInserts`]. Any other folio flushes that
+//! batch, and is counted in the thread's ledger and in its batch for the file.
+//!
+//! Refaults come from the kernel's per-cgroup counter where it can be read, and otherwise from a
+//! function probe or from a sample of watched pages. See [`refault`].
+//!
+//! Each page is counted exactly once. To keep that true, [`flush`] must run before a thread leaves
+//! the CPU. If that switch was missed, the next thread to flush the batch charges it to the process
+//! that owned it. The refault tally covers one file on one CPU, so it is also closed when the
+//! thread turns to another file.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
@@ -83,7 +96,8 @@ fn is_owner(work: &Work, task: Task) -> u32 {
     (work.task == task.address()).into()
 }
 
-/// Books all that this CPU and `thread` hold of inserts. Due before it leaves the CPU.
+/// Moves the CPU's batch of inserts and the thread's refault tally into the ledger. Call it before
+/// `thread` leaves the CPU.
 #[inline(always)]
 pub fn settle(cpu: &mut Cpu, task: Task, thread: &mut Thread) {
     if cpu.inserts.work.task != 0 {
@@ -123,7 +137,8 @@ fn kernel_counts_refaults() -> bool {
     config!(layout.stats_refaults) != ABSENT
 }
 
-/// Adds an insert to the thread's tally. The kernel counts its refault just after this hook.
+/// Adds an insert to the thread's refault tally. If it is a refault, the kernel counts it just
+/// after this hook.
 #[inline(always)]
 fn tally(task: Task, thread: &mut Thread, pages: u64) {
     if !kernel_counts_refaults() {
@@ -137,7 +152,8 @@ fn tally(task: Task, thread: &mut Thread, pages: u64) {
     tally.pages += pages;
 }
 
-/// Books the refaults in the thread's tally. Also due before it turns to another file.
+/// Records the refaults in the thread's tally. Also call it before the thread turns to another
+/// file.
 #[inline(always)]
 fn close_tally(thread: &mut Thread) {
     let tally = &mut thread.marks.refaults;
@@ -153,7 +169,8 @@ fn count_refault(thread: &mut Thread, pages: u64) {
     thread.record.batches[batch::INSERTS].values[1] += bytes(pages);
 }
 
-/// Books part of the insert just made as pages that were seen to have been evicted.
+/// Records that `pages` of the latest insert were seen to be evicted earlier. They count as
+/// refaults unless the kernel's own counter is in use.
 #[inline(always)]
 pub fn count_return(thread: &mut Thread, pages: u64) {
     thread.add(Counter::ReturnedBytes, bytes(pages));
@@ -162,7 +179,8 @@ pub fn count_return(thread: &mut Thread, pages: u64) {
     }
 }
 
-/// Calls `visit` for each watched page in `folio`, with what its slot holds and with its weight.
+/// Calls `visit` for each watched page in `folio`, with the page's slot in [`EVICTED`] and the
+/// number of pages that it represents.
 #[inline(always)]
 pub fn visit_watched(
     folio: Folio,

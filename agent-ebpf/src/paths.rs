@@ -1,4 +1,4 @@
-//! The names by which targets use their files, and who has which file open.
+//! Sends the paths of the files that targets use, and lists the files that each process has open.
 
 use core::ffi::c_void;
 use core::mem::offset_of;
@@ -18,13 +18,13 @@ use crate::kernel::{self, Arguments, File, Inode, InodeAt, Task, step};
 use crate::lifecycle;
 use crate::maps::{EVENTS, NAMED_FILES, lose, own, thread_of, unhurried};
 
-/// Folders and mounts above a file.
+/// The most directories and mounts that are walked above a file.
 const MAX_DEPTH: usize = 256;
-/// The mappings of a file among which the process's own is looked for: four levels of their tree.
+/// How many of a file's mappings are searched for the current process's: four levels of their tree.
 const MAPPINGS_SEARCHED: u64 = 15;
 
-/// The programs that name files. One can be preempted by another but is never entered twice on one
-/// CPU, so each has a record of its own there.
+/// The programs that look up paths. One can be preempted by another, but none runs twice at once on
+/// one CPU, so each has its own slot in [`PATHS`].
 #[derive(Clone, Copy)]
 pub enum Namer {
     Insert,
@@ -56,7 +56,7 @@ pub fn announce(inode: Inode, pid: u32, namer: Namer) {
     }
 }
 
-/// The same, for a file that any task has open.
+/// Like [`announce`], but for an open file of any task.
 #[inline(never)]
 pub fn announce_open(open: File, pid: u32, namer: Namer) {
     let inode = open.inode();
@@ -71,7 +71,8 @@ pub fn announce_open(open: File, pid: u32, namer: Namer) {
     }
 }
 
-/// Never attached: the agent runs it with a [`Handle`], to learn a name or that it has changed.
+/// Sends the current path of a [`Handle`]. It is never attached: the agent runs it to learn a
+/// file's name, or whether the file has been renamed.
 #[raw_tracepoint]
 pub fn path(ctx: RawTracePointContext) -> i32 {
     let arguments = Arguments(ctx.as_ptr());
@@ -88,8 +89,8 @@ pub fn path(ctx: RawTracePointContext) -> i32 {
     0
 }
 
-/// Runs for each descriptor on the host, when the agent wants to know whose files were evicted, or who
-/// should be reading a pipe.
+/// Runs for each file descriptor on the host, when the agent needs to know who uses an evicted file
+/// or who should be reading a pipe.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task_file")]
 fn open_files(ctx: *mut c_void) -> i32 {
@@ -142,7 +143,7 @@ global! {
         Some(1)
     }
 
-    /// Returns whether it was sent.
+    /// Walks the path of the record's handle and sends it. Returns nonzero if it was sent.
     fn send_name(record: *mut PathRecord) -> u32 {
         let record = checked(record)?;
         (record.kind, record.length, record.seen_length) = (kind::PATH, 0, 0);
@@ -156,7 +157,8 @@ global! {
                 record.flags |= path::WITHIN_WHOLE;
             }
         }
-        // A guess needs the process's mounts, which go with it.
+        // Without a mount, the agent needs the process's mount table, so wake it before the process
+        // can exit.
         let flags = if mount == 0 { BPF_RB_FORCE_WAKEUP.into() } else { unhurried() };
         let length = opaque(offset_of!(PathRecord, names) as u64 + record.length) as usize;
         if length > size_of::<PathRecord>() {
@@ -171,7 +173,7 @@ global! {
         Some(1)
     }
 
-    /// Returns whether it got there.
+    /// Appends the names from the file up to the root. Returns nonzero if the root was reached.
     fn climb_to_root(record: *mut PathRecord, mount: u64) -> u32 {
         let record = checked(record)?;
         (record.at_dentry, record.at_mount) = (record.handle.dentry, mount);

@@ -1,8 +1,8 @@
-//! Makes up for context switches that never reached the ledger.
+//! Reconstructs context switches that the ledger missed.
 //!
-//! Before 6.2, task storage is closed while another lookup is under way on that CPU, and some
-//! kernels leave certain switches untraced. The scheduler's count of the thread's CPU time says
-//! when the switch was.
+//! Before 6.2, a task storage lookup fails while another is in progress on that CPU, and some
+//! kernels do not trace certain switches. The scheduler's count of the thread's CPU time shows when
+//! the missed switch took place.
 
 use pagestall_ledger::cause::{Cause, Loss, Queued};
 use pagestall_ledger::classify::{Sleep, call, fact, state};
@@ -18,17 +18,17 @@ fn ran(task: Task, thread: &mut Thread) -> u64 {
     runtime.saturating_sub(core::mem::replace(&mut thread.record.runtime, runtime))
 }
 
-/// For a thread that is leaving the CPU, but was not seen to get it.
+/// Records a missed switch-in, for a thread that is now leaving the CPU.
 #[inline(never)]
 pub fn arrival(task: Task, thread: &mut Thread, now: u64) {
     lose(Loss::Switches);
     let ran = ran(task, thread);
     thread.switch_in(thread.record.clock.missed_arrival(now, ran));
-    // Its registers are those of the next wait by now, so this one goes unnamed.
+    // The registers already belong to the next wait, so what this one was for is unknown.
     waits::forget(thread);
 }
 
-/// For a thread that is off the CPU, but was not seen to leave. It has not run since, so its
+/// Records a missed switch-out, for a thread that is off the CPU. It has not run since, so its
 /// registers and flags still show what it waited for.
 #[inline(never)]
 pub fn departure(task: Task, thread: &mut Thread, now: u64) {

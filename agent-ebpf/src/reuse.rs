@@ -1,4 +1,5 @@
-//! Tells the agent of each watched page that leaves or enters the cache, for the memory curve.
+//! Reports each watched page that leaves or enters the page cache. The agent builds the miss ratio
+//! curve from these events.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
@@ -15,7 +16,7 @@ use crate::maps::lose;
 #[map]
 static PAGES: RingBuf = RingBuf::with_byte_size(PAGE_RING_BYTES, 0);
 
-/// The ring takes thousands of pages to fill, so only one in so many looks how full it is.
+/// The ring holds thousands of pages, so only one event in this many checks how full it is.
 const LOOK_EVERY: u32 = 16;
 
 global! {
@@ -24,7 +25,7 @@ global! {
         None
     }
 
-    /// A read in the course of a write is sent as that.
+    /// A page that is read in during a write system call is reported as written.
     fn send_insert(charged_to: u64, slot: u32, fingerprint: u32) -> u32 {
         let is_written = Task::current().entry().call() == call::WRITE;
         let kind = if is_written { page::WRITTEN } else { page::READ };

@@ -1,7 +1,17 @@
-//! Context switches and wake-ups: the hooks that move the ledger.
+//! The hooks on context switches and wake-ups, which drive each thread's ledger.
 //!
-//! Their common paths call no function of ours: where returns are hardened against speculation,
-//! each call costs tens of nanoseconds.
+//! At a switch, [`leave`] ends the outgoing thread's run, classifies its wait and flushes what the
+//! CPU has batched for it. [`arrive`] then ends the incoming thread's wait, splits it at the
+//! wake-up into sleep and run-queue time, and charges the run-queue time to the preemptors. Both
+//! use the same timestamp.
+//!
+//! [`wake`] runs in the waker's context, and may race with the sleeper's own switch-out. It
+//! therefore leaves a timestamp and notes on who ended the wait, and normally does not move the
+//! sleeper's clock. The exception is a switch that turns out to have been missed, which each of
+//! these hooks hands to [`repair`] first.
+//!
+//! The common paths call no function of ours. On kernels that harden returns against speculation,
+//! each call takes tens of nanoseconds.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
@@ -21,7 +31,8 @@ use crate::kernel::{self, Arguments, Task};
 use crate::maps::{PREEMPTORS, Table, User, add_shared, entry, lose, thread_of};
 use crate::{faults, global, lifecycle, page_cache, repair, sleep, stacks, waits};
 
-/// A run this long is remembered, to be blamed for the waits that it outlasts.
+/// A run at least this long is remembered, so that it can be blamed for run-queue waits that
+/// continue after it.
 const LONG_RUN_NS: u64 = 100_000;
 
 #[btf_tracepoint]
@@ -40,7 +51,7 @@ pub fn switch(ctx: BtfTracePointContext) {
     }
 }
 
-/// When the scheduler last read its clock, and the time of the switch.
+/// Returns when the scheduler last updated its clock, and the time of the switch.
 #[inline(always)]
 fn times(arguments: Arguments, cpu: &mut Cpu) -> (u64, u64) {
     let (previous, next) = (
@@ -51,7 +62,7 @@ fn times(arguments: Arguments, cpu: &mut Cpu) -> (u64, u64) {
         let now = kernel::now();
         return (now, now);
     };
-    // Waking from idle, and the search for work before it, come after that reading and take long.
+    // A switch to or from the idle task can come long after that update, so it needs our own clock.
     if let Some(at) = cpu.time.end_of_brief_run(scheduled, cpu.last.ended_at)
         && previous.tid() != 0
         && next.tid() != 0
@@ -143,7 +154,7 @@ fn arrive(task: Task, cpu: &mut Cpu, scheduled_at: u64) {
             lose(Loss::Switches);
         }
     } else if let Some(scheduled) = task.scheduler_clock() {
-        // It may have been moved from another queue.
+        // Include its time in other CPUs' queues, from which it may have been migrated.
         let elsewhere = task.queued_ns().wrapping_sub(thread.marks.queued_ns);
         let queued = scheduled
             .wrapping_sub(task.queued_at())
@@ -245,14 +256,16 @@ fn explain_futex_wait(arguments: Arguments, thread: &mut Thread, waited: u64) {
     }
 }
 
-/// Asks the CPU's record, which saves looking up the ledger of the `current` task.
+/// Whether `current` has been on this CPU since `time`. It uses the per-CPU state, which saves
+/// looking up the task's ledger.
 #[inline(always)]
 fn has_run_since(current: Task, time: u64) -> bool {
     cpu::current().is_some_and(|it| it.last.ended_at <= time && it.faults.is_for(current.address()))
 }
 
-/// The end of a wake-up, when the thread joins a run queue: a microsecond or a few after `wake`.
-/// Reports use it to cut waits where the scheduler does; the daemon asks the scheduler afterwards.
+/// The end of a wake-up, when the thread joins a run queue, a few microseconds at most after
+/// `wake`. Reports use it to split waits where the scheduler does. The daemon saves this hook's
+/// overhead by reading the scheduler's timestamps at the next switch.
 #[btf_tracepoint]
 pub fn runnable(ctx: BtfTracePointContext) {
     if let Some(thread) = thread_of(Task(Arguments(ctx.as_ptr()).pointer::<0>())) {

@@ -1,4 +1,4 @@
-//! Gathers what is known about a thread that is asleep, and names the cause.
+//! Gathers the facts about a sleeping thread, and determines the cause of its sleep.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
@@ -44,14 +44,15 @@ pub fn classify(
         } else if call == call::SEMAPHORE {
             thread.marks.futex = entry.first_argument() + 1;
         }
-        // Nearly all other sleeps end here, without a call.
+        // Nearly all other interruptible sleeps are classified here, without a function call.
         if let Some(cause) = by_flags(state::INTERRUPTIBLE, known | task.sleep_facts(), call) {
             return cause as u32;
         }
     } else if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == 0
         && matches!(call, call::NONE | call::READ)
     {
-        // So do those of a thrash: no lock or file has a say in a read that waits for the disk.
+        // The sleeps of a thrash take this fast path. A read that waits for the disk needs no check
+        // of locks or files.
         let facts = known | task.sleep_facts() | fault_fact(task, thread);
         if facts & fact::IO_WAIT != 0
             && let Some(cause) = by_flags(state::UNINTERRUPTIBLE, facts, call)
@@ -70,7 +71,7 @@ pub fn classify(
         call,
         padding: [0; 3],
     };
-    // Read back, so that the verifier forgets by which path it came.
+    // The fields are read back from memory, so that the verifier merges the paths that lead here.
     if reread(&sleep.state) & state::INTERRUPTIBLE == 0 || reread(&sleep.call) == call::NONE {
         gather(task, thread, sleep, user);
         note_file(task, thread, sleep);
@@ -108,8 +109,10 @@ fn fault_fact(task: Task, thread: &Thread) -> u32 {
     u32::from(thread.marks.file_fault == task.fault_number()) * fact::FILE_FAULT
 }
 
-/// A wait for FUSE looks like one on a pipe, so the descriptor has to tell. Pipes and sockets switch
-/// too often for that: what was found of one holds for a millisecond.
+/// Returns [`fact::REMOTE`] if `descriptor` is on FUSE or a network file system.
+///
+/// A wait for FUSE looks like a wait on a pipe, so the descriptor has to be looked up. Pipes and
+/// sockets switch too often for that, so a negative result is cached for about a millisecond.
 #[inline(always)]
 fn remote_fact(task: Task, thread: &mut Thread, descriptor: u64) -> u32 {
     let mark = descriptor << 44 ^ thread.record.clock.since >> 20;
@@ -128,7 +131,7 @@ fn remote_fact(task: Task, thread: &mut Thread, descriptor: u64) -> u32 {
     }
 }
 
-/// Zero for any other descriptor.
+/// The device of a descriptor on FUSE or a network file system; zero for any other.
 #[inline(never)]
 fn remote_device(task: Task, descriptor: u64) -> u32 {
     let file = task.file(descriptor);
@@ -138,7 +141,8 @@ fn remote_device(task: Task, descriptor: u64) -> u32 {
 
 #[inline(always)]
 fn gather(task: Task, thread: &Thread, sleep: &mut Sleep, user: User) {
-    // No hook saw how a wait began that the first snapshot finds under way.
+    // No hook saw the start of a wait that a snapshot classifies, so facts about hooks do not
+    // apply.
     if !matches!(user, User::Snapshot) {
         sleep.facts |= SWITCHES.get(0).map_or(0, |switches| switches.facts);
     }
@@ -148,7 +152,8 @@ fn gather(task: Task, thread: &Thread, sleep: &mut Sleep, user: User) {
     }
 }
 
-/// Notes what will no longer show once an uninterruptible sleep in a call on a file has ended.
+/// For an uninterruptible sleep in a call on a file, notes whether it is a sync or a wait for the
+/// inode's lock. Neither can be seen once the sleep has ended.
 #[inline(never)]
 fn note_file(task: Task, thread: &mut Thread, sleep: &Sleep) {
     let (call, is_for_disk) = (sleep.call, sleep.facts & fact::IO_WAIT != 0);
@@ -208,7 +213,8 @@ pub fn dirty_pause(ctx: BtfTracePointContext) {
     }
 }
 
-/// Any system call. Attached only briefly, to find a runtime's workers that poll but never sleep.
+/// Runs at every system call. It is attached only briefly, to find an async runtime's workers that
+/// call epoll but never sleep in it.
 #[btf_tracepoint]
 pub fn epoll_call(_ctx: BtfTracePointContext) {
     let task = Task::current();

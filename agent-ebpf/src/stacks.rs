@@ -1,4 +1,17 @@
-//! Reads stacks: to classify by the kernel's, and to keep those of targets when asked to.
+//! Captures stacks: kernel stacks for classifying sleeps and samples, and the full stacks of
+//! targets if the agent asked for them.
+//!
+//! A full stack is captured when a wait begins, at an on-CPU sample, or when a snapshot finds a
+//! long wait without one. Each CPU has a budget for the stacks of waits, so their overhead does not
+//! grow with the switch rate. [`sampling`] decides which waits are chosen.
+//!
+//! A stack is sent at once, under an id that is also stored in the thread's ledger. When the wait
+//! ends, [`crate::waits`] records its time under that id, and the agent joins the two. The id is
+//! stored only if the stack was sent. Otherwise the time is recorded under the wait's site, so a
+//! dropped stack never loses time.
+//!
+//! User stacks are walked by frame pointers. If the agent asked for it, their bytes are also copied
+//! for unwinding in user space.
 
 use aya_ebpf::bindings::{
     BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
@@ -19,7 +32,7 @@ use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Task};
 use crate::maps::{Scratch, User, scratch};
 
-/// A stack that finds no room here is one that was not taken: no time is lost.
+/// If this ring is full, the stack is dropped and its wait is recorded under its site.
 #[map]
 static STACKS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
@@ -38,7 +51,7 @@ pub fn read_kernel(arguments: Arguments, task: Task, frames: &mut Frames, user: 
     }
 }
 
-/// Perhaps takes the stack of the wait that a target has just begun.
+/// Captures the stack of the wait that a target has just begun, if that wait is sampled.
 #[inline(always)]
 pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread, chance: &mut Chance) {
     let (cause, now) = (thread.record.clock.doing(), thread.record.clock.since);
@@ -69,8 +82,8 @@ pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread, chance:
     }
 }
 
-/// For a thread that a snapshot finds off the CPU: in a wait that no switch was seen to begin, or in a
-/// long one. The agent reads its user stack.
+/// Captures the stack of a thread that a snapshot finds off the CPU, if its wait is long or began
+/// before the probes did. The agent reads the user stack itself.
 #[inline(never)]
 pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
     if config!(settings.stacks) == 0 || !is_target(thread) {
@@ -100,7 +113,7 @@ pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
     } else {
         origin::SNAPSHOT
     };
-    // It was chosen for its length, and so says nothing of the site's other waits.
+    // This wait was chosen for its length, so it does not represent the site's other waits.
     (stack.tid, stack.stands_for) = (task.visible_tid(), 0);
     if send_stack(stack, thread) != 0 && crate::config::reread(&thread.record.clock.since) == since
     {
@@ -108,7 +121,7 @@ pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
     }
 }
 
-/// For a sample on the CPU, whose kernel frames are in `scratch`.
+/// Captures the stack of an on-CPU sample, whose kernel frames are already in `scratch`.
 #[inline(always)]
 pub fn sample(arguments: Arguments, task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     if config!(settings.stacks) == 0 || !is_target(thread) {
@@ -122,7 +135,8 @@ pub fn sample(arguments: Arguments, task: Task, thread: &mut Thread, scratch: &m
     let (stack, space) = (&mut scratch.stack, address_space(task, thread));
     (stack.id, stack.cause) = (0, Cause::OnCpu as u32);
     stack.site = sampling::site(space, Cause::OnCpu as u8, 0);
-    // Code that is new may be in a new mapping, which the agent must see while the process lives.
+    // Code in a new region may be in a new mapping, which the agent must read while the process is
+    // alive.
     let region = mix(space, task.entry().place().0 >> 24);
     stack.stands_for = (!scratch.budget.is_new(kernel::now(), region)).into();
     take(arguments, stack, thread);
@@ -143,7 +157,8 @@ fn place(task: Task) -> u32 {
     sampling::place(ip, sp)
 }
 
-/// That of its wait for `cause`. A thread can be preempted anywhere, so those waits have one site.
+/// The site of the thread's wait for `cause`. A thread can be preempted anywhere, so all run-queue
+/// waits of a process share one site.
 #[inline(always)]
 pub fn site(task: Task, thread: &Thread, cause: u8) -> u64 {
     let mask = opaque(u64::from(cause == Cause::RunQueue as u8)).wrapping_sub(1);
@@ -154,7 +169,7 @@ pub fn site(task: Task, thread: &Thread, cause: u8) -> u64 {
     )
 }
 
-/// Whether to take the stack of the open wait. If so, begins its record.
+/// Decides whether to capture the stack of the open wait. If so, begins its record in `scratch`.
 #[inline(always)]
 fn choose(scratch: &mut Scratch, thread: &Thread, site: u64, now: u64) -> bool {
     let phase = thread.marks.phase;
@@ -188,7 +203,7 @@ fn take(arguments: Arguments, stack: &mut StackRecord, thread: &mut Thread) -> b
 struct WithBytes<const PIECES: usize>(StackRecord, [[u8; STACK_PIECE as usize]; PIECES]);
 
 global! {
-    /// Returns whether it was sent.
+    /// Sends the stack with its copied bytes. Returns nonzero if it was sent.
     fn send_stack(stack: *mut StackRecord, thread: *mut Thread) -> u32 {
         let (stack, identity) = (checked(stack)?, &checked(thread)?.record.identity);
         (stack.pid, stack.process, stack.length) = (identity.pid, identity.process, 0);
@@ -208,14 +223,14 @@ global! {
         }
     }
 
-    /// Up to the `top`, or without one as far as memory can be read.
+    /// How many bytes to copy: up to `top` or, if that is unknown, as far as memory can be read.
     fn stack_length(start: u64, top: u64) -> u32 {
         if top != 0 {
             return Some((top - start).min(MOST_STACK_BYTES) as u32);
         }
         let mut byte = 0;
         for piece in 0..MOST_STACK_BYTES / STACK_PIECE {
-            // SAFETY: one byte.
+            // SAFETY: one byte is read into a one-byte buffer.
             if !unsafe { kernel::read_piece(&raw mut byte, start + piece * STACK_PIECE, 1) } {
                 return Some((piece * STACK_PIECE) as u32);
             }
@@ -226,7 +241,8 @@ global! {
 
 #[inline(always)]
 fn send<const PIECES: usize>(stack: &StackRecord) -> Option<u32> {
-    // At a new site at once: addresses mean nothing after the process is gone.
+    // Wake the agent at once for a new site, because addresses mean nothing once the process has
+    // exited.
     let is_urgent = stack.stands_for == 0
         || STACKS.query(BPF_RB_AVAIL_DATA.into()) > config!(settings.wake_at_bytes).into();
     let flags = opaque(
@@ -243,13 +259,13 @@ fn send<const PIECES: usize>(stack: &StackRecord) -> Option<u32> {
     kernel::copy(record, stack);
     let start = stack.registers.sp & !(STACK_PIECE - 1);
     for (number, piece) in pieces.iter_mut().enumerate() {
-        // One by one, since a read fails whole, and a frame may have pages that were never touched.
+        // Copy piece by piece, because a read fails entirely if any of its pages was never touched.
         let offset = number as u64 * STACK_PIECE;
         let left = u64::from(crate::config::reread(&stack.length)).saturating_sub(offset);
         if left == 0 {
             break;
         }
-        // SAFETY: a piece.
+        // SAFETY: `piece` holds `STACK_PIECE` bytes.
         unsafe { kernel::read_piece(piece.as_mut_ptr(), start + offset, left) };
     }
     slot.submit(flags);

@@ -1,7 +1,19 @@
-//! Says what waits were for and who ended them, and books them.
+//! Records what each wait was for (a lock, a file, a pipe) and who ended it.
 //!
-//! A sleeper's registers still hold its call when it gets the CPU again, so nothing is looked up until
-//! then, and then only for the waits that are booked.
+//! The ledger holds the exact time by cause. This module adds a sampled breakdown of that time in
+//! the [`WAITS`] table, and never changes the ledger's totals.
+//!
+//! At the wake-up, [`note_waker`] stores who the waker is and what it had been doing. When the
+//! thread gets the CPU again, [`end`] records the wait. The thread's registers still hold the
+//! arguments of its system call then, so nothing is looked up earlier, and only for the waits that
+//! are recorded.
+//!
+//! A wait is recorded at its true length if its stack was captured or it lasted at least
+//! [`TICK_NS`]. A shorter one is recorded with a probability proportional to its length, and is
+//! then scaled up to [`TICK_NS`], so the totals are unbiased. Waits that are not stalls, such as a
+//! server's wait for input, are skipped unless stacks are wanted.
+//!
+//! The notes on a wait must not leak into the next one, so [`end`] clears them with [`forget`].
 
 use pagestall_ledger::awaited::{BRIEF_NS, Signs, Turns, What};
 use pagestall_ledger::cause::Cause;
@@ -19,7 +31,7 @@ use crate::maps::{Table, User, WAITS, add_shared, entry, scratch, thread_of};
 use crate::paths::{self, Namer};
 use crate::stacks;
 
-/// For a wait that the current task is ending.
+/// Notes the current task as the waker of `thread`, with what it had been doing meanwhile.
 #[inline(always)]
 pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
     let task = Task::current();
@@ -47,7 +59,8 @@ pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
     }
 }
 
-/// The [`What`] in which a reader has made room, if any.
+/// The kind of descriptor that `reader` is reading from, as a [`What`], if that is a pipe or a
+/// socket; otherwise zero.
 #[inline(never)]
 fn made_room(reader: Task) -> u32 {
     match reader
@@ -60,6 +73,7 @@ fn made_room(reader: Task) -> u32 {
     }
 }
 
+/// Handles the end of a wait, when the thread gets the CPU again.
 #[inline(always)]
 pub fn end(task: Task, thread: &mut Thread, wait: &Wait) {
     let (clock, length) = (&thread.record.clock, wait.slept + wait.queued);
@@ -100,12 +114,14 @@ fn has_stacks(thread: &Thread) -> bool {
     config!(settings.stacks) != 0 && is_target(thread)
 }
 
+/// Clears the stack id and the waker of the wait that has just ended.
 #[inline(always)]
 pub fn forget(thread: &mut Thread) {
     (thread.record.stack, thread.marks.waker) = (0, Waker::default());
 }
 
-/// `cause` has the wait's [`What`] in the byte above it, since a call takes five arguments at most.
+/// Adds a wait to [`WAITS`]. The second byte of `cause` holds the wait's [`What`], because a BPF
+/// function takes five arguments at most.
 #[inline(never)]
 fn book(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
     let Some(scratch) = scratch(User::Switch) else {
@@ -121,7 +137,7 @@ fn book(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
     book_wait(key, thread, slept, queued);
 }
 
-/// Says in `stamp` what the open wait of a thread that is off the CPU is for.
+/// Fills in `stamp` with what an off-CPU thread is waiting for.
 #[inline(always)]
 pub fn describe_open(task: Task, thread: &mut Thread, stamp: &mut Stamp) {
     let signs = signs(task, thread, thread.record.clock.doing());
@@ -141,13 +157,13 @@ fn signs(task: Task, thread: &Thread, cause: u8) -> Signs {
     thread.signs(cause, call)
 }
 
-/// Completes an object of which only the kind is known.
+/// Given the kind of object in `object.what`, fills in which file, descriptor or futex it is.
 #[inline(never)]
 fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
     const FUTEX_WAIT: u32 = 0;
     const FUTEX_LOCK_PI: u32 = 6;
     const FUTEX_WAIT_BITSET: u32 = 9;
-    /// What a mutex holds when it has waiters, in the C library, Rust and Go.
+    /// The value of a mutex that has waiters, in the C library, Rust and Go.
     const CONTENDED: u32 = 2;
 
     (object.file, object.descriptor) = Default::default();
@@ -161,7 +177,7 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
     if what == What::Futex {
         let is_mutex = match entry.more_arguments() {
             (operation, CONTENDED) if operation & 0x7f == FUTEX_WAIT => true,
-            // A condition's counter can have that value too.
+            // A condition variable's counter can have that value too.
             (operation, CONTENDED) if operation & 0x7f == FUTEX_WAIT_BITSET => {
                 waker.turns == Turns::SameObject as u8
             }
@@ -175,7 +191,7 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
     if what == What::Retry {
         first = thread.marks.refused.into();
     }
-    // A poll does not say for which descriptor.
+    // The arguments of a poll do not show which descriptor it waited for.
     if !what.is_on_file() || waker.made_room_in != 0 || what != What::Pipe && !is_target(thread) {
         return;
     }
@@ -199,7 +215,7 @@ fn kind_of(thread: &Thread, cause: u32, call: u32) -> u32 {
     let (signs, waker) = (thread.signs(cause as u8, call as u8), &thread.marks.waker);
     match signs.what() {
         What::Nothing if cause == Cause::Idle as u32 => waker.made_room_in,
-        // A sleep to try again ends by its timer.
+        // A back-off before a retry is ended by its timer, so a sleep that has a waker is not one.
         What::Retry if waker.process != 0 && cause == Cause::Futex as u32 => What::Futex as u32,
         What::Retry if waker.process != 0 => What::Nothing as u32,
         what => what as u32,
@@ -211,11 +227,11 @@ global! {
         Some(kind_of(checked(thread)?, cause, call))
     }
 
-    /// Notes the wait for those who wait for this thread, and returns its [`What`].
+    /// Remembers the wait, to explain the waits that this thread ends later. Returns its [`What`].
     fn digest(thread: *mut Thread, cause: u32, call: u32, slept: u64, queued: u64) -> u32 {
         let own = checked(thread)?;
         if slept + queued >= BRIEF_NS {
-            // A poll for room is as good as the write.
+            // Polling until a full pipe or socket drains counts as a blocked write.
             let call = if own.marks.waker.made_room_in == 0 { call as u8 } else { call::WRITE };
             let (signs, behind) = (own.signs(cause as u8, call), own.marks.waker.was);
             own.marks.delay.note(own.record.clock.since, signs, slept, queued, behind);

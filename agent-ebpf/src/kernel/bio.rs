@@ -1,4 +1,4 @@
-//! Bios.
+//! Reads `struct bio`, the kernel's unit of block I/O.
 
 use pagestall_ledger::cause::Direction;
 
@@ -28,7 +28,8 @@ impl Bio {
         }
     }
 
-    /// Whether its device is part of another, to which its data has been queued already.
+    /// Whether its device lies under another, such as a RAID or LVM volume, where the same data has
+    /// already been counted.
     #[inline(always)]
     pub fn is_passed_down(self) -> bool {
         let holders: Pointer = load(load(self.0, at!(bio_device)), at!(device_holders));
@@ -36,7 +37,7 @@ impl Bio {
         peek::<u64>(folder as u64, at!(kernfs_children)) != 0
     }
 
-    /// In the kernel's encoding.
+    /// The device number of the whole disk, in the kernel's encoding.
     #[inline(always)]
     pub fn disk(self) -> u64 {
         let disk: Pointer = load(load(self.0, at!(bio_device)), at!(device_disk));

@@ -1,4 +1,4 @@
-//! Cgroups.
+//! Reads cgroups, and which cgroups a task is in.
 
 use pagestall_ledger::config::ABSENT;
 use pagestall_ledger::records::{CgroupRecord, NAME_BYTES};
@@ -20,7 +20,8 @@ impl Cgroup {
         Self::at(peek(css, at!(css_cgroup)))
     }
 
-    /// The one behind a folio's [`super::Folio::charged_to`]. Later kernels keep a stand-in there.
+    /// The memory cgroup that a folio's [`super::Folio::charged_to`] leads to. Newer kernels store
+    /// an `obj_cgroup` there instead of the cgroup itself.
     #[inline(always)]
     pub fn of_charge(charged_to: u64) -> Self {
         if at!(objcg_memcg) == ABSENT {

@@ -1,4 +1,5 @@
-//! Open files, inodes and their mappings, by plain address. Nothing is locked, so any may have gone.
+//! Reads open files, inodes and their mappings by plain address. Nothing is locked, so any of them
+//! may already have been freed.
 
 use pagestall_ledger::config::ABSENT;
 use pagestall_ledger::mix;
@@ -42,7 +43,8 @@ const VM_RAND_READ: u32 = 0x1_0000;
 /// A tree this deep holds thousands of mappings.
 const MAX_TREE_DEPTH: usize = 12;
 
-/// btrfs snapshots share their device, inode numbers and generations.
+/// Mixes the inode's address into `id` on btrfs, whose snapshots share their device, inode numbers
+/// and generations.
 #[inline(always)]
 pub(super) fn told_apart(mut id: FileId, magic: u32, at: impl FnOnce() -> InodeAt) -> FileId {
     if magic == magic::BTRFS {
@@ -51,6 +53,7 @@ pub(super) fn told_apart(mut id: FileId, magic: u32, at: impl FnOnce() -> InodeA
     id
 }
 
+/// An inode, by plain address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct InodeAt(pub u64);
 
@@ -105,14 +108,16 @@ impl InodeAt {
         told_apart(id, self.magic(), || self)
     }
 
-    /// Its file system's device, if it is a file or folder on a FUSE or network one.
+    /// The device of its file system, if it is a file or directory on FUSE or on a network file
+    /// system.
     #[inline(always)]
     pub fn remote_device(self) -> Option<u32> {
         let is_stored = matches!(self.mode() & S_IFMT, S_IFREG | S_IFDIR);
         (is_stored && magic::is_remote(self.magic())).then(|| self.of_file_system(at!(super_dev)))
     }
 
-    /// One of its mappings. Each bit of `route` below the highest is a turn in their tree.
+    /// One of its mappings. Each bit of `route` below the highest set bit chooses left or right on
+    /// the way down the tree of mappings.
     #[inline(always)]
     pub fn vma(self, mut route: u64) -> Option<Vma> {
         let mut node: u64 = peek(peek(self.0, at!(inode_mapping)), at!(mapping_vmas));
@@ -120,7 +125,8 @@ impl InodeAt {
             return None;
         }
         for _ in 0..MAX_TREE_DEPTH {
-            // By arithmetic, since each branch would double the verifier's paths.
+            // The side is chosen by arithmetic, because each branch would double the verifier's
+            // paths.
             let (left, right) = (u64::from(at!(rb_left)), u64::from(at!(rb_right)));
             let side = right.wrapping_add(
                 pagestall_ledger::opaque(route & 1).wrapping_mul(left.wrapping_sub(right)),
@@ -174,14 +180,15 @@ impl File {
         InodeAt(peek(peek(self.0, at!(file_mapping)), at!(mapping_host)))
     }
 
-    /// The inode that holds its pages: on overlayfs, that of the file behind it.
+    /// The inode that holds its pages. On overlayfs, this is the inode of the underlying file.
     #[inline(always)]
     pub fn inode(self) -> InodeAt {
         let own = self.own_inode();
         if own.magic() != magic::OVERLAYFS {
             return own;
         }
-        // That file itself or, from 6.13, a structure that begins with a pointer to it.
+        // The private data is the underlying file or, from 6.13, a structure that begins with a
+        // pointer to it.
         let behind = Self(peek(self.0, at!(file_private)));
         let direct = behind.own_inode();
         if direct.0 != 0 && direct.0 == peek::<u64>(behind.0, at!(file_inode)) {
@@ -201,18 +208,19 @@ impl File {
         peek::<u32>(self.0, at!(file_flags)) & O_WRONLY == 0
     }
 
-    /// On overlayfs, either inode's.
+    /// Whether the inode's lock has waiters. On overlayfs, both inodes are checked.
     #[inline(always)]
     pub fn lock_has_waiters(self) -> bool {
         self.own_inode().lock_has_waiters() || self.inode().lock_has_waiters()
     }
 
-    /// With the name by which it was opened.
+    /// A handle for the name by which the file was opened.
     #[inline(always)]
     pub fn handle(self, inode: InodeAt) -> Handle {
         let mut path = self.0 + u64::from(at!(file_path));
         if at!(file_user_path) != ABSENT {
-            // From 6.7 a mapping's file has the name below the overlay, and keeps the other beside it.
+            // From 6.7, a mapping's file has the underlying path, and stores the overlay's path
+            // separately.
             let user_path = self.0 + u64::from(at!(file_user_path));
             let overlay = InodeAt(peek(peek(user_path, at!(path_dentry)), at!(dentry_inode)));
             if overlay.magic() == magic::OVERLAYFS {

@@ -1,7 +1,16 @@
-//! Every read of a kernel structure, at offsets that the agent found in BTF.
+//! Every read of a kernel structure.
 //!
-//! Hot paths [`load`] through pointers whose type the verifier tracks, which costs one instruction.
-//! The rest [`peek`] at plain addresses, which before 6.17 costs a call.
+//! No kernel header is compiled in. The agent finds each field's offset in the running kernel's BTF
+//! and passes it in [`pagestall_ledger::config::Layout`], where `at!` looks it up. One object
+//! therefore works on every supported kernel. The verifier sees the offsets as constants, so it
+//! drops any code that is guarded by a test for an absent field.
+//!
+//! There are two ways to read. Hot paths use [`memory::load`] on pointers whose type the verifier
+//! tracks, which takes one instruction. Other code uses [`memory::peek`] on plain addresses, which
+//! takes a helper call before Linux 6.17.
+//!
+//! Nothing here takes a lock or writes to a kernel structure. A structure may change or be freed
+//! while it is read, and a bad address reads as zero, so callers must tolerate stale values.
 
 use core::ffi::c_void;
 
@@ -9,6 +18,7 @@ use aya_ebpf::helpers::generated as helper;
 use pagestall_ledger::classify::call;
 use pagestall_ledger::config::{ABSENT, CAST_STAND_IN};
 
+/// The offset of a field in this kernel, or another value from the layout.
 macro_rules! at {
     ($($field:tt)+) => {
         $crate::config::config!(layout.$($field)+)
@@ -52,7 +62,7 @@ fn reads_directly() -> bool {
     at!(stack_registers) != ABSENT
 }
 
-/// `address` as a pointer that can be loaded through, if the kernel [`reads_directly`].
+/// Casts `address` to a pointer that can be loaded through. Use it only if [`reads_directly`].
 #[inline(always)]
 fn readable(address: u64) -> Pointer {
     // SAFETY: the agent makes this `bpf_rdonly_cast(address, 0)`, which returns its argument.
@@ -61,7 +71,7 @@ fn readable(address: u64) -> Pointer {
     cast(address, 0)
 }
 
-/// Zero when the address cannot be read.
+/// Reads a field at a plain address. The result is zero if the address cannot be read.
 #[inline(always)]
 fn peek<T: Copy>(base: u64, offset: u32) -> T {
     if reads_directly() {
@@ -76,14 +86,16 @@ fn peek<T: Copy>(base: u64, offset: u32) -> T {
     }
 }
 
-/// A pointer as a number, on which the verifier allows any arithmetic.
+/// Converts a pointer to a number, on which the verifier allows any arithmetic.
 #[inline(always)]
 pub fn address<T>(pointer: *const T) -> u64 {
     peek(&raw const pointer as u64, 0)
 }
 
-/// What turns a per-CPU pointer into an address on this CPU. The kernel's own table of these has no
-/// symbol everywhere, but the way to our own per-CPU `map`'s `first` value shows it.
+/// The offset that turns a per-CPU pointer into an address on this CPU.
+///
+/// Not every kernel has a symbol for its table of these offsets. So it is derived from a per-CPU
+/// `map` of our own, as the address of this CPU's `first` value less the map's per-CPU pointer.
 #[inline(always)]
 pub fn per_cpu_offset<M, V>(map: &M, first: &V) -> u64 {
     address(first).wrapping_sub(peek(address(map), at!(array_first)))
@@ -139,10 +151,11 @@ impl Arguments {
         self.number::<N>() as Pointer
     }
 
-    /// Whether it is not the `current` process, in that `call`, which has caused this event.
+    /// Whether this event was caused by an interrupt, and not by the `current` task in system call
+    /// `call`. A kernel thread counts as an interrupt.
     ///
-    /// An interrupt runs on a stack of its own, except on x86 when it arrives in user code: then it
-    /// shows as an entry to the kernel that is no system call.
+    /// An interrupt runs on a stack of its own, except on x86 when it arrives in user code. Then it
+    /// shows as an entry to the kernel that is not a system call.
     #[inline(always)]
     pub fn is_interrupt(self, current: Task, call: u8) -> bool {
         call == call::NONE && !current.is_exiting()

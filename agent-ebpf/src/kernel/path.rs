@@ -1,4 +1,4 @@
-//! Reads a file's name, folder by folder.
+//! Reads a file's path, one directory at a time.
 
 use pagestall_ledger::opaque;
 use pagestall_ledger::records::{Handle, NAME_BYTES, PATH_BYTES, PathRecord, path};
@@ -12,7 +12,7 @@ pub mod step {
     pub const AT_ROOT: u32 = 2;
 }
 
-/// Takes any name that `inode` has. A deleted file keeps its names while it is open.
+/// Picks any one of the names of `inode`. A deleted file keeps its names while it is open.
 #[inline(always)]
 pub fn guess_name(record: &mut PathRecord, inode: InodeAt) {
     let alias: u64 = peek(inode.0, at!(inode_dentry));
@@ -32,7 +32,8 @@ pub fn guess_name(record: &mut PathRecord, inode: InodeAt) {
     }
 }
 
-/// Fills in all but the names. False if the handle's name no longer leads to its file.
+/// Fills in everything but the path. Returns false if the handle's dentry no longer refers to its
+/// file.
 #[inline(always)]
 pub fn describe(record: &mut PathRecord) -> bool {
     let Handle {
@@ -50,7 +51,8 @@ pub fn describe(record: &mut PathRecord) -> bool {
     dentry != 0 && peek::<u64>(dentry, at!(dentry_inode)) == dentry_inode
 }
 
-/// Goes up one folder, or out of a mount. Without a mount it stays in the file system.
+/// Goes up one directory or out of a mount, and returns a [`step`]. If the record has no mount, the
+/// walk ends at the root of the file system.
 #[inline(always)]
 pub fn climb(record: &mut PathRecord) -> u32 {
     let (dentry, mount) = (record.at_dentry, record.at_mount);

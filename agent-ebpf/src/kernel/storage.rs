@@ -24,7 +24,7 @@ impl Folio {
         if self.is_one_page() {
             return 0;
         }
-        // On 5.15 it lies in the next page, beyond what the verifier would let us load.
+        // On 5.15 the order is in the next `struct page`, beyond what the verifier lets us load.
         usize::from(peek::<u8>(self.0 as u64, at!(folio_order))).min(FOLIO_ORDERS - 1)
     }
 
@@ -33,7 +33,7 @@ impl Folio {
         load(self.0, at!(folio_index))
     }
 
-    /// Stands for its memory cgroup.
+    /// An opaque value that identifies its memory cgroup. See [`super::Cgroup::of_charge`].
     #[inline(always)]
     pub fn charged_to(self) -> u64 {
         const FLAGS: u64 = 0b111;
@@ -74,7 +74,7 @@ impl Inode {
         load(load(self.0, at!(inode_sb)), at!(super_magic))
     }
 
-    /// Reserved huge pages enter a file as cached pages do, but are memory and not cache.
+    /// Whether it is on hugetlbfs, whose pages are inserted as cached pages are, but are not cache.
     #[inline(always)]
     pub fn is_hugetlb(self) -> bool {
         self.magic() == magic::HUGETLBFS

@@ -1,4 +1,4 @@
-//! Tasks.
+//! Reads `struct task_struct`, and the registers that a task saved on entering the kernel.
 
 use pagestall_ledger::cause::Preemptor;
 use pagestall_ledger::classify::{call, fact};
@@ -94,7 +94,8 @@ impl Task {
         load(self.0, at!(task_runtime))
     }
 
-    /// What its CPU's scheduler last read from its clock, where that is to be used.
+    /// The scheduler's clock on the task's CPU, as last updated. `None` if the agent has not
+    /// enabled its use.
     #[inline(always)]
     pub fn scheduler_clock(self) -> Option<u64> {
         (at!(queue_clock) != ABSENT).then(|| {
@@ -103,13 +104,13 @@ impl Task {
         })
     }
 
-    /// When it joined its run queue, by that clock.
+    /// When it joined its run queue, by the scheduler's clock.
     #[inline(always)]
     pub fn queued_at(self) -> u64 {
         load(self.0, at!(task_queued_at))
     }
 
-    /// All its waits in run queues that it has left.
+    /// Its total run-queue time, not counting its wait in the queue that it is on.
     #[inline(always)]
     pub fn queued_ns(self) -> u64 {
         load(self.0, at!(task_queued_ns))
@@ -152,7 +153,8 @@ impl Task {
         load(self.0, at!(task_maj_flt))
     }
 
-    /// Names the fault under way, or the next one: the counts rise as a fault completes.
+    /// Identifies the fault in progress, or else the next one. This works because the kernel's
+    /// counts rise only when a fault completes.
     #[inline(always)]
     pub fn fault_number(self) -> u64 {
         self.minor_faults() + self.major_faults() + 1
@@ -164,7 +166,7 @@ impl Task {
         load::<u64>(self.0, at!(task_nvcsw)) as u8
     }
 
-    /// Voluntary and involuntary.
+    /// Its counts of voluntary and involuntary context switches.
     #[inline(always)]
     pub fn switches(self) -> (u64, u64) {
         (
@@ -185,7 +187,7 @@ impl Task {
         )
     }
 
-    /// Changes as it writes, by a call or through a mapping.
+    /// A value that changes whenever the task writes, by a system call or through a mapping.
     #[inline(always)]
     pub fn write_mark(self) -> u32 {
         let mut mark = self.fault_number();
@@ -195,7 +197,7 @@ impl Task {
         mark as u32
     }
 
-    /// Pages dirtied, and since when.
+    /// How many pages it has dirtied, and when that count began.
     #[inline(always)]
     pub fn dirtied(self) -> (u64, u64) {
         (
@@ -222,6 +224,7 @@ impl Task {
         self.peek(at!(task_mm))
     }
 
+    /// A number that changes at each exec.
     #[inline(always)]
     pub fn image(self) -> u64 {
         load(self.0, at!(task_exec_id))
@@ -251,13 +254,13 @@ impl Task {
             | (u32::from(self.is_reclaiming()) * fact::RECLAIMING)
     }
 
-    /// The [`fact`]s about the lock that it may be waiting for.
+    /// The [`fact`] bits that describe the lock that it may be waiting for.
     #[inline(never)]
     pub fn lock_facts(self) -> u32 {
         let mm: u64 = self.peek(at!(task_mm));
         if at!(task_blocker) != ABSENT {
             match self.peek::<u64>(at!(task_blocker)) & !0b11 {
-                // Not kept for every lock, nor for killable waits.
+                // The kernel does not record every kind of lock here, nor killable waits.
                 0 => {}
                 lock if lock == mm + u64::from(at!(mm_lock_count)) => {
                     return fact::MMAP_LOCK_WAITER;
@@ -318,13 +321,13 @@ impl Task {
         visible_id(self.leader())
     }
 
-    /// Likewise, the thread's own.
+    /// The thread's id in the agent's PID namespace; zero if it has none there.
     #[inline(always)]
     pub fn visible_tid(self) -> u32 {
         visible_id(self.address())
     }
 
-    /// Negative without an address space.
+    /// The process's resident anonymous pages, or -1 if it has no address space.
     #[inline(always)]
     pub fn anon_pages(self) -> i64 {
         let mm: u64 = self.peek(at!(task_mm));
@@ -334,7 +337,7 @@ impl Task {
         peek::<i64>(mm, at!(mm_anon_pages)).max(0)
     }
 
-    /// Its state under the controller numbered `controller`.
+    /// The address of its `cgroup_subsys_state` for the controller numbered `controller`.
     #[inline(always)]
     pub(super) fn css(self, controller: u32) -> u64 {
         peek(
@@ -343,7 +346,7 @@ impl Task {
         )
     }
 
-    /// Its cgroup under that controller, or under v2 for [`ABSENT`].
+    /// Its cgroup under `controller`, or its v2 cgroup if `controller` is [`ABSENT`].
     #[inline(always)]
     pub fn cgroup(self, controller: u32) -> Cgroup {
         if controller == ABSENT {
@@ -412,7 +415,8 @@ fn visible_id(task: u64) -> u32 {
     0
 }
 
-/// The start time and id of the process that `leader` leads. A thread that execs takes both over.
+/// A unique key for the process that `leader` leads, made of its start time and id. The key
+/// survives an exec by another thread, which inherits both.
 #[inline(always)]
 fn process_key(leader: u64) -> u64 {
     const PID_BITS: u32 = 22;
@@ -420,7 +424,7 @@ fn process_key(leader: u64) -> u64 {
     (started | 1) << PID_BITS | u64::from(peek::<u32>(leader, at!(task_tgid)))
 }
 
-/// That of the process whose address space is `mm`.
+/// The key of the process that owns the address space `mm`.
 #[inline(always)]
 pub(super) fn process_of(mm: u64) -> Option<u64> {
     if at!(mm_owner) == ABSENT {
@@ -457,7 +461,7 @@ impl Entry {
         load(self.registers, at!(regs_first_argument))
     }
 
-    /// The second and the third.
+    /// The second and third arguments of the system call.
     #[inline(always)]
     pub fn more_arguments(self) -> (u32, u32) {
         let argument = |offset| peek(self.registers as u64, offset);

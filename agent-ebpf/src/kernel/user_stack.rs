@@ -1,4 +1,4 @@
-//! A task's stack in user space.
+//! Locates and copies a task's user-space stack.
 
 use pagestall_ledger::config::ABSENT;
 use pagestall_ledger::records::{MOST_STACK_BYTES, Registers, STACK_PIECE, StackRecord};
@@ -6,8 +6,8 @@ use pagestall_ledger::records::{MOST_STACK_BYTES, Registers, STACK_PIECE, StackR
 use super::{Task, copy, helper, load, peek};
 
 impl Task {
-    /// Says where the stack is. Its registers are zero if it has none, and all but the instruction
-    /// pointer in a 32-bit program.
+    /// Fills in the registers and the top of the task's user stack. The registers are zero if it
+    /// has no user stack. For a 32-bit program, only the instruction pointer is set.
     #[inline(always)]
     pub fn describe_stack(self, stack: &mut StackRecord) {
         let (entry, mm) = (self.entry(), self.address_space());
@@ -27,7 +27,8 @@ impl Task {
         if at!(regs_lr) != ABSENT {
             stack.registers.lr = peek(entry.registers as u64, at!(regs_lr));
         }
-        // Above the first lie the arguments and the environment; above the other, anything.
+        // The main thread's stack ends at `start_stack`, and another thread's at its thread-local
+        // storage. What lies above, such as the arguments and environment, must not be copied.
         let tops: [u64; 2] = [peek(mm, at!(mm_start_stack)), self.peek(at!(task_tls))];
         for top in tops {
             if top.wrapping_sub(sp) <= MOST_STACK_BYTES {
@@ -37,11 +38,11 @@ impl Task {
     }
 }
 
-/// Copies from the current task. What is not in memory reads as zeros, and gives false.
+/// Copies user memory from the current task. If it is not resident, writes zeros and returns false.
 ///
 /// # Safety
 ///
-/// `to` must have room for `length` bytes, or a piece if that is less.
+/// `to` must be valid for `length` bytes, or for [`STACK_PIECE`] bytes if that is less.
 #[inline(always)]
 pub unsafe fn read_piece(to: *mut u8, from: u64, length: u64) -> bool {
     let length = pagestall_ledger::opaque(length).min(STACK_PIECE);

@@ -1,25 +1,27 @@
-//! What a wait was for, and what held up whoever ended it.
+//! What a wait was for, and what had delayed the thread that ended it.
 
 use super::cause::Cause;
 use super::classify::{call, noted};
 
-/// A shorter wait is not worth a look at its waker, and holds nobody up.
+/// For a wait shorter than this, the waker is not examined, and the wait is not blamed for delaying
+/// other threads.
 pub const BRIEF_NS: u64 = 20_000;
 
 keys! {
-    /// Those from [`Self::Sync`] on are stalls by themselves. Only a stack can tell of the others.
+    /// What a wait was for. Those from [`Self::Sync`] on are always stalls. For the others, only a
+    /// stack can show whether they are.
     #[derive(Default)]
     What {
         #[default]
         Nothing = "nothing",
-        /// For a time to pass.
+        /// A timed sleep.
         Sleep = "sleep",
         /// A condition, a queue or a lock.
         Futex = "futex",
         Sync = "sync",
         Read = "read",
         Write = "write",
-        /// For room in it.
+        /// A write to a full pipe.
         Pipe = "pipe",
         Socket = "socket",
         FileLock = "file_lock",
@@ -29,7 +31,8 @@ keys! {
         /// A sleep after a lock was refused.
         Retry = "retry",
         MemoryHigh = "memory_high",
-        /// This and the next are told by an engine's functions, and never by the kernel.
+        /// This and the next are recognised from an engine's function names, never by the kernel
+        /// side.
         EngineLock = "engine_lock",
         WriteStall = "write_stall",
     }
@@ -69,18 +72,20 @@ keys! {
 }
 
 keys! {
-    /// Whether a waker had waited as its sleeper did, which those at a lock do.
+    /// Whether a waker had earlier waited in the same way as the thread that it woke. Threads that
+    /// take turns at a lock do.
     #[derive(Default)]
     Turns {
         #[default]
         No = "no",
+        /// At the same place in the code.
         SamePlace = "same_place",
-        /// For the same futex or semaphore.
+        /// On the same futex or semaphore.
         SameObject = "same_object",
     }
 }
 
-/// A wait, by the bytes that the ledger has of it.
+/// What the ledger knows about a wait.
 #[derive(Clone, Copy)]
 pub struct Signs {
     pub cause: u8,
@@ -91,14 +96,15 @@ pub struct Signs {
 }
 
 impl Signs {
-    /// Stands for every wait that [`Self::is_rest`].
+    /// Represents every wait for which [`Self::is_plain_idle`] holds.
     pub const REST: Self = Self {
         cause: Cause::Idle as u8,
         call: call::OTHER,
         noted: 0,
     };
 
-    /// A wait for input or for time to pass, as most of a server's are. Who ends it changes nothing.
+    /// Whether this is a wait for input or for a timer, as most of a server's waits are. The waker
+    /// of such a wait does not matter.
     #[inline(always)]
     pub fn is_rest(self) -> bool {
         self.is(Cause::Idle)
@@ -111,7 +117,8 @@ impl Signs {
         self.cause == cause as u8
     }
 
-    /// [`What::Pipe`] stands for any output, and [`What::Futex`] for any futex.
+    /// What the wait was for. Here [`What::Pipe`] covers any output and [`What::Futex`] any futex;
+    /// the kernel side refines them later.
     #[inline(always)]
     pub fn what(self) -> What {
         let has = |bit: u8| self.noted & bit != 0;
@@ -142,7 +149,8 @@ impl Signs {
         }
     }
 
-    /// What it is to those who wait for this thread; `None` for a lock, which passes on what is behind it.
+    /// How this wait is described to the threads that wait for this one. It is `None` for a lock,
+    /// where the state of the lock's holder is passed on instead.
     #[inline(always)]
     fn to_others(self) -> Option<HolderWas> {
         Some(match Cause::from_index(self.cause.into())? {
@@ -163,7 +171,8 @@ impl Signs {
     }
 }
 
-/// The recent waits of a thread that may explain its being late.
+/// The longest recent wait of a thread and its last one, which may explain why it woke another
+/// thread late.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Delay {
@@ -175,7 +184,8 @@ pub struct Delay {
 #[derive(Clone, Copy, Debug, Default)]
 struct Past {
     ended_at: u64,
-    /// Zero for one that was passed on from a lock's last holder, which any wait of its own outranks.
+    /// Zero if `was` was passed on from a lock's previous holder. Any wait of the thread's own
+    /// takes precedence over such an entry.
     ns: u32,
     /// A [`HolderWas`].
     was: u32,
@@ -202,7 +212,7 @@ impl Delay {
         let (was, ns) = match signs.to_others() {
             _ if queued > slept => (HolderWas::Queued as u8, length),
             Some(was) => (was as u8, length),
-            // It ended by a timer.
+            // It had no waker, so a timer ended it.
             None if behind == HolderWas::Unknown as u8 => (HolderWas::Asleep as u8, length),
             None => (behind, 0),
         };
@@ -217,7 +227,8 @@ impl Delay {
         }
     }
 
-    /// The [`HolderWas`] for a wait from `began` that this thread ends `now`. It has run `since` then.
+    /// The [`HolderWas`] for another thread's wait, which lasted from `began` until this thread
+    /// ended it at `now`. This thread has been running from `since`.
     #[inline(always)]
     pub fn explain(&self, began: u64, since: u64, now: u64) -> u8 {
         let (longest, last) = (self.longest.after(began), self.last.after(began));

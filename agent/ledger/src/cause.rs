@@ -15,7 +15,7 @@ macro_rules! causes {
                 match self { $(Self::$variant => $meaning,)+ }
             }
 
-            /// In pictures, as CSS.
+            /// Its CSS colour in flame graphs and the HTML report.
             pub const fn colour(self) -> &'static str {
                 match self { $(Self::$variant => $colour,)+ }
             }
@@ -23,7 +23,7 @@ macro_rules! causes {
     };
 }
 
-// The clock takes all after the first two for sleeps.
+// The order matters: the clock treats every cause after the first two as a sleep.
 causes! {
     OnCpu = "on_cpu", "running", "#5cb884";
     RunQueue = "run_queue", "waiting for a CPU", "#edc14e";
@@ -40,10 +40,12 @@ causes! {
     Other = "other", "not known", "#9a9c94";
 }
 
-/// What held up the thread that ended a futex wait: one of its causes, or nothing known.
+/// What delayed the thread that ended a futex wait: one of the waker's causes, a timeout, or
+/// unknown.
 ///
-/// Laid over [`Cause`], so that a waker's own times can be passed on index by index. A waker's
-/// futex time is replaced by what was behind it, which frees that place for timeouts.
+/// It has the same indices as [`Cause`], so that a waker's times can be passed on index by index. A
+/// waker's own futex time is replaced by what delayed its waker in turn, which frees that index for
+/// timeouts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Behind(u8);
 
@@ -60,7 +62,7 @@ impl Behind {
         all
     };
 
-    /// A join is behind [`Cause::Idle`].
+    /// The waker was delayed by `cause`. Joining a thread counts as [`Cause::Idle`].
     #[inline(always)]
     pub const fn of(cause: Cause) -> Self {
         Self(cause as u8)
@@ -71,7 +73,7 @@ impl Behind {
         self.0 as usize
     }
 
-    /// The waker's cause; `None` when there was no waker to ask.
+    /// The waker's cause; `None` for a timeout or an unknown waker.
     pub fn cause(self) -> Option<Cause> {
         let cause = Cause::ALL.get(self.index()).copied();
         cause.filter(|_| self != Self::TIMEOUT)
@@ -116,7 +118,7 @@ keys! {
 }
 
 keys! {
-    /// Who had the CPU while a thread waited for it.
+    /// What ran on the CPU while a thread waited for it.
     Preemptor {
         OtherProcess = "other_process",
         SameProcess = "same_process",
@@ -172,7 +174,7 @@ keys! {
         BlockLatency = "block_latency",
         Stacks = "stacks",
         Waits = "waits",
-        /// Evictions and inserts that the memory curve is made from did not fit their ring.
+        /// Evictions and inserts for the miss ratio curve did not fit their ring.
         MemoryCurve = "memory_curve",
         /// The kernel skipped a hook because it was already running on that CPU.
         Recursion = "recursion",

@@ -1,4 +1,5 @@
-//! From what the kernel shows of a thread to a cause: by flags where they are enough, else by stack.
+//! Classifies a sleep into a cause: by the thread's flags where they are enough, and otherwise by
+//! its kernel stack.
 
 use super::cause::{Cause, CpuIn};
 use super::opaque;
@@ -9,7 +10,7 @@ pub mod state {
     pub const UNINTERRUPTIBLE: u32 = 0x2;
     pub const DEAD: u32 = 0x80;
     pub const WAKING: u32 = 0x200;
-    /// From before a task can be found until after the fork's tracepoint.
+    /// Set from before a new task is visible until after the fork tracepoint.
     pub const NEW: u32 = 0x800;
     /// Stopped, traced, parked, an idle kernel thread, or frozen.
     pub const SET_ASIDE: u32 = 0x4 | 0x8 | 0x40 | 0x400 | 0x8000;
@@ -33,19 +34,19 @@ pub mod call {
     /// Fork and exec, which wait for a child to start or for the other threads to end.
     pub const SPAWN: u8 = 11;
     pub const FILE_LOCK: u8 = 12;
-    /// A timed wait taken up again after a signal; it may be of any family.
+    /// A timed wait that was restarted after a signal. The original call may be of any family.
     pub const RESTART: u8 = 13;
-    /// Any other work on files and folders: opening, listing, renaming.
+    /// Any other work on files and directories, such as opening, listing or renaming.
     pub const FILE: u8 = 14;
-    /// To a socket or a pipe.
+    /// Sending to a socket or a pipe.
     pub const SEND: u8 = 15;
     pub const SEMAPHORE: u8 = 16;
     pub const SLEEP: u8 = 17;
-    /// Also select.
+    /// `poll` and `select`.
     pub const POLL: u8 = 18;
 }
 
-/// What the functions on a kernel stack are about, as bits.
+/// Bits for the kinds of function that were found on a kernel stack.
 pub mod frame {
     pub const RECLAIM: u32 = 1 << 0;
     pub const INSERT: u32 = 1 << 1;
@@ -60,7 +61,8 @@ pub mod frame {
     pub const FUTEX: u32 = 1 << 10;
     pub const FROZEN: u32 = 1 << 11;
     pub const INTERRUPT: u32 = 1 << 12;
-    /// The check of memory.high, which threads pass after every switch. Only a sleep there is reclaim.
+    /// The check of memory.high, which threads pass after every switch. It counts as reclaim only
+    /// if the thread sleeps there.
     pub const OVER_HIGH: u32 = 1 << 13;
     /// A wait for the server of a FUSE or network file system.
     pub const REMOTE: u32 = 1 << 14;
@@ -76,13 +78,13 @@ pub mod fact {
     pub const MEMORY_STALL: u32 = 1 << 2;
     /// Inside `filemap_fault`.
     pub const FILE_FAULT: u32 = 1 << 3;
-    /// A hook would have set [`FILE_FAULT`], so its absence means something.
+    /// The hook that sets [`FILE_FAULT`] is attached, so the absence of that bit can be trusted.
     pub const FILE_FAULTS_SEEN: u32 = 1 << 4;
     /// Told to pause by `balance_dirty_pages`.
     pub const DIRTY_PAUSE: u32 = 1 << 5;
     /// Found among the waiters of its own `mmap_lock`.
     pub const MMAP_LOCK_WAITER: u32 = 1 << 6;
-    /// Its `mmap_lock` has waiters, too many to look through.
+    /// Its `mmap_lock` has too many waiters to search.
     pub const MMAP_LOCK_BUSY: u32 = 1 << 7;
     /// Submitted block I/O since it last slept.
     pub const SUBMITTED_IO: u32 = 1 << 8;
@@ -90,15 +92,15 @@ pub mod fact {
     pub const LOCK_WAITER: u32 = 1 << 9;
     /// Its system call is on a file of a FUSE or network file system.
     pub const REMOTE: u32 = 1 << 10;
-    /// Above this many bits lie those of [`super::noted`].
+    /// The bits of [`super::noted`] are stored from this bit up.
     pub const NOTED_SHIFT: u32 = 16;
 }
 
-/// What is kept of a sleep, as bits, for naming it when it ends.
+/// Bits that are noted when a sleep begins, to determine what it was for when it ends.
 pub mod noted {
-    /// A lock on a file has been refused since the last.
+    /// An attempt to lock a file has failed since the previous sleep.
     pub const REFUSED: u8 = 1 << 0;
-    /// In a sync, or a write to a file that was opened to sync each.
+    /// In a sync, or in a write to a file that was opened with `O_SYNC` or `O_DSYNC`.
     pub const SYNC: u8 = 1 << 1;
     /// The lock of its descriptor's inode has waiters.
     pub const INODE: u8 = 1 << 2;
@@ -125,7 +127,7 @@ impl Sleep {
         self.state & state::INTERRUPTIBLE != 0
     }
 
-    /// The cause, where it is plain without a stack.
+    /// The cause, if it can be determined without a stack.
     #[inline(always)]
     pub fn by_flags(&self) -> Option<Cause> {
         if self.state & state::SET_ASIDE != 0 {
@@ -166,7 +168,8 @@ impl Sleep {
         }
     }
 
-    /// The cause, given the [`frame`] bits of the kernel stack: none when symbols are hidden.
+    /// The cause, given the [`frame`] bits of the kernel stack. No bits are set if kernel symbols
+    /// are hidden.
     #[inline(always)]
     pub fn by_stack(&self, frames: u32) -> Cause {
         let on_stack = |bits: u32| frames & bits != 0;
@@ -192,7 +195,7 @@ impl Sleep {
         } else if on_stack(frame::FUTEX) {
             Cause::Futex
         } else if self.has(fact::IO_WAIT) && self.call == call::NONE {
-            // Probably a fault, but nothing says on what.
+            // This is probably a fault, but its kind is unknown.
             Cause::Other
         } else if self.has(fact::IO_WAIT | fact::REMOTE)
             || on_stack(frame::STORAGE | frame::REMOTE)
@@ -234,7 +237,8 @@ pub fn kernel_sample(frames: u32) -> CpuIn {
 
 pub const LANDMARKS: usize = 512;
 
-/// Kernel text cut into sorted ranges, each with its [`frame`] bits.
+/// The kernel's code, divided into sorted address ranges, each with its [`frame`] bits. A
+/// *landmark* is a function whose presence on a stack helps to classify it.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Landmarks {
@@ -244,7 +248,8 @@ pub struct Landmarks {
 }
 
 impl Landmarks {
-    /// Drops the top bits of an address, so that a difference's sign orders any two.
+    /// Drops the top bits of an address, so that any two can be compared by the sign of their
+    /// difference.
     #[inline(always)]
     pub const fn fold(address: u64) -> u64 {
         address & (u64::MAX >> 2)

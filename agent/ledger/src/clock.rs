@@ -1,7 +1,16 @@
-//! The state machine that gives every nanosecond of a thread to one cause.
+//! The state machine that assigns every nanosecond of a thread's life to exactly one cause.
 //!
-//! Only context switches move it, and the scheduler orders those for each thread. A waker, which
-//! may race with the sleeper's own switch-out, merely leaves a timestamp.
+//! A thread is always in one *open interval*, which is either a run or a wait. A context switch
+//! closes that interval, adds its length to a cause and opens the next. A wait is split at its
+//! wake-up: the first part goes to the cause of the sleep, and the rest to the run queue.
+//!
+//! The times by cause never decrease, and always add up to `since - born`. This holds for events in
+//! any order, and even if timestamps go backwards: an interval is never negative, and one that ends
+//! with an unexpected event is charged to [`Cause::Other`].
+//!
+//! No lock is needed. Only context switches move the clock, and the scheduler orders those for each
+//! thread. A waker, which may race with the sleeper's own switch-out, only leaves a timestamp.
+//! Snapshots close the open interval on a copy, with [`Clock::close`].
 
 use super::add;
 use super::cause::Cause;
@@ -69,13 +78,13 @@ impl Clock {
         self.doing() > Cause::RunQueue as u8 && self.woken_at < self.since
     }
 
-    /// Whether a switch-out would be in order now.
+    /// Whether a switch-out is the expected next event.
     #[inline(always)]
     pub fn may_leave(&self) -> bool {
         self.doing() == Cause::OnCpu as u8
     }
 
-    /// Whether a switch-in would be in order now.
+    /// Whether a switch-in is possible, because the thread has not been seen to get the CPU.
     #[inline(always)]
     pub fn may_arrive(&self) -> bool {
         self.state != Cause::OnCpu as u8 + 1
@@ -94,10 +103,10 @@ impl Clock {
         self.state = next as u8 + 1;
     }
 
-    /// Ends a wait, cut at the wake-up, and opens a run.
+    /// Ends a wait, splits it at the wake-up, and opens a run.
     ///
-    /// A wake-up older than the wait raced with the switch-out, so the thread was runnable
-    /// throughout. Where none was seen, the sleep is taken to have lasted until now.
+    /// A wake-up from before the wait began raced with the switch-out, so the thread was runnable
+    /// throughout. If no wake-up was seen, the sleep is taken to have lasted until now.
     #[inline(always)]
     pub fn switch_in(&mut self, now: u64) -> Wait {
         let cause = if self.may_arrive() {
@@ -123,28 +132,28 @@ impl Clock {
         }
     }
 
-    /// When a switch-out that was not reported took place, if the thread `ran` before it.
+    /// Estimates the time of a missed switch-out, given that the thread `ran` this long before it.
     #[inline(always)]
     pub fn missed_departure(&self, now: u64, ran: u64) -> u64 {
         self.since.saturating_add(ran).min(now)
     }
 
-    /// When a switch-in that was not reported took place, if the thread `ran` after it.
+    /// Estimates the time of a missed switch-in, given that the thread `ran` this long after it.
     #[inline(always)]
     pub fn missed_arrival(&self, now: u64, ran: u64) -> u64 {
         now.saturating_sub(ran).max(self.woken_at).min(now)
     }
 
-    /// Stops the clock for good, after the thread's last switch-out.
+    /// Stops the clock permanently, after the thread's last switch-out.
     #[inline(always)]
     pub fn stop(&mut self) {
         self.state = DEAD;
     }
 
-    /// Books the open interval up to `now`, on a copy taken for a snapshot.
+    /// Closes the open interval at `now`, on a copy taken for a snapshot.
     ///
-    /// `found` is what the kernel shows the thread doing, and `ran` its CPU time since the last
-    /// switch that was seen: together they reveal a switch that was not.
+    /// `found` is what the kernel shows the thread doing, and `ran` is its CPU time since the last
+    /// switch that was seen. Together they reveal a missed switch.
     pub fn close(&mut self, now: u64, found: Found, ran: u64) -> Wait {
         if self.is_dead() {
             return Wait::default();
@@ -178,6 +187,7 @@ impl Clock {
     }
 }
 
+/// What a snapshot found a thread doing.
 #[derive(Clone, Copy, Debug)]
 pub enum Found {
     Running,

@@ -6,7 +6,8 @@ use super::sampling::Allowance;
 /// The offset of a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 
-/// The number of no helper. Calls of it are never reached, or become calls of `bpf_rdonly_cast`.
+/// A helper number that does not exist. The agent replaces calls to it with `bpf_rdonly_cast`. On
+/// kernels where it cannot, those calls are unreachable.
 pub const CAST_STAND_IN: u32 = 0x0ca5_7ca5;
 
 /// One bit in a structure. The mask is zero where this kernel lacks it.
@@ -33,8 +34,8 @@ pub struct Layout {
     pub task_exit_state: u32,
     pub task_exec_id: u32,
     pub task_runtime: u32,
-    /// The way to its CPU's scheduler's clock, and its waits by that clock. All are used or none, as
-    /// `queue_clock` says.
+    /// This and the next four lead to the scheduler's clock and the task's run-queue times. They
+    /// are used only if `queue_clock` is not [`ABSENT`].
     pub task_fair_queue: u32,
     pub fair_queue_queue: u32,
     pub queue_clock: u32,
@@ -46,7 +47,8 @@ pub struct Layout {
     pub task_nivcsw: u32,
     pub task_mm: u32,
     pub task_stack: u32,
-    /// Known only where memory can be read directly, by way of [`CAST_STAND_IN`].
+    /// The offset of the saved registers in a task's kernel stack. It is set only on kernels that
+    /// can read memory directly; see [`CAST_STAND_IN`].
     pub stack_registers: u32,
     /// The pointer to its thread-local storage.
     pub task_tls: u32,
@@ -88,7 +90,7 @@ pub struct Layout {
     pub mm_lock_count: u32,
     /// Points to the first waiter for `mmap_lock`.
     pub mm_lock_waiters: u32,
-    /// Controllers are numbers, not offsets.
+    /// This and the next are controller numbers, not offsets.
     pub memory_controller: u32,
     pub cpu_controller: u32,
     pub css_set_subsys: u32,
@@ -154,7 +156,7 @@ pub struct Layout {
     pub file_flags: u32,
     pub file_path: u32,
     pub file_private: u32,
-    /// The path on the overlay, of a file that stands behind one.
+    /// The overlayfs path of an underlying file.
     pub file_user_path: u32,
     pub path_mnt: u32,
     pub path_dentry: u32,
@@ -185,11 +187,11 @@ pub mod target {
     /// The processes that the agent starts, and theirs.
     pub const CHILDREN: u32 = 3;
     pub const CGROUP: u32 = 4;
-    /// As [`LISTED`], with those that they have started before.
+    /// Like [`LISTED`], but also with the descendants that they already have.
     pub const TREES: u32 = 5;
 }
 
-/// System call numbers are below this; those of 32-bit calls are looked up this much higher.
+/// System call numbers are below this. Those of 32-bit calls are looked up at this offset.
 pub const SYSCALLS: usize = 512;
 
 #[repr(C)]
@@ -214,28 +216,30 @@ pub struct Settings {
     /// The agent is woken once this many bytes wait in the event ring.
     pub wake_at_bytes: u32,
     pub request_buckets: u32,
+    /// Nonzero if the stacks of targets are captured.
     pub stacks: u32,
     /// User stacks are copied, and not only walked by frame pointers.
     pub copy_stacks: u32,
     pub allowance: Allowance,
-    /// One sample on the CPU in so many has its stack taken.
+    /// One on-CPU sample in this many has its stack captured.
     pub sample_stride: u32,
     pub function_probes: u32,
 }
 
-/// What is known only once hooks have been tried, or changes later.
+/// Settings that are known only after the hooks have been attached, or that change later.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Switches {
     pub target_cgroup: u64,
     /// Facts that hold for every sleep, from [`super::classify::fact`].
     pub facts: u32,
-    /// A function probe tells which pages return, so the sample is not needed.
+    /// Nonzero if a function probe reports refaults, so that the watched pages need not count them.
     pub probes_returns: u32,
-    /// The governor has `insert` and `evict` attached only in slices, and one of those is under way.
+    /// Nonzero while the governor has the `insert` and `evict` hooks duty-cycled.
     pub is_sliced: u32,
+    /// Nonzero during a sampling period, when those duty-cycled hooks are attached.
     pub in_slice: u32,
 }
 
-/// While those are sliced, one block request in so many is timed.
+/// While the page cache hooks are duty-cycled, one block request in this many is timed.
 pub const REQUEST_STRIDE: u32 = 8;

@@ -1,6 +1,7 @@
 //! A thread's plain counters, and the figures that they depend on.
 
-/// Declares [`Counter`] from a key for each, and the figure without which it means nothing.
+/// Declares [`Counter`]. Each counter has a key, and the figure that must be available for it to be
+/// valid.
 macro_rules! counters {
     ($($(#[$about:meta])* $variant:ident = $key:literal, $needs:expr;)+) => {
         keys! {
@@ -25,18 +26,20 @@ counters! {
     RemoteNs = "remote_ns", None;
     /// The part of the written bytes that was a flusher's writeback.
     WritebackBytes = "writeback_bytes", Some(Figure::BlockBytes);
-    /// Waits for a lock of which a good part was spent behind faults.
+    /// Lock waits of which over an eighth was spent waiting for a thread that was in a fault or in
+    /// reclaim.
     ConvoyWaits = "convoy_waits", None;
-    /// The time behind faults of those waits.
+    /// The time that those waits spent on the other thread's faults and reclaim.
     ConvoyNs = "convoy_ns", None;
     /// Syncs that had to wait.
     Syncs = "syncs", None;
-    /// Inserted just after what the thread inserted before.
+    /// Inserted directly after the thread's previous insert in the same file.
     SequentialBytes = "sequential_bytes", Some(Figure::Inserts);
     /// Inserts in another file than the thread's last, or over a sixteenth of the file away from it.
     Seeks = "seeks", Some(Figure::Inserts);
-    /// Samples on the CPU in faults that take a huge page, and in those that copy one that was shared.
+    /// On-CPU samples in faults that allocate a huge page.
     HugePageSamples = "huge_page_samples", Some(Figure::CpuSplit);
+    /// On-CPU samples in copy-on-write faults.
     CopyOnWriteSamples = "copy_on_write_samples", Some(Figure::CpuSplit);
 }
 

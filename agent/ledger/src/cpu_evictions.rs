@@ -1,29 +1,32 @@
-//! A CPU's counts of evicted pages. Reclaim turns from file to file every few pages, so it keeps many
-//! at once. One reaches the shared table when another needs its place, and all do before a snapshot.
+//! Per-CPU batches of evicted pages.
+//!
+//! Reclaim moves to another file every few pages, so each CPU keeps many batches open. A batch is
+//! flushed to the shared table when another needs its index, and all are flushed before a snapshot.
 
 use super::mix;
 use super::tables::EvictionKey;
 
 pub const TABS: usize = 64;
-/// A tab looks for a mapper of its file at each of its first watched pages, and then at one in so many.
+/// A batch searches for a process that maps its file at each of the first 16 watched pages, and
+/// then at every eighth.
 const SEARCHES: (u64, u64) = (16, 8);
 
-/// Who evicts what, in terms that cost nothing to learn.
+/// Identifies who evicts from which file, using only fields that are cheap to read.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reclaim {
-    /// The kernel's address; zero in a closed tab.
+    /// The inode's kernel address; zero in a closed batch.
     pub inode: u64,
-    /// A freed inode's address is used again, and a deleted file's number.
+    /// With `generation`, this identifies the file when an inode's address or number is reused.
     pub inode_number: u64,
     pub generation: u32,
     pub process_id: u32,
-    /// Stands for the folio's memory cgroup.
+    /// Identifies the folio's memory cgroup.
     pub charged_to: u64,
 }
 
 impl Reclaim {
-    /// Files that were made one after another get different places.
+    /// The index of its batch. Files with consecutive inode numbers get different ones.
     #[inline(always)]
     pub fn place(&self) -> usize {
         let start = mix(self.charged_to, self.process_id.into());
@@ -37,7 +40,7 @@ pub struct Tab {
     reclaim: Reclaim,
     pub pages: u64,
     watched: u64,
-    /// Of the key's file.
+    /// The digest of the key's file.
     pub digest: u64,
     pub key: EvictionKey,
 }
@@ -58,7 +61,8 @@ impl Tab {
         (self.reclaim, self.key, self.digest) = (reclaim, key, key.file.digest());
     }
 
-    /// Counts a watched page. If a mapper is to be looked for, returns for how many such pages.
+    /// Counts a watched page. If a search for a mapping process is due, returns how many watched
+    /// pages that search represents.
     #[inline(always)]
     pub fn search_weight(&mut self) -> Option<u64> {
         self.watched += 1;

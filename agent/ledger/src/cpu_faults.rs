@@ -1,11 +1,12 @@
-//! A CPU's count of the running thread's file faults, which its ledger gets in batches.
+//! A per-CPU batch of the running thread's file faults.
 //!
-//! Looking a ledger up costs more than all else that is done for a fault on cached pages.
+//! Looking up a ledger takes longer than all the other work for a fault on cached pages, so faults
+//! are counted here and moved to the ledger later.
 
 use super::cause::FaultKind;
 use super::thread::Thread;
 
-/// The most faults that a running thread's ledger can be behind.
+/// The most faults by which a running thread's ledger can lag.
 pub const MOST_FAULTS: u64 = 32;
 
 #[repr(C)]
@@ -28,13 +29,14 @@ impl CpuFaults {
         };
     }
 
-    /// Whether `task` is the last with a ledger that was seen to get this CPU.
+    /// Whether `task` is the last task with a ledger that was seen to get this CPU.
     #[inline(always)]
     pub fn is_for(&self, task: u64) -> bool {
         self.owner == task
     }
 
-    /// Counts an attempt at the fault `number`. False if that is for the ledger to do.
+    /// Counts an attempt at the fault `number`. Returns false if the batch is full or belongs to
+    /// another task; the caller must then count it in the ledger.
     #[inline(always)]
     pub fn take(&mut self, task: u64, number: u64) -> bool {
         if self.owner != task || self.faults >= MOST_FAULTS {

@@ -1,21 +1,21 @@
-//! A CPU's count of the single pages that the running thread inserts, which its ledger gets in
-//! batches: at a switch, at a watched page, and when it turns to something else.
+//! A per-CPU batch of the consecutive single pages that the running thread inserts. It is moved to
+//! the ledger at a context switch, at a watched page, and when the sequence breaks.
 //!
-//! A hook can be preempted, and the switch then takes the batch. So the hook only ever raises one number,
-//! and what has been taken is another.
+//! A hook can be preempted, and the switch then flushes the batch. So the hook only advances
+//! `next`, and a flush only advances `taken_to`, and neither undoes the other's update.
 
 use super::refault;
 use super::tables::FileKey;
 
-/// A thread at work on one file, by the kernel's addresses. The running task need not be the last to have
-/// had the CPU's batch, since a switch can go unseen.
+/// The thread and file that a batch belongs to, by kernel address. The running task need not be the
+/// owner, because a switch can be missed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
     /// Zero when the batch is closed.
     pub task: u64,
     pub inode: u64,
-    /// A freed inode's address is used again.
+    /// Identifies the file when a freed inode's address is reused.
     pub inode_number: u64,
 }
 
@@ -28,13 +28,16 @@ impl Work {
     }
 }
 
-/// Pages that follow one another.
+/// A run of consecutive pages in one file.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuInserts {
     pub work: Work,
+    /// The index of the page that would continue the run.
     pub next: u64,
+    /// The index of the next watched page, which cannot be batched.
     watched: u64,
+    /// The pages before this index have been flushed.
     taken_to: u64,
     pub key: FileKey,
 }
@@ -47,7 +50,8 @@ impl CpuInserts {
         self.work = work;
     }
 
-    /// False if the page at `index` is for the ledger to count.
+    /// Adds the page at `index` if it continues the run. Otherwise returns false, and the caller
+    /// must count it in the ledger.
     #[inline(always)]
     pub fn add(&mut self, work: &Work, index: u64) -> bool {
         let follows = index == self.next && index != self.watched && self.work.is(work);

@@ -1,30 +1,30 @@
-//! Time from the scheduler's clock, while switches come so fast that reading ours would be a large
-//! part of the hook's cost.
+//! Derives timestamps from the scheduler's clock while switches are so frequent that reading our
+//! own clock would be a large part of the hook's overhead.
 //!
-//! Otherwise ours is read: the scheduler does not read its own again between waking a thread and
-//! switching to it, and after a long run that can be tens of microseconds.
+//! At other times our own clock is read. The scheduler does not update its clock between waking a
+//! thread and switching to it, and after a long run that can take tens of microseconds.
 
 /// A switch that comes sooner than this after the last one is timed by the scheduler's clock.
 const BRIEF_RUN_NS: u64 = 10_000;
 /// The two clocks are compared at least this often.
 const COMPARE_NS: u64 = 250_000;
-/// They drift apart by less than one part in two to this power.
+/// The clocks drift apart by less than one part in `1 << DRIFT_SHIFT`.
 const DRIFT_SHIFT: u32 = 10;
-/// A larger difference is a step in one of them.
+/// A larger difference means that one of the clocks has jumped.
 const MOST_LAG_NS: u64 = 1_000_000;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuTime {
-    /// Our clock less the scheduler's. Each comparison gives too much, by the age of the scheduler's
-    /// reading, so the least is kept.
+    /// Our clock minus the scheduler's. Each comparison overestimates it by the age of the
+    /// scheduler's reading, so the minimum is kept.
     offset: u64,
     compared_at: u64,
 }
 
 impl CpuTime {
-    /// When, by our clock, this CPU's scheduler read `scheduled`, if that will do as the end of the
-    /// run that `began` then.
+    /// Converts the scheduler's time `scheduled` to our clock without reading ours. Returns `None`
+    /// unless the clocks were compared recently and the run that started at `began` was brief.
     #[inline(always)]
     pub fn end_of_brief_run(&self, scheduled: u64, began: u64) -> Option<u64> {
         let at = scheduled.wrapping_add(self.offset);
@@ -32,7 +32,8 @@ impl CpuTime {
         (is_recent && at.wrapping_sub(began) < BRIEF_RUN_NS).then_some(at)
     }
 
-    /// When, by our clock, it read `scheduled`. Never later than `now`.
+    /// Updates the offset from a reading of both clocks, and converts `scheduled` to our clock. The
+    /// result is never later than `now`.
     #[inline(always)]
     pub fn compare(&mut self, scheduled: u64, now: u64) -> u64 {
         let elapsed = scheduled.wrapping_sub(self.compared_at);
@@ -50,9 +51,9 @@ mod tests {
     use super::super::mix;
     use super::*;
 
-    /// The worst errors in the time of the scheduler's reading, early and late, and how often our clock
-    /// was read, in the second half of 100,000 switches. Each comes 0.2 µs after that reading,
-    /// and one in ten is `stale` by so much more.
+    /// Simulates 100,000 switches. For the second half, returns the worst early and late errors in
+    /// the converted time, and how often our clock was read. Each switch comes 0.2 µs after the
+    /// scheduler's reading, and one in ten comes `stale` ns later still.
     fn errors(apart: u64, stale: u64, ours: impl Fn(u64) -> u64) -> (i64, i64, u32) {
         let (mut time, mut began, mut worst) = (CpuTime::default(), 0, (0, 0, 0));
         for turn in 0..100_000 {

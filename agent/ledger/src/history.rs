@@ -1,10 +1,18 @@
-//! A bounded history of one thread, from which the futex waits that it ends are explained.
+//! A bounded history of what one thread was doing, which explains the futex waits that it ends.
 //!
-//! It holds checkpoints of the thread's running totals, rotated like the Tower of Hanoi: a switch
-//! overwrites the slot of the highest clock bit that changed since the last one. Sixteen bits cover
-//! a quarter of a millisecond to many seconds, densely where recent, and the end of a long interval
-//! stays for about as long as the interval lasted. The slots are most of a ledger's size, so each
-//! four bits share three.
+//! When this thread wakes another, the sleeper's wait is divided among the causes that this thread
+//! had during the wait. That needs this thread's totals as they were when the wait began, which may
+//! be at any time in the past. So the history keeps checkpoints of the running totals, and
+//! interpolates between the two that surround that time.
+//!
+//! The checkpoints rotate like Tower of Hanoi backups: a context switch overwrites the slot of the
+//! highest clock bit that has changed since the previous switch. Sixteen bits cover a quarter of a
+//! millisecond to many seconds, most densely in the recent past. The checkpoint at the end of a
+//! long interval survives for about as long as the interval lasted. The slots are most of a
+//! ledger's size, so every four bits share three slots.
+//!
+//! [`History::explain`] always adds exactly the length of the period that it is asked about. The
+//! division is an estimate, and any part that is older than the history is unknown.
 
 use super::cause::{Behind, Cause};
 use super::opaque;
@@ -13,7 +21,7 @@ const TOP_BIT: u64 = 15;
 const SLOTS: usize = 12;
 /// At most one checkpoint per 2^18 ns.
 const TICK_SHIFT: u32 = 18;
-/// For this long, a thread's birth serves as one more checkpoint.
+/// Until a thread is this old, its birth serves as one more checkpoint.
 const BIRTH_HORIZON_NS: u64 = 1 << 35;
 
 /// Running totals by [`Behind`], in wrapping units of 1,024 ns.
@@ -22,7 +30,8 @@ pub type Totals = [u32; Behind::COUNT];
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct History {
-    /// When each slot was written, with the number of that bit in the lowest four; zero if never.
+    /// When each slot was written, or zero if never. The lowest four bits hold the number of the
+    /// clock bit that chose the slot.
     stamps: [u64; SLOTS],
     totals: [Totals; SLOTS],
 }
@@ -47,7 +56,8 @@ impl History {
         latest: &Totals,
         out: &mut [u64; Behind::COUNT],
     ) {
-        // Seen from `from`, the nearest later stamp is the least and the nearest earlier the greatest.
+        // In wrapping distance from `from`, the nearest later stamp is the least and the nearest
+        // earlier stamp is the greatest.
         let (mut least, mut greatest) = (u64::MAX, 0);
         for stamp in self.stamps {
             let distance = stamp.wrapping_sub(from);
@@ -95,7 +105,7 @@ fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64; Behind::COUNT]
     for i in 0..Behind::COUNT {
         sum += grown(i);
     }
-    // A wait of days has no room for a fraction, and no need of one.
+    // For a wait of days, fixed-point arithmetic would overflow, and is not needed.
     let fraction_bits = if ns >> 48 == 0 { 16 } else { 0 };
     let scale = (ns << fraction_bits).checked_div(sum).unwrap_or(0);
     let mut left = ns;
@@ -104,6 +114,6 @@ fn share_out(from: &Totals, to: &Totals, ns: u64, out: &mut [u64; Behind::COUNT]
         *total += part;
         left -= part;
     }
-    // On-CPU time comes last, and so takes the rounding.
+    // On-CPU time takes the remainder, and with it the rounding error.
     out[Cause::OnCpu as usize] += left;
 }

@@ -1,11 +1,13 @@
-//! Block requests on their way, by the address of their first bio. An array of buckets stands in for
-//! the kernel's hash table, whose locks and free lists were most of the cost of timing a request.
+//! The block requests in flight, keyed by the address of their first bio.
+//!
+//! This is an array of buckets and not a BPF hash map, whose locks and free lists would be most of
+//! the overhead of timing a request.
 
 use super::mix;
 use super::tables::BlockKey;
 
 pub const WAYS: usize = 8;
-/// A request this old has ended unseen, or its device is gone.
+/// A request this old is taken to be lost: its completion was missed, or its device is gone.
 const LIFE_NS: u64 = 120_000_000_000;
 
 #[repr(C)]
@@ -30,7 +32,7 @@ impl Request {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bucket {
-    /// Zero where there is room. CPUs change them only by adding, which every kernel does atomically.
+    /// Zero marks a free entry. CPUs change these only by adding, which is atomic on every kernel.
     bios: [u64; WAYS],
     requests: [Request; WAYS],
 }
@@ -41,10 +43,11 @@ pub fn place(bio: u64, buckets: u32) -> u32 {
 }
 
 impl Bucket {
-    /// False if there is no room. `add` is atomic, and returns what it reads afterwards.
+    /// Stores a request, or returns false if the bucket is full. `add` must add atomically, and
+    /// return the value that it reads afterwards.
     #[inline(always)]
     pub fn put(&mut self, bio: u64, request: Request, add: impl Fn(&mut u64, u64) -> u64) -> bool {
-        // An earlier bio at this address has ended unseen.
+        // Remove any earlier bio at this address, whose completion was missed.
         self.take(bio, &add);
         for (word, room) in self.bios.iter_mut().zip(&mut self.requests) {
             let held = *word;
@@ -56,7 +59,7 @@ impl Bucket {
                 *room = request;
                 return true;
             }
-            // Another CPU wanted it too.
+            // Another CPU claimed this entry at the same time, so undo the claim.
             add(word, step.wrapping_neg());
         }
         false

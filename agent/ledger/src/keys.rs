@@ -1,4 +1,4 @@
-//! Enums that index an array of counters, and have a name for each place.
+//! Enums that index an array of counters, and have a name for each index.
 
 pub trait Keys: Copy + Into<usize> + 'static {
     const EACH: &[Self];

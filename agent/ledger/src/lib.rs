@@ -1,5 +1,21 @@
-//! The per-thread ledger: shared types and pure transitions, compiled into both the kernel
-//! programs and the agent. Only `core` may be used here.
+//! The per-thread ledger: the types that the kernel side and the agent share, and the pure state
+//! transitions on them.
+//!
+//! A ledger divides a thread's elapsed time among [causes](cause::Cause). [`clock`] is the state
+//! machine, [`thread`] adds the counters around it, and [`classify`] decides the cause of a sleep.
+//! [`history`] and [`awaited`] explain a wait by what its waker was doing. The `cpu_*` modules
+//! batch frequent events on each CPU. [`config`], [`records`] and [`tables`] define what crosses
+//! between the kernel and the agent.
+//!
+//! This crate is compiled into both the eBPF object and the agent, so the code that runs in the
+//! kernel can be tested on the host. That imposes these rules:
+//!
+//! - Only `core` may be used, and code that runs in the kernel must not be able to panic.
+//! - Shared types are `repr(C)`, hold only integers and spell out their padding. That is why an
+//!   enum is often stored as a `u8`.
+//! - Loops are bounded, and a computed index goes through [`opaque`] where the verifier needs it.
+//!
+//! After any change here, run `cargo xtask ebpf` to rebuild the committed object.
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
@@ -37,7 +53,7 @@ pub fn add(counters: &mut [u64], index: usize, amount: u64) {
     }
 }
 
-/// Counts one event. Counts wrap; the agent takes differences long before they come round.
+/// Counts one event. Counts wrap around, but the agent takes differences long before that matters.
 #[inline(always)]
 pub fn count(counters: &mut [u32], index: usize) {
     if let Some(counter) = counters.get_mut(opaque(index as u64) as usize) {
@@ -45,7 +61,7 @@ pub fn count(counters: &mut [u32], index: usize) {
     }
 }
 
-/// Spreads every bit of `a` and `b` over the result.
+/// Hashes `a` and `b`, so that every bit of each affects the result.
 #[inline(always)]
 pub fn mix(a: u64, b: u64) -> u64 {
     let x = (a ^ b).wrapping_mul(0x9e37_79b9_7f4a_7c15);

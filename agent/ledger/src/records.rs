@@ -16,13 +16,13 @@ pub mod kind {
     pub const PATH: u32 = 4;
 }
 
-/// The moment of a [`ThreadRecord`], and the kernel's own counters at it.
+/// When a [`ThreadRecord`] was taken, and the kernel's own counters for the thread at that time.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamp {
     pub kind: u32,
-    /// The [`super::cause::Cause`] that the kernel shows. For a sleep that the ledger already knows
-    /// of it is just `Other`.
+    /// The [`super::cause::Cause`] that the kernel shows. A sleep that the ledger has already
+    /// classified is given as `Other`.
     pub found: u32,
     pub now: u64,
     /// The scheduler's count of its CPU time.
@@ -36,7 +36,7 @@ pub struct Stamp {
     /// As in `/proc/PID/io`, where a buffered write counts when it dirties a page.
     pub read_bytes: u64,
     pub write_bytes: u64,
-    /// Pages dirtied since `dirtied_since`, which the kernel moves when it starts that count anew.
+    /// Pages dirtied since `dirtied_since`, which changes whenever the kernel resets that count.
     pub dirtied_pages: u64,
     pub dirtied_since: u64,
     /// What its open wait is for, and that wait's [site](super::sampling).
@@ -75,15 +75,16 @@ pub struct ThreadRecord {
 pub const PATH_BYTES: usize = 4096;
 pub const NAME_BYTES: usize = 256;
 
-/// The kernel's addresses for a file and one of its names, by which the name can be read again.
+/// The kernel addresses of a file and of one of its names, with which the path can be looked up
+/// later.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Handle {
     pub inode: u64,
     pub dentry: u64,
-    /// On overlayfs, not `inode`.
+    /// The dentry's inode, which differs from `inode` on overlayfs.
     pub dentry_inode: u64,
-    /// Zero when the open file was not found, and the name is just one that the inode has.
+    /// Zero if the open file was not found. The name is then just one of the inode's names.
     pub mount: u64,
 }
 
@@ -93,7 +94,7 @@ pub struct Handle {
 pub struct OpenRecord {
     pub process: u64,
     pub file: FileId,
-    /// All zeros for the end of a pipe that is read.
+    /// All zeros for the read end of a pipe.
     pub handle: Handle,
 }
 
@@ -105,7 +106,7 @@ pub mod path {
     pub const WITHIN_WHOLE: u32 = 1 << 1;
     /// The name is one of several, and may not be the one that was used.
     pub const ONE_OF_SEVERAL: u32 = 1 << 2;
-    /// It answers the agent's question.
+    /// The agent asked for this record.
     pub const ASKED: u32 = 1 << 3;
     /// The process has it mapped with `MADV_RANDOM`.
     pub const RANDOM: u32 = 1 << 4;
@@ -119,20 +120,22 @@ pub struct PathRecord {
     pub pid: u32,
     pub file: FileId,
     pub handle: Handle,
-    /// Where the walk has got to.
+    /// This and the next are the current position of the walk up the path.
     pub at_dentry: u64,
     pub at_mount: u64,
     pub size: u64,
     pub mode: u32,
     pub links: u32,
-    /// That of the name's file system, and the mount namespace that it was reached in.
+    /// The device of the file system that holds the name.
     pub device: u32,
+    /// The mount namespace through which the file was reached.
     pub namespace: u32,
     pub flags: u32,
     pub seen_length: u32,
     pub length: u64,
-    /// From the file upwards, each ended by a zero: first across the process's mounts, and then, if
-    /// those are not the agent's, within the file system.
+    /// The path's components from the file upwards, each ended by a zero byte. First comes the path
+    /// across the process's mounts. If those are not the agent's, the path within the file system
+    /// follows.
     pub names: [u8; PATH_BYTES + NAME_BYTES],
 }
 
@@ -140,7 +143,7 @@ pub struct PathRecord {
 pub mod page {
     pub const EVICTED: u16 = 0;
     pub const READ: u16 = 1;
-    /// Inserted by a write, which no amount of memory spares.
+    /// Inserted by a write, which more memory would not have avoided.
     pub const WRITTEN: u16 = 2;
 }
 
@@ -150,13 +153,13 @@ pub mod page {
 pub struct PageRecord {
     /// The memory cgroup that is charged for it.
     pub cgroup: u64,
-    /// These two tell it from the others.
+    /// This and `slot` identify the page.
     pub fingerprint: u32,
     pub slot: u16,
     pub kind: u16,
 }
 
-/// Room for over a second of the worst thrash that has been reported, at 3 GB/s.
+/// Enough for over a second of the worst thrash that has been reported, at 3 GB/s.
 pub const PAGE_RING_BYTES: u32 = 1 << 20;
 
 /// A cgroup that has just been made.
@@ -192,9 +195,9 @@ pub struct Registers {
 pub mod origin {
     /// Its thread was leaving the CPU, or was sampled on it.
     pub const THREAD: u32 = 0;
-    /// A snapshot found its thread waiting. That cannot read another task's user stack.
+    /// A snapshot found its thread waiting. The kernel side cannot read another task's user stack.
     pub const SNAPSHOT: u32 = 1;
-    /// The same, in a wait that began before the probes did.
+    /// Like [`SNAPSHOT`], for a wait that began before the probes did.
     pub const FIRST_SNAPSHOT: u32 = 2;
 }
 
@@ -202,27 +205,29 @@ pub mod origin {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct StackRecord {
-    /// Under this the wait will be booked.
+    /// The id under which the wait will be recorded.
     pub id: u64,
     pub site: u64,
     pub process: u64,
     /// Changes with each exec, and with it the meaning of user addresses.
     pub image: u64,
     pub registers: Registers,
-    /// Where the thread's frames end; zero if that is not known, or is far off.
+    /// The address at which the thread's frames end; zero if that is unknown or too far to copy.
     pub top: u64,
     /// In the agent's PID namespace.
     pub pid: u32,
     pub tid: u32,
     pub cause: u32,
     pub origin: u32,
-    /// See [`super::sampling::Budget::take`]. Zero if it was taken because its site was new.
+    /// How many waits it represents; see [`super::sampling::Budget::take`]. Zero if it was captured
+    /// because its site was new.
     pub stands_for: u32,
-    /// The bytes of the user stack that follow, from the start of the piece that holds its pointer.
+    /// How many bytes of the user stack follow this record. They start at the stack pointer,
+    /// rounded down to [`STACK_PIECE`].
     pub length: u32,
     pub thread_name: [u8; 16],
     /// Innermost first, ended by a zero.
     pub kernel: [u64; KERNEL_FRAMES],
-    /// Likewise, by frame pointers.
+    /// The user frames that frame pointers lead to, in the same form.
     pub user: [u64; USER_FRAMES],
 }

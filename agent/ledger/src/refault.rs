@@ -1,21 +1,22 @@
-//! The two ways of telling that an inserted page has been in the cache before.
+//! The two ways of detecting refaults (pages reread after eviction).
 //!
-//! The kernel knows, however long ago the eviction was, and counts such pages for each cgroup on each
-//! CPU. A [`Tally`] gives a thread what that count grew by while the thread had the CPU.
+//! The kernel counts refaults for each cgroup on each CPU. A [`Tally`] charges a thread with the
+//! growth of that count while the thread was on the CPU.
 //!
-//! Some kernels count only recent evictions, or none. So one page in each run of [`STRIDE`] is also
-//! watched. Its place in the run is hashed, so that no access pattern lines up with the sample, and
-//! it does not depend on the size of the folio that holds it.
+//! Some kernels count only recent evictions, or none. So one page in each run of [`STRIDE`] pages
+//! is also *watched*: its fingerprint is stored when it is evicted, and looked up when it is
+//! inserted. A hash chooses the page within the run, so that no access pattern lines up with the
+//! sample. The choice does not depend on the size of the folio that holds the page.
 
 use super::mix;
 
 pub const STRIDE: u64 = 64;
-/// Slots of the table of fingerprints: with 4 KiB pages, room for 128 GiB of evictions.
+/// The slots in the table of fingerprints. With 4 KiB pages, they cover 128 GiB of evictions.
 pub const SLOTS: u32 = 1 << 19;
-/// Runs looked at for one folio, which covers 2 MiB of 4 KiB pages.
+/// The most runs that are examined in one folio. With 4 KiB pages, they cover 2 MiB.
 pub const MAX_RUNS: u64 = 8;
 
-/// The most pages that a running thread inserts before its refaults are booked.
+/// The most pages that a running thread inserts before its refaults are recorded.
 pub const MOST_UNTALLIED: u64 = 256;
 
 /// Inserts that one thread has made into one file, without leaving the CPU.
@@ -24,13 +25,15 @@ pub const MOST_UNTALLIED: u64 = 256;
 pub struct Tally {
     /// Zero when there are none.
     pub pages: u64,
-    /// The address of the kernel's count, and its value before the first.
+    /// The address of the kernel's refault counter.
     pub counter: u64,
+    /// The counter's value before the first insert.
     pub before: u64,
 }
 
 impl Tally {
-    /// How many were refaults, given the count `now`. A switch that went unseen lets others add to it.
+    /// Returns how many of the pages were refaults, given the counter's value `now`. The result is
+    /// capped, because other threads add to the counter if a switch was missed.
     #[inline(always)]
     pub fn close(&mut self, now: u64) -> u64 {
         now.wrapping_sub(self.before)

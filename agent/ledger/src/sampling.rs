@@ -1,23 +1,26 @@
-//! Which waits get their stack taken, and which are booked. Both must stay cheap at any switch rate.
+//! Decides which waits have their stack captured, and which are recorded. Both decisions must stay
+//! cheap at any switch rate.
 //!
-//! A wait belongs to a *site*, which its registers give for nothing. A few waits of each site have
-//! their stack taken, and their time goes to that stack. The others' time goes to the site, and the
-//! agent shares it among the site's stacks.
+//! Each wait belongs to a *site*, a hash of its address space, cause and saved registers that is
+//! cheap to compute. A few waits of each site have their stack captured, and their time goes to
+//! that stack. The time of the others goes to the site, and the agent divides it among the site's
+//! stacks.
 
 use super::{mix, opaque};
 
-/// A shorter wait whose stack was not taken is booked by chance, and then as this long.
+/// A shorter wait without a stack is sampled, and counts as this long when it is chosen.
 pub const TICK_NS: u64 = 1 << TICK_SHIFT;
 const TICK_SHIFT: u32 = 20;
 
 /// A sleep without a stack gets one from a snapshot once it has lasted this long.
 pub const LONG_WAIT_NS: u64 = 100_000_000;
 
-/// With each so many stacks beyond the burst, the chance of taking another halves.
+/// The probability of capturing a stack halves each time this many more are captured beyond the
+/// burst.
 const HALVING: u64 = 16;
 
-/// Stands for where a thread is in its code. Those of a pool have their stacks at different pages, but
-/// equal offsets.
+/// Identifies where a thread is in its code. The threads of a pool have their stacks in different
+/// pages but at equal offsets, so only the low bits of `sp` are used.
 #[inline(always)]
 pub fn place(ip: u64, sp: u64) -> u32 {
     ip as u32 ^ (sp as u32) << 20
@@ -34,7 +37,8 @@ pub fn is_taken(id: u64) -> bool {
     id & 1 != 0
 }
 
-/// Whether a wait of `ns` that ended at the thread's `age` covers a tick.
+/// Whether a wait of `ns`, which ended when the thread was `age` old, spans a multiple of
+/// [`TICK_NS`]. This samples waits in proportion to their length.
 #[inline(always)]
 pub fn covers_tick(age: u64, ns: u64) -> bool {
     age % TICK_NS < ns
@@ -44,13 +48,14 @@ pub fn covers_tick(age: u64, ns: u64) -> bool {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allowance {
-    /// At once.
+    /// How many may be captured in a burst.
     pub burst: u32,
-    /// In the long run, one in two to this power of nanoseconds.
+    /// The sustained rate is one stack every `1 << interval_shift` nanoseconds.
     pub interval_shift: u32,
 }
 
-/// A bound on the chance of being taken, by which most waits of a busy CPU are passed over at once.
+/// A cached upper bound on the sampling probability, which lets a busy CPU skip most waits without
+/// consulting its [`Budget`].
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Chance {
@@ -60,19 +65,21 @@ pub struct Chance {
 }
 
 impl Chance {
-    /// Moves the thread's `phase` on, and says whether [`Budget::take`] would refuse a known site.
+    /// Advances the thread's random `phase`, and returns whether [`Budget::take`] would refuse a
+    /// site that it has already seen.
     #[inline(always)]
     pub fn rules_out(&self, now: u64, phase: &mut u32) -> bool {
-        // As good as random. An even spacing would fall in step with the budget, and favour some waits.
+        // The sequence is pseudo-random. Even spacing would synchronise with the budget and favour
+        // some waits.
         *phase = phase.wrapping_mul(747_796_405).wrapping_add(0x2c56_4b05);
         *phase > self.most_phase && now < self.until
     }
 }
 
-/// One CPU's use of its [`Allowance`].
+/// One CPU's use of its [`Allowance`], as a token bucket.
 #[repr(C)]
 pub struct Budget {
-    /// When all that has been taken is paid for.
+    /// When the bucket will be full again, at the sustained rate.
     paid_at: u64,
     second: u64,
     /// A bit for each site that was taken in that second.
@@ -80,7 +87,8 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// For how many waits this one's stack is to stand, itself included; `None` not to take it.
+    /// Decides whether to capture a wait's stack. If so, returns how many waits the stack
+    /// represents, itself included, or zero if it is captured because its site is new.
     #[inline(always)]
     pub fn take(&mut self, limit: Allowance, now: u64, site: u64, phase: u32) -> Option<u32> {
         let halvings = self.halvings(limit, now);
@@ -108,14 +116,15 @@ impl Budget {
         }
     }
 
-    /// New sites are taken until these would leave no chance at all.
+    /// How many times the sampling probability is halved. At 32, even new sites are refused.
     #[inline(always)]
     fn halvings(&self, limit: Allowance, now: u64) -> u32 {
         let debt = self.paid_at.saturating_sub(now) >> limit.interval_shift;
         (debt.saturating_sub(limit.burst.into()) / HALVING) as u32
     }
 
-    /// Whether `site` has not come in this second. The hash changes, so that none hides another for long.
+    /// Whether this is the first wait at `site` in this second. The hash changes every second, so
+    /// that a collision does not hide a site for long.
     #[inline(always)]
     pub fn is_new(&mut self, now: u64, site: u64) -> bool {
         let second = now >> 30;

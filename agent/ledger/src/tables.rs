@@ -8,7 +8,8 @@ pub struct FileId {
     pub inode: u64,
     /// In the kernel's encoding: the major number above 20 bits of minor.
     pub device: u32,
-    /// Tells a new file from a deleted one whose inode number it took, and btrfs snapshots apart.
+    /// Distinguishes a new file from a deleted one with the same inode number, and one btrfs
+    /// snapshot from another.
     pub generation: u32,
 }
 
@@ -45,11 +46,11 @@ pub mod column {
     pub const WAIT_NS: usize = 2;
     pub const INSERTED: usize = 3;
     pub const REFAULTED: usize = 4;
-    /// How often it was found to have the file mapped, as that lost pages.
+    /// How often the process was found to have the file mapped when its pages were evicted.
     pub const MAPPED: usize = 5;
 }
 
-/// A thread's batches, each a run of [`column`]s.
+/// A thread's per-file batches. Each holds a range of [`column`]s.
 pub mod batch {
     use super::column;
 
@@ -61,13 +62,13 @@ pub mod batch {
     ];
 }
 
-/// `reclaimer` pushed out pages of `file` that were charged to the memory cgroup `cgroup`.
+/// `reclaimer` evicted pages of `file` that were charged to the memory cgroup `cgroup`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct EvictionKey {
     pub reclaimer: u64,
     pub cgroup: u64,
-    /// All zeros when the table had no room for the file.
+    /// All zeros if the table was too full to record the file.
     pub file: FileId,
 }
 
@@ -75,13 +76,13 @@ pub struct EvictionKey {
 pub type Extras = [u64; 2];
 
 pub mod extra {
-    /// Pages that a CPU still held for a thread when that left it unseen.
+    /// Inserted pages that were still in a CPU's batch after a missed switch-out.
     pub const INSERTED_PAGES: usize = 0;
-    /// Read from a disk during the governor's slices.
+    /// Bytes read from disk during the sampling periods of the duty-cycled hooks.
     pub const SLICED_READ_BYTES: usize = 1;
 }
 
-/// `holder` had a CPU for which `waiter` was queued.
+/// `preemptor` ran on a CPU for which `waiter` was queued.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PreemptorKey {
@@ -104,22 +105,23 @@ pub type BlockTotals = [u64; latency::BUCKETS + 1];
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Object {
-    /// For a futex or a semaphore, its address or id in the place of an inode. Only for targets.
+    /// The file. For a futex or a semaphore, `inode` holds its address or id. It is set only for
+    /// targets.
     pub file: FileId,
     /// A [`super::awaited::What`].
     pub what: u32,
-    /// Of a pipe or a socket, plus one.
+    /// The descriptor of a pipe or a socket, plus one; otherwise zero.
     pub descriptor: u32,
 }
 
-/// Waits that are alike.
+/// The key under which similar waits are summed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WaitKey {
     pub process: u64,
     /// The id of the wait's stack, or else its [site](super::sampling); zero without stacks.
     pub stack: u64,
-    /// This and the next two are of its [`super::thread::Waker`].
+    /// This and the next two come from the wait's [`super::thread::Waker`].
     pub holder: u64,
     pub holder_was: u16,
     pub turns: u16,
@@ -132,7 +134,7 @@ pub type WaitTotals = [u64; 4];
 
 pub mod waited {
     pub const ASLEEP_NS: usize = 0;
-    /// For a CPU, afterwards.
+    /// The run-queue time that followed the sleep.
     pub const QUEUED_NS: usize = 1;
     /// The part of a futex wait that is not known to be a stall.
     pub const PARKED_NS: usize = 2;

@@ -1,4 +1,18 @@
-//! All that is kept for one thread, and the events that change it.
+//! One thread's ledger, and the events that change it.
+//!
+//! A [`Thread`] has three parts. The [`Record`] holds the clock, identity and counters, and is the
+//! only part that is sent to the agent. The [`Marks`] are working state that hooks leave for one
+//! another. The [`History`] explains the futex waits that this thread ends.
+//!
+//! Counters only grow, or wrap around, and the agent takes differences between snapshots, so
+//! nothing is ever reset from user space. Only the clock is sure to add up to elapsed time. The
+//! breakdowns in [`Counters`] can lag behind it; for example, a futex wait is divided among the
+//! waker's causes only when it ends.
+//!
+//! A ledger is written without locks, by its own thread's hooks and by its waker. A snapshot can
+//! therefore copy it in the middle of an update, which the agent has to tolerate.
+//!
+//! There is a ledger for every thread on the host, so its size is checked at compile time.
 
 use super::awaited::{Delay, Signs};
 use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Preemptor, Queued};
@@ -17,7 +31,7 @@ pub const FOLIO_ORDERS: usize = 14;
 pub struct Identity {
     /// Tells processes apart even when a pid is reused.
     pub process: u64,
-    /// Likewise, its parent.
+    /// The same key for its parent process.
     pub parent: u64,
     pub memory_cgroup: u64,
     pub cpu_cgroup: u64,
@@ -27,12 +41,14 @@ pub struct Identity {
     pub first_tid: u32,
     pub name: [u8; 16],
     pub process_name: [u8; 16],
-    /// A [`Preemptor`]: what this thread is to another process that waits for its CPU.
+    /// A [`Preemptor`]: how this thread is classified when it preempts another process.
     pub class: u8,
+    /// Nonzero if its files, preemptors and stacks are recorded.
     pub target: u8,
-    /// Followed from its creation, so the kernel's own counters started at zero.
+    /// Nonzero if it was followed from its creation, so that the kernel's own counters started at
+    /// zero.
     pub forked: u8,
-    /// Has been seen in epoll.
+    /// Nonzero once it has been seen in epoll.
     pub polls: u8,
     pub padding: [u8; 4],
 }
@@ -40,8 +56,11 @@ pub struct Identity {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
+    /// Futex time, by what delayed the waker.
     pub behind_ns: [u64; Behind::COUNT],
+    /// Run-queue time, by what the thread had been doing.
     pub queued_ns: [u64; Queued::COUNT],
+    /// Run-queue time, by what ran instead.
     pub preemptor_ns: [u64; Preemptor::COUNT],
     pub block_bytes: [u64; Direction::COUNT],
     pub plain: [u64; Counter::COUNT],
@@ -53,8 +72,8 @@ pub struct Counters {
     pub fault_waits: [u32; latency::BUCKETS],
 }
 
-/// Figures for the file that a thread dealt with last. They reach the shared table only when it
-/// turns to another file, and until then snapshots read them here.
+/// Counters for the file that a thread used last. They are flushed to the shared table only when it
+/// turns to another file or exits. Until then, snapshots read them here.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Batch {
@@ -73,13 +92,13 @@ pub struct Record {
     pub runtime: u64,
     /// A [`Queued`], for the open wait.
     pub queued: u8,
-    /// The [`Behind`] to which the end of its last futex wait went.
+    /// The [`Behind`] that was charged with the end of its last futex wait.
     pub woken_by: u8,
-    /// The open wait, if it is for disk I/O, is for a FUSE or network file system.
+    /// Nonzero if the open wait is on FUSE or a network file system. It matters only for disk I/O.
     pub is_remote: u8,
     /// Bits of [`super::classify::noted`], for the open wait.
     pub noted: u8,
-    /// The last such file system that it was seen to wait for, as in [`FileId`].
+    /// The device of the last such file system that it waited for, encoded as in [`FileId`].
     pub remote_device: u32,
     pub identity: Identity,
     pub counters: Counters,
@@ -94,9 +113,10 @@ pub struct Marks {
     /// One more than the thread's fault count when a fault was last counted by kind. The count
     /// rises as a fault completes, so an equal value means the same fault, tried again.
     pub counted_fault: u64,
-    /// Likewise, for the last fault that entered `filemap_fault`.
+    /// The same number for the last fault that entered `filemap_fault`.
     pub file_fault: u64,
-    /// One more than the major fault count at that fault, until it is known whether it was one.
+    /// One more than the major fault count at that fault. It is cleared once it is known whether
+    /// the fault was major.
     pub majors_before: u64,
     /// Facts for the next sleep, from [`super::classify::fact`].
     pub facts: u32,
@@ -104,29 +124,30 @@ pub struct Marks {
     pub last_call: u8,
     /// Has slept in a fault since its last futex wait began.
     pub faulted: u8,
-    /// The same, as it was when that wait began.
+    /// The value of `faulted` when that wait began.
     pub faulted_before: u8,
     /// The low bits of its count of voluntary switches, at the last switch-in.
     pub sleeps: u8,
-    /// Stands for the address of its last futex wait.
+    /// Identifies the futex or semaphore that it last waited on.
     pub futex: u64,
-    /// Stands for a descriptor that was found to be no remote file, and for when that was.
+    /// A hash of the last descriptor that was found not to be a remote file, and of when that was.
     pub local_descriptor: u64,
     pub refaults: Tally,
-    /// The page that follows its last insert, or the low bits of that.
+    /// The low bits of the index of the page that follows its last insert.
     pub next_index: u32,
     /// The last descriptor on which a lock was refused.
     pub refused: u32,
-    /// Changes between one sync and the next.
+    /// A mark of its writes at its last sync, so that a sync that sleeps several times counts once.
     pub last_sync: u32,
-    /// See [`super::sampling::Budget::take`].
+    /// The state of its random number generator. See [`super::sampling::Budget::take`].
     pub phase: u32,
     /// [`Record::parked_ns`] when the open wait began.
     pub parked_before: u64,
-    /// Stands for where in its code it last slept, and last waited on a futex.
+    /// Where in its code it last slept. See [`super::sampling::place`].
     pub place: u32,
+    /// Where in its code it last waited on a futex.
     pub futex_place: u32,
-    /// The scheduler's sum of its waits for a CPU, when it last left one.
+    /// The scheduler's total of its run-queue time, as of its last switch-out.
     pub queued_ns: u64,
     pub delay: Delay,
     pub waker: Waker,
@@ -137,7 +158,8 @@ pub struct Marks {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Waker {
     pub process: u64,
-    /// If it ended a poll by reading: the [`super::awaited::What`] that was full.
+    /// If the waker ended a poll by reading from a pipe or a socket, that kind as a
+    /// [`super::awaited::What`].
     pub made_room_in: u32,
     /// A [`super::awaited::HolderWas`].
     pub was: u8,
@@ -154,11 +176,11 @@ pub struct Thread {
     pub history: History,
 }
 
-// With the kernel's header, a ledger must fit a 2 KiB slab object or it takes 4.
+// With the kernel's header, a ledger must fit a 2 KiB slab object, or it takes 4 KiB.
 const _: () = assert!(size_of::<Thread>() <= 1896);
 
 impl Record {
-    /// Books the open interval up to `now`, on a copy taken for a snapshot.
+    /// Closes the open interval at `now`, on a copy taken for a snapshot.
     pub fn close(&mut self, now: u64, found: Found, runtime: u64) -> Wait {
         let wait = self
             .clock
@@ -185,7 +207,7 @@ impl Record {
         FileKey { process, file }
     }
 
-    /// The thread's own times, with its futex waits replaced by what was behind them.
+    /// The thread's times by cause, with its futex time replaced by what delayed its wakers.
     #[inline(always)]
     fn totals(&self, out: &mut Totals) {
         for (i, total) in out.iter_mut().enumerate() {
@@ -285,12 +307,13 @@ impl Thread {
         self.marks.faulted_before = core::mem::take(&mut self.marks.faulted);
     }
 
-    /// Notes a wake-up. Returns how long a futex wait it ended, which is then to be explained.
+    /// Notes a wake-up. If it ends a futex wait, returns the wait's length, which the caller must
+    /// pass to [`Self::blame`] or [`Self::blame_waker`].
     #[inline(always)]
     pub fn wake(&mut self, now: u64) -> Option<u64> {
         let clock = &mut self.record.clock;
         if clock.doing() <= Cause::RunQueue as u8 {
-            // Perhaps for a sleep whose switch-out is still to come.
+            // This may be the wake-up for a sleep whose switch-out is still to come.
             clock.woken_at = clock.since;
             return None;
         }
@@ -301,7 +324,7 @@ impl Thread {
         (clock.doing() == Cause::Futex as u8).then(|| clock.woken_at - clock.since)
     }
 
-    /// Moves the wake-up on to `now`, when it has been carried out.
+    /// Moves the end of the sleep forward to `now`, when the thread joined a run queue.
     #[inline(always)]
     pub fn enqueue(&mut self, now: u64) {
         let clock = &mut self.record.clock;
@@ -324,14 +347,14 @@ impl Thread {
         }
     }
 
-    /// Explains a futex wait that no running thread ended.
+    /// Charges `waited` ns of a futex wait to `behind`.
     #[inline(always)]
     pub fn blame(&mut self, behind: Behind, waited: u64) {
         self.record.counters.behind_ns[behind.index()] += waited;
         self.record.woken_by = behind.index() as u8;
     }
 
-    /// Explains the futex wait of `waited` ns that has just ended by what `waker` did meanwhile.
+    /// Divides the futex wait of `waited` ns that has just ended by what `waker` did during it.
     #[inline(always)]
     pub fn blame_waker(&mut self, waker: &Thread, waited: u64) {
         let from = self.record.clock.since;

@@ -1,4 +1,12 @@
-//! The one loop that turns the kernel's state into a stream of windows.
+//! The loop that turns the kernel side's state into a stream of windows.
+//!
+//! Every command that observes continuously uses [`collect`], and supplies a [`Watcher`] that does
+//! the waiting and receives the windows. That way they all measure alike.
+//!
+//! Each window begins where the previous one ended. Windows are due at fixed multiples of
+//! [`Pace::every`], so a late snapshot makes one window longer and does not shift the schedule.
+//! Only [`Wake::Early`] restarts the schedule. The extra snapshot at the start is merged into the
+//! first window, and is not delivered as a window of its own.
 
 use std::time::{Duration, Instant};
 
@@ -25,12 +33,12 @@ pub enum Wake {
     Stop,
 }
 
-/// Whoever the windows are for.
+/// The consumer of the windows.
 pub trait Watcher {
     /// Blocks until `due` at the latest.
     fn wait(&mut self, due: Instant) -> Result<Wake>;
 
-    /// Sees what the first look found, which is also part of the first window.
+    /// Receives the extra snapshot at the start, whose contents are also part of the first window.
     fn glimpse(&mut self, _: &Window) {}
 
     /// Gets each window, or the failure to take it. Returning an error ends the loop.
@@ -66,7 +74,7 @@ pub fn collect(probes: &Probes, pace: &Pace, watcher: &mut impl Watcher) -> Resu
         match wake {
             Wake::Last => return Ok(()),
             Wake::Early => due = now + pace.every,
-            // On the same beat, however late this one was.
+            // Keep to the schedule, however late this window was.
             _ => {
                 while due <= now {
                     due += pace.every;

@@ -1,4 +1,4 @@
-//! One line each about the host, with the remedy for what it lacks.
+//! The checks that `doctor` makes of the host, each with a remedy if it fails.
 
 use std::fs::File;
 use std::io::Read;

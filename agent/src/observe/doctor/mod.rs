@@ -1,4 +1,4 @@
-//! What this host allows, found by trying it.
+//! The `doctor` command, which finds out what this host allows by trying it.
 
 mod checks;
 

@@ -18,7 +18,8 @@ pub fn lacking_for_probes() -> Vec<&'static str> {
     lacking.map(|(_, name)| name).collect()
 }
 
-/// Whether executing this binary raised the caller's privileges.
+/// Whether executing this binary raised the caller's privileges, through file capabilities or
+/// setuid.
 pub fn come_from_the_file() -> bool {
     // SAFETY: no preconditions.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }

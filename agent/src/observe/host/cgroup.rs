@@ -48,7 +48,7 @@ impl Hierarchy {
             .filter(is_cgroup)
             .map(hierarchy)
             .collect();
-        // Of two mounts at one place only the later shows.
+        // If two mounts share a mount point, only the later is visible.
         all.reverse();
         all
     }
@@ -102,7 +102,7 @@ impl Hierarchy {
         })
     }
 
-    /// The kernel's number for it.
+    /// The kernel's id for this hierarchy.
     pub fn id(&self, root: &Root) -> Option<u64> {
         Some(self.membership(&root.read("proc/self/cgroup")?)?.0)
     }
@@ -115,7 +115,8 @@ impl Hierarchy {
             words(&members).any(|member| number(member) == Some(pid))
         };
         let named = self.directory_of(self.membership(&root.read("proc/self/cgroup")?)?.1);
-        // In a cgroup namespace that path begins at the namespace's root, which the mount need not.
+        // In a cgroup namespace, that path is relative to the namespace's root, which may not be
+        // the mount's root.
         (named.filter(has_us)).or_else(|| self.directories().into_values().find(has_us))
     }
 
@@ -144,7 +145,7 @@ impl Hierarchy {
             .take_while(|ancestor| ancestor.starts_with(&self.directory))
     }
 
-    /// The memory limits on `directory` and its ancestors, the nearest first, and whose each is.
+    /// The memory limits on `directory` and its ancestors, nearest first, each with its cgroup.
     fn memory_limits<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = (u64, &'a Path)> {
         let files: &[&str] = if self.v2 {
             &["memory.max", "memory.high"]
@@ -157,12 +158,12 @@ impl Hierarchy {
         })
     }
 
-    /// The tightest of those.
+    /// The tightest memory limit on `directory` or an ancestor, with its cgroup.
     pub fn memory_limit<'a>(&'a self, directory: &'a Path) -> Option<(u64, &'a Path)> {
         (self.memory_limits(directory)).min_by_key(|(limit, _)| *limit)
     }
 
-    /// All of those, with how often each has been reached.
+    /// The memory limits on `directory` and its ancestors, with how often each has been reached.
     pub fn reached_limits(&self, directory: &Path) -> Vec<MemoryLimit> {
         let limit = |(bytes, cgroup): (u64, &Path)| {
             let counts = if self.v2 {

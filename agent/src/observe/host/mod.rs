@@ -1,4 +1,14 @@
-//! What procfs, sysfs and the cgroup file systems say about this host.
+//! Reads what procfs, sysfs and the cgroup file systems say about this host.
+//!
+//! Paths are resolved under a [`Root`], so that tests can substitute a directory of files. Nothing
+//! here writes to the host or needs the probes.
+//!
+//! A process or cgroup can disappear at any time, and a file may be unreadable. Most functions
+//! therefore return `None` or an empty value instead of an error. Processes choose their own names
+//! and paths, so files are parsed as bytes and not as UTF-8, and no content may cause a panic.
+//!
+//! `/proc` may belong to another PID namespace. Check [`Root::has_own_proc`] before looking up a
+//! pid that came from the probes.
 
 pub mod capabilities;
 pub mod cgroup;

@@ -81,7 +81,8 @@ impl Root {
         Some((hex(sp.strip_prefix(b"0x")?)?, hex(ip.strip_prefix(b"0x")?)?))
     }
 
-    /// Unlike the kernel's 15 bytes, this has what a kernel worker is working on.
+    /// A process's name. For a kernel worker, unlike the 15 bytes that the probes see, it includes
+    /// the work queue.
     pub fn long_name(&self, pid: u32) -> Option<Name> {
         Some(Name::new(
             self.read(format!("proc/{pid}/comm"))?.strip_suffix(b"\n")?,
@@ -124,7 +125,7 @@ impl Root {
         lines(&text).filter_map(holder).collect()
     }
 
-    /// The chosen one of the modes of transparent huge pages.
+    /// The selected mode of transparent huge pages.
     pub fn huge_pages(&self) -> Option<Name> {
         let modes = self.read("sys/kernel/mm/transparent_hugepage/enabled")?;
         words(&modes).find_map(|it| Some(Name::new(it.strip_prefix(b"[")?.strip_suffix(b"]")?)))
@@ -164,6 +165,7 @@ pub struct Meminfo {
     pub free: u64,
     pub private: u64,
     pub shared: u64,
+    /// The memory left for the page cache: what is free, plus what is cached already.
     pub cache_room: u64,
 }
 

@@ -1,4 +1,4 @@
-//! A small reader of BTF, for the offsets and prototypes that aya keeps to itself.
+//! A small BTF reader, for the offsets and prototypes that aya does not expose.
 
 use anyhow::{Context, Result, ensure};
 
@@ -25,7 +25,7 @@ const PATIENCE: u32 = 20_000;
 
 pub struct Btf<'a> {
     strings: &'a [u8],
-    /// By id; the first stands for `void`.
+    /// Indexed by type id. The first stands for `void`.
     types: Vec<Type<'a>>,
     /// The ids of each kind, since there are too many types to search them all for every name.
     by_kind: [Vec<u32>; ENUM64 as usize + 1],
@@ -186,7 +186,7 @@ impl<'a> Btf<'a> {
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         let typedef = self.named(TYPEDEF, &format!("btf_trace_{name}")).next()?;
         let pointer = self.resolve(typedef.size_or_type)?;
-        // The first is the tracepoint's own.
+        // The first argument is the tracepoint's private data.
         self.arguments(pointer.size_or_type)?.checked_sub(1)
     }
 

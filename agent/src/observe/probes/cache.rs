@@ -1,4 +1,4 @@
-//! Books what happened to the page cache, file by file, to the processes that it happened to.
+//! Charges page cache activity to processes and files.
 
 use std::collections::{HashMap, HashSet};
 
@@ -19,24 +19,24 @@ use super::rate_limiter::RateLimiter;
 use super::tables::{Counters, Reading};
 use super::{hooks, sys};
 
-/// As the kernel side has it.
+/// The capacity of the kernel side's map of that name.
 const OTHER_EVICTIONS: u32 = 4096;
 
 pub struct Cache {
     uses: Counters<FileKey, 6>,
     evictions: Counters<EvictionKey, 1>,
     other_evictions: Counters<EvictionKey, 1>,
-    /// Whether each CPU holds evictions that the tables lack.
+    /// Whether each CPU has batched evictions that are not in the tables yet.
     evicting: PerCpuArray<MapData, u32>,
     extras: Counters<u64, 2>,
     estimator: Estimator,
     tenancy: Tenancy,
     open_files: RateLimiter,
-    /// How to ask for the names of files that targets had open at the last look.
+    /// Handles for looking up the paths of the files that targets had open at the last scan.
     pub handles: HashMap<FileId, Handle>,
 }
 
-/// The tables as read, and what threads still hold for them.
+/// The tables as they were read, plus the batches that threads have not flushed to them yet.
 pub struct Readings {
     uses: Reading<FileKey, 6>,
     evictions: [Reading<EvictionKey, 1>; 2],
@@ -163,7 +163,8 @@ impl Cache {
         }
     }
 
-    /// Reading cached pages leaves no trace, so an open descriptor is all that shows such a user.
+    /// Notes who has each file open. Reading cached pages triggers no hook, so an open descriptor
+    /// is the only sign of such a user.
     fn look_at_open_files(&mut self, window: &Window, programs: &mut Programs) {
         let began = self.open_files.begin();
         let Some(began) = began.filter(|_| hooks::is_on(&programs.hooks, "open_files")) else {

@@ -1,4 +1,4 @@
-//! From the cgroup ids that the kernel side reports to paths, limits and counters.
+//! Maps the cgroup ids that the kernel side reports to paths, limits and counters.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -16,11 +16,12 @@ use super::threads::advance;
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::{Hierarchy, MemoryLimit};
 
-/// Removed cgroups are looked for once this many have been made, and as many as there were.
+/// The tree is walked to find removed cgroups once it has doubled in size and grown by this many
+/// more.
 const MADE_BETWEEN_WALKS: usize = 1024;
 
-/// The cgroups of one controller, by id. The kernel side tells of new ones, so that the whole tree
-/// is walked only when that has failed, and to forget the removed.
+/// The cgroups of one controller, by id. The kernel side reports new ones, so the whole tree is
+/// walked only if such a report was lost, or to forget removed cgroups.
 struct Tree {
     hierarchy: Option<Hierarchy>,
     hierarchy_id: Option<u64>,
@@ -32,7 +33,8 @@ struct Tree {
 struct Known {
     directory: PathBuf,
     path: Name,
-    /// Counters as last reported. Zero for a cgroup made after the start; else unknown until read.
+    /// The counters as last reported. They start at zero for a cgroup that was created after the
+    /// probes started, and are otherwise unknown until they are first read.
     reported: Option<[u64; 2]>,
     present: bool,
 }
@@ -105,7 +107,7 @@ impl Tree {
         }
     }
 
-    /// Unless it has been removed, or another has been made in its place.
+    /// The cgroup `id`, unless it has been removed or replaced by another at the same path.
     fn living(&mut self, id: u64) -> Option<(&Hierarchy, &mut Known)> {
         let known = self.known.get_mut(&id)?;
         let is_there = known.directory.metadata().is_ok_and(|it| it.ino() == id);
@@ -140,7 +142,7 @@ impl Cgroups {
         }
     }
 
-    /// Learns of the cgroups that have been made.
+    /// Reads the reports of new cgroups.
     pub fn drain(&mut self) {
         for _ in 0..MADE_BETWEEN_WALKS {
             let Some(event) = self.ring.next() else { break };
@@ -150,7 +152,8 @@ impl Cgroups {
         }
     }
 
-    /// Looks the ids up at once, while a short-lived cgroup is still there.
+    /// Notes a process's cgroups. The ids are resolved at once, while a short-lived cgroup still
+    /// exists.
     pub fn place(&mut self, process: ProcessId, memory: u64, cpu: u64) {
         let is_new = self.members.insert(process, (memory, cpu)) != Some((memory, cpu));
         if is_new && (self.memory.lacks(memory) || self.cpu.lacks(cpu)) {
@@ -169,7 +172,7 @@ impl Cgroups {
         found.map_or(Vec::new(), |(all, it)| all.reached_limits(&it.directory))
     }
 
-    /// Gives each process its cgroups, and `window` the figures of those.
+    /// Sets each process's cgroups, and adds those cgroups' figures to `window`.
     pub fn fill(&mut self, window: &mut Window) {
         let host = self.root.meminfo();
         window.host.memory_bytes = host.total;

@@ -6,14 +6,15 @@ use super::btf::Btf;
 
 /// One thread unwinds for all CPUs, so beyond this many each gets a smaller share.
 const FULL_SHARE_CPUS: u32 = 8;
-/// On a CPU with a full share.
+/// The on-CPU stacks that are captured each second, on a CPU with a full share.
 const SAMPLES_PER_SECOND: u32 = 100;
 
 pub const WHY_NOT: &str = "copying stacks can freeze this kernel (5.19 to 6.3 with hardened usercopy; \
      mended in 6.1.36 and 6.3.10)";
 
-/// With hardened usercopy, reading user memory from an interrupt took a lock that the interrupted
-/// code may hold. The fix, d319f344561d, left no trace in BTF.
+/// Whether copying stacks can deadlock this kernel. With hardened usercopy, affected kernels read
+/// user memory from an interrupt under a lock that the interrupted code may hold. The fix,
+/// d319f344561d, cannot be detected in BTF, so this goes by the version.
 pub fn can_freeze(btf: &Btf) -> bool {
     let system = rustix::system::uname();
     let texts = [system.release(), system.version()].map(|it| it.to_string_lossy());
@@ -30,7 +31,8 @@ fn lacks_fix(release: &str, build: &str) -> bool {
                 .unwrap_or(0)
         })
     };
-    // Debian's release always ends in .0, and the true one follows its name.
+    // Debian's release string always has a patch level of 0. The real version is in the build
+    // string.
     let debian = build.split_once("Debian ").map(|(_, rest)| rest);
     matches!(
         numbers(debian.unwrap_or(release)),
@@ -42,7 +44,7 @@ fn shrinkage(cpus: u32) -> u32 {
     cpus.div_ceil(FULL_SHARE_CPUS).next_power_of_two()
 }
 
-/// About 120 stacks of waits a second.
+/// The limit on the stacks of waits: about 120 a second on a CPU with a full share.
 pub fn allowance(cpus: u32) -> Allowance {
     Allowance {
         burst: 256 / shrinkage(cpus),
@@ -50,7 +52,7 @@ pub fn allowance(cpus: u32) -> Allowance {
     }
 }
 
-/// One sample in so many has its stack taken.
+/// One on-CPU sample in this many has its stack captured.
 pub fn sample_stride(cpus: u32, sample_hz: u32) -> u32 {
     (sample_hz * shrinkage(cpus)).div_ceil(SAMPLES_PER_SECOND)
 }

@@ -1,8 +1,8 @@
-//! Lets the hooks read kernel memory with plain loads, as Linux does from 6.17, in place of a call
-//! for each word.
+//! Lets the hooks read kernel memory with plain loads instead of a helper call for each word. Linux
+//! allows that from 6.17.
 //!
-//! That takes `bpf_rdonly_cast`, which the verifier turns into a move. aya cannot link calls to the
-//! kernel's functions, so the object holds a stand-in.
+//! It needs `bpf_rdonly_cast`, which the verifier turns into a move. aya cannot link calls to
+//! kernel functions, so the object holds a placeholder that is patched here.
 
 use pagestall_ledger::config::{CAST_STAND_IN, Layout};
 
@@ -20,11 +20,12 @@ const fn instruction(code: u8, to: u8, from: u8, offset: u16, number: u32) -> u6
 }
 
 const CALL: u8 = 0x85;
-/// As the source of a call, in place of a helper.
+/// In a call's source register field, this marks a call to a kernel function instead of a helper.
 const KERNEL_FUNCTION: u8 = 2;
 
 impl Direct {
-    /// `None` unless this kernel runs a small program that reads so.
+    /// Runs a small test program that reads memory directly. Returns `None` if the kernel rejects
+    /// it.
     pub fn try_out(btf: &Btf, layout: &Layout) -> Option<Self> {
         const COPY: u8 = 0xbf;
         const SET: u8 = 0xb7;
@@ -59,7 +60,8 @@ impl Direct {
         })
     }
 
-    /// Puts the call in each of its places in `object`, whose instructions are aligned as words.
+    /// Replaces every placeholder in `object` with the real call. Instructions are aligned to eight
+    /// bytes.
     pub fn link(&self, object: &mut [u8]) {
         let stand_in = instruction(CALL, 0, 0, 0, CAST_STAND_IN).to_le_bytes();
         for word in object.as_chunks_mut().0 {

@@ -1,4 +1,4 @@
-//! Puts names to files: from the paths that the kernel side sends, and from `/proc/PID/maps`.
+//! Finds the paths of files, from what the kernel side sends and from `/proc/PID/maps`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -13,7 +13,7 @@ use super::mapped::Maps;
 use super::mounts::Mounts;
 use crate::observe::host::Root;
 
-/// Beyond this many, the names that were used longest ago are forgotten.
+/// Beyond this many names, the least recently used are forgotten.
 const MOST_NAMES: usize = 32_768;
 
 const NOT_SENT: &str = "its name was not seen";
@@ -60,7 +60,7 @@ impl Files {
         let mut file = self.read(record);
         let known = self.named.get(&record.file);
         if record.flags & path::ASKED != 0 {
-            // The kernel may have used the handle's memory for something else by now.
+            // The handle's kernel memory may have been reused for another file by now.
             if self.asking != Some(record.file) {
                 return;
             }
@@ -140,7 +140,7 @@ impl Files {
         self.named.contains_key(&file)
     }
 
-    /// Those whose names can be read again.
+    /// The handles of the files whose paths can be looked up again.
     pub fn handles(&self) -> Vec<(FileId, Handle)> {
         let all = self.named.iter().map(|(id, named)| (*id, named.handle));
         all.filter(|(_, handle)| handle.dentry != 0).collect()
@@ -183,7 +183,7 @@ impl Files {
             if file.path.is_none() || is_guess && !mapped.foreign {
                 (file.path, file.why_no_path) = (Some(mapped.path.clone()), None);
                 file.process_path = file.path.clone().filter(|_| mapped.foreign);
-                // Or asking again would bring the guess back.
+                // Drop the handle, or a later lookup would bring the guessed name back.
                 named.handle.dentry = 0;
             }
             file.deleted |=
@@ -201,7 +201,7 @@ impl Files {
         by_age.sort_unstable();
         for (_, id) in &by_age[..by_age.len() - MOST_NAMES * 3 / 4] {
             self.named.remove(id);
-            // Unless the kernel side has forgotten it first.
+            // This fails harmlessly if the kernel side has already dropped the entry.
             _ = self.sent.remove(id);
         }
     }
@@ -219,8 +219,9 @@ fn join(names: &[u8]) -> PathBuf {
         .collect()
 }
 
-/// For a file that was unmapped again before its process's maps were read. Some file systems mark
-/// every file executable, so a program must also lack an extension, bar a version: `python3.11`.
+/// Guesses whether a file is a program or a library, for one that was unmapped before its process's
+/// maps were read. Some file systems mark every file executable, so a program must also have no
+/// extension other than a version, as in `python3.11`.
 fn looks_like_code(name: &[u8], mode: u32) -> bool {
     let mut extensions = name.split(|byte| *byte == b'.').skip(1);
     let is_version = |part: &[u8]| part.iter().all(u8::is_ascii_digit);

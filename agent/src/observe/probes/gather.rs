@@ -20,7 +20,7 @@ pub struct Gather {
     pub suspects_executor: bool,
     /// Time waited for FUSE and network file systems in this round, by process and device.
     pub remote_ns: HashMap<(ProcessId, u32), u64>,
-    /// In this round.
+    /// Each process's parent, as seen in this round.
     parents: HashMap<ProcessId, ProcessId>,
     root: Root,
     page_bytes: u64,
@@ -61,7 +61,8 @@ impl Gather {
             exited: true,
             ..Process::default()
         });
-        // In mid-exec the process may bear a thread's name, and a dead thread's view is old.
+        // During an exec the process may have a thread's name, and a dead thread's record is out of
+        // date.
         let current = matches!(stamp.kind, kind::LIVE | kind::EXIT) || process.threads == 0;
         if current {
             let name = identity
@@ -92,7 +93,7 @@ impl Gather {
         if let Ok(pages) = u64::try_from(stamp.anon_pages) {
             let bytes = pages * self.page_bytes;
             process.private_bytes = process.private_bytes.max(bytes);
-            // What a child inherits is no new demand; what it faults in is.
+            // Memory that a child inherits is not new demand. Only what it faults in counts.
             let unseen = || bytes.saturating_sub(step.usage.minor_faults * self.page_bytes);
             let before = self.private_bytes.insert(id, bytes).unwrap_or_else(unseen);
             process.usage.private_growth_bytes += bytes.saturating_sub(before);
@@ -109,7 +110,7 @@ impl Gather {
         open
     }
 
-    /// Hands out the window, and begins the next.
+    /// Returns the finished window, and begins the next.
     pub fn finish(&mut self, name_workers: bool) -> Window {
         let mut window = std::mem::take(&mut self.window);
         self.threads.end_round();

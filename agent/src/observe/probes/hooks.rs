@@ -11,7 +11,7 @@ pub enum Attach {
     Exit,
     Iterator,
     CpuClock,
-    /// Nowhere: the agent runs it.
+    /// Not attached anywhere: the agent runs it on demand.
     Agent,
 }
 
@@ -19,7 +19,7 @@ pub enum Attach {
 pub struct Spec {
     pub name: &'static str,
     pub attach: Attach,
-    /// Its names on different kernels.
+    /// The names of its attach point on different kernels.
     points: &'static [&'static str],
     /// The numbers of arguments that the program understands; any, if empty.
     arguments: &'static [usize],
@@ -41,7 +41,8 @@ const fn spec(
 
 const INSERT_FUNCTION: &[&str] = &["__filemap_add_folio", "__add_to_page_cache_locked"];
 
-/// There is no ledger without these. `fork` follows the others, since it starts clocks.
+/// The hooks without which there is no ledger. `fork` is attached after the other tracepoints,
+/// because it starts clocks.
 pub const ESSENTIAL: &[Spec] = &[
     spec("switch", Attach::Tracepoint, &["sched_switch"], &[]),
     spec("wake", Attach::Tracepoint, &["sched_waking"], &[]),
@@ -51,7 +52,8 @@ pub const ESSENTIAL: &[Spec] = &[
     spec("snapshot", Attach::Iterator, &["task"], &[]),
 ];
 
-/// Each group is attached whole or not at all. Exits come first, so that no entry goes unanswered.
+/// Each group is attached entirely or not at all. Exit hooks come first, so that every entry that
+/// is seen has its exit seen too.
 #[rustfmt::skip]
 pub const OPTIONAL: &[&[Spec]] = &[
     &[
@@ -139,7 +141,7 @@ impl Spec {
     }
 }
 
-/// Why `spec` would add nothing to the hooks tried before it, if so.
+/// The reason why `spec` is not worth attaching, given the hooks that were tried before it.
 pub fn needless(spec: &Spec, earlier: &[Hook]) -> Option<&'static str> {
     match spec.name {
         "file_fault" | "protection_fault" if why_off(earlier, "fault_entry").is_none() => {

@@ -5,7 +5,7 @@ use std::io::BufRead;
 
 use pagestall_ledger::classify::{LANDMARKS, Landmarks, frame};
 
-/// Several names each, since any one may be inlined or belong to another release.
+/// Each kind has several names, because any one function may be inlined or missing from a kernel.
 #[rustfmt::skip]
 const FUNCTIONS: &[(u32, &[&str])] = &[
     (frame::RECLAIM, &[
@@ -52,7 +52,7 @@ const FUNCTIONS: &[(u32, &[&str])] = &[
     (frame::INTERRUPT, &["__do_softirq", "handle_softirqs"]),
 ];
 
-/// `None` when the kernel hides its addresses.
+/// Builds the table of address ranges. Returns `None` if the kernel hides its addresses.
 pub fn locate(mut kallsyms: impl BufRead) -> Option<Box<Landmarks>> {
     let named = FUNCTIONS
         .iter()
@@ -77,7 +77,7 @@ pub fn locate(mut kallsyms: impl BufRead) -> Option<Box<Landmarks>> {
     symbols.dedup_by_key(|(address, _)| *address);
     symbols.insert(0, (0, 0));
     symbols.dedup_by_key(|(_, bits)| *bits);
-    // Cut, if need be, at the end of a landmark.
+    // If the table overflows, truncate it and make sure that the last range is not a landmark.
     symbols.truncate(LANDMARKS);
     symbols.last_mut()?.1 = 0;
 

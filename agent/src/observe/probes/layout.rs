@@ -5,7 +5,8 @@ use pagestall_ledger::config::{ABSENT, Bit, Layout};
 
 use super::btf::Btf;
 
-/// The index of anonymous pages among a process's counters; an enum without a name.
+/// The index of anonymous pages among a process's RSS counters. Its enum has no name to look up in
+/// BTF.
 const MM_ANONPAGES: u32 = 1;
 const X86_TS_COMPAT: u32 = 1;
 const ARM64_TIF_32BIT: u32 = 22;

@@ -1,4 +1,5 @@
-//! Gives a window the I/O limits of those who waited for storage, and the disks that it names.
+//! Adds to a window the I/O limits of the processes that waited for storage, and the disks that it
+//! refers to.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -8,14 +9,14 @@ use pagestall_model::{Cause, Name, Usage, Window};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Hierarchy;
 
-/// The processes whose cgroup is looked up in one round.
+/// The most processes whose cgroup is looked up in one round.
 const MOST_PROCESSES: usize = 64;
 /// How long a limit's last count is remembered.
 const MEMORY_NS: u64 = 60_000_000_000;
 
 pub struct Limits {
     root: Root,
-    /// `None` also where `/proc` shows other processes under our pids.
+    /// `None` if there is no I/O controller, or if `/proc` belongs to another PID namespace.
     hierarchy: Option<Hierarchy>,
     /// Each limit's last count, and when that was read.
     counts: HashMap<Name, (u64, u64)>,

@@ -39,7 +39,7 @@ pub struct Sizes {
     pub request_buckets: u32,
     pub stacks: u32,
     pub waits: u32,
-    /// Of the ring of events, and that of stacks.
+    /// The size of the event ring, and of the stack ring.
     pub ring_bytes: u32,
 }
 
@@ -95,11 +95,12 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
     let unusable = || format!("cannot use {} as this kernel's BTF", Name::from_os(path));
     let btf = Btf::parse(&bytes).with_context(unusable)?;
     let mut layout = layout::resolve(&btf).map_err(unsupported)?;
-    // The count stands still when the memory controller is switched off.
+    // The refault counter does not advance when the memory controller is disabled.
     if !Hierarchy::of(root, "memory").is_some_and(|it| it.counts_refaults()) {
         layout.stats_refaults = ABSENT;
     }
-    // A report can afford a clock of its own, and a hook at the end of each wake-up.
+    // A short report can afford to read the clock at every switch, and a hook at the end of each
+    // wake-up.
     if !matches!(options.target, Target::Nobody) {
         layout.queue_clock = ABSENT;
     }
@@ -135,7 +136,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
         let mut probes_refused = if !options.function_probes {
             Some("function probes are switched off".to_owned())
         } else if root.sysctl("kernel.ftrace_enabled") == Some(0) {
-            // They would attach, and never be called.
+            // Function probes would attach, but never be called.
             Some("kernel.ftrace_enabled is 0".to_owned())
         } else {
             None

@@ -6,7 +6,8 @@ use pagestall_model::{FileId, Name, ProcessId, Window, is_system_library};
 
 use crate::observe::host::Root;
 
-/// Reading a process's maps takes its `mmap_lock`, so few are read, and ever more rarely.
+/// Reading a process's maps takes its `mmap_lock`. So only this many are read in a round, and each
+/// process is read less often as it ages.
 const MAPS_PER_ROUND: usize = 64;
 const MOST_PROGRAMS: usize = 256;
 
@@ -15,7 +16,7 @@ pub struct Mapped {
     pub path: Name,
     pub deleted: bool,
     pub code: bool,
-    /// The path is one of another mount namespace.
+    /// The path belongs to another mount namespace.
     pub foreign: bool,
     pub by: Vec<ProcessId>,
 }
@@ -23,8 +24,8 @@ pub struct Mapped {
 pub struct Maps {
     root: Root,
     own_proc: bool,
-    /// `/proc` knows no generation, and overlayfs changes the device and the high bits: so by the
-    /// low bits of the inode number.
+    /// Keyed by the low 32 bits of the inode number, because `/proc` shows no generation, and
+    /// overlayfs changes the device and the high bits.
     files: HashMap<u32, Vec<Mapped>>,
     /// For how many rounds each target has been known, and whether its maps are due.
     ages: HashMap<ProcessId, (u32, bool)>,
@@ -72,7 +73,8 @@ impl Maps {
         }
     }
 
-    /// The bytes of files that it has mapped, and the names of its program and libraries.
+    /// Returns how many bytes of files the process has mapped, and the names of its program and
+    /// libraries.
     fn read_one(&mut self, id: ProcessId, pid: u32) -> Option<(u64, Vec<Name>)> {
         let foreign =
             self.root.namespace(pid, "mnt").ok()? != self.root.namespace("self", "mnt").ok()?;
@@ -122,14 +124,14 @@ impl Maps {
 
     /// The targets that are certain to have `file` mapped.
     pub fn users(&self, file: FileId) -> impl Iterator<Item = ProcessId> {
-        // The snapshots of a btrfs share a device, which has no major number.
+        // Skip devices with no major number, such as btrfs, whose snapshots all share one device.
         let on_disk = self
             .alike(file)
             .filter(move |it| it.device == file.major_minor() && it.device.0 != 0);
         on_disk.flat_map(|it| it.by.iter().copied())
     }
 
-    /// The mapping of `file` in a process that is known to use it, if only one can be that.
+    /// The mapping of `file` in a process that is known to use it, if exactly one mapping matches.
     pub fn of(&self, file: FileId, user: ProcessId) -> Option<&Mapped> {
         let fits = |it: &&Mapped| {
             it.by.contains(&user) && (it.device == file.major_minor() || it.device.0 == 0)

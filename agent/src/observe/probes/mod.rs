@@ -1,4 +1,18 @@
-//! The probes in the kernel, and snapshots of what they keep.
+//! Loads the eBPF programs, and turns snapshots of their state into windows.
+//!
+//! [`Probes::start`] finds this kernel's structure offsets in BTF, attaches the hooks that the
+//! kernel supports and takes a first snapshot, which starts every thread's ledger. The scheduler
+//! and lifecycle hooks are essential. If any other hook is unavailable, the figures that need it
+//! are marked as missing, and are never reported as zero.
+//!
+//! The kernel side keeps running totals. A snapshot reads them and subtracts what has already been
+//! reported, so consecutive windows add up without gaps or overlap. A value that is read in the
+//! middle of an update may be reported one snapshot late, but never twice. The interval between two
+//! snapshots is called a *round* here.
+//!
+//! Between snapshots, a background thread drains the ring buffers and switches the duty-cycled
+//! hooks on and off. It shares one mutex with the thread that takes snapshots. Nothing is pinned,
+//! so the kernel removes the programs and maps when the process ends, however it ends.
 
 mod btf;
 mod cache;
@@ -51,7 +65,8 @@ const LISTEN_EVERY: Duration = Duration::from_millis(250);
 
 /// Attached probes. Dropping this, or the end of the process, removes them from the kernel.
 pub struct Probes {
-    /// Why stacks are not copied unless that is insisted on, if so.
+    /// Why user stacks are not copied on this kernel unless the user insists; `None` if copying is
+    /// safe.
     pub why_not_copy: Option<&'static str>,
     snapshots: Arc<Mutex<Snapshots>>,
     /// Reads events as they come, until the pipe is closed.
@@ -103,12 +118,13 @@ impl Probes {
         })
     }
 
-    /// All that has happened since the last one.
+    /// Takes a window of everything that has happened since the previous snapshot.
     pub(super) fn snapshot(&self) -> Result<Window> {
         lock(&self.snapshots).take()
     }
 
-    /// The same, but first gives exiting threads a moment to leave the CPU for the last time.
+    /// Like [`Self::snapshot`], but first gives exiting threads a moment to leave the CPU for the
+    /// last time.
     pub(super) fn last_snapshot(&self) -> Result<Window> {
         let deadline = Instant::now() + Duration::from_millis(20);
         let mut snapshots = lock(&self.snapshots);
@@ -127,8 +143,8 @@ impl Probes {
         Ok(window)
     }
 
-    /// Begins the next window now, and forgets what was evicted before: in the estimate, reading
-    /// that again is no refault.
+    /// Begins the next window now, and forgets earlier evictions, so that rereading those pages
+    /// does not count as a refault in the sampled estimate.
     pub fn restart(&self) -> Result<()> {
         let mut snapshots = lock(&self.snapshots);
         snapshots.programs.forget_evictions()?;
@@ -137,7 +153,8 @@ impl Probes {
         Ok(())
     }
 
-    /// Has these hooks attached only in slices, and their figures estimated. Call it between windows.
+    /// Duty-cycles these groups of hooks, whose figures then become estimates, and runs the others
+    /// at full rate. Call it between windows.
     pub fn slice(&self, sliced: BTreeSet<Costly>) -> Result<()> {
         lock(&self.snapshots).slice(sliced)
     }
@@ -150,7 +167,7 @@ impl Probes {
         lock(&self.snapshots).tables()
     }
 
-    /// Once, if stacks were asked for.
+    /// The stream of stacks, if they were asked for. Only the first call returns it.
     pub fn take_stack_feed(&self) -> Option<StackFeed> {
         lock(&self.snapshots).stack_feed.take()
     }
@@ -160,7 +177,7 @@ impl Probes {
         std::mem::take(&mut lock(&self.snapshots).waits.ended)
     }
 
-    /// Those of the targets that were under way at the last snapshot.
+    /// The targets' waits that were in progress at the last snapshot.
     pub fn open_waits(&self) -> Booked {
         lock(&self.snapshots).waits.open.clone()
     }

@@ -1,4 +1,4 @@
-//! Where a file system shows: among the agent's mounts, or else among a process's.
+//! Finds where a file system is mounted: among the agent's mounts, or else among a process's.
 
 use std::path::Path;
 
@@ -7,12 +7,12 @@ use pagestall_model::{FileId, Name};
 use crate::observe::host::Root;
 use crate::observe::host::mounts::{self, Mount};
 
-/// Device numbers are used again, so nothing here outlasts a round.
+/// Mount tables, cached for one round only, because device numbers are reused.
 pub struct Mounts {
     root: Root,
     own_proc: bool,
     ours: Option<Vec<Mount>>,
-    /// Of the process last asked about.
+    /// The mounts of the process that was last asked about.
     theirs: Option<(u32, Vec<Mount>)>,
 }
 
@@ -46,7 +46,8 @@ impl Mounts {
             .1
     }
 
-    /// `path` is from the root of the file system on `device`.
+    /// The path at which the agent sees a file. `path` starts at the root of the file system on
+    /// `device`.
     pub fn for_agent(&mut self, device: u32, path: &Path) -> Option<Name> {
         mounts::locate(self.ours(), major_minor(device), path).map(Name::from_os)
     }
@@ -55,7 +56,7 @@ impl Mounts {
         mounts::locate(self.of(pid), major_minor(device), path).map(Name::from_os)
     }
 
-    /// Where the most of the file system on `device` is mounted.
+    /// The mount point that shows the largest part of the file system on `device`.
     pub fn point(&mut self, pid: u32, device: u32) -> Option<Name> {
         let widest = |mounts: &[Mount]| {
             let all = mounts

@@ -12,9 +12,9 @@ use crate::observe::host::cgroup::Cgroup;
 pub enum Target {
     Nobody,
     Everybody,
-    /// These, and the processes that they go on to start.
+    /// These processes, and those that they start later.
     Pids(Vec<u32>),
-    /// The same, with those that they have started before.
+    /// Like `Pids`, but also with the descendants that they already have.
     Trees(Vec<u32>),
     /// The processes that this one goes on to start, and theirs.
     Children,
@@ -32,7 +32,7 @@ pub enum Stacks {
 
 pub struct Options {
     pub target: Target,
-    /// Use them where the kernel allows.
+    /// Whether to use function probes where the kernel allows them.
     pub function_probes: bool,
     pub sample_hz: u32,
     /// End a sleep when the thread joins the run queue, and not a few microseconds earlier, even if that
@@ -43,7 +43,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// For a short, close look.
+    /// The options for a short, detailed profile of `target`.
     pub fn detailed(target: Target) -> Self {
         Self {
             target,

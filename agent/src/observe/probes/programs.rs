@@ -27,7 +27,7 @@ pub struct Programs {
     pub sample_period_ns: u64,
     /// By CPU; `None` until sampling has begun.
     samplers: Option<BTreeMap<u32, PerfEventLinkId>>,
-    /// Of the tracepoints' hooks that are attached.
+    /// The links of the tracepoint hooks that are attached.
     links: BTreeMap<&'static str, BtfTracePointLinkId>,
 }
 
@@ -116,7 +116,8 @@ impl Programs {
         };
     }
 
-    /// Samples exactly the CPUs that are online now. An event does not survive its CPU's absence.
+    /// Samples exactly the CPUs that are online now. A perf event does not survive its CPU going
+    /// offline.
     pub fn follow_cpus(&mut self) -> Result<(), ProgramError> {
         let (Some(samplers), Some(Program::PerfEvent(program))) =
             (&mut self.samplers, self.ebpf.program_mut("sample"))
@@ -142,7 +143,7 @@ impl Programs {
         Ok(())
     }
 
-    /// Does nothing to a hook that is off for good.
+    /// Attaches or detaches a hook. It does nothing to a hook that is permanently off.
     pub fn set_attached(&mut self, name: &'static str, on: bool) -> Result<(), ProgramError> {
         if !hooks::is_on(&self.hooks, name) || on == self.links.contains_key(name) {
             return Ok(());
@@ -164,7 +165,8 @@ impl Programs {
         Ok(unsafe { sys::clear::<[u32; 2]>(slots.map().fd().as_fd(), slots.len()) }?)
     }
 
-    /// Runs the iterator `name`, and shows `each` every record of `bytes` that it writes.
+    /// Runs the iterator `name`, and calls `each` with every record that it writes. A record is
+    /// `bytes` long.
     pub fn iterate(&mut self, name: &str, bytes: usize, mut each: impl FnMut(&[u8])) -> Result<()> {
         let program: &mut aya::programs::Iter = self.program(name)?.try_into()?;
         let id = program.attach()?;
@@ -186,7 +188,8 @@ impl Programs {
         }
     }
 
-    /// Has the name behind `handle` sent as an event, if that program is loaded.
+    /// Asks the kernel side to send the path of `handle` as an event, if the `path` program is
+    /// loaded.
     pub fn ask_name(&self, handle: &Handle) {
         let arguments = [
             handle.inode,

@@ -1,4 +1,4 @@
-//! Spaces out a costly chore, so that it takes at most a hundredth of the time.
+//! Limits an expensive task to about 1% of the elapsed time.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ pub struct RateLimiter {
 }
 
 impl RateLimiter {
-    /// The time, unless it is too soon.
+    /// Returns the current time, or `None` if it is too soon to run the task again.
     pub fn begin(&self) -> Option<Instant> {
         Some(Instant::now()).filter(|now| self.not_before.is_none_or(|at| at <= *now))
     }

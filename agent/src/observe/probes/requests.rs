@@ -1,13 +1,14 @@
-//! How full the table of block requests is. The hooks keep it tidy themselves.
+//! Measures how full the table of in-flight block requests is. The hooks remove old entries
+//! themselves.
 
 use anyhow::Result;
 use aya::maps::{Array, MapData};
 use pagestall_ledger::in_flight::{Bucket, WAYS};
 use pagestall_model::Table;
 
-/// Requests spread evenly, so these stand for a larger table's other buckets.
+/// Requests spread evenly over the buckets, so a larger table is estimated from this many.
 const MOST_COUNTED: u32 = 2048;
-/// Each bucket takes a system call.
+/// How often to count. Reading each bucket takes a system call.
 const COUNT_EVERY_NS: u64 = 15_000_000_000;
 
 pub struct Requests {

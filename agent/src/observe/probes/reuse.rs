@@ -1,4 +1,5 @@
-//! Follows the watched pages out of the cache and back, under the limit that pushed them out.
+//! Tracks the reuse distances of watched pages, from eviction to refault, under the memory limit
+//! that caused the eviction.
 
 use aya::maps::{MapData, RingBuf};
 use foldhash::HashMap;
@@ -15,20 +16,22 @@ use crate::observe::host::cgroup::MemoryLimit;
 #[derive(Default)]
 struct Loser {
     path: Name,
-    /// With its limit. `None` if no shortage explains them, as when a tool asked for reclaim.
+    /// The limiting cgroup and its limit. `None` if no shortage of memory explains the evictions,
+    /// as when a tool asked for reclaim.
     limiting_cgroup: Option<(LimitingCgroup, u64)>,
-    /// At the last look.
+    /// Its limits and its ancestors', as of the last update.
     limits: Vec<MemoryLimit>,
-    /// Whether none of those had been reached since the look before.
+    /// Whether the last update found that none of those limits had been reached again.
     is_doubted: bool,
-    /// Since the last look.
+    /// Whether pages have been evicted since the last update.
     has_lost: bool,
-    /// By the steady clock.
+    /// When it was last updated, by the steady clock.
     looked_ns: u64,
 }
 
 impl Loser {
-    /// The tightest limit need not be the one that presses: siblings may fill a parent's, or the host.
+    /// Determines which limit causes the evictions. It need not be the tightest one, because
+    /// sibling cgroups may fill a parent's limit or the host's memory.
     fn look(&mut self, limits: Vec<MemoryLimit>, short_host: Option<u64>) {
         let was_reached = |now: &&MemoryLimit| {
             let before = self.limits.iter().find(|it| it.cgroup == now.cgroup);
@@ -38,7 +41,8 @@ impl Loser {
         if let Some(limit) = reached {
             self.limiting_cgroup = Some((Some(limit.cgroup.clone()), limit.bytes));
         } else if self.is_doubted || limits.iter().all(|it| it.reached == 0) {
-            // Not at once: a limit is counted as reached a moment before its evictions.
+            // An earlier limit is given up only at the second update without it, because the kernel
+            // counts a limit as reached a moment before the evictions.
             self.limiting_cgroup = short_host.map(|bytes| (None, bytes));
         }
         (self.is_doubted, self.has_lost) = (reached.is_none(), false);
@@ -77,7 +81,8 @@ impl Pages {
         }
     }
 
-    /// A curve needs every coming and going, so none is made from slices.
+    /// Pauses or resumes tracking. A miss ratio curve needs every insert and eviction, so none is
+    /// made while the hooks are duty-cycled.
     pub fn pause(&mut self, is_paused: bool, cgroups: &mut Cgroups) {
         self.drain(cgroups);
         if std::mem::replace(&mut self.is_paused, is_paused) != is_paused {
@@ -114,7 +119,7 @@ impl Pages {
         }
     }
 
-    /// Call it once `window` has its losses.
+    /// Adds the reuse distances to `window`, whose losses must already be filled in.
     pub fn book(&mut self, window: &mut Window, cgroups: &mut Cgroups) {
         self.drain(cgroups);
         if window.losses[Loss::MemoryCurve] > 0 {
@@ -138,7 +143,7 @@ impl Pages {
     }
 }
 
-/// The host's memory, if little of it is free.
+/// The host's total memory, if less than a fifth of it is free.
 fn short_host(root: &Root) -> Option<u64> {
     let memory = root.meminfo();
     (memory.free < memory.total / 5).then_some(memory.total)
@@ -148,7 +153,8 @@ fn short_host(root: &Root) -> Option<u64> {
 mod tests {
     use super::*;
 
-    /// What presses a pod of 100 bytes in a slice of 300, after each look at how often they were reached.
+    /// The limit in force after each update, for a pod of 100 bytes in a systemd slice of 300. An
+    /// update gives how often each limit has been reached.
     fn limiting_cgroups(looks: &[[u64; 2]], host: Option<u64>) -> Vec<Option<u64>> {
         let mut loser = Loser::default();
         let limit = |cgroup, bytes, reached| MemoryLimit {

@@ -1,4 +1,7 @@
-//! Hooks that are attached for only a part of each second, since being called is most of what they cost.
+//! Duty-cycles the expensive hooks: attaches them for only one sampling period in each second.
+//!
+//! They are detached, and not just told to return early, because being called is most of their
+//! overhead.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -13,7 +16,7 @@ use super::programs::Programs;
 const PERIOD_NS: u64 = 1_000_000_000;
 const SLICE_NS: u64 = PERIOD_NS / SLICES;
 
-/// Hooks that are sliced together.
+/// A group of hooks that are duty-cycled together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Costly {
     PageCache,
@@ -39,14 +42,15 @@ impl Costly {
     }
 }
 
-/// One slice in each period, at a random place, so that no load keeps step with them.
+/// One sampling period in each cycle, at a random offset, so that no periodic load stays in step
+/// with it.
 #[derive(Default)]
 struct Schedule {
     period_start: u64,
     slice_start: Option<u64>,
-    /// When the slice begins or ends.
+    /// When the sampling period next begins or ends.
     due: u64,
-    /// A slice that ended late shortens the next ones.
+    /// How far earlier sampling periods have overrun. Later ones are shortened to make up for it.
     overrun: u64,
 }
 
@@ -109,7 +113,7 @@ impl Slices {
         self.apply(programs, self.schedule.slice_start.is_some())
     }
 
-    /// Begins or ends a slice if that is due, and says how soon to call again.
+    /// Begins or ends a sampling period if that is due, and returns how soon to call again.
     pub fn tend(&mut self, programs: &mut Programs) -> Option<Duration> {
         if self.sliced.is_empty() {
             return None;

@@ -35,10 +35,12 @@ use super::threads::advance;
 use super::waits::{StackFeed, Waits};
 use crate::observe::host::Root;
 
-/// How long every system call is watched, to see a runtime's busy workers poll.
+/// How long the hook on every system call stays attached, to find a runtime's busy workers calling
+/// epoll.
 const EPOLL_WATCH: Duration = Duration::from_millis(700);
 
-/// How often freed memory goes back to the system, so that one burst does not set the size for good.
+/// How often freed memory is returned to the system, so that one burst does not raise the resident
+/// size permanently.
 const TRIM_EVERY: Duration = Duration::from_secs(15);
 
 pub struct Snapshots {
@@ -63,11 +65,11 @@ pub struct Snapshots {
     host: Host,
     sources: Sources,
     record_bytes: usize,
-    /// There are targets, and `/proc` can be asked about them.
+    /// Whether there are targets, and `/proc` can be read for them.
     detailed: bool,
-    /// Of the window under way.
+    /// The start of the current window.
     start: Moment,
-    /// Its part from before the slices began.
+    /// The part of the current window from before duty cycling began.
     begun: Option<Window>,
     trimmed: Instant,
     epoll_watch_began: Option<Instant>,
@@ -150,7 +152,8 @@ impl Snapshots {
         })
     }
 
-    /// Handles the events in the ring, but not for ever if they keep coming.
+    /// Handles the events in the rings. The work is bounded, so it returns even if events keep
+    /// coming.
     pub fn drain(&mut self) {
         self.gather.cgroups.drain();
         if let Err(error) = self.follow_cgroup() {
@@ -160,7 +163,7 @@ impl Snapshots {
         self.pages.drain(&mut self.gather.cgroups);
     }
 
-    /// From now on. Call it just after a snapshot.
+    /// Duty-cycles these groups of hooks from now on. Call it just after a snapshot.
     pub fn slice(&mut self, sliced: BTreeSet<Costly>) -> Result<()> {
         if sliced == self.slices.sliced {
             return Ok(());
@@ -171,19 +174,20 @@ impl Snapshots {
         );
         let before = self.slices.sliced.clone();
         self.slices.set(&mut self.programs, sliced)?;
-        // What unbroken hooks saw since that snapshot must not be scaled up as if it were a slice.
+        // What the hooks saw at full rate since that snapshot must not be scaled up like a sample.
         if !self.slices.sliced.is_subset(&before) {
             self.begun = Some(self.take_under(&before)?);
         }
         Ok(())
     }
 
-    /// Returns how soon to call it again, if at all.
+    /// Attaches or detaches the duty-cycled hooks if that is due. Returns how soon to call it
+    /// again, if at all.
     pub fn tend_slices(&mut self) -> Option<Duration> {
         self.slices.tend(&mut self.programs)
     }
 
-    /// A cgroup that is made again, as when its service restarts, is the same target.
+    /// Follows the target cgroup if it is removed and created again, as when its service restarts.
     fn follow_cgroup(&mut self) -> Result<()> {
         if let Some((directory, id)) = &mut self.followed
             && let Ok(now) = directory.metadata()
@@ -236,11 +240,12 @@ impl Snapshots {
             self.trimmed = Instant::now();
         }
         self.drain();
-        // Tables before threads: what moves from a thread to a table meanwhile is then missed for a
-        // round, and not counted twice.
+        // Read the tables before the threads. A batch that is flushed in between is then reported
+        // one round late, instead of being counted twice.
         let mut cache = self.cache.read(&self.programs)?;
         let waits = self.waits.read()?;
-        // Or a thread that has just ended would have its last second booked in the next window.
+        // Drain again, or a thread that has just exited would have its last second charged to the
+        // next window.
         self.drain_events();
         let end = now();
         let clock = self
@@ -276,7 +281,7 @@ impl Snapshots {
         Ok(window)
     }
 
-    /// Returns the kernel's clock.
+    /// Reads every thread's ledger into the window. Returns the kernel's time at the last one.
     fn read_threads(&mut self, cache: &mut Readings) -> Result<u64> {
         let mut clock = 0;
         self.programs
@@ -343,7 +348,7 @@ impl Snapshots {
         Ok(())
     }
 
-    /// The chores between snapshots.
+    /// Does the periodic maintenance that follows a snapshot.
     fn tend(&mut self, clock: u64) -> Result<()> {
         self.requests.count(clock)?;
         if let Err(error) = self.programs.follow_cpus() {

@@ -1,4 +1,4 @@
-//! Plain-data conversions, and the commands that aya lacks.
+//! Conversions of plain data, and the `bpf(2)` commands that aya lacks.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -16,7 +16,7 @@ fn zeroed<T: Pod>() -> T {
     unsafe { std::mem::zeroed() }
 }
 
-/// A value from its first bytes; the rest are zero.
+/// Builds a value from its leading bytes, and zeroes the rest.
 pub fn from_prefix<T: Pod>(bytes: &[u8]) -> T {
     let mut value = zeroed::<T>();
     let length = bytes.len().min(size_of::<T>());
@@ -59,7 +59,7 @@ pub fn run_once(program: &[u64]) -> io::Result<u32> {
     Ok(run[1])
 }
 
-/// Of the batch commands.
+/// The attributes of the batch commands.
 #[repr(C)]
 struct Attributes {
     resume_from: *const u64,
@@ -71,11 +71,7 @@ struct Attributes {
     flags: [u64; 2],
 }
 
-/// Every entry of a hash map, a few thousand to a system call.
-///
-/// # Safety
-///
-/// `K` and `V` must have the sizes of the map's keys and values.
+/// Reads every entry of a hash map, in batches.
 pub unsafe fn entries<K: Pod, V: Pod>(map: BorrowedFd) -> io::Result<Vec<(K, V)>> {
     const BATCH: usize = 512;
     let (mut keys, mut values) = (vec![zeroed::<K>(); BATCH], vec![zeroed::<V>(); BATCH]);

@@ -1,4 +1,5 @@
-//! The kernel's shared tables, read as growth since the last look and kept from filling up.
+//! Reads the kernel's shared tables as growth since the last snapshot, and keeps them from filling
+//! up.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -52,11 +53,12 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
 #[derive(Clone, Copy)]
 struct Account<const N: usize> {
-    /// The entry's value at the last look.
+    /// The entry's value at the last snapshot.
     stored: [u64; N],
-    /// That, and what threads still held, at its highest.
+    /// The highest total that has been reported: the entry's value plus the batches that threads
+    /// still held.
     reported: [u64; N],
-    /// Looks in a row at which there was neither.
+    /// For how many snapshots in a row the key has been in neither the table nor a batch.
     absences: u8,
 }
 
@@ -80,8 +82,8 @@ impl<K: Pod + Eq + Hash, const N: usize> Counters<K, N> {
         })
     }
 
-    /// Reads the table, and removes the entries that have stood still: those are the ones least
-    /// likely to be written at this instant. A crowded table is emptied.
+    /// Reads the table, and removes the entries that have not changed, which are the least likely
+    /// to be written at this instant. A table that is over half full is emptied.
     pub fn read(&mut self) -> Result<Reading<K, N>> {
         let entries = self.table.read()?;
         let crowded = entries.len() > self.table.capacity as usize / 2;

@@ -8,11 +8,13 @@ use pagestall_ledger::records::{Probed, Stamp, ThreadRecord, Timed, kind};
 use pagestall_ledger::thread::Counters;
 use pagestall_model::{Cause, Counter, Direction, FaultKind, Histogram, Tally, Usage};
 
-/// A thread is in a convoy once it has waited behind faults this often.
+/// A thread is in a convoy once it has waited this many times for a lock holder that was in a
+/// fault.
 const REPEATED_WAITS: u64 = 5;
 
-/// Raises `reported` to `now` and returns by how much. A record copied during a switch can show a
-/// little less than the one before; it is made up for later, and no counter ever falls.
+/// Raises `reported` to `now`, and returns the increase. A record that was copied during a switch
+/// can show slightly less than the previous one. A later record makes up for it, so no reported
+/// counter ever falls.
 pub fn advance(reported: &mut u64, now: u64) -> u64 {
     let growth = now.saturating_sub(*reported);
     *reported += growth;
@@ -23,8 +25,9 @@ fn advance_all<K, const N: usize>(reported: &mut [u64; N], now: &[u64; N]) -> Ta
     array::from_fn(|i| advance(&mut reported[i], now[i])).into()
 }
 
-/// A snapshot has to guess when an unseen switch was, and may give a cause too much. That cannot be
-/// taken back, so as much is held over from the cause that grew most, and the sum stays true.
+/// Advances the times by cause. A snapshot has to guess when a missed switch took place, and may
+/// give one cause too much. That cannot be taken back, so the same amount is deferred from the
+/// cause that grew most, and the sum stays correct.
 fn advance_times(
     reported: &mut [u64; Cause::COUNT],
     now: &[u64; Cause::COUNT],
@@ -40,7 +43,8 @@ fn advance_times(
     growth
 }
 
-/// For the parts of a cause, of which `whole` has been reported. What would exceed that is held over.
+/// Advances the parts of a cause, of which `whole` has been reported. Any growth beyond `whole` is
+/// deferred.
 fn advance_parts<K, const N: usize>(
     reported: &mut [u64; N],
     now: &[u64; N],
@@ -55,7 +59,7 @@ fn advance_parts<K, const N: usize>(
     growth
 }
 
-/// For counts that wrap.
+/// Advances a count that wraps around.
 fn advance_wrapping(reported: &mut u32, now: u32) -> u64 {
     now.wrapping_sub(std::mem::replace(reported, now)).into()
 }
@@ -79,10 +83,12 @@ struct Reported {
     time_ns: [u64; Cause::COUNT],
     futex_pending_ns: u64,
     counters: Counters,
-    /// Faults whose kind waits for a later record, since they may still be counted on a CPU.
+    /// Faults that are left for a later record to classify, because they may still be in a CPU's
+    /// batch.
     untold_faults: u64,
-    /// Direct writes that were reported from the task's own count ahead of their bios, and the reverse.
+    /// Direct writes that were reported from the task's own counter before their bios were seen.
     written_ahead: u64,
+    /// Direct writes that were reported from their bios before the task's own counter showed them.
     queued_ahead: u64,
     probed: Option<Box<Probed>>,
     executor: bool,
@@ -92,7 +98,7 @@ struct Reported {
 
 pub struct Step {
     pub usage: Usage,
-    /// Its first record of this round.
+    /// Whether this is the thread's first record in this round.
     pub first: bool,
     pub in_convoy: bool,
 }
@@ -101,7 +107,7 @@ pub struct Threads {
     reported: HashMap<(u64, u32), Box<Reported>>,
     round: u64,
     page_bytes: u64,
-    /// The kind that is not counted in the kernel, but is what the others leave.
+    /// The kind of fault that the kernel side does not count, and that gets the remainder.
     other_faults: FaultKind,
 }
 
@@ -121,7 +127,8 @@ impl Threads {
         let (stamp, record) = (&new.stamp, &new.record);
         let key = (record.clock.born, record.identity.first_tid);
         let old = self.reported.entry(key).or_insert_with(|| {
-            // The kernel's own counters of an older thread include its life before we came.
+            // For a thread that is older than the probes, the kernel's counters include earlier
+            // activity.
             let stamp = if record.identity.forked == 0 {
                 *stamp
             } else {
@@ -233,7 +240,7 @@ impl Reported {
     /// Adds to the bios in `usage` what only the task's own counts show: all its reads, and the direct
     /// writes that a kernel worker queued for it or that went to no block device.
     fn advance_io(&mut self, new: &Stamp, usage: &mut Usage, page_bytes: u64) {
-        /// More than is counted for a thread before its next bio is queued.
+        /// An upper bound on how far either count of a thread's writes can run ahead of the other.
         const MOST_AHEAD: u64 = 16 << 20;
         let old = &mut self.stamp;
         usage.block_bytes[Direction::Read] += advance(&mut old.read_bytes, new.read_bytes);
@@ -243,11 +250,12 @@ impl Reported {
         (old.dirtied_pages, old.dirtied_since) = (new.dirtied_pages, new.dirtied_since);
         let direct = dirtied.map_or(0, |pages| written.saturating_sub(pages * page_bytes));
         let bios = usage.block_bytes[Direction::Write];
-        // A thread goes on while its record is copied, so either count may show a write first.
+        // The thread keeps running while its record is copied, so either count may show a write
+        // first.
         let counted = direct.saturating_sub(self.queued_ahead);
         let queued = bios.saturating_sub(self.written_ahead);
         let reported = counted.max(queued);
-        // With buffered writes the two differ for good.
+        // With buffered writes the two counts never converge.
         let (unqueued, uncounted) = match dirtied {
             Some(0) => (self.written_ahead.saturating_sub(bios), reported - counted),
             _ => (0, 0),
@@ -257,10 +265,12 @@ impl Reported {
         usage.block_bytes[Direction::Write] = reported;
     }
 
-    /// Sorts the faults in `usage` by kind. Those that the kernel side did not tell are `others`.
+    /// Splits the faults in `usage` by kind. Those that the kernel side did not classify become
+    /// `others`.
     fn tell_faults(&mut self, new: &ThreadRecord, usage: &mut Usage, others: FaultKind) {
         let mut left = usage.all_faults() + std::mem::take(&mut self.untold_faults);
-        // A fault is told by kind as it begins but counted as it ends, so one may be held over.
+        // A fault is classified when it begins but counted when it ends, so one may have to be
+        // deferred.
         for (i, reported) in self.counters.faults.iter_mut().enumerate() {
             let now = new.record.counters.faults[i];
             let told = u64::from(now.wrapping_sub(*reported));

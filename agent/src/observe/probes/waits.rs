@@ -1,4 +1,4 @@
-//! What threads waited for, and the targets' stacks, as the kernel hands them over.
+//! Reads what threads waited for, and the targets' stacks, from the kernel side.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,22 +19,22 @@ use super::tables::Counters;
 use super::{hooks, sys};
 use crate::observe::host::Root;
 
-/// Waits that one window of a process tells apart.
+/// The most distinct waits that are kept for a process in one window.
 const MOST_WAITS: usize = 32;
-/// The holder of a wait this long is looked for, since it may never end.
+/// An open wait this long may never end, so its holder is searched for.
 const STUCK_NS: u64 = 100_000_000;
 
 pub type Booked = Vec<(WaitKey, WaitTotals)>;
 
 pub struct Waits {
     table: Counters<WaitKey, { size_of::<WaitTotals>() / 8 }>,
-    /// Those with a stack or a site, until they are taken from here.
+    /// The ended waits that have a stack or a site, until the caller takes them.
     pub ended: Booked,
-    /// Of the targets, at the last snapshot.
+    /// The targets' waits that were in progress at the last snapshot.
     pub open: Booked,
     root: Root,
     searches: [RateLimiter; 2],
-    /// As last found: those who have a lock on each file, and who can read each pipe.
+    /// The results of the last searches: who has a lock on each file, and who can read each pipe.
     holders: [HashMap<FileId, Vec<ProcessId>>; 2],
 }
 
@@ -110,7 +110,8 @@ impl Waits {
             .extend(ended.into_iter().filter(|(key, _)| key.stack != 0));
     }
 
-    /// For the targets' waits that nobody ends: by who has the lock now, or the pipe's other end.
+    /// Finds the holders for the targets' waits that have no waker: whoever holds the file lock
+    /// now, or has the read end of the pipe.
     fn find_holders(&mut self, ended: &mut Booked, window: &Window, programs: &mut Programs) {
         let retries = ended
             .iter_mut()
@@ -201,7 +202,7 @@ fn find_readers(programs: &mut Programs, holders: &mut HashMap<FileId, Vec<Proce
     }
 }
 
-/// The stacks, as they are taken. Its descriptor is readable when some should not wait.
+/// The stream of captured stacks. Its descriptor becomes readable when some need prompt handling.
 pub struct StackFeed {
     pub(super) ring: RingBuf<MapData>,
     /// Whether user stacks are to be unwound.
@@ -212,7 +213,8 @@ pub struct StackFeed {
 }
 
 impl StackFeed {
-    /// Shows `each` every stack with its bytes, but not for ever if they keep coming.
+    /// Calls `each` with every stack and its copied bytes. The work is bounded, so it returns even
+    /// if stacks keep coming.
     pub fn drain(&mut self, mut each: impl FnMut(&StackRecord, &[u8])) {
         for _ in 0..16_384 {
             let Some(item) = self.ring.next() else { break };

@@ -1,4 +1,5 @@
-//! Programs and libraries, held open so that they outlast their processes and their names.
+//! Programs and libraries, held open so that they can be read after their process exits or their
+//! file is deleted.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -18,13 +19,14 @@ use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 
 const MAX_OPEN: u64 = 1024;
-/// For all unwind tables together. Files that come later are walked by frame pointers.
+/// The memory for all unwind tables together. Once it is used up, code in further files is walked
+/// by frame pointers.
 const TABLE_BYTES: u64 = 48 << 20;
 const VDSO: &[u8] = b"[vdso]";
 
 pub struct Binaries {
     all: Vec<Binary>,
-    /// With the path, since btrfs subvolumes share a device and repeat inode numbers.
+    /// The key includes the path, because btrfs subvolumes share a device and repeat inode numbers.
     index: HashMap<((u32, u32), u64, Name), u32>,
     descriptors_left: u64,
     table_room: u64,
@@ -86,7 +88,7 @@ impl Binaries {
             return number;
         }
         binary.file = match path {
-            // That of a 32-bit process is another.
+            // A 32-bit process has a different vDSO from ours.
             VDSO if mapping.addresses.start >> 32 != 0 => own_vdso(root),
             _ => open(root, task, mapping, Path::new(OsStr::from_bytes(path))),
         };
@@ -101,8 +103,9 @@ impl Binaries {
 }
 
 impl Held {
-    /// If it `is_wanted`. A process chooses what lies at its paths, and O_PATH wakes no device and
-    /// waits on no FIFO.
+    /// Opens `path` if it is a regular file and `is_wanted`. The target process controls what is at
+    /// its paths, so the file is checked with `O_PATH` first, which neither opens a device nor
+    /// blocks on a FIFO.
     pub fn open(path: &Path, flags: OFlags, is_wanted: impl Fn(&Metadata) -> bool) -> Option<Self> {
         let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
         let place = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
@@ -127,7 +130,7 @@ fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<Held> 
     let process = root.join(format!("proc/{task}"));
     let (start, end) = (mapping.addresses.start, mapping.addresses.end);
     let ways = [
-        // Finds any file, but takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
+        // This finds any file, but needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
         process.join(format!("map_files/{start:x}-{end:x}")),
         process.join("root").join(path.strip_prefix("/").ok()?),
         process.join("exe"),
@@ -139,7 +142,7 @@ fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<Held> 
     (ways.iter()).find_map(|way| Held::open(way, OFlags::empty(), is_same))
 }
 
-/// Where distributions put it, as the process sees that or else as we do.
+/// Finds a separate debug file by build id, under the process's root directory or else under ours.
 fn debug_file(root: &Root, task: u32, build_id: &[u8]) -> Option<Held> {
     let id = String::from_iter(build_id.iter().map(|byte| format!("{byte:02x}")));
     let (folder, name) = id.split_at_checked(2)?;
@@ -152,7 +155,7 @@ fn debug_file(root: &Root, task: u32, build_id: &[u8]) -> Option<Held> {
     files.find(|it| Elf::read(&it.0).build_id == build_id)
 }
 
-/// The kernel gives every process the same one.
+/// A copy of our own vDSO, which is the same in every 64-bit process.
 fn own_vdso(root: &Root) -> Option<Held> {
     let maps = root.maps(std::process::id())?;
     let addresses = &maps.iter().find(|it| it.path.bytes() == VDSO)?.addresses;

@@ -1,5 +1,5 @@
-//! What unwinding needs of a program or a library. Nothing is mapped, so a file that shrinks is
-//! only one that cannot be read.
+//! Reads what unwinding needs from a program or a library. The file is read and not mapped, so
+//! truncating it cannot cause a SIGBUS.
 
 use std::fs::File;
 use std::ops::Range;
@@ -35,7 +35,7 @@ struct Section {
 }
 
 impl Elf {
-    /// As much as is whole.
+    /// Reads as much as is intact.
     pub fn read(file: &File) -> Self {
         let (mut elf, data) = (Self::default(), &ReadCache::new(file));
         let Ok(header) = FileHeader64::<LE>::parse(data) else {
@@ -76,7 +76,7 @@ impl Elf {
         address.checked_add(offset - offsets.start)
     }
 
-    /// Its unwind tables, if they fit in `room`, which they then take from.
+    /// Reads its unwind tables if they fit in `bytes_left`, and subtracts their size from it.
     pub fn tables(&self, file: &File, room: &mut u64) -> Option<Tables> {
         let length = file.metadata().ok()?.len();
         let mut read = |section: Option<Section>| {
@@ -116,8 +116,8 @@ impl Elf {
 
 type Bytes = Arc<[u8]>;
 
-/// One file's, by the addresses at which it is linked, so that all processes share them. The default
-/// has none, and follows frame pointers.
+/// One file's unwind tables. They use the file's link-time addresses, so that all processes can
+/// share them. The default value has no tables, and follows frame pointers.
 #[derive(Default)]
 pub struct Tables {
     unwinder: UnwinderNative<Bytes, MayAllocateDuringUnwind>,

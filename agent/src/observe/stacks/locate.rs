@@ -32,12 +32,12 @@ pub enum Place {
         address: u64,
     },
     Kernel(u64),
-    /// In a process that could not be looked at.
+    /// In a process whose mappings could not be read.
     Unknown,
 }
 
 pub struct Locator {
-    /// `None` where `/proc` would show other processes under our pids.
+    /// `None` if `/proc` belongs to another PID namespace.
     pub root: Option<Root>,
     pub binaries: Binaries,
     pub perf_maps: Vec<((u64, u64), PerfMap)>,
@@ -54,7 +54,7 @@ struct Space {
     task: u32,
     /// The executable mappings, in order, each with its binary once that is held.
     code: Vec<(Mapping, Option<u32>)>,
-    /// Addresses that a new reading did not explain.
+    /// Addresses that were in no executable mapping even after the maps were reread.
     junk: HashSet<u64>,
 }
 
@@ -71,8 +71,9 @@ impl Locator {
         }
     }
 
-    /// The place of `address` in the process of `record`; `None` if that is not code. One that
-    /// `is_certain` to be code is worth reading the mappings again. Others get a 200th of our time.
+    /// The place of `address` in the process of `record`; `None` if it is not code. The mappings
+    /// are always reread for a new address that `is_certain` to be code. Rereading them in vain for
+    /// other addresses is limited to 0.5% of the elapsed time.
     pub fn locate(
         &mut self,
         record: &StackRecord,
@@ -103,7 +104,7 @@ impl Locator {
         self.known(record, address)
     }
 
-    /// The same, by the mappings as they were last read.
+    /// Like [`Self::locate`], but never rereads the mappings.
     pub fn known(&mut self, record: &StackRecord, address: u64) -> Option<Place> {
         let (root, key) = (self.root.as_ref()?, (record.process, record.image));
         let space = self.spaces.get_mut(&key)?;
@@ -131,7 +132,7 @@ impl Locator {
     }
 }
 
-/// Anonymous memory, under any of the names that it can have.
+/// Whether a mapping is anonymous memory, under any of its names, and so holds generated code.
 fn is_generated(mapping: &Mapping) -> bool {
     let path = mapping.path.bytes();
     let names = [
@@ -157,7 +158,7 @@ impl Space {
             .then_some(at)
     }
 
-    /// Keeps what it knew if the process has gone.
+    /// Rereads the mappings. The old ones are kept if the process has exited.
     fn read(&mut self, root: &Root, pid: u32) {
         let through = |task: u32| Some((task, root.maps(task)?));
         // A main thread that has exited shows no mappings, though its other threads do.

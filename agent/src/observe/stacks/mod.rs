@@ -1,8 +1,17 @@
-//! Stacks, from registers and bytes to names.
+//! Turns the stacks that the probes capture into named call chains, each with its time.
 //!
-//! An address means something only while its process lives, and reading symbols is slow. So a thread
-//! unwinds each stack as it comes, into offsets in files that are then held open, and drops its
-//! bytes. Names are looked up when the watch is over.
+//! An address means something only while its process is alive, and reading symbols is slow. So the
+//! work has two phases. During the watch, a background thread unwinds each stack as it arrives,
+//! converts its addresses to offsets in files, holds those files open and discards the copied
+//! bytes. When the watch is over, the offsets are symbolised.
+//!
+//! Only a sample of the waits have a stack. [`times`] divides the time of the others among the
+//! stacks of the same site, and then scales the result so that the stacks of a process never hold
+//! more time in a cause than its ledger does.
+//!
+//! Memory is bounded: when there are too many stacks, the smallest are dropped and their time is
+//! left without a stack. Reading a target's memory or files can block, so [`StackLog::finish`]
+//! gives up on the background thread after a timeout.
 
 mod binaries;
 mod elf;
@@ -35,7 +44,7 @@ const INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 250_000_000,
 };
-/// The most that a report holds by name, unless the table is made larger.
+/// The most named stacks in a report, unless `--stack-table-size` is raised.
 const MOST_NAMED: usize = 16_384;
 
 pub struct StackLog {

@@ -20,7 +20,8 @@ pub struct PerfMap {
     source: Option<Source>,
 }
 
-/// The map is read last, when it is fullest. The folder is held, since the process may be gone by then.
+/// Where to find a perf map. It is read at the end, when it is most complete. Its directory is held
+/// open, because the process may have exited by then.
 struct Source {
     folder: File,
     pid: u64,
@@ -65,7 +66,7 @@ impl PerfMap {
     }
 }
 
-/// Later lines win, since code is thrown away and its place used again.
+/// Later lines win, because runtimes discard code and reuse its addresses.
 fn parse(mut input: impl BufRead, wanted: &BTreeSet<u64>) -> HashMap<u64, Name> {
     let (mut names, mut line) = (HashMap::new(), Vec::new());
     while let Ok(1..) = input

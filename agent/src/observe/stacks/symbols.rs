@@ -14,7 +14,7 @@ use super::locate::Place;
 use super::times::Timed;
 use super::traces::{End, Trace, Traces};
 
-/// How the functions between the scheduler and the probe begin.
+/// The name prefixes of the tracing functions between the scheduler and the probe.
 const TRACING: [&str; 5] = ["bpf_", "__bpf_", "__traceiter_", "trace_", "__trace_"];
 
 /// Functions at the bottom of a thread's stack.
@@ -35,7 +35,7 @@ const ENTRY_POINTS: [&str; 12] = [
 
 pub struct Symbols<'a> {
     traces: &'a Traces,
-    /// Of every place, with its library.
+    /// The name and library of every place.
     frames: HashMap<Place, Frame>,
 }
 
@@ -117,9 +117,11 @@ impl<'a> Symbols<'a> {
         Self { traces, frames }
     }
 
-    /// The largest `most`, in order. Those that differ only in their addresses become one.
+    /// Names the `most` largest stacks, and sorts them. Stacks that differ only in their addresses
+    /// are merged.
     pub fn name(&self, timed: Vec<Timed>, most: usize) -> Vec<Stack> {
-        // By a digest, so that only those that stay are held by name.
+        // Merge by a hash of the names, so that only the stacks that are kept hold their names in
+        // memory.
         let mut merged = HashMap::<_, Timed>::new();
         for one in timed {
             let stack = self.stack(&one);
@@ -201,7 +203,8 @@ fn without_tracing<'a, 'f>(kernel: &'a [&'f Frame]) -> &'a [&'f Frame] {
     &kernel[last.map_or(0, |last| last + 1)..]
 }
 
-/// By offset: from its own symbols, which are those that its users know, or else its debug file's.
+/// The function names at `offsets`. The file's own symbols come first, because its users know those
+/// names, and its debug file supplies the rest.
 pub fn file_names(binary: &Binary, offsets: &BTreeSet<u64>) -> HashMap<u64, Name> {
     let source = |file: &Option<Held>| {
         Some(Source::Elf(Elf {

@@ -1,4 +1,5 @@
-//! How much time each stack stands for. Pure; [`pagestall_ledger::sampling`] has the kernel's half.
+//! Estimates how much time each stack represents. It does no I/O. [`pagestall_ledger::sampling`] is
+//! the kernel side's half of the scheme.
 
 use std::collections::HashMap;
 
@@ -10,13 +11,15 @@ use pagestall_model::{Awaited, Cause, Period, ProcessId};
 use super::traces::{End, Trace};
 use crate::observe::probes::awaited;
 
-/// The weight of a stack that stands for no other waits. It counts only where no other is known.
+/// The weight of a stack that represents no other waits. It matters only if its site has no other
+/// stack.
 const LAST_RESORT: f64 = 1e-6;
-/// A sample that falls short of the ledger by more than this is missing something.
+/// The most by which sampled time is scaled up. A larger shortfall from the ledger means that
+/// stacks are missing.
 const MOST_STRETCH: f64 = 1.5;
 /// Stacks of waits that have not ended. There is at most one for each thread.
 const MOST_OPEN: usize = 1 << 16;
-/// The objects and holders that one site or stack tells apart.
+/// The most distinct objects and holders that are kept for one site or stack.
 const MOST_AWAITED: usize = 32;
 
 /// The time of one process at one stack.
@@ -30,10 +33,10 @@ pub struct Timed {
     pub count: f64,
 }
 
-/// Indexed by [`waited`]. On the CPU, the time is in the place of that asleep.
+/// Indexed by [`waited`]. On-CPU time is stored at the index of sleep time.
 type Totals = [f64; size_of::<WaitTotals>() / 8];
 
-/// By what the waits were for.
+/// Totals, split by what the waits were for.
 #[derive(Default)]
 struct Split(Vec<(Awaited, Totals)>);
 
@@ -46,7 +49,7 @@ struct SiteKey {
 
 #[derive(Default)]
 struct Site {
-    /// Of the waits whose stack was not taken.
+    /// The time of the waits whose stack was not captured.
     rest: Split,
     /// The weight of all its stacks, dropped ones too.
     weight: f64,
@@ -56,7 +59,7 @@ struct Site {
 #[derive(Default)]
 struct Seen {
     own: Split,
-    /// Its claim on the site's rest.
+    /// Its weight when the site's `rest` is divided.
     weight: f64,
 }
 
@@ -71,7 +74,7 @@ pub struct Times {
     open: HashMap<u64, Taken>,
     sample_ns: u64,
     most_stacks: usize,
-    /// Sites and stacks, or a few more.
+    /// The number of sites and stacks, or slightly more.
     count: usize,
 }
 
@@ -201,7 +204,7 @@ impl Times {
         }
     }
 
-    /// Their time is then without a stack.
+    /// Drops the smallest sites and stacks. Their time is left without a stack.
     fn drop_smallest(&mut self) {
         let sizes = self.sites.values().flat_map(|site| {
             let stacks = site.stacks.values().map(|seen| site.estimate(seen));
@@ -286,7 +289,7 @@ impl Times {
 enum Class {
     Exact,
     Sampled,
-    /// Timed from a little before the window.
+    /// The wait began before the probes did, so its time starts a little before the window.
     Old,
 }
 
@@ -295,13 +298,13 @@ struct Part<'a> {
     class: Class,
     ns: f64,
     awaited: Awaited,
-    /// For each nanosecond.
+    /// This and `count` are per nanosecond of `ns`.
     parked: f64,
     count: f64,
 }
 
-/// Makes `parts` add up to `ledger`. An excess is mostly in waits that were already under way, and a
-/// shortfall in the sample.
+/// Scales `parts` to add up to `ledger`, or as nearly as is credible. An excess is taken first from
+/// the waits that began before the window, and a shortfall is added to the sampled ones.
 fn scale(parts: &mut [Part], ledger: f64) {
     let classes = [Class::Exact, Class::Sampled, Class::Old];
     let [exact, sampled, old] = classes.map(|class| {

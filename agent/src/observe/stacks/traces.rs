@@ -12,7 +12,7 @@ use super::locate::{Locator, Place};
 use super::unwind::{Walk, unwind};
 use crate::observe::host::Root;
 
-/// For each stack that may be kept.
+/// How many nodes the call tree may have for each stack that may be kept.
 const CALLS_PER_STACK: usize = 3;
 const LEAST_CALLS: usize = 4096;
 const MOST_THREAD_NAMES: usize = 4096;
@@ -35,9 +35,10 @@ pub struct Trace {
 pub enum End {
     /// At the start of the thread.
     Root,
-    /// Where the walk gave out. Only the names can tell whether that is the start.
+    /// Where the walk could go no further. Only the function names can show whether that is the
+    /// start.
     Unsure,
-    /// The stack could not be read, so there is at most the innermost.
+    /// The stack could not be read, so there is at most the innermost frame.
     Unread,
 }
 
@@ -65,7 +66,7 @@ impl Traces {
         }
     }
 
-    /// `None` if there is no room for it.
+    /// Unwinds a stack and adds it to the tree. Returns `None` if the tree is full.
     pub fn add(&mut self, record: &StackRecord, bytes: &[u8]) -> Option<Trace> {
         let (mut user, end) = self.user_frames(record, bytes);
         if let Some(innermost) = user.first_mut() {
@@ -131,7 +132,8 @@ impl Traces {
         (std::cmp::max_by_key(walked, places, Vec::len), End::Unsure)
     }
 
-    /// To the start of its function, or every sample would make a stack of its own.
+    /// Moves `place` to the start of its function. Otherwise every sample would be a distinct
+    /// stack.
     fn round_down(&self, place: &mut Place) {
         if let Place::File { binary, offset } = place
             && let binary = self.locator.binaries.get(*binary)

@@ -13,11 +13,11 @@ const MOST_FRAMES: usize = 512;
 #[derive(Default)]
 pub struct Walk {
     pub places: Vec<Place>,
-    /// The tables say that the last has no caller.
+    /// Whether the unwind tables say that the last frame has no caller.
     pub is_whole: bool,
 }
 
-/// The bytes from the start of the piece that holds the stack pointer.
+/// A copy of the stack. It starts at the stack pointer, rounded down to [`STACK_PIECE`].
 #[derive(Clone, Copy)]
 struct Memory<'a> {
     start: u64,
@@ -31,7 +31,8 @@ impl Memory<'_> {
     }
 }
 
-/// `plain` has no tables, and serves for code that has none.
+/// Unwinds a copied stack. `plain` follows frame pointers, and is used for code without unwind
+/// tables.
 pub fn unwind(
     locator: &mut Locator,
     plain: &mut Tables,
@@ -59,7 +60,8 @@ pub fn unwind(
             Some((tables, at)) => {
                 is_certain = true;
                 let next = tables.step(at, &mut registers, &mut read);
-                // A zero that was read, or in the frame pointer, would look the same.
+                // A zero return address or frame pointer also ends the walk. To rule those out,
+                // repeat the step with a nonzero frame pointer and no readable memory.
                 let mut poisoned = arch::with_frame_pointer(before, 8);
                 walk.is_whole = next == Ok(None)
                     && tables.step(at, &mut poisoned, &mut |_| Err(())) == Ok(None);
@@ -85,7 +87,7 @@ pub fn unwind(
     walk
 }
 
-/// The tables for `place`, and `at` as they know it.
+/// The unwind tables for `place`, and `at` converted to the link-time address that they use.
 fn linked(
     locator: &mut Locator,
     place: Place,
@@ -146,7 +148,8 @@ mod arch {
         registers
     }
 
-    /// What a signal interrupted, if its `ucontext_t` is at `sp`. Its segment registers give it away.
+    /// The registers that a signal interrupted, if a `ucontext_t` is at `sp`. It is recognised by
+    /// its segment registers.
     pub fn interrupted(sp: u64, memory: Memory) -> Option<Registers> {
         let word = |index: u64| memory.word(sp.checked_add(8 * index)?);
         if word(23)? != 0x002b_0000_0000_0033 || word(0)? > 0xff || word(1)? != 0 {
@@ -181,8 +184,8 @@ mod arch {
         registers
     }
 
-    /// What a signal interrupted, if its frame is at `sp`. The header of its floating-point state gives
-    /// it away.
+    /// The registers that a signal interrupted, if a signal frame is at `sp`. It is recognised by
+    /// the header of its floating-point state.
     pub fn interrupted(sp: u64, memory: Memory) -> Option<Registers> {
         let word = |index: u64| memory.word(sp.checked_add(8 * index)?);
         if word(74)? != 0x0000_0210_4650_8001 || word(16)? != 0 || word(17)? != 0 {

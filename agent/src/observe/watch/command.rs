@@ -22,7 +22,7 @@ pub struct CannotStart {
 }
 
 impl CannotStart {
-    /// As a shell would exit.
+    /// The exit status that a shell would give.
     pub fn status(&self) -> u8 {
         if self.cause.kind() == io::ErrorKind::NotFound {
             127
@@ -96,8 +96,8 @@ impl Child {
         })
     }
 
-    /// Waits for its exit, and returns its status as a shell would. A first signal is passed on to
-    /// it; at a second we leave without it.
+    /// Waits for the command to exit, and returns its status as a shell would. The first signal is
+    /// forwarded to it. At a second signal, this returns without waiting.
     pub fn finish(mut self, signals: &mut Signals) -> Result<u8> {
         let mut passed_on = false;
         while self.status.is_none() {

@@ -1,4 +1,4 @@
-//! Finds targets by the names that people know them by.
+//! Finds targets by process name, systemd unit or container id.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,7 +10,7 @@ use pagestall_model::{Name, container};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::{Cgroup, Hierarchy};
 
-/// Of a process's name, the kernel keeps this much.
+/// The kernel keeps this many bytes of a process's name.
 const NAME_BYTES: usize = 15;
 const MOST_HINTS: usize = 5;
 const UNIT_KINDS: [&str; 3] = [".service", ".scope", ".slice"];
@@ -40,7 +40,8 @@ pub fn named(root: &Root, wanted: &Name) -> Result<Vec<u32>> {
     Ok(pids)
 }
 
-/// " (there is a, b)": those of `known` that hold `wanted` or are held by it, whatever their case.
+/// Suggests the names in `known` that contain `wanted` or are contained in it, ignoring case. The
+/// result is like " (similar names: a, b)", or empty.
 fn hint(wanted: &str, known: impl Iterator<Item = Name>) -> String {
     let wanted = wanted.to_lowercase();
     let is_near = |it: &Name| {
@@ -121,7 +122,7 @@ pub fn unit(root: &Root, unit: &str) -> Result<Cgroup> {
 }
 
 pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
-    // Kubernetes puts its runtime before it.
+    // Kubernetes prefixes the id with its runtime, as in `containerd://`.
     let digits = id
         .trim()
         .rsplit("://")
@@ -145,7 +146,7 @@ pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
     }
 }
 
-/// The processes in it and below it.
+/// The processes in `cgroup` and its descendants.
 pub fn members(cgroup: &Cgroup) -> Vec<u32> {
     let read = |it: &Path| fs::read_to_string(it.join("cgroup.procs")).unwrap_or_default();
     let all = cgroup.hierarchy.directories().into_values();

@@ -1,4 +1,13 @@
-//! One watch over a subject, from ready to its last entry.
+//! Watches one subject (the host, some processes, a cgroup or a command) for a limited time.
+//!
+//! [`watch`] starts the probes, and only then announces that it is ready and starts the command, so
+//! the command's whole life is observed. It collects a window every second, until the time is up,
+//! the subject exits or a signal arrives. All three end with a last snapshot and a complete result.
+//!
+//! The result is a sequence of entries in a fixed order: a description of the watch, the windows,
+//! the checks against the kernel's own totals, the stacks if any, and the end. The caller gets each
+//! entry as it is made, and the same entries are summed into the returned [`Period`]. A saved file
+//! therefore gives the same report as the live run.
 
 mod command;
 mod lookup;
@@ -29,7 +38,7 @@ const PACE: Pace = Pace {
 
 pub struct Plan {
     pub subject: Subject,
-    /// Without one, until the command exits.
+    /// How long to watch. `None` means until the command exits.
     pub duration: Option<Duration>,
     pub options: Options,
 }
@@ -107,7 +116,7 @@ pub fn watch(
 }
 
 struct Watch<'a> {
-    /// Until the first window says when the watch began.
+    /// Held until the first window gives the start time.
     about: Option<About>,
     began: Instant,
     duration: Option<Duration>,

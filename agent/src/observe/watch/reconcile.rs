@@ -1,7 +1,7 @@
 //! Checks the ledger's totals against the kernel's own.
 //!
 //! `/proc` cannot be read at the instant of a snapshot, so it is read just before and just after
-//! each edge of the window. The truth lies between the narrowest and the widest difference.
+//! each end of the watch. The true value lies between the smallest and the largest difference.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +34,7 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    /// Also begins the window anew.
+    /// Takes the first readings, and begins a new window.
     pub fn begin(probes: &Probes) -> Result<Self> {
         let mut reconciler = Self {
             root: Some(Root::default()).filter(Root::has_own_proc),
@@ -52,7 +52,7 @@ impl Reconciler {
         Ok(reconciler)
     }
 
-    /// Learns from each snapshot whom to ask about.
+    /// Updates the list of processes to compare, from a snapshot.
     pub fn note(&mut self, window: &Window) {
         let living = window.detailed().into_iter().filter(|(_, it)| !it.exited);
         let living = living.map(|(id, process)| (id, process.pid));
@@ -169,7 +169,8 @@ fn middle(least: f64, most: f64) -> f64 {
 }
 
 fn cpu_check(usage: &Usage, least: f64, most: f64, rounding: f64, stolen: f64) -> Check {
-    // The scheduler books part of each wake-up as running, where the ledger has it queued.
+    // The scheduler counts part of each wake-up as CPU time, whereas the ledger counts it as
+    // run-queue time.
     let waking = usage.preemptor_ns[Preemptor::IdleCpu] + 10_000 * usage.voluntary_switches;
     let ledger = seconds(usage.time_ns[Cause::OnCpu]);
     let at_most = ledger + seconds(waking.min(usage.time_ns[Cause::RunQueue]));

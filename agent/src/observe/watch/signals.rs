@@ -14,7 +14,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub struct Signals {
     delivery: SignalDelivery<UnixStream, SignalOnly>,
-    /// One that has come and has not been acted on.
+    /// A signal that has arrived and has not been handled yet.
     pub received: Option<i32>,
 }
 

@@ -87,7 +87,8 @@ impl Subject {
         Self::within(lookup::container(&Root::default(), id)?)
     }
 
-    /// The kernel side can follow only a hierarchy that has a controller, which systemd's own has not.
+    /// Watches a cgroup, or else the processes in it. The kernel side can follow only a hierarchy
+    /// that has a controller, and systemd's named v1 hierarchy has none.
     fn within(cgroup: Cgroup) -> Result<Self> {
         if cgroup
             .hierarchy

@@ -58,7 +58,7 @@ impl Builder {
         self
     }
 
-    /// Of `long`s, under a name that only members use.
+    /// Adds an array of `long`s, under a name that only members use.
     pub fn array(&mut self, name: &str, length: u32) -> &mut Self {
         self.add(name, 3, 0, 0, &[1, 1, length]);
         self
