@@ -1,10 +1,8 @@
 //! Creates and ends each thread's ledger, and sends ledgers to the agent.
 
 use core::ffi::c_void;
-use core::ptr;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::generated::bpf_seq_write;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use pagestall_ledger::cause::{Cause, Loss};
@@ -111,12 +109,12 @@ fn snapshot(ctx: *mut c_void) -> i32 {
     if stamp.found != Cause::OnCpu as u32 {
         waits::describe_open(task, thread, &mut stamp);
     }
-    write(arguments, &stamp);
-    write(arguments, &thread.record);
+    arguments.write_output(&stamp);
+    arguments.write_output(&thread.record);
     if config!(settings.function_probes) != 0 {
         match CALLS.get(task) {
-            Some(calls) => write(arguments, &calls.totals),
-            None => write(arguments, &NOTHING_PROBED),
+            Some(calls) => arguments.write_output(&calls.totals),
+            None => arguments.write_output(&NOTHING_PROBED),
         }
     }
     0
@@ -124,21 +122,6 @@ fn snapshot(ctx: *mut c_void) -> i32 {
 
 // SAFETY: it holds only integers.
 static NOTHING_PROBED: Probed = unsafe { core::mem::zeroed() };
-
-/// Adds to an iterator's output.
-#[inline(always)]
-pub fn write<T>(iterator: Arguments, value: &T) {
-    // SAFETY: the first argument points to the iterator's metadata, which begins with its file.
-    let file = unsafe { iterator.pointer::<0>().cast::<*mut c_void>().read() };
-    // SAFETY: `value` has that size. If the buffer is full, the kernel runs us again for this task.
-    unsafe {
-        bpf_seq_write(
-            file.cast(),
-            ptr::from_ref(value).cast(),
-            size_of::<T>() as u32,
-        )
-    };
-}
 
 #[inline(never)]
 fn seed(arguments: Arguments, task: Task) {

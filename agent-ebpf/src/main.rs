@@ -17,8 +17,8 @@
 //! The programs keep to these rules:
 //!
 //! - The common path of a context switch sends no event and walks no stack.
-//! - A counter or record that is dropped because a map or ring is full is counted as a
-//!   [`pagestall_ledger::cause::Loss`].
+//! - Data that is lost because a map or ring is full is counted as a
+//!   [`pagestall_ledger::cause::Loss`], unless the agent can do without it.
 //! - No code can panic, and all of it must pass the verifier of Linux 5.15.
 //!
 //! The compiled object is committed. After any change here, run `cargo xtask ebpf`.

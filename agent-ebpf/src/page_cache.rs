@@ -2,8 +2,9 @@
 //! reread after eviction).
 //!
 //! The hook runs for every folio, so most of the work is batched. A single page that directly
-//! follows the previous one only advances the CPU's [`CpuInserts`]. Any other folio flushes that
-//! batch, and is counted in the thread's ledger and in its batch for the file.
+//! follows the previous one only advances the CPU's [`CpuInserts`], unless it is a watched page.
+//! Any other folio flushes that batch, and is counted in the thread's ledger and in its batch for
+//! the file.
 //!
 //! Refaults come from the kernel's per-cgroup counter where it can be read, and otherwise from a
 //! function probe or from a sample of watched pages. See [`refault`].

@@ -15,7 +15,6 @@ use pagestall_ledger::records::{Handle, OpenRecord, PathRecord, kind, path};
 use crate::config::config;
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, File, Inode, InodeAt, Task, step};
-use crate::lifecycle;
 use crate::maps::{EVENTS, NAMED_FILES, lose, own, thread_of, unhurried};
 
 /// The most directories and mounts that are walked above a file.
@@ -111,7 +110,7 @@ fn open_files(ctx: *mut c_void) -> i32 {
                 file.handle(inode)
             },
         };
-        lifecycle::write(arguments, &record);
+        arguments.write_output(&record);
     }
     0
 }

@@ -2,7 +2,7 @@
 
 use pagestall_ledger::cause::Direction;
 
-use super::{Pointer, load, peek};
+use super::memory::{Pointer, load, peek};
 
 #[derive(Clone, Copy)]
 pub struct Bio(pub Pointer);

@@ -1,9 +1,11 @@
 //! Reads cgroups, and which cgroups a task is in.
 
+use aya_ebpf::helpers::generated as helper;
 use pagestall_ledger::config::ABSENT;
 use pagestall_ledger::records::{CgroupRecord, NAME_BYTES};
 
-use super::{Task, helper, peek};
+use super::memory::peek;
+use super::task::Task;
 
 /// A cgroup's kernfs node.
 #[derive(Clone, Copy)]
@@ -16,7 +18,7 @@ impl Cgroup {
     }
 
     #[inline(always)]
-    pub(super) fn of_css(css: u64) -> Self {
+    fn of_css(css: u64) -> Self {
         Self::at(peek(css, at!(css_cgroup)))
     }
 
@@ -69,5 +71,46 @@ impl Cgroup {
             self.0 = peek(self.0, at!(kernfs_parent));
         }
         false
+    }
+}
+
+impl Task {
+    /// The address of its `cgroup_subsys_state` for the controller numbered `controller`.
+    #[inline(always)]
+    fn css(self, controller: u32) -> u64 {
+        peek(
+            self.peek(at!(task_cgroups)),
+            at!(css_set_subsys) + controller * 8,
+        )
+    }
+
+    /// Its cgroup under `controller`, or its v2 cgroup if `controller` is [`ABSENT`].
+    #[inline(always)]
+    pub fn cgroup(self, controller: u32) -> Cgroup {
+        if controller == ABSENT {
+            Cgroup::at(peek(self.peek(at!(task_cgroups)), at!(css_set_default)))
+        } else {
+            Cgroup::of_css(self.css(controller))
+        }
+    }
+
+    /// The per-CPU pointer to its memory cgroup's count of file refaults.
+    #[inline(always)]
+    pub fn refault_counter(self) -> u64 {
+        let stats: u64 = peek(self.css(at!(memory_controller)), at!(memcg_stats));
+        stats + u64::from(at!(stats_refaults))
+    }
+
+    /// The ids of its memory and CPU cgroups; zero without that controller.
+    #[inline(always)]
+    pub fn cgroup_ids(self) -> (u64, u64) {
+        let id = |controller| {
+            if controller == ABSENT {
+                0
+            } else {
+                self.cgroup(controller).id()
+            }
+        };
+        (id(at!(memory_controller)), id(at!(cpu_controller)))
     }
 }

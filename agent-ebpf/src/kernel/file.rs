@@ -6,7 +6,8 @@ use pagestall_ledger::mix;
 use pagestall_ledger::records::Handle;
 use pagestall_ledger::tables::FileId;
 
-use super::{peek, task};
+use super::memory::peek;
+use super::task::{self, Task};
 
 /// `super_block::s_magic`, as statfs(2) lists them.
 pub mod magic {
@@ -234,5 +235,20 @@ impl File {
             dentry_inode: peek(dentry, at!(dentry_inode)),
             mount: peek::<u64>(path, at!(path_mnt)).wrapping_sub(at!(mount_mnt).into()),
         }
+    }
+}
+
+impl Task {
+    /// The file behind one of its descriptors.
+    #[inline(always)]
+    pub fn file(self, descriptor: u64) -> Option<File> {
+        let table: u64 = peek(self.peek(at!(task_files)), at!(files_table));
+        if descriptor >= peek::<u32>(table, at!(table_length)).into() {
+            return None;
+        }
+        File::at(peek(
+            peek::<u64>(table, at!(table_files)) + descriptor * 8,
+            0,
+        ))
     }
 }

@@ -1,9 +1,11 @@
 //! Reads a file's path, one directory at a time.
 
+use aya_ebpf::helpers::generated as helper;
 use pagestall_ledger::opaque;
 use pagestall_ledger::records::{Handle, NAME_BYTES, PATH_BYTES, PathRecord, path};
 
-use super::{InodeAt, helper, peek};
+use super::file::InodeAt;
+use super::memory::peek;
 
 /// How a step up a path ended.
 pub mod step {

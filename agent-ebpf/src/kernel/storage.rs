@@ -6,8 +6,9 @@ use pagestall_ledger::cpu_inserts::Work;
 use pagestall_ledger::tables::FileId;
 use pagestall_ledger::thread::FOLIO_ORDERS;
 
-use super::file::{self, magic};
-use super::{InodeAt, Pointer, Task, address, load, peek};
+use super::file::{self, InodeAt, magic};
+use super::memory::{Pointer, address, load, peek};
+use super::task::Task;
 
 /// A `struct folio`, or before 5.16 a head `struct page`.
 #[derive(Clone, Copy)]

@@ -1,12 +1,11 @@
 //! Reads `struct task_struct`, and the registers that a task saved on entering the kernel.
 
+use aya_ebpf::helpers::generated as helper;
 use pagestall_ledger::cause::Preemptor;
 use pagestall_ledger::classify::{call, fact};
 use pagestall_ledger::config::{ABSENT, SYSCALLS};
 
-use super::{
-    Cgroup, File, Pointer, copy, helper, load, peek, readable, reads_directly, stack_bytes,
-};
+use super::memory::{Pointer, copy, load, peek, readable, reads_directly, stack_bytes};
 use crate::config::{CONFIG, config, reread};
 
 // `task_struct::flags`. Macros, so not in BTF; unchanged from 5.15 to 7.x.
@@ -206,19 +205,6 @@ impl Task {
         )
     }
 
-    /// The file behind one of its descriptors.
-    #[inline(always)]
-    pub fn file(self, descriptor: u64) -> Option<File> {
-        let table: u64 = peek(self.peek(at!(task_files)), at!(files_table));
-        if descriptor >= peek::<u32>(table, at!(table_length)).into() {
-            return None;
-        }
-        File::at(peek(
-            peek::<u64>(table, at!(table_files)) + descriptor * 8,
-            0,
-        ))
-    }
-
     #[inline(always)]
     pub fn address_space(self) -> u64 {
         self.peek(at!(task_mm))
@@ -335,45 +321,6 @@ impl Task {
             return -1;
         }
         peek::<i64>(mm, at!(mm_anon_pages)).max(0)
-    }
-
-    /// The address of its `cgroup_subsys_state` for the controller numbered `controller`.
-    #[inline(always)]
-    pub(super) fn css(self, controller: u32) -> u64 {
-        peek(
-            self.peek(at!(task_cgroups)),
-            at!(css_set_subsys) + controller * 8,
-        )
-    }
-
-    /// Its cgroup under `controller`, or its v2 cgroup if `controller` is [`ABSENT`].
-    #[inline(always)]
-    pub fn cgroup(self, controller: u32) -> Cgroup {
-        if controller == ABSENT {
-            Cgroup::at(peek(self.peek(at!(task_cgroups)), at!(css_set_default)))
-        } else {
-            Cgroup::of_css(self.css(controller))
-        }
-    }
-
-    /// The per-CPU pointer to its memory cgroup's count of file refaults.
-    #[inline(always)]
-    pub fn refault_counter(self) -> u64 {
-        let stats: u64 = peek(self.css(at!(memory_controller)), at!(memcg_stats));
-        stats + u64::from(at!(stats_refaults))
-    }
-
-    /// The ids of its memory and CPU cgroups; zero without that controller.
-    #[inline(always)]
-    pub fn cgroup_ids(self) -> (u64, u64) {
-        let id = |controller| {
-            if controller == ABSENT {
-                0
-            } else {
-                self.cgroup(controller).id()
-            }
-        };
-        (id(at!(memory_controller)), id(at!(cpu_controller)))
     }
 }
 

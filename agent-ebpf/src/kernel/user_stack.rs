@@ -1,9 +1,11 @@
 //! Locates and copies a task's user-space stack.
 
+use aya_ebpf::helpers::generated as helper;
 use pagestall_ledger::config::ABSENT;
 use pagestall_ledger::records::{MOST_STACK_BYTES, Registers, STACK_PIECE, StackRecord};
 
-use super::{Task, copy, helper, load, peek};
+use super::memory::{copy, load, peek};
+use super::task::Task;
 
 impl Task {
     /// Fills in the registers and the top of the task's user stack. The registers are zero if it
