@@ -28,7 +28,28 @@ pub struct Mapping {
     pub device: (u32, u32),
     /// Zero for anonymous memory.
     pub inode: u64,
+    /// As the kernel prints it, with " (deleted)" after the path of a deleted file.
     pub path: Name,
+}
+
+impl Mapping {
+    const DELETED: &[u8] = b" (deleted)";
+
+    pub fn is_deleted(&self) -> bool {
+        self.path.bytes().ends_with(Self::DELETED)
+    }
+
+    /// The path without the mark of a deleted file.
+    pub fn file_path(&self) -> &[u8] {
+        let path = self.path.bytes();
+        path.strip_suffix(Self::DELETED).unwrap_or(path)
+    }
+
+    /// The last component of [`Self::file_path`].
+    pub fn file_name(&self) -> &[u8] {
+        let mut components = self.file_path().rsplit(|byte| *byte == b'/');
+        components.next().unwrap_or_default()
+    }
 }
 
 impl Root {

@@ -46,6 +46,9 @@ fn a_name_cannot_shift_the_columns_of_stat() {
 fn maps_keep_odd_paths() {
     let maps = parse_maps(MAPS);
     assert_eq!(maps[0].path, Name::new(b"/lib/a b\xff.so (deleted)"));
+    assert_eq!(maps[0].file_path(), b"/lib/a b\xff.so");
+    assert_eq!(maps[0].file_name(), b"a b\xff.so");
+    assert!(maps[0].is_deleted() && !maps[1].is_deleted());
     assert_eq!(
         (maps[0].device, maps[0].inode, maps[0].executable),
         ((254, 1), 42, true)

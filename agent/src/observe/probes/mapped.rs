@@ -81,24 +81,18 @@ impl Maps {
         let (mut bytes, mut programs) = (0, Vec::new());
         for mapping in self.root.maps(pid)?.into_iter().filter(|it| it.inode != 0) {
             bytes += mapping.addresses.end - mapping.addresses.start;
-            let gone = mapping.path.bytes().strip_suffix(b" (deleted)");
             let mut new = Mapped {
                 device: mapping.device,
-                path: gone.map_or(mapping.path.clone(), Name::new),
-                deleted: gone.is_some(),
+                path: Name::new(mapping.file_path()),
+                deleted: mapping.is_deleted(),
                 code: mapping.executable,
                 foreign,
                 by: vec![id],
             };
-            let name = new
-                .path
-                .bytes()
-                .rsplit(|byte| *byte == b'/')
-                .next()
-                .map(Name::new);
-            let is_wanted =
-                |it: &Name| new.code && !is_system_library(it) && programs.len() < MOST_PROGRAMS;
-            programs.extend(name.filter(is_wanted));
+            let name = Name::new(mapping.file_name());
+            if new.code && !is_system_library(&name) && programs.len() < MOST_PROGRAMS {
+                programs.push(name);
+            }
             let alike = self.files.entry(mapping.inode as u32).or_default();
             match alike
                 .iter_mut()

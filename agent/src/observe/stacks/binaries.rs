@@ -69,11 +69,10 @@ impl Binaries {
 
     /// The number of the file behind `task`'s `mapping`, which is opened if it can be.
     pub fn hold(&mut self, root: &Root, task: u32, mapping: &Mapping) -> u32 {
-        let path = mapping.path.bytes();
-        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        let path = mapping.file_path();
         let key = (mapping.device, mapping.inode, Name::new(path));
         let number = *self.index.entry(key).or_insert_with(|| {
-            let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or(path);
+            let name = mapping.file_name();
             // The kernel's own mappings, such as [vdso], come with brackets.
             let bare = name.strip_prefix(b"[").and_then(|n| n.strip_suffix(b"]"));
             self.all.push(Binary {
