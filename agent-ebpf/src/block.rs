@@ -15,7 +15,7 @@ use pagestall_ledger::{add, count, latency};
 use crate::config::{config, reread};
 use crate::global::global;
 use crate::kernel::{self, Arguments, Bio, Task};
-use crate::maps::{BLOCK, EXTRAS, SWITCHES, Table, add_shared, entry, lose, own, thread_of};
+use crate::maps::{BLOCK, EXTRAS, SWITCHES, Table, add_shared, entry, lose, thread_of, value_mut};
 
 /// How many bios of a request are searched for the one that began it, which front merges move back.
 const BIOS_SEARCHED: usize = 8;
@@ -34,11 +34,11 @@ pub fn bio_queue(ctx: BtfTracePointContext) {
     };
     thread.marks.facts |= fact::SUBMITTED_IO;
     if direction == Direction::Read
-        && SWITCHES.get(0).is_some_and(|it| it.in_slice != 0)
+        && SWITCHES.get(0).is_some_and(|it| it.in_sampling_period != 0)
         && !bio.is_passed_down()
         && let Some(extras) = entry(&EXTRAS, Table::Extras, &{ thread.record.identity.process })
     {
-        add_shared(&mut extras[extra::SLICED_READ_BYTES], bio.bytes());
+        add_shared(&mut extras[extra::SAMPLED_READ_BYTES], bio.bytes());
     }
     let task_counts_it = config!(layout.task_read_bytes) != ABSENT
         && (direction == Direction::Read || task.is_kernel_worker() && bio.is_direct_write());
@@ -70,12 +70,16 @@ pub fn request_start(ctx: BtfTracePointContext) {
         &mut thread.record.counters.block_requests,
         direction as usize,
     );
-    let is_sliced = SWITCHES.get(0).is_some_and(|it| it.is_sliced != 0);
-    if is_sliced && !kernel::random().is_multiple_of(REQUEST_STRIDE) {
+    let is_duty_cycled = SWITCHES.get(0).is_some_and(|it| it.is_duty_cycled != 0);
+    if is_duty_cycled && !kernel::random().is_multiple_of(REQUEST_STRIDE) {
         return;
     }
     let request = Request {
-        weight: if is_sliced { REQUEST_STRIDE.into() } else { 1 },
+        weight: if is_duty_cycled {
+            REQUEST_STRIDE.into()
+        } else {
+            1
+        },
         key: BlockKey {
             process: thread.record.identity.process,
             disk: bio.disk(),
@@ -119,7 +123,7 @@ global! {
 
 #[inline(always)]
 fn bucket(bio: u64) -> Option<&'static mut Bucket> {
-    own(REQUESTS.get_ptr_mut(in_flight::place(bio, config!(settings.request_buckets))))
+    value_mut(REQUESTS.get_ptr_mut(in_flight::place(bio, config!(settings.request_buckets))))
 }
 
 #[inline(always)]

@@ -26,7 +26,7 @@ impl Stopwatch {
 
     /// Adds the time measured so far to `timed` as one call, and resets it.
     #[inline(always)]
-    pub fn book(&mut self, timed: &mut Timed) {
+    pub fn record_into(&mut self, timed: &mut Timed) {
         let ns = core::mem::take(&mut self.ns);
         if ns != 0 {
             timed.ns += ns;

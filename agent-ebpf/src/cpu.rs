@@ -10,7 +10,7 @@ use pagestall_ledger::sampling::Chance;
 
 use crate::config::config;
 use crate::kernel;
-use crate::maps::own;
+use crate::maps::value_mut;
 
 /// One uninterrupted run of a task on a CPU.
 #[repr(C)]
@@ -42,7 +42,7 @@ static CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn current() -> Option<&'static mut Cpu> {
-    own(CPUS.get_ptr_mut(0))
+    value_mut(CPUS.get_ptr_mut(0))
 }
 
 /// Resolves one of the kernel's per-CPU pointers to the address of this CPU's copy.

@@ -6,19 +6,22 @@ use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use pagestall_ledger::cause::Preemptor;
-use pagestall_ledger::cpu_evictions::{TABS, Tab};
+use pagestall_ledger::cpu_evictions::{BATCHES, EvictionBatch};
 use pagestall_ledger::tables::{BACKGROUND, EvictionKey, FileId, FileKey, OUTSIDER, column};
 use pagestall_ledger::{opaque, refault};
 
 use crate::global::global;
 use crate::kernel::{Arguments, Cgroup, Folio, InodeAt, Task};
-use crate::maps::{EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, own, thread_of};
+use crate::maps::{
+    EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, thread_of, value_mut,
+};
 use crate::page_cache::{bytes, visit_watched};
 use crate::reuse;
 
 /// `evict` runs with interrupts off, so `book_evictions` never finds a batch half written.
 #[map]
-static EVICTION_TABS: PerCpuArray<[Tab; TABS]> = PerCpuArray::with_max_entries(1, 0);
+static EVICTION_BATCHES: PerCpuArray<[EvictionBatch; BATCHES]> =
+    PerCpuArray::with_max_entries(1, 0);
 /// Whether this CPU has an open batch, so that the agent need not interrupt the CPUs that have
 /// none.
 #[map]
@@ -34,38 +37,38 @@ pub fn evict(ctx: BtfTracePointContext) {
     let folio = Folio(Arguments(ctx.as_ptr()).pointer::<0>());
     let Some(inode) = folio.inode() else { return };
     let reclaim = inode.reclaim_by(task, folio);
-    let place = reclaim.place();
-    let Some(tab) = tab(place) else { return };
-    if !tab.is_for(&reclaim) {
-        close_tab(place as u32);
+    let index = reclaim.index();
+    let Some(batch) = batch(index) else { return };
+    if !batch.is_for(&reclaim) {
+        flush_eviction_batch(index as u32);
         let key = EvictionKey {
             reclaimer: reclaimer(task),
             cgroup: Cgroup::of_charge(reclaim.charged_to).id(),
             file: inode.id(),
         };
-        tab.open(reclaim, key);
+        batch.open(reclaim, key);
         mark_cpu(true);
     }
-    if folio.is_one_page() && refault::watched(tab.digest, folio.index(), 1, 0).is_none() {
-        tab.pages += 1;
+    if folio.is_one_page() && refault::watched(batch.digest, folio.index(), 1, 0).is_none() {
+        batch.pages += 1;
         return;
     }
-    let (order, mut chance) = (folio.order(), 0);
-    tab.pages += 1 << order;
-    visit_watched(folio, tab.digest, order, |slot, watched, _| {
-        (*slot, chance) = (watched.fingerprint, watched.fingerprint);
-        reuse::send_eviction(tab.key.cgroup, watched.slot, watched.fingerprint);
+    let (order, mut random) = (folio.order(), 0);
+    batch.pages += 1 << order;
+    visit_watched(folio, batch.digest, order, |slot, watched, _| {
+        (*slot, random) = (watched.fingerprint, watched.fingerprint);
+        reuse::send_eviction(batch.key.cgroup, watched.slot, watched.fingerprint);
     });
-    if chance != 0
-        && let Some(weight) = tab.search_weight()
+    if random != 0
+        && let Some(weight) = batch.search_weight()
     {
-        note_a_mapper(inode.at().0, chance, weight);
+        note_a_mapper(inode.at().0, random, weight);
     }
 }
 
 #[inline(always)]
-fn tab(place: usize) -> Option<&'static mut Tab> {
-    own(EVICTION_TABS.get_ptr_mut(0))?.get_mut(opaque(place as u64) as usize)
+fn batch(index: usize) -> Option<&'static mut EvictionBatch> {
+    value_mut(EVICTION_BATCHES.get_ptr_mut(0))?.get_mut(opaque(index as u64) as usize)
 }
 
 /// The process to charge for an eviction. A kernel thread evicts on behalf of others.
@@ -79,7 +82,7 @@ fn reclaimer(task: Task) -> u64 {
 
 #[inline(always)]
 fn mark_cpu(is_evicting: bool) {
-    if let Some(mark) = own(EVICTING.get_ptr_mut(0)) {
+    if let Some(mark) = value_mut(EVICTING.get_ptr_mut(0)) {
         *mark = is_evicting.into();
     }
 }
@@ -89,8 +92,8 @@ fn mark_cpu(is_evicting: bool) {
 #[raw_tracepoint]
 pub fn book_evictions(_ctx: RawTracePointContext) -> i32 {
     mark_cpu(false);
-    for place in 0..TABS {
-        close_tab(place as u32);
+    for index in 0..BATCHES {
+        flush_eviction_batch(index as u32);
     }
     0
 }
@@ -98,12 +101,12 @@ pub fn book_evictions(_ctx: RawTracePointContext) -> i32 {
 global! {
     /// Adds a batch to the shared table. If that is full, the pages are counted without their file,
     /// so that the cgroup's total stays right.
-    fn close_tab(place: u32) -> u32 {
-        let tab = tab(place as usize)?;
-        let pages = Some(tab.close()).filter(|it| *it != 0)?;
-        let total = entry(&EVICTIONS, Table::Evictions, &tab.key).or_else(|| {
-            tab.key.file = FileId::default();
-            entry(&OTHER_EVICTIONS, Table::OtherEvictions, &tab.key)
+    fn flush_eviction_batch(index: u32) -> u32 {
+        let batch = batch(index as usize)?;
+        let pages = Some(batch.close()).filter(|it| *it != 0)?;
+        let total = entry(&EVICTIONS, Table::Evictions, &batch.key).or_else(|| {
+            batch.key.file = FileId::default();
+            entry(&OTHER_EVICTIONS, Table::OtherEvictions, &batch.key)
         });
         add_shared(total?, bytes(pages));
         None
@@ -111,9 +114,9 @@ global! {
 
     /// Records one process that has the file mapped. `random` picks the mapping, so that repeated
     /// calls soon find every such process without walking all the mappings.
-    fn note_a_mapper(inode: u64, chance: u32, weight: u64) -> u32 {
+    fn note_a_mapper(inode: u64, random: u32, weight: u64) -> u32 {
         let inode = InodeAt(inode);
-        let route = (u64::from(chance) >> 20 | 1 << 12) >> ((chance >> 4) % 13);
+        let route = (u64::from(random) >> 20 | 1 << 12) >> ((random >> 4) % 13);
         let key = FileKey {
             process: inode.vma(route)?.process()?,
             file: inode.id(),

@@ -14,7 +14,7 @@ use pagestall_ledger::thread::Thread;
 use crate::config::is_target;
 use crate::kernel::{Arguments, Inode, Task};
 use crate::maps::thread_of;
-use crate::paths::Namer;
+use crate::paths::PathSlot;
 use crate::{cpu, files};
 
 /// In an x86 fault's error code: the page was there, but the access was not allowed.
@@ -25,7 +25,7 @@ const PROTECTION: u64 = 0x1;
 pub fn file_fault(ctx: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = thread_of(task) {
-        count_file_fault(&ctx, task, thread, Namer::FileFault);
+        count_file_fault(&ctx, task, thread, PathSlot::FileFault);
         enter_file_fault(task, thread);
     }
 }
@@ -37,18 +37,23 @@ pub fn fault_around(ctx: BtfTracePointContext) {
     if !cpu::faults().is_some_and(|on_cpu| on_cpu.take(task.address(), task.fault_number()))
         && let Some(thread) = thread_of(task)
     {
-        count_file_fault(&ctx, task, thread, Namer::FaultAround);
+        count_file_fault(&ctx, task, thread, PathSlot::FaultAround);
     }
 }
 
 #[inline(always)]
-fn count_file_fault(ctx: &BtfTracePointContext, task: Task, thread: &mut Thread, namer: Namer) {
+fn count_file_fault(
+    ctx: &BtfTracePointContext,
+    task: Task,
+    thread: &mut Thread,
+    path_slot: PathSlot,
+) {
     let mut on_cpu = cpu::faults();
     if let Some(on_cpu) = &mut on_cpu {
-        on_cpu.settle(task.address(), thread);
+        on_cpu.flush(task.address(), thread);
     }
     count_once(task, thread, FaultKind::File, || {
-        Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>()).zip(Some(namer))
+        Inode::of_mapping(Arguments(ctx.as_ptr()).pointer::<0>()).zip(Some(path_slot))
     });
     if let Some(on_cpu) = on_cpu {
         on_cpu.open(task.address(), thread);
@@ -74,12 +79,13 @@ pub fn count_once(
     task: Task,
     thread: &mut Thread,
     kind: FaultKind,
-    inode: impl FnOnce() -> Option<(Inode, Namer)>,
+    inode: impl FnOnce() -> Option<(Inode, PathSlot)>,
 ) {
     if thread.count_fault(task.fault_number(), kind) && is_target(thread) {
-        settle_major(task, thread);
-        if let Some((inode, namer)) = inode() {
-            files::open::<{ batch::FAULTS }>(thread, inode, inode.id(), namer)[column::FAULTS] += 1;
+        charge_major_fault(task, thread);
+        if let Some((inode, path_slot)) = inode() {
+            files::open::<{ batch::FAULTS }>(thread, inode, inode.id(), path_slot)
+                [column::FAULTS] += 1;
         }
     }
 }
@@ -95,7 +101,7 @@ pub fn enter_file_fault(task: Task, thread: &mut Thread) {
 /// Once the last file fault has completed, charges it to its file if the kernel counted it as
 /// major.
 #[inline(always)]
-pub fn settle_major(task: Task, thread: &mut Thread) {
+pub fn charge_major_fault(task: Task, thread: &mut Thread) {
     let marks = &mut thread.marks;
     if marks.majors_before != 0 && marks.file_fault != task.fault_number() {
         let was_major = task.major_faults() >= core::mem::take(&mut marks.majors_before);

@@ -6,7 +6,7 @@ use pagestall_ledger::thread::Thread;
 use crate::config::is_target;
 use crate::kernel::Inode;
 use crate::maps::{FILES, Table, add_shared, entry};
-use crate::paths::{self, Namer};
+use crate::paths::{self, PathSlot};
 
 /// Points batch `WHICH` of `thread` at `inode`, flushing it first if it held another file. Returns
 /// the batch's values.
@@ -15,13 +15,13 @@ pub fn open<const WHICH: usize>(
     thread: &mut Thread,
     inode: Inode,
     file: FileId,
-    namer: Namer,
+    path_slot: PathSlot,
 ) -> &mut [u64; 3] {
     if thread.record.batches[WHICH].file != file {
         flush::<WHICH>(thread);
         thread.record.batches[WHICH].file = file;
         if is_target(thread) {
-            paths::announce(inode, thread.record.identity.pid, namer);
+            paths::announce(inode, thread.record.identity.pid, path_slot);
         }
     }
     &mut thread.record.batches[WHICH].values

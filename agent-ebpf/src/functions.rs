@@ -8,7 +8,7 @@ use pagestall_ledger::cause::{FaultKind, Loss};
 use crate::calls::Calls;
 use crate::kernel::{self, Arguments, Folio, Inode, Task};
 use crate::maps::{CALLS, lose, thread_of};
-use crate::paths::Namer;
+use crate::paths::PathSlot;
 use crate::{faults, page_cache};
 
 const VM_FAULT_RETRY: u64 = 0x400;
@@ -33,7 +33,7 @@ pub fn fault_entry(ctx: FEntryContext) {
     };
     match Inode::of_vma(Arguments(ctx.as_ptr()).pointer::<0>()) {
         Some(inode) => faults::count_once(task, thread, FaultKind::File, || {
-            Some((inode, Namer::FaultEntry))
+            Some((inode, PathSlot::FaultEntry))
         }),
         None => faults::count_once(task, thread, FaultKind::Anon, || None),
     }
@@ -52,8 +52,8 @@ pub fn fault_exit(ctx: FExitContext) {
         return;
     }
     if result & VM_FAULT_FAILED == 0 {
-        calls.fault.book(&mut calls.totals.faults);
-        calls.file_fault.book(&mut calls.totals.file_faults);
+        calls.fault.record_into(&mut calls.totals.faults);
+        calls.file_fault.record_into(&mut calls.totals.file_faults);
     }
     calls.fault.ns = 0;
     calls.file_fault.ns = 0;

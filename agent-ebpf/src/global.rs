@@ -31,7 +31,7 @@ pub(crate) use global;
 /// pointer is null or valid.
 #[inline(always)]
 pub fn checked<T>(pointer: *mut T) -> Option<&'static mut T> {
-    crate::maps::own((!pointer.is_null()).then_some(pointer))
+    crate::maps::value_mut((!pointer.is_null()).then_some(pointer))
 }
 
 global! {

@@ -14,7 +14,9 @@ use pagestall_ledger::thread::Thread;
 use crate::config::config;
 use crate::global::global;
 use crate::kernel::{self, Ancestor, Arguments, Task};
-use crate::maps::{CALLS, EVENTS, SWITCHES, TARGETS, THREADS, User, lose, thread_of, unhurried};
+use crate::maps::{
+    CALLS, EVENTS, SWITCHES, ScratchUser, TARGETS, THREADS, lazy_wakeup_flags, lose, thread_of,
+};
 use crate::{faults, files, page_cache, sleep, stacks, waits};
 
 #[btf_tracepoint]
@@ -31,7 +33,7 @@ pub fn fork(ctx: BtfTracePointContext) {
         }
         return;
     };
-    enrol(task, thread, pid);
+    init_ledger(task, thread, pid);
     thread.record.identity.forked = 1;
     thread.record.clock.seed(Cause::RunQueue);
     thread.record.clock.start(kernel::now());
@@ -63,9 +65,9 @@ pub fn exec(_ctx: BtfTracePointContext) {
 pub fn exit(_ctx: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = thread_of(task) {
-        faults::settle_major(task, thread);
+        faults::charge_major_fault(task, thread);
         if let Some(cpu) = crate::cpu::current() {
-            page_cache::settle(cpu, task, thread);
+            page_cache::flush(cpu, task, thread);
         }
         files::flush_all(thread);
         describe(task, thread);
@@ -85,7 +87,7 @@ fn snapshot(ctx: *mut c_void) -> i32 {
         return 0;
     }
     if thread_of(task).is_none() {
-        seed(arguments, task);
+        start_ledger(arguments, task);
     }
     let Some(thread) = thread_of(task).filter(|thread| !thread.record.clock.is_dead()) else {
         return 0;
@@ -100,7 +102,7 @@ fn snapshot(ctx: *mut c_void) -> i32 {
     // interval begins after the stamp, so no time is charged to the wrong cause.
     let mut stamp = Stamp::default();
     fill_stamp(&mut stamp, task, kind::LIVE);
-    stamp.found = find(
+    stamp.found = current_cause(
         arguments,
         task,
         thread,
@@ -124,7 +126,7 @@ fn snapshot(ctx: *mut c_void) -> i32 {
 static NOTHING_PROBED: Probed = unsafe { core::mem::zeroed() };
 
 #[inline(never)]
-fn seed(arguments: Arguments, task: Task) {
+fn start_ledger(arguments: Arguments, task: Task) {
     let pid = task.visible_pid();
     if pid == 0 || task.is_zombie() {
         return;
@@ -133,11 +135,11 @@ fn seed(arguments: Arguments, task: Task) {
         lose(Loss::Threads);
         return;
     };
-    enrol(task, thread, pid);
+    init_ledger(task, thread, pid);
     // Start the clock first. From here on a context switch is recorded, and takes precedence over
     // the cause that is found below.
     thread.record.clock.start(kernel::now());
-    let cause = find(arguments, task, thread, true);
+    let cause = current_cause(arguments, task, thread, true);
     thread
         .record
         .clock
@@ -146,21 +148,21 @@ fn seed(arguments: Arguments, task: Task) {
 
 /// The [`Cause`] that the kernel shows for `task`. A sleep is classified only if that is `needed`.
 #[inline(never)]
-fn find(arguments: Arguments, task: Task, thread: &mut Thread, needed: bool) -> u32 {
+fn current_cause(arguments: Arguments, task: Task, thread: &mut Thread, needed: bool) -> u32 {
     let state = task.state();
     if task.is_on_cpu() {
         Cause::OnCpu as u32
     } else if state & !state::WAKING == 0 {
         Cause::RunQueue as u32
     } else if needed {
-        sleep::classify(arguments, task, thread, state, User::Snapshot)
+        sleep::classify(arguments, task, thread, state, ScratchUser::Snapshot)
     } else {
         Cause::Other as u32
     }
 }
 
 #[inline(never)]
-fn enrol(task: Task, thread: &mut Thread, pid: u32) {
+fn init_ledger(task: Task, thread: &mut Thread, pid: u32) {
     thread.marks.last_call = call::NONE;
     thread.marks.phase = task.tid();
     thread.record.runtime = task.runtime();
@@ -228,7 +230,7 @@ fn fill_stamp(stamp: &mut Stamp, task: Task, kind: u32) {
 /// next snapshot would be too late.
 #[inline(never)]
 pub fn send(task: Task, thread: &Thread, kind: u32) {
-    let flags = unhurried();
+    let flags = lazy_wakeup_flags();
     let Some(mut slot) = EVENTS.reserve::<ThreadRecord>(0) else {
         lose(Loss::Exits);
         return;

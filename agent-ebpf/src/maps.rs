@@ -107,7 +107,8 @@ static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::COUNT as u
 #[map]
 static FULL_UNTIL: PerCpuArray<u64> = PerCpuArray::with_max_entries(Table::Waits as u32 + 1, 0);
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(User::Sample as u32 + 1, 0);
+static SCRATCH: PerCpuArray<Scratch> =
+    PerCpuArray::with_max_entries(ScratchUser::Sample as u32 + 1, 0);
 
 /// How long a CPU stops inserting into a table that it found full. On 5.15, each failed insert
 /// takes a lock on every CPU.
@@ -152,20 +153,20 @@ pub struct Scratch {
 /// The programs that use [`Scratch`]. They can interrupt one another, but none runs twice at once
 /// on one CPU, so each has a slot of its own.
 #[derive(Clone, Copy)]
-pub enum User {
+pub enum ScratchUser {
     Switch,
     Snapshot,
     Sample,
 }
 
 #[inline(always)]
-pub fn scratch(user: User) -> Option<&'static mut Scratch> {
-    own(SCRATCH.get_ptr_mut(user as u32))
+pub fn scratch(user: ScratchUser) -> Option<&'static mut Scratch> {
+    value_mut(SCRATCH.get_ptr_mut(user as u32))
 }
 
 /// Borrows a map's value. The caller must have exclusive use of it, or tolerate a lost update.
 #[inline(always)]
-pub fn own<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+pub fn value_mut<T>(value: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: map values stay allocated while a program runs, and hold only integers. Being per-CPU
     // makes none exclusive, since hooks can be preempted: only a slot for each program does.
     value.map(|value| unsafe { &mut *value })
@@ -183,7 +184,7 @@ pub fn thread_of(task: Task) -> Option<&'static mut Thread> {
 /// `map`.
 #[inline(always)]
 fn insert<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) {
-    let Some(full_until) = own(FULL_UNTIL.get_ptr_mut(table as u32)) else {
+    let Some(full_until) = value_mut(FULL_UNTIL.get_ptr_mut(table as u32)) else {
         return;
     };
     if *full_until != 0 && kernel::now() < *full_until {
@@ -200,9 +201,9 @@ fn insert<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) {
 /// The entry for `key`, zeroed if new. When the table is full, counts a loss.
 #[inline(always)]
 pub fn entry<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) -> Option<&'static mut V> {
-    let found = own(map.get_ptr_mut(key)).or_else(|| {
+    let found = value_mut(map.get_ptr_mut(key)).or_else(|| {
         insert(map, table, key);
-        own(map.get_ptr_mut(key))
+        value_mut(map.get_ptr_mut(key))
     });
     if found.is_none() {
         lose(table.loss());
@@ -221,7 +222,7 @@ pub fn add_shared(counter: &mut u64, amount: u64) {
 /// Counts a loss, and returns how many of that kind this CPU has had.
 #[inline(always)]
 pub fn lose(loss: Loss) -> u64 {
-    own(LOSSES.get_ptr_mut(loss as u32)).map_or(0, |count| {
+    value_mut(LOSSES.get_ptr_mut(loss as u32)).map_or(0, |count| {
         add_shared(count, 1);
         crate::config::reread(count)
     })
@@ -230,7 +231,7 @@ pub fn lose(loss: Loss) -> u64 {
 /// The flags for submitting an event that is not urgent. They wake the agent only once the ring has
 /// partly filled.
 #[inline(always)]
-pub fn unhurried() -> u64 {
+pub fn lazy_wakeup_flags() -> u64 {
     if EVENTS.query(BPF_RB_AVAIL_DATA.into()) > config!(settings.wake_at_bytes).into() {
         BPF_RB_FORCE_WAKEUP.into()
     } else {

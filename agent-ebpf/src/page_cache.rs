@@ -19,7 +19,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use pagestall_ledger::config::ABSENT;
 use pagestall_ledger::counter::Counter;
-use pagestall_ledger::cpu_inserts::{CpuInserts, Work};
+use pagestall_ledger::cpu_inserts::{BatchOwner, CpuInserts};
 use pagestall_ledger::refault::Watched;
 use pagestall_ledger::tables::{batch, column, extra};
 use pagestall_ledger::thread::Thread;
@@ -29,8 +29,10 @@ use crate::config::config;
 use crate::cpu::Cpu;
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Folio, Task};
-use crate::maps::{EVICTED, EXTRAS, FILES, SWITCHES, Table, add_shared, entry, own, thread_of};
-use crate::paths::Namer;
+use crate::maps::{
+    EVICTED, EXTRAS, FILES, SWITCHES, Table, add_shared, entry, thread_of, value_mut,
+};
+use crate::paths::PathSlot;
 use crate::{cpu, files, reuse};
 
 #[btf_tracepoint]
@@ -42,20 +44,20 @@ pub fn insert(ctx: BtfTracePointContext) {
     let (Some(cpu), Some(inode)) = (cpu::current(), folio.inode()) else {
         return;
     };
-    if folio.is_one_page() && cpu.inserts.add(&inode.work_of(task), folio.index()) {
+    if folio.is_one_page() && cpu.inserts.add(&inode.batch_owner(task), folio.index()) {
         return;
     }
     let Some(thread) = thread_of(task).filter(|_| !inode.is_hugetlb()) else {
         return;
     };
-    settle_inserts(
+    flush_inserts(
         &raw mut cpu.inserts,
         thread,
-        is_owner(&cpu.inserts.work, task),
+        is_owner(&cpu.inserts.owner, task),
     );
     let (file, order) = (inode.id(), folio.order());
     let is_another = thread.record.batches[batch::INSERTS].file != file;
-    if is_another || thread.marks.refaults.pages >= refault::MOST_UNTALLIED {
+    if is_another || thread.marks.refaults.pages >= refault::MAX_TALLY_PAGES {
         close_tally(thread);
     }
     count(&mut thread.record.counters.folios, order);
@@ -67,7 +69,8 @@ pub fn insert(ctx: BtfTracePointContext) {
     if is_another || next != index && bytes(next.abs_diff(index).into()) > inode.bytes() / 16 {
         thread.add(Counter::Seeks, 1);
     }
-    files::open::<{ batch::INSERTS }>(thread, inode, file, Namer::Insert)[0] += bytes(1 << order);
+    files::open::<{ batch::INSERTS }>(thread, inode, file, PathSlot::Insert)[0] +=
+        bytes(1 << order);
 
     let mut pages = 0;
     visit_watched(folio, file.digest(), order, |slot, watched, weight| {
@@ -80,7 +83,7 @@ pub fn insert(ctx: BtfTracePointContext) {
     if pages != 0
         && SWITCHES
             .get(0)
-            .is_some_and(|switches| switches.probes_returns == 0)
+            .is_some_and(|switches| switches.has_refault_probe == 0)
     {
         count_return(thread, pages);
     }
@@ -88,31 +91,31 @@ pub fn insert(ctx: BtfTracePointContext) {
     if order == 0 {
         let key = thread.record.file_key(file);
         cpu.inserts
-            .open(inode.work_of(task), key, folio.index() + 1);
+            .open(inode.batch_owner(task), key, folio.index() + 1);
     }
 }
 
 #[inline(always)]
-fn is_owner(work: &Work, task: Task) -> u32 {
-    (work.task == task.address()).into()
+fn is_owner(owner: &BatchOwner, task: Task) -> u32 {
+    (owner.task == task.address()).into()
 }
 
 /// Moves the CPU's batch of inserts and the thread's refault tally into the ledger. Call it before
 /// `thread` leaves the CPU.
 #[inline(always)]
-pub fn settle(cpu: &mut Cpu, task: Task, thread: &mut Thread) {
-    if cpu.inserts.work.task != 0 {
-        settle_inserts(
+pub fn flush(cpu: &mut Cpu, task: Task, thread: &mut Thread) {
+    if cpu.inserts.owner.task != 0 {
+        flush_inserts(
             &raw mut cpu.inserts,
             thread,
-            is_owner(&cpu.inserts.work, task),
+            is_owner(&cpu.inserts.owner, task),
         );
     }
     close_tally(thread);
 }
 
 global! {
-    fn settle_inserts(batch: *mut CpuInserts, thread: *mut Thread, is_owner: u32) -> u32 {
+    fn flush_inserts(batch: *mut CpuInserts, thread: *mut Thread, is_owner: u32) -> u32 {
         let (on_cpu, thread) = (checked(batch)?, checked(thread)?);
         let pages = Some(on_cpu.close()).filter(|it| *it != 0)?;
         if is_owner == 0 {
@@ -194,7 +197,7 @@ pub fn visit_watched(
     for nth in 0..runs {
         // The kernel rounds an array's elements up to eight bytes, so each holds two slots.
         if let Some(page) = refault::watched(digest, index, pages, nth)
-            && let Some(pair) = own(EVICTED.get_ptr_mut(page.slot / 2))
+            && let Some(pair) = value_mut(EVICTED.get_ptr_mut(page.slot / 2))
         {
             visit(&mut pair[page.slot as usize % 2], page, weight);
         }

@@ -15,7 +15,7 @@ use pagestall_ledger::records::{Handle, OpenRecord, PathRecord, kind, path};
 use crate::config::config;
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, File, Inode, InodeAt, Task, step};
-use crate::maps::{EVENTS, NAMED_FILES, lose, own, thread_of, unhurried};
+use crate::maps::{EVENTS, NAMED_FILES, lazy_wakeup_flags, lose, thread_of, value_mut};
 
 /// The most directories and mounts that are walked above a file.
 const MAX_DEPTH: usize = 256;
@@ -25,7 +25,7 @@ const MAPPINGS_SEARCHED: u64 = 15;
 /// The programs that look up paths. One can be preempted by another, but none runs twice at once on
 /// one CPU, so each has its own slot in [`PATHS`].
 #[derive(Clone, Copy)]
-pub enum Namer {
+pub enum PathSlot {
     Insert,
     FileFault,
     FaultAround,
@@ -36,16 +36,17 @@ pub enum Namer {
 }
 
 #[map]
-static PATHS: PerCpuArray<PathRecord> = PerCpuArray::with_max_entries(Namer::Agent as u32 + 1, 0);
+static PATHS: PerCpuArray<PathRecord> =
+    PerCpuArray::with_max_entries(PathSlot::Agent as u32 + 1, 0);
 
 /// Sends a file's name the first time that a target, the current task, uses it.
 #[inline(never)]
-pub fn announce(inode: Inode, pid: u32, namer: Namer) {
+pub fn announce(inode: Inode, pid: u32, path_slot: PathSlot) {
     let file = inode.id();
     if NAMED_FILES.get_ptr(file).is_some() {
         return;
     }
-    let Some(record) = own(PATHS.get_ptr_mut(namer as u32)) else {
+    let Some(record) = value_mut(PATHS.get_ptr_mut(path_slot as u32)) else {
         return;
     };
     (record.pid, record.flags, record.handle.inode) = (pid, 0, inode.at().0);
@@ -57,11 +58,11 @@ pub fn announce(inode: Inode, pid: u32, namer: Namer) {
 
 /// Like [`announce`], but for an open file of any task.
 #[inline(never)]
-pub fn announce_open(open: File, pid: u32, namer: Namer) {
+pub fn announce_open(open: File, pid: u32, path_slot: PathSlot) {
     let inode = open.inode();
     let file = inode.id();
     if NAMED_FILES.get_ptr(file).is_none()
-        && let Some(record) = own(PATHS.get_ptr_mut(namer as u32))
+        && let Some(record) = value_mut(PATHS.get_ptr_mut(path_slot as u32))
     {
         (record.pid, record.flags, record.handle) = (pid, 0, open.handle(inode));
         if send_name(record) != 0 {
@@ -75,7 +76,7 @@ pub fn announce_open(open: File, pid: u32, namer: Namer) {
 #[raw_tracepoint]
 pub fn path(ctx: RawTracePointContext) -> i32 {
     let arguments = Arguments(ctx.as_ptr());
-    if let Some(record) = own(PATHS.get_ptr_mut(Namer::Agent as u32)) {
+    if let Some(record) = value_mut(PATHS.get_ptr_mut(PathSlot::Agent as u32)) {
         (record.pid, record.flags) = (0, path::ASKED);
         record.handle = Handle {
             inode: arguments.number::<0>(),
@@ -158,7 +159,7 @@ global! {
         }
         // Without a mount, the agent needs the process's mount table, so wake it before the process
         // can exit.
-        let flags = if mount == 0 { BPF_RB_FORCE_WAKEUP.into() } else { unhurried() };
+        let flags = if mount == 0 { BPF_RB_FORCE_WAKEUP.into() } else { lazy_wakeup_flags() };
         let length = opaque(offset_of!(PathRecord, names) as u64 + record.length) as usize;
         if length > size_of::<PathRecord>() {
             return None;

@@ -17,7 +17,7 @@ use crate::maps::lose;
 static PAGES: RingBuf = RingBuf::with_byte_size(PAGE_RING_BYTES, 0);
 
 /// The ring holds thousands of pages, so only one event in this many checks how full it is.
-const LOOK_EVERY: u32 = 16;
+const CHECK_EVERY: u32 = 16;
 
 global! {
     fn send_eviction(cgroup: u64, slot: u32, fingerprint: u32) -> u32 {
@@ -42,7 +42,7 @@ fn send(cgroup: u64, slot: u32, fingerprint: u32, kind: u16) {
         slot: slot as u16,
         kind,
     };
-    let is_filling = slot.is_multiple_of(LOOK_EVERY)
+    let is_filling = slot.is_multiple_of(CHECK_EVERY)
         && PAGES.query(BPF_RB_AVAIL_DATA.into()) > (PAGE_RING_BYTES / 8).into();
     let flags = if is_filling {
         BPF_RB_FORCE_WAKEUP

@@ -9,7 +9,7 @@ use pagestall_ledger::count;
 use pagestall_ledger::counter::Counter;
 
 use crate::kernel::{Arguments, Task};
-use crate::maps::{User, scratch, thread_of};
+use crate::maps::{ScratchUser, scratch, thread_of};
 use crate::{global, stacks};
 
 #[perf_event]
@@ -18,12 +18,12 @@ pub fn sample(ctx: PerfEventContext) {
     let Some(thread) = thread_of(task) else {
         return;
     };
-    let Some(scratch) = scratch(User::Sample) else {
+    let Some(scratch) = scratch(ScratchUser::Sample) else {
         return;
     };
     let stack = &mut scratch.stack;
     let arguments = Arguments(ctx.as_ptr());
-    let place = match stacks::read_kernel(arguments, task, &mut stack.kernel, User::Sample) {
+    let place = match stacks::read_kernel(arguments, task, &mut stack.kernel, ScratchUser::Sample) {
         0 => CpuIn::User,
         1.. => {
             let frames = global::landmarks(stack);

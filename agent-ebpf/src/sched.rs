@@ -28,7 +28,7 @@ use pagestall_ledger::thread::Thread;
 use crate::config::{config, is_target, reread};
 use crate::cpu::{self, Cpu, Run};
 use crate::kernel::{self, Arguments, Task};
-use crate::maps::{PREEMPTORS, Table, User, add_shared, entry, lose, thread_of};
+use crate::maps::{PREEMPTORS, ScratchUser, Table, add_shared, entry, lose, thread_of};
 use crate::{faults, global, lifecycle, page_cache, repair, sleep, stacks, waits};
 
 /// A run at least this long is remembered, so that it can be blamed for run-queue waits that
@@ -81,8 +81,8 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
         cpu.last.class = task.class() as u64;
         return;
     };
-    cpu.faults.settle(task.address(), thread);
-    page_cache::settle(cpu, task, thread);
+    cpu.faults.flush(task.address(), thread);
+    page_cache::flush(cpu, task, thread);
     let run = &mut cpu.last;
     run.process = thread.record.identity.process;
     run.class = thread.record.identity.class.into();
@@ -104,11 +104,11 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
     let (cause, queued) = if preempted || state & !state::WAKING == 0 {
         (Cause::RunQueue as u32, interrupted_in(task, thread))
     } else if state & state::DEAD != 0 {
-        thread.switch_out_for_good(run.ended_at);
+        thread.final_switch_out(run.ended_at);
         lifecycle::send(task, thread, kind::DEAD);
         return;
     } else {
-        let cause = sleep::classify(arguments, task, thread, state, User::Switch);
+        let cause = sleep::classify(arguments, task, thread, state, ScratchUser::Switch);
         let in_fault = cause == Cause::FileFault as u32 || cause == Cause::AnonFault as u32;
         (
             cause,
@@ -125,7 +125,7 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
         queued,
     );
     if is_target(thread) {
-        faults::settle_major(task, thread);
+        faults::charge_major_fault(task, thread);
         stacks::begin_wait(arguments, task, thread, &mut cpu.chance);
     }
 }
@@ -169,13 +169,13 @@ fn arrive(task: Task, cpu: &mut Cpu, scheduled_at: u64) {
         faults::charge_wait(thread, &wait);
     }
     waits::end(task, thread, &wait);
-    blame_holders(thread, cpu, wait.queued);
+    blame_preemptors(thread, cpu, wait.queued);
 }
 
 /// Shares a run-queue wait between the run that has just ended and the last long one, so that a
 /// kernel worker's few microseconds do not take the blame for a spinner's time slice.
 #[inline(always)]
-fn blame_holders(thread: &mut Thread, cpu: &Cpu, queued: u64) {
+fn blame_preemptors(thread: &mut Thread, cpu: &Cpu, queued: u64) {
     let (last, long) = (&cpu.last, &cpu.last_long);
     let earlier = queued.saturating_sub(last.ns);
     let gap = (last.ended_at - last.ns).wrapping_sub(long.ended_at);
@@ -186,13 +186,13 @@ fn blame_holders(thread: &mut Thread, cpu: &Cpu, queued: u64) {
         } else {
             earlier.min(long.ns)
         };
-        blame_holder(thread, long, part);
+        blame_preemptor(thread, long, part);
     }
-    blame_holder(thread, last, queued - part);
+    blame_preemptor(thread, last, queued - part);
 }
 
 #[inline(always)]
-fn blame_holder(thread: &mut Thread, run: &Run, ns: u64) {
+fn blame_preemptor(thread: &mut Thread, run: &Run, ns: u64) {
     let waiter = thread.record.identity.process;
     let class = if run.process == waiter {
         Preemptor::SameProcess as u64
@@ -202,16 +202,16 @@ fn blame_holder(thread: &mut Thread, run: &Run, ns: u64) {
     add(&mut thread.record.counters.preemptor_ns, class as usize, ns);
     if is_target(thread) && run.process != waiter && reread(&run.class) != Preemptor::IdleCpu as u64
     {
-        name_holder(waiter, run.process, ns);
+        record_preemptor(waiter, run.process, ns);
     }
 }
 
 #[inline(never)]
-fn name_holder(waiter: u64, holder: u64, ns: u64) {
+fn record_preemptor(waiter: u64, preemptor: u64, ns: u64) {
     if let Some(total) = entry(
         &PREEMPTORS,
         Table::Preemptors,
-        &PreemptorKey { waiter, holder },
+        &PreemptorKey { waiter, preemptor },
     ) {
         add_shared(total, ns);
     }

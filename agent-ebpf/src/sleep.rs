@@ -10,7 +10,7 @@ use pagestall_ledger::thread::Thread;
 
 use crate::config::{config, reread};
 use crate::kernel::{Arguments, Task};
-use crate::maps::{SWITCHES, User, scratch, thread_of};
+use crate::maps::{SWITCHES, ScratchUser, scratch, thread_of};
 use crate::{global, stacks};
 
 /// Returns a [`Cause`].
@@ -20,7 +20,7 @@ pub fn classify(
     task: Task,
     thread: &mut Thread,
     state: u32,
-    user: User,
+    user: ScratchUser,
 ) -> u32 {
     let entry = task.entry();
     let mut call = entry.call();
@@ -29,7 +29,7 @@ pub fn classify(
     if matches!(call, call::READ | call::WRITE | call::SYNC | call::FILE) {
         known |= remote_fact(task, thread, entry.first_argument());
     }
-    if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == state::INTERRUPTIBLE {
+    if state & (state::INTERRUPTIBLE | state::SUSPENDED) == state::INTERRUPTIBLE {
         if call == call::RESTART && thread.marks.last_call != call::NONE {
             call = thread.marks.last_call;
         }
@@ -48,7 +48,7 @@ pub fn classify(
         if let Some(cause) = by_flags(state::INTERRUPTIBLE, known | task.sleep_facts(), call) {
             return cause as u32;
         }
-    } else if state & (state::INTERRUPTIBLE | state::SET_ASIDE) == 0
+    } else if state & (state::INTERRUPTIBLE | state::SUSPENDED) == 0
         && matches!(call, call::NONE | call::READ)
     {
         // The sleeps of a thrash take this fast path. A read that waits for the disk needs no check
@@ -140,10 +140,10 @@ fn remote_device(task: Task, descriptor: u64) -> u32 {
 }
 
 #[inline(always)]
-fn gather(task: Task, thread: &Thread, sleep: &mut Sleep, user: User) {
+fn gather(task: Task, thread: &Thread, sleep: &mut Sleep, user: ScratchUser) {
     // No hook saw the start of a wait that a snapshot classifies, so facts about hooks do not
     // apply.
-    if !matches!(user, User::Snapshot) {
+    if !matches!(user, ScratchUser::Snapshot) {
         sleep.facts |= SWITCHES.get(0).map_or(0, |switches| switches.facts);
     }
     sleep.facts |= fault_fact(task, thread);

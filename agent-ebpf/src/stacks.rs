@@ -20,9 +20,7 @@ use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_get_task_stack};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
 use pagestall_ledger::cause::Cause;
-use pagestall_ledger::records::{
-    KERNEL_FRAMES, MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin,
-};
+use pagestall_ledger::records::{KERNEL_FRAMES, MAX_STACK_BYTES, STACK_PIECE, StackRecord, origin};
 use pagestall_ledger::sampling::{self, Chance, LONG_WAIT_NS};
 use pagestall_ledger::thread::Thread;
 use pagestall_ledger::{mix, opaque};
@@ -30,7 +28,7 @@ use pagestall_ledger::{mix, opaque};
 use crate::config::{config, is_target};
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Task};
-use crate::maps::{Scratch, User, scratch};
+use crate::maps::{Scratch, ScratchUser, scratch};
 
 /// If this ring is full, the stack is dropped and its wait is recorded under its site.
 #[map]
@@ -40,12 +38,17 @@ pub type Frames = [u64; KERNEL_FRAMES];
 
 /// Fills `frames`, with zeros after the last. Returns a positive number if there are any.
 #[inline(always)]
-pub fn read_kernel(arguments: Arguments, task: Task, frames: &mut Frames, user: User) -> i64 {
+pub fn read_kernel(
+    arguments: Arguments,
+    task: Task,
+    frames: &mut Frames,
+    user: ScratchUser,
+) -> i64 {
     let (buffer, size) = (frames.as_mut_ptr().cast(), size_of::<Frames>() as u32);
     // SAFETY: the buffer has that size.
     unsafe {
         match user {
-            User::Snapshot => bpf_get_task_stack(task.raw(), buffer, size, 0),
+            ScratchUser::Snapshot => bpf_get_task_stack(task.raw(), buffer, size, 0),
             _ => bpf_get_stack(arguments.0, buffer, size, 0),
         }
     }
@@ -68,14 +71,14 @@ pub fn begin_wait(arguments: Arguments, task: Task, thread: &mut Thread, chance:
     {
         return;
     }
-    let Some(scratch) = scratch(User::Switch) else {
+    let Some(scratch) = scratch(ScratchUser::Switch) else {
         return;
     };
     let is_chosen = choose(scratch, thread, site(task, thread, cause), now);
     *chance = scratch.budget.chance(config!(settings.allowance), now);
     if is_chosen {
         let stack = &mut scratch.stack;
-        read_kernel(arguments, task, &mut stack.kernel, User::Switch);
+        read_kernel(arguments, task, &mut stack.kernel, ScratchUser::Switch);
         if take(arguments, stack, thread) {
             thread.record.stack = stack.id;
         }
@@ -98,14 +101,14 @@ pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
         return;
     }
     let site = site(task, thread, clock.doing());
-    let Some(scratch) = scratch(User::Snapshot) else {
+    let Some(scratch) = scratch(ScratchUser::Snapshot) else {
         return;
     };
     if !choose(scratch, thread, site, now) {
         return;
     }
     let stack = &mut scratch.stack;
-    read_kernel(arguments, task, &mut stack.kernel, User::Snapshot);
+    read_kernel(arguments, task, &mut stack.kernel, ScratchUser::Snapshot);
     kernel::copy(&raw mut stack.user, core::ptr::null());
     task.describe_stack(stack);
     stack.origin = if is_old {
@@ -219,23 +222,23 @@ global! {
             1..=2 => send::<2>(stack),
             3..=4 => send::<4>(stack),
             5..=8 => send::<8>(stack),
-            _ => send::<{ (MOST_STACK_BYTES / STACK_PIECE) as usize }>(stack),
+            _ => send::<{ (MAX_STACK_BYTES / STACK_PIECE) as usize }>(stack),
         }
     }
 
     /// How many bytes to copy: up to `top` or, if that is unknown, as far as memory can be read.
     fn stack_length(start: u64, top: u64) -> u32 {
         if top != 0 {
-            return Some((top - start).min(MOST_STACK_BYTES) as u32);
+            return Some((top - start).min(MAX_STACK_BYTES) as u32);
         }
         let mut byte = 0;
-        for piece in 0..MOST_STACK_BYTES / STACK_PIECE {
+        for piece in 0..MAX_STACK_BYTES / STACK_PIECE {
             // SAFETY: one byte is read into a one-byte buffer.
             if !unsafe { kernel::read_piece(&raw mut byte, start + piece * STACK_PIECE, 1) } {
                 return Some((piece * STACK_PIECE) as u32);
             }
         }
-        Some(MOST_STACK_BYTES as u32)
+        Some(MAX_STACK_BYTES as u32)
     }
 }
 

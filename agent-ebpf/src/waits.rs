@@ -15,7 +15,7 @@
 //!
 //! The notes on a wait must not leak into the next one, so [`end`] clears them with [`forget`].
 
-use pagestall_ledger::awaited::{BRIEF_NS, Signs, Turns, What};
+use pagestall_ledger::awaited::{BRIEF_NS, Turns, WaitInfo, What};
 use pagestall_ledger::cause::Cause;
 use pagestall_ledger::classify::call;
 use pagestall_ledger::clock::Wait;
@@ -27,8 +27,8 @@ use pagestall_ledger::thread::{Thread, Waker};
 use crate::config::{config, is_target, reread};
 use crate::global::{checked, global};
 use crate::kernel::{Arguments, Task};
-use crate::maps::{Table, User, WAITS, add_shared, entry, scratch, thread_of};
-use crate::paths::{self, Namer};
+use crate::maps::{ScratchUser, Table, WAITS, add_shared, entry, scratch, thread_of};
+use crate::paths::{self, PathSlot};
 use crate::stacks;
 
 /// Notes the current task as the waker of `thread`, with what it had been doing meanwhile.
@@ -40,18 +40,18 @@ pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
         return;
     }
     let last_call = thread.marks.last_call;
-    let may_make_room = matches!(last_call, call::POLL | call::EPOLL) && call == call::READ;
-    let signs = thread.signs(thread.record.clock.doing(), last_call);
-    if signs.is_rest() && !may_make_room && !has_stacks(thread) {
+    let may_drain = matches!(last_call, call::POLL | call::EPOLL) && call == call::READ;
+    let wait_info = thread.wait_info(thread.record.clock.doing(), last_call);
+    if wait_info.is_plain_idle() && !may_drain && !has_stacks(thread) {
         return;
     }
     let Some(waker) = thread_of(task) else { return };
     let (clock, marks) = (&thread.record.clock, &mut thread.marks);
     marks.waker.process = waker.record.identity.process;
     marks.waker.was =
-        (waker.marks.delay).explain(clock.since, waker.record.clock.since, clock.woken_at);
-    if may_make_room {
-        marks.waker.made_room_in = made_room(task);
+        (waker.marks.recent_waits).explain(clock.since, waker.record.clock.since, clock.woken_at);
+    if may_drain {
+        marks.waker.drained = drained_kind(task);
     } else if marks.futex == waker.marks.futex {
         marks.waker.turns = Turns::SameObject as u8;
     } else if marks.futex_place != 0 && marks.futex_place == waker.marks.futex_place {
@@ -62,7 +62,7 @@ pub fn note_waker(arguments: Arguments, thread: &mut Thread) {
 /// The kind of descriptor that `reader` is reading from, as a [`What`], if that is a pipe or a
 /// socket; otherwise zero.
 #[inline(never)]
-fn made_room(reader: Task) -> u32 {
+fn drained_kind(reader: Task) -> u32 {
     match reader
         .file(reader.entry().first_argument())
         .map(|it| it.inode())
@@ -77,28 +77,34 @@ fn made_room(reader: Task) -> u32 {
 #[inline(always)]
 pub fn end(task: Task, thread: &mut Thread, wait: &Wait) {
     let (clock, length) = (&thread.record.clock, wait.slept + wait.queued);
-    let is_booked = config!(settings.stacks) != 0 && thread.record.stack != 0
+    let is_recorded = config!(settings.stacks) != 0 && thread.record.stack != 0
         || sampling::covers_tick(clock.since - clock.born, length);
-    if length < BRIEF_NS && !is_booked {
+    if length < BRIEF_NS && !is_recorded {
         return;
     }
-    let signs = signs(task, thread, wait.cause);
-    if signs.is_rest() && thread.marks.waker.made_room_in == 0 && !has_stacks(thread) {
+    let wait_info = wait_info(task, thread, wait.cause);
+    if wait_info.is_plain_idle() && thread.marks.waker.drained == 0 && !has_stacks(thread) {
         if length >= BRIEF_NS {
-            (thread.marks.delay).note(clock.since, Signs::REST, wait.slept, wait.queued, 0);
+            (thread.marks.recent_waits).note(
+                clock.since,
+                WaitInfo::PLAIN_IDLE,
+                wait.slept,
+                wait.queued,
+                0,
+            );
         }
         return forget(thread);
     }
-    let found = digest(
+    let found = remember_wait(
         thread,
-        signs.cause.into(),
-        signs.call.into(),
+        wait_info.cause.into(),
+        wait_info.call.into(),
         wait.slept,
         wait.queued,
     );
     let is_wanted = found >= What::Sync as u32 || found == What::Futex as u32 || has_stacks(thread);
-    if is_booked && is_wanted {
-        book(
+    if is_recorded && is_wanted {
+        record(
             task,
             thread,
             found << 8 | u32::from(wait.cause),
@@ -123,8 +129,8 @@ pub fn forget(thread: &mut Thread) {
 /// Adds a wait to [`WAITS`]. The second byte of `cause` holds the wait's [`What`], because a BPF
 /// function takes five arguments at most.
 #[inline(never)]
-fn book(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
-    let Some(scratch) = scratch(User::Switch) else {
+fn record(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
+    let Some(scratch) = scratch(ScratchUser::Switch) else {
         return;
     };
     let key = &mut scratch.wait;
@@ -133,33 +139,33 @@ fn book(task: Task, thread: &mut Thread, cause: u32, slept: u64, queued: u64) {
         key.stack = stacks::site(task, thread, cause as u8);
     }
     key.object.what = cause >> 8;
-    identify(task, thread, &mut key.object, Namer::Switch);
-    book_wait(key, thread, slept, queued);
+    identify(task, thread, &mut key.object, PathSlot::Switch);
+    add_to_table(key, thread, slept, queued);
 }
 
 /// Fills in `stamp` with what an off-CPU thread is waiting for.
 #[inline(always)]
 pub fn describe_open(task: Task, thread: &mut Thread, stamp: &mut Stamp) {
-    let signs = signs(task, thread, thread.record.clock.doing());
+    let wait_info = wait_info(task, thread, thread.record.clock.doing());
     if config!(settings.stacks) != 0 {
-        stamp.site = stacks::site(task, thread, signs.cause);
+        stamp.site = stacks::site(task, thread, wait_info.cause);
     }
-    stamp.object.what = what(thread, signs.cause.into(), signs.call.into());
-    identify(task, thread, &mut stamp.object, Namer::Snapshot);
+    stamp.object.what = what(thread, wait_info.cause.into(), wait_info.call.into());
+    identify(task, thread, &mut stamp.object, PathSlot::Snapshot);
 }
 
 #[inline(always)]
-fn signs(task: Task, thread: &Thread, cause: u8) -> Signs {
+fn wait_info(task: Task, thread: &Thread, cause: u8) -> WaitInfo {
     let call = match task.entry().call() {
         call::RESTART => thread.marks.last_call,
         call => call,
     };
-    thread.signs(cause, call)
+    thread.wait_info(cause, call)
 }
 
 /// Given the kind of object in `object.what`, fills in which file, descriptor or futex it is.
 #[inline(never)]
-fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
+fn identify(task: Task, thread: &Thread, object: &mut Object, path_slot: PathSlot) {
     const FUTEX_WAIT: u32 = 0;
     const FUTEX_LOCK_PI: u32 = 6;
     const FUTEX_WAIT_BITSET: u32 = 9;
@@ -192,7 +198,7 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
         first = thread.marks.refused.into();
     }
     // The arguments of a poll do not show which descriptor it waited for.
-    if !what.is_on_file() || waker.made_room_in != 0 || what != What::Pipe && !is_target(thread) {
+    if !what.is_on_file() || waker.drained != 0 || what != What::Pipe && !is_target(thread) {
         return;
     }
     let Some(file) = task.file(first) else { return };
@@ -204,7 +210,7 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
     if is_target(thread) {
         object.file = inode.id();
         if inode.has_path() {
-            paths::announce_open(file, thread.record.identity.pid, namer);
+            paths::announce_open(file, thread.record.identity.pid, path_slot);
         }
     }
 }
@@ -212,9 +218,12 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, namer: Namer) {
 /// Returns a [`What`].
 #[inline(always)]
 fn kind_of(thread: &Thread, cause: u32, call: u32) -> u32 {
-    let (signs, waker) = (thread.signs(cause as u8, call as u8), &thread.marks.waker);
-    match signs.what() {
-        What::Nothing if cause == Cause::Idle as u32 => waker.made_room_in,
+    let (wait_info, waker) = (
+        thread.wait_info(cause as u8, call as u8),
+        &thread.marks.waker,
+    );
+    match wait_info.what() {
+        What::Nothing if cause == Cause::Idle as u32 => waker.drained,
         // A back-off before a retry is ended by its timer, so a sleep that has a waker is not one.
         What::Retry if waker.process != 0 && cause == Cause::Futex as u32 => What::Futex as u32,
         What::Retry if waker.process != 0 => What::Nothing as u32,
@@ -228,18 +237,18 @@ global! {
     }
 
     /// Remembers the wait, to explain the waits that this thread ends later. Returns its [`What`].
-    fn digest(thread: *mut Thread, cause: u32, call: u32, slept: u64, queued: u64) -> u32 {
+    fn remember_wait(thread: *mut Thread, cause: u32, call: u32, slept: u64, queued: u64) -> u32 {
         let own = checked(thread)?;
         if slept + queued >= BRIEF_NS {
             // Polling until a full pipe or socket drains counts as a blocked write.
-            let call = if own.marks.waker.made_room_in == 0 { call as u8 } else { call::WRITE };
-            let (signs, behind) = (own.signs(cause as u8, call), own.marks.waker.was);
-            own.marks.delay.note(own.record.clock.since, signs, slept, queued, behind);
+            let call = if own.marks.waker.drained == 0 { call as u8 } else { call::WRITE };
+            let (wait_info, behind) = (own.wait_info(cause as u8, call), own.marks.waker.was);
+            own.marks.recent_waits.note(own.record.clock.since, wait_info, slept, queued, behind);
         }
         Some(kind_of(own, cause, call))
     }
 
-    fn book_wait(key: *mut WaitKey, thread: *mut Thread, slept: u64, queued: u64) -> u32 {
+    fn add_to_table(key: *mut WaitKey, thread: *mut Thread, slept: u64, queued: u64) -> u32 {
         // A copy on the stack: 6.1 refuses a key that lies in a global function's argument.
         let (mut key, thread) = (*checked(key)?, checked(thread)?);
         if key.object.what == What::Futex as u32 && !is_target(thread) {

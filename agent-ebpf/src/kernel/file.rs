@@ -47,7 +47,7 @@ const MAX_TREE_DEPTH: usize = 12;
 /// Mixes the inode's address into `id` on btrfs, whose snapshots share their device, inode numbers
 /// and generations.
 #[inline(always)]
-pub(super) fn told_apart(mut id: FileId, magic: u32, at: impl FnOnce() -> InodeAt) -> FileId {
+pub(super) fn disambiguate(mut id: FileId, magic: u32, at: impl FnOnce() -> InodeAt) -> FileId {
     if magic == magic::BTRFS {
         id.generation ^= mix(at().0, 1) as u32;
     }
@@ -106,7 +106,7 @@ impl InodeAt {
             device: self.of_file_system(at!(super_dev)),
             generation: peek(self.0, at!(inode_generation)),
         };
-        told_apart(id, self.magic(), || self)
+        disambiguate(id, self.magic(), || self)
     }
 
     /// The device of its file system, if it is a file or directory on FUSE or on a network file

@@ -2,7 +2,7 @@
 
 use pagestall_ledger::config::ABSENT;
 use pagestall_ledger::cpu_evictions::Reclaim;
-use pagestall_ledger::cpu_inserts::Work;
+use pagestall_ledger::cpu_inserts::BatchOwner;
 use pagestall_ledger::tables::FileId;
 use pagestall_ledger::thread::FOLIO_ORDERS;
 
@@ -88,12 +88,12 @@ impl Inode {
             device: load(load(self.0, at!(inode_sb)), at!(super_dev)),
             generation: load(self.0, at!(inode_generation)),
         };
-        file::told_apart(id, self.magic(), || self.at())
+        file::disambiguate(id, self.magic(), || self.at())
     }
 
     #[inline(always)]
-    pub fn work_of(self, task: Task) -> Work {
-        Work {
+    pub fn batch_owner(self, task: Task) -> BatchOwner {
+        BatchOwner {
             task: task.address(),
             inode: self.0 as u64,
             inode_number: load(self.0, at!(inode_ino)),

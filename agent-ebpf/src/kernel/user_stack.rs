@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::generated as helper;
 use pagestall_ledger::config::ABSENT;
-use pagestall_ledger::records::{MOST_STACK_BYTES, Registers, STACK_PIECE, StackRecord};
+use pagestall_ledger::records::{MAX_STACK_BYTES, Registers, STACK_PIECE, StackRecord};
 
 use super::memory::{copy, load, peek};
 use super::task::Task;
@@ -33,7 +33,7 @@ impl Task {
         // storage. What lies above, such as the arguments and environment, must not be copied.
         let tops: [u64; 2] = [peek(mm, at!(mm_start_stack)), self.peek(at!(task_tls))];
         for top in tops {
-            if top.wrapping_sub(sp) <= MOST_STACK_BYTES {
+            if top.wrapping_sub(sp) <= MAX_STACK_BYTES {
                 stack.top = top;
             }
         }

@@ -87,7 +87,7 @@ keys! {
 
 /// What the ledger knows about a wait.
 #[derive(Clone, Copy)]
-pub struct Signs {
+pub struct WaitInfo {
     pub cause: u8,
     /// A [`call`].
     pub call: u8,
@@ -95,9 +95,9 @@ pub struct Signs {
     pub noted: u8,
 }
 
-impl Signs {
+impl WaitInfo {
     /// Represents every wait for which [`Self::is_plain_idle`] holds.
-    pub const REST: Self = Self {
+    pub const PLAIN_IDLE: Self = Self {
         cause: Cause::Idle as u8,
         call: call::OTHER,
         noted: 0,
@@ -106,7 +106,7 @@ impl Signs {
     /// Whether this is a wait for input or for a timer, as most of a server's waits are. The waker
     /// of such a wait does not matter.
     #[inline(always)]
-    pub fn is_rest(self) -> bool {
+    pub fn is_plain_idle(self) -> bool {
         self.is(Cause::Idle)
             && self.noted == 0
             && !matches!(self.call, call::WRITE | call::SEND | call::SEMAPHORE)
@@ -175,14 +175,14 @@ impl Signs {
 /// thread late.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Delay {
-    longest: Past,
-    last: Past,
+pub struct RecentWaits {
+    longest: PastWait,
+    last: PastWait,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-struct Past {
+struct PastWait {
     ended_at: u64,
     /// Zero if `was` was passed on from a lock's previous holder. Any wait of the thread's own
     /// takes precedence over such an entry.
@@ -191,7 +191,7 @@ struct Past {
     was: u32,
 }
 
-impl Past {
+impl PastWait {
     /// How much of it came after `began`.
     #[inline(always)]
     fn after(&self, began: u64) -> u64 {
@@ -204,19 +204,19 @@ impl Past {
     }
 }
 
-impl Delay {
+impl RecentWaits {
     /// Notes a wait that has just ended. `behind` is the [`HolderWas`] of whoever ended it.
     #[inline(always)]
-    pub fn note(&mut self, now: u64, signs: Signs, slept: u64, queued: u64, behind: u8) {
+    pub fn note(&mut self, now: u64, wait_info: WaitInfo, slept: u64, queued: u64, behind: u8) {
         let length = slept.max(queued).min(u32::MAX.into());
-        let (was, ns) = match signs.to_others() {
+        let (was, ns) = match wait_info.to_others() {
             _ if queued > slept => (HolderWas::Queued as u8, length),
             Some(was) => (was as u8, length),
             // It had no waker, so a timer ended it.
             None if behind == HolderWas::Unknown as u8 => (HolderWas::Asleep as u8, length),
             None => (behind, 0),
         };
-        self.last = Past {
+        self.last = PastWait {
             ended_at: now,
             ns: ns as u32,
             was: was.into(),
@@ -249,42 +249,42 @@ impl Delay {
 mod tests {
     use super::*;
 
-    fn signs(cause: Cause, call: u8) -> Signs {
+    fn wait_info(cause: Cause, call: u8) -> WaitInfo {
         let (cause, noted) = (cause as u8, 0);
-        Signs { cause, call, noted }
+        WaitInfo { cause, call, noted }
     }
 
     #[test]
     fn a_holders_own_wait_outranks_that_for_the_lock_and_a_later_brief_one() {
-        let (mut holder, output) = (Delay::default(), HolderWas::Output as u8);
-        holder.note(1000, signs(Cause::Futex, call::FUTEX), 900, 1, output);
+        let (mut holder, output) = (RecentWaits::default(), HolderWas::Output as u8);
+        holder.note(1000, wait_info(Cause::Futex, call::FUTEX), 900, 1, output);
         assert_eq!(holder.explain(200, 1000, 1001), output, "passed on");
         assert_eq!(holder.explain(900, 1000, 1500), HolderWas::Running as u8);
 
-        holder.note(1050, signs(Cause::DiskIo, call::READ), 50, 0, 0);
-        holder.note(1055, signs(Cause::RunQueue, call::NONE), 0, 4, 0);
+        holder.note(1050, wait_info(Cause::DiskIo, call::READ), 50, 0, 0);
+        holder.note(1055, wait_info(Cause::RunQueue, call::NONE), 0, 4, 0);
         assert_eq!(holder.explain(200, 1055, 1056), HolderWas::Disk as u8);
         assert_eq!(holder.explain(1055, 1055, 1060), HolderWas::Running as u8);
     }
 
     #[test]
-    fn one_rest_is_as_good_as_another() {
+    fn all_plain_idle_waits_are_equivalent() {
         let all = Cause::ALL.into_iter().flat_map(|cause| {
-            let calls = (0..=u8::MAX).map(move |call| signs(cause, call));
-            calls.flat_map(|it| (0..16).map(move |noted| Signs { noted, ..it }))
+            let calls = (0..=u8::MAX).map(move |call| wait_info(cause, call));
+            calls.flat_map(|it| (0..16).map(move |noted| WaitInfo { noted, ..it }))
         });
-        for rest in all.filter(|it| it.is_rest()) {
-            assert!(matches!(rest.what(), What::Nothing | What::Sleep));
-            assert_eq!(rest.to_others(), Signs::REST.to_others());
+        for idle in all.filter(|it| it.is_plain_idle()) {
+            assert!(matches!(idle.what(), What::Nothing | What::Sleep));
+            assert_eq!(idle.to_others(), WaitInfo::PLAIN_IDLE.to_others());
         }
-        assert!(signs(Cause::Idle, call::EPOLL).is_rest());
+        assert!(wait_info(Cause::Idle, call::EPOLL).is_plain_idle());
     }
 
     #[test]
     fn a_long_wait_for_work_does_not_hide_what_came_after() {
-        let mut holder = Delay::default();
-        holder.note(9000, signs(Cause::Idle, call::READ), 9000, 0, 0);
-        holder.note(9100, signs(Cause::DiskIo, call::READ), 80, 0, 0);
+        let mut holder = RecentWaits::default();
+        holder.note(9000, wait_info(Cause::Idle, call::READ), 9000, 0, 0);
+        holder.note(9100, wait_info(Cause::DiskIo, call::READ), 80, 0, 0);
         assert_eq!(holder.explain(9030, 9100, 9105), HolderWas::Disk as u8);
     }
 }

@@ -13,7 +13,7 @@ pub mod state {
     /// Set from before a new task is visible until after the fork tracepoint.
     pub const NEW: u32 = 0x800;
     /// Stopped, traced, parked, an idle kernel thread, or frozen.
-    pub const SET_ASIDE: u32 = 0x4 | 0x8 | 0x40 | 0x400 | 0x8000;
+    pub const SUSPENDED: u32 = 0x4 | 0x8 | 0x40 | 0x400 | 0x8000;
 }
 
 /// Families of system calls.
@@ -130,7 +130,7 @@ impl Sleep {
     /// The cause, if it can be determined without a stack.
     #[inline(always)]
     pub fn by_flags(&self) -> Option<Cause> {
-        if self.state & state::SET_ASIDE != 0 {
+        if self.state & state::SUSPENDED != 0 {
             return Some(Cause::Idle);
         }
         if self.has(fact::RECLAIMING) {

@@ -159,11 +159,11 @@ impl Clock {
             return Wait::default();
         }
         // A copy torn by a concurrent switch may already hold the interval that it shows as open.
-        let booked = self
+        let accounted = self
             .ns
             .iter()
             .fold(self.born, |sum, ns| sum.wrapping_add(*ns));
-        self.since = self.since.max(booked);
+        self.since = self.since.max(accounted);
         if self.doing() == Cause::OnCpu as u8 {
             let Found::Waiting(cause) = found else {
                 self.switch_out(now, Cause::RunQueue);

@@ -234,11 +234,11 @@ pub struct Switches {
     /// Facts that hold for every sleep, from [`super::classify::fact`].
     pub facts: u32,
     /// Nonzero if a function probe reports refaults, so that the watched pages need not count them.
-    pub probes_returns: u32,
+    pub has_refault_probe: u32,
     /// Nonzero while the governor has the `insert` and `evict` hooks duty-cycled.
-    pub is_sliced: u32,
+    pub is_duty_cycled: u32,
     /// Nonzero during a sampling period, when those duty-cycled hooks are attached.
-    pub in_slice: u32,
+    pub in_sampling_period: u32,
 }
 
 /// While the page cache hooks are duty-cycled, one block request in this many is timed.

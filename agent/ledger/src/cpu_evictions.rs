@@ -6,7 +6,7 @@
 use super::mix;
 use super::tables::EvictionKey;
 
-pub const TABS: usize = 64;
+pub const BATCHES: usize = 64;
 /// A batch searches for a process that maps its file at each of the first 16 watched pages, and
 /// then at every eighth.
 const SEARCHES: (u64, u64) = (16, 8);
@@ -28,15 +28,15 @@ pub struct Reclaim {
 impl Reclaim {
     /// The index of its batch. Files with consecutive inode numbers get different ones.
     #[inline(always)]
-    pub fn place(&self) -> usize {
+    pub fn index(&self) -> usize {
         let start = mix(self.charged_to, self.process_id.into());
-        start.wrapping_add(self.inode_number) as usize % TABS
+        start.wrapping_add(self.inode_number) as usize % BATCHES
     }
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tab {
+pub struct EvictionBatch {
     reclaim: Reclaim,
     pub pages: u64,
     watched: u64,
@@ -45,7 +45,7 @@ pub struct Tab {
     pub key: EvictionKey,
 }
 
-impl Tab {
+impl EvictionBatch {
     #[inline(always)]
     pub fn is_for(&self, reclaim: &Reclaim) -> bool {
         let own = &self.reclaim;
@@ -97,9 +97,9 @@ mod tests {
     };
 
     #[test]
-    fn a_tab_takes_nothing_of_another_process_file_or_cgroup_nor_once_it_is_closed() {
-        let mut tab = Tab::default();
-        tab.open(RECLAIM, EvictionKey::default());
+    fn a_batch_takes_nothing_of_another_process_file_or_cgroup_nor_once_it_is_closed() {
+        let mut batch = EvictionBatch::default();
+        batch.open(RECLAIM, EvictionKey::default());
         let changes: [fn(&mut Reclaim); 5] = [
             |it| it.inode += 8,
             |it| it.inode_number += 1,
@@ -110,33 +110,33 @@ mod tests {
         for change in changes {
             let mut other = RECLAIM;
             change(&mut other);
-            assert!(!tab.is_for(&other), "{other:?}");
+            assert!(!batch.is_for(&other), "{other:?}");
         }
-        assert!(tab.is_for(&RECLAIM));
-        tab.pages += 3;
-        assert_eq!([tab.close(), tab.close()], [3, 0]);
-        assert!(!tab.is_for(&RECLAIM));
+        assert!(batch.is_for(&RECLAIM));
+        batch.pages += 3;
+        assert_eq!([batch.close(), batch.close()], [3, 0]);
+        assert!(!batch.is_for(&RECLAIM));
     }
 
     #[test]
     fn searches_grow_rare_and_still_stand_for_every_watched_page() {
-        let mut tab = Tab::default();
-        let weights = Vec::from_iter((0..816).filter_map(|_| tab.search_weight()));
+        let mut batch = EvictionBatch::default();
+        let weights = Vec::from_iter((0..816).filter_map(|_| batch.search_weight()));
         assert_eq!((weights.len(), weights.iter().sum()), (116, 816));
-        tab.close();
-        assert_eq!(tab.search_weight(), Some(1));
+        batch.close();
+        assert_eq!(batch.search_weight(), Some(1));
     }
 
     #[test]
     fn consecutive_files_take_different_places() {
-        let place = |inode_number| {
+        let index = |inode_number| {
             Reclaim {
                 inode_number,
                 ..RECLAIM
             }
-            .place()
+            .index()
         };
-        let places = BTreeSet::from_iter((1000..1000 + TABS as u64).map(place));
-        assert_eq!(places, BTreeSet::from_iter(0..TABS));
+        let indices = BTreeSet::from_iter((1000..1000 + BATCHES as u64).map(index));
+        assert_eq!(indices, BTreeSet::from_iter(0..BATCHES));
     }
 }

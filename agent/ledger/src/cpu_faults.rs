@@ -7,7 +7,7 @@ use super::cause::FaultKind;
 use super::thread::Thread;
 
 /// The most faults by which a running thread's ledger can lag.
-pub const MOST_FAULTS: u64 = 32;
+pub const MAX_FAULTS: u64 = 32;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +39,7 @@ impl CpuFaults {
     /// another task; the caller must then count it in the ledger.
     #[inline(always)]
     pub fn take(&mut self, task: u64, number: u64) -> bool {
-        if self.owner != task || self.faults >= MOST_FAULTS {
+        if self.owner != task || self.faults >= MAX_FAULTS {
             return false;
         }
         if core::mem::replace(&mut self.counted_fault, number) != number {
@@ -50,7 +50,7 @@ impl CpuFaults {
 
     /// Moves what it holds for `task` to that task's ledger.
     #[inline(always)]
-    pub fn settle(&mut self, task: u64, thread: &mut Thread) {
+    pub fn flush(&mut self, task: u64, thread: &mut Thread) {
         if self.faults != 0 && self.owner == task {
             let counted = &mut thread.record.counters.faults[FaultKind::File as usize];
             *counted = counted.wrapping_add(core::mem::take(&mut self.faults) as u32);

@@ -11,7 +11,7 @@ use super::tables::FileKey;
 /// owner, because a switch can be missed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Work {
+pub struct BatchOwner {
     /// Zero when the batch is closed.
     pub task: u64,
     pub inode: u64,
@@ -19,7 +19,7 @@ pub struct Work {
     pub inode_number: u64,
 }
 
-impl Work {
+impl BatchOwner {
     #[inline(always)]
     fn is(&self, other: &Self) -> bool {
         self.task == other.task
@@ -32,7 +32,7 @@ impl Work {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuInserts {
-    pub work: Work,
+    pub owner: BatchOwner,
     /// The index of the page that would continue the run.
     pub next: u64,
     /// The index of the next watched page, which cannot be batched.
@@ -44,17 +44,17 @@ pub struct CpuInserts {
 
 impl CpuInserts {
     #[inline(always)]
-    pub fn open(&mut self, work: Work, key: FileKey, next: u64) {
+    pub fn open(&mut self, owner: BatchOwner, key: FileKey, next: u64) {
         (self.key, self.watched) = (key, refault::next_watched(key.file.digest(), next));
         (self.next, self.taken_to) = (next, next);
-        self.work = work;
+        self.owner = owner;
     }
 
     /// Adds the page at `index` if it continues the run. Otherwise returns false, and the caller
     /// must count it in the ledger.
     #[inline(always)]
-    pub fn add(&mut self, work: &Work, index: u64) -> bool {
-        let follows = index == self.next && index != self.watched && self.work.is(work);
+    pub fn add(&mut self, owner: &BatchOwner, index: u64) -> bool {
+        let follows = index == self.next && index != self.watched && self.owner.is(owner);
         if follows {
             self.next = index + 1;
         }
@@ -65,7 +65,7 @@ impl CpuInserts {
     #[inline(always)]
     pub fn close(&mut self) -> u64 {
         let from = core::mem::replace(&mut self.taken_to, self.next);
-        self.work.task = 0;
+        self.owner.task = 0;
         self.next - from
     }
 }
@@ -74,8 +74,8 @@ impl CpuInserts {
 mod tests {
     use super::*;
 
-    fn work(task: u64) -> Work {
-        Work {
+    fn owner(task: u64) -> BatchOwner {
+        BatchOwner {
             task,
             inode: 8,
             inode_number: 9,
@@ -87,11 +87,11 @@ mod tests {
         let (mut inserts, key, mut total) = (CpuInserts::default(), FileKey::default(), 0);
         for index in 0..10_000 {
             let is_watched = refault::watched(key.file.digest(), index, 1, 0).is_some();
-            let is_batched = inserts.add(&work(1), index);
+            let is_batched = inserts.add(&owner(1), index);
             assert_eq!(is_batched, index > 0 && !is_watched);
             if !is_batched {
                 total += 1 + inserts.close();
-                inserts.open(work(1), key, index + 1);
+                inserts.open(owner(1), key, index + 1);
             }
         }
         assert_eq!(total + inserts.close(), 10_000);
@@ -101,14 +101,14 @@ mod tests {
     fn a_batch_takes_nothing_of_another_task_file_or_place() {
         let mut inserts = CpuInserts::default();
         let first = refault::next_watched(FileKey::default().file.digest(), 0) + 1;
-        inserts.open(work(1), FileKey::default(), first);
-        let reborn = Work {
+        inserts.open(owner(1), FileKey::default(), first);
+        let reborn = BatchOwner {
             inode_number: 10,
-            ..work(1)
+            ..owner(1)
         };
-        assert!(!inserts.add(&work(2), first) && !inserts.add(&reborn, first));
-        assert!(!inserts.add(&work(1), first + 1) && inserts.add(&work(1), first));
+        assert!(!inserts.add(&owner(2), first) && !inserts.add(&reborn, first));
+        assert!(!inserts.add(&owner(1), first + 1) && inserts.add(&owner(1), first));
         assert_eq!(inserts.close(), 1);
-        assert!(!inserts.add(&work(1), first + 1));
+        assert!(!inserts.add(&owner(1), first + 1));
     }
 }

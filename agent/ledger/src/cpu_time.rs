@@ -11,7 +11,7 @@ const COMPARE_NS: u64 = 250_000;
 /// The clocks drift apart by less than one part in `1 << DRIFT_SHIFT`.
 const DRIFT_SHIFT: u32 = 10;
 /// A larger difference means that one of the clocks has jumped.
-const MOST_LAG_NS: u64 = 1_000_000;
+const MAX_LAG_NS: u64 = 1_000_000;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +39,7 @@ impl CpuTime {
         let elapsed = scheduled.wrapping_sub(self.compared_at);
         let seen = now.wrapping_sub(scheduled);
         let lag = seen.wrapping_sub(self.offset.wrapping_add(elapsed >> DRIFT_SHIFT));
-        let is_lag = lag < MOST_LAG_NS && self.compared_at != 0;
+        let is_lag = lag < MAX_LAG_NS && self.compared_at != 0;
         self.offset = seen.wrapping_sub(if is_lag { lag } else { 0 });
         self.compared_at = scheduled;
         scheduled.wrapping_add(self.offset)

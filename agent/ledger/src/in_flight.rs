@@ -49,14 +49,14 @@ impl Bucket {
     pub fn put(&mut self, bio: u64, request: Request, add: impl Fn(&mut u64, u64) -> u64) -> bool {
         // Remove any earlier bio at this address, whose completion was missed.
         self.take(bio, &add);
-        for (word, room) in self.bios.iter_mut().zip(&mut self.requests) {
+        for (word, entry) in self.bios.iter_mut().zip(&mut self.requests) {
             let held = *word;
-            if held != 0 && !room.is_lost(request.submitted_at) {
+            if held != 0 && !entry.is_lost(request.submitted_at) {
                 continue;
             }
             let step = bio.wrapping_sub(held);
             if add(word, step) == bio {
-                *room = request;
+                *entry = request;
                 return true;
             }
             // Another CPU claimed this entry at the same time, so undo the claim.
@@ -67,10 +67,10 @@ impl Bucket {
 
     #[inline(always)]
     pub fn take(&mut self, bio: u64, add: impl Fn(&mut u64, u64) -> u64) -> Option<Request> {
-        for (word, room) in self.bios.iter_mut().zip(&mut self.requests) {
+        for (word, entry) in self.bios.iter_mut().zip(&mut self.requests) {
             if *word == bio {
-                let request = *room;
-                room.submitted_at = 0;
+                let request = *entry;
+                entry.submitted_at = 0;
                 add(word, bio.wrapping_neg());
                 return Some(request);
             }

@@ -178,7 +178,7 @@ pub const USER_FRAMES: usize = 96;
 
 /// Stacks are copied in pieces of this size, which is no more than a page.
 pub const STACK_PIECE: u64 = 4096;
-pub const MOST_STACK_BYTES: u64 = 16 * STACK_PIECE;
+pub const MAX_STACK_BYTES: u64 = 16 * STACK_PIECE;
 
 /// What unwinding begins with.
 #[repr(C)]

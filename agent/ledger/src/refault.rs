@@ -17,7 +17,7 @@ pub const SLOTS: u32 = 1 << 19;
 pub const MAX_RUNS: u64 = 8;
 
 /// The most pages that a running thread inserts before its refaults are recorded.
-pub const MOST_UNTALLIED: u64 = 256;
+pub const MAX_TALLY_PAGES: u64 = 256;
 
 /// Inserts that one thread has made into one file, without leaving the CPU.
 #[repr(C)]

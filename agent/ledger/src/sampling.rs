@@ -59,7 +59,7 @@ pub struct Allowance {
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Chance {
-    most_phase: u32,
+    max_phase: u32,
     padding: u32,
     until: u64,
 }
@@ -72,7 +72,7 @@ impl Chance {
         // The sequence is pseudo-random. Even spacing would synchronise with the budget and favour
         // some waits.
         *phase = phase.wrapping_mul(747_796_405).wrapping_add(0x2c56_4b05);
-        *phase > self.most_phase && now < self.until
+        *phase > self.max_phase && now < self.until
     }
 }
 
@@ -80,7 +80,7 @@ impl Chance {
 #[repr(C)]
 pub struct Budget {
     /// When the bucket will be full again, at the sustained rate.
-    paid_at: u64,
+    full_at: u64,
     second: u64,
     /// A bit for each site that was taken in that second.
     sites: [u64; 32],
@@ -102,7 +102,7 @@ impl Budget {
         } else {
             return None;
         };
-        self.paid_at = self.paid_at.max(now) + (1 << limit.interval_shift);
+        self.full_at = self.full_at.max(now) + (1 << limit.interval_shift);
         Some(stands_for)
     }
 
@@ -110,7 +110,7 @@ impl Budget {
     pub fn chance(&self, limit: Allowance, now: u64) -> Chance {
         let until = now + (1 << limit.interval_shift);
         Chance {
-            most_phase: u32::MAX >> self.halvings(limit, until).min(u32::BITS - 1),
+            max_phase: u32::MAX >> self.halvings(limit, until).min(u32::BITS - 1),
             padding: 0,
             until,
         }
@@ -119,8 +119,8 @@ impl Budget {
     /// How many times the sampling probability is halved. At 32, even new sites are refused.
     #[inline(always)]
     fn halvings(&self, limit: Allowance, now: u64) -> u32 {
-        let debt = self.paid_at.saturating_sub(now) >> limit.interval_shift;
-        (debt.saturating_sub(limit.burst.into()) / HALVING) as u32
+        let backlog = self.full_at.saturating_sub(now) >> limit.interval_shift;
+        (backlog.saturating_sub(limit.burst.into()) / HALVING) as u32
     }
 
     /// Whether this is the first wait at `site` in this second. The hash changes every second, so
@@ -158,7 +158,7 @@ mod tests {
         let (mut phase, mut budget) = (
             0,
             Budget {
-                paid_at: 0,
+                full_at: 0,
                 second: 0,
                 sites: [0; 32],
             },

@@ -79,7 +79,7 @@ pub mod extra {
     /// Inserted pages that were still in a CPU's batch after a missed switch-out.
     pub const INSERTED_PAGES: usize = 0;
     /// Bytes read from disk during the sampling periods of the duty-cycled hooks.
-    pub const SLICED_READ_BYTES: usize = 1;
+    pub const SAMPLED_READ_BYTES: usize = 1;
 }
 
 /// `preemptor` ran on a CPU for which `waiter` was queued.
@@ -87,7 +87,7 @@ pub mod extra {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PreemptorKey {
     pub waiter: u64,
-    pub holder: u64,
+    pub preemptor: u64,
 }
 
 /// A process and a whole disk, in the kernel's encoding.

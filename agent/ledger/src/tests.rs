@@ -324,19 +324,19 @@ proptest! {
         for (is_retry, roll) in attempts {
             number += u64::from(!is_retry || number == 0);
             if roll == 0 {
-                cpus[0].settle(TASK, &mut thread);
+                cpus[0].flush(TASK, &mut thread);
                 cpus.swap(0, 1);
                 cpus[0].open(TASK, &thread);
             }
             prop_assert!(!cpus[0].take(TASK + 1, number));
             if roll == 1 || !cpus[0].take(TASK, number) {
-                cpus[0].settle(TASK, &mut thread);
+                cpus[0].flush(TASK, &mut thread);
                 thread.count_fault(number, FaultKind::File);
                 cpus[0].open(TASK, &thread);
             }
-            prop_assert!((0..=cpu_faults::MOST_FAULTS).contains(&(number - counted(&thread))));
+            prop_assert!((0..=cpu_faults::MAX_FAULTS).contains(&(number - counted(&thread))));
         }
-        cpus[0].settle(TASK, &mut thread);
+        cpus[0].flush(TASK, &mut thread);
         prop_assert_eq!(counted(&thread), number);
     }
 

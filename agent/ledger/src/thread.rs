@@ -14,7 +14,7 @@
 //!
 //! There is a ledger for every thread on the host, so its size is checked at compile time.
 
-use super::awaited::{Delay, Signs};
+use super::awaited::{RecentWaits, WaitInfo};
 use super::cause::{Behind, Cause, CpuIn, Direction, FaultKind, Preemptor, Queued};
 use super::clock::{Clock, Found, Wait};
 use super::counter::Counter;
@@ -149,7 +149,7 @@ pub struct Marks {
     pub futex_place: u32,
     /// The scheduler's total of its run-queue time, as of its last switch-out.
     pub queued_ns: u64,
-    pub delay: Delay,
+    pub recent_waits: RecentWaits,
     pub waker: Waker,
 }
 
@@ -160,7 +160,7 @@ pub struct Waker {
     pub process: u64,
     /// If the waker ended a poll by reading from a pipe or a socket, that kind as a
     /// [`super::awaited::What`].
-    pub made_room_in: u32,
+    pub drained: u32,
     /// A [`super::awaited::HolderWas`].
     pub was: u8,
     /// A [`super::awaited::Turns`].
@@ -256,7 +256,7 @@ impl Thread {
 
     /// The last switch-out of a thread's life.
     #[inline(always)]
-    pub fn switch_out_for_good(&mut self, now: u64) {
+    pub fn final_switch_out(&mut self, now: u64) {
         self.record.clock.switch_out(now, Cause::Idle);
         self.record.clock.stop();
     }
@@ -285,9 +285,9 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn signs(&self, cause: u8, call: u8) -> Signs {
+    pub fn wait_info(&self, cause: u8, call: u8) -> WaitInfo {
         let noted = self.record.noted;
-        Signs { cause, call, noted }
+        WaitInfo { cause, call, noted }
     }
 
     /// Counts the fault `number`. False if an earlier attempt at it has been counted.

@@ -39,7 +39,7 @@ pub trait Watcher {
     fn wait(&mut self, due: Instant) -> Result<Wake>;
 
     /// Receives the extra snapshot at the start, whose contents are also part of the first window.
-    fn glimpse(&mut self, _: &Window) {}
+    fn preview(&mut self, _: &Window) {}
 
     /// Gets each window, or the failure to take it. Returning an error ends the loop.
     fn take(&mut self, window: Result<Window>) -> Result<()>;
@@ -50,8 +50,8 @@ pub fn collect(probes: &Probes, pace: &Pace, watcher: &mut impl Watcher) -> Resu
     let (mut due, mut first_look) = (began + pace.every, pace.first_look);
     let mut so_far: Option<Window> = None;
     loop {
-        let look = first_look.take().map(|after| began + after);
-        let wake = watcher.wait(look.unwrap_or(due))?;
+        let extra_at = first_look.take().map(|after| began + after);
+        let wake = watcher.wait(extra_at.unwrap_or(due))?;
         let window = match wake {
             Wake::Due | Wake::Early => probes.snapshot(),
             Wake::Last => probes.last_snapshot(),
@@ -65,8 +65,8 @@ pub fn collect(probes: &Probes, pace: &Pace, watcher: &mut impl Watcher) -> Resu
             None => window,
         });
         match window {
-            Ok(window) if look.is_some() && wake == Wake::Due => {
-                watcher.glimpse(so_far.insert(window))
+            Ok(window) if extra_at.is_some() && wake == Wake::Due => {
+                watcher.preview(so_far.insert(window))
             }
             window => watcher.take(window)?,
         }

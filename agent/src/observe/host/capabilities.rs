@@ -20,7 +20,7 @@ pub fn lacking_for_probes() -> Vec<&'static str> {
 
 /// Whether executing this binary raised the caller's privileges, through file capabilities or
 /// setuid.
-pub fn come_from_the_file() -> bool {
+pub fn are_raised_by_exec() -> bool {
     // SAFETY: no preconditions.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }

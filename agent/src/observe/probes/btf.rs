@@ -21,7 +21,7 @@ const TYPE_TAG: u8 = 18;
 const ENUM64: u8 = 19;
 
 /// Steps allowed for one lookup, since damaged BTF may have cycles.
-const PATIENCE: u32 = 20_000;
+const MAX_STEPS: u32 = 20_000;
 
 pub struct Btf<'a> {
     strings: &'a [u8],
@@ -111,12 +111,12 @@ impl<'a> Btf<'a> {
     /// The member at `path`, such as `bio.bi_iter.bi_size`, looking inside anonymous members too.
     pub fn member(&self, path: &str) -> Option<Member> {
         let (structure, fields) = path.split_once('.')?;
-        let mut patience = PATIENCE;
-        self.named(STRUCT, structure).find_map(|mut holder| {
+        let mut steps_left = MAX_STEPS;
+        self.named(STRUCT, structure).find_map(|mut parent| {
             let mut found = Member { bit: 0, type_id: 0 };
             for field in fields.split('.') {
-                let next = self.member_of(holder, field, 0, &mut patience)?;
-                holder = self.resolve(next.type_id)?;
+                let next = self.member_of(parent, field, 0, &mut steps_left)?;
+                parent = self.resolve(next.type_id)?;
                 found = next.within(found.bit)?;
             }
             Some(found)
@@ -125,18 +125,18 @@ impl<'a> Btf<'a> {
 
     fn member_of(
         &self,
-        holder: Type,
+        parent: Type,
         field: &str,
         depth: u32,
-        patience: &mut u32,
+        steps_left: &mut u32,
     ) -> Option<Member> {
-        if !matches!(holder.kind, STRUCT | UNION) || depth > 8 {
+        if !matches!(parent.kind, STRUCT | UNION) || depth > 8 {
             return None;
         }
-        for entry in holder.tail.chunks_exact(12) {
-            *patience = patience.checked_sub(1)?;
+        for entry in parent.tail.chunks_exact(12) {
+            *steps_left = steps_left.checked_sub(1)?;
             let (name, type_id, offset) = (word(entry, 0)?, word(entry, 1)?, word(entry, 2)?);
-            let bit = if holder.packs_bit_sizes {
+            let bit = if parent.packs_bit_sizes {
                 offset & 0xff_ffff
             } else {
                 offset
@@ -146,7 +146,7 @@ impl<'a> Btf<'a> {
             }
             if name == 0
                 && let Some(inner) =
-                    self.member_of(self.resolve(type_id)?, field, depth + 1, patience)
+                    self.member_of(self.resolve(type_id)?, field, depth + 1, steps_left)
             {
                 return inner.within(bit);
             }

@@ -91,7 +91,7 @@ impl Cache {
         })
     }
 
-    pub fn book(
+    pub fn fill(
         &mut self,
         window: &mut Window,
         readings: Readings,
@@ -99,10 +99,10 @@ impl Cache {
         cgroups: &Cgroups,
         files: &Files,
     ) {
-        self.book_extras(window, readings.extras);
-        let is_sliced = window.sources.governed.contains(&Figure::Inserts);
-        let scale = if is_sliced { SLICES } else { 1 };
-        self.book_uses(window, readings.uses, scale);
+        self.fill_extras(window, readings.extras);
+        let is_duty_cycled = window.sources.governed.contains(&Figure::Inserts);
+        let scale = if is_duty_cycled { SLICES } else { 1 };
+        self.fill_uses(window, readings.uses, scale);
         let [filed, others] = readings.evictions;
         let grown = [
             self.evictions.growth(filed),
@@ -115,32 +115,32 @@ impl Cache {
             bytes: bytes * scale,
         };
         let evictions = Vec::from_iter(grown.into_iter().flatten().map(eviction));
-        let losing: HashSet<_> = evictions.iter().map(|it| it.file).collect();
-        for file in &losing {
+        let evicted_files: HashSet<_> = evictions.iter().map(|it| it.file).collect();
+        for file in &evicted_files {
             (files.maps.users(*file)).for_each(|user| self.tenancy.note_use(*file, user, 1));
         }
-        if !losing.is_empty() {
-            self.look_at_open_files(window, programs);
+        if !evicted_files.is_empty() {
+            self.scan_open_files(window, programs);
         }
         if window.sources.has(Figure::Evictions) {
             self.tenancy.settle(window, &evictions);
         }
     }
 
-    fn book_extras(&mut self, window: &mut Window, reading: Reading<u64, 2>) {
-        let mut sliced_reads = HashMap::new();
+    fn fill_extras(&mut self, window: &mut Window, reading: Reading<u64, 2>) {
+        let mut sampled_reads = HashMap::new();
         for (id, grown) in self.extras.growth(reading) {
-            sliced_reads.insert(ProcessId(id), grown[extra::SLICED_READ_BYTES]);
+            sampled_reads.insert(ProcessId(id), grown[extra::SAMPLED_READ_BYTES]);
             if let Some(process) = window.processes.get_mut(&ProcessId(id)) {
                 let pages = grown[extra::INSERTED_PAGES];
                 process.usage.folios[0_usize] += pages;
                 process.usage.inserted_bytes += pages * window.host.page_bytes;
             }
         }
-        self.estimator.estimate(window, &sliced_reads);
+        self.estimator.estimate(window, &sampled_reads);
     }
 
-    fn book_uses(&mut self, window: &mut Window, reading: Reading<FileKey, 6>, scale: u64) {
+    fn fill_uses(&mut self, window: &mut Window, reading: Reading<FileKey, 6>, scale: u64) {
         let page_bytes = window.host.page_bytes;
         for (FileKey { process, file }, grown) in self.uses.growth(reading) {
             let (id, grown) = (ProcessId(process), grown.map(|it| it * scale));
@@ -165,14 +165,14 @@ impl Cache {
 
     /// Notes who has each file open. Reading cached pages triggers no hook, so an open descriptor
     /// is the only sign of such a user.
-    fn look_at_open_files(&mut self, window: &Window, programs: &mut Programs) {
+    fn scan_open_files(&mut self, window: &Window, programs: &mut Programs) {
         let began = self.open_files.begin();
         let Some(began) = began.filter(|_| hooks::is_on(&programs.hooks, "open_files")) else {
             return;
         };
         self.tenancy.forget_open_files();
         self.handles.clear();
-        let looked = programs.iterate("open_files", size_of::<OpenRecord>(), |bytes| {
+        let scanned = programs.iterate("open_files", size_of::<OpenRecord>(), |bytes| {
             let open: OpenRecord = sys::from_prefix(bytes);
             let id = ProcessId(open.process);
             let is_target = window.processes.get(&id).is_some_and(|it| it.detailed);
@@ -183,7 +183,7 @@ impl Cache {
                 self.handles.insert(open.file, open.handle);
             }
         });
-        if let Err(error) = looked {
+        if let Err(error) = scanned {
             log::debug!("cannot list the open files: {error}");
         }
         self.open_files.end(began);

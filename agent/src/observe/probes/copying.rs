@@ -40,21 +40,21 @@ fn lacks_fix(release: &str, build: &str) -> bool {
     )
 }
 
-fn shrinkage(cpus: u32) -> u32 {
+fn share_divisor(cpus: u32) -> u32 {
     cpus.div_ceil(FULL_SHARE_CPUS).next_power_of_two()
 }
 
 /// The limit on the stacks of waits: about 120 a second on a CPU with a full share.
 pub fn allowance(cpus: u32) -> Allowance {
     Allowance {
-        burst: 256 / shrinkage(cpus),
-        interval_shift: 23 + shrinkage(cpus).ilog2(),
+        burst: 256 / share_divisor(cpus),
+        interval_shift: 23 + share_divisor(cpus).ilog2(),
     }
 }
 
 /// One on-CPU sample in this many has its stack captured.
 pub fn sample_stride(cpus: u32, sample_hz: u32) -> u32 {
-    (sample_hz * shrinkage(cpus)).div_ceil(SAMPLES_PER_SECOND)
+    (sample_hz * share_divisor(cpus)).div_ceil(SAMPLES_PER_SECOND)
 }
 
 #[cfg(test)]

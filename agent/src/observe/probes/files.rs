@@ -14,7 +14,7 @@ use super::mounts::Mounts;
 use crate::observe::host::Root;
 
 /// Beyond this many names, the least recently used are forgotten.
-const MOST_NAMES: usize = 32_768;
+const MAX_NAMES: usize = 32_768;
 
 const NOT_SENT: &str = "its name was not seen";
 const NO_NAME: &str = "it has no name in any folder";
@@ -194,12 +194,12 @@ impl Files {
     }
 
     fn forget(&mut self) {
-        if self.named.len() <= MOST_NAMES {
+        if self.named.len() <= MAX_NAMES {
             return;
         }
         let mut by_age = Vec::from_iter(self.named.iter().map(|(id, named)| (named.round, *id)));
         by_age.sort_unstable();
-        for (_, id) in &by_age[..by_age.len() - MOST_NAMES * 3 / 4] {
+        for (_, id) in &by_age[..by_age.len() - MAX_NAMES * 3 / 4] {
             self.named.remove(id);
             // This fails harmlessly if the kernel side has already dropped the entry.
             _ = self.sent.remove(id);

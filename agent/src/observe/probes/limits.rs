@@ -10,7 +10,7 @@ use crate::observe::host::Root;
 use crate::observe::host::cgroup::Hierarchy;
 
 /// The most processes whose cgroup is looked up in one round.
-const MOST_PROCESSES: usize = 64;
+const MAX_PROCESSES: usize = 64;
 /// How long a limit's last count is remembered.
 const MEMORY_NS: u64 = 60_000_000_000;
 
@@ -60,7 +60,7 @@ impl Limits {
             Vec::from_iter(waiters.filter(|it| it.job.is_none() && waited(&it.usage) > 0));
         waiters.sort_by_key(|it| Reverse((it.detailed, waited(&it.usage))));
         let mut keys = HashMap::new();
-        for process in waiters.into_iter().take(MOST_PROCESSES) {
+        for process in waiters.into_iter().take(MAX_PROCESSES) {
             let Some(directory) = hierarchy.directory_of_process(&self.root, process.pid) else {
                 continue;
             };

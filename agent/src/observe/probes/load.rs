@@ -81,7 +81,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
         );
     }
     // Made-up offsets would let any user read kernel memory with the binary's capabilities.
-    if options.tuning.btf.is_some() && capabilities::come_from_the_file() {
+    if options.tuning.btf.is_some() && capabilities::are_raised_by_exec() {
         bail!(
             "--btf is refused when pagestall's privileges come from setcap or setuid: run it with sudo"
         );
@@ -182,9 +182,9 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
             } else {
                 0
             },
-            probes_returns: hooks::is_on(&programs.hooks, "refault").into(),
-            is_sliced: 0,
-            in_slice: 0,
+            has_refault_probe: hooks::is_on(&programs.hooks, "refault").into(),
+            is_duty_cycled: 0,
+            in_sampling_period: 0,
         };
         programs.switches()?.set(0, switches, 0)?;
         if let Some(landmarks) = landmarks {

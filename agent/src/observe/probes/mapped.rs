@@ -9,7 +9,7 @@ use crate::observe::host::Root;
 /// Reading a process's maps takes its `mmap_lock`. So only this many are read in a round, and each
 /// process is read less often as it ages.
 const MAPS_PER_ROUND: usize = 64;
-const MOST_PROGRAMS: usize = 256;
+const MAX_PROGRAMS: usize = 256;
 
 pub struct Mapped {
     device: (u32, u32),
@@ -90,7 +90,7 @@ impl Maps {
                 by: vec![id],
             };
             let name = Name::new(mapping.file_name());
-            if new.code && !is_system_library(&name) && programs.len() < MOST_PROGRAMS {
+            if new.code && !is_system_library(&name) && programs.len() < MAX_PROGRAMS {
                 programs.push(name);
             }
             let alike = self.files.entry(mapping.inode as u32).or_default();

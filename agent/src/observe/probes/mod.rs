@@ -19,6 +19,7 @@ mod cache;
 mod cgroups;
 mod copying;
 mod direct;
+mod duty_cycle;
 mod files;
 mod gather;
 mod hooks;
@@ -33,7 +34,6 @@ mod programs;
 mod rate_limiter;
 mod requests;
 mod reuse;
-mod slices;
 mod snapshots;
 mod sys;
 mod syscalls;
@@ -55,10 +55,10 @@ use pagestall_model::{Hook, Table, Window};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+pub use self::duty_cycle::Costly;
 pub use self::options::{Options, Stacks, Target, Tuning};
-pub use self::slices::Costly;
 use self::snapshots::Snapshots;
-pub use self::waits::{Booked, StackFeed, awaited};
+pub use self::waits::{StackFeed, WaitRecords, awaited};
 use crate::observe::host::Root;
 
 const LISTEN_EVERY: Duration = Duration::from_millis(250);
@@ -92,8 +92,8 @@ impl Probes {
         let shared = Arc::clone(&snapshots);
         let listen = move || {
             loop {
-                let slice = lock(&shared).tend_slices();
-                let interval = slice.map_or(LISTEN_EVERY, |it| it.min(LISTEN_EVERY));
+                let next_change = lock(&shared).advance_duty_cycle();
+                let interval = next_change.map_or(LISTEN_EVERY, |it| it.min(LISTEN_EVERY));
                 let interval = Timespec::try_from(interval).unwrap_or_default();
                 let mut waiting = [
                     PollFd::new(&stopped, PollFlags::IN),
@@ -155,8 +155,8 @@ impl Probes {
 
     /// Duty-cycles these groups of hooks, whose figures then become estimates, and runs the others
     /// at full rate. Call it between windows.
-    pub fn slice(&self, sliced: BTreeSet<Costly>) -> Result<()> {
-        lock(&self.snapshots).slice(sliced)
+    pub fn slice(&self, duty_cycled: BTreeSet<Costly>) -> Result<()> {
+        lock(&self.snapshots).set_duty_cycled(duty_cycled)
     }
 
     pub fn hooks(&self) -> Vec<Hook> {
@@ -173,12 +173,12 @@ impl Probes {
     }
 
     /// The waits that ended in the windows since the last call, if stacks were asked for.
-    pub fn ended_waits(&self) -> Booked {
+    pub fn ended_waits(&self) -> WaitRecords {
         std::mem::take(&mut lock(&self.snapshots).waits.ended)
     }
 
     /// The targets' waits that were in progress at the last snapshot.
-    pub fn open_waits(&self) -> Booked {
+    pub fn open_waits(&self) -> WaitRecords {
         lock(&self.snapshots).waits.open.clone()
     }
 }

@@ -7,7 +7,7 @@ use pagestall_ledger::in_flight::{Bucket, WAYS};
 use pagestall_model::Table;
 
 /// Requests spread evenly over the buckets, so a larger table is estimated from this many.
-const MOST_COUNTED: u32 = 2048;
+const MAX_COUNTED: u32 = 2048;
 /// How often to count. Reading each bucket takes a system call.
 const COUNT_EVERY_NS: u64 = 15_000_000_000;
 
@@ -30,7 +30,7 @@ impl Requests {
         if now < self.counted_at + COUNT_EVERY_NS {
             return Ok(());
         }
-        let (counted, mut entries) = (self.buckets.len().min(MOST_COUNTED), 0);
+        let (counted, mut entries) = (self.buckets.len().min(MAX_COUNTED), 0);
         for place in 0..counted {
             entries += self.buckets.get(&place, 0)?.in_flight(now) as u64;
         }

@@ -14,7 +14,7 @@ use crate::observe::host::cgroup::MemoryLimit;
 
 /// A cgroup that has had evictions.
 #[derive(Default)]
-struct Loser {
+struct EvictedCgroup {
     path: Name,
     /// The limiting cgroup and its limit. `None` if no shortage of memory explains the evictions,
     /// as when a tool asked for reclaim.
@@ -22,17 +22,17 @@ struct Loser {
     /// Its limits and its ancestors', as of the last update.
     limits: Vec<MemoryLimit>,
     /// Whether the last update found that none of those limits had been reached again.
-    is_doubted: bool,
+    none_reached: bool,
     /// Whether pages have been evicted since the last update.
-    has_lost: bool,
+    has_evictions: bool,
     /// When it was last updated, by the steady clock.
-    looked_ns: u64,
+    updated_ns: u64,
 }
 
-impl Loser {
+impl EvictedCgroup {
     /// Determines which limit causes the evictions. It need not be the tightest one, because
     /// sibling cgroups may fill a parent's limit or the host's memory.
-    fn look(&mut self, limits: Vec<MemoryLimit>, short_host: Option<u64>) {
+    fn update(&mut self, limits: Vec<MemoryLimit>, pressured_host: Option<u64>) {
         let was_reached = |now: &&MemoryLimit| {
             let before = self.limits.iter().find(|it| it.cgroup == now.cgroup);
             now.reached != before.map_or(0, |it| it.reached)
@@ -40,12 +40,12 @@ impl Loser {
         let reached = limits.iter().find(was_reached);
         if let Some(limit) = reached {
             self.limiting_cgroup = Some((Some(limit.cgroup.clone()), limit.bytes));
-        } else if self.is_doubted || limits.iter().all(|it| it.reached == 0) {
+        } else if self.none_reached || limits.iter().all(|it| it.reached == 0) {
             // An earlier limit is given up only at the second update without it, because the kernel
             // counts a limit as reached a moment before the evictions.
-            self.limiting_cgroup = short_host.map(|bytes| (None, bytes));
+            self.limiting_cgroup = pressured_host.map(|bytes| (None, bytes));
         }
-        (self.is_doubted, self.has_lost) = (reached.is_none(), false);
+        (self.none_reached, self.has_evictions) = (reached.is_none(), false);
         self.limits = limits;
     }
 }
@@ -54,7 +54,7 @@ pub struct Pages {
     pub ring: RingBuf<MapData>,
     root: Root,
     tracker: ReuseTracker,
-    losers: HashMap<u64, Loser>,
+    evicted_cgroups: HashMap<u64, EvictedCgroup>,
     is_paused: bool,
 }
 
@@ -64,7 +64,7 @@ impl Pages {
             ring,
             root: root.clone(),
             tracker: ReuseTracker::new(STRIDE * page_bytes),
-            losers: HashMap::default(),
+            evicted_cgroups: HashMap::default(),
             is_paused: false,
         }
     }
@@ -93,34 +93,34 @@ impl Pages {
     fn add(&mut self, record: &PageRecord, cgroups: &mut Cgroups) {
         let id = record.cgroup;
         if record.kind == page::EVICTED {
-            let loser = self.losers.entry(id).or_insert_with(|| {
-                let mut loser = Loser {
+            let evicted = self.evicted_cgroups.entry(id).or_insert_with(|| {
+                let mut evicted = EvictedCgroup {
                     path: cgroups.memory_path(id).unwrap_or_default(),
-                    ..Loser::default()
+                    ..EvictedCgroup::default()
                 };
-                loser.look(cgroups.memory_limits(id), short_host(&self.root));
-                loser
+                evicted.update(cgroups.memory_limits(id), pressured_host(&self.root));
+                evicted
             });
-            loser.has_lost = true;
+            evicted.has_evictions = true;
         }
-        let Some(loser) = self.losers.get(&id) else {
+        let Some(evicted) = self.evicted_cgroups.get(&id) else {
             return;
         };
-        let Some((limiting_cgroup, limit)) = &loser.limiting_cgroup else {
+        let Some((limiting_cgroup, limit)) = &evicted.limiting_cgroup else {
             return;
         };
         let page = u64::from(record.slot) << 32 | u64::from(record.fingerprint);
         match record.kind {
             page::EVICTED => self
                 .tracker
-                .evict(limiting_cgroup, *limit, &loser.path, page),
+                .evict(limiting_cgroup, *limit, &evicted.path, page),
             page::READ => self.tracker.read(limiting_cgroup, page),
             _ => self.tracker.write(limiting_cgroup, page),
         }
     }
 
     /// Adds the reuse distances to `window`, whose losses must already be filled in.
-    pub fn book(&mut self, window: &mut Window, cgroups: &mut Cgroups) {
+    pub fn fill(&mut self, window: &mut Window, cgroups: &mut Cgroups) {
         self.drain(cgroups);
         if window.losses[Loss::MemoryCurve] > 0 {
             self.tracker.forget();
@@ -128,13 +128,13 @@ impl Pages {
         let now = window.start.after(window.duration_ns).steady_ns;
         window.reuse = self.tracker.take(now);
         let mut host = None;
-        self.losers.retain(|id, loser| {
-            if loser.has_lost {
-                let host = *host.get_or_insert_with(|| short_host(&self.root));
-                loser.look(cgroups.memory_limits(*id), host);
-                loser.looked_ns = now;
+        self.evicted_cgroups.retain(|id, evicted| {
+            if evicted.has_evictions {
+                let host = *host.get_or_insert_with(|| pressured_host(&self.root));
+                evicted.update(cgroups.memory_limits(*id), host);
+                evicted.updated_ns = now;
             }
-            now - loser.looked_ns < REMEMBERED_NS
+            now - evicted.updated_ns < REMEMBERED_NS
         });
     }
 
@@ -144,7 +144,7 @@ impl Pages {
 }
 
 /// The host's total memory, if less than a fifth of it is free.
-fn short_host(root: &Root) -> Option<u64> {
+fn pressured_host(root: &Root) -> Option<u64> {
     let memory = root.meminfo();
     (memory.free < memory.total / 5).then_some(memory.total)
 }
@@ -155,25 +155,25 @@ mod tests {
 
     /// The limit in force after each update, for a pod of 100 bytes in a systemd slice of 300. An
     /// update gives how often each limit has been reached.
-    fn limiting_cgroups(looks: &[[u64; 2]], host: Option<u64>) -> Vec<Option<u64>> {
-        let mut loser = Loser::default();
+    fn limiting_cgroups(updates: &[[u64; 2]], host: Option<u64>) -> Vec<Option<u64>> {
+        let mut evicted = EvictedCgroup::default();
         let limit = |cgroup, bytes, reached| MemoryLimit {
             cgroup: Name::new(cgroup),
             bytes,
             reached,
         };
-        Vec::from_iter(looks.iter().map(|[pod, slice]| {
+        Vec::from_iter(updates.iter().map(|[pod, slice]| {
             let limits = vec![limit("/slice/pod", 100, *pod), limit("/slice", 300, *slice)];
-            loser.look(limits, host);
-            loser.limiting_cgroup.as_ref().map(|it| it.1)
+            evicted.update(limits, host);
+            evicted.limiting_cgroup.as_ref().map(|it| it.1)
         }))
     }
 
     #[test]
-    fn the_limit_that_is_being_reached_presses_and_else_a_full_host() {
-        let looks = [[5, 0], [5, 0], [9, 0], [9, 4], [9, 4], [9, 4]];
+    fn evictions_are_due_to_the_limit_being_reached_or_else_a_full_host() {
+        let updates = [[5, 0], [5, 0], [9, 0], [9, 4], [9, 4], [9, 4]];
         assert_eq!(
-            limiting_cgroups(&looks, Some(1000)),
+            limiting_cgroups(&updates, Some(1000)),
             [100, 100, 100, 300, 300, 1000].map(Some)
         );
         assert_eq!(limiting_cgroups(&[[0, 0]], Some(1000)), [Some(1000)]);

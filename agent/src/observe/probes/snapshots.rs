@@ -19,6 +19,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::cache::{Cache, Readings};
 use super::cgroups::Cgroups;
+use super::duty_cycle::{Costly, DutyCycle};
 use super::files::Files;
 use super::gather::Gather;
 use super::hooks::EPOLL_CALL;
@@ -28,7 +29,6 @@ use super::options::{Options, Target};
 use super::programs::Programs;
 use super::requests::Requests;
 use super::reuse::Pages;
-use super::slices::{Costly, Slices};
 use super::sys;
 use super::tables::Counters;
 use super::threads::advance;
@@ -52,7 +52,7 @@ pub struct Snapshots {
     pub stack_feed: Option<StackFeed>,
     warnings: Option<EbpfLogger<&'static dyn log::Log>>,
     cache: Cache,
-    slices: Slices,
+    duty_cycle: DutyCycle,
     limits: Limits,
     preemptors: Counters<PreemptorKey, 1>,
     block: Counters<BlockKey, { BUCKETS + 1 }>,
@@ -99,7 +99,7 @@ impl Snapshots {
                 ring: programs.take_map("STACKS")?.try_into()?,
                 copied: settings.copy_stacks != 0,
                 sample_ns: programs.sample_period_ns * u64::from(settings.sample_stride),
-                most_stacks: sizes.stacks as usize,
+                max_stacks: sizes.stacks as usize,
             });
         }
         Ok(Self {
@@ -111,7 +111,7 @@ impl Snapshots {
             stack_feed,
             warnings: EbpfLogger::init(&mut programs.ebpf).ok(),
             cache: Cache::new(&mut programs, sizes)?,
-            slices: Slices::new(),
+            duty_cycle: DutyCycle::new(),
             preemptors: Counters::new(
                 "preemptors",
                 programs.take_map("PREEMPTORS")?,
@@ -164,27 +164,27 @@ impl Snapshots {
     }
 
     /// Duty-cycles these groups of hooks from now on. Call it just after a snapshot.
-    pub fn slice(&mut self, sliced: BTreeSet<Costly>) -> Result<()> {
-        if sliced == self.slices.sliced {
+    pub fn set_duty_cycled(&mut self, duty_cycled: BTreeSet<Costly>) -> Result<()> {
+        if duty_cycled == self.duty_cycle.duty_cycled {
             return Ok(());
         }
         self.pages.pause(
-            sliced.contains(&Costly::PageCache),
+            duty_cycled.contains(&Costly::PageCache),
             &mut self.gather.cgroups,
         );
-        let before = self.slices.sliced.clone();
-        self.slices.set(&mut self.programs, sliced)?;
+        let before = self.duty_cycle.duty_cycled.clone();
+        self.duty_cycle.set(&mut self.programs, duty_cycled)?;
         // What the hooks saw at full rate since that snapshot must not be scaled up like a sample.
-        if !self.slices.sliced.is_subset(&before) {
-            self.begun = Some(self.take_under(&before)?);
+        if !self.duty_cycle.duty_cycled.is_subset(&before) {
+            self.begun = Some(self.take_with(&before)?);
         }
         Ok(())
     }
 
     /// Attaches or detaches the duty-cycled hooks if that is due. Returns how soon to call it
     /// again, if at all.
-    pub fn tend_slices(&mut self) -> Option<Duration> {
-        self.slices.tend(&mut self.programs)
+    pub fn advance_duty_cycle(&mut self) -> Option<Duration> {
+        self.duty_cycle.advance(&mut self.programs)
     }
 
     /// Follows the target cgroup if it is removed and created again, as when its service restarts.
@@ -226,7 +226,7 @@ impl Snapshots {
     }
 
     pub fn take(&mut self) -> Result<Window> {
-        let window = self.take_under(&self.slices.sliced.clone())?;
+        let window = self.take_with(&self.duty_cycle.duty_cycled.clone())?;
         let Some(mut begun) = self.begun.take() else {
             return Ok(window);
         };
@@ -234,7 +234,7 @@ impl Snapshots {
         Ok(begun)
     }
 
-    fn take_under(&mut self, sliced: &BTreeSet<Costly>) -> Result<Window> {
+    fn take_with(&mut self, duty_cycled: &BTreeSet<Costly>) -> Result<Window> {
         if self.trimmed.elapsed() > TRIM_EVERY {
             sys::trim_heap();
             self.trimmed = Instant::now();
@@ -261,23 +261,23 @@ impl Snapshots {
             ..self.host.clone()
         };
         window.sources = self.sources.clone();
-        let governed = sliced.iter().flat_map(|it| it.figures());
+        let governed = duty_cycled.iter().flat_map(|it| it.figures());
         (window.sources.governed).extend(governed.filter(|it| self.sources.has(**it)));
         window.estimate_fault_kinds();
         self.files.maps.read(&mut window);
-        self.book_remote_waits(&mut window);
+        self.fill_remote_waits(&mut window);
         let (programs, cgroups) = (&mut self.programs, &self.gather.cgroups);
-        (self.cache).book(&mut window, cache, programs, cgroups, &self.files);
+        (self.cache).fill(&mut window, cache, programs, cgroups, &self.files);
         window.scale_sliced_refaults();
-        self.waits.book(waits, &mut window, &mut self.programs);
+        self.waits.fill(waits, &mut window, &mut self.programs);
         // The snapshot has named the files of the open waits.
         self.drain_events();
         self.name_files(&mut window);
-        self.book_tables(&mut window)?;
+        self.fill_tables(&mut window)?;
         self.limits.fill(&mut window);
-        self.book_losses(&mut window)?;
-        self.pages.book(&mut window, &mut self.gather.cgroups);
-        self.tend(clock)?;
+        self.fill_losses(&mut window)?;
+        self.pages.fill(&mut window, &mut self.gather.cgroups);
+        self.maintain(clock)?;
         Ok(window)
     }
 
@@ -298,7 +298,7 @@ impl Snapshots {
         Ok(clock)
     }
 
-    fn book_remote_waits(&mut self, window: &mut Window) {
+    fn fill_remote_waits(&mut self, window: &mut Window) {
         for ((id, device), ns) in self.gather.remote_ns.drain() {
             if let Some(process) = window.processes.get_mut(&id)
                 && let Some(mount) = self.files.mounts.point(process.pid, device)
@@ -319,11 +319,11 @@ impl Snapshots {
         window.files = self.files.describe(window);
     }
 
-    fn book_tables(&mut self, window: &mut Window) -> Result<()> {
+    fn fill_tables(&mut self, window: &mut Window) -> Result<()> {
         let reading = self.preemptors.read()?;
         for (key, [ns]) in self.preemptors.growth(reading) {
             if let Some(waiter) = window.processes.get_mut(&ProcessId(key.waiter)) {
-                waiter.preempted_by.insert(ProcessId(key.holder), ns);
+                waiter.preempted_by.insert(ProcessId(key.preemptor), ns);
             }
         }
         let reading = self.block.read()?;
@@ -337,7 +337,7 @@ impl Snapshots {
         Ok(())
     }
 
-    fn book_losses(&mut self, window: &mut Window) -> Result<()> {
+    fn fill_losses(&mut self, window: &mut Window) -> Result<()> {
         for loss in Loss::ALL {
             let total = match loss {
                 Loss::Recursion => self.programs.recursion_misses(),
@@ -349,7 +349,7 @@ impl Snapshots {
     }
 
     /// Does the periodic maintenance that follows a snapshot.
-    fn tend(&mut self, clock: u64) -> Result<()> {
+    fn maintain(&mut self, clock: u64) -> Result<()> {
         self.requests.count(clock)?;
         if let Err(error) = self.programs.follow_cpus() {
             // Most likely a CPU on its way down; the next round tries again.

@@ -85,7 +85,7 @@ struct Reported {
     counters: Counters,
     /// Faults that are left for a later record to classify, because they may still be in a CPU's
     /// batch.
-    untold_faults: u64,
+    unclassified_faults: u64,
     /// Direct writes that were reported from the task's own counter before their bios were seen.
     written_ahead: u64,
     /// Direct writes that were reported from their bios before the task's own counter showed them.
@@ -220,7 +220,7 @@ impl Reported {
         .into();
 
         self.advance_io(stamp, &mut usage, page_bytes);
-        self.tell_faults(new, &mut usage, other_faults);
+        self.classify_faults(new, &mut usage, other_faults);
         self.advance_executor(new, &mut usage);
         if new.probed.faults.ns != 0 || new.probed.insert_ns != 0 {
             let (old, new, functions) = (
@@ -241,7 +241,7 @@ impl Reported {
     /// writes that a kernel worker queued for it or that went to no block device.
     fn advance_io(&mut self, new: &Stamp, usage: &mut Usage, page_bytes: u64) {
         /// An upper bound on how far either count of a thread's writes can run ahead of the other.
-        const MOST_AHEAD: u64 = 16 << 20;
+        const MAX_AHEAD: u64 = 16 << 20;
         let old = &mut self.stamp;
         usage.block_bytes[Direction::Read] += advance(&mut old.read_bytes, new.read_bytes);
         let written = advance(&mut old.write_bytes, new.write_bytes);
@@ -260,15 +260,15 @@ impl Reported {
             Some(0) => (self.written_ahead.saturating_sub(bios), reported - counted),
             _ => (0, 0),
         };
-        self.written_ahead = (unqueued + reported - queued).min(MOST_AHEAD);
-        self.queued_ahead = uncounted.min(MOST_AHEAD);
+        self.written_ahead = (unqueued + reported - queued).min(MAX_AHEAD);
+        self.queued_ahead = uncounted.min(MAX_AHEAD);
         usage.block_bytes[Direction::Write] = reported;
     }
 
     /// Splits the faults in `usage` by kind. Those that the kernel side did not classify become
     /// `others`.
-    fn tell_faults(&mut self, new: &ThreadRecord, usage: &mut Usage, others: FaultKind) {
-        let mut left = usage.all_faults() + std::mem::take(&mut self.untold_faults);
+    fn classify_faults(&mut self, new: &ThreadRecord, usage: &mut Usage, others: FaultKind) {
+        let mut left = usage.all_faults() + std::mem::take(&mut self.unclassified_faults);
         // A fault is classified when it begins but counted when it ends, so one may have to be
         // deferred.
         for (i, reported) in self.counters.faults.iter_mut().enumerate() {
@@ -280,9 +280,9 @@ impl Reported {
         }
         let running = new.stamp.found == Cause::OnCpu as u32 && new.stamp.kind != kind::DEAD;
         if running && new.record.identity.target == 0 {
-            self.untold_faults = left.min(cpu_faults::MOST_FAULTS);
+            self.unclassified_faults = left.min(cpu_faults::MAX_FAULTS);
         }
-        usage.faults[others] += left - self.untold_faults;
+        usage.faults[others] += left - self.unclassified_faults;
     }
 
     /// A runtime's worker is a thread with a name of its own that has been seen in epoll. One named

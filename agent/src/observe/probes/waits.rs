@@ -20,18 +20,18 @@ use super::{hooks, sys};
 use crate::observe::host::Root;
 
 /// The most distinct waits that are kept for a process in one window.
-const MOST_WAITS: usize = 32;
+const MAX_WAITS: usize = 32;
 /// An open wait this long may never end, so its holder is searched for.
 const STUCK_NS: u64 = 100_000_000;
 
-pub type Booked = Vec<(WaitKey, WaitTotals)>;
+pub type WaitRecords = Vec<(WaitKey, WaitTotals)>;
 
 pub struct Waits {
     table: Counters<WaitKey, { size_of::<WaitTotals>() / 8 }>,
     /// The ended waits that have a stack or a site, until the caller takes them.
-    pub ended: Booked,
+    pub ended: WaitRecords,
     /// The targets' waits that were in progress at the last snapshot.
-    pub open: Booked,
+    pub open: WaitRecords,
     root: Root,
     searches: [RateLimiter; 2],
     /// The results of the last searches: who has a lock on each file, and who can read each pipe.
@@ -62,7 +62,7 @@ impl Waits {
     }
 
     /// Begins a snapshot.
-    pub fn read(&mut self) -> Result<Booked> {
+    pub fn read(&mut self) -> Result<WaitRecords> {
         self.open.clear();
         let reading = self.table.read()?;
         Ok(self.table.growth(reading))
@@ -89,7 +89,7 @@ impl Waits {
     }
 
     /// Ends the snapshot.
-    pub fn book(&mut self, mut ended: Booked, window: &mut Window, programs: &mut Programs) {
+    pub fn fill(&mut self, mut ended: WaitRecords, window: &mut Window, programs: &mut Programs) {
         self.find_holders(&mut ended, window, programs);
         for (waits, is_open) in [(&ended, false), (&self.open, true)] {
             for (key, totals) in waits {
@@ -112,7 +112,7 @@ impl Waits {
 
     /// Finds the holders for the targets' waits that have no waker: whoever holds the file lock
     /// now, or has the read end of the pipe.
-    fn find_holders(&mut self, ended: &mut Booked, window: &Window, programs: &mut Programs) {
+    fn find_holders(&mut self, ended: &mut WaitRecords, window: &Window, programs: &mut Programs) {
         let retries = ended
             .iter_mut()
             .filter(|(key, _)| key.object.what == What::Retry as u32);
@@ -170,7 +170,7 @@ fn add(waits: &mut WaitedFor, key: &WaitKey, totals: &WaitTotals) {
     };
     if ns > 0 {
         *waits.entry(awaited).or_default() += &Waited { ns, count };
-        cut_waits(waits, MOST_WAITS);
+        cut_waits(waits, MAX_WAITS);
     }
 }
 
@@ -209,7 +209,7 @@ pub struct StackFeed {
     pub copied: bool,
     /// The CPU time for which a sample stands.
     pub sample_ns: u64,
-    pub most_stacks: usize,
+    pub max_stacks: usize,
 }
 
 impl StackFeed {

@@ -29,7 +29,7 @@ pub struct Binaries {
     /// The key includes the path, because btrfs subvolumes share a device and repeat inode numbers.
     index: HashMap<((u32, u32), u64, Name), u32>,
     descriptors_left: u64,
-    table_room: u64,
+    table_bytes_left: u64,
 }
 
 #[derive(Default)]
@@ -38,14 +38,14 @@ pub struct Binary {
     pub name: Name,
     pub elf: Elf,
     pub tables: Option<Box<Tables>>,
-    pub file: Option<Held>,
+    pub file: Option<OpenFile>,
     /// The separate file with its symbols.
-    pub debug_file: Option<Held>,
+    pub debug_file: Option<OpenFile>,
     tried_through: Option<u32>,
 }
 
 /// A regular file, open for reading.
-pub struct Held(pub File, pub Metadata);
+pub struct OpenFile(pub File, pub Metadata);
 
 impl Binaries {
     pub fn new(with_tables: bool) -> Self {
@@ -55,7 +55,7 @@ impl Binaries {
             all: Vec::new(),
             index: HashMap::new(),
             descriptors_left: MAX_OPEN.min(limit / 6),
-            table_room: if with_tables { TABLE_BYTES } else { 0 },
+            table_bytes_left: if with_tables { TABLE_BYTES } else { 0 },
         }
     }
 
@@ -91,17 +91,20 @@ impl Binaries {
             VDSO if mapping.addresses.start >> 32 != 0 => own_vdso(root),
             _ => open(root, task, mapping, Path::new(OsStr::from_bytes(path))),
         };
-        if let Some(Held(file, _)) = &binary.file {
+        if let Some(OpenFile(file, _)) = &binary.file {
             self.descriptors_left -= 1;
             binary.elf = Elf::read(file);
-            binary.tables = binary.elf.tables(file, &mut self.table_room).map(Box::new);
+            binary.tables = binary
+                .elf
+                .tables(file, &mut self.table_bytes_left)
+                .map(Box::new);
             binary.debug_file = debug_file(root, task, &binary.elf.build_id);
         }
         number
     }
 }
 
-impl Held {
+impl OpenFile {
     /// Opens `path` if it is a regular file and `is_wanted`. The target process controls what is at
     /// its paths, so the file is checked with `O_PATH` first, which neither opens a device nor
     /// blocks on a FIFO.
@@ -125,7 +128,7 @@ pub fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<Held> {
+fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<OpenFile> {
     let process = root.join(format!("proc/{task}"));
     let (start, end) = (mapping.addresses.start, mapping.addresses.end);
     let ways = [
@@ -138,11 +141,11 @@ fn open(root: &Root, task: u32, mapping: &Mapping, path: &Path) -> Option<Held> 
     ];
     // overlayfs and btrfs give stat another device, and overlayfs other high bits.
     let is_same = |it: &Metadata| it.ino() as u32 == mapping.inode as u32;
-    (ways.iter()).find_map(|way| Held::open(way, OFlags::empty(), is_same))
+    (ways.iter()).find_map(|way| OpenFile::open(way, OFlags::empty(), is_same))
 }
 
 /// Finds a separate debug file by build id, under the process's root directory or else under ours.
-fn debug_file(root: &Root, task: u32, build_id: &[u8]) -> Option<Held> {
+fn debug_file(root: &Root, task: u32, build_id: &[u8]) -> Option<OpenFile> {
     let id = String::from_iter(build_id.iter().map(|byte| format!("{byte:02x}")));
     let (folder, name) = id.split_at_checked(2)?;
     let path = format!("usr/lib/debug/.build-id/{folder}/{name}.debug");
@@ -150,12 +153,12 @@ fn debug_file(root: &Root, task: u32, build_id: &[u8]) -> Option<Held> {
         root.join(format!("proc/{task}/root/{path}")),
         root.join(path),
     ];
-    let mut files = (ways.iter()).filter_map(|way| Held::open(way, OFlags::empty(), |_| true));
+    let mut files = (ways.iter()).filter_map(|way| OpenFile::open(way, OFlags::empty(), |_| true));
     files.find(|it| Elf::read(&it.0).build_id == build_id)
 }
 
 /// A copy of our own vDSO, which is the same in every 64-bit process.
-fn own_vdso(root: &Root) -> Option<Held> {
+fn own_vdso(root: &Root) -> Option<OpenFile> {
     let maps = root.maps(std::process::id())?;
     let addresses = &maps.iter().find(|it| it.path.bytes() == VDSO)?.addresses;
     let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
@@ -164,5 +167,5 @@ fn own_vdso(root: &Root) -> Option<Held> {
     let mut file = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
     file.write_all(&bytes).ok()?;
     let metadata = file.metadata().ok()?;
-    Some(Held(file, metadata))
+    Some(OpenFile(file, metadata))
 }

@@ -16,7 +16,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache};
 
 /// Headers and notes beyond this size are damaged.
-const MOST_HEADER_BYTES: u64 = 1 << 20;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Elf {
@@ -53,7 +53,7 @@ impl Elf {
         };
         let small = sections
             .iter()
-            .filter(|it| it.sh_size(LE) < MOST_HEADER_BYTES);
+            .filter(|it| it.sh_size(LE) < MAX_HEADER_BYTES);
         let notes = small.filter_map(|section| section.notes(LE, data).ok()?);
         let id = (notes.take(16).flat_map(|notes| notes.map_while(Result::ok)))
             .find(|note| note.name() == ELF_NOTE_GNU && note.n_type(LE) == NT_GNU_BUILD_ID);
@@ -77,14 +77,14 @@ impl Elf {
     }
 
     /// Reads its unwind tables if they fit in `bytes_left`, and subtracts their size from it.
-    pub fn tables(&self, file: &File, room: &mut u64) -> Option<Tables> {
+    pub fn tables(&self, file: &File, bytes_left: &mut u64) -> Option<Tables> {
         let length = file.metadata().ok()?.len();
         let mut read = |section: Option<Section>| {
-            let section = section.filter(|it| it.size <= length.min(*room))?;
+            let section = section.filter(|it| it.size <= length.min(*bytes_left))?;
             let mut bytes = Arc::from_iter(std::iter::repeat_n(0, section.size as usize));
             let buffer = Arc::get_mut(&mut bytes)?;
             file.read_exact_at(buffer, section.offset).ok()?;
-            *room -= section.size;
+            *bytes_left -= section.size;
             Some((
                 section.address..section.address.checked_add(section.size)?,
                 bytes,

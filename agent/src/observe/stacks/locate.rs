@@ -16,9 +16,9 @@ use crate::observe::host::proc::Mapping;
 /// No architecture puts user code outside these addresses.
 const USER_SPACE: Range<u64> = 0x1000..1 << 56;
 /// Beyond this many mappings and addresses all are forgotten, and those still in use are read again.
-const MOST_REMEMBERED: usize = 1 << 16;
+const MAX_CACHED: usize = 1 << 16;
 /// Processes with generated code, each of which takes a descriptor.
-const MOST_PERF_MAPS: usize = 256;
+const MAX_PERF_MAPS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -55,7 +55,7 @@ struct Space {
     /// The executable mappings, in order, each with its binary once that is held.
     code: Vec<(Mapping, Option<u32>)>,
     /// Addresses that were in no executable mapping even after the maps were reread.
-    junk: HashSet<u64>,
+    unmapped: HashSet<u64>,
 }
 
 impl Locator {
@@ -80,7 +80,7 @@ impl Locator {
         address: u64,
         is_certain: bool,
     ) -> Option<Place> {
-        if self.remembered >= MOST_REMEMBERED {
+        if self.remembered >= MAX_CACHED {
             (self.spaces, self.remembered) = Default::default();
         }
         let root = self
@@ -89,14 +89,14 @@ impl Locator {
             .filter(|_| USER_SPACE.contains(&address))?;
         let space = self.spaces.entry((record.process, record.image));
         let space = space.or_default();
-        if space.find(address).is_none() && !space.junk.contains(&address) {
+        if space.find(address).is_none() && !space.unmapped.contains(&address) {
             let allowance = Duration::from_millis(50) + self.started.elapsed() / 200;
             if is_certain || self.reading < allowance {
                 let (began, before) = (Instant::now(), space.code.len());
                 space.read(root, record.pid);
                 if space.find(address).is_none() {
                     self.reading += began.elapsed();
-                    space.junk.insert(address);
+                    space.unmapped.insert(address);
                 }
                 self.remembered += 1 + space.code.len().saturating_sub(before);
             }
@@ -119,7 +119,7 @@ impl Locator {
         }
         let map = match self.perf_maps.iter().position(|it| it.0 == key) {
             Some(map) => map,
-            None if self.perf_maps.len() == MOST_PERF_MAPS => return Some(Place::Unknown),
+            None if self.perf_maps.len() == MAX_PERF_MAPS => return Some(Place::Unknown),
             None => {
                 let mut paths = space.code.iter().map(|(mapping, _)| mapping.path.bytes());
                 let runtime = paths.find_map(Runtime::of_library);

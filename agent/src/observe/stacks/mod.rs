@@ -36,33 +36,33 @@ use symbols::Symbols;
 use times::Times;
 use traces::Traces;
 
-use super::probes::{Booked, StackFeed};
+use super::probes::{StackFeed, WaitRecords};
 
 /// Reading a target's mappings or programs can block for as long as the target does.
-const PATIENCE: Duration = Duration::from_secs(10);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 const INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 250_000_000,
 };
 /// The most named stacks in a report, unless `--stack-table-size` is raised.
-const MOST_NAMED: usize = 16_384;
+const MAX_NAMED: usize = 16_384;
 
 pub struct StackLog {
-    waits: Sender<Booked>,
+    waits: Sender<WaitRecords>,
     /// Closed to end the thread.
     stop: PipeWriter,
     result: Receiver<(Traces, Times)>,
-    most_named: usize,
+    max_named: usize,
 }
 
 impl StackLog {
     pub fn start(mut feed: StackFeed) -> Result<Self> {
-        let ((waits, booked), (done, result)) = (mpsc::channel::<Booked>(), mpsc::channel());
+        let ((waits, received), (done, result)) = (mpsc::channel::<WaitRecords>(), mpsc::channel());
         let (stopped, stop) = io::pipe()?;
-        let most_named = MOST_NAMED.max(feed.most_stacks / 4);
+        let max_named = MAX_NAMED.max(feed.max_stacks / 4);
         let work = move || {
-            let mut traces = Traces::new(feed.copied, feed.most_stacks);
-            let mut times = Times::new(feed.sample_ns, feed.most_stacks);
+            let mut traces = Traces::new(feed.copied, feed.max_stacks);
+            let mut times = Times::new(feed.sample_ns, feed.max_stacks);
             loop {
                 let mut waiting = [
                     PollFd::new(&stopped, PollFlags::IN),
@@ -71,7 +71,7 @@ impl StackLog {
                 let is_last =
                     poll(&mut waiting, Some(&INTERVAL)).is_ok() && !waiting[0].revents().is_empty();
                 // In this order, each wait's stack has been seen before the wait is.
-                let ended = Vec::from_iter(booked.try_iter());
+                let ended = Vec::from_iter(received.try_iter());
                 feed.drain(|record, bytes| times.add_stack(record, traces.add(record, bytes)));
                 ended.iter().for_each(|waits| times.add_waits(waits));
                 if is_last {
@@ -86,11 +86,11 @@ impl StackLog {
             waits,
             stop,
             result,
-            most_named,
+            max_named,
         })
     }
 
-    pub fn add(&self, waits: Booked) {
+    pub fn add(&self, waits: WaitRecords) {
         _ = self.waits.send(waits);
     }
 
@@ -98,8 +98,8 @@ impl StackLog {
     /// the stacks could not be read in time.
     pub fn finish(self, period: &Period) -> Option<Vec<Stack>> {
         drop(self.stop);
-        let (traces, times) = self.result.recv_timeout(PATIENCE).ok()?;
-        Some(named(&traces, times, period, self.most_named))
+        let (traces, times) = self.result.recv_timeout(FINISH_TIMEOUT).ok()?;
+        Some(named(&traces, times, period, self.max_named))
     }
 }
 

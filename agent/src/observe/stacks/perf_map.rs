@@ -9,10 +9,10 @@ use std::time::{Duration, SystemTime};
 use pagestall_model::{Name, Runtime};
 use rustix::fs::{Mode, OFlags};
 
-use super::binaries::{Held, path_of};
+use super::binaries::{OpenFile, path_of};
 use crate::observe::host::Root;
 
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 const LONGEST_LINE: u64 = 4096;
 
 pub struct PerfMap {
@@ -59,9 +59,9 @@ impl PerfMap {
                         .modified()
                         .is_ok_and(|it| it >= source.started - margin)
             };
-            Held::open(&path, OFlags::NOFOLLOW, is_its)
+            OpenFile::open(&path, OFlags::NOFOLLOW, is_its)
         });
-        let parsed = file.map(|it| parse(BufReader::new(it.0.take(MOST_BYTES)), wanted));
+        let parsed = file.map(|it| parse(BufReader::new(it.0.take(MAX_BYTES)), wanted));
         parsed.unwrap_or_default()
     }
 }

@@ -9,7 +9,7 @@ use blazesym::symbolize::{Input, Symbolizer};
 use pagestall_ledger::mix;
 use pagestall_model::{CUT_SHORT, Name, Runtime, Stack, is_system_library};
 
-use super::binaries::{Binary, Held};
+use super::binaries::{Binary, OpenFile};
 use super::locate::Place;
 use super::times::Timed;
 use super::traces::{End, Trace, Traces};
@@ -206,7 +206,7 @@ fn without_tracing<'a, 'f>(kernel: &'a [&'f Frame]) -> &'a [&'f Frame] {
 /// The function names at `offsets`. The file's own symbols come first, because its users know those
 /// names, and its debug file supplies the rest.
 pub fn file_names(binary: &Binary, offsets: &BTreeSet<u64>) -> HashMap<u64, Name> {
-    let source = |file: &Option<Held>| {
+    let source = |file: &Option<OpenFile>| {
         Some(Source::Elf(Elf {
             debug_syms: false,
             ..Elf::new(file.as_ref()?.path()?)

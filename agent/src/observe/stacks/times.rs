@@ -13,14 +13,14 @@ use crate::observe::probes::awaited;
 
 /// The weight of a stack that represents no other waits. It matters only if its site has no other
 /// stack.
-const LAST_RESORT: f64 = 1e-6;
+const FALLBACK_WEIGHT: f64 = 1e-6;
 /// The most by which sampled time is scaled up. A larger shortfall from the ledger means that
 /// stacks are missing.
-const MOST_STRETCH: f64 = 1.5;
+const MAX_STRETCH: f64 = 1.5;
 /// Stacks of waits that have not ended. There is at most one for each thread.
-const MOST_OPEN: usize = 1 << 16;
+const MAX_OPEN: usize = 1 << 16;
 /// The most distinct objects and holders that are kept for one site or stack.
-const MOST_AWAITED: usize = 32;
+const MAX_AWAITED: usize = 32;
 
 /// The time of one process at one stack.
 pub struct Timed {
@@ -73,7 +73,7 @@ pub struct Times {
     sites: HashMap<SiteKey, Site>,
     open: HashMap<u64, Taken>,
     sample_ns: u64,
-    most_stacks: usize,
+    max_stacks: usize,
     /// The number of sites and stacks, or slightly more.
     count: usize,
 }
@@ -85,7 +85,7 @@ fn length(totals: &Totals) -> f64 {
 impl Split {
     fn add(&mut self, awaited: Awaited, more: &Totals) {
         let find = |all: &[(Awaited, Totals)], wanted| all.iter().position(|it| it.0 == wanted);
-        let has_room = self.0.len() < MOST_AWAITED || find(&self.0, awaited).is_some();
+        let has_room = self.0.len() < MAX_AWAITED || find(&self.0, awaited).is_some();
         let awaited = if has_room { awaited } else { awaited.coarse() };
         match find(&self.0, awaited) {
             Some(at) => (self.0[at].1.iter_mut().zip(more)).for_each(|(sum, more)| *sum += more),
@@ -112,12 +112,12 @@ impl Site {
 }
 
 impl Times {
-    pub fn new(sample_ns: u64, most_stacks: usize) -> Self {
+    pub fn new(sample_ns: u64, max_stacks: usize) -> Self {
         Self {
             sites: HashMap::new(),
             open: HashMap::new(),
             sample_ns,
-            most_stacks,
+            max_stacks,
             count: 0,
         }
     }
@@ -131,14 +131,14 @@ impl Times {
         if record.cause == Cause::OnCpu as u32 {
             let mut totals = Totals::default();
             totals[waited::ASLEEP_NS] = self.sample_ns as f64;
-            self.book(
+            self.add_time(
                 record.process,
                 Cause::OnCpu,
                 Awaited::default(),
                 taken,
                 totals,
             );
-        } else if self.open.len() < MOST_OPEN {
+        } else if self.open.len() < MAX_OPEN {
             self.open.insert(record.id, taken);
         }
     }
@@ -155,7 +155,7 @@ impl Times {
                 trace: None,
             });
             let cause = Cause::from_index(key.cause).unwrap_or(Cause::Other);
-            self.book(
+            self.add_time(
                 key.process,
                 cause,
                 awaited(key),
@@ -165,7 +165,14 @@ impl Times {
         }
     }
 
-    fn book(&mut self, process: u64, cause: Cause, awaited: Awaited, taken: Taken, totals: Totals) {
+    fn add_time(
+        &mut self,
+        process: u64,
+        cause: Cause,
+        awaited: Awaited,
+        taken: Taken,
+        totals: Totals,
+    ) {
         let key = SiteKey {
             process,
             site: taken.site,
@@ -181,10 +188,10 @@ impl Times {
         // Whether the time is this stack's own, and for how many other waits the stack stands.
         let (is_own, others) = match (cause, trace.end) {
             (Cause::OnCpu, _) => (false, 1.0),
-            (_, End::Unread) if trace.is_old => (false, LAST_RESORT * LAST_RESORT),
+            (_, End::Unread) if trace.is_old => (false, FALLBACK_WEIGHT * FALLBACK_WEIGHT),
             _ => (
                 true,
-                f64::from(taken.stands_for.saturating_sub(1)) + LAST_RESORT,
+                f64::from(taken.stands_for.saturating_sub(1)) + FALLBACK_WEIGHT,
             ),
         };
         let seen = site.stacks.entry(trace).or_insert_with(|| {
@@ -199,7 +206,7 @@ impl Times {
         .add(awaited, &totals);
         seen.weight += others * length(&totals);
         site.weight += others * length(&totals);
-        if self.count > self.most_stacks * 3 / 2 + 1 {
+        if self.count > self.max_stacks * 3 / 2 + 1 {
             self.drop_smallest();
         }
     }
@@ -212,7 +219,7 @@ impl Times {
             stacks.chain([whole + site.rest.length()])
         });
         let mut sizes = Vec::from_iter(sizes);
-        let at = self.most_stacks.min(sizes.len() - 1);
+        let at = self.max_stacks.min(sizes.len() - 1);
         let (_, &mut least, _) = sizes.select_nth_unstable_by(at, |a, b| b.total_cmp(a));
         self.sites.retain(|_, site| {
             let mut stacks = std::mem::take(&mut site.stacks);
@@ -312,7 +319,7 @@ fn scale(parts: &mut [Part], ledger: f64) {
         alike.map(|it| it.ns).sum::<f64>()
     });
     let room = (ledger - exact).max(0.0);
-    let for_sampled = (room - old).clamp(sampled.min(room), sampled * MOST_STRETCH);
+    let for_sampled = (room - old).clamp(sampled.min(room), sampled * MAX_STRETCH);
     for part in parts {
         part.ns *= match part.class {
             Class::Exact => (ledger / exact).min(1.0),

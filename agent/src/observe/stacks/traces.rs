@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use pagestall_ledger::records::{MOST_STACK_BYTES, STACK_PIECE, StackRecord, origin};
+use pagestall_ledger::records::{MAX_STACK_BYTES, STACK_PIECE, StackRecord, origin};
 use pagestall_model::Name;
 
 use super::elf::Tables;
@@ -14,8 +14,8 @@ use crate::observe::host::Root;
 
 /// How many nodes the call tree may have for each stack that may be kept.
 const CALLS_PER_STACK: usize = 3;
-const LEAST_CALLS: usize = 4096;
-const MOST_THREAD_NAMES: usize = 4096;
+const MIN_CALLS: usize = 4096;
+const MAX_THREAD_NAMES: usize = 4096;
 
 /// A chain of calls in [`Traces`]. Zero is the empty one.
 pub type Chain = u32;
@@ -49,19 +49,19 @@ pub struct Traces {
     /// Each call with the chain that made it.
     calls: Vec<(Chain, Place)>,
     index: HashMap<(Chain, Place), Chain>,
-    most_calls: usize,
+    max_calls: usize,
     thread_names: HashSet<Name>,
 }
 
 impl Traces {
-    pub fn new(unwinds: bool, most_stacks: usize) -> Self {
+    pub fn new(unwinds: bool, max_stacks: usize) -> Self {
         Self {
             locator: Locator::new(unwinds),
             unwinds,
             plain: Tables::default(),
             calls: vec![(0, Place::Unknown)],
             index: HashMap::new(),
-            most_calls: LEAST_CALLS.max(CALLS_PER_STACK * most_stacks),
+            max_calls: MIN_CALLS.max(CALLS_PER_STACK * max_stacks),
             thread_names: HashSet::new(),
         }
     }
@@ -74,7 +74,7 @@ impl Traces {
         }
         let kernel = Vec::from_iter(call_sites(&record.kernel).map(Place::Kernel));
         let name = Name::from_c(&record.thread_name);
-        if self.thread_names.len() < MOST_THREAD_NAMES {
+        if self.thread_names.len() < MAX_THREAD_NAMES {
             self.thread_names.insert(name.clone());
         }
         Some(Trace {
@@ -98,7 +98,7 @@ impl Traces {
             if let Some(known) = self.index.get(&call) {
                 return Some(*known);
             }
-            let number = Some(self.calls.len()).filter(|it| *it < self.most_calls)? as Chain;
+            let number = Some(self.calls.len()).filter(|it| *it < self.max_calls)? as Chain;
             self.calls.push(call);
             self.index.insert(call, number);
             Some(number)
@@ -158,8 +158,8 @@ fn read_sleeper(root: &Root, record: &StackRecord) -> Option<Vec<u8>> {
         format!("proc/{}/task/{}", record.pid, record.tid),
     );
     let start = registers.sp & !(STACK_PIECE - 1);
-    let length = record.top.checked_sub(start).unwrap_or(MOST_STACK_BYTES);
-    let mut bytes = vec![0; length.min(MOST_STACK_BYTES) as usize];
+    let length = record.top.checked_sub(start).unwrap_or(MAX_STACK_BYTES);
+    let mut bytes = vec![0; length.min(MAX_STACK_BYTES) as usize];
     let memory = File::open(root.join(&thread).join("mem")).ok()?;
     let read = memory.read_at(&mut bytes, start).ok()?;
     bytes.truncate(read);

@@ -7,7 +7,7 @@ use pagestall_model::Runtime;
 use super::elf::Tables;
 use super::locate::{Locator, Place};
 
-const MOST_FRAMES: usize = 512;
+const MAX_FRAMES: usize = 512;
 
 /// Innermost first.
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub fn unwind(
     let mut registers = arch::native(record.registers);
     let mut at = FrameAddress::InstructionPointer(record.registers.ip);
     let mut is_certain = true;
-    while walk.places.len() < MOST_FRAMES
+    while walk.places.len() < MAX_FRAMES
         && let Some(place) = locator.locate(record, at.address_for_lookup(), is_certain)
     {
         walk.places.push(place);

@@ -12,7 +12,7 @@ use crate::observe::host::cgroup::{Cgroup, Hierarchy};
 
 /// The kernel keeps this many bytes of a process's name.
 const NAME_BYTES: usize = 15;
-const MOST_HINTS: usize = 5;
+const MAX_HINTS: usize = 5;
 const UNIT_KINDS: [&str; 3] = [".service", ".scope", ".slice"];
 
 pub fn named(root: &Root, wanted: &Name) -> Result<Vec<u32>> {
@@ -49,7 +49,7 @@ fn hint(wanted: &str, known: impl Iterator<Item = Name>) -> String {
         name.contains(&wanted) || name.len() > 3 && wanted.contains(&name)
     };
     let near = BTreeSet::from_iter(known.filter(is_near));
-    match Vec::from_iter(near.iter().take(MOST_HINTS).map(Name::to_string)).join(", ") {
+    match Vec::from_iter(near.iter().take(MAX_HINTS).map(Name::to_string)).join(", ") {
         near if near.is_empty() => near,
         near => format!(" (there is {near})"),
     }
@@ -85,7 +85,7 @@ fn cgroups(root: &Root, mut fits: impl FnMut(&str) -> bool) -> Vec<Cgroup> {
 fn only(mut found: Vec<Cgroup>, what: &str) -> Result<Option<Cgroup>> {
     let paths = found
         .iter()
-        .take(MOST_HINTS)
+        .take(MAX_HINTS)
         .map(|it| it.hierarchy.path_of(&it.directory).to_string());
     let paths = Vec::from_iter(paths).join(", ");
     ensure!(

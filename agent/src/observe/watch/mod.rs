@@ -153,7 +153,7 @@ impl Watcher for Watch<'_> {
         Ok(Wake::Last)
     }
 
-    fn glimpse(&mut self, window: &Window) {
+    fn preview(&mut self, window: &Window) {
         self.reconciler.note(window);
     }
 

@@ -13,8 +13,8 @@ use pagestall_model::{Figure, SLICES};
 
 use super::programs::Programs;
 
-const PERIOD_NS: u64 = 1_000_000_000;
-const SLICE_NS: u64 = PERIOD_NS / SLICES;
+const CYCLE_NS: u64 = 1_000_000_000;
+const SAMPLING_PERIOD_NS: u64 = CYCLE_NS / SLICES;
 
 /// A group of hooks that are duty-cycled together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,8 +46,8 @@ impl Costly {
 /// with it.
 #[derive(Default)]
 struct Schedule {
-    period_start: u64,
-    slice_start: Option<u64>,
+    cycle_start: u64,
+    sampling_since: Option<u64>,
     /// When the sampling period next begins or ends.
     due: u64,
     /// How far earlier sampling periods have overrun. Later ones are shortened to make up for it.
@@ -55,31 +55,32 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn begin_slice(&mut self, now: u64) {
-        let shortened = self.overrun.min(SLICE_NS / 2);
+    fn begin_sampling(&mut self, now: u64) {
+        let shortened = self.overrun.min(SAMPLING_PERIOD_NS / 2);
         self.overrun -= shortened;
-        (self.slice_start, self.due) = (Some(now), now + SLICE_NS - shortened);
+        (self.sampling_since, self.due) = (Some(now), now + SAMPLING_PERIOD_NS - shortened);
     }
 
-    fn end_slice(&mut self, now: u64) {
-        if self.slice_start.take().is_some() {
+    fn end_sampling(&mut self, now: u64) {
+        if self.sampling_since.take().is_some() {
             self.overrun += now.saturating_sub(self.due);
         }
-        self.period_start = (self.period_start + PERIOD_NS).max(now.saturating_sub(SLICE_NS));
-        self.due = self.period_start + mix(now, 1) % (PERIOD_NS - SLICE_NS);
+        self.cycle_start =
+            (self.cycle_start + CYCLE_NS).max(now.saturating_sub(SAMPLING_PERIOD_NS));
+        self.due = self.cycle_start + mix(now, 1) % (CYCLE_NS - SAMPLING_PERIOD_NS);
     }
 }
 
-pub struct Slices {
-    pub sliced: BTreeSet<Costly>,
+pub struct DutyCycle {
+    pub duty_cycled: BTreeSet<Costly>,
     schedule: Schedule,
     began: Instant,
 }
 
-impl Slices {
+impl DutyCycle {
     pub fn new() -> Self {
         Self {
-            sliced: BTreeSet::new(),
+            duty_cycled: BTreeSet::new(),
             schedule: Schedule::default(),
             began: Instant::now(),
         }
@@ -89,13 +90,13 @@ impl Slices {
         self.began.elapsed().as_nanos() as u64
     }
 
-    pub fn set(&mut self, programs: &mut Programs, sliced: BTreeSet<Costly>) -> Result<()> {
-        if self.sliced.is_empty() {
+    pub fn set(&mut self, programs: &mut Programs, duty_cycled: BTreeSet<Costly>) -> Result<()> {
+        if self.duty_cycled.is_empty() {
             self.schedule = Schedule::default();
-            self.schedule.end_slice(self.now());
+            self.schedule.end_sampling(self.now());
         }
-        self.sliced = sliced;
-        let share = |costly, one_in: u64| match self.sliced.contains(&costly) {
+        self.duty_cycled = duty_cycled;
+        let share = |costly, one_in: u64| match self.duty_cycled.contains(&costly) {
             true => 1.0 / one_in as f64,
             false => 1.0,
         };
@@ -110,22 +111,22 @@ impl Slices {
                 (_, group) => group.map_or(1.0, |it| share(it, SLICES)),
             };
         }
-        self.apply(programs, self.schedule.slice_start.is_some())
+        self.apply(programs, self.schedule.sampling_since.is_some())
     }
 
     /// Begins or ends a sampling period if that is due, and returns how soon to call again.
-    pub fn tend(&mut self, programs: &mut Programs) -> Option<Duration> {
-        if self.sliced.is_empty() {
+    pub fn advance(&mut self, programs: &mut Programs) -> Option<Duration> {
+        if self.duty_cycled.is_empty() {
             return None;
         }
         if self.now() >= self.schedule.due {
-            let begins = self.schedule.slice_start.is_none();
+            let begins = self.schedule.sampling_since.is_none();
             if let Err(error) = self.apply(programs, begins) {
                 log::warn!("cannot attach a hook again: {error:#}");
             }
             match begins {
-                true => self.schedule.begin_slice(self.now()),
-                false => self.schedule.end_slice(self.now()),
+                true => self.schedule.begin_sampling(self.now()),
+                false => self.schedule.end_sampling(self.now()),
             }
         }
         Some(Duration::from_nanos(
@@ -133,16 +134,21 @@ impl Slices {
         ))
     }
 
-    fn apply(&self, programs: &mut Programs, in_slice: bool) -> Result<()> {
-        let is_sliced = self.sliced.contains(&Costly::PageCache);
+    fn apply(&self, programs: &mut Programs, in_sampling_period: bool) -> Result<()> {
+        let is_duty_cycled = self.duty_cycled.contains(&Costly::PageCache);
         let mut map = programs.switches()?;
         let mut switches = map.get(&0, 0)?;
-        (switches.is_sliced, switches.in_slice) =
-            (is_sliced.into(), (is_sliced && in_slice).into());
+        (switches.is_duty_cycled, switches.in_sampling_period) = (
+            is_duty_cycled.into(),
+            (is_duty_cycled && in_sampling_period).into(),
+        );
         map.set(0, switches, 0)?;
         for costly in Costly::ALL {
             for name in costly.hooks() {
-                programs.set_attached(name, in_slice || !self.sliced.contains(&costly))?;
+                programs.set_attached(
+                    name,
+                    in_sampling_period || !self.duty_cycled.contains(&costly),
+                )?;
             }
         }
         Ok(())
@@ -154,17 +160,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn slices_take_their_share_however_late_they_end_and_fall_anywhere() {
+    fn sampling_periods_keep_their_share_however_late_they_end_and_fall_anywhere() {
         let (mut schedule, mut now, mut attached) = (Schedule::default(), 0, 0);
         let mut places = BTreeSet::new();
-        schedule.end_slice(now);
+        schedule.end_sampling(now);
         for turn in 0..1000 {
             let began = now.max(schedule.due) + mix(turn, 2) % 20_000_000;
-            schedule.begin_slice(began);
+            schedule.begin_sampling(began);
             now = schedule.due + mix(turn, 3) % 40_000_000;
-            schedule.end_slice(now);
+            schedule.end_sampling(now);
             attached += now - began;
-            places.insert(began % PERIOD_NS / SLICE_NS);
+            places.insert(began % CYCLE_NS / SAMPLING_PERIOD_NS);
         }
         assert!((attached as f64 * SLICES as f64 / now as f64 - 1.0).abs() < 0.005);
         assert!(places.len() >= 9);
