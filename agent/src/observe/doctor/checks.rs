@@ -52,21 +52,24 @@ pub fn of_kernel(window: &Window) -> Vec<Check> {
     let probes = match window.sources.why_missing(Figure::FaultFunctions) {
         None => Check::passed(
             "function_probes",
-            "allowed: exact times in faults and inserts",
+            "allowed, so faults and page cache inserts are timed exactly",
         ),
         Some(reason) => Check::failed(
             "function_probes",
             reason,
-            "the rest works without them; exact times need a kernel that allows fentry",
+            "everything else works, but exact fault and insert times need a kernel that allows fentry",
         ),
     };
     let locks = if window.host.per_vma_locks {
-        Check::passed("per_vma_locks", "faults seldom wait for mmap_lock")
+        Check::passed(
+            "per_vma_locks",
+            "supported, so page faults rarely wait for mmap_lock",
+        )
     } else {
         Check::failed(
             "per_vma_locks",
-            "every fault takes mmap_lock",
-            "Linux 6.6 and later spare most faults that",
+            "every page fault takes mmap_lock",
+            "most faults avoid it on Linux 6.6 and later",
         )
     };
     vec![probes, locks]
@@ -77,8 +80,8 @@ fn privileges() -> Check {
         [] => Check::passed("privileges", "CAP_BPF and CAP_PERFMON"),
         lacking => Check::failed(
             "privileges",
-            format!("lacks {}", lacking.join(" and ")),
-            "run it with sudo",
+            format!("missing {}", lacking.join(" and ")),
+            "run pagestall with sudo",
         ),
     }
 }
@@ -107,7 +110,7 @@ fn symbols(root: &Root) -> Check {
     }
     Check::failed(
         "kernel_symbols",
-        "hidden, so CPU time is not split and more sleeps count as `other`",
+        "hidden, so CPU time is not broken down and more off-CPU time counts as `other`",
         "grant CAP_SYSLOG, with kernel.kptr_restrict at most 1",
     )
 }
@@ -118,7 +121,7 @@ fn other_processes() -> Check {
     }
     Check::failed(
         "process_maps",
-        "mapped sizes and user stacks only for your own processes",
+        "mapped sizes and user stacks are available only for your own processes",
         "grant CAP_SYS_PTRACE",
     )
 }
@@ -139,7 +142,7 @@ fn cgroups(root: &Root) -> Check {
         return Check::passed("cgroups", format!("memory controller under {version}"));
     }
     let found = format!(
-        "memory controller under {version}, but `ab` cannot make a cgroup for its pressure scenario"
+        "memory controller under {version}, but `ab` cannot create a cgroup for its memory pressure scenario"
     );
     Check::failed("cgroups", found, "run `ab` with sudo")
 }
@@ -173,7 +176,7 @@ fn locked_memory() -> Check {
             Check::failed(
                 "locked_memory",
                 format!(
-                    "{}, so the reader may go without registered buffers",
+                    "limited to {}, so the reader may be unable to register its buffers",
                     units::bytes(limit)
                 ),
                 "raise `ulimit -l`, or grant CAP_IPC_LOCK",

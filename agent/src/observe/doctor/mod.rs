@@ -22,8 +22,11 @@ pub struct Examination {
 pub fn examine(options: Options) -> Examination {
     let tried = Probes::start(options).and_then(|probes| Ok((probes.hooks(), probes.snapshot()?)));
     let loaded = match &tried {
-        Ok(_) => Check::passed("probes", "they load, so `attribute` and `daemon` can run"),
-        Err(error) => Check::failed("probes", "they do not load", format!("{error:#}")),
+        Ok(_) => Check::passed(
+            "probes",
+            "the eBPF programs load, so `attribute` and `daemon` can run",
+        ),
+        Err(error) => Check::failed("probes", "cannot load", format!("{error:#}")),
     };
     let mut checks = vec![loaded];
     checks.extend(checks::of_host(&Root::default()));

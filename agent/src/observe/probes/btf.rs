@@ -62,7 +62,7 @@ impl<'a> Btf<'a> {
             let start = word(bytes, 1)? as usize + word(bytes, at)? as usize;
             bytes.get(start..start + word(bytes, at + 1)? as usize)
         };
-        let (mut rest, strings) = section(2).zip(section(4)).context("it is cut short")?;
+        let (mut rest, strings) = section(2).zip(section(4)).context("it is truncated")?;
         let mut btf = Self {
             strings,
             types: vec![Type::default()],

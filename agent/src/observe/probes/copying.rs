@@ -10,7 +10,7 @@ const FULL_SHARE_CPUS: u32 = 8;
 const SAMPLES_PER_SECOND: u32 = 100;
 
 pub const WHY_NOT: &str = "copying stacks can freeze this kernel (5.19 to 6.3 with hardened usercopy; \
-     mended in 6.1.36 and 6.3.10)";
+     fixed in 6.1.36 and 6.3.10)";
 
 /// Whether copying stacks can deadlock this kernel. With hardened usercopy, affected kernels read
 /// user memory from an interrupt under a lock that the interrupted code may hold. The fix,

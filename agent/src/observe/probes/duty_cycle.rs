@@ -122,7 +122,7 @@ impl DutyCycle {
         if self.now() >= self.schedule.due {
             let begins = self.schedule.sampling_since.is_none();
             if let Err(error) = self.apply(programs, begins) {
-                log::warn!("cannot attach a hook again: {error:#}");
+                log::warn!("cannot attach or detach a duty-cycled hook: {error:#}");
             }
             match begins {
                 true => self.schedule.begin_sampling(self.now()),

@@ -16,11 +16,11 @@ use crate::observe::host::Root;
 /// Beyond this many names, the least recently used are forgotten.
 const MAX_NAMES: usize = 32_768;
 
-const NOT_SENT: &str = "its name was not seen";
-const NO_NAME: &str = "it has no name in any folder";
+const NOT_SENT: &str = "its path was not captured";
+const NO_NAME: &str = "it is not linked in any directory";
 const TOO_LONG: &str = "its path is too long, or outside its mount";
-const NOT_MOUNTED: &str = "its file system is not mounted in sight";
-const ONE_OF_SEVERAL: &str = "it has several names, and which was used is not known";
+const NOT_MOUNTED: &str = "its file system is not mounted anywhere that pagestall can see";
+const ONE_OF_SEVERAL: &str = "it has several hard links, and the one that was used is unknown";
 
 struct Named {
     file: File,

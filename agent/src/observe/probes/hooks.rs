@@ -145,10 +145,10 @@ impl Spec {
 pub fn needless(spec: &Spec, earlier: &[Hook]) -> Option<&'static str> {
     match spec.name {
         "file_fault" | "protection_fault" if why_off(earlier, "fault_entry").is_none() => {
-            Some("not needed beside function probes")
+            Some("not needed when function probes are on")
         }
         "protection_fault" if why_off(earlier, "file_fault").is_some() => {
-            Some("of no use without file_fault")
+            Some("not useful without file_fault")
         }
         _ => None,
     }

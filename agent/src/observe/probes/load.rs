@@ -217,7 +217,7 @@ fn read_btf(path: &Path) -> Result<Vec<u8>> {
     let name = Name::from_os(path);
     match fs::metadata(path) {
         Ok(file) if file.is_file() && file.len() < 256 << 20 => fs::read(path),
-        Ok(_) => bail!("{name} is not a BTF file: name a copy of {KERNEL_BTF}"),
+        Ok(_) => bail!("{name} is not a BTF file: give the path of a copy of {KERNEL_BTF}"),
         Err(error) => Err(error),
     }
     .map_err(|error| {
@@ -264,7 +264,7 @@ fn settings(options: &Options, root: &Root, btf: &Btf) -> Result<Settings> {
     {
         let mut controllers = cgroup.hierarchy.controllers.iter();
         settings.target_controller = controllers.find_map(|name| layout::controller(btf, name)).context(
-            "that cgroup's hierarchy has no controller: name its twin under the memory controller or under v2",
+            "that cgroup's hierarchy has no controller: give the corresponding cgroup under the memory controller or under cgroup v2",
         )?;
     }
     Ok(settings)
@@ -377,10 +377,10 @@ fn refusal(part: &str, error: &(dyn Error + 'static)) -> anyhow::Error {
     log::debug!("{part}: {error}");
     let remedy = match errno(error) {
         Some(libc::EPERM) => {
-            "CAP_BPF and CAP_PERFMON count only in the host's user namespace, and seccomp, a security \
+            "CAP_BPF and CAP_PERFMON take effect only in the host's user namespace, and seccomp, a security \
              module or kernel lockdown may forbid bpf(2); in a container, run it privileged"
         }
-        Some(libc::ENOMEM) => "allow it more memory, or lower --table-size",
+        Some(libc::ENOMEM) => "give pagestall more memory, or lower --table-size",
         Some(libc::EMFILE) => "raise the limit on open files (ulimit -n)",
         _ => {
             "pagestall needs Linux 5.15 or later with CONFIG_BPF_EVENTS; PAGESTALL_LOG=debug shows the kernel's reason"

@@ -68,20 +68,20 @@ impl Options {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Probes")]
 pub struct Tuning {
-    /// Read the kernel's types from this file instead of /sys/kernel/btf/vmlinux
+    /// Read the kernel's BTF type information from this file instead of /sys/kernel/btf/vmlinux
     #[arg(long, value_name = "FILE", env = "PAGESTALL_BTF")]
     pub btf: Option<PathBuf>,
 
-    /// Leave hooks off; the figures that need them become null. `doctor` lists the names
+    /// Do not attach these hooks. The figures that need them become null. `doctor` lists the names
     #[arg(long, value_name = "NAME", env = "PAGESTALL_DISABLE_HOOK", value_delimiter = ',',
           value_parser = PossibleValuesParser::new(hooks::optional_names()), hide_possible_values = true)]
     pub disable_hook: Vec<String>,
 
-    /// Entries in each kernel table of files, preemptors and block requests [default: 16384]
+    /// Capacity of each eBPF map of files, preemptors and block requests [default: 16384]
     #[arg(long, value_name = "N", env = "PAGESTALL_TABLE_SIZE", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
     pub table_size: Option<u32>,
 
-    /// Distinct stacks kept [default: 65536]
+    /// Maximum number of distinct stacks to keep [default: 65536]
     #[arg(long, value_name = "N", env = "PAGESTALL_STACK_TABLE_SIZE", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
     pub stack_table_size: Option<u32>,
 }

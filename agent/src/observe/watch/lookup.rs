@@ -51,7 +51,7 @@ fn hint(wanted: &str, known: impl Iterator<Item = Name>) -> String {
     let near = BTreeSet::from_iter(known.filter(is_near));
     match Vec::from_iter(near.iter().take(MAX_HINTS).map(Name::to_string)).join(", ") {
         near if near.is_empty() => near,
-        near => format!(" (there is {near})"),
+        near => format!(" (similar names: {near})"),
     }
 }
 
@@ -132,7 +132,7 @@ pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
     let id = Name::new(id);
     ensure!(
         digits.len() >= 3 && digits.bytes().all(|it| it.is_ascii_hexdigit()),
-        "{id} is not a container's id, or the first three digits of one or more: `docker ps`, `podman ps` or `crictl ps` shows the id of each name"
+        "{id} is not a container's id: give at least its first three hex digits, as `docker ps`, `podman ps` or `crictl ps` shows them"
     );
     let found = cgroups(root, |name| {
         let own = name.rsplit(':').find_map(container::container_id);

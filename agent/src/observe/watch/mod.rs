@@ -58,7 +58,9 @@ pub fn watch(
         .why_not_copy
         .filter(|_| wanted == Some(Stacks::Copied))
     {
-        log::warn!("user stacks need frame pointers here: {why}. --unwind takes the risk");
+        log::warn!(
+            "user stacks are walked by frame pointers only, because {why}. Pass --unwind to copy them anyway"
+        );
     }
     let stacks = feed.map(StackLog::start).transpose()?;
     let is_command = matches!(plan.subject, Subject::Command { .. });
@@ -106,7 +108,9 @@ pub fn watch(
         log.add(probes.open_waits());
         drop(probes);
         let stacks = log.finish(&period).unwrap_or_else(|| {
-            log::warn!("there are no stacks: reading a target's memory or programs does not end");
+            log::warn!(
+                "the report has no stacks, because reading a target's memory or binaries timed out"
+            );
             Vec::new()
         });
         add(Entry::Stacks(stacks), &mut period);

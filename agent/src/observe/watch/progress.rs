@@ -17,7 +17,7 @@ impl Progress {
         };
         _ = writeln!(
             io::stderr(),
-            "pagestall: ready, watching {scope} {until}; Ctrl-C reports early"
+            "pagestall: ready, watching {scope} {until}; press Ctrl-C to stop early and report"
         );
         let Some(duration) = duration.filter(|_| !is_command) else {
             return Self(ProgressBar::hidden());

@@ -74,7 +74,7 @@ impl Subject {
         }
         ensure!(
             !living.is_empty(),
-            "every process named {name} has just ended"
+            "every process named {name} has just exited"
         );
         Ok(Self::Processes { living, tree })
     }
