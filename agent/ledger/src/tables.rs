@@ -37,7 +37,7 @@ pub struct FileKey {
     pub file: FileId,
 }
 
-/// What one process did to one file, indexed by [`column`].
+/// What one process did to one file, indexed by [`mod@column`].
 pub type FileTotals = [u64; 6];
 
 pub mod column {
@@ -50,7 +50,7 @@ pub mod column {
     pub const MAPPED: usize = 5;
 }
 
-/// A thread's per-file batches. Each holds a range of [`column`]s.
+/// A thread's per-file batches. Each holds a range of [`mod@column`]s.
 pub mod batch {
     use super::column;
 

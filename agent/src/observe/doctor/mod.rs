@@ -26,7 +26,11 @@ pub fn examine(options: Options) -> Examination {
             "probes",
             "the eBPF programs load, so `attribute` and `daemon` can run",
         ),
-        Err(error) => Check::failed("probes", "cannot load", format!("{error:#}")),
+        Err(error) => Check::failed(
+            "probes",
+            "the eBPF programs do not load",
+            format!("{error:#}"),
+        ),
     };
     let mut checks = vec![loaded];
     checks.extend(checks::of_host(&Root::default()));

@@ -318,13 +318,13 @@ fn scale(parts: &mut [Part], ledger: f64) {
         let alike = parts.iter().filter(|it| it.class == class);
         alike.map(|it| it.ns).sum::<f64>()
     });
-    let room = (ledger - exact).max(0.0);
-    let for_sampled = (room - old).clamp(sampled.min(room), sampled * MAX_STRETCH);
+    let left = (ledger - exact).max(0.0);
+    let for_sampled = (left - old).clamp(sampled.min(left), sampled * MAX_STRETCH);
     for part in parts {
         part.ns *= match part.class {
             Class::Exact => (ledger / exact).min(1.0),
             Class::Sampled => for_sampled / sampled,
-            Class::Old => ((room - for_sampled) / old).clamp(0.0, 1.0),
+            Class::Old => ((left - for_sampled) / old).clamp(0.0, 1.0),
         };
     }
 }
