@@ -1,4 +1,4 @@
-//! Rules about the page cache: too little of it, too many hands on it, or somebody else's.
+//! Rules about the page cache: thrash, contention on insertion, and eviction by a neighbour.
 
 use pagestall_model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage, units};
 
@@ -28,7 +28,7 @@ pub const NEIGHBOUR: Rule = Rule {
     ..Rule::new(neighbour, neighbour_words)
 };
 
-/// Much of what it reads it has read before, and it or its cgroup is still being evicted.
+/// Whether much of what it reads is refaults, while it or its cgroup is still losing pages.
 fn is_rereading(case: &Case) -> bool {
     let (usage, again) = (case.usage, case.read_again());
     let of_cgroup = case
@@ -40,6 +40,7 @@ fn is_rereading(case: &Case) -> bool {
         && case.sizeable(again >= 16 * MIB)
 }
 
+/// Reports refaults that the cgroup counted but that sampling could not attribute to a process.
 fn refaults_of_unknown_owner(case: &Case) -> Option<String> {
     let is_sampled = case.window.sources.is_sampled(Figure::Refaults);
     case.takes(case.paging_ns(), 20).filter(|_| is_sampled)?;
@@ -54,6 +55,7 @@ fn refaults_of_unknown_owner(case: &Case) -> Option<String> {
     })
 }
 
+/// The time spent paging, if that is a large share and much of it is for refaults.
 pub fn thrash(case: &Case) -> Option<u64> {
     case.takes(case.paging_ns(), 20)
         .filter(|_| is_rereading(case))
@@ -125,6 +127,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
     }
 }
 
+/// The CPU time spent inserting into the page cache, if that is a large share.
 pub fn contention(case: &Case) -> Option<u64> {
     case.cpu_share(CpuIn::PageCacheInsert, 30)
         .then(|| case.cpu(CpuIn::PageCacheInsert))
@@ -166,12 +169,13 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Words {
     }
 }
 
+/// The memory that it asked for, in bytes: page cache and private growth together.
 fn demand(usage: &Usage) -> u64 {
     usage.inserted_bytes + usage.private_growth_bytes
 }
 
-/// The other process that caused most of its evictions by wanting far more memory than it did,
-/// and how many bytes it evicted. Equals that evict one another have no culprit.
+/// The other process that caused most of its evictions by demanding far more memory, and the bytes
+/// that it evicted. Processes with similar demand that evict one another have no culprit.
 fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let others = case
         .process
@@ -183,14 +187,14 @@ fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let (ours, theirs) = (case.usage, &other.usage);
     let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage[Counter::RefaultBytes]);
     let wants_new = at_least(new_demand(theirs), 50, demand(theirs));
-    // Where files are not known, a like process that reads things again is taken to share them.
+    // Without per-file figures, a like process that mostly refaults is assumed to share its files.
     if !case.process.detailed && other.is_like(case.process) && !wants_new {
         return None;
     }
     let greedier = demand(theirs)
         >= demand(ours).saturating_mul(3) / u64::from(case.process.count())
         || wants_new && new_demand(theirs) >= new_demand(ours).saturating_mul(3);
-    // One that reads the same files brings in pages for both.
+    // A process that reads the same files loads pages for both, so it is not to blame.
     let reads = |file| {
         other
             .files

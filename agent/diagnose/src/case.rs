@@ -1,4 +1,4 @@
-//! One process, or a pool of like ones, as the rules see it.
+//! A process, or a pool of like processes, as the rules see it, and the shares of its time.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use super::{Curve, Explained, Figures, Shape, Wait};
 
 pub const MIB: u64 = 1 << 20;
 
-/// A share of CPU time counts only if this many samples fell there.
+/// A share of CPU time is trusted only if at least this many samples fell there.
 const LEAST_SAMPLES: u64 = 20;
 
 pub struct Case<'a> {
@@ -24,17 +24,17 @@ pub struct Case<'a> {
     pooled: bool,
 }
 
-/// Whether `part` is at least `percent` of `whole`, and not nothing.
+/// Whether `part` is above zero and at least `percent` of `whole`.
 pub fn at_least(part: u64, percent: u64, whole: u64) -> bool {
     part > 0 && u128::from(part) * 100 >= u128::from(whole) * u128::from(percent)
 }
 
-/// `ns` times `part / whole`, at most all of it.
+/// `ns` times `part / whole`, and never more than `ns`.
 pub fn scaled(ns: u64, part: u64, whole: u64) -> u64 {
     (ns as f64 * units::share(part, whole).min(1.0)) as u64
 }
 
-/// Why a rule that needs `figures` is blind, if it is.
+/// Names the first of `figures` that was not measured, if there is one.
 pub fn lacks(window: &Window, figures: &[Figure]) -> Option<String> {
     let missing = figures
         .iter()
@@ -65,7 +65,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// A condition on absolute size, which only the pool has to meet.
+    /// Applies a condition on absolute size to a pool only. A process alone always passes, since it
+    /// may be one of many small ones.
     pub fn sizeable(&self, condition: bool) -> bool {
         condition || !self.pooled
     }
@@ -75,15 +76,18 @@ impl<'a> Case<'a> {
         self.members.iter().flat_map(move |id| explained.waits(*id))
     }
 
+    /// The total time of the waits that `picks` accepts.
     pub fn waited(&self, picks: impl Fn(&Wait) -> bool) -> u64 {
         self.waits().filter(|it| picks(it)).map(|it| it.ns).sum()
     }
 
-    /// Working time, and the stalls that the ledger has as idle or futex time.
+    /// Active time less futex waits, plus the known stalls that the ledger counts as idle or futex
+    /// time, such as waits for a lock or a full pipe.
     pub fn wanted_ns(&self) -> u64 {
         self.working_ns() + self.waited(|it| it.is_beside_work() && it.is_stall())
     }
 
+    /// Active time less futex waits, and less the io_uring waits that are only waits for work.
     fn working_ns(&self) -> u64 {
         self.usage
             .working_ns()
@@ -97,7 +101,9 @@ impl<'a> Case<'a> {
             .sum()
     }
 
-    /// Whether `ns` matters to the whole of a server, whose background processes wait as their job.
+    /// Whether `ns` is at least a fifth of the time of all of a server's processes together.
+    /// Waiting is the job of its background processes, so one of those alone makes no finding. It
+    /// is always true for a program that is not a known server.
     pub fn matters_to_server(&self, ns: u64) -> bool {
         if !self.pooled || !self.explained.engines(self.members[0]).any(|it| it.server) {
             return true;
@@ -112,19 +118,20 @@ impl<'a> Case<'a> {
         self.usage.time_ns[cause]
     }
 
-    /// Zero when it is not known.
+    /// The CPU time spent in `place`, or zero if there are no samples.
     pub fn cpu(&self, place: CpuIn) -> u64 {
         self.usage.cpu_split().map_or(0, |split| split[place])
     }
 
-    /// Whether `place` took `percent` of the CPU time, by enough samples to say so.
+    /// Whether `place` took at least `percent` of the CPU time, with enough samples to be sure.
     pub fn cpu_share(&self, place: CpuIn, percent: u64) -> bool {
         let samples = &self.usage.samples;
         at_least(samples[place], percent, samples.total())
             && self.sizeable(samples[place] >= LEAST_SAMPLES)
     }
 
-    /// Why [`Self::cpu_share`] cannot be trusted to say no, for one that ran long enough to matter.
+    /// Explains why a `false` from [`Self::cpu_share`] cannot be trusted, if the process ran long
+    /// enough to matter but was sampled too seldom.
     pub fn too_few_samples(&self, place: CpuIn, percent: u64) -> Option<String> {
         let (there, all) = (self.usage.samples[place], self.usage.samples.total());
         let could_be = all < LEAST_SAMPLES / 2 || at_least(there, percent, all);
@@ -135,18 +142,19 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// Working time less plain run-queue time, which a busy host adds to any work alike.
+    /// Active time less futex waits and ordinary run-queue time. A busy host adds run-queue time to
+    /// any work, which would dilute every other share.
     pub fn own_ns(&self) -> u64 {
         self.working_ns()
             .saturating_sub(self.usage.queued_ns[Queued::Plain])
     }
 
-    /// `ns`, if it is at least `percent` of [`Self::own_ns`].
+    /// Returns `ns` if it is at least `percent` of [`Self::own_ns`].
     pub fn takes(&self, ns: u64, percent: u64) -> Option<u64> {
         at_least(ns, percent, self.own_ns()).then_some(ns)
     }
 
-    /// Asleep in file faults, and queued after them.
+    /// Off-CPU time in file faults, plus the run-queue time that followed them.
     pub fn file_fault_wait_ns(&self) -> u64 {
         let (file, anon) = (self.time(Cause::FileFault), self.time(Cause::AnonFault));
         file + scaled(
@@ -160,8 +168,9 @@ impl<'a> Case<'a> {
         self.cpu(CpuIn::Fault) + self.cpu(CpuIn::PageCacheInsert) + self.cpu(CpuIn::Reclaim)
     }
 
-    /// By the kernel's count, unless the probes saw far more return: before 6.5, MGLRU counts only
-    /// the pages that were evicted last.
+    /// Refaults (pages reread after eviction), in bytes. This is the kernel's count, unless the
+    /// probes saw over twice as much return: before Linux 6.5, MGLRU counts only the most recently
+    /// evicted pages.
     pub fn read_again(&self) -> u64 {
         let (counted, seen) = (
             self.usage[Counter::RefaultBytes],
@@ -189,7 +198,7 @@ impl<'a> Case<'a> {
             + preempted
     }
 
-    /// "engine (pid 7)", or "engine (4 processes)".
+    /// Its name in a sentence: "engine (pid 7)", or "engine (4 processes)".
     pub fn who(&self) -> String {
         label(self.process)
     }
@@ -198,7 +207,7 @@ impl<'a> Case<'a> {
         count as f64 / self.window.seconds()
     }
 
-    /// " It read … a request.", or nothing where block I/O is not measured.
+    /// A sentence on its disk throughput and latency, or nothing if block I/O was not measured.
     pub fn disk_note(&self, figures: &mut Figures) -> String {
         let Some(mean) = self.usage.block_latency.mean_seconds() else {
             return String::new();
@@ -212,7 +221,7 @@ impl<'a> Case<'a> {
         )
     }
 
-    /// " Private memory takes …", or nothing where memory could not be read.
+    /// A sentence on the memory left for the page cache, or nothing if that is unknown.
     pub fn headroom_note(&self, figures: &mut Figures) -> String {
         let Some(group) = self.window.memory_of(self.process) else {
             return String::new();
@@ -243,7 +252,7 @@ impl<'a> Case<'a> {
         )
     }
 
-    /// "Raise the memory limit of …", without a full stop.
+    /// Advice to add memory, without a full stop.
     pub fn more_memory(&self) -> String {
         let group = self.window.memory_of(self.process);
         match group.and_then(|it| it.limit_bytes.zip(it.limited_by.as_ref())) {
@@ -255,7 +264,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The same for one that needs it as cache: by how much, where that is known.
+    /// Like [`Self::more_memory`], but says how much to add if the miss ratio curve shows it.
     pub fn more_cache(&self, figures: &mut Figures) -> String {
         let curve = Curve::of(self.window, self.process);
         let Some(curve) = curve.filter(|it| it.fit().is_some()) else {
@@ -268,7 +277,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// " Its own code was evicted too …", if so.
+    /// A sentence saying that its program or libraries were evicted, or nothing if they were not.
     pub fn code_note(&self, figures: &mut Figures) -> String {
         let is_code = |id: &FileId| self.window.files.get(id).is_some_and(|file| file.code);
         let code = self.process.files.iter().filter(|(id, _)| is_code(id));
@@ -280,25 +289,27 @@ impl<'a> Case<'a> {
         format!(" Its own code was evicted too ({evicted}).")
     }
 
+    /// The data file that cost it most, leaving out code, block devices and shared memory.
     pub fn costliest_data(&self) -> Option<(FileId, &'a File)> {
         let files = self.process.ranked_files().into_iter();
         let mut files = files.filter_map(|(id, _)| Some((id, self.window.files.get(&id)?)));
         files.find(|(_, file)| !file.code && !file.block_device && !file.is_shared_memory())
     }
 
-    /// The device of that file.
+    /// The device that holds [`Self::costliest_data`].
     pub fn chief_disk(&self) -> Option<&'a Disk> {
         self.window.disks.get(&self.costliest_data()?.0.device)
     }
 
-    /// The data file that cost it most, if that has a name and is still there.
+    /// The path of [`Self::costliest_data`], if it has one and has not been deleted.
     pub fn chief_file(&self) -> Option<Name> {
         let (_, file) = self.costliest_data()?;
         file.path.clone().filter(|_| !file.deleted)
     }
 
-    /// The command that tries the choices on a load like its own, or else in `scenario`. Never on its own
-    /// files, which a trial evicts.
+    /// A `pagestall ab` command for a load like this one, or for `scenario` if its shape is
+    /// unknown. The command never names the process's own files, because a trial evicts the files
+    /// that it reads.
     pub fn trial(&self, scenario: &str) -> String {
         match Shape::of(self) {
             Some(shape) => format!("`pagestall ab --like {shape}`"),
@@ -306,13 +317,13 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The pid of one that is still there.
+    /// The pid of a member that has not exited.
     pub fn living_pid(&self) -> Option<u32> {
         let mut members = self.members.iter().map(|id| &self.window.processes[id]);
         Some(members.find(|it| !it.exited && it.pid != 0)?.pid)
     }
 
-    /// What shows where in its code it waits.
+    /// How to get an off-CPU flame graph of it.
     pub fn flame_graph(&self) -> String {
         match self.living_pid() {
             Some(pid) => format!("`pagestall attribute --flamegraph waits.svg --pid {pid}`"),
@@ -320,7 +331,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The word before [`Self::read_again`], if that is an estimate.
+    /// "about " if [`Self::read_again`] is an estimate, and otherwise nothing.
     pub fn about(&self) -> &'static str {
         let is_counted = self.read_again() == self.usage[Counter::RefaultBytes];
         if is_counted && !self.window.sources.is_estimate(Figure::Refaults) {
@@ -331,6 +342,7 @@ impl<'a> Case<'a> {
     }
 }
 
+/// A process's name in a sentence: "engine (pid 7)", or "engine (4 processes)".
 pub fn label(process: &Process) -> String {
     match process.count() {
         1 => format!("{} (pid {})", process.name, process.pid),
@@ -338,7 +350,7 @@ pub fn label(process: &Process) -> String {
     }
 }
 
-/// The time of `waits` by `key`, the most first. Those without one are left out.
+/// Sums the time of `waits` by `key`, largest first. Waits without a key are left out.
 pub fn ranked<'a, K: Ord>(
     waits: impl Iterator<Item = &'a Wait>,
     key: impl Fn(&'a Wait) -> Option<K>,
@@ -352,6 +364,7 @@ pub fn ranked<'a, K: Ord>(
     sums
 }
 
+/// The key under which `waits` took the most time.
 pub fn chief<'a, K: Ord>(
     waits: impl Iterator<Item = &'a Wait>,
     key: impl Fn(&'a Wait) -> Option<K>,
@@ -359,7 +372,7 @@ pub fn chief<'a, K: Ord>(
     ranked(waits, key).into_iter().next().map(|it| it.0)
 }
 
-/// " in NAME", where the stacks show it.
+/// " in FUNCTION" for the function that waited longest, or nothing if the stacks do not name it.
 pub fn in_function<'a>(waits: impl Iterator<Item = &'a Wait>) -> String {
     let function = chief(waits, |it| it.function.as_ref());
     let function =

@@ -1,4 +1,8 @@
-//! What changed between two periods. `docs/looking-back.md` gives the thresholds.
+//! Finds what changed between two periods. `docs/recording.md` gives the thresholds.
+//!
+//! Processes are grouped by name and cgroup, since pids differ between runs. A difference counts as
+//! a change only if it is both large and beyond the variation from window to window within each
+//! period.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,11 +12,12 @@ use pagestall_model::{
 
 use super::{Explained, Finding, Kind, diagnose};
 
-/// A change in threads must be this many, this part of the group's active threads, and by this factor.
+/// A change must be at least this many threads, this share of the group's active threads, and this
+/// factor.
 const LEAST_THREADS: f64 = 0.05;
 const LEAST_PART: f64 = 0.25;
 const LEAST_FACTOR: f64 = 1.5;
-/// A disk's speed and a call site's time move more from run to run.
+/// Refault rates and the times of call sites vary more between runs, so they need larger changes.
 const LEAST_BYTES_A_SECOND: f64 = (4 << 20) as f64;
 const LEAST_LOOSE_FACTOR: f64 = 3.0;
 const LEAST_SITE_THREADS: f64 = 0.25;
@@ -23,11 +28,11 @@ type Key = (Name, Option<Name>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
-    /// The mean number of threads in it.
+    /// The mean number of threads in this cause.
     Threads(Cause),
-    /// The same, on a CPU in faults, insertion and reclaim.
+    /// The mean number of threads on a CPU in faults, page-cache insertion and reclaim.
     Paging,
-    /// Bytes a second.
+    /// Refaults, in bytes a second.
     ReadAgain,
 }
 
@@ -39,7 +44,7 @@ impl Measure {
             .chain([Self::Paging, Self::ReadAgain])
     }
 
-    /// In thread seconds or bytes. Parked time is as good as idle.
+    /// The amount in thread seconds, or in bytes. Idle and parked time count as zero.
     fn of(self, usage: &Usage) -> f64 {
         match self {
             Self::Threads(cause) => seconds(usage.active_in(cause)),
@@ -56,9 +61,9 @@ impl Measure {
 pub struct Ticks {
     selection: Selection,
     seconds: f64,
-    /// The length and the groups of the tick that is not yet in the sums.
+    /// The length in seconds, and the usage by group, of the window that is not yet in `sums`.
     last: (f64, BTreeMap<Key, Usage>),
-    /// For each measure the sum of its rate, and of that squared, each weighted by time.
+    /// For each measure, the sums of its rate and of the rate squared, both weighted by time.
     sums: BTreeMap<Key, [[f64; 2]; Cause::COUNT + 2]>,
 }
 
@@ -71,7 +76,7 @@ impl Ticks {
     }
 
     pub fn add(&mut self, window: &Window) {
-        // The rates of a sliver are noise, so it joins the window before.
+        // The rates of a very short window are noise, so it is joined to the one before.
         if window.seconds() >= 0.5 && self.last.0 >= 0.5 {
             self.close();
         }
@@ -101,8 +106,8 @@ impl Ticks {
         }
     }
 
-    /// The mean rate of each measure, and how far that may be off. Seconds in a row are much alike, so
-    /// many count only for their root.
+    /// The mean rate of each measure, and its margin of error. Consecutive seconds are correlated,
+    /// so `n` seconds count as only `sqrt(n)` independent samples.
     fn rates(&self, key: Option<&Key>) -> [(f64, f64); Cause::COUNT + 2] {
         key.and_then(|it| self.sums.get(it))
             .copied()
@@ -135,20 +140,20 @@ pub struct Comparison {
     pub groups: Vec<Group>,
 }
 
-/// Each pair is before, and after.
+/// One name and cgroup in both periods. Each pair holds the value before and the value after.
 pub struct Group {
     pub name: Name,
     pub cgroup: Option<Name>,
     pub is_there: [bool; 2],
-    /// With idle and parked threads.
+    /// The mean number of threads in each cause, including idle and parked ones.
     pub threads: [(Cause, [f64; 2]); Cause::COUNT],
-    /// The real ones, with the most telling first.
+    /// The significant changes, the most important first.
     pub changes: Vec<(Measure, [f64; 2])>,
     pub gained: Vec<Finding>,
     pub lost: Vec<Finding>,
-    /// The call site whose waits grew most, in threads.
+    /// The call site whose waits grew most, in mean threads.
     pub site: Option<(Name, Cause, [f64; 2])>,
-    /// In threads.
+    /// The sum of the differences over all causes, in mean threads.
     pub size: f64,
 }
 
@@ -209,7 +214,8 @@ impl<'a> Judged<'a> {
     }
 }
 
-/// By name and cgroup; or by name, where that leaves one on each side, as after a restart in a new cgroup.
+/// Pairs groups by name and cgroup. Those left over are paired by name alone if each side has just
+/// one, as after a restart in a new cgroup.
 fn pairs([before, after]: [&BTreeMap<Key, Usage>; 2]) -> Vec<[Option<&Key>; 2]> {
     let both = before.keys().filter(|it| after.contains_key(it));
     let mut pairs = Vec::from_iter(both.map(|it| [Some(it); 2]));
@@ -290,7 +296,7 @@ fn group(judged: &[Judged; 2], keys: [Option<&Key>; 2]) -> Option<Group> {
             .and_then(|it| judged[at].findings.get(it))
             .map_or(&[][..], Vec::as_slice)
     });
-    // A finding near its threshold comes and goes by chance.
+    // A finding near its threshold comes and goes by chance, so a figure must have changed too.
     let only_in = |at: usize| {
         let is_new = |it: &&Finding| findings[1 - at].iter().all(|other| other.kind != it.kind);
         Vec::from_iter(
@@ -320,7 +326,8 @@ fn group(judged: &[Judged; 2], keys: [Option<&Key>; 2]) -> Option<Group> {
     })
 }
 
-/// Stacks have no spread, so a site is a change by itself only if both sides have them and it grew by much.
+/// The call site whose waits grew most. The variation of stacks is unknown, so a site counts as a
+/// change by itself only if both sides have stacks and it grew by a large factor.
 fn grown_site(
     [before, after]: [Option<&BTreeMap<(Name, Cause), f64>>; 2],
     least: f64,

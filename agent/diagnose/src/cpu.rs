@@ -8,7 +8,7 @@ use super::rule::{Rule, Words};
 use super::{Figures, Reason};
 
 pub const STARVED: Rule = Rule {
-    // A throttle that seldom strikes still makes each request that it strikes slow.
+    // Even rare throttling makes the requests that it hits slow.
     leniency: |case| match starved(case) {
         Some((Reason::Quota, _)) => 5,
         _ => 1,
@@ -16,7 +16,7 @@ pub const STARVED: Rule = Rule {
     ..Rule::new(|case| Some(starved(case)?.1), words)
 };
 
-/// The part of its wait for a CPU in which its cgroup was throttled.
+/// The part of a process's run-queue time during which its cgroup was throttled.
 pub fn throttled_ns(window: &Window, process: &Process) -> u64 {
     let Some(limit) = window.cpu_limit_of(process) else {
         return 0;
@@ -28,13 +28,13 @@ pub fn throttled_ns(window: &Window, process: &Process) -> u64 {
     let times =
         members.map(|it| [Cause::OnCpu, Cause::RunQueue].map(|cause| it.usage.time_ns[cause]));
     let [ran, queued] = times.fold([0; 2], |sum, it| [sum[0] + it[0], sum[1] + it[1]]);
-    // The kernel counts it for each CPU, however many threads wait there.
+    // The kernel counts throttled time once for each CPU, however many threads wait there.
     let of_all =
         scaled(queued, limit.throttled_ns, limit.throttled_ns + ran).max(limit.throttled_ns);
     scaled(process.usage.time_ns[Cause::RunQueue], of_all, queued)
 }
 
-/// The other processes that had its CPU, without those of its own name and cgroup. The most first.
+/// The processes that preempted it, longest first, leaving out those with its own name and cgroup.
 fn neighbours<'a>(case: &Case<'a>) -> Vec<(Option<(ProcessId, &'a Process)>, u64)> {
     let all = case.process.preempted_by.iter();
     let all = all.map(|(id, ns)| (case.window.processes.get(id).map(|it| (*id, it)), *ns));
@@ -44,7 +44,7 @@ fn neighbours<'a>(case: &Case<'a>) -> Vec<(Option<(ProcessId, &'a Process)>, u64
     all
 }
 
-/// The time behind its own threads and like processes, and that behind others.
+/// The time for which it was preempted by its own threads and like processes, and by all others.
 fn behind_ns(case: &Case) -> (u64, u64) {
     let held = &case.usage.preemptor_ns;
     let named: u64 = case.process.preempted_by.values().sum();
@@ -60,7 +60,8 @@ fn behind_ns(case: &Case) -> (u64, u64) {
     )
 }
 
-/// Where nobody is named, as in the daemon, those that ran most are taken to have had its CPU.
+/// Estimates the time preempted by like processes from their share of the host's CPU time. This is
+/// for windows that do not name preemptors, such as the daemon's.
 fn kin_by_cpu_time(case: &Case) -> u64 {
     let (mut kin, mut others) = (Vec::new(), 0);
     for process in case.window.processes.values().filter(|it| it.job.is_none()) {
@@ -71,7 +72,7 @@ fn kin_by_cpu_time(case: &Case) -> u64 {
             others += ran;
         }
     }
-    // It cannot have waited for itself.
+    // Leave out the largest, which stands for the process itself.
     let kin = kin.iter().sum::<u64>() - kin.iter().max().unwrap_or(&0);
     scaled(
         case.usage.preemptor_ns[Preemptor::OtherProcess],
@@ -92,7 +93,7 @@ fn starved(case: &Case) -> Option<(Reason, u64)> {
         .time(Cause::RunQueue)
         .saturating_sub(usage.preemptor_ns[Preemptor::IdleCpu]);
     let plain = usage.queued_ns[Queued::Plain].min(queued);
-    // Then the queue is a symptom: paging is what keeps the CPUs busy.
+    // If paging keeps the CPUs busy, the run queue is only a symptom.
     let is_paging = thrashes(case) || at_least(case.paging_cpu_ns(), 50, ran);
     if is_paging || !at_least(plain, 30, usage.working_ns()) {
         return None;
@@ -103,7 +104,7 @@ fn starved(case: &Case) -> Option<(Reason, u64)> {
     if others > own {
         return (mean_wait >= 200_000).then_some((Reason::Neighbour, plain));
     }
-    // A few threads more than CPUs keep those busy, which is no stall. That is, unless others stand idle.
+    // A few more threads than CPUs is no stall, unless other CPUs are idle meanwhile.
     let busy: u64 = case
         .window
         .processes

@@ -1,4 +1,5 @@
-//! The memory curve: what a larger limit would do to reads. `docs/memory.md` has the method.
+//! The miss ratio curve: how reads would fall under a larger memory limit. `docs/findings.md`
+//! describes the method.
 
 use std::collections::BTreeSet;
 
@@ -9,19 +10,19 @@ use pagestall_model::{
 use super::Figures;
 use super::case::{MIB, at_least};
 
-/// Sampled reads that make a curve, and that show that no page comes back.
+/// The sampled reads needed to draw a curve, and to conclude that evicted pages do not return.
 const LEAST_SAMPLES: (u64, u64) = (500, 100);
-/// Reads that are worth a word.
+/// Fewer bytes read than this are not worth reporting.
 const LEAST_BYTES: u64 = 8 * MIB;
-/// Of today's limit, in percent.
+/// The limits at which a curve has points, in percent of the current limit.
 const ROUND_LIMITS: [u64; 10] = [100, 110, 125, 150, 175, 200, 250, 300, 400, 800];
 const EVEN_STEPS: u64 = 16;
 
-/// The limit under which pages that come back would have stayed.
+/// The working set: the memory limit under which refaulted pages would have stayed in the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fit {
     pub bytes: u64,
-    /// Many reads were of pages that may have left before the watch began.
+    /// The size is only a lower bound, as many pages may have been evicted before the watch began.
     pub at_least: bool,
 }
 
@@ -37,7 +38,7 @@ impl Fit {
         })
     }
 
-    /// With a tenth to spare.
+    /// The limit to advise: the working set plus a tenth.
     pub fn advised_bytes(self) -> u64 {
         units::round_up(self.bytes.saturating_add(self.bytes / 10))
     }
@@ -51,7 +52,7 @@ fn all_bytes(reads: &Reads) -> u64 {
     returned_bytes(reads) + reads.unseen_bytes
 }
 
-/// The least that would have kept `percent` of what came back.
+/// The smallest limit that would have avoided `percent` of the refaults.
 fn limit_that_keeps(reads: &Reads, percent: u64) -> Option<u64> {
     let (returned, mut kept) = (returned_bytes(reads), 0);
     let found = reads.by_limit.iter().find(|(_, bytes)| {
@@ -61,8 +62,9 @@ fn limit_that_keeps(reads: &Reads, percent: u64) -> Option<u64> {
     found.map(|(limit, _)| *limit)
 }
 
-/// Where half of what comes back needs the last fifth of what is lacking, it is a loop. The kernel keeps
-/// some part of one by chance, and a larger limit need not make that part larger.
+/// Removes any predicted gain below the cliff of a looping scan. A load is taken for a loop if half
+/// of its refaults need the last fifth of the missing memory. The kernel keeps part of a loop by
+/// chance, and a larger limit need not keep more of it.
 fn level_the_way_to_a_cliff(reads: &mut Reads, today: u64) {
     let (Some(half), Some(fit)) = (limit_that_keeps(reads, 50), limit_that_keeps(reads, 99)) else {
         return;
@@ -74,14 +76,16 @@ fn level_the_way_to_a_cliff(reads: &mut Reads, today: u64) {
     }
 }
 
+/// What more memory would do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
     Fits(Fit),
-    /// What it reads, it reads for the first time.
+    /// It reads each page for the first time, so no cache would help.
     NoHelp,
     TooLittleSeen,
 }
 
+/// The miss ratio curve of one memory limit.
 pub struct Curve {
     pub cgroup: LimitingCgroup,
     pub limit_bytes: u64,
@@ -91,13 +95,14 @@ pub struct Curve {
 }
 
 impl Curve {
-    /// That of whatever evicts from the cgroup of `process`.
+    /// The curve of the limit that evicts most from the cgroup of `process`.
     pub fn of(window: &Window, process: &Process) -> Option<Self> {
         let (limiting_cgroup, reuse) = window.reuse_distances_of(process.cgroup.as_ref())?;
         Some(Self::new(window, limiting_cgroup, reuse))
     }
 
-    /// Those of the `processes` that read much, the most read under first.
+    /// The curves of the limits under which `processes` read much, the one with the most reads
+    /// first.
     pub fn all(window: &Window, processes: &[&Process]) -> Vec<Self> {
         let readers = processes.iter().filter(|it| it.usage.inserted_bytes > 0);
         let cgroups = BTreeSet::from_iter(readers.map(|it| it.cgroup.as_ref()));
@@ -120,7 +125,7 @@ impl Curve {
             && !at_least(returned_bytes(&reads), 10, all_bytes(&reads));
         let outlook = match Fit::of(&reads) {
             Some(fit) => Outlook::Fits(fit),
-            // Or else it is a loop that is longer than the watch.
+            // A loop that outlasts the watch looks the same, so check the kernel's refault count.
             None if none_return && reads_first_times(window, reuse) => Outlook::NoHelp,
             None => Outlook::TooLittleSeen,
         };
@@ -140,13 +145,13 @@ impl Curve {
         }
     }
 
-    /// Reads for the same work under `limit`, as a factor of today's.
+    /// The reads that the same work would need under `limit`, relative to the current reads.
     pub fn read_factor(&self, limit: u64) -> f64 {
         let spared = self.reads.by_limit.range(..=limit).map(|it| it.1).sum();
         1.0 - units::share(spared, all_bytes(&self.reads))
     }
 
-    /// Limits and their factors, close enough for a line through them to promise nothing below a cliff.
+    /// Points on the curve, close enough that a line through them predicts no gain below a cliff.
     pub fn points(&self) -> Vec<(u64, f64)> {
         let today = self.limit_bytes;
         let mut limits = BTreeSet::from(ROUND_LIMITS.map(|it| (today / 4).saturating_mul(it) / 25));
@@ -156,7 +161,7 @@ impl Curve {
             Outlook::Fits(fit) => {
                 let top = fit.advised_bytes().max(today);
                 limits.extend((1..EVEN_STEPS).map(|it| today + (top - today) / EVEN_STEPS * it));
-                // The last limit with no gain to speak of.
+                // The largest limit that still gains almost nothing.
                 let edge = limit_that_keeps(&self.reads, 2).unwrap_or(today);
                 limits.extend([edge - edge / 64, fit.bytes, top]);
                 top.max(today.saturating_mul(2))
@@ -208,7 +213,8 @@ impl Curve {
     }
 }
 
-/// By the kernel's memory of evictions, which is longer than ours.
+/// Whether the processes under a limit read pages for the first time. This uses the kernel's
+/// refault count, because the kernel remembers evictions from before the watch.
 fn reads_first_times(window: &Window, reuse: &ReuseDistances) -> bool {
     let is_under = |it: &&Process| {
         let cgroup: Name = it.cgroup.clone().unwrap_or_default();
@@ -217,7 +223,7 @@ fn reads_first_times(window: &Window, reuse: &ReuseDistances) -> bool {
     let reads_again = |it: &Usage| at_least(it[Counter::RefaultBytes], 20, it.inserted_bytes);
     let under = window.processes.values().filter(is_under);
     let usages = under.map(|it| &it.usage);
-    // One pass of a backup must not speak for the database that it pushes out.
+    // A backup's single pass must not hide the refaults of the database that it evicts.
     let pushed_out = Usage::sum(usages.clone().filter(|it| reads_again(it)));
     window.sources.has(Figure::Refaults)
         && !reads_again(&Usage::sum(usages))

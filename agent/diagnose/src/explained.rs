@@ -1,4 +1,10 @@
-//! What each process waited for: the kernel's names for its waits, and what its stacks add to them.
+//! Works out what each process waited for.
+//!
+//! There are two sources. The kernel counts every wait that it can name, with its object and its
+//! waker. Stacks cover only a sample of the waits, but an engine's functions in them tell a lock
+//! from an idle pool. So futex and semaphore waits are taken from stacks where there are any, and
+//! the rest from the kernel. A wait for a short lock is then charged to whatever its holder was
+//! waiting for.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -10,7 +16,7 @@ use pagestall_model::{
 use super::engines::{Engine, Meaning, WaitRule};
 use super::frames::{Frames, call_site, own_frames};
 
-/// Waits of one process that are alike.
+/// The sum of one process's waits that have the same object, call site and holder.
 #[derive(Clone, Debug, Default)]
 pub struct Wait {
     pub what: What,
@@ -21,13 +27,13 @@ pub struct Wait {
     pub holder: Option<ProcessId>,
     pub holder_was: HolderWas,
     pub turns: Turns,
-    /// What its holder was waiting for in turn, to which its time then goes.
+    /// What the holder was itself waiting for. The time is charged to that.
     pub behind: Option<What>,
-    /// A short lock, whose waiters only repeat what its holder does.
+    /// The lock is held only briefly, so long waits for it are a symptom of what the holder does.
     pub is_latch: bool,
-    /// On the CPU.
+    /// The thread spun on the CPU instead of sleeping.
     pub is_spin: bool,
-    /// It had not ended with the window.
+    /// The wait was still under way at the end of the window.
     pub is_open: bool,
     pub ns: u64,
     pub count: u64,
@@ -39,12 +45,12 @@ impl Wait {
         self.behind.unwrap_or(self.what)
     }
 
-    /// Whether the ledger has it as idle or futex time, and so not as working time.
+    /// Whether the ledger counts it as idle or futex time.
     pub fn is_beside_work(&self) -> bool {
         !self.is_spin && matches!(ledger_cause(self.what), Cause::Idle | Cause::Futex)
     }
 
-    /// Whether it is known to be more than a wait for work.
+    /// Whether it is known to be a stall, rather than a wait for work.
     pub fn is_stall(&self) -> bool {
         match self.charged_to() {
             What::Futex => false,
@@ -64,6 +70,7 @@ fn ledger_cause(what: What) -> Cause {
     }
 }
 
+/// What has been worked out about one process.
 #[derive(Default)]
 struct Known {
     engines: Vec<&'static Engine>,
@@ -72,11 +79,12 @@ struct Known {
     idle_on_ring_ns: u64,
 }
 
+/// A window and its stacks, with the engines and the waits of each process.
 pub struct Explained<'a> {
     pub window: &'a Window,
     stacks: &'a [Stack],
     processes: HashMap<ProcessId, Known>,
-    /// For each stack, the rule that holds for it.
+    /// For each stack, the engine's rule that matches it.
     rules: Vec<Option<&'static WaitRule>>,
 }
 
@@ -115,7 +123,7 @@ impl<'a> Explained<'a> {
         }
     }
 
-    /// The longest first.
+    /// The waits of a process, longest first.
     pub fn waits(&self, id: ProcessId) -> &[Wait] {
         self.processes.get(&id).map_or(&[], |it| &it.waits)
     }
@@ -124,7 +132,7 @@ impl<'a> Explained<'a> {
         self.processes.get(&id).map_or(&[], |it| &it.engines)
     }
 
-    /// The most telling first.
+    /// The engines recognised in a process, the most specific first.
     pub fn engines(&self, id: ProcessId) -> impl Iterator<Item = &'static Engine> {
         let all = self.all_engines(id).iter().copied();
         all.filter(|it| it.recognised_by.is_some())
@@ -134,7 +142,7 @@ impl<'a> Explained<'a> {
         self.processes.get(&id).is_some_and(|it| it.has_stacks)
     }
 
-    /// Of threads that only collect an io_uring's completions.
+    /// The io_uring time of threads that only wait for completions, which is idle time in effect.
     pub fn idle_on_ring_ns(&self, id: ProcessId) -> u64 {
         self.processes.get(&id).map_or(0, |it| it.idle_on_ring_ns)
     }
@@ -151,7 +159,7 @@ impl<'a> Explained<'a> {
         })
     }
 
-    /// Innermost first, without plumbing.
+    /// The frames of `stack` that are the program's own, innermost first.
     pub fn own_frames(&self, stack: &'a Stack) -> impl Iterator<Item = (String, Option<&'a Name>)> {
         own_frames(self.all_engines(stack.process), stack)
     }
@@ -161,7 +169,8 @@ fn means(rule: Option<&WaitRule>, meaning: Meaning) -> bool {
     rule.is_some_and(|it| it.means == meaning)
 }
 
-/// An engine knows better than the kernel what a futex is for, but does not make I/O idle.
+/// What a stack waits for. An engine's rule can say what a futex, semaphore or sleep is for, but it
+/// cannot override the kernel about I/O.
 fn what(stack: &Stack, rule: Option<&WaitRule>) -> What {
     let seen = stack.awaited.what;
     match rule.map(|it| it.means) {
@@ -213,7 +222,8 @@ fn waits(
         ..Wait::default()
     };
     let site = |stack| call_site(engines, stack);
-    // The kernel has every wait that it can name, and stacks only a sample. But they say more of futexes.
+    // The kernel counts every wait that it can name, while stacks are a sample. So stacks are used
+    // only for futexes and semaphores, where they say more.
     let is_by_stack = |what: What| {
         !stacks.is_empty() && matches!(what, What::Futex | What::Mutex | What::Semaphore)
     };
@@ -289,7 +299,8 @@ fn waits(
     waits
 }
 
-/// A wait that began before the window is known only whole.
+/// Scales waits down to the ledger's time for their cause. A wait that began before the window is
+/// reported at its full length, so the sum can exceed the window.
 fn fit(waits: &mut [Wait], process: &Process) {
     let times = &process.usage.time_ns;
     let group = |it: &Wait| {
@@ -325,7 +336,8 @@ fn fit(waits: &mut [Wait], process: &Process) {
     }
 }
 
-/// A spin does not show its object, so it gets that of the longest sleep on such a lock.
+/// A spin does not reveal its lock, so it gets the object of the longest sleep on that kind of
+/// lock.
 fn complete(waits: &mut [Wait]) {
     for what in [What::Mutex, What::InodeLock] {
         let sleeps = waits.iter().filter(|it| it.what == what && !it.is_spin);
@@ -341,7 +353,7 @@ fn complete(waits: &mut [Wait]) {
     }
 }
 
-/// Charges a wait behind another thread to what that one was waiting for.
+/// Charges a wait for another thread to whatever that thread was waiting for.
 fn pass_on(waits: &mut [Wait]) {
     let longest = |kinds: &[What]| {
         let alike = waits.iter().filter(|it| kinds.contains(&it.what));
@@ -358,7 +370,7 @@ fn pass_on(waits: &mut [Wait]) {
         wait.behind = match wait.holder_was {
             HolderWas::Output => output.map(|it| it.0),
             HolderWas::Syncing => Some(What::Sync),
-            // Behind these, a pool's idle workers would look the same.
+            // Only for latches: a pool's idle workers would match the cases below too.
             _ if !wait.is_latch => None,
             HolderWas::Disk => Some(What::Read),
             HolderWas::Asleep => sleep.map(|it| it.0),
@@ -366,7 +378,7 @@ fn pass_on(waits: &mut [Wait]) {
             _ => None,
         };
     }
-    // A queue that formed behind a sync is still that, when those in it only wake one another.
+    // A queue that formed behind a sync is charged to it, even when the waiters wake one another.
     let mut queues = BTreeMap::<_, (u64, u64)>::new();
     for wait in waits
         .iter()

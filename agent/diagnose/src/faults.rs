@@ -7,7 +7,7 @@ use super::rule::{Rule, Words};
 use super::{Figures, Reason, cache};
 
 pub const COLD: Rule = Rule {
-    // Without them or the kernel's symbols, a sleep in a fault has no known cause.
+    // Without this measurement or the kernel's symbols, a sleep in a fault is counted as `Other`.
     blind: |case| {
         case.takes(case.time(Cause::Other), 20)?;
         lacks(case.window, &[Figure::FileFaults])
@@ -27,7 +27,7 @@ pub const FILE_STORM: Rule = Rule {
 };
 
 pub const ANON_STORM: Rule = Rule {
-    // Swapping shows without these.
+    // Swapping can be detected without these, so they are not in `needs`.
     blind: |case| {
         let lacking = lacks(case.window, &[Figure::AnonFaults, Figure::CpuSplit]);
         lacking.or_else(|| case.too_few_samples(CpuIn::Fault, 30))
@@ -35,10 +35,10 @@ pub const ANON_STORM: Rule = Rule {
     ..Rule::new(anon_storm, anon_storm_words)
 };
 
-/// What the kernel maps around a fault on cached pages.
+/// The kernel's fault-around size: how much it maps for one fault on cached pages.
 const FAULT_AROUND_BYTES: u64 = 64 << 10;
 
-/// Where they cannot be told apart, all faults.
+/// The number of file faults, or of all faults if their kinds were not measured.
 fn file_faults_at_most(case: &Case) -> u64 {
     let known = case
         .window
@@ -53,7 +53,8 @@ fn is_warm(case: &Case) -> bool {
     case.usage.inserted_bytes < touched / 4
 }
 
-/// Waiting for mapped files, with the CPU time of the readahead that the faults start.
+/// The time spent waiting for mapped files, plus the CPU time of the readahead that the faults
+/// start.
 fn cold_ns(case: &Case) -> Option<u64> {
     let waited = case.takes(case.file_fault_wait_ns(), 5)?;
     let cpu = scaled(
@@ -72,7 +73,8 @@ fn cold(case: &Case) -> Option<u64> {
         .filter(|_| reads && !thrashes(case))
 }
 
-/// Judged as for a pool, so that a few refaults cannot leave a process with neither finding.
+/// Whether it thrashes, by the size that a pool must reach. Other rules give way to thrash, so a
+/// laxer test would leave a process with a few refaults with neither finding.
 pub fn thrashes(case: &Case) -> bool {
     cache::thrash(case).is_some() && case.read_again() >= 16 * MIB
 }
@@ -120,7 +122,7 @@ fn cold_words(case: &Case, figures: &mut Figures) -> Words {
     }
 }
 
-/// For one that reads in order, and yet gets no more than a page or two for each fault.
+/// Describes a process that reads sequentially but gets only a page or two for each fault.
 fn without_readahead(case: &Case, figures: &mut Figures) -> Option<Words> {
     let (usage, inserted) = (case.usage, case.usage.inserted_bytes);
     let each = inserted.checked_div(usage.major_faults)?;
@@ -171,8 +173,8 @@ fn without_readahead(case: &Case, figures: &mut Figures) -> Option<Words> {
     Some(words)
 }
 
-/// Bytes inserted in folios so small that a fault maps no more than usual, and the most of them
-/// that its faults can have mapped.
+/// The bytes inserted in folios no larger than the fault-around size, and an upper bound on how
+/// many of them its faults mapped. Larger folios are left out because one fault can map all of one.
 fn read_and_mapped(case: &Case) -> (u64, u64) {
     let (page, major) = (case.window.host.page_bytes, case.usage.major_faults);
     let small = case.usage.folios_by_size(page);
@@ -189,7 +191,7 @@ fn bytes_in(sizes_and_counts: impl IntoIterator<Item = (u64, u64)>) -> u64 {
     sizes_and_counts.into_iter().fold(0, add)
 }
 
-/// Whether its faults read `times` what they can have mapped.
+/// Whether its faults read at least `times` as much as they can have mapped.
 fn reads_ahead(case: &Case, times: u64) -> bool {
     let (read, mapped) = read_and_mapped(case);
     let by_faults = case.time(Cause::FileFault) / 4 >= case.time(Cause::DiskIo);
@@ -198,7 +200,8 @@ fn reads_ahead(case: &Case, times: u64) -> bool {
         && case.sizeable(read >= 16 * MIB && case.usage.major_faults >= 8)
 }
 
-/// Any thrash evicts much readahead before its use, so it takes far more waste to be the reason.
+/// Whether wasted readahead is the reason for its thrash. Any thrash evicts some readahead before
+/// it is used, so this takes four times the waste that makes a finding by itself.
 pub fn thrashes_by_readahead(case: &Case) -> bool {
     reads_ahead(case, 16) && thrashes(case)
 }
@@ -210,6 +213,7 @@ fn amplification(case: &Case) -> Option<u64> {
         .filter(|_| reads_ahead(case, 4) && !thrashes_by_readahead(case))
 }
 
+/// A sentence on how much of its readahead was used.
 pub fn waste(case: &Case, figures: &mut Figures) -> String {
     let ((read, mapped), major) = (read_and_mapped(case), case.usage.major_faults);
     format!(
@@ -222,6 +226,7 @@ pub fn waste(case: &Case, figures: &mut Figures) -> String {
     )
 }
 
+/// Advice to lower the readahead of its data's device.
 pub fn less_readahead(case: &Case) -> String {
     match case
         .chief_disk()
@@ -297,7 +302,8 @@ fn file_storm_words(case: &Case, figures: &mut Figures) -> Words {
     }
 }
 
-/// Its CPU time in anonymous faults, if they read from swap. With readahead one in eight is major.
+/// Its CPU time in anonymous faults, if they read from swap. Swap readahead makes only one in eight
+/// of those faults major.
 fn swap_cpu_ns(case: &Case) -> u64 {
     let (usage, all) = (case.usage, case.usage.all_faults());
     let from_swap = usage
@@ -309,14 +315,14 @@ fn swap_cpu_ns(case: &Case) -> u64 {
     scaled(case.cpu(CpuIn::Fault), usage.faults[FaultKind::Anon], all)
 }
 
-/// From a quick device, or from compressed memory, swapping is mostly CPU time.
+/// With a fast device or compressed memory, swapping is mostly CPU time, so that counts too.
 fn is_swapping(case: &Case) -> bool {
     let ns = case.time(Cause::AnonFault) + swap_cpu_ns(case);
     case.takes(ns, 20).is_some() && case.sizeable(case.usage.major_faults >= 100)
 }
 
-/// The CPU time of the faults that `counter` samples, if that is a storm by itself. They are few, or of
-/// no known kind.
+/// The CPU time of the faults that `counter` samples, if that alone is a storm. Huge-page and
+/// copy-on-write faults are too few, or of no known kind, for [`storm`] to find.
 fn costly_ns(case: &Case, counter: Counter) -> Option<u64> {
     let (there, all) = (case.usage[counter], case.usage.samples.total());
     let ns = scaled(case.time(Cause::OnCpu), there, all);

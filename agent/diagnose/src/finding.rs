@@ -1,21 +1,22 @@
-//! What a diagnosis is made of.
+//! A finding, and the figures behind it.
 
 use pagestall_model::{Name, ProcessId, seconds, units};
 
 use super::{Kind, Reason};
 
-/// Its texts are safe on a terminal: names in them are escaped.
+/// One kind of stall in one pool of processes. Names in its text are escaped, so it is safe to
+/// print.
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub kind: Kind,
     pub reason: Option<Reason>,
     /// The file or the cgroup that it is about.
     pub subject: Option<Name>,
-    /// Those that suffer.
+    /// The processes that stall.
     pub processes: Vec<ProcessId>,
     /// The process to blame, where there is one.
     pub culprit: Option<ProcessId>,
-    /// Thread time. Findings may describe the same seconds from different sides.
+    /// Thread time lost. Several findings may count the same seconds.
     pub seconds_lost: f64,
     /// What is wrong, in one sentence.
     pub summary: String,
@@ -25,14 +26,14 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// "cpu_starved (quota)".
+    /// The kind and the reason, such as "cpu_starved (quota)".
     pub fn title(&self) -> String {
         let reason = self.reason.map(|it| format!(" ({})", it.key()));
         self.kind.key().to_owned() + &reason.unwrap_or_default()
     }
 }
 
-/// A rule that lacked a figure, so that its silence says nothing.
+/// A rule that could not be applied, so that the absence of its finding proves nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NotJudged {
     pub kind: Kind,
@@ -45,8 +46,8 @@ pub enum Number {
     Real(f64),
 }
 
-/// The numbers that a finding's evidence quotes. Each method notes one under a key that is part of
-/// the JSON's promise, and returns it in words, so that the two cannot differ.
+/// The numbers that a finding's evidence quotes. Each method records a number under its JSON key
+/// and returns it formatted for the sentence, so the two always agree. The keys are released names.
 #[derive(Clone, Debug, Default)]
 pub struct Figures(pub Vec<(&'static str, Number)>);
 

@@ -1,4 +1,4 @@
-//! Reads stacks with what is known of engines.
+//! Matches stacks against the function names in the engines' files.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -10,11 +10,11 @@ use super::engines::{self, Engine, Meaning, Patterns, WaitRule};
 /// A thread that spins is in the lock's own function, or just below it.
 const SPIN_DEPTH: usize = 2;
 
-/// Stacks share most of their frames, so what is found of each is kept.
+/// Caches the results for each frame, since stacks share most of their frames.
 #[derive(Default)]
 pub struct Frames {
     short_names: HashMap<Name, Rc<str>>,
-    /// By the address of the patterns.
+    /// Keyed by the address of the patterns, and the frame.
     matches: HashMap<(*const Patterns, Name), bool>,
 }
 
@@ -30,7 +30,7 @@ impl Frames {
                 })
     }
 
-    /// Those that `process` has, the most telling first.
+    /// The engines that `process` contains, the most specific first.
     pub fn engines(
         &mut self,
         window: &Window,
@@ -54,7 +54,7 @@ impl Frames {
         engines::all().iter().filter(is_recognised).collect()
     }
 
-    /// The first rule that holds for `stack`.
+    /// The first of the engines' rules that matches `stack`.
     pub fn rule(
         &mut self,
         engines: &[&'static Engine],
@@ -85,7 +85,7 @@ impl Frames {
     }
 }
 
-/// The frames of `stack` that are nobody's plumbing, innermost first, each with its library.
+/// The frames of `stack` that no engine lists as plumbing, innermost first, each with its library.
 pub fn own_frames<'a>(
     engines: &[&Engine],
     stack: &'a Stack,
@@ -93,7 +93,7 @@ pub fn own_frames<'a>(
     (stack.own_frames()).filter(|(name, _)| !engines.iter().any(|it| it.plumbing.has(name)))
 }
 
-/// Where `stack` is, by name. A library's unnamed function gives way to its caller.
+/// The innermost of those frames. If that is an unnamed function in a library, its caller is used.
 pub fn call_site(engines: &[&Engine], stack: &Stack) -> Option<Name> {
     let mut names = own_frames(engines, stack).map(|it| it.0);
     let first = names.next()?;

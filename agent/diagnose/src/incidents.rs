@@ -1,4 +1,7 @@
-//! The times in a long record at which some group had a finding.
+//! Finds the incidents in a long record: the times at which a group of processes had a finding.
+//!
+//! The windows are judged about ten seconds at a time. Findings of the same kind for the same name
+//! and cgroup are joined into one incident unless a long pause separates them.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +11,9 @@ use pagestall_model::{
 
 use super::{Explained, Finding, Judge, Judgement, Kind, explained_findings};
 
-/// After a pause of this length it is another incident.
+/// A pause of this length ends an incident.
 const PAUSE_NS: u64 = 25 * SECOND_NS;
-/// Beyond twice this many, the smallest go.
+/// When there are twice this many incidents, only this many of the worst are kept.
 const MOST: usize = 5000;
 
 pub struct Incident {
@@ -18,7 +21,7 @@ pub struct Incident {
     pub name: Name,
     pub cgroup: Option<Name>,
     pub seconds_lost: f64,
-    /// That of its worst slice, with the subject that a closer look found.
+    /// The finding of its worst ten seconds. Its subject may come from a triggered profile.
     pub finding: Finding,
     pub pids: Vec<u32>,
     pub culprit: Option<(u32, Name)>,
@@ -37,7 +40,7 @@ impl Incident {
 pub struct Incidents {
     selection: Selection,
     judge: Judge,
-    /// Its windows, with the [`trouble`] of each process.
+    /// The windows in `judge`, each with the [`trouble`] of its processes.
     ticks: Vec<(Span, Vec<(ProcessId, u64)>)>,
     found: Vec<Incident>,
 }
@@ -64,7 +67,7 @@ impl Incidents {
         }
     }
 
-    /// Judges the windows since the last slice, however few.
+    /// Judges the windows added since the last judgement, however few there are.
     pub fn judge(&mut self) {
         let Judgement {
             window: slice,
@@ -74,7 +77,7 @@ impl Incidents {
         let mut told = BTreeSet::new();
         for finding in findings {
             let first = &slice.processes[&finding.processes[0]];
-            // A group's lesser findings are mostly the same seconds from another side.
+            // A group's lesser findings mostly count the same seconds again.
             if !told.insert((&first.name, &first.cgroup)) {
                 continue;
             }
@@ -113,7 +116,7 @@ impl Incidents {
         }
     }
 
-    /// Call it after the last window.
+    /// Fills in the subjects of incidents from a triggered profile. Call it after the last window.
     pub fn name_by(&mut self, look: &Period) {
         self.judge();
         let explained = Explained::of(&look.window, look.stacks.as_deref().unwrap_or_default());
@@ -135,7 +138,7 @@ impl Incidents {
         }
     }
 
-    /// In the order of their beginning, to within a slice.
+    /// The incidents, in order of their start to within ten seconds.
     pub fn so_far(&self) -> &[Incident] {
         &self.found
     }
@@ -146,7 +149,7 @@ impl Incidents {
     }
 }
 
-/// Its weight, without the time in its own code.
+/// A process's [weight](Process::weight), less the time that it spent running its own code.
 fn trouble(process: &Process) -> u64 {
     let usage = &process.usage;
     let own = usage
@@ -155,7 +158,7 @@ fn trouble(process: &Process) -> u64 {
     process.weight().saturating_sub(own)
 }
 
-/// Without the ticks at either end in which `sufferers` had little trouble.
+/// The span of `ticks`, less the windows at either end in which `sufferers` had little trouble.
 fn busy_span(ticks: &[(Span, Vec<(ProcessId, u64)>)], sufferers: &[ProcessId]) -> Option<Span> {
     let weigh = |all: &[(ProcessId, u64)]| {
         all.iter()

@@ -1,4 +1,4 @@
-//! Adds up windows as they come, and finds what ails the processes in their sum.
+//! Adds up windows as they arrive, and diagnoses their sum.
 //!
 //! The daemon's current findings, a record's incidents and the trials of `ab` all come from here, so
 //! that the same windows give the same findings in each.
@@ -9,14 +9,14 @@ use pagestall_model::{SECOND_NS, Selection, Span, Trimmer, Window};
 
 use crate::{Finding, findings};
 
-/// How much time is judged at once, where windows go on without end.
+/// How much of an endless stream of windows is judged at once.
 const SPAN_NS: u64 = 10 * SECOND_NS;
 /// A sliding judge forgets the past in parts of at least this length.
 const PART_NS: u64 = 2 * SECOND_NS;
 
 #[derive(Default)]
 pub struct Judge {
-    /// Sums of windows that followed each other. There is only one unless it slides.
+    /// Sums of consecutive windows. There is at most one unless [`Self::slide`] is used.
     parts: VecDeque<Window>,
 }
 
@@ -53,7 +53,7 @@ impl Judge {
         self.parts.iter().map(|it| it.duration_ns).sum()
     }
 
-    /// Whether it is nearer to ten seconds now than it would be after a window of `next_ns`.
+    /// Whether the sum is closer to ten seconds now than it would be after a window of `next_ns`.
     pub fn is_full(&self, next_ns: u64) -> bool {
         self.duration_ns() + next_ns / 2 >= SPAN_NS
     }
@@ -93,7 +93,8 @@ mod tests {
     use super::*;
     use crate::Kind;
 
-    /// `ms` from `at` seconds on, in which each process spends that part of a thread's time in `cause`.
+    /// A window of `ms` milliseconds from second `at`. Each process in `busy` spends the given
+    /// share of one thread's time in `cause`.
     fn window(
         at: u64,
         ms: u64,

@@ -1,4 +1,4 @@
-//! Every kind of finding with its rule, and the reasons that make a kind finer.
+//! The kinds of finding, and the reasons that subdivide them. Their keys are released names.
 
 use pagestall_ledger::keys;
 

@@ -1,8 +1,23 @@
-//! From a window to findings. Pure; `docs/findings.md` gives each rule and threshold.
+//! Turns a window of measurements into findings and a verdict. Nothing here touches the system, so
+//! a live run and a saved file get the same answer. `docs/findings.md` gives each rule and its
+//! thresholds.
 //!
-//! A rule first judges each process by its shares of time alone. Those that it picks are then
-//! pooled by name and cgroup, so that 500 short children make one finding, and the pool must also
-//! be large enough to matter.
+//! A diagnosis has four steps:
+//!
+//! 1. [`Explained`] works out what each process waited for, from the kernel's names for its waits,
+//!    its stacks, and what [`engines`] knows about the functions in them.
+//! 2. Each rule in `rules` is tried on each process alone, by its shares of time only.
+//! 3. The processes that a rule picks are pooled by name and cgroup, so that 500 short children
+//!    make one finding. The rule is then tried on the pool, which must also be large enough to
+//!    matter.
+//! 4. The findings are ranked by thread time lost, with a cause ahead of its effects. The first is
+//!    the verdict. If there is none, `verdict` says where most of the time went.
+//!
+//! Unknown is never treated as zero. A rule that lacks a measurement is listed in
+//! [`Diagnosis::not_judged`] rather than passing in silence.
+//!
+//! [`Judge`] and [`Incidents`] apply the same steps to a stream of windows, and [`compare`] to two
+//! periods.
 
 mod cache;
 mod case;
@@ -43,9 +58,10 @@ use self::rule::Words;
 pub use self::shape::{Access, Seen, Shape};
 pub use self::verdict::{LeftOut, State};
 
-/// A finding must cost this much, and a twentieth of the [`yardstick_ns`].
+/// The least thread time that a finding must cost, however short the window.
 const LEAST_LOST_NS: u64 = 50_000_000;
 
+/// The answer for one window.
 pub struct Diagnosis {
     pub state: State,
     pub verdict: String,
@@ -73,11 +89,12 @@ pub fn diagnose(explained: &Explained, considered: impl Fn(&Process) -> bool) ->
     }
 }
 
-/// What ails the processes that `considered` picks, worst first, as far as that shows without stacks.
+/// The findings for the processes that `considered` picks, worst first, without the help of stacks.
 fn findings(window: &Window, considered: impl Fn(&Process) -> bool) -> Vec<Finding> {
     explained_findings(&Explained::of(window, &[]), considered)
 }
 
+/// The findings for the processes that `considered` picks, worst first.
 fn explained_findings(
     explained: &Explained,
     considered: impl Fn(&Process) -> bool,
@@ -104,7 +121,8 @@ fn explained_findings(
     findings
 }
 
-/// That a noisy neighbour could go faster matters less than the harm that it does, unless that is slight.
+/// Moves a noisy neighbour's own waits behind its victim's finding, unless they are over five times
+/// as long. The harm that it does matters more than that it could run faster.
 fn put_victims_first(findings: &mut [Finding]) {
     const SLOWED: [Kind; 3] = [Kind::CpuStarved, Kind::DiskBound, Kind::ColdFileFaults];
     for at in (0..findings.len()).rev() {
@@ -122,7 +140,8 @@ fn put_victims_first(findings: &mut [Finding]) {
     }
 }
 
-/// A finding that explains half of another's time gets all of it, and so comes first.
+/// Credits a finding with all of another's time if it explains at least half of it, so that the
+/// cause ranks ahead of its effect.
 fn credit_causes(findings: &mut [Finding]) {
     const EXPLAINS: [(Kind, Kind); 4] = [
         (Kind::NoisyNeighbour, Kind::PageCacheThrash),
@@ -152,6 +171,7 @@ fn credit_causes(findings: &mut [Finding]) {
     }
 }
 
+/// The user processes that `considered` picks and that ran or waited for something.
 fn active<'a>(
     explained: &'a Explained,
     considered: impl Fn(&Process) -> bool,
@@ -169,11 +189,13 @@ fn active<'a>(
     })
 }
 
+/// The least thread time that a finding must cost in this window.
 fn least_lost_ns(window: &Window) -> u64 {
     LEAST_LOST_NS.max(yardstick_ns(window) / 20)
 }
 
-/// The window, up to a minute: a stall is no smaller for being asked about with the hour around it.
+/// The length of the window, capped at a minute, against which a stall's size is measured. The cap
+/// keeps a short stall from vanishing in a report of the hour around it.
 fn yardstick_ns(window: &Window) -> u64 {
     window.duration_ns.min(60 * SECOND_NS)
 }
@@ -182,6 +204,7 @@ fn together(window: &Window, members: &[ProcessId]) -> Process {
     Process::together(members.iter().map(|id| &window.processes[id]))
 }
 
+/// Applies the rule for `kind` to a pool of processes.
 fn judge(
     explained: &Explained,
     kind: Kind,
@@ -209,7 +232,8 @@ fn judge(
     })
 }
 
-/// What its operator can do, and then what its engine advises, or else its programmers could do.
+/// Joins the parts of a finding's advice: the operator's remedy, then the engine's own advice or
+/// else the general advice for programmers, then a command that tests it.
 fn advice(case: &Case, kind: Kind, words: &Words) -> String {
     let engines = || case.explained.engines(case.members[0]);
     let own = engines().find_map(|it| it.advice(Some(kind), words.reason, words.subject.as_ref()));
@@ -221,7 +245,7 @@ fn advice(case: &Case, kind: Kind, words: &Words) -> String {
         }
         (None, Some(_)) => "",
     };
-    // A trial's choices are for those who can change how it reads.
+    // A trial compares ways of reading, which the user of a packaged server cannot change.
     let proof = if engines().any(|it| it.server) {
         ""
     } else {
@@ -231,8 +255,8 @@ fn advice(case: &Case, kind: Kind, words: &Words) -> String {
     Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty())).join(" ")
 }
 
-/// The rules that lack a figure on this host, or for like processes that are large enough to have
-/// a finding and have none of that kind.
+/// The rules that could not be applied. Either the host lacks a measurement that they need, or they
+/// could not see enough of a pool that is large enough for a finding and has none of that kind.
 fn not_judged(
     explained: &Explained,
     considered: impl Fn(&Process) -> bool,

@@ -7,7 +7,7 @@ use super::rule::{Rule, Words};
 use super::{Figures, Reason, Wait};
 use crate::engines::Meaning;
 
-/// Shorter sleeps between tries lose little that waiting for the lock would not.
+/// Retries with shorter sleeps than this lose little more than blocking on the lock would.
 const LEAST_RETRY_NS: u64 = 1_000_000;
 const NAMED_HOLDERS: usize = 3;
 
@@ -17,7 +17,8 @@ pub const CONTENTION: Rule = Rule {
     ..Rule::new(contention, words)
 };
 
-/// Why waits that an engine's functions give this `meaning` cannot be seen, if so.
+/// Explains that a rule is blind, if the engine has waits with this `meaning` and there are no
+/// stacks to find them in.
 pub fn without_stacks(case: &Case, meaning: Meaning) -> Option<String> {
     let mut engines = case.explained.engines(case.members[0]);
     let engine = engines.find(|it| it.waits.iter().any(|rule| rule.means == meaning))?;
@@ -31,7 +32,7 @@ pub fn without_stacks(case: &Case, meaning: Meaning) -> Option<String> {
 }
 
 fn reason(wait: &Wait) -> Option<Reason> {
-    // Then the lock is only where a shortage of CPU or memory shows.
+    // If the holder is preempted or paging, the lock is only a symptom of that shortage.
     let is_symptom =
         wait.is_latch && matches!(wait.holder_was, HolderWas::Queued | HolderWas::Fault);
     match wait.charged_to() {

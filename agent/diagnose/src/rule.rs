@@ -1,4 +1,4 @@
-//! The shape of a rule.
+//! What every rule consists of.
 
 use pagestall_model::{Figure, Name, ProcessId};
 
@@ -6,20 +6,22 @@ use super::case::Case;
 use super::{Figures, Reason};
 
 pub struct Rule {
-    /// Without any of these it is not applied, and is listed as not judged.
+    /// The measurements that it needs. If one is missing, the rule is listed as not judged.
     pub needs: &'static [Figure],
-    /// Why, with those, it may still have missed this case.
+    /// Says why the rule may have missed this case even with those measurements.
     pub blind: fn(&Case) -> Option<String>,
-    /// The time lost, if it applies.
+    /// The thread time lost in nanoseconds, or `None` if the rule does not apply.
     pub lost: fn(&Case) -> Option<u64>,
+    /// The process to blame. Processes with different culprits are pooled separately.
     pub culprit: fn(&Case) -> Option<ProcessId>,
-    /// The least loss that makes a finding is the usual one, divided by this.
+    /// Divides the least loss that makes a finding, for stalls that matter even when small.
     pub leniency: fn(&Case) -> u64,
+    /// Writes the finding's text, and records the figures that it quotes.
     pub words: fn(&Case, &mut Figures) -> Words,
 }
 
 impl Rule {
-    /// One that needs only the ledger, and blames nobody.
+    /// A rule that needs only the ledger and blames no other process.
     pub const fn new(
         lost: fn(&Case) -> Option<u64>,
         words: fn(&Case, &mut Figures) -> Words,
@@ -35,18 +37,19 @@ impl Rule {
     }
 }
 
+/// The text of a finding, as a rule writes it.
 #[derive(Default)]
 pub struct Words {
     pub reason: Option<Reason>,
     pub subject: Option<Name>,
     pub summary: String,
     pub evidence: String,
-    /// The process to blame, where that does not set the pools apart.
+    /// The process to blame, for a rule that does not pool by culprit.
     pub culprit: Option<ProcessId>,
-    /// What whoever runs it can do, whatever the engine.
+    /// What an operator can do, whatever the engine.
     pub remedy: String,
-    /// What its programmers can do. An engine's own advice takes the place of this.
+    /// What a programmer can do. An engine's own advice replaces this.
     pub advice: String,
-    /// How to see what that would gain.
+    /// A command that measures what the advice would gain.
     pub proof: String,
 }

@@ -1,4 +1,5 @@
-//! How a process reads its files, in the few figures that a trial needs to do the like.
+//! How a process reads its files, in the few figures that `pagestall ab --like` needs to imitate
+//! it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +9,7 @@ use pagestall_model::{Cause, Counter, Process, ProcessId, Window, units};
 use super::case::{Case, MIB, at_least};
 use super::{Curve, Explained, Kind};
 
-/// Reads of this much in one place are as good as a scan.
+/// Contiguous reads of this size count as a scan.
 const SCAN_BYTES: u64 = 2 * MIB;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,34 +33,36 @@ impl Access {
     }
 }
 
+/// A description of a read load.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     pub access: Access,
     /// The size of a read at a random place; `None` for scans.
     pub random_bytes: Option<u64>,
-    /// It reads what it has not read before.
+    /// It reads each page only once.
     pub once: bool,
     /// The part of each file that is in use.
     pub files: Vec<u64>,
-    /// For cache; `None` is plenty.
+    /// The memory left for the page cache, or `None` if there is plenty.
     pub room_bytes: Option<u64>,
     pub threads: usize,
     pub processes: usize,
-    /// Only of one that was taken from a window.
+    /// Present only if the shape was measured rather than typed.
     pub seen: Option<Seen>,
 }
 
+/// The process from which a shape was measured.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
-    /// Safe on a terminal.
+    /// Its name, escaped for a terminal.
     pub who: String,
     pub cpus: usize,
-    /// What its limit has to hold beside the cache.
+    /// The memory under its limit that is not page cache.
     pub private_bytes: u64,
 }
 
 impl Shape {
-    /// Of those that suffer most from the page cache, or else read most through it.
+    /// The shape of the pool with the worst page-cache finding, or else of the one that reads most.
     pub fn of_window(window: &Window, considered: impl Fn(&Process) -> bool) -> Option<Self> {
         const OF_CACHE: [Kind; 4] = [
             Kind::PageCacheThrash,
@@ -111,8 +114,8 @@ impl Shape {
         let around = around.map_or(SCAN_BYTES, |kb| kb.saturating_mul(1 << 10));
         let is_random = stretch < data / files.len() as u64 / 4
             && match access {
-                // Each fault reads around it, and so hides how much was wanted.
-                // A scan is read ahead, and so has far fewer major faults than that.
+                // Fault-around hides how much each access wanted, so count major faults instead.
+                // Readahead gives a scan far fewer of them than a random load has.
                 Access::Mmap => {
                     at_least(seeks, 50, usage.major_faults)
                         && usage.inserted_bytes / usage.major_faults < around.saturating_mul(2)
@@ -121,7 +124,7 @@ impl Shape {
             };
         let random_bytes = is_random.then(|| match access {
             Access::Mmap => page,
-            // The nearest power of two: one read in eight is near the last by chance.
+            // Round to a power of two, since about one read in eight follows the last by chance.
             _ => (1 << stretch.saturating_add(stretch / 4).max(1).ilog2()).max(page),
         });
 
@@ -148,8 +151,8 @@ impl Shape {
     }
 }
 
-/// The sizes of its data files. A watch may show few of them, and it may use little of each, so where
-/// the memory curve knows better they are scaled to what it needs.
+/// The sizes of its data files. A watch may see only some of them, and it may use only part of
+/// each, so they are scaled to the working set where the miss ratio curve disagrees with their sum.
 fn files(case: &Case, private_bytes: u64, once: bool) -> Option<Vec<u64>> {
     let read = case.process.files.iter();
     let read = read.filter(|(_, it)| it.counts.inserted_bytes > 0);
@@ -157,7 +160,7 @@ fn files(case: &Case, private_bytes: u64, once: bool) -> Option<Vec<u64>> {
     let data = data.filter(|it| !it.code && !it.block_device && !it.is_shared_memory());
     let mut sizes = Vec::from_iter(data.filter_map(|it| it.size_bytes).filter(|it| *it > 0));
     sizes.sort_unstable_by(|a, b| b.cmp(a));
-    // Without logs and catalogues.
+    // Leave out small files, such as logs and catalogues.
     let largest = sizes.first().copied().unwrap_or(0);
     sizes.retain(|size| *size >= largest / 256);
     let sum: f64 = sizes.iter().map(|it| *it as f64).sum();
@@ -179,7 +182,7 @@ fn files(case: &Case, private_bytes: u64, once: bool) -> Option<Vec<u64>> {
     }
 }
 
-/// As `ab --like` takes it.
+/// Formats it in the syntax of `ab --like`.
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = |key, bytes: Option<u64>| Some(format!("{key}={}", units::typed(bytes?)));

@@ -1,4 +1,4 @@
-//! Rules about being held back: by a slow reader, by the engine itself, or by `memory.high`.
+//! Rules about back-pressure: from a slow reader, from the engine itself, or from `memory.high`.
 
 use pagestall_model::{Figure, HolderWas, What, units};
 
@@ -24,7 +24,7 @@ pub const MEMORY_HIGH: Rule = Rule {
     ..Rule::new(|case| lost(case, is_penalty, 10), penalty_words)
 };
 
-/// A reader that lacks a CPU is not slow by itself.
+/// A reader that is waiting for a CPU is not to blame, so those waits are left out.
 fn is_output(wait: &Wait) -> bool {
     matches!(wait.charged_to(), What::Pipe | What::Socket) && wait.holder_was != HolderWas::Queued
 }
@@ -42,7 +42,7 @@ fn lost(case: &Case, picks: fn(&Wait) -> bool, percent: u64) -> Option<u64> {
     (at_least(lost, percent, case.wanted_ns()) && case.matters_to_server(lost)).then_some(lost)
 }
 
-/// "They waited …", with what others lost behind them.
+/// A sentence on how long the picked waits took, and how long other threads waited behind them.
 fn evidence(
     case: &Case,
     figures: &mut Figures,

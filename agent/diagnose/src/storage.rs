@@ -17,7 +17,7 @@ pub const DISK: Rule = Rule {
     ..Rule::new(disk, words)
 };
 
-/// The limit on I/O that its cgroup has come up against.
+/// The I/O limit that its cgroup has nearly used up, if there is one.
 fn reached_limit<'a>(case: &Case<'a>) -> Option<&'a IoLimit> {
     let limits = case.process.io_limits.iter();
     limits
@@ -28,13 +28,14 @@ fn reached_limit<'a>(case: &Case<'a>) -> Option<&'a IoLimit> {
         })
 }
 
-/// Of threads that waited for one that was waiting for storage.
+/// The time that threads waited for another thread that was itself waiting for storage.
 fn behind_ns(case: &Case) -> u64 {
     case.waited(|it| matches!(it.behind, Some(What::Sync | What::Read)))
 }
 
-/// A wait on a ring counts only as far as its own block requests were in flight. Under a limit,
-/// requests are a kernel worker's, and faults wait for it too.
+/// All its time waiting for storage. A wait on an io_uring counts only while its own block requests
+/// were in flight. Under an I/O limit a kernel worker submits the requests, so all such waits
+/// count, as do faults and dirty throttling.
 fn storage_ns(case: &Case) -> u64 {
     let on_ring = case
         .time(Cause::IoUring)
@@ -49,7 +50,7 @@ fn storage_ns(case: &Case) -> u64 {
 fn disk(case: &Case) -> Option<u64> {
     let lost = storage_ns(case);
     let is_its_own = !thrashes(case) || reached_limit(case).is_some();
-    // On a quick disk much of a sync is CPU time, which is not counted here.
+    // The bar is lower for syncs: on a fast disk much of a sync is CPU time, which is not counted.
     let percent = if is_by_syncs(case) { 25 } else { 40 };
     (at_least(lost, percent, case.own_ns() + behind_ns(case))
         && is_its_own
@@ -61,7 +62,8 @@ fn is_sync(wait: &Wait) -> bool {
     wait.charged_to() == What::Sync
 }
 
-/// A log that is written directly and then synced waits twice for each commit.
+/// Whether syncs make up most of its storage waits. Writes to the synced file count too, since a
+/// log that is written with O_DIRECT and then synced waits twice for each commit.
 fn is_by_syncs(case: &Case) -> bool {
     let (synced, log) = (
         case.waited(is_sync),
@@ -86,7 +88,7 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
     }
 }
 
-/// "Its threads waited … of their working time", without a full stop.
+/// The sentence on how long it waited for `what`, without a full stop.
 fn waited(case: &Case, figures: &mut Figures, ns: u64, what: &str) -> String {
     format!(
         "Its threads waited {} for {what}, {} of their working time",
@@ -238,7 +240,7 @@ fn device(case: &Case, figures: &mut Figures) -> Words {
     }
 }
 
-/// "; COMMAND shows what the device can give", which reads a little of `path` past the cache.
+/// A clause with a command that measures the device by reading some of `path` with O_DIRECT.
 fn measure(case: &Case, path: &Option<Name>) -> String {
     // Only a path that needs no quoting is safe to paste into a shell.
     let is_safe = |it: &u8| it.is_ascii_alphanumeric() || b"/._-+".contains(it);
@@ -254,7 +256,8 @@ fn measure(case: &Case, path: &Option<Name>) -> String {
     })
 }
 
-/// The process that has several times its requests in flight on its disk, with evidence and a remedy.
+/// Finds a process that keeps at least three times as many requests in flight on the same disk.
+/// Returns it with a sentence of evidence and a remedy, or nothing.
 fn crowding(case: &Case, figures: &mut Figures) -> (Option<ProcessId>, String, String) {
     let found = case
         .process

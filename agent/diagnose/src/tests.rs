@@ -1,4 +1,5 @@
-//! Rules on models: what two cores cannot provoke, and how findings are pooled and told.
+//! Tests of the rules on made-up windows: loads that two cores cannot provoke, and how findings are
+//! pooled and worded.
 
 use pagestall_model::{
     Cause, Counter, CpuIn, FaultKind, Figure, Name, Origin, Preemptor, Process, ProcessId, Queued,

@@ -1,4 +1,4 @@
-//! The answer in a sentence when there is no finding.
+//! The one-sentence verdict for a window that has no finding.
 
 use std::collections::BTreeMap;
 
@@ -14,9 +14,9 @@ keys! {
         Stalled = "stalled",
         Idle = "idle",
         Busy = "busy",
-        /// But for nothing that a rule can name.
+        /// The threads waited, but no rule names the cause.
         Waiting = "waiting",
-        /// The work was done where it was not watched, or there was nobody to watch.
+        /// The work was done by unwatched processes, or no target was alive.
         Unseen = "unseen",
     }
 }
@@ -25,7 +25,7 @@ keys! {
 pub struct LeftOut {
     pub count: usize,
     pub working_ns: u64,
-    /// Of the targets that they descend from.
+    /// The pids of the targets that they descend from.
     pub pids: Vec<u32>,
 }
 
@@ -104,6 +104,7 @@ pub fn without_findings(
     (state, verdict)
 }
 
+/// Classifies the time as idle, busy or waiting, and says so in a sentence.
 fn judge(
     usage: &Usage,
     waits: &[&Wait],
@@ -112,7 +113,7 @@ fn judge(
 ) -> (State, String) {
     let (ran, working) = (usage.time_ns[Cause::OnCpu], usage.working_ns());
     let running = ran + usage.time_ns[Cause::RunQueue];
-    // Those who take turns may be at a lock, or may be a pool that passes the word on.
+    // Threads that take turns may be contending for a lock, or may be a pool handing work on.
     let held = waits.iter().copied();
     let held = held.filter(|it| it.is_beside_work() && (it.is_stall() || it.turns != Turns::No));
     let held_ns: u64 = held.clone().map(|it| it.ns).sum();
@@ -124,7 +125,7 @@ fn judge(
             format!("Idle: its threads slept or waited for work nearly throughout{place}."),
         );
     }
-    // On its own CPUs, waiting for one another costs it nothing.
+    // If it keeps a whole CPU busy, its threads' waits for one another do not count against it.
     if at_least(running, 60, working) && (held_ns < running || at_least(ran, 90, duration)) {
         let (cpus, place) = (units::share(ran, duration), site(&[Cause::OnCpu]));
         let (state, lead) = if cpus < 0.1 {
@@ -190,7 +191,7 @@ fn judge(
     (State::Waiting, format!("{lead}: {what}."))
 }
 
-/// ", most of all in NAME".
+/// A clause that names the call site with the most time in `causes`, or nothing without stacks.
 fn site(explained: &Explained, causes: &[Cause], considered: impl Fn(ProcessId) -> bool) -> String {
     let mut sites = BTreeMap::<_, u64>::new();
     let stacks = explained.stacks().map(|it| it.0);

@@ -1,4 +1,4 @@
-//! Rules about waiting behind the kernel's memory management, and about blocking where one must not.
+//! Rules about waits in the kernel's memory management, and about async workers that block.
 
 use pagestall_model::{Cause, Counter, Figure};
 
@@ -20,7 +20,7 @@ fn convoy(case: &Case) -> Option<u64> {
     let (usage, lost) = (case.usage, behind_faults_ns(case));
     let repeated =
         case.process.convoy_threads >= 2 && case.sizeable(usage[Counter::ConvoyWaits] >= 20);
-    // In thrash every thread faults, so some waiting behind faults is only a symptom.
+    // In a thrash every thread faults, so some waiting behind faults is only a symptom.
     let least = if thrashes(case) { 50 } else { 15 };
     (repeated && at_least(lost, least, usage.active_ns())).then_some(lost)
 }

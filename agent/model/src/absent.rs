@@ -1,7 +1,9 @@
-//! The sampled pages that were evicted under one limit and have not come back, in order.
+//! The sampled pages that were evicted under one limit and have not been reread, in order of
+//! eviction.
 //!
-//! A cache that was larger by the pages evicted after one, and still absent, would have kept it. Counting
-//! plain evictions, as the kernel does, would count a page each time that it leaves.
+//! A page's depth in this list is its reuse distance: a cache larger by that many pages would have
+//! kept it. The kernel's refault distance counts evictions instead, which overestimates, because it
+//! counts a page each time that it leaves.
 
 use foldhash::{HashMap, HashMapExt};
 
@@ -9,11 +11,11 @@ use foldhash::{HashMap, HashMapExt};
 pub struct Absent {
     /// Each page's index in `order`.
     places: HashMap<u64, u32>,
-    /// Zero where a page has come back.
+    /// The pages, oldest first, with zero in place of one that has been reread.
     order: Vec<u64>,
     /// A Fenwick tree that counts the pages in `order`.
     sums: Vec<u32>,
-    /// How often the sample has been halved.
+    /// How many times the sampling rate has been halved.
     halvings: u32,
 }
 
@@ -22,12 +24,12 @@ fn lowest_bit(number: usize) -> usize {
 }
 
 impl Absent {
-    /// A page is a hash whose lowest bit is set.
+    /// Whether `page` is in the sample. A page is identified by a hash whose lowest bit is set.
     pub fn samples(&self, page: u64) -> bool {
         (page >> 1).trailing_zeros() >= self.halvings
     }
 
-    /// How many of the pages that it is offered each of its own stands for.
+    /// How many offered pages each sampled page stands for.
     pub fn weight(&self) -> u64 {
         1 << self.halvings
     }
@@ -41,7 +43,8 @@ impl Absent {
         self.sums.push(covered + 1);
     }
 
-    /// Returns its depth: itself and those after it, by weight.
+    /// Removes a page and returns its depth: the weighted count of itself and the pages evicted
+    /// after it.
     pub fn remove(&mut self, page: u64) -> Option<u64> {
         let at = self.places.remove(&page)? as usize;
         let depth = self.places.len() as u64 + 1 - u64::from(self.before(at));
@@ -54,6 +57,7 @@ impl Absent {
         Some(depth * self.weight())
     }
 
+    /// The number of pages in `order[..end]`.
     fn before(&self, mut end: usize) -> u32 {
         let mut count = 0;
         while end > 0 {
@@ -63,7 +67,8 @@ impl Absent {
         count
     }
 
-    /// Keeps it to `most` pages: first by forgetting those deeper than `horizon`, then by halving the sample.
+    /// Limits the list to `most` pages, first by forgetting those deeper than `horizon` and then by
+    /// halving the sampling rate.
     pub fn tidy(&mut self, most: usize, horizon: u64) {
         let count = self.places.len();
         if count <= most && self.order.len() < 1024 + 2 * count {
@@ -76,7 +81,7 @@ impl Absent {
                 .len()
                 .saturating_sub((horizon / self.weight()) as usize),
         );
-        // With room to spare, so that this is seldom.
+        // Shrink well below the limit, so that this is rarely needed.
         while count > most && pages.len() > most * 3 / 4 && self.halvings < 30 {
             self.halvings += 1;
             pages.retain(|page| self.samples(*page));

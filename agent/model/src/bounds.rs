@@ -1,4 +1,7 @@
-//! Keeps a long sum of windows within bounds. Details that matter least go; totals stay whole.
+//! Bounds the memory of a long sum of windows.
+//!
+//! The least important exited processes are folded into groups, and the least important files and
+//! thread names are dropped. Totals never change, and neither does what a [`Selection`] picks.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -8,33 +11,34 @@ use pagestall_ledger::tables::OUTSIDER;
 use super::process::OTHER_THREADS;
 use super::{Job, Name, Process, ProcessId, Selection, Window};
 
-/// Of each of these there may be twice as many before they are cut down to this.
+/// Each of these may grow to twice its limit before it is cut back to the limit.
 const EXITED_TARGETS: usize = 2048;
 const EXITED_OTHERS: usize = 1024;
 const FILES: usize = 16_384;
 const THREAD_NAMES: usize = 4096;
 
-/// Beyond this many, exited processes are folded whatever their name.
+/// Beyond this many groups, exited processes are folded together whatever their name.
 const GROUPS: usize = 256;
+/// The name of a process that stands for many which are not listed separately.
 pub(super) const OTHER_PROCESSES: &str = "(other processes)";
-/// More than have stacks.
+/// This is more than the number of processes that can have stacks.
 const ALIASES: usize = 1 << 17;
 const DROPPED_FILES: usize = 1 << 18;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Group {
     selected: bool,
-    /// `None` for those that found no room under their own name and cgroup.
+    /// What its members have in common, or `None` for the catch-all beyond [`GROUPS`].
     like: Option<(bool, Name, Option<Name>, Option<Job>)>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Bounds {
-    /// Each is kept under the id of its first member.
+    /// Each group is stored in the sum under the id of its first member.
     groups: HashMap<Group, ProcessId>,
-    /// Where detailed processes have gone.
+    /// The group that each folded, detailed process went into.
     aliases: HashMap<ProcessId, ProcessId>,
-    /// How many things have been added since the last cut.
+    /// How many processes, files and thread names have been added since the last cut.
     added: usize,
 }
 
@@ -56,7 +60,7 @@ impl Bounds {
         if self.added < sum.processes.len() / 4 {
             return sum.absorb(latest);
         }
-        // The latest are spared by this pass, so they count towards the next.
+        // This pass does not cut the latest window, so that counts towards the next pass.
         self.added = parts;
         let mut moved = HashMap::new();
         for (detailed, most) in [(true, EXITED_TARGETS), (false, EXITED_OTHERS)] {
@@ -77,7 +81,7 @@ impl Bounds {
                 }
             }
         }
-        // Only now, so that it takes the room of those just folded.
+        // Add it after folding, so that it reuses the memory just freed.
         sum.absorb(latest);
         if !moved.is_empty() {
             redirect(sum, &moved);
@@ -86,7 +90,7 @@ impl Bounds {
         cut_files(sum);
     }
 
-    /// Adds a process to its group, and returns that.
+    /// Moves a process into its group, and returns the group's id.
     fn fold(
         &mut self,
         sum: &mut Window,
@@ -105,7 +109,7 @@ impl Bounds {
         };
         if self.groups.len() >= GROUPS && !self.groups.contains_key(&group) {
             group.like = None;
-            // So that the selection takes it just if it took its members.
+            // Name the catch-all so that the selection picks it exactly if it picked its members.
             process.name = selection.name.clone().unwrap_or(Name::new(OTHER_PROCESSES));
             (process.cgroup, process.job, process.detailed) =
                 (selection.cgroup.clone(), None, group.selected);
@@ -127,7 +131,8 @@ impl Bounds {
     }
 }
 
-/// Points all that names a `moved` process to its group, and drops cgroups that nobody is in.
+/// Points every reference to a `moved` process at its group, and drops cgroups that have no
+/// process.
 fn redirect(sum: &mut Window, moved: &HashMap<ProcessId, ProcessId>) {
     let kept: HashSet<_> = sum.processes.keys().copied().collect();
     let rekey = |amounts: &mut BTreeMap<ProcessId, u64>| {

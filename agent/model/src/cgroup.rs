@@ -1,23 +1,25 @@
-//! The limits that a process lives under.
+//! The memory, CPU and I/O limits of cgroups.
 
 use super::Name;
 
-/// A memory cgroup. Levels are those of the moment in the window when cache had the least room.
+/// A memory cgroup. Its sizes are from the moment when the least memory was left for the page
+/// cache.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MemoryGroup {
     /// The tightest limit on it or an ancestor; `None` when only the host's memory bounds it.
     pub limit_bytes: Option<u64>,
     /// The cgroup that has that limit.
     pub limited_by: Option<Name>,
-    /// That limit is a `memory.high`, which slows those who pass it.
+    /// That limit is a `memory.high`, which throttles processes that exceed it.
     pub limit_is_high: bool,
     /// Anonymous and shared memory under the limit, or on the host when there is none.
     pub private_bytes: u64,
     /// The part of that in tmpfs and shared memory.
     pub shared_bytes: Option<u64>,
-    /// The limit, or the host's memory, less all that cannot be dropped to make room.
+    /// The memory left for the page cache: the limit, or the host's memory, less what cannot be
+    /// evicted.
     pub cache_room_bytes: u64,
-    /// File pages read again in the window, by the kernel's count; `None` where it has none.
+    /// The kernel's count of refaults (pages reread after eviction), or `None` if it keeps none.
     pub refault_bytes: Option<u64>,
     /// Whether that count includes the cgroups below, as it does under v2.
     pub counts_descendants: bool,
@@ -71,10 +73,10 @@ pub struct IoLimit {
     /// A key of [`super::Window::disks`].
     pub device: u32,
     pub per_second: u64,
-    /// Or else requests.
+    /// Whether the limit is on bytes rather than on requests.
     pub counts_bytes: bool,
     pub is_for_writes: bool,
-    /// How many the cgroup used, and in what time.
+    /// The bytes or requests that the cgroup used in `watched_ns`.
     pub used: u64,
     pub watched_ns: u64,
 }

@@ -1,4 +1,4 @@
-//! What a watch yields, in order. A saved file is these and nothing else.
+//! The entries that a watch produces. A saved file is a sequence of these.
 
 use pagestall_ledger::keys;
 
@@ -9,7 +9,8 @@ pub enum Entry {
     /// Comes first, and may come again.
     About(About),
     Window(Box<Window>),
-    /// Some of the stacks of the whole watch. None comes if they were not asked for.
+    /// A batch of the stacks of the whole watch. There is no such entry if stacks were not asked
+    /// for.
     Stacks(Vec<Stack>),
     Checks(Vec<Check>),
     /// The watch was over at this moment.
@@ -19,9 +20,9 @@ pub enum Entry {
 /// What was watched, where and by what.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct About {
-    /// That of the first window.
+    /// The start of the first window.
     pub start: Moment,
-    /// In words that are safe on a terminal: "pid 42", "the whole host".
+    /// A description that is safe on a terminal, such as "pid 42" or "the whole host".
     pub scope: String,
     pub whole_host: bool,
     pub host_name: Name,
@@ -31,7 +32,7 @@ pub struct About {
     pub release: Name,
     /// User stacks were unwound by their tables, and not only by frame pointers.
     pub unwound: bool,
-    /// By the daemon, which keeps no files, thread names or stacks.
+    /// It was recorded by the daemon, which keeps no files, thread names or stacks.
     pub recorded: bool,
 }
 
@@ -42,7 +43,7 @@ keys! {
         CpuSeconds = "cpu_seconds",
         Faults = "faults",
         ReadBytes = "read_bytes",
-        /// One that only a later release knows.
+        /// A total that only a later release knows.
         #[default]
         Other = "other",
     }

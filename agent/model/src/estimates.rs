@@ -1,8 +1,9 @@
-//! Whole figures from hooks that were attached only in slices.
+//! Estimates page-cache figures while their hooks are duty-cycled.
 //!
-//! Scaling by time alone would be as uneven as the load. But each thread's reads from the disk are always
-//! known, so the slices need only say what share of them goes through the cache, and how much of that has
-//! been there before. Only what no read explains, such as writes, is scaled by time.
+//! Scaling the samples by time alone would be as noisy as the load is uneven. But each thread's
+//! disk reads are always counted, so the samples need only give two ratios: the share of those
+//! reads that goes through the page cache, and the share of that which is refaults. Only insertions
+//! that no read explains, such as writes, are scaled by time.
 
 use std::collections::HashMap;
 
@@ -10,13 +11,13 @@ use pagestall_ledger::thread::FOLIO_ORDERS;
 
 use super::{Counter, Direction, FaultKind, Figure, Name, ProcessId, Usage, Window};
 
-/// A sliced hook is attached for one part in so many.
+/// A duty-cycled hook is attached for one part of the time in this many.
 pub const SLICES: u64 = 10;
 const HALF_LIFE_SECONDS: f64 = 2.0;
 /// How long the evidence of processes that read and insert nothing is kept.
 const KEPT_SECONDS: f64 = 600.0;
 const MOST_KINDS: usize = 4096;
-/// What comes with inserts.
+/// The counters that the insertion hook also maintains.
 const COUNTERS: [Counter; 4] = [
     Counter::RefaultBytes,
     Counter::ReturnedBytes,
@@ -24,17 +25,17 @@ const COUNTERS: [Counter; 4] = [
     Counter::Seeks,
 ];
 
-/// Sums that fade, of processes that are alike. What was seen in slices is scaled by time.
+/// Exponentially decaying sums for one name and cgroup. Sampled amounts are scaled up by time.
 #[derive(Default)]
 struct Evidence {
     inserted: f64,
-    /// While the hooks were attached, and all the time.
+    /// The bytes read while the hooks were attached. `read` is the bytes read at any time.
     read_meanwhile: f64,
     read: f64,
     counters: [f64; COUNTERS.len()],
     folios: [f64; FOLIO_ORDERS],
-    /// The share of inserts that were seen to return, when last the hooks were unbroken. In slices, most
-    /// evictions are missed.
+    /// The share of insertions that were of evicted pages, as of the last full-rate period. It
+    /// cannot be measured while duty-cycled, because most evictions are then missed.
     returned: Option<f64>,
     idle_seconds: f64,
 }
@@ -70,7 +71,7 @@ impl Evidence {
 
     fn complete(&self, usage: &mut Usage, kernel_counts_refaults: bool) {
         let cached = ratio(self.inserted, self.read_meanwhile.max(self.inserted));
-        // Reads that an I/O limit held back are not seen meanwhile.
+        // Reads that an I/O limit delayed are missing from `read_meanwhile`.
         let unread = self.inserted - self.read_meanwhile.max(cached * self.read);
         let inserted = cached * usage.block_bytes[Direction::Read] as f64
             + ratio(unread.max(0.0), self.inserted) * (usage.inserted_bytes * SLICES) as f64;
@@ -87,13 +88,13 @@ impl Evidence {
     }
 }
 
-/// By name and cgroup, since a short process may meet no slice of its own.
+/// Keeps evidence by name and cgroup, since a short process may fall between two sampling periods.
 #[derive(Default)]
 pub struct Estimator(HashMap<(Name, Option<Name>), Evidence>);
 
 impl Estimator {
-    /// Learns from every window, and completes the inserts of a governed one. `sliced_reads` are the bytes
-    /// that each process read during its slices.
+    /// Learns from every window, and fills in the insertions of a duty-cycled one. `sliced_reads`
+    /// has the bytes that each process read while the hooks were attached.
     pub fn estimate(&mut self, window: &mut Window, sliced_reads: &HashMap<ProcessId, u64>) {
         let (seconds, is_sliced) = (
             window.seconds(),
@@ -130,7 +131,8 @@ impl Estimator {
 }
 
 impl Window {
-    /// Outside the slices, a write to a read-only page has passed for an anonymous fault.
+    /// Corrects the fault kinds of a duty-cycled window. While the hook is detached, a write to a
+    /// read-only page is miscounted as an anonymous fault.
     pub fn estimate_fault_kinds(&mut self) {
         if self.sources.governed.contains(&Figure::AnonFaults) {
             for faults in self.processes.values_mut().map(|it| &mut it.usage.faults) {
@@ -150,7 +152,7 @@ mod tests {
     use super::*;
     use crate::SECOND_NS;
 
-    /// Of a load's bytes, in percent.
+    /// The parts of a load's bytes, in percent.
     #[derive(Clone, Copy, Default)]
     struct Load {
         cached: u64,

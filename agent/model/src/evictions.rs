@@ -1,8 +1,8 @@
-//! Who suffered each eviction, and whose demand caused it.
+//! Attributes each eviction to the process that lost the pages and the one whose demand caused it.
 //!
-//! The kernel says which file and which cgroup lost pages, and who was reclaiming. The loss goes to
-//! those who use the file, or else to those who loaded it, or else stays with the cgroup. Background
-//! reclaim is shared among those who have lately asked for memory.
+//! The kernel reports only the file, the cgroup and the reclaiming thread. The loss is charged to
+//! the file's users, or else to the processes that loaded it, or else to the cgroup alone. The
+//! blame for background reclaim is shared among the processes that have recently asked for memory.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,27 +12,27 @@ use super::{FileId, Name, ProcessId, Window};
 
 const MAX_FILES: usize = 32_768;
 const MAX_SHARERS: usize = 32;
-/// What having a file in use weighs, beside the bytes of it that a process has lately needed.
+/// The weight of having a file in use, which is added to the bytes of it that were recently needed.
 const USER_WEIGHT: f64 = (1 << 20) as f64;
 const USE_HALF_LIFE_SECONDS: f64 = 30.0;
 const DEMAND_HALF_LIFE_SECONDS: f64 = 1.0;
 
 #[derive(Clone, Debug)]
 pub struct Eviction {
-    /// The default when it is not known.
+    /// `FileId::default()` if the file is unknown.
     pub file: FileId,
     pub cgroup: Option<Name>,
     pub reclaimer: ProcessId,
     pub bytes: u64,
 }
 
-/// What ties a process to a file.
+/// How much one process has loaded and used one file.
 #[derive(Clone, Copy, Debug, Default)]
 struct Tie {
     process: ProcessId,
-    /// Bytes that it brought in, and that are taken to be still there.
+    /// Bytes that it read in and that are assumed to be still cached.
     loaded: u64,
-    /// Bytes that it found cached or read again. They fade.
+    /// Bytes that it found cached or refaulted. They decay over time.
     used: f32,
     open: bool,
 }
@@ -53,7 +53,7 @@ impl Tie {
 
 type Shares = Vec<(ProcessId, f64)>;
 
-/// Exactly `bytes`, in proportion to `shares`; nothing if they are all zero.
+/// Splits exactly `bytes` in proportion to `shares`. It yields nothing if they are all zero.
 fn split(bytes: u64, shares: &[(ProcessId, f64)]) -> impl Iterator<Item = (ProcessId, u64)> {
     let total: f64 = shares.iter().map(|(_, weight)| weight).sum();
     let (mut weight_so_far, mut given) = (0.0, 0);
@@ -65,12 +65,13 @@ fn split(bytes: u64, shares: &[(ProcessId, f64)]) -> impl Iterator<Item = (Proce
     parts.filter(|(_, part)| *part > 0)
 }
 
-/// What is remembered from window to window.
+/// Remembers from window to window which processes use which files, and which demand memory.
 #[derive(Debug, Default)]
 pub struct Tenancy {
     ties: HashMap<FileId, Vec<Tie>>,
-    /// Bytes that each process brought into files that are not in `ties`, for lack of room here or in
-    /// the kernel. It can dip below zero, as a file's figures may come a window before the process's.
+    /// Bytes that each process read from files missing from `ties`, because this table or the
+    /// kernel's was full. It can be negative, as a file's figures may arrive a window before the
+    /// process's.
     untied: HashMap<ProcessId, i64>,
     demand: Shares,
 }
@@ -124,13 +125,13 @@ impl Tenancy {
             .for_each(|tie| tie.open = false);
     }
 
-    /// False if there is no room for the file.
+    /// Notes that `process` has `file` open. Returns false if the table is full.
     pub fn note_open(&mut self, file: FileId, process: ProcessId) -> bool {
         let has_room = self.ties.len() < 2 * MAX_FILES || self.ties.contains_key(&file);
         has_room && self.tie(file, process).map(|tie| tie.open = true).is_some()
     }
 
-    /// Books `evictions` in `window`, after that window's loads and uses have been noted.
+    /// Charges `evictions` to the processes in `window`. Note that window's loads and uses first.
     pub fn settle(&mut self, window: &mut Window, evictions: &[Eviction]) {
         self.note_demand(window);
         for group in window.memory.values_mut() {
@@ -184,7 +185,8 @@ impl Tenancy {
         self.demand.truncate(MAX_SHARERS);
     }
 
-    /// The file's users, or else its loaders. Those now have that much less of it in the cache.
+    /// Splits an eviction among the file's users, or else its loaders, and reduces what the loaders
+    /// are assumed to have in the cache.
     fn victims(&mut self, eviction: &Eviction) -> Vec<(ProcessId, u64)> {
         let Some(ties) = self.ties.get_mut(&eviction.file) else {
             return Vec::new();
@@ -205,7 +207,8 @@ impl Tenancy {
         }
     }
 
-    /// Gives what it can of `bytes` to those in `cgroup` who loaded files that are not remembered.
+    /// Charges as much of `bytes` as it can to the processes in `cgroup` that loaded untracked
+    /// files, and returns that amount.
     fn charge_untied(
         &mut self,
         window: &mut Window,
@@ -238,7 +241,7 @@ impl Tenancy {
         self.charge(window, &eviction, &victims)
     }
 
-    /// Returns how many bytes found their process.
+    /// Records the victims' losses and who caused them. Returns the bytes that were charged.
     fn charge(
         &self,
         window: &mut Window,
@@ -339,7 +342,7 @@ mod tests {
         }
     }
 
-    /// The tenant's, the reader's, and what is left to the cgroup.
+    /// The bytes charged to the tenant, to the reader, and to the cgroup alone.
     fn losses(window: &Window) -> [u64; 3] {
         let of = |id| window.processes[&id].usage.evicted_bytes;
         [

@@ -1,7 +1,22 @@
-//! What was measured, as plain data. Nothing here touches the system.
+//! The measurements as plain data. Nothing here touches the system.
 //!
-//! The probes keep the last snapshot of each thread and hand out the difference as a [`Window`].
-//! Windows add up, and every command shows such a sum.
+//! A [`Window`] holds all that happened between two snapshots of the probes: each [`Process`] with
+//! its [`Usage`], and the files, cgroups and disks involved. A watch produces a stream of [`Entry`]
+//! values, most of them windows, and a [`Period`] is their sum. Every report is made from a period,
+//! whether its entries are live or come from a file.
+//!
+//! These invariants hold throughout:
+//!
+//! - Windows add up. Times and counts are summed, while sizes and names keep an extreme or the
+//!   latest value.
+//! - A process's times by [`Cause`] add up to its thread time. Shares are taken of active time,
+//!   which [`Usage::active_ns`] defines.
+//! - Memory is bounded. A long sum, or a window cut down by [`Trimmer`], loses detail but keeps its
+//!   totals.
+//! - A zero may mean "not measured". [`Sources`] says which figures are exact, estimated or
+//!   missing.
+//! - Names come from other programs and may hold any bytes, so they are kept as [`Name`], which
+//!   escapes them for display.
 
 mod absent;
 mod bounds;

@@ -5,7 +5,8 @@ use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-/// Any bytes. `Display` is safe on a terminal, and gives different names different text.
+/// A name of arbitrary bytes. `Display` escapes it for a terminal, and keeps different names
+/// distinct.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(Arc<[u8]>);
 
@@ -27,7 +28,7 @@ impl Name {
         &self.0
     }
 
-    /// For formats with escapes of their own: unchanged, but for `\xNN` where it is not UTF-8.
+    /// The name for formats that do their own escaping. Only invalid UTF-8 is changed, to `\xNN`.
     pub fn text(&self) -> String {
         let mut text = String::new();
         for chunk in self.0.utf8_chunks() {

@@ -6,11 +6,12 @@ use super::{
     Window,
 };
 
-/// A shorter window joins its neighbour in the timeline.
+/// A window shorter than this is joined to the one before it in the timeline.
 const LEAST_SLICE_NS: u64 = 500_000_000;
-/// A longer timeline has its slices joined in pairs.
+/// When the timeline grows beyond this, its intervals are joined in pairs.
 const MOST_SLICES: usize = 8192;
 
+/// The sum of a watch's entries. Build it with [`Self::add`], and then call [`Self::finish`].
 #[derive(Clone, Debug, Default)]
 pub struct Period {
     pub selection: Selection,
@@ -25,10 +26,10 @@ pub struct Period {
     /// Where the last window ended.
     pub end: Moment,
     pub gaps: Vec<Gap>,
-    /// What could not be read of a file, in words that are safe on a terminal.
+    /// Descriptions of the unreadable parts of a file, safe to print on a terminal.
     pub damage: Vec<String>,
     pub detail: Detail,
-    /// How often the wall clock was set in it.
+    /// How many times the wall clock was stepped during the period.
     pub clock_steps: usize,
     ended: bool,
     bounds: Bounds,
@@ -36,13 +37,13 @@ pub struct Period {
     halvings: u32,
 }
 
-/// The selected processes over about a second.
+/// One interval of the timeline, usually a second, summed over the selected processes.
 #[derive(Clone, Debug, Default)]
 pub struct Slice {
     /// Since the first window began.
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// Without idle and parked time.
+    /// Active time by cause.
     pub active_ns: Tally<Cause, { Cause::COUNT }>,
     pub inserted_bytes: u64,
     pub evicted_bytes: u64,
@@ -117,7 +118,8 @@ impl Period {
         }
     }
 
-    /// The id under which [`Self::window`] has a process: another, if it was folded.
+    /// The id of a process in [`Self::window`]. It differs from `id` if the process was folded into
+    /// a group.
     pub fn resolve(&self, id: ProcessId) -> ProcessId {
         self.bounds.resolve(id)
     }
@@ -135,7 +137,7 @@ impl Period {
         self
     }
 
-    /// Those with the most active time first.
+    /// The selected processes, those with the most active time first.
     pub fn selected(&self) -> Vec<(ProcessId, &Process)> {
         let mut selected = self.window.detailed();
         selected.retain(|(_, process)| self.selection.includes(process));
@@ -144,7 +146,7 @@ impl Period {
 }
 
 impl Slice {
-    /// Of at least one.
+    /// The sum of consecutive intervals. There must be at least one.
     pub fn sum(slices: &[Self]) -> Self {
         let mut sum = slices[0].clone();
         slices[1..].iter().for_each(|next| sum.absorb(next));
@@ -161,7 +163,8 @@ impl Slice {
 }
 
 impl Gap {
-    /// By the steady clock, since the other may be set.
+    /// The gap between two moments, if any. It uses the monotonic clock, since the wall clock may
+    /// step.
     fn between(from: Moment, to: Moment) -> Option<Self> {
         (from.steady_ns < to.steady_ns).then_some(Self { from, to: Some(to) })
     }

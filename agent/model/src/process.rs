@@ -8,12 +8,12 @@ use pagestall_ledger::keys;
 use super::usage::additive;
 use super::{FileId, Name, Usage, WaitedFor, cut_waits};
 
-/// Stands for the threads whose names found no room. No thread's name is this long.
+/// The name for threads beyond the limit on names. It is too long to be a real thread's name.
 pub(super) const OTHER_THREADS: &str = "(all other threads)";
-/// The most names in one window of a process: for threads that were idle, and for any.
+/// The limit on thread names in one window of a process: for idle threads, and for active ones.
 const MOST_THREAD_NAMES: (usize, usize) = (1024, 4096);
 
-/// Waits that one process's sum tells apart.
+/// How many distinct waits a process's sum keeps. See [`cut_waits`].
 const MOST_WAITS: usize = 256;
 
 keys! {
@@ -28,7 +28,7 @@ keys! {
         Migration = "task migration",
         Rcu = "RCU",
         Writeback = "writeback",
-        /// Until it is seen doing something in particular.
+        /// A kernel worker that has not been seen doing anything more specific.
         Worker = "kernel worker",
         Other = "kernel thread",
     }
@@ -56,7 +56,7 @@ pub struct Process {
     pub ancestor: Option<ProcessId>,
     /// Its files, thread names, preemptors and stacks were recorded.
     pub detailed: bool,
-    /// It is the pagestall that measured.
+    /// This is the pagestall process that took the measurements.
     pub watcher: bool,
     pub exited: bool,
     /// How many other processes have been added to it.
@@ -67,26 +67,29 @@ pub struct Process {
     pub convoy_threads: u32,
     /// The most resident anonymous memory seen.
     pub private_bytes: u64,
-    /// The most bytes of files seen mapped. Only if detailed, and if it lived to be looked at.
+    /// The most bytes of files seen mapped. It is known only for a detailed process whose mappings
+    /// were read before it exited.
     pub mapped_bytes: Option<u64>,
     pub usage: Usage,
-    /// Whose demand pushed out its pages, in bytes.
+    /// The bytes evicted from its files, by the process whose demand caused that.
     pub evicted_by: BTreeMap<ProcessId, u64>,
     /// Time waited for FUSE and network file systems, by mount point where that is known.
     pub remote_ns: BTreeMap<Name, u64>,
     /// The time that its block requests took, by the keys of [`super::Window::disks`].
     pub disk_ns: BTreeMap<u32, u64>,
-    /// Waits that ended, whole. Objects are known only if it is detailed.
+    /// The waits that ended, at their full length. Their objects are known only if it is detailed.
     pub waited: WaitedFor,
-    /// Those that were under way at the end, with their length so far. Only if detailed, like all below.
+    /// The waits under way at the end of the window, with their length so far. This and the fields
+    /// below are filled only for a detailed process.
     pub waiting: WaitedFor,
-    /// The file names of its program and libraries, in the windows in which they were looked at.
+    /// The file names of its program and libraries. It is empty in windows in which they were not
+    /// read.
     pub programs: Vec<Name>,
     pub by_thread_name: BTreeMap<Name, Box<ThreadGroup>>,
-    /// Who had the CPU while it was queued, in nanoseconds. Its own threads are left out.
+    /// Its run-queue time by preemptor, in nanoseconds. Its own threads are left out.
     pub preempted_by: BTreeMap<ProcessId, u64>,
     pub files: BTreeMap<FileId, FileUsage>,
-    /// Digests of the files that a long sum had no room for.
+    /// Digests of the files that were dropped from a long sum, so that they can still be counted.
     pub dropped_files: BTreeSet<u32>,
 }
 
@@ -111,7 +114,7 @@ pub struct File {
     pub block_device: bool,
     /// A target has it mapped with `MADV_RANDOM`.
     pub random: bool,
-    /// When it was last named.
+    /// Its size when its path was last looked up.
     pub size_bytes: Option<u64>,
 }
 
@@ -133,13 +136,13 @@ pub struct FileUsage {
 }
 
 impl File {
-    /// Whether it is only what the kernel makes of a shared mapping, or of a System V segment.
+    /// Whether it is the pseudo-file behind an anonymous shared mapping or a System V segment.
     pub fn is_shared_memory(&self) -> bool {
         let path = self.path.as_ref().map_or(&[][..], Name::bytes);
         path == b"/dev/zero" || path.starts_with(b"/SYSV")
     }
 
-    /// Its path, if that leads to it for the agent's user too.
+    /// Its path, if the file still exists and that path is valid in the agent's mount namespace.
     pub fn usable_path(&self) -> Option<&Name> {
         self.path
             .as_ref()
@@ -182,7 +185,7 @@ impl Process {
 
     /// Adds the same process's next window.
     pub fn absorb(&mut self, later: &Self) {
-        // A worker is named after its last task, which an idle spell should not erase.
+        // A kernel worker is named after its last task. Keep that name while it is idle.
         if later.job != Some(Job::Worker) || self.job == later.job && later.usage.working_ns() > 0 {
             self.name = later.name.clone();
             self.job = later.job;
@@ -191,7 +194,7 @@ impl Process {
         self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
         self.detailed |= later.detailed;
         self.watcher |= later.watcher;
-        // Of a pool that came and went, each window has others.
+        // A pool of short-lived processes has different members in each window, so they add up.
         self.others = match later.pid {
             0 if self.exited && later.exited => self.others.saturating_add(later.count()),
             _ => self.others.max(later.others),
@@ -205,7 +208,7 @@ impl Process {
         self.combine(later, u64::max);
     }
 
-    /// Several processes of one window as one, under the first one's name.
+    /// Sums several processes of one window, under the first one's name.
     pub fn together<'a>(processes: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut processes = processes.into_iter();
         let mut sum = processes.next().cloned().unwrap_or_default();
@@ -219,8 +222,8 @@ impl Process {
         self.combine(other, u64::saturating_add);
     }
 
-    /// How much it matters. A byte of cache counts as a nanosecond, so that a sleeping victim of
-    /// evictions does.
+    /// A score for deciding which processes to keep. A byte inserted or evicted counts as a
+    /// nanosecond, so that a sleeping victim of evictions scores too.
     pub fn weight(&self) -> u64 {
         let usage = &self.usage;
         let waited: u64 = self.waited.values().map(|it| it.ns).sum();
@@ -259,6 +262,7 @@ impl Process {
             .or_default()
     }
 
+    /// Adds `other`'s counters, and combines sizes and thread counts with `level`.
     fn combine(&mut self, other: &Self, level: fn(u64, u64) -> u64) {
         let count = |a: u32, b: u32| u32::try_from(level(a.into(), b.into())).unwrap_or(u32::MAX);
         self.threads = count(self.threads, other.threads);
@@ -307,7 +311,7 @@ impl Process {
         }
     }
 
-    /// Whether it only holds the totals of those that a record had no room for.
+    /// Whether it only holds the totals of the processes that were trimmed from a record.
     pub fn is_the_rest(&self) -> bool {
         !self.exited && self.name.bytes() == super::bounds::OTHER_PROCESSES.as_bytes()
     }

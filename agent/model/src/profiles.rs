@@ -1,26 +1,30 @@
-//! Gives a period's totals the names that were seen in a part of it, or in more than it.
+//! Adds the detail of triggered profiles to a period from the daemon's record.
+//!
+//! The record has totals for all of the period, but no files, wait objects or stacks. Triggered
+//! profiles have those, but for only part of the time. Waits and stacks are therefore scaled to the
+//! period's totals, while files keep the figures that the profiles measured.
 
 use std::collections::BTreeMap;
 
 use super::{Awaited, Cause, Period, Process, ProcessId, Stack, Waited, WaitedFor, What, Window};
 
-/// Of each process in each look.
+/// How many files are kept for each process in each profile.
 const FILES: usize = 32;
 const MOST_STACKS: usize = 1 << 16;
 
 /// Where a period's files, objects and stacks come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Detail {
-    /// The same watch as its totals.
+    /// They come from the same watch as its totals.
     #[default]
     Whole,
-    /// Its stacks are those of a longer watch.
+    /// The stacks come from a longer watch, of which the period is a part.
     PartOfWatch,
-    /// So many closer looks, of this length together.
+    /// They come from `count` triggered profiles that lasted `ns` in all.
     Profiles { count: usize, ns: u64 },
 }
 
-/// Closer looks, added up.
+/// The sum of some triggered profiles.
 #[derive(Default)]
 pub struct Profiles {
     window: Window,
@@ -51,6 +55,7 @@ impl Profiles {
         self.count += 1;
     }
 
+    /// Gives `period` the files, waits, preemptors and stacks of the profiles.
     pub fn lend_to(mut self, period: &mut Period) {
         period.detail = Detail::Profiles {
             count: self.count,
@@ -85,7 +90,8 @@ fn scaled(amount: u64, to: u64, from: u64) -> u64 {
     (amount as f64 * to as f64 / from.max(1) as f64) as u64
 }
 
-/// Files keep the figures of the looks. Waits keep the period's, shared out as the looks saw them.
+/// Copies one process's detail from the profiles. Its waits keep the period's totals, split in the
+/// proportions that the profiles saw.
 fn lend(seen: Process, process: &mut Process) {
     for (file, usage) in &seen.files {
         *process.files.entry(*file).or_default() += usage;
@@ -125,7 +131,8 @@ fn by_what(waits: &WaitedFor) -> BTreeMap<What, Waited> {
     sums
 }
 
-/// Stacks that are scaled alike. Idle and futex time mixes stalls with waits for work.
+/// The class of stacks that share a scale factor. Idle and futex time mixes stalls with waits for
+/// work, so those are further divided by what was awaited.
 fn class(stack: &Stack) -> (ProcessId, Cause, Option<What>) {
     let Awaited { what, .. } = stack.awaited;
     let is_mixed = matches!(stack.cause, Cause::Idle | Cause::Futex);
@@ -137,8 +144,8 @@ fn class(stack: &Stack) -> (ProcessId, Cause, Option<What>) {
 }
 
 impl Period {
-    /// Scales stacks that were taken over another time to the ledger's totals. A sleep that the ledger
-    /// cannot name is never made longer: nothing says that it went on.
+    /// Scales stacks from a different stretch of time to the ledger's totals. A sleep that the
+    /// ledger cannot name is never scaled up, because nothing shows that it went on.
     pub fn fit_stacks(&mut self) {
         let Some(stacks) = &mut self.stacks else {
             return;

@@ -1,18 +1,20 @@
-//! Shares out a cgroup's refaults where they could only be sampled, or seen in slices.
+//! Divides a cgroup's refault count among its processes, where their own counts are only sampled or
+//! duty-cycled.
 //!
-//! The sample knows only of evictions since the probes started, and forgets old ones. What it missed
-//! goes to a process only by evidence: that it was seen to read again, or that the others in its
-//! cgroup did not read enough to account for the total.
+//! The sample knows only of evictions since the probes started, and forgets old ones. Refaults that
+//! it missed are given to a process only on evidence: either that process was seen to refault, or
+//! the others in its cgroup did not read enough to account for the total.
 
 use super::{Counter, Figure, MemoryGroup, Name, Process, Window};
 
-/// A smaller share of a cgroup's count is the sample's error.
+/// A shortfall below this share of the cgroup's count is put down to sampling error.
 const LEAST_MISSED: f64 = 0.1;
 /// The count lags by about this much, however small it is.
 const LAG_BYTES: f64 = (1 << 20) as f64;
-/// Less than sixteen sampled pages is no evidence.
+/// Fewer than sixteen sampled pages are too few to scale from.
 const LEAST_SAMPLED_BYTES: u64 = 4 << 20;
-/// Slices are not further off than this. The rest is of processes that met none.
+/// A duty-cycled count is off by no more than this factor. Any remainder belongs to processes that
+/// fell between the sampling periods.
 const MOST_SCALE: f64 = 2.0;
 
 fn is_counted(process: &Process, path: &Name, group: &MemoryGroup) -> bool {
@@ -23,7 +25,7 @@ fn is_counted(process: &Process, path: &Name, group: &MemoryGroup) -> bool {
 }
 
 impl Window {
-    /// The refaults of the cgroup at `path` that no process has.
+    /// The refaults of the cgroup at `path` that are not attributed to any process.
     pub fn unclaimed_refaults(&self, path: &Name) -> u64 {
         let Some(group) = self.memory.get(path) else {
             return 0;
@@ -36,8 +38,8 @@ impl Window {
         group.refault_bytes.unwrap_or(0).saturating_sub(claimed)
     }
 
-    /// Slices see only a tenth of a load's phases. So they give the processes' shares, and the kernel
-    /// their sum.
+    /// Scales duty-cycled refaults to the kernel's count for each cgroup. The hooks see only a
+    /// tenth of the time, so they are trusted for each process's share but not for the total.
     pub fn scale_sliced_refaults(&mut self) {
         if !self.sources.governed.contains(&Figure::Refaults)
             || self.sources.is_sampled(Figure::Refaults)
@@ -66,7 +68,8 @@ impl Window {
         }
     }
 
-    /// Call it once, with all the window's processes.
+    /// Attributes the refaults that sampling missed. Call it once, when the window has all its
+    /// processes.
     pub fn settle_refaults(&mut self) {
         if !self.sources.is_sampled(Figure::Refaults) {
             return;
@@ -106,7 +109,8 @@ impl Window {
     }
 }
 
-/// Its files get the same share of their inserts that were left unexplained.
+/// Raises a process's refaults towards `to`. Each of its files gains in proportion to its
+/// insertions that were not yet counted as refaults.
 fn raise(process: &mut Process, to: u64) {
     let usage = &mut process.usage;
     let unexplained = usage
@@ -127,7 +131,8 @@ mod tests {
     use super::super::{Origin, ProcessId};
     use super::*;
 
-    /// In MiB: a cgroup's count, and what each of its processes inserted and was seen to read again.
+    /// Settles a cgroup's `total`, given what each process inserted and was seen to refault, all in
+    /// MiB.
     fn settled<const N: usize>(total: u64, processes: [(u64, u64); N]) -> ([u64; N], u64) {
         let (mut window, path) = (Window::default(), Name::new("/a"));
         window

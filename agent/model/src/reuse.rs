@@ -1,4 +1,5 @@
-//! What was read into a cache that is full, by the size of cache that would have spared the read.
+//! Reuse distances: the reads into a full page cache, grouped by the memory limit that would have
+//! avoided them. The miss ratio curve is drawn from these.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
@@ -6,13 +7,14 @@ use std::ops::AddAssign;
 use super::absent::Absent;
 use super::{Name, SECOND_NS};
 
-/// Entries in one list, and in all together.
+/// The most pages in one list, and in all lists together.
 const MOST_PAGES: (usize, usize) = (1 << 16, 1 << 18);
 const MOST_LISTS: usize = 128;
-/// Times the limit: a page that is deeper may be forgotten.
+/// A page that is deeper than this multiple of the limit may be forgotten.
 const HORIZON: u64 = 32;
-/// Without an eviction for so long, a cache is no longer taken to be full; and its list is dropped.
+/// After this long without an eviction, a cache no longer counts as full.
 const FULL_NS: u64 = 10 * SECOND_NS;
+/// After this long without an eviction, a cache's list of evicted pages is dropped.
 pub const REMEMBERED_NS: u64 = 600 * SECOND_NS;
 
 /// The cgroup whose limit causes the evictions, or `None` for the host's memory.
@@ -20,11 +22,11 @@ pub type LimitingCgroup = Option<Name>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reads {
-    /// How many sampled pages the rest is made from.
+    /// The number of sampled pages behind these figures.
     pub samples: u64,
-    /// Of pages that were not seen to be evicted.
+    /// Bytes read of pages that were not seen to be evicted.
     pub unseen_bytes: u64,
-    /// The others, by the least limit that would have kept them.
+    /// The other bytes read, by the smallest limit that would have kept them cached.
     pub by_limit: BTreeMap<u64, u64>,
 }
 
@@ -38,23 +40,23 @@ impl AddAssign<&Self> for Reads {
     }
 }
 
-/// Under one [`LimitingCgroup`].
+/// The reuse distances under one [`LimitingCgroup`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReuseDistances {
     pub limit_bytes: u64,
     /// Bytes by the cgroup that lost them.
     pub evicted: BTreeMap<Name, u64>,
-    /// By how much had been seen evicted before, roughly. Early reads find few of their pages on the
-    /// list, so only the later half is kept.
+    /// The reads, by roughly how many bytes had been seen evicted before them. Early reads find few
+    /// of their pages on the list, so only the later half is kept.
     pub by_history: BTreeMap<u64, Reads>,
 }
 
-/// Whether two limits make caches that can be taken for one.
+/// Whether two limits are close enough to share a curve.
 fn are_alike(a: u64, b: u64) -> bool {
     a.abs_diff(b) <= a.min(b) / 10
 }
 
-/// The value of the last of `number`'s first `bits` bits.
+/// The place value of the lowest of the `bits` most significant bits of `number`.
 fn unit(number: u64, bits: u32) -> u64 {
     1 << (u64::BITS - number.leading_zeros()).saturating_sub(bits)
 }
@@ -93,18 +95,18 @@ impl ReuseDistances {
 #[derive(Default)]
 struct List {
     absent: Absent,
-    /// The limit when it began.
+    /// The limit when the list was started.
     limit_bytes: u64,
     history_bytes: u64,
-    /// By the steady clock.
+    /// On the monotonic clock.
     last_eviction_ns: u64,
-    /// Of the window under way.
+    /// The figures of the current window.
     window: ReuseDistances,
 }
 
 /// Makes each window's [`ReuseDistances`] from the sampled pages as they come and go.
 pub struct ReuseTracker {
-    /// What each page that it is offered stands for.
+    /// The bytes that each sampled page stands for.
     page_bytes: u64,
     lists: BTreeMap<LimitingCgroup, List>,
 }
@@ -158,7 +160,7 @@ impl ReuseTracker {
             return;
         };
         let limit = window.limit_bytes + depth * self.page_bytes;
-        // Upwards, so that no gain is promised too early.
+        // Round up, so that the curve never predicts a gain at too small a limit.
         let limit = limit.next_multiple_of(unit(limit, 7));
         *reads.by_limit.entry(limit).or_default() += bytes;
     }
@@ -169,7 +171,7 @@ impl ReuseTracker {
         }
     }
 
-    /// For when a page's coming or going was missed.
+    /// Starts afresh. Call it when an eviction or an insertion was missed.
     pub fn forget(&mut self) {
         self.lists.clear();
     }

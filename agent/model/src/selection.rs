@@ -10,7 +10,7 @@ const NAME_BYTES: usize = 15;
 pub struct Selection {
     pub pids: Vec<u32>,
     pub name: Option<Name>,
-    /// With those below it.
+    /// This includes its descendants.
     pub cgroup: Option<Name>,
 }
 
@@ -28,13 +28,15 @@ impl Selection {
             && self.cgroup.as_ref().is_none_or(is_below)
     }
 
-    /// On a busy host pagestall waits for a CPU too, which is nobody's question unless they name it.
+    /// Whether `process` may get findings. pagestall itself is left out unless it is asked for by
+    /// pid or name: on a busy host it waits for a CPU too, which is not what the user is asking
+    /// about.
     pub fn judges(&self, process: &Process) -> bool {
         let is_named = !self.pids.is_empty() || self.name.is_some();
         self.includes(process) && (is_named || !process.watcher)
     }
 
-    /// In words; `None` when it leaves nobody out.
+    /// Describes the selection, or returns `None` if it leaves no process out.
     pub fn describe(&self) -> Option<String> {
         let parts = [
             (!self.pids.is_empty()).then(|| describe_pids(&self.pids)),

@@ -28,16 +28,16 @@ impl Origin {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sources {
     pub origins: BTreeMap<Figure, Origin>,
-    /// Those that the measuring release had. One that came later is unknown, not zero.
+    /// The counters of the release that measured. One that was added later is unknown, not zero.
     pub counters: BTreeSet<Counter>,
-    /// Estimated for some of the time, while the daemon's governor had their hooks attached only in slices.
+    /// Figures that are partly estimated, because the daemon's governor duty-cycled their hooks.
     pub governed: BTreeSet<Figure>,
 }
 
 impl Sources {
     pub const TOO_NEW: &str = "the release that measured did not have it";
 
-    /// As this release measures.
+    /// The sources of a measurement by this release.
     pub fn new(origins: impl Into<BTreeMap<Figure, Origin>>) -> Self {
         Self {
             origins: origins.into(),
@@ -87,7 +87,7 @@ pub struct Hook {
     pub function_probe: bool,
     /// Why it is off; `None` when it is attached.
     pub off: Option<String>,
-    /// The share of its events that it is let to see.
+    /// The share of its events that it sees: its duty cycle or sampling rate.
     pub duty: f64,
 }
 

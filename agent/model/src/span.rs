@@ -4,7 +4,7 @@ use super::{Moment, Window};
 
 pub const SECOND_NS: u64 = 1_000_000_000;
 
-/// In nanoseconds since the Unix epoch, without its end.
+/// A half-open range of nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     pub from: u64,
@@ -36,7 +36,8 @@ impl Span {
         self.to.saturating_sub(self.from)
     }
 
-    /// By its middle, so that spans which meet share no window and lose none.
+    /// Whether the middle of `window` is in the span. Adjacent spans thus share no window and lose
+    /// none.
     pub fn has(self, window: &Window) -> bool {
         (self.from..self.to).contains(&window.start.after(window.duration_ns / 2).wall_ns)
     }

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use super::Histogram;
 use super::usage::FunctionTimes;
 
-/// Reads like a `T`, but takes one word while it is zero: a window holds every process on the host.
+/// Dereferences to a `T`, but takes only one word while it is zero. That matters because a window
+/// holds every process on the host.
 #[derive(Clone, Debug, Default)]
 pub struct Sparse<T> {
     value: Option<Box<T>>,

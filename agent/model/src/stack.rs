@@ -1,4 +1,4 @@
-//! Stacks by name, and which of their frames a person would point to.
+//! Symbolised stacks, and how to find the call site in one.
 
 use super::{Awaited, Cause, Name, ProcessId};
 
@@ -12,7 +12,7 @@ const SYSTEM_LIBRARIES: &[&str] = &[
     "libstdc++", "libc++", "libgcc_s", "vdso",
 ];
 
-/// How the names of functions begin that only pass a call on, or wait for whoever calls them.
+/// Prefixes of functions that only forward a call or wait on behalf of their caller.
 #[rustfmt::skip]
 const PLUMBING: &[&str] = &[
     "__", "_start", "_dl_", "_IO_", "pthread_", "start_thread", "clone3", "syscall", "futex_", "sem_",
@@ -25,7 +25,7 @@ const PLUMBING: &[&str] = &[
     "ObjectSynchronizer::", "SharedRuntime::", "JVM_", "jdk.internal.", "java.util.concurrent.locks.",
 ];
 
-/// Those of a C library that is linked into the program, and their like.
+/// Wrappers that a statically linked C library puts in the program itself.
 #[rustfmt::skip]
 const SYSTEM_CALLS: &[&str] = &[
     "read", "write", "pread", "pwrite", "pread64", "pwrite64", "readv", "writev", "fsync", "fdatasync", "poll",
@@ -51,7 +51,7 @@ pub struct Stack {
     pub ns: u64,
     /// The part of a futex wait that is not known to be a stall.
     pub parked_ns: u64,
-    /// Of waits.
+    /// The number of waits.
     pub count: u64,
 }
 
@@ -94,7 +94,8 @@ pub fn is_system_library(name: &Name) -> bool {
     SYSTEM_LIBRARIES.iter().any(starts)
 }
 
-/// One of Rust's traits on a type that has no path, such as `u64` or `&mut I`: no program can write that.
+/// Whether this implements a standard trait for a type without a path, such as `u64` or `&mut I`.
+/// Only Rust's own libraries can do that.
 fn is_rusts_own_impl(name: &str) -> bool {
     let parts = name.strip_prefix('<').and_then(|it| it.split_once(" as "));
     parts.is_some_and(|(kind, of)| {
@@ -117,7 +118,7 @@ fn is_plumbing(name: &str) -> bool {
 /// A function's name without types: those of its arguments, its result, its trait and its generics.
 pub fn short_name(name: &Name) -> String {
     let text = name.text().replace("(anonymous namespace)::", "");
-    // Stand-ins, and the functions of Python, JavaScript and Go, have no types.
+    // Placeholders, and the functions of Python, JavaScript and Go, have no types to remove.
     let has_line = text
         .rsplit_once(':')
         .is_some_and(|(_, it)| it.parse::<u32>().is_ok());
@@ -164,7 +165,7 @@ pub fn short_name(name: &Name) -> String {
     word.filter(|it| !it.is_empty()).unwrap_or(&text).to_owned()
 }
 
-/// One whose own functions have names only in a perf map.
+/// A language runtime whose functions have names only in a perf map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runtime {
     Jvm,
@@ -175,7 +176,7 @@ pub enum Runtime {
 impl Runtime {
     pub const ALL: [Self; 3] = [Self::Jvm, Self::Node, Self::Python];
 
-    /// That which the program or library at `path` is.
+    /// The runtime that the program or library at `path` implements, if any.
     pub fn of_library(path: &[u8]) -> Option<Self> {
         let name = path.rsplit(|byte| *byte == b'/').next()?;
         match str::from_utf8(name)
@@ -191,7 +192,7 @@ impl Runtime {
         }
     }
 
-    /// What stands for generated code that has no name.
+    /// The placeholder for a frame of generated code that has no name.
     pub fn unnamed_frame(runtime: Option<Self>) -> &'static str {
         match runtime {
             Some(Self::Jvm) => "[Java code]",

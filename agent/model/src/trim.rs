@@ -1,4 +1,5 @@
-//! Cuts a window of the whole host down to what is worth keeping. Its totals stay whole.
+//! Cuts a window of the whole host down to its busiest processes and those that they blame. The
+//! others are summed into one entry, so the totals do not change.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -8,17 +9,18 @@ use super::bounds::OTHER_PROCESSES;
 use super::{Name, Process, ProcessId, SECOND_NS, Window};
 
 const BUSIEST: usize = 256;
-/// Once a process is in, its quiet moments count too, or its shares would be inflated.
+/// How long a process is kept after it was last busy. Dropping its quiet windows would inflate its
+/// shares.
 const LINGER_NS: u64 = 60 * SECOND_NS;
-/// Of a window, the part for which a process must be at work.
+/// A process is busy if its weight is over one part in this many of the window.
 const NOTICEABLE: u64 = 2000;
-/// No process has this key.
+/// The id of the entry that sums the others. No real process has it.
 const REST: ProcessId = ProcessId(u64::MAX - 1);
 const FILES: usize = 32;
 
 #[derive(Default)]
 pub struct Trimmer {
-    /// When each was last noticeable, by the steady clock.
+    /// When each process was last busy, on the monotonic clock.
     seen: HashMap<ProcessId, u64>,
 }
 
@@ -30,7 +32,7 @@ impl Trimmer {
         }
     }
 
-    /// All that it keeps count as detailed, so that a report takes them in.
+    /// Every process in the result is marked as detailed, so that reports include it.
     pub fn trim(&mut self, window: &Window) -> Window {
         let now = window.start.steady_ns;
         self.seen
@@ -90,7 +92,7 @@ impl Trimmer {
     }
 }
 
-/// Those that came and went come as one for each name and cgroup, under the same key in every window.
+/// Pools short-lived processes by name and cgroup. Each pool has the same id in every window.
 fn pool(fleeting: Vec<(&ProcessId, &Process)>) -> BTreeMap<ProcessId, Process> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for (id, process) in fleeting {
@@ -111,7 +113,8 @@ fn pool(fleeting: Vec<(&ProcessId, &Process)>) -> BTreeMap<ProcessId, Process> {
     alike.into_iter().map(pool).collect()
 }
 
-/// A slow reader or a lock's holder may hardly run.
+/// The processes that `process` waited for or was evicted by. They are kept even if they hardly
+/// ran, as a slow reader or a lock's holder may not.
 fn blamed(process: &Process) -> impl Iterator<Item = ProcessId> {
     let holders = process
         .waited

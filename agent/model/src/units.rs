@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Formats numbers for people to read.
 
 pub fn bytes(bytes: u64) -> String {
     let mut value = bytes as f64;
@@ -12,14 +12,15 @@ pub fn bytes(bytes: u64) -> String {
     format!("{value:.1} TiB")
 }
 
-/// The least size from `bytes` up that [`bytes`] does not show as less than it is.
+/// Rounds a size up to the precision that [`bytes`] shows, so that an advised size is never too
+/// small.
 pub fn round_up(bytes: u64) -> u64 {
     let unit = 1024_u64.pow(bytes.max(1).ilog(1024).min(4));
     let step = unit as f64 / if bytes / unit < 10 { 10.0 } else { 1.0 };
     (((bytes as f64 / step).ceil() * step) as u64).max(bytes)
 }
 
-/// As a flag takes it: "1.5G".
+/// Formats a size the way a flag accepts it, such as "1.5G".
 pub fn typed(size: u64) -> String {
     let words = bytes(size).replace(".0 ", " ").replace(' ', "");
     words.trim_end_matches(['i', 'B']).to_owned()
@@ -60,7 +61,7 @@ pub fn count(count: f64) -> String {
     }
 }
 
-/// `part` of `whole`, as a share from 0; zero of nothing.
+/// `part / whole`, or zero if `whole` is zero.
 pub fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 {
         0.0

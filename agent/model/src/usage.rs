@@ -28,25 +28,26 @@ macro_rules! additive {
 pub(super) use additive;
 
 additive! {
-    /// Every field only grows as windows are added, except `futex_pending_ns`. Whether a zero means
-    /// "none" or "not measured" is for [`super::Sources`] to say.
+    /// The times and counts of some threads. Every field only grows as windows are added, except
+    /// `futex_pending_ns`. [`super::Sources`] says whether a zero means "none" or "not measured".
     Usage {
         /// How long the threads lived, measured apart from `time_ns`, which should add up to it.
         thread_ns: u64,
         time_ns: Tally<Cause, { Cause::COUNT }>,
-        /// Waits begun; under `RunQueue`, preemptions.
+        /// The number of waits begun. Under `RunQueue`, it is the number of preemptions.
         waits: Tally<Cause, { Cause::COUNT }>,
         voluntary_switches: u64,
         involuntary_switches: u64,
 
-        /// Futex waits that ended, whole: see [`Usage::futex_split`] for the window's part.
+        /// The futex waits that ended, at their full length, by what the waker was doing.
+        /// [`Usage::futex_split`] gives the part inside the window.
         futex_behind_ns: Tally<Behind, { Behind::COUNT }>,
         /// The change in the length of open futex waits.
         futex_pending_ns: i64,
 
         /// Run-queue time by what the thread had been doing.
         queued_ns: Tally<Queued, { Queued::COUNT }>,
-        /// Ended run-queue waits by who had the CPU.
+        /// The run-queue waits that ended, by the kind of preemptor.
         preemptor_ns: Tally<Preemptor, { Preemptor::COUNT }>,
         /// On-CPU samples; see [`super::Host::sample_period_ns`].
         samples: Tally<CpuIn, { CpuIn::COUNT }>,
@@ -61,7 +62,7 @@ additive! {
         inserted_bytes: u64,
         /// Inserted folios by order: their size is the page size shifted left by it.
         folios: Tally<usize, FOLIO_ORDERS>,
-        /// Pushed out of the files that these threads use, by anybody's demand for memory.
+        /// Bytes evicted from the files that these threads use, by any process's demand for memory.
         evicted_bytes: u64,
         private_growth_bytes: u64,
 
@@ -69,9 +70,9 @@ additive! {
         block_requests: Tally<Direction, { Direction::COUNT }>,
         block_latency: Sparse<Histogram>,
 
-        /// Life of the threads that are an async runtime's workers.
+        /// The thread time of an async runtime's workers.
         executor_ns: u64,
-        /// Their sleep in disk I/O and faults.
+        /// The part of that spent off the CPU in disk I/O and faults.
         executor_blocked_ns: u64,
 
         /// Also reached by indexing the usage itself.
@@ -150,12 +151,16 @@ impl Usage {
         pending + parked.map(|key| behind[key]).sum::<u64>()
     }
 
-    /// Thread time less idle and parked time: what shares are taken of.
+    /// Active time: thread time less idle time and time parked on futexes.
+    ///
+    /// It is the time in which threads ran or were kept from running, and the whole of which
+    /// reports give shares. Every other total is described relative to it.
     pub fn active_ns(&self) -> u64 {
         self.time_ns.total() - self.time_ns[Cause::Idle] - self.parked_ns()
     }
 
-    /// Active time less futex waits, which only repeat what their wakers were doing.
+    /// Active time less futex waits. Those repeat what their wakers were doing, so leaving them out
+    /// counts each stall once.
     pub fn working_ns(&self) -> u64 {
         self.time_ns.total() - self.time_ns[Cause::Idle] - self.time_ns[Cause::Futex]
     }
@@ -180,7 +185,7 @@ impl Usage {
             .zip(self.folios.0)
     }
 
-    /// On-CPU time shared out by the samples; `None` when it ran but no sample fell on it.
+    /// On-CPU time split in proportion to the samples, or `None` if it ran but was never sampled.
     pub fn cpu_split(&self) -> Option<Tally<CpuIn, { CpuIn::COUNT }>> {
         let (cpu, samples) = (self.time_ns[Cause::OnCpu], self.samples.total());
         let share = |count: u64| (cpu as f64 * count as f64 / samples.max(1) as f64) as u64;

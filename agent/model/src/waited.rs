@@ -11,16 +11,16 @@ pub struct Awaited {
     pub what: What,
     /// The file, pipe or socket. A futex's address, or a semaphore's id, is in the place of an inode.
     pub object: Option<FileId>,
-    /// By which it writes to a pipe or a socket.
+    /// The file descriptor through which it writes to a pipe or a socket.
     pub descriptor: Option<u32>,
-    /// Who ended the wait or, while it lasts, has the object.
+    /// The process that ended the wait or, while the wait lasts, that holds the object.
     pub holder: Option<ProcessId>,
     pub holder_was: HolderWas,
     pub turns: Turns,
 }
 
 additive! {
-    /// Estimated from a sample where the waits are under a millisecond.
+    /// The time and number of some waits. Waits under a millisecond are sampled.
     Waited {
         ns: u64,
         count: u64,
@@ -35,12 +35,12 @@ impl Awaited {
         self.object.filter(|_| self.what.is_on_file())
     }
 
-    /// Whether a futex wait counts whole, though the ledger may have it as parked.
+    /// Whether a futex wait counts in full, even if the ledger has it as parked.
     pub fn could_stall(&self) -> bool {
         self.turns != Turns::No || self.holder_was == HolderWas::Output
     }
 
-    /// What stands for it where there is no room to tell objects and holders apart.
+    /// The same wait without its object and holder, for when there are too many to keep apart.
     pub fn coarse(self) -> Self {
         Self {
             object: None,
@@ -51,7 +51,8 @@ impl Awaited {
     }
 }
 
-/// Beyond twice `most`, all but the longest `most` lose their object and holder.
+/// If there are over twice `most` distinct waits, merges all but the longest `most` into
+/// [coarse](Awaited::coarse) ones.
 pub fn cut_waits(waits: &mut WaitedFor, most: usize) {
     if waits.len() > 2 * most {
         let mut all = Vec::from_iter(std::mem::take(waits));

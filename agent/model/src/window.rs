@@ -14,7 +14,7 @@ use super::{
 pub struct Moment {
     /// Since the Unix epoch.
     pub wall_ns: u64,
-    /// By the host's monotonic clock, on which each window begins just where the last one ended.
+    /// On the host's monotonic clock, where each window begins exactly when the last one ended.
     pub steady_ns: u64,
 }
 
@@ -23,7 +23,7 @@ impl Moment {
         UNIX_EPOCH + Duration::from_nanos(self.wall_ns)
     }
 
-    /// In UTC, so that a report reads the same on any machine.
+    /// Formats it in UTC, so that a report reads the same on any machine.
     pub fn to_the_second(self) -> humantime::Rfc3339Timestamp {
         humantime::format_rfc3339_seconds(self.wall())
     }
@@ -44,7 +44,7 @@ pub struct Host {
     pub per_vma_locks: bool,
     /// The on-CPU time that one sample stands for.
     pub sample_period_ns: u64,
-    /// When transparent huge pages are given: `always`, `madvise` or `never`.
+    /// The transparent huge page mode: `always`, `madvise` or `never`.
     pub huge_pages: Name,
 }
 
@@ -66,13 +66,13 @@ pub struct Window {
     pub sources: Sources,
     /// Every process that lived in the window, detailed or not.
     pub processes: BTreeMap<ProcessId, Process>,
-    /// The files of the detailed ones.
+    /// The files that the detailed processes used.
     pub files: BTreeMap<FileId, File>,
     pub memory: BTreeMap<Name, MemoryGroup>,
     pub reuse: BTreeMap<LimitingCgroup, ReuseDistances>,
     pub cpu_limits: BTreeMap<Name, CpuGroup>,
     pub io_limits: BTreeMap<Name, IoLimit>,
-    /// Those of requests, files and limits, by the kernel's encoding of their numbers.
+    /// The devices of requests, files and limits, by the kernel's encoding of their numbers.
     pub disks: BTreeMap<u32, Disk>,
     pub losses: Tally<Loss, { Loss::COUNT }>,
 }
@@ -130,7 +130,7 @@ impl Window {
 
     /// Whether nothing was dropped.
     pub fn is_complete(&self) -> bool {
-        // Switches that the ledger made up for do not count.
+        // The ledger repairs missed context switches, so they do not count as a loss.
         self.losses.total() == self.losses[Loss::Switches]
     }
 
@@ -142,7 +142,8 @@ impl Window {
         detailed
     }
 
-    /// `amounts`, largest first. Processes that the agent cannot see come as one `None`.
+    /// `amounts` with their processes, largest first. Those that the agent cannot see are summed as
+    /// `None`.
     pub fn ranked(&self, amounts: &BTreeMap<ProcessId, u64>) -> Vec<(Option<&Process>, u64)> {
         let all = amounts
             .iter()
@@ -159,7 +160,8 @@ impl Window {
         self.memory.get(process.cgroup.as_ref()?)
     }
 
-    /// That of whatever evicted most from `cgroup`, which is `None` where memory has no cgroups.
+    /// The reuse distances under the limit that evicted most from `cgroup`. Pass `None` on a host
+    /// without memory cgroups.
     pub fn reuse_distances_of(
         &self,
         cgroup: Option<&Name>,
@@ -174,7 +176,8 @@ impl Window {
         self.cpu_limits.get(process.cpu_cgroup.as_ref()?)
     }
 
-    /// The mean number of working threads that share `group`'s room for cache; at least one.
+    /// The mean number of busy threads that share the page cache under `group`'s limit; at least
+    /// one.
     pub fn busy_threads(&self, group: &MemoryGroup) -> f64 {
         let shares_room = |process: &&Process| match (&group.limited_by, &process.cgroup) {
             (Some(limited), Some(cgroup)) => cgroup.is_within(limited),

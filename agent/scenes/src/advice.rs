@@ -1,4 +1,5 @@
-//! The commands that an advice prints: they work, and leave the stalled process's cache alone.
+//! Checks the commands in a report's advice: they must work, and must not evict the stalled
+//! process's files.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -9,7 +10,8 @@ use pagestall_testkit::env;
 use pagestall_testkit::files::{Scratch, undropped_bytes};
 use pagestall_testkit::json::Json;
 
-/// How each begins. A scene that is played runs the first of each kind that it meets.
+/// The prefix of each kind of command. A live scene runs the first command of each kind that it
+/// meets.
 pub const KINDS: [&str; 14] = [
     "pagestall ab --like mmap-random",
     "pagestall ab --like mmap",
@@ -28,7 +30,7 @@ pub const KINDS: [&str; 14] = [
     "echo",
 ];
 
-/// Whatever stands in backticks, and begins with a program and has arguments.
+/// The commands in a report: any text in backticks that is a program name with arguments.
 pub fn commands(report: &Json) -> Vec<String> {
     let findings = report.list("findings");
     let texts = findings.iter().map(|it| it.text("advice"));
@@ -51,7 +53,8 @@ pub fn kind(command: &str) -> &'static str {
     found.unwrap_or_else(|| panic!("no test runs `{command}`"))
 }
 
-/// Runs them as they are printed, in the folder of the stalled process's files. It must still be alive.
+/// Runs the commands exactly as printed, in the folder of the stalled process's files. That process
+/// must still be alive.
 pub fn follow(report: &Json, files: &Scratch) {
     static FOLLOWED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let undropped = || {
@@ -71,14 +74,15 @@ pub fn follow(report: &Json, files: &Scratch) {
         let script = format!("pagestall() {{ \"$0\" \"$@\"; }}; {command}");
         let mut shell = Command::new("sh");
         shell.args(["-c", &script]).arg(env::binary());
-        // Without the usual patience: a whole trial takes minutes.
+        // Run it with no timeout, since a whole trial takes minutes.
         let output = shell.current_dir(files.path()).output().unwrap();
         assert!(output.status.success(), "{command}: {output:?}");
         println!(
             "followed {command}\n{}",
             String::from_utf8_lossy(&output.stdout)
         );
-        // The kernel may forget what it reclaimed; a trial drops it all.
+        // Allow a tenth for pages that the kernel reclaimed. A trial on these files would drop them
+        // all.
         within("not dropped", undropped(), 0.9 * before..);
     }
 }

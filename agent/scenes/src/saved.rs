@@ -56,7 +56,7 @@ impl Saved {
         self.report.entry("processes", "name", name)
     }
 
-    /// Those that `name` suffers, worst first.
+    /// The kinds of the findings about the process called `name`, worst first.
     pub fn kinds(&self, name: &str) -> Vec<String> {
         check::kinds(&self.report, self.process(name).number("pid") as u32)
     }
@@ -86,7 +86,7 @@ impl Saved {
         finding
     }
 
-    /// The same, for one that is the answer by itself.
+    /// Like [`Self::has`], and the finding must also be the verdict.
     #[track_caller]
     pub fn is(&self, kind: &str) -> Json {
         let finding = self.has(kind);
@@ -94,8 +94,8 @@ impl Saved {
         finding
     }
 
-    /// The engine came near to the fault, as it did `at_least` this much of `figure`; and the
-    /// rules for `kinds` saw that, and let it pass.
+    /// Asserts a near miss: the engine's `figure` reached `at_least`, and the rules for `kinds`
+    /// were applied but made no finding.
     #[track_caller]
     pub fn is_spared(&self, kinds: &[&str], figure: &str, at_least: f64) {
         within(figure, self.process("engine").number(figure), at_least..);

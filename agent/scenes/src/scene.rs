@@ -21,7 +21,7 @@ pub enum Mode {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     Host,
-    /// For one that changes host-wide settings, or needs cgroup v2 or function probes.
+    /// For a scene that changes host-wide settings, or needs cgroup v2 or function probes.
     Guest,
 }
 
@@ -36,7 +36,7 @@ impl Place {
 }
 
 impl Mode {
-    /// From `PAGESTALL_SCENES`, since a test has no arguments.
+    /// Reads the mode from `PAGESTALL_SCENES`, since a test has no arguments.
     fn of_tests() -> Self {
         match &*std::env::var("PAGESTALL_SCENES").unwrap_or_default() {
             "" => Self::Replay,
@@ -54,7 +54,7 @@ impl Mode {
         let (_turn, stage) = (serial(), Stage::new(name));
         play(&stage);
         if self == Self::Record {
-            // A guest has no other way out.
+            // Standard output is the only way to get a file out of a guest.
             let bytes = fs::read(stage.file()).unwrap();
             let digits = String::from_iter(bytes.iter().map(|it| format!("{it:02x}")));
             println!("\n@@saved {name} {digits}");

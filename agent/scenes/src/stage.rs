@@ -1,4 +1,4 @@
-//! Where a scene is played.
+//! The scratch space in which a scene is played.
 
 use std::ops;
 use std::path::PathBuf;
@@ -22,7 +22,7 @@ impl ops::Deref for Stage {
 }
 
 impl Stage {
-    /// Its folder, which the saved file will show, is named after the scene.
+    /// The folder is named after the scene, since its path appears in the saved file.
     pub fn new(scene: &str) -> Self {
         Self(Scratch::named(scene.rsplit('/').next().unwrap()))
     }
@@ -41,7 +41,7 @@ impl Stage {
         scene
     }
 
-    /// One workload, called "engine", for two seconds and ahead of the machine's other work.
+    /// Plays one workload, called "engine", for two seconds at a raised priority.
     pub fn engine(&self, workload: Workload) {
         let cast = Cast::new([("engine", workload.arg("--seconds=2").arg("--favoured"))]);
         self.play(&cast, |cast| cast.run(&["engine"]));

@@ -1,4 +1,4 @@
-//! Values to CBOR and back, within limits on what a record may ask for.
+//! Encodes values as CBOR and decodes them, within limits on the memory that a record may claim.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +37,7 @@ pub trait Stored: Sized {
 
 pub struct Input<'a> {
     pub cbor: Decoder<'a>,
-    /// All the numbers read so far that a report will add up.
+    /// The sum of all the additive numbers read so far, for the check against overflow.
     pub total: u128,
     memory: u64,
 }
@@ -51,6 +51,7 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// Counts `bytes` against the record's memory limit before they are allocated.
     fn reserve(&mut self, bytes: u64) -> Result<()> {
         self.memory = self.memory.saturating_add(bytes);
         match self.memory {
@@ -59,7 +60,8 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Reads a number that is never added up, or a value made of such.
+    /// Reads a value that reports never add up, such as an id or a size, without counting it in
+    /// `total`.
     pub fn level<T: Stored>(&mut self) -> Result<T> {
         let before = self.total;
         let value = T::take(self);
@@ -87,10 +89,11 @@ pub fn put_named<T: Stored>(output: &mut Output, entries: impl Iterator<Item = (
     }
 }
 
-/// Stores a struct as a map of the keys given, leaving out the fields that have their default.
+/// Stores a struct as a map with the given keys, leaving out fields that have their default value.
 ///
-/// `sums` are what reports add up, and `others` names, ids and levels. A field that is in neither
-/// list nor `apart` does not compile, and a key that is in neither is skipped.
+/// `sums` are the fields that reports add up, `others` are names, ids and sizes, and `apart` are
+/// not stored in the map. A field in none of the lists is a compile error. An unknown key is
+/// skipped.
 macro_rules! fields {
     ($type:ident {
         $(sums { $($sum_key:literal: $sum:ident,)+ })?
@@ -166,7 +169,7 @@ impl Stored for i64 {
 
     fn take(input: &mut Input) -> Result<Self> {
         let value = input.cbor.i64()?;
-        // Twice, as it has half the range.
+        // It counts double, since a signed number has half the range.
         input.total += 2 * u128::from(value.unsigned_abs());
         Ok(value)
     }
@@ -188,7 +191,8 @@ impl Stored for Name {
     }
 }
 
-/// Our own words, which views print as they are. A file cannot use them to drive a terminal.
+/// Strings are pagestall's own text, which views print unescaped. Control characters are removed on
+/// reading, so that a crafted file cannot drive a terminal.
 impl Stored for String {
     fn put(&self, output: &mut Output) {
         _ = output.str(self);
@@ -255,7 +259,7 @@ impl<T: Stored> Stored for Vec<T> {
     }
 }
 
-/// A tree's nodes have eleven places, and are about half full.
+/// Estimates a `BTreeMap`'s memory. Its nodes have eleven slots, and are about half full.
 fn tree_bytes<K, V>(length: u64) -> u64 {
     let places = match length {
         0 => 0,

@@ -1,4 +1,5 @@
-//! The key under which each part of the model is stored. The model may change; a key never does.
+//! The key under which each field of the model is stored. Fields may be renamed, but keys never
+//! change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -307,7 +308,7 @@ impl Stored for ProcessId {
     }
 }
 
-/// Stores keys by their names, with what a name from a later release is read as.
+/// Stores enums by name, each with the value to use for a name that only a later release knows.
 macro_rules! by_name {
     ($($type:ident or $otherwise:expr;)+) => {$(
         impl Stored for $type {
@@ -331,8 +332,8 @@ by_name! {
     Total or Total::Other;
 }
 
-/// The keys of tallies that are stored by name. `Keys` itself will not do: being another crate's
-/// trait, it might come to cover the `usize` of those that are stored by position.
+/// Marks the tallies that are stored by name. A bound on `Keys` would conflict with the impl for
+/// `usize` below, because another crate's trait could later be implemented for `usize`.
 trait Named: Keys {}
 impl Named for Behind {}
 impl Named for Cause {}
@@ -344,7 +345,8 @@ impl Named for Loss {}
 impl Named for Preemptor {}
 impl Named for Queued {}
 
-/// By name. What a later release adds goes to the rest, so that the parts still make the whole.
+/// Stored by name. A name from a later release is added to the catch-all key, if there is one, so
+/// that the parts still add up to the whole.
 impl<K: Named, const N: usize> Stored for Tally<K, N> {
     fn put(&self, output: &mut Output) {
         let used = self.entries().filter(|(_, value)| *value > 0);
@@ -367,7 +369,8 @@ impl<K: Named, const N: usize> Stored for Tally<K, N> {
     }
 }
 
-/// By position, which is a latency's bucket or a folio's order. The last takes all beyond it.
+/// Stored by position, which is a latency bucket or a folio order. Positions beyond the end are
+/// added to the last.
 impl<const N: usize> Stored for Tally<usize, N> {
     fn put(&self, output: &mut Output) {
         let used = (0_u32..).zip(self.0).filter(|(_, value)| *value > 0);
@@ -394,7 +397,7 @@ impl<T: Zero + Stored> Stored for Sparse<T> {
     }
 }
 
-/// A way of measuring, or a list of one reason why the figure is missing.
+/// Stored as the name of the method, or as a list that holds the reason why the figure is missing.
 impl Stored for Origin {
     fn put(&self, output: &mut Output) {
         match self {
@@ -410,7 +413,7 @@ impl Stored for Origin {
         }
         let key = input.cbor.str()?;
         let mut exact = [Self::Tracepoints, Self::FunctionProbes].into_iter();
-        // A way that only a later release knows is taken for an estimate.
+        // A method that only a later release knows is treated as an estimate.
         Ok(exact
             .find(|it| it.key() == Some(key))
             .unwrap_or(Self::Sampling))

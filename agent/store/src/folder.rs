@@ -1,4 +1,8 @@
-//! Writes the daemon's record: a folder of saved files, within a size and an age.
+//! Writes the daemon's record: a folder of saved files, limited in size and age.
+//!
+//! Windows are appended to a segment, which is an ordinary saved file of at most ten minutes. The
+//! oldest segments are deleted whole, together with their triggered profiles. A lock on the folder
+//! keeps a second daemon out.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -14,9 +18,10 @@ use super::Writer;
 use super::names::{self, Named, SEGMENT_NS};
 
 const SYNC_EVERY_NS: u64 = 60 * SECOND_NS;
-/// Closer looks grow the folder too.
+/// Prune between segments too, since triggered profiles also grow the folder.
 const PRUNE_EVERY_NS: u64 = 10 * SECOND_NS;
 
+/// How long a record is kept, and how large it may grow.
 #[derive(Clone, Copy)]
 pub struct Keep {
     pub ns: u64,
@@ -24,7 +29,7 @@ pub struct Keep {
 }
 
 impl Keep {
-    /// With its closer looks.
+    /// The largest size of one segment, including its triggered profiles.
     pub fn segment_bytes(self) -> u64 {
         self.bytes / 8
     }
@@ -36,14 +41,14 @@ impl Keep {
 
 pub struct Folder {
     path: PathBuf,
-    /// Locked.
+    /// The open folder, which holds the lock.
     handle: File,
     keep: Keep,
     about: About,
-    /// Of the newest segment.
+    /// The number of the newest segment.
     number: u64,
     segment: Option<Segment>,
-    /// Of the files before the newest segment, and of the looks in it.
+    /// The size of all files before the newest segment, and of that segment's triggered profiles.
     bytes: (u64, u64),
     syncing: Option<JoinHandle<()>>,
 }
@@ -53,9 +58,9 @@ struct Segment {
     path: PathBuf,
     start: Moment,
     end: Moment,
-    /// Up to the last whole window.
+    /// Its size up to the end of the last complete window.
     bytes: u64,
-    /// By the steady clock.
+    /// When it was last synced, on the monotonic clock. `pruned` is the same for pruning.
     synced: u64,
     pruned: u64,
 }
@@ -87,7 +92,7 @@ impl Folder {
         self.bytes.0 + self.bytes.1 + self.segment.as_ref().map_or(0, |it| it.bytes)
     }
 
-    /// After a failure the files are as they were, and the next window begins a segment.
+    /// Appends a window. A failed write is rolled back, and the next window starts a new segment.
     pub fn append(&mut self, window: Window) -> Result<()> {
         let (start, end) = (window.start, window.start.after(window.duration_ns));
         if self
@@ -132,7 +137,7 @@ impl Folder {
 
     fn is_over(&self, segment: &Segment, next: Moment) -> bool {
         let lasted = next.steady_ns.saturating_sub(segment.start.steady_ns);
-        // A segment's name must say which times it holds.
+        // A segment's name must tell which times it holds, so a step of the clock ends it.
         let was_clock_set = segment.start.after(lasted).wall_ns.abs_diff(next.wall_ns) > SECOND_NS;
         let was_removed = segment
             .writer
@@ -143,7 +148,7 @@ impl Folder {
         lasted >= self.keep.segment_ns() || is_full || was_clock_set || was_removed
     }
 
-    /// Never an old one: its end may be torn.
+    /// Starts a new segment. An existing one is never reopened, because its end may be torn.
     fn begin(&mut self, start: Moment) -> Result<Segment> {
         if self.handle.metadata()?.nlink() == 0 {
             self.handle = lock(&self.path)?;
@@ -186,7 +191,8 @@ impl Folder {
         }
     }
 
-    /// On a thread of its own: behind a busy disk it takes seconds, in which windows would go unwritten.
+    /// Syncs on a separate thread. On a busy disk a sync takes seconds, which would delay the
+    /// windows.
     fn sync(&mut self, segment: &Segment) {
         if self.syncing.as_ref().is_none_or(JoinHandle::is_finished)
             && let (Ok(file), Ok(folder)) =
@@ -200,7 +206,8 @@ impl Folder {
         }
     }
 
-    /// Removes the oldest segments with their looks, leaving room for the newest to fill.
+    /// Deletes the oldest segments and their profiles, leaving space for the newest segment to
+    /// fill.
     fn prune(&mut self, now: u64) -> io::Result<()> {
         let all = names::list(&self.path)?;
         let size = |it: &Named| it.path.metadata().map_or(0, |it| it.len());
@@ -227,7 +234,8 @@ impl Folder {
                     self.bytes.0 += bytes;
                 }
             }
-            // An outage or a step of the clock counts for a segment, so that neither wipes the record.
+            // An outage or a clock step ages the record by at most one segment, so neither wipes
+            // it.
             age += later
                 .checked_sub(files[0].start_ns)
                 .map_or(self.keep.segment_ns(), |it| it.min(SEGMENT_NS));
@@ -237,7 +245,8 @@ impl Folder {
     }
 }
 
-/// Makes it if need be, for its owner alone: it names every process.
+/// Creates the folder if need be, and locks it. Only its owner may read it, as it names every
+/// process.
 fn lock(path: &Path) -> Result<File> {
     const REMEDY: &str = "give --record a folder that the daemon's user can write to";
     DirBuilder::new()

@@ -1,8 +1,9 @@
-//! The header that begins each record. Its own checksum lets a reader find it after any damage.
+//! The header that begins each record. It has its own checksum, so a reader can find the next
+//! record after any damage.
 
 use pagestall_model::Moment;
 
-/// As in PNG, the first byte and the line ending show a transfer that treated the file as text.
+/// As in PNG, the first byte and the line ending reveal a transfer that treated the file as text.
 pub const MARKER: [u8; 8] = *b"\x89PGSTL\r\n";
 pub const HEADER_BYTES: usize = 48;
 const CHECKED_BYTES: usize = HEADER_BYTES - 4;
@@ -21,14 +22,14 @@ pub mod kind {
 pub struct Header {
     pub version: u16,
     pub kind: u8,
-    /// Otherwise its payload goes on with the zstd stream of the record before.
+    /// If false, its payload continues the zstd stream of the previous record.
     pub begins_stream: bool,
     /// Counts a file's records from zero.
     pub sequence: u32,
     pub stored_bytes: u32,
     pub unpacked_bytes: u32,
     pub moment: Moment,
-    /// Of the payload as stored.
+    /// The CRC-32 of the compressed payload.
     pub checksum: u32,
 }
 
@@ -74,7 +75,8 @@ impl Header {
     }
 }
 
-/// Every format begins with the marker and this, whatever it changes after.
+/// Reads the format version. Every format, present or future, begins with the marker and this
+/// number.
 pub fn version(bytes: &[u8]) -> Option<u16> {
     Some(u16::from_le_bytes(
         *bytes.strip_prefix(&MARKER)?.first_chunk()?,

@@ -1,4 +1,36 @@
-//! Entries to files and back. `docs/saved-files.md` describes the format, which is kept for ever.
+//! Writes entries to saved files and reads them back. `docs/recording.md` specifies the format,
+//! which every later release must be able to read.
+//!
+//! # Framing
+//!
+//! A file is a sequence of records, with no file header or index, so it can be read while it grows.
+//! Each record is a 48-byte header and a payload. The header has a marker, the format version, the
+//! kind of entry, a sequence number, the payload's sizes, a timestamp, and a CRC-32 each for the
+//! payload and for itself. The payload is CBOR with text keys, compressed with zstd. Consecutive
+//! windows share a zstd stream, for up to 60 windows in a saved file and a minute in the daemon's
+//! record.
+//!
+//! # Damage
+//!
+//! A reader that meets a bad checksum searches byte by byte for the next valid header. Damage costs
+//! the record that it hits and the rest of that zstd stream, and a truncated file keeps every
+//! complete window. The entry that says what was watched is repeated, so that it survives too.
+//! Sequence numbers reveal missing records, and keep a duplicate from counting twice. Losses are
+//! reported in the period's `damage` and `gaps`, and are an error only if no window is left.
+//!
+//! # Compatibility
+//!
+//! Unknown keys and kinds of record are skipped, and absent keys take their default, so adding
+//! either needs no new version. A file of a newer version is refused.
+//!
+//! # Limits
+//!
+//! Files are untrusted. One is refused if a record exceeds 64 MiB or would decode to over 512 MiB,
+//! if the report would take over 2 GiB of memory, if a stack has over 1,024 frames, if its numbers
+//! could overflow when summed, or if searching its damage would take too long.
+//!
+//! [`Writer`] and [`read`] handle single files, [`Folder`] writes the daemon's record, and [`Past`]
+//! reads any span of time from either.
 
 mod codec;
 mod fields;
@@ -21,18 +53,20 @@ pub use past::{Past, Seen};
 pub use reader::read;
 pub use writer::Writer;
 
-/// Rises only for a change that an older release would misread. New keys and kinds need none.
+/// The format version. Raise it only for a change that an older release would misread. New keys and
+/// kinds of record do not need that.
 const VERSION: u16 = 1;
 
-/// Of one record, both as stored and unpacked.
+/// The largest size of one record, both compressed and uncompressed.
 const MAX_RECORD_BYTES: u32 = 64 << 20;
 const MAX_RECORD_MEMORY: u64 = 512 << 20;
 const MAX_REPORT_MEMORY: u64 = 2 << 30;
-/// All of a file's times and counts together, so that no sum of them overflows.
+/// The limit on the sum of all of a file's times and counts, so that no sum of some of them
+/// overflows.
 const MAX_TOTAL: u128 = 18_000_000_000_000_000_000;
 const MAX_FRAMES: usize = 1024;
 
-/// Why a file is refused. Damage is no error while any window is whole.
+/// Why a file cannot be read or written. Damage is not an error as long as one window is intact.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -59,6 +93,7 @@ impl Error {
     }
 }
 
+/// The limit that a file exceeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     RecordBytes,

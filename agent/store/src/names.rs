@@ -1,5 +1,6 @@
-//! The names of a record's files: `000042-20260301T140500Z.pagestall`, and for a closer look that began
-//! in that segment `000042-20260301T140712Z-look.pagestall`. The number orders them, since clocks are set.
+//! The names of the files in a record. A segment is `000042-20260301T140500Z.pagestall`, and a
+//! triggered profile that began during it is `000042-20260301T140712Z-look.pagestall`. Files are
+//! ordered by the number, since the wall clock can step backwards.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -50,7 +51,7 @@ fn parse(path: PathBuf) -> Option<Named> {
     })
 }
 
-/// The oldest first. Files of other names are never read or removed.
+/// The record's files, oldest first. Files with other names are never read or removed.
 pub fn list(folder: &Path) -> io::Result<Vec<Named>> {
     let named = fs::read_dir(folder)?
         .flatten()

@@ -14,10 +14,11 @@ use super::names::{self, SEGMENT_NS};
 use super::reader::{Entries, MAX_DAMAGE_NOTES, Scales};
 use super::{Error, Limit, MAX_REPORT_MEMORY, MAX_TOTAL, Writer};
 
-/// A closer look, with its start.
+/// The longest that a triggered profile lasts, including its start-up.
 const LOOK_NS: u64 = 30 * SECOND_NS;
-/// Less is missing at a span's edge only because windows do not end on it.
+/// A shorter gap at the edge of a span only means that no window ends exactly there.
 const LEAST_GAP_NS: u64 = 5 * SECOND_NS;
+/// The most live windows kept in memory, and the most bytes that they may take.
 const MOST_IN_MEMORY: (usize, usize) = (3600, 64 << 20);
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub struct Past {
 
 struct Part {
     place: Place,
-    /// At most.
+    /// An upper bound on the time that it covers.
     covers: Span,
 }
 
@@ -39,13 +40,13 @@ enum Place {
     Memory(Vec<u8>),
 }
 
-/// What a period is being made of.
+/// A window or a triggered profile, as it is passed to the caller while a period is built.
 pub enum Seen<'a> {
     Window(&'a Window),
     Profile(&'a Period),
 }
 
-/// All that is found beside the windows.
+/// Everything other than windows that was found while reading a span.
 #[derive(Default)]
 pub struct Beside {
     about: Option<About>,
@@ -99,7 +100,7 @@ impl Past {
         self.folder.is_some()
     }
 
-    /// Sees what a daemon has added and removed.
+    /// Lists the folder again, to see the files that a daemon has added and removed.
     pub fn refresh(&mut self) -> Result<(), Error> {
         let Some(folder) = &self.folder else {
             return Ok(());
@@ -120,7 +121,7 @@ impl Past {
         Ok(())
     }
 
-    /// Keeps a live window, packed, and forgets the oldest.
+    /// Keeps a live window in memory, compressed, and drops the oldest ones beyond the limits.
     pub fn remember(&mut self, about: &About, window: Window) -> Result<(), Error> {
         let (mut bytes, covers, end) = (
             Vec::new(),
@@ -172,8 +173,8 @@ impl Past {
         })
     }
 
-    /// Shows `each` the windows of `span` in the order of their making. Their steady clock runs on
-    /// across a reboot.
+    /// Calls `each` with the windows of `span`, in the order in which they were written. Their
+    /// monotonic times are adjusted to continue across reboots.
     pub fn windows(
         &self,
         span: Span,
@@ -223,7 +224,7 @@ impl Past {
                 }
                 Ok(damage) => beside.damage.extend(damage),
                 Err(error) if !self.is_folder() || error.is_denied() => return Err(error),
-                // Just begun, or just removed.
+                // The daemon has only just created the file, or has just removed it.
                 Err(Error::Empty) => {}
                 Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
                 Err(error) => beside.damage.push(part.note(error)),
@@ -297,7 +298,8 @@ impl Past {
         Ok(period)
     }
 
-    /// One that cannot be read costs only names.
+    /// Sums the triggered profiles in `span`. An unreadable one is skipped, since it holds only
+    /// detail.
     fn looks(&self, span: Span, each: &mut dyn FnMut(Seen)) -> Profiles {
         let (mut looks, mut total) = (Profiles::default(), 0_u64);
         for part in self.looks.iter().filter(|it| it.covers.overlaps(span)) {
@@ -322,16 +324,17 @@ impl Past {
     }
 }
 
-/// Puts the windows of several boots on one steady clock.
+/// Puts the windows of several boots on one monotonic clock.
 #[derive(Default)]
 struct Line {
     boot: Name,
-    /// The last window's boot, and its end as it was written and as it was placed.
+    /// The last window's boot id, its end as written, and its end on the joined clock.
     last: Option<(Name, Moment, u64)>,
 }
 
 impl Line {
-    /// True if the wall clock was set since the last.
+    /// Moves `window` onto the joined clock. Returns true if the wall clock stepped since the last
+    /// one.
     fn place(&mut self, window: &mut Window) -> bool {
         let (start, mut was_set) = (window.start, false);
         if let Some((boot, end, placed)) = &self.last {

@@ -12,10 +12,10 @@ use super::frame::{HEADER_BYTES, Header, kind};
 use super::records::{Record, Records};
 use super::{Error, Limit, MAX_FRAMES, MAX_REPORT_MEMORY, MAX_TOTAL};
 
-/// A stream may look back 8 MiB.
+/// Limits zstd's window to 8 MiB.
 const MAX_WINDOW_LOG: u32 = 23;
 pub(super) const MAX_DAMAGE_NOTES: usize = 4;
-/// One that began earlier than this before a span is taken to lie outside it.
+/// A window that starts this far outside a span is skipped without being decoded.
 const LONGEST_WINDOW_NS: u64 = 10 * SECOND_NS;
 
 pub fn read(input: impl Read, selection: Selection) -> Result<Period, Error> {
@@ -42,7 +42,8 @@ pub(super) fn read_within(
     Ok(period.finish())
 }
 
-/// Refuses a sum that grows too large.
+/// Refuses a period that takes too much memory. Measuring that is slow, so it is done only after
+/// each sixteenth of the limit has been added.
 pub(super) struct Scales {
     most: u64,
     unweighed: u64,
@@ -65,7 +66,7 @@ impl Scales {
     }
 }
 
-/// The whole entries of one file, without the windows and the damage outside a span.
+/// Iterates over the intact entries of one file, ignoring windows and damage outside a span.
 pub(super) struct Entries<R> {
     records: Records<R>,
     pub decoding: Decoding,
@@ -136,7 +137,7 @@ impl<R: Read> Entries<R> {
         self.span != Span::ALL && self.found.is_some_and(|it| it.to >= self.span.to)
     }
 
-    /// Call this and the next after the last entry.
+    /// Describes what could not be read. Call it after the last entry.
     pub fn damage(&self) -> Vec<String> {
         let mut unread = self.unread.clone();
         let tail = self.read_to..self.records.offset;
@@ -144,6 +145,7 @@ impl<R: Read> Entries<R> {
         describe(&unread, self.missing as usize)
     }
 
+    /// Describes what is wrong with the end of the file, if anything. Call it after the last entry.
     pub fn ending(&mut self) -> Result<Option<&'static str>, Error> {
         Ok(if !self.ended {
             Some("the file ends early: it was cut, or is still being written")
@@ -171,7 +173,7 @@ fn describe(unread: &[Range<u64>], missing: usize) -> Vec<String> {
     shown.iter().map(note).chain(rest).chain(missing).collect()
 }
 
-/// What one record leaves for the next.
+/// The state that carries over from one record to the next.
 #[derive(Default)]
 pub(super) struct Decoding {
     stream: Option<Decoder<'static>>,
@@ -189,7 +191,7 @@ enum Decoded {
 impl Decoding {
     fn decode(&mut self, record: &Record, is_wanted: bool) -> Result<Decoded, Error> {
         let header = &record.header;
-        // A copy of an earlier one would count twice.
+        // Skip a duplicate of an earlier record, which would count twice.
         if header.sequence < self.next_sequence {
             return Ok(Decoded::Unreadable);
         }
@@ -222,7 +224,7 @@ impl Decoding {
             return None;
         }
         let length = header.unpacked_bytes as usize;
-        // With room for a byte too many, a call ends only when its input does.
+        // With one spare byte of output, a single call consumes all of a valid input.
         let mut unpacked = Vec::with_capacity(length + 1);
         let mut input = InBuffer::around(payload);
         let output = &mut OutBuffer::around(&mut unpacked);

@@ -1,11 +1,11 @@
-//! Finds the whole records in a stream of bytes, whatever lies between them.
+//! Finds the intact records in a stream of bytes, skipping whatever lies between them.
 
 use std::io::Read;
 
 use super::frame::{self, HEADER_BYTES, Header};
 use super::{Error, Limit, MAX_RECORD_BYTES, VERSION};
 
-/// A file with no header this near to its start is of another kind.
+/// A file with no header within this many bytes of its start is not a saved file.
 const SEARCHED_BYTES: u64 = 1 << 20;
 const READ_BYTES: usize = 64 << 10;
 
@@ -22,7 +22,8 @@ pub struct Records<R> {
     used: usize,
     /// How much of the file has been passed.
     pub offset: u64,
-    /// Payloads whose checksum was wrong are searched, and their bytes may be checked again.
+    /// The bytes checksummed in payloads that proved damaged. Those are searched for headers, so a
+    /// crafted file could otherwise take quadratic time.
     checked_in_vain: u64,
 }
 
@@ -99,7 +100,7 @@ impl<R: Read> Records<R> {
     fn peek(&mut self, length: usize) -> Result<&[u8], Error> {
         let lacking = length.saturating_sub(self.buffer.len() - self.used);
         if lacking > 0 {
-            // Not each time, or searching a long payload would move it again and again.
+            // Compact only when half is used, or searching a long payload would copy it repeatedly.
             if self.used >= self.buffer.len() / 2 {
                 self.buffer.drain(..std::mem::take(&mut self.used));
             }
@@ -116,7 +117,7 @@ impl<R: Read> Records<R> {
     }
 }
 
-/// The likely mistakes, each with its remedy.
+/// Recognises the kinds of file that are often given by mistake, and says what to do about each.
 fn other_kind(start: &[u8]) -> &'static str {
     let text = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start);
     match text.trim_ascii_start() {

@@ -1,4 +1,4 @@
-//! Appends entries to a file, each whole in one write.
+//! Appends entries to a file. Each record goes out in a single write.
 
 use std::io::{self, Write};
 
@@ -20,7 +20,8 @@ pub struct Writer<W> {
     records: u32,
     windows: u32,
     windows_in_stream: u32,
-    /// When the stream began, in a file that begins one each minute whatever its length.
+    /// When the current stream began. It is set only in the daemon's record, which starts one each
+    /// minute.
     minute: Option<u64>,
     about: Option<About>,
     /// Where the last window ended.
@@ -64,7 +65,8 @@ impl<W: Write> Writer<W> {
                 }
                 let is_full = match self.minute {
                     Some(began) => window.start.steady_ns.saturating_sub(began) >= 60 * SECOND_NS,
-                    // Nor is a stream more than a tenth of the file: a short one loses single seconds.
+                    // Also keep a stream to a tenth of the file so far, so that a short file loses
+                    // little.
                     None => self.windows_in_stream >= (self.windows / 10).min(LONGEST_STREAM),
                 };
                 if is_full {
@@ -81,7 +83,7 @@ impl<W: Write> Writer<W> {
                 self.record(kind::WINDOW, window.start, |output| window.put(output))
             }
             Entry::Stacks(stacks) => {
-                // Even none make a record, which says that they were asked for.
+                // Write a record even for no stacks, to show that they were asked for.
                 let none = stacks.is_empty().then_some(&stacks[..]);
                 let mut parts = stacks.chunks(STACKS_IN_A_RECORD).chain(none);
                 parts.try_for_each(|part| {
@@ -96,7 +98,7 @@ impl<W: Write> Writer<W> {
         }
     }
 
-    /// Again and again, so that no one damaged place can cost it.
+    /// Writes what was watched. This is repeated, so that damage in one place cannot lose it.
     fn write_about(&mut self) -> Result<(), Error> {
         match self.about.clone() {
             Some(about) => self.alone(kind::ABOUT, about.start, |output| about.put(output)),
@@ -104,7 +106,7 @@ impl<W: Write> Writer<W> {
         }
     }
 
-    /// A record with a stream of its own.
+    /// Writes a record in a zstd stream of its own.
     fn alone(&mut self, kind: u8, at: Moment, put: impl FnOnce(&mut Output)) -> Result<(), Error> {
         self.stream = None;
         let written = self.record(kind, at, put);

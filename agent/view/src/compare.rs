@@ -21,7 +21,7 @@ pub struct Changes<'a> {
 struct Row {
     label: String,
     figures: [String; 2],
-    /// "up" or "down", if it is a real change.
+    /// "up" or "down" if the change is significant, and otherwise empty.
     change: &'static str,
 }
 
@@ -48,7 +48,7 @@ fn direction([before, after]: [f64; 2]) -> &'static str {
     if after > before { "up" } else { "down" }
 }
 
-/// Safe on a terminal.
+/// Describes a group's change, with names escaped for a terminal.
 fn sentence(group: &Group) -> String {
     let lead = match (group.is_there, group.gained.first(), group.lost.first()) {
         ([_, false], ..) => "was at work only before".to_owned(),
@@ -160,7 +160,7 @@ impl Changes<'_> {
         })
     }
 
-    /// Those that changed, and the first in any case.
+    /// The groups that changed. The first group is shown even if it did not.
     fn shown(&self, most: usize) -> impl Iterator<Item = &Group> {
         let groups = self.comparison.groups.iter().enumerate();
         groups

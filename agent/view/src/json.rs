@@ -1,4 +1,4 @@
-//! The JSON report. Its keys are a promise: add to them, never rename.
+//! The JSON report. Its keys are released names: add new ones, but never rename one.
 
 use std::io::{self, Write};
 
@@ -17,7 +17,8 @@ use super::summary::{
 const MAX_FILES: usize = 1000;
 const MAX_WAITS: usize = 100;
 
-/// Also escapes what JSON allows but a terminal obeys. The serialiser writes whole characters.
+/// Escapes the characters that JSON allows but a terminal would act on. It relies on the serialiser
+/// never splitting a character between writes.
 struct Inert<W>(W);
 
 impl<W: Write> Write for Inert<W> {
@@ -41,13 +42,13 @@ impl<W: Write> Write for Inert<W> {
     }
 }
 
-/// Indented, with a final newline.
+/// Writes `value` as indented JSON, with a final newline.
 pub fn write(value: &impl Serialize, mut output: impl Write) -> io::Result<()> {
     serde_json::to_writer_pretty(Inert(&mut output), value)?;
     writeln!(output)
 }
 
-/// Makes one process at a time, since there may be thousands.
+/// Serialises one process at a time, since there may be thousands.
 pub struct Report<'a>(pub &'a Summary<'a>);
 
 impl Serialize for Report<'_> {
@@ -71,7 +72,7 @@ impl Serialize for Processes<'_> {
     }
 }
 
-/// All but the processes.
+/// The whole report except for the processes.
 fn outline(summary: &Summary) -> Value {
     let (about, origins) = (summary.about, &summary.origins);
     let missing = origins

@@ -66,7 +66,7 @@ struct Mapping {
     id: u64,
     #[prost(uint64, tag = "5")]
     file: u64,
-    /// So that pprof looks for no binary.
+    /// This stops pprof from looking for the binary.
     #[prost(bool, tag = "7")]
     has_functions: bool,
 }
@@ -146,7 +146,7 @@ pub fn write(summary: &Summary, stacks: &Stacks, output: &mut dyn Write) -> io::
     let (kernel, unknown) = (Name::new("[kernel]"), Name::default());
     let mut builder = Builder::default();
     builder.string("");
-    // pprof opens with the last.
+    // pprof shows the last sample type by default.
     for name in ["on_cpu", "off_cpu"] {
         let (name, unit) = (builder.string(name), builder.string("nanoseconds"));
         builder.profile.sample_types.push(ValueType { name, unit });

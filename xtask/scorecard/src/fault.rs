@@ -19,7 +19,7 @@ pub struct Fault {
     pub first: &'static str,
     /// Part of that finding's subject.
     pub subject: &'static str,
-    /// Parts of its summary, evidence or advice.
+    /// Phrases that its summary, evidence or advice must contain.
     pub says: &'static [&'static str],
     /// Findings that are true of the control too. It must have no other.
     pub control_may_have: &'static [&'static str],
@@ -43,7 +43,7 @@ impl Fault {
     };
 }
 
-/// How the first advice is followed, with words that it must have.
+/// How the first finding's advice is tested, with a phrase that the advice must contain.
 #[derive(Clone, Copy)]
 pub enum Remedy {
     NotTried,

@@ -15,7 +15,7 @@ const LEAST_GAIN: f64 = 1.1;
 #[derive(Default)]
 pub struct Score {
     name: &'static str,
-    /// With the fault, and in the control. A replayed scene has none.
+    /// The speed with the fault and in the control. A replayed scene has neither.
     speeds: Option<[f64; 2]>,
     first: String,
     controls_first: String,
@@ -25,7 +25,7 @@ pub struct Score {
     pub mistakes: Vec<String>,
 }
 
-/// Such as `disk_bound (sync)`, for each finding.
+/// The title of each finding, such as `disk_bound (sync)`.
 pub fn titles(saved: &Saved) -> Vec<String> {
     let title = |finding: &Json| {
         let reason = finding.at("reason").as_str().map(|it| format!(" ({it})"));

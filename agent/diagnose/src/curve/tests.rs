@@ -9,7 +9,8 @@ use super::*;
 
 const PAGE: u64 = 256 << 10;
 
-/// Reads `pages` through a cache of `room`. Returns the sum of its windows, and the later half's misses.
+/// Reads `pages` through a cache of `room` pages. Returns the sum of the windows, and the number of
+/// misses in the second half.
 fn simulate(room: u64, pages: &[u64]) -> (Window, f64) {
     let (mut tracker, mut sum) = (ReuseTracker::new(PAGE), Window::default());
     let (mut by_age, mut ages, mut misses) = (BTreeMap::new(), HashMap::new(), 0.0);

@@ -1,4 +1,5 @@
-//! What is known of particular engines. Each is one file beside this; `docs/engines.md` has the format.
+//! What is known about particular engines: how to recognise each, what its waits mean, and what to
+//! advise. Each engine is one TOML file in this folder, and `docs/engines.md` describes the format.
 
 use std::sync::OnceLock;
 
@@ -9,7 +10,7 @@ use wildmatch::WildMatch;
 
 use super::{Kind, Reason};
 
-/// Of two that a process has, the earlier gives its name and its advice.
+/// If a process matches several, the earliest gives its name, and its advice is tried first.
 const BUILT_IN: &[&str] = &[
     include_str!("postgresql.toml"),
     include_str!("mysql.toml"),
@@ -26,12 +27,13 @@ const BUILT_IN: &[&str] = &[
     include_str!("tokio.toml"),
     include_str!("rayon.toml"),
 ];
-/// Its waits hold for every process.
+/// The waits of the C library and of language runtimes, which apply to every process.
 const COMMON: &str = include_str!("common.toml");
 
 static ALL: OnceLock<Vec<Engine>> = OnceLock::new();
 
-/// Adds the user's own, before the first diagnosis. Each replaces any that has its name.
+/// Adds the user's engines, each replacing any built-in one of the same name. It has no effect
+/// after the first diagnosis.
 pub fn install(mut own: Vec<Engine>) {
     let built_in = BUILT_IN
         .iter()
@@ -53,10 +55,11 @@ pub fn all() -> &'static [Engine] {
 #[serde(deny_unknown_fields)]
 pub struct Engine {
     pub name: String,
-    /// Its users cannot change its code, so advice to do that is of no use.
+    /// It is a packaged server, so advice to change its code is left out.
     #[serde(default)]
     pub server: bool,
-    /// Without it, every process has the engine's waits and none its name.
+    /// If this is absent, the waits apply to every process, and no process is named after the
+    /// engine.
     pub recognised_by: Option<Marks>,
     /// Functions that only wait for whoever calls them.
     #[serde(default)]
@@ -67,7 +70,7 @@ pub struct Engine {
     advice: Vec<Advice>,
 }
 
-/// Any one is enough.
+/// The signs by which an engine is recognised. One match is enough.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Marks {
@@ -82,7 +85,7 @@ pub struct Marks {
 #[serde(deny_unknown_fields)]
 pub struct WaitRule {
     pub functions: Patterns,
-    /// If there are any, one must be further out.
+    /// If this is not empty, one of these must be among the callers.
     #[serde(default)]
     pub called_by: Patterns,
     pub means: Meaning,
@@ -94,19 +97,20 @@ pub struct WaitRule {
 #[serde(rename_all = "snake_case")]
 pub enum Meaning {
     Idle,
-    /// Locks and idle pools both wait here, and only a caller's name could say which.
+    /// Both locks and idle pools wait here, and only a named caller could tell them apart.
     Unclear,
-    /// One of the engine's own, that a client can hold for as long as it likes.
+    /// One of the engine's own locks, which a client can hold for as long as it likes.
     Lock,
-    /// A short one, whose waiters wait for whatever its holder does.
+    /// A briefly held lock. Waits for it are charged to whatever its holder waits for.
     Latch,
     Mutex,
     Semaphore,
     Retry,
     BlockedOutput,
     WriteStall,
-    /// This and the next are on the CPU.
+    /// Spinning on the CPU for a lock in user space.
     Spin,
+    /// Spinning on the CPU for an inode's lock in the kernel.
     InodeSpin,
 }
 
@@ -156,7 +160,7 @@ impl Engine {
             check::<Kind>("kind", advice.kind.as_deref())?;
             check::<Reason>("reason", advice.reason.as_deref())?;
         }
-        // Reports print these as they are.
+        // Reports print these without escaping, so remove control characters here.
         let objects = engine.waits.iter_mut().filter_map(|it| it.object.as_mut());
         let texts = engine.advice.iter_mut().map(|it| &mut it.text);
         for text in objects.chain(texts).chain([&mut engine.name]) {
@@ -165,7 +169,7 @@ impl Engine {
         Ok(engine)
     }
 
-    /// The first that fits. `None` for `kind` asks for what it advises when nothing else is known.
+    /// The first advice that matches. A `kind` of `None` asks for the engine's fallback advice.
     pub fn advice(
         &self,
         kind: Option<Kind>,

@@ -8,7 +8,7 @@ pub fn plain(name: &str, words: &str) -> Saved {
     scene(name, |stage| stage.engine(Workload::new(words)))
 }
 
-/// With a file that is not in the cache as its last word.
+/// Plays a workload whose last argument is a file that is not in the cache.
 pub fn cold(name: &str, words: &str, mib: u64) -> Saved {
     scene(name, |stage| {
         stage.engine(Workload::new(words).arg(stage.cold_file("data", mib)))

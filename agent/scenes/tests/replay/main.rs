@@ -1,5 +1,5 @@
-//! The rules and the views, on windows that were saved from real runs. The crate's own comment says
-//! how a scene works.
+//! Tests of the rules and the views, on windows saved from real runs. The comment of the
+//! `pagestall_scenes` crate explains how a scene works.
 
 mod advice;
 mod compare;

@@ -31,7 +31,7 @@ fn page_cache_thrash() {
         "page_cache.evicted_bytes",
         mib(128),
     );
-    // It reads again what it dropped itself.
+    // It rereads pages that it dropped itself.
     cold("page-cache/self-evicting", "scan --chill", 16).is_spared(
         &["page_cache_thrash"],
         INSERTED,
@@ -193,7 +193,8 @@ fn mib(count: u64) -> f64 {
     (count * MIB) as f64
 }
 
-/// On a fast disk the thrash costs too little to be a finding, so this is of the saved run alone.
+/// This checks only the saved run, since on a fast disk the thrash costs too little to be a
+/// finding.
 #[test]
 fn a_noisy_neighbours_victim_is_also_told_of_its_thrash() {
     let text = render::text(&pagestall_testkit::saved::file("engines/pg-beside-tar"));

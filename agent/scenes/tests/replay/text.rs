@@ -1,4 +1,4 @@
-//! The text report, where it is hardest to fit or to keep inert.
+//! The text report, on the loads that are hardest to fit on a screen or to escape.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -29,7 +29,8 @@ fn open(path: &Path, keep: Keep, boot: &str) -> Folder {
     .unwrap()
 }
 
-/// Windows of `each` seconds by the steady clock, which is `behind` the wall's. Each has one fault.
+/// Writes windows of `each` seconds, with the monotonic clock `behind` the wall clock. Each has one
+/// fault.
 fn write(folder: &mut Folder, seconds: Range<u64>, each: u64, behind: u64) {
     for at in seconds.step_by(each as usize) {
         let mut window = Window {

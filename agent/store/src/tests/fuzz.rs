@@ -1,4 +1,5 @@
-//! Real files, spoilt at random behind right checksums, through the parser, the rules and each view.
+//! Real files, corrupted at random but with valid checksums, go through the parser, the rules and
+//! each view.
 //!
 //! `PROPTEST_CASES` makes a longer run, and `PROPTEST_RNG_SEED` another one.
 

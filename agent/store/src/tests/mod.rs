@@ -20,7 +20,8 @@ fn moment(second: u64) -> Moment {
     Moment::default().after((100 + second) * SECOND)
 }
 
-/// In which one process takes `second + 1` faults, so that a sum shows which windows it has.
+/// A window in which one process takes `second + 1` faults, so that a sum shows which windows it
+/// has.
 fn window(second: u64) -> Window {
     let mut window = Window {
         start: moment(second),
@@ -84,7 +85,7 @@ fn seconds_read(period: &Period) -> Vec<u64> {
     period.timeline.iter().map(second).collect()
 }
 
-/// A record with right checksums, whatever it holds.
+/// A record with valid checksums, whatever it holds.
 fn record(header: Header, unpacked: &[u8]) -> Vec<u8> {
     let stored = zstd::bulk::compress(unpacked, 1).unwrap();
     let header = Header {
@@ -131,7 +132,7 @@ fn a_real_watch_comes_back_as_it_was_written() {
             Entry::Checks(period.checks.clone()),
         ]));
         let again = again.unwrap();
-        // Each reading settles them anew.
+        // Reading a file settles its refaults again.
         let mut window = period.window.clone();
         window.settle_refaults();
         assert!(again.window == window && again.stacks == period.stacks);

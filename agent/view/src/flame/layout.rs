@@ -7,7 +7,7 @@ use pagestall_model::{Cause, Name};
 
 use crate::summary::FoldedStack;
 
-/// A frame is drawn if it has this part of its cause's time, or else `ALWAYS_DRAWN_NS`.
+/// A frame is drawn if it has one part in this many of its cause's time, or `ALWAYS_DRAWN_NS`.
 const SMALLEST_PART: u64 = 2000;
 const ALWAYS_DRAWN_NS: u64 = 100_000_000;
 

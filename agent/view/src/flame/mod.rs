@@ -1,6 +1,6 @@
 //! A flame graph as one self-contained SVG, which can also stand inside an HTML page.
 //!
-//! It hangs from its roots, so that the causes are the first thing seen. Widths are percentages and
+//! The roots are at the top, so that the causes are seen first. Widths are percentages and
 //! each frame clips its own label, so it fits any window; the script only adds zooming.
 
 mod layout;
@@ -18,7 +18,8 @@ const SCRIPT: &str = include_str!("zoom.js");
 const ROW: usize = 18;
 const LINE: usize = 20;
 const LEGEND_COLUMNS: usize = 6;
-/// Below this percentage of the width, a label would be a letter or two. The script has the same.
+/// Below this percentage of the width, a label would be a letter or two. `zoom.js` has the same
+/// value.
 const NARROW: f64 = 2.0;
 
 /// CSS that sets `--c` to its colour on the class of each cause.
@@ -107,7 +108,7 @@ fn legend(svg: &mut String, frames: &[Frame], top: usize) -> usize {
 
 fn draw(svg: &mut String, frame: &Frame, total: u64, top: usize) {
     let name = frame.name.to_string();
-    // A process may call itself anything.
+    // The top levels are causes and process names, and a process name may end in the suffix too.
     let in_kernel = name.strip_suffix(KERNEL_SUFFIX).filter(|_| frame.depth > 2);
     let percent = |ns| units::share(ns, total) * 100.0;
     let width = percent(frame.ns);

@@ -1,4 +1,4 @@
-//! Memory curves, as lines in a box of 100 by 100.
+//! Miss ratio curves, as lines in a box of 100 by 100.
 
 use pagestall_diagnose::{Curve, Figures};
 use pagestall_model::units;

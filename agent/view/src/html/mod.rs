@@ -1,5 +1,5 @@
-//! The HTML report: one page that fetches nothing. The files beside this one turn the summary into
-//! words and widths; the template only arranges them, and escapes all but the flame graph.
+//! The HTML report: one self-contained page. The modules here turn the summary into text and
+//! widths. The template only arranges them, and escapes everything except the flame graphs.
 
 mod curve;
 mod tables;
@@ -70,7 +70,7 @@ pub(super) fn fill(template: &str, mut page: Value) -> anyhow::Result<String> {
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_trim_blocks(true);
     templates.set_keep_trailing_newline(true);
-    // The name's ending is what turns escaping on.
+    // minijinja turns escaping on for names that end in `.html`.
     templates
         .render_named_str("page.html", template, page)
         .context("cannot lay out the HTML report")
@@ -145,7 +145,7 @@ fn site(site: &Site) -> Value {
     })
 }
 
-/// The summary's, and then what the page has room to add.
+/// The summary's caveats, and then the notes that only the HTML report has space for.
 fn caveats(summary: &Summary) -> Value {
     let entry = |tag: &str, grave, text: &str| json!({"tag": tag.to_lowercase(), "grave": grave, "text": text});
     let caveats = summary.caveats().into_iter();

@@ -113,7 +113,7 @@ pub fn queued(all: &Account) -> Value {
     }))
 }
 
-/// Who had the CPU while they were queued, and the quotas that they ran into.
+/// Their preemptors, and the quotas that throttled them.
 pub fn holders(summary: &Summary) -> Value {
     let named = summary.holders.parts.iter().take(MAX_NAMED + 2);
     let named = named.map(|(label, ns)| bar("run_queue", label, "", *ns));

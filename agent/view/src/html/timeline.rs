@@ -44,7 +44,7 @@ pub fn chart(summary: &Summary) -> Value {
     let each = columns.len().div_ceil(TICKS);
     let ticks = columns.chunks(each).map(|group| {
         let label = match clock {
-            // It has no room.
+            // The last group is too narrow for a label.
             _ if group.len() * 3 < each * 2 => String::new(),
             // The time of day.
             Some(start) => start
@@ -78,7 +78,8 @@ pub fn chart(summary: &Summary) -> Value {
             }))),
         })
     };
-    // Some stalls, such as on a full pipe, are no active time.
+    // Incidents get a strip of their own, since some stalls, such as on a full pipe, are not active
+    // time.
     let incidents = summary.look_back.filter(|it| !it.incidents.is_empty());
     let incidents = incidents.map(|it| {
         let lost = |slice: &Slice| lost_ns(&it.incidents, summary.start, slice);
@@ -114,7 +115,8 @@ pub fn chart(summary: &Summary) -> Value {
     })
 }
 
-/// With each incident's loss spread evenly over it.
+/// The thread time that incidents lost in `slice`, with each one's loss spread evenly over its
+/// span.
 fn lost_ns(incidents: &[Incident], start: Moment, slice: &Slice) -> u64 {
     let from = start.after(slice.start_ns);
     let (from, to) = (from.wall_ns, from.after(slice.duration_ns).wall_ns);
@@ -135,7 +137,7 @@ fn columns(slices: &[Slice]) -> Vec<Slice> {
     {
         let column = Slice::sum(group);
         match columns.last_mut() {
-            // The rates of a last sliver are noise, and would set the scale.
+            // The rates of a very short column are noise and would set the scale, so merge it.
             Some(last)
                 if column.duration_ns < last.duration_ns / 4 && between(last, &column) == 0 =>
             {
@@ -153,7 +155,7 @@ fn between(earlier: &Slice, later: &Slice) -> u64 {
         .saturating_sub(earlier.start_ns.saturating_add(earlier.duration_ns))
 }
 
-/// With an empty column for each gap, which is true.
+/// Inserts an empty column for each gap. The flag is true for those columns.
 fn with_gaps(columns: Vec<Slice>) -> Vec<(bool, Slice)> {
     let gaps = columns.windows(2).map(|pair| between(&pair[0], &pair[1]));
     let gaps = Vec::from_iter([0].into_iter().chain(gaps));

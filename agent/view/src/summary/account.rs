@@ -11,6 +11,7 @@ use pagestall_model::{
 
 use super::{Measured, WaitedFor};
 
+/// A process, or a pool of them, as a report names it.
 #[derive(Clone, Debug)]
 pub struct Who {
     pub pid: u32,
@@ -20,7 +21,8 @@ pub struct Who {
     pub count: u32,
 }
 
-/// Largest first. Those that the agent could not see come as one `None`.
+/// An amount for each process, largest first. Those that the agent could not see are summed as
+/// `None`.
 pub type Amounts = Vec<(Option<Who>, u64)>;
 
 pub struct Account<'a> {
@@ -55,7 +57,7 @@ pub struct Account<'a> {
     pub room: Option<Room<'a>>,
     /// Those that cost most first.
     pub files: Vec<FileAccount<'a>>,
-    /// How many more it used.
+    /// The number of files that it used beyond those in `files`.
     pub dropped_files: usize,
     pub handle_mm_fault: Measured<'a, Histogram>,
     pub filemap_fault: Measured<'a, Histogram>,
@@ -68,7 +70,7 @@ pub struct Threads {
     pub count: u32,
     pub thread_ns: u64,
     pub time_ns: Tally<Cause, { Cause::COUNT }>,
-    /// The same, less idle and parked time.
+    /// `time_ns` less idle and parked time.
     pub active_ns: Tally<Cause, { Cause::COUNT }>,
     pub parked_ns: u64,
     pub major_faults: u64,
@@ -117,7 +119,7 @@ pub struct Inserts {
 /// Makes the accounts of one window's processes.
 pub struct Accounts<'a> {
     window: &'a Window,
-    /// By the cgroup that has the limit. Each takes a pass over all processes.
+    /// Keyed by the limiting cgroup, and cached because each takes a pass over all processes.
     busy_threads: BTreeMap<&'a Option<Name>, f64>,
 }
 
@@ -291,7 +293,7 @@ impl fmt::Display for Who {
 }
 
 impl Account<'_> {
-    /// What lay behind the futex waits that were not parked.
+    /// The futex waits that were not parked, by what the waker was doing.
     pub fn futex_stalls(&self) -> impl Iterator<Item = (Cause, u64)> {
         let stalls = self
             .futex_behind_ns
@@ -326,7 +328,7 @@ impl Room<'_> {
 }
 
 impl FileAccount<'_> {
-    /// Safe on a terminal.
+    /// Its path or a description, escaped for a terminal.
     pub fn name(&self) -> String {
         let (major, minor) = self.id.major_minor();
         match &self.file.path {

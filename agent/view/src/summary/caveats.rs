@@ -1,4 +1,4 @@
-//! What a report does not know, in the same words for every format that has words.
+//! What a report does not know. The text and HTML reports share this wording.
 
 use pagestall_diagnose::{LeftOut, State};
 use pagestall_model::{Cause, Detail, Figure, Gap, Loss, units};
@@ -15,14 +15,14 @@ pub struct Caveat {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weight {
-    /// Left out where room is short.
+    /// The text report leaves these out.
     Minor,
     Notable,
-    /// The figures are not whole, or not right.
+    /// The figures are incomplete or wrong.
     Grave,
 }
 
-/// The gravest first.
+/// The caveats that apply, roughly in order of severity.
 pub fn list(summary: &Summary) -> Vec<Caveat> {
     use Weight::{Grave, Minor, Notable};
     let (probes, figures): (Vec<_>, Vec<_>) = (summary.origins.iter())
@@ -70,7 +70,7 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
     .collect()
 }
 
-/// "a, b: one reason; c: another".
+/// Groups keys by their reason: "a, b: one reason; c: another".
 fn grouped<'a>(reasons: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     let mut groups: Vec<(Vec<_>, _)> = Vec::new();
     for (key, reason) in reasons {

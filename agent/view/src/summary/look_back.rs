@@ -9,11 +9,11 @@ pub struct LookBack {
     pub incidents: Vec<Incident>,
     /// The file or folder, as the user named it.
     pub place: Name,
-    /// No period was asked for, so the incidents are the answer.
+    /// No period was asked for, so the report is just the list of incidents.
     pub is_list: bool,
 }
 
-/// As a word of a shell's command, or else `otherwise`.
+/// Quotes `name` for a shell, or returns `otherwise` if it cannot be pasted safely.
 fn pasted(name: &Name, otherwise: &str) -> String {
     let (text, is_plain) = (name.to_string(), |c: char| {
         c.is_ascii_alphanumeric() || "/._-+:@".contains(c)
@@ -31,7 +31,7 @@ fn pasted(name: &Name, otherwise: &str) -> String {
 }
 
 impl LookBack {
-    /// The worst `most`, in the order of time.
+    /// The `most` worst incidents, in order of time.
     pub fn worst(&self, most: usize) -> Vec<&Incident> {
         let mut worst = Vec::from_iter(&self.incidents);
         worst.sort_by(|a, b| b.seconds_lost.total_cmp(&a.seconds_lost));
@@ -40,7 +40,7 @@ impl LookBack {
         worst
     }
 
-    /// The one that reports on `incident`.
+    /// The command that prints the report of `incident`.
     pub fn command(&self, incident: &Incident) -> String {
         // Whole seconds, rounded outwards.
         let span = Span {
@@ -60,7 +60,7 @@ impl LookBack {
     }
 }
 
-/// "engine (pid 7)", with the culprit and the subject if it has them. Safe on a terminal.
+/// The incident's processes, then its culprit and subject if it has them, escaped for a terminal.
 pub fn incident_words(incident: &Incident) -> Vec<String> {
     let who = match incident.pids[..] {
         [pid] => format!("{} ({pid})", incident.name),
@@ -76,7 +76,9 @@ pub fn incident_words(incident: &Incident) -> Vec<String> {
 }
 
 impl<'a> Summary<'a> {
-    /// A stall may be too small a part of a long period for a finding, and is still the answer.
+    /// Adds the incidents of a past period. The worst becomes the verdict of a list of incidents,
+    /// and of a period with no finding, since a real stall may be too small a part of a long period
+    /// to make one.
     pub fn looking_back(mut self, look_back: Option<&'a LookBack>) -> Self {
         self.look_back = look_back;
         let Some(look_back) = look_back.filter(|it| it.is_list || self.findings.is_empty()) else {

@@ -6,7 +6,7 @@ use pagestall_model::{Counter, Figure, Sources};
 pub enum Measured<'a, T> {
     Exact(T),
     Estimate(T),
-    /// With the reason.
+    /// It was not measured, for this reason.
     Missing(&'a str),
 }
 
@@ -43,7 +43,7 @@ impl<'a, T> Measured<'a, T> {
 }
 
 impl<T: Copy + Default + PartialEq> Measured<'_, T> {
-    /// In `words`, with a `~` before an estimate of more than nothing; or "n/a".
+    /// Formats it with `words`. A non-zero estimate gets a `~`, and a missing figure is "n/a".
     pub fn show(&self, words: impl Fn(T) -> String) -> String {
         match *self {
             Self::Estimate(value) if value != T::default() => format!("~{}", words(value)),

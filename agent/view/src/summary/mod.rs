@@ -1,5 +1,5 @@
-//! All that a report says, as typed values. Here it is decided what is known, how things are
-//! grouped and in what order; a format only chooses how much to show, and lays it out.
+//! Everything that a report says, as typed values. This module decides what is known, how things
+//! are grouped and in what order. A format only chooses how much to show, and lays it out.
 
 mod account;
 mod caveats;
@@ -35,7 +35,7 @@ pub struct Summary<'a> {
     pub host: &'a Host,
     pub start: Moment,
     pub end: Moment,
-    /// Without the gaps.
+    /// The time covered, not counting gaps.
     pub duration_ns: u64,
     pub state: State,
     pub verdict: String,
@@ -45,7 +45,7 @@ pub struct Summary<'a> {
     pub not_judged: Vec<NotJudged>,
     /// The selected processes as one.
     pub all: Account<'a>,
-    /// Who had the CPU while they were queued.
+    /// Their run-queue time by preemptor.
     pub holders: Shares,
     /// Their quotas that throttled, the worst first.
     pub quotas: Vec<(&'a Name, &'a CpuGroup)>,
@@ -55,7 +55,7 @@ pub struct Summary<'a> {
     pub curves: Vec<Curve>,
     /// Whether only their own demand for memory evicted their pages.
     pub evict_themselves: bool,
-    /// What their cgroups lost besides, of files that nobody is known to use.
+    /// Further bytes evicted from their cgroups, from files that no process is known to use.
     pub unclaimed_evicted_bytes: u64,
     pub writeback_bytes: Measured<'a, u64>,
     pub timeline: &'a [Slice],
@@ -164,7 +164,8 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// On the whole host the worst first, else the most active. Each is made when it is asked for.
+    /// The selected processes: worst first for the whole host, and otherwise most active first.
+    /// Each account is built on demand, since there may be thousands.
     pub fn processes(&self) -> impl ExactSizeIterator<Item = Account<'a>> {
         self.ranked.iter().map(|(id, process)| {
             let waits = waited::list(self.explained.window, self.explained.waits(*id).iter());
@@ -180,7 +181,7 @@ impl<'a> Summary<'a> {
         })
     }
 
-    /// With those that have been folded into others.
+    /// The number of selected processes, including those folded into groups.
     pub fn process_count(&self) -> usize {
         self.ranked.iter().map(|it| it.1.count() as usize).sum()
     }
@@ -203,7 +204,7 @@ impl<'a> Summary<'a> {
         units::share(amount, self.duration_ns) * 1e9
     }
 
-    /// "120 (12/s)".
+    /// A count with its rate, such as "120 (12/s)".
     pub fn counted(&self, count: u64) -> String {
         let rate = units::count(self.per_second(count));
         format!("{} ({rate}/s)", units::count(count as f64))
@@ -221,7 +222,7 @@ impl<'a> Summary<'a> {
         )
     }
 
-    /// Those that are worth a line, the longest first.
+    /// The waits that are stalls and are large enough to show, longest first.
     pub fn stalls(&self) -> impl Iterator<Item = &WaitedFor> {
         let all = self.all.waited_for.known().map_or(&[][..], Vec::as_slice);
         let least = (self.all.threads.active_ns.total() / 50).max(self.duration_ns / 100);
@@ -240,14 +241,14 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// "mean 4.0 ms, p99 under 33 ms"; `None` of nothing.
+/// Such as "mean 4.0 ms, p99 under 33 ms", or `None` for an empty histogram.
 pub fn latency(histogram: &Histogram) -> Option<String> {
     let mean = units::seconds(histogram.mean_seconds()?);
     let p99 = units::seconds(histogram.quantile_seconds(0.99)?);
     Some(format!("mean {mean}, p99 under {p99}"))
 }
 
-/// Those that lost most, and then those that waited most.
+/// Sorts processes by their worst finding, and then by their active time off the CPU.
 fn worst_first(processes: &mut [(ProcessId, &Process)], findings: &[Finding]) {
     let mut worst = HashMap::new();
     for (rank, finding) in findings.iter().enumerate().rev() {
@@ -262,7 +263,7 @@ fn worst_first(processes: &mut [(ProcessId, &Process)], findings: &[Finding]) {
     });
 }
 
-/// Those of the worst finding's sufferers come before their neighbour's.
+/// If the worst finding has a culprit, moves its victims' files to the front.
 fn victims_first(files: &mut [FileAccount], window: &Window, worst: Option<&Finding>) {
     if let Some(worst) = worst.filter(|it| it.culprit.is_some()) {
         let sufferers = worst
@@ -303,7 +304,7 @@ fn holders(
         ("itself".to_owned(), held[Preemptor::SameProcess] + own),
         ("no one (idle CPU)".to_owned(), held[Preemptor::IdleCpu]),
     ];
-    // Whoever ran last before a throttle ends did not keep it waiting.
+    // Time spent throttled is the quota's doing, not that of whichever process ran meanwhile.
     let quota = (whole as f64
         * units::share(throttled, all.usage.time_ns[Cause::RunQueue]).min(1.0))
         as u64;
@@ -332,7 +333,8 @@ fn quotas<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(&'a Name,
     quotas
 }
 
-/// Cgroups under one limit share its room, and come as one.
+/// One entry for each memory limit, with the bytes mapped under it. Cgroups under one limit share
+/// it.
 fn rooms<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(Room<'a>, Option<u64>)> {
     let mut by_limit = BTreeMap::new();
     for process in processes {

@@ -37,7 +37,7 @@ impl Shares {
     }
 }
 
-/// Processes of one name come as one, and so do kernel threads with one job.
+/// Sums the amounts of processes with the same name, and of kernel threads with the same job.
 pub fn by_name(amounts: &Amounts) -> impl Iterator<Item = (String, u64)> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for (who, amount) in amounts {

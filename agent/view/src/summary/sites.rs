@@ -8,9 +8,9 @@ use pagestall_model::{Cause, Name, Process, ProcessId, Stack, Turns, What};
 
 const MOST_SITES: usize = 20;
 const MOST_CALLERS: usize = 8;
-/// A stall with this part of the time comes before any function that is merely hot.
+/// A stall with one part in this many of the time ranks above any function that is merely hot.
 const STALL_PART: u64 = 20;
-/// A site with less than this part is left out.
+/// A site with less than one part in this many is left out.
 const LEAST_PART: u64 = 200;
 
 pub struct Site {
@@ -22,12 +22,12 @@ pub struct Site {
     pub ns: u64,
     /// The time of all sites, also those that are left out.
     pub whole_ns: u64,
-    /// Innermost first, in the stack that has most of that time.
+    /// The callers in the stack that has most of the site's time, innermost first.
     pub callers: Vec<Name>,
 }
 
 impl Site {
-    /// The more telling of `what` and `cause`.
+    /// What it waits for if that is known, and otherwise its cause.
     pub fn label(&self) -> &'static str {
         match self.what {
             Some(_) if self.cause == Cause::OnCpu => "spinning",
@@ -36,7 +36,8 @@ impl Site {
     }
 }
 
-/// Waiting for work is no stall, and a wait for a CPU is none that a call site explains.
+/// The call sites of the selected processes. Idle time is left out because it is no stall, and
+/// run-queue time because the call site does not explain it.
 pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site> {
     let selected: HashMap<_, _> = selected.iter().copied().collect();
     let (mut sites, mut whole) = (BTreeMap::<_, (u64, (u64, &Stack))>::new(), 0);
@@ -69,7 +70,7 @@ pub fn of(explained: &Explained, selected: &[(ProcessId, &Process)]) -> Vec<Site
             .into_iter()
             .filter(|(_, (ns, _))| *ns > whole / LEAST_PART),
     );
-    // A futex that is nothing more may be a pool's, with no work to do.
+    // An unexplained futex wait may be an idle pool's, so it ranks low.
     sites.sort_by_key(|((cause, what, ..), (ns, _))| {
         let is_vague = *cause == Cause::Futex && what.is_none();
         let is_stall = *cause != Cause::OnCpu && !is_vague && *ns >= whole / STALL_PART;

@@ -1,4 +1,4 @@
-//! Time by stack, as the pictures take it.
+//! Time by stack, in the form that flame graphs and pprof need.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
@@ -8,7 +8,8 @@ use pagestall_model::{Cause, Name, Process, ProcessId, Runtime, Stack, units};
 /// Ends the name of a kernel frame, as other flame-graph tools expect.
 pub const KERNEL_SUFFIX: &str = "_[k]";
 const NO_STACK: &str = "[no stack]";
-/// Some stacks are cut short in any program: those taken in a function's first instructions, say.
+/// The share of time above which a notice is given. Any program has a few truncated stacks, such as
+/// those taken in a function's first instructions.
 const NOTICEABLE: f64 = 0.05;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,12 +29,13 @@ impl Side {
 
 #[derive(Default)]
 pub struct Stacks<'a> {
-    /// Time that has no stack gets one that says so, and each cause adds up to the ledger's.
+    /// Time without a stack gets a placeholder stack, so that each cause adds up to the ledger's
+    /// total.
     pub all: Vec<Spent<'a>>,
     pub unwound: bool,
     /// What is wrong with them, each with its remedy.
     pub notices: Vec<[String; 2]>,
-    /// The remedy, where the sites would say more with a runtime's names.
+    /// How to get a runtime's function names, if the call sites lack them.
     pub missing_names: Option<String>,
 }
 
@@ -63,7 +65,8 @@ impl<'a> Stacks<'a> {
         let mut all = Vec::new();
         for stack in stacks {
             if let Some((process, left)) = left.get_mut(&stack.process) {
-                // It may stand for processes that were folded when it was saved, and are not now.
+                // A stack may include processes that were folded together when it was saved, so cap
+                // it.
                 let ns = stack.ns.min(left[stack.cause]);
                 left[stack.cause] -= ns;
                 let stack = Cow::Borrowed(stack);
@@ -101,7 +104,7 @@ impl<'a> Stacks<'a> {
         (self.all.iter()).filter(move |it| Side::of(it.stack.cause) == side)
     }
 
-    /// Processes of one name come as one.
+    /// The folded stacks of one side, with processes of the same name merged.
     pub fn fold(&self, side: Side) -> Vec<FoldedStack> {
         let (mut folded, mut marked) = (BTreeMap::<Vec<Name>, u64>::new(), HashMap::new());
         for Spent { process, stack, ns } in self.on(side) {
@@ -161,7 +164,7 @@ impl<'a> Stacks<'a> {
         let has = |stack: &Stack, start: &str| {
             (stack.user.iter()).any(|it| it.bytes().starts_with(start.as_bytes()))
         };
-        // Python is only worth a word where it does the work, and not where it calls an engine.
+        // Mention Python only where it does the work itself, not where it calls an engine.
         let lacks_names = |stack: &Stack| match runtime {
             Runtime::Python => {
                 let library = stack.own_frames().next().and_then(|(_, library)| library);
@@ -191,7 +194,7 @@ impl<'a> Stacks<'a> {
         } else {
             NOTICEABLE
         };
-        // However little of the work that is, a verdict that lacks a name must say how to get it.
+        // If the verdict shows an unnamed frame, always say how to get its name.
         let is_needed = verdict.contains(Runtime::unnamed_frame(Some(runtime)));
         (is_needed || shares.iter().any(|it| *it >= least)).then(|| [what, remedy.to_owned()])
     }

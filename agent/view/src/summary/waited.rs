@@ -14,14 +14,14 @@ pub struct WaitedFor {
     pub function: Option<Name>,
     /// What its holder was waiting for in turn.
     pub behind: Option<What>,
-    /// Known to be more than a wait for work.
+    /// It is known to be a stall, rather than a wait for work.
     pub is_stall: bool,
     pub ns: u64,
     pub count: u64,
     /// The part that was spent spinning.
     pub spin_ns: u64,
     pub holder_was: Option<HolderWas>,
-    /// With the time of those waits that each is seen to have ended, the most first.
+    /// Each holder with the time of the waits that it was seen to end, longest first.
     pub holders: Vec<(Who, u64)>,
 }
 
@@ -33,7 +33,7 @@ struct Sum {
     doing: BTreeMap<HolderWas, u64>,
 }
 
-/// The longest first.
+/// Sums `waits` by object and call site, longest first.
 pub fn list<'a>(window: &Window, waits: impl Iterator<Item = &'a Wait>) -> Vec<WaitedFor> {
     let mut sums = BTreeMap::<_, Sum>::new();
     for wait in waits {
@@ -92,7 +92,8 @@ impl WaitedFor {
         }
     }
 
-    /// Its time and count for each holder. A piece that a timer ended goes to those who ended the others.
+    /// Splits its time and count by holder. Waits that timed out have no holder, so they are shared
+    /// among the holders of the others.
     pub fn by_holder(&self) -> Vec<(Option<&Who>, u64, u64)> {
         let seen: u64 = self.holders.iter().map(|it| it.1).sum();
         let part = |whole: u64, ns: u64| (whole as f64 * ns as f64 / seen as f64).round() as u64;
@@ -106,7 +107,8 @@ impl WaitedFor {
         }
     }
 
-    /// "/srv/a.lock, in commit, held by backup (77)". Safe on a terminal.
+    /// The parts of its description, such as "/srv/a.lock", "held by backup (77)" and "in commit",
+    /// escaped for a terminal. A sole holder whose pid is `own` is left out.
     pub fn words(&self, own: Option<u32>) -> Vec<String> {
         let verb = if matches!(self.what, What::Pipe | What::Socket) {
             "read by"

@@ -1,4 +1,4 @@
-//! The time budget: a bar for each cause, and beside it what lay behind.
+//! The time budget: a bar for each cause, with its breakdown beside it.
 
 use std::cmp::Reverse;
 

@@ -170,7 +170,7 @@ fn memory(summary: &Summary) -> String {
     format!("{room}; mapped {mapped}; per-VMA locks: {locks}")
 }
 
-/// The one under which most is read.
+/// The working set under the memory limit with the most reads.
 fn curve(summary: &Summary) -> String {
     let thrashes = (summary.findings.iter()).any(|it| it.finding.kind == Kind::PageCacheThrash);
     let mut curves = summary.curves.iter();

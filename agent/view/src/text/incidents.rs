@@ -1,4 +1,4 @@
-//! When who had which finding.
+//! The table of incidents.
 
 use pagestall_model::units;
 

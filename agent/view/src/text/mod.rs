@@ -1,4 +1,5 @@
-//! The text report: one screen, the answer first.
+//! The text report, which fits one screen and begins with the verdict. It is laid out repeatedly,
+//! with less detail each time, until it fits.
 
 mod budget;
 mod facts;
@@ -14,14 +15,14 @@ use self::page::Page;
 use super::summary::{Found, LookBack, Summary, Weight};
 
 const SCREEN_LINES: usize = 46;
-/// How many findings show their advice, how many their evidence too, and how many rows each table has: the
-/// first of these that fits.
+/// The levels of detail to try, in order. Each gives the number of findings shown with advice, the
+/// number shown with evidence too, and the rows in each table.
 #[rustfmt::skip]
 const LENGTHS: [([usize; 2], usize); 10] = [
     ([3, 3], 6), ([3, 3], 4), ([3, 2], 4), ([3, 2], 3), ([3, 2], 2), ([3, 1], 2), ([3, 1], 1), ([2, 1], 1),
     ([2, 1], 0), ([1, 1], 0),
 ];
-/// So many more show their kind.
+/// This many further findings are listed by kind only.
 const BRIEF_FINDINGS: usize = 4;
 const MOST_SITES: usize = 4;
 const LISTED_INCIDENTS: usize = 30;
@@ -62,7 +63,8 @@ fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String
         return page.finish();
     }
     findings(&mut page, summary, shown_findings);
-    // Otherwise they say no more than the findings.
+    // List incidents only if there is no finding or one was brief. Otherwise they repeat the
+    // findings.
     let is_telling = |it: &&LookBack| {
         summary.findings.is_empty()
             || it

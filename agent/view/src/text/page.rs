@@ -21,7 +21,7 @@ impl Page {
         if text.is_empty() {
             return;
         }
-        // A command in backticks stays on one line, to be copied, if it can.
+        // Keep a command in backticks on one line if it fits, so that it can be copied.
         const GLUE: &str = "\u{a0}";
         let room = WIDTH - display_width(lead);
         let glue = |(index, part): (usize, &str)| {
@@ -37,7 +37,7 @@ impl Page {
             .map(glue)
             .collect::<Vec<_>>()
             .join("`");
-        // So does a number with its unit.
+        // Keep a number with its unit, too.
         let units = ["KiB", "MiB", "GiB", "TiB", "ms", "µs"];
         let text = units.iter().fold(text, |text, unit| {
             text.replace(&format!(" {unit}"), &format!("{GLUE}{unit}"))
@@ -69,7 +69,7 @@ impl Page {
     }
 }
 
-/// `text` in exactly `width` columns. A long one keeps its end, where paths differ.
+/// Pads or cuts `text` to exactly `width` columns. It keeps the end, which is where paths differ.
 pub fn fit(text: &str, width: usize) -> String {
     let mut shown = text.to_owned();
     // A name may be of any length, and only its end can be shown.
@@ -81,7 +81,7 @@ pub fn fit(text: &str, width: usize) -> String {
     shown + &padding
 }
 
-/// `share` of `width` columns, to an eighth of one.
+/// A bar that fills `share` of `width` columns, to an eighth of a column.
 pub fn bar(share: f64, width: usize) -> String {
     let eighths = (share.clamp(0.0, 1.0) * (width * 8) as f64).round() as usize;
     let partial = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];

@@ -58,7 +58,7 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
     }
 }
 
-/// `parts`, as many as fit beside a label, a time and one more figure. The first always does.
+/// Writes a row of four cells and then as many of `parts` as fit. The first part is cut if need be.
 fn listed(
     page: &mut Page,
     cells: [&str; 4],

@@ -138,7 +138,7 @@ fn mariadb(data: &Scratch, query: &str) -> Command {
     client
 }
 
-/// A client for each of `rows`.
+/// Runs one client for each of `rows`.
 fn mariadb_speed(play: &Play, flush: u8, rows: &[u8], pause: f64) -> f64 {
     let data = play.fixtures.mariadb.get_or_init(install_mariadb);
     let mut server = Command::new("mariadbd");

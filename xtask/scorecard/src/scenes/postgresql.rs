@@ -136,7 +136,7 @@ fn bench_tree(stage: &Stage, server: &Server, script: &str) -> f64 {
     )
 }
 
-/// All clients on one row, or each on its own.
+/// With the fault, all clients update one row. In the control, each has its own.
 fn update(play: &Play) -> String {
     let row = play.pick("1", ":client_id + 1");
     format!(

@@ -1,4 +1,4 @@
-//! Small programs, each after a kind of incident.
+//! Small programs, each modelled on a kind of incident.
 
 use std::fs;
 
@@ -205,7 +205,7 @@ fn sleeps_while_holding(play: &Play, words: &str) -> f64 {
     )
 }
 
-/// It computes in steps of tens of microseconds, which must be small beside these.
+/// The workload computes in steps of tens of microseconds, so these times must be much longer.
 fn spin_lock(play: &Play) -> f64 {
     either(
         play,

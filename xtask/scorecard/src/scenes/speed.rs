@@ -1,4 +1,4 @@
-//! Watches workloads, and takes their speed from their own accounts.
+//! Watches workloads, and takes their speed from what they report themselves.
 
 use pagestall_scenes::Stage;
 use pagestall_testkit::json::Json;
@@ -6,7 +6,7 @@ use pagestall_testkit::workload::{Gated, Workload};
 
 use crate::fault::Play;
 
-/// Each is called "engine", and runs for two seconds. Gives their own accounts of that.
+/// Runs the workloads for two seconds, each named "engine", and returns their own reports.
 pub fn accounts(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> Vec<Json> {
     let engines = Vec::from_iter(
         workloads
@@ -20,7 +20,7 @@ pub fn accounts(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) ->
     truths
 }
 
-/// Of the count `key`, for each second.
+/// The rate of the counter `key` per second, summed over the workloads.
 pub fn speed_of(key: &str, stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> f64 {
     accounts(stage, workloads)
         .iter()
@@ -32,7 +32,7 @@ pub fn speed(stage: &Stage, workloads: impl IntoIterator<Item = Workload>) -> f6
     speed_of("rounds", stage, workloads)
 }
 
-/// Four processes around one lock file.
+/// The speed of four processes that share one lock file.
 pub fn four(stage: &Stage, words: &str) -> f64 {
     speed(
         stage,
@@ -40,7 +40,7 @@ pub fn four(stage: &Stage, words: &str) -> f64 {
     )
 }
 
-/// Of one workload, with more words that give it the fault or make it the control.
+/// The speed of one workload, with the extra arguments for the fault or for the control.
 pub fn either(play: &Play, words: &str, faulty: &str, control: &str) -> f64 {
     let more = play.pick(faulty, control);
     speed(play, [Workload::new(&format!("{words} {more}"))])

@@ -1,4 +1,4 @@
-//! The memory curve of real engines.
+//! The miss ratio curves of real engines.
 
 use std::fs;
 use std::process::Command;

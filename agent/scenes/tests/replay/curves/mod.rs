@@ -1,4 +1,4 @@
-//! The memory curve, on loads whose miss ratio is known by construction.
+//! The miss ratio curve, on loads whose true curve is known by construction.
 
 mod engines;
 mod raise;
@@ -55,7 +55,7 @@ fn reuse(name: &'static str, words: &str, factors: Factors, place: Place) -> Sav
     })
 }
 
-/// What an LRU cache gives, by the load's construction.
+/// Asserts the curve that an LRU cache gives for a uniform load.
 fn is_uniform(saved: &Saved, tolerance: f64) {
     let curve = &saved.report.list("memory_curves")[0];
     for mib in [80, 96, 128] {
@@ -195,7 +195,7 @@ fn one_pass_gets_no_size() {
     assert_eq!(saved.report.at("memory_curves.0.fits_bytes"), &json!(null));
 
     let saved = passes("curves/curve-second-pass", 1);
-    // Only the end of the first pass was seen to leave, and to come back.
+    // Only the end of the first pass was seen to be evicted and reread.
     mentions(&saved.text, &["it needs at least"]);
     let fit = saved.report.number("memory_curves.0.fits_bytes");
     near("fits", fit / MIB as f64, 384.0, 15.0);

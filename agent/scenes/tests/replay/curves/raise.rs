@@ -1,4 +1,5 @@
-//! Checks a memory curve. When its scene is played, the limit is then really raised, and the reads counted.
+//! Checks a miss ratio curve. In a live scene the limit is then really raised, and the reads are
+//! counted.
 
 use std::cell::RefCell;
 
@@ -8,7 +9,7 @@ use pagestall_testkit::cgroup::Cgroup;
 use pagestall_testkit::check::{near, within};
 use pagestall_testkit::json::Json;
 
-/// On the line through its points.
+/// The relative reads at `limit`, interpolated between the curve's points.
 pub fn factor_at(curve: &Json, limit: f64) -> f64 {
     let points = curve.list("points").into_iter();
     let points =
@@ -18,13 +19,14 @@ pub fn factor_at(curve: &Json, limit: f64) -> f64 {
     y0 + (y1 - y0) * (limit - x0) / (x1 - x0)
 }
 
-/// How right the factors at 1.25, 1.5 and 2 times the limit are, as `docs/findings.md` has it.
+/// How accurate the curve must be at 1.25, 1.5 and 2 times the limit, as `docs/findings.md` states.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Factors {
     Within(f64),
     /// The kernel may keep part of a loop, so the true gain may be larger.
     Cautious,
-    /// Its readahead wastes more as more is cached. They are printed, and only the fit is checked.
+    /// Readahead wastes more as more is cached, so the curve is optimistic. Only the working set is
+    /// checked.
     Hopeful,
 }
 
