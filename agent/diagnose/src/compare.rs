@@ -33,7 +33,7 @@ pub enum Measure {
     /// The mean number of threads on a CPU in faults, page-cache insertion and reclaim.
     Paging,
     /// Refaults, in bytes a second.
-    ReadAgain,
+    Refaults,
 }
 
 impl Measure {
@@ -41,7 +41,7 @@ impl Measure {
         Cause::ALL
             .into_iter()
             .map(Self::Threads)
-            .chain([Self::Paging, Self::ReadAgain])
+            .chain([Self::Paging, Self::Refaults])
     }
 
     /// The amount in thread seconds, or in bytes. Idle and parked time count as zero.
@@ -51,7 +51,7 @@ impl Measure {
             Self::Paging => usage.cpu_split().map_or(0.0, |it| {
                 seconds(it[CpuIn::Fault] + it[CpuIn::PageCacheInsert] + it[CpuIn::Reclaim])
             }),
-            Self::ReadAgain => usage[Counter::RefaultBytes] as f64,
+            Self::Refaults => usage[Counter::RefaultBytes] as f64,
         }
     }
 }
@@ -270,7 +270,7 @@ fn group(judged: &[Judged; 2], keys: [Option<&Key>; 2]) -> Option<Group> {
     for (measure, (before, after)) in Measure::all().zip(rates[0].into_iter().zip(rates[1])) {
         let (means, change) = ([before.0, after.0], (after.0 - before.0).abs());
         let is_large = match measure {
-            Measure::ReadAgain => differs(means, LEAST_BYTES_A_SECOND, LEAST_LOOSE_FACTOR),
+            Measure::Refaults => differs(means, LEAST_BYTES_A_SECOND, LEAST_LOOSE_FACTOR),
             _ => differs(means, least, LEAST_FACTOR),
         };
         is_far |= is_large;
@@ -283,7 +283,7 @@ fn group(judged: &[Judged; 2], keys: [Option<&Key>; 2]) -> Option<Group> {
     }
     // Running less is mostly the result of waiting more.
     let weight = |(measure, [a, b]): &(Measure, [f64; 2])| match measure {
-        Measure::ReadAgain => 0.0,
+        Measure::Refaults => 0.0,
         Measure::Threads(Cause::OnCpu) => (a - b).abs() / 4.0,
         _ => (a - b).abs(),
     };

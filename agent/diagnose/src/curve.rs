@@ -8,10 +8,12 @@ use pagestall_model::{
 };
 
 use super::Figures;
-use super::case::{MIB, at_least};
+use super::arithmetic::{MIB, at_least};
 
-/// The sampled reads needed to draw a curve, and to conclude that evicted pages do not return.
-const LEAST_SAMPLES: (u64, u64) = (500, 100);
+/// The sampled reads needed to draw a curve.
+const LEAST_SAMPLES: u64 = 500;
+/// The sampled reads needed to conclude that evicted pages do not return.
+const LEAST_SAMPLES_FOR_NO_HELP: u64 = 100;
 /// Fewer bytes read than this are not worth reporting.
 const LEAST_BYTES: u64 = 8 * MIB;
 /// The limits at which a curve has points, in percent of the current limit.
@@ -29,7 +31,7 @@ pub struct Fit {
 impl Fit {
     pub fn of(reads: &Reads) -> Option<Self> {
         let (returned, all) = (returned_bytes(reads), all_bytes(reads));
-        if reads.samples < LEAST_SAMPLES.0 || !at_least(returned, 10, all) {
+        if reads.samples < LEAST_SAMPLES || !at_least(returned, 10, all) {
             return None;
         }
         Some(Self {
@@ -65,7 +67,7 @@ fn limit_that_keeps(reads: &Reads, percent: u64) -> Option<u64> {
 /// Removes any predicted gain below the cliff of a looping scan. A load is taken for a loop if half
 /// of its refaults need the last fifth of the missing memory. The kernel keeps part of a loop by
 /// chance, and a larger limit need not keep more of it.
-fn level_the_way_to_a_cliff(reads: &mut Reads, today: u64) {
+fn flatten_below_cliff(reads: &mut Reads, today: u64) {
     let (Some(half), Some(fit)) = (limit_that_keeps(reads, 50), limit_that_keeps(reads, 99)) else {
         return;
     };
@@ -120,13 +122,13 @@ impl Curve {
 
     fn new(window: &Window, limiting_cgroup: &LimitingCgroup, reuse: &ReuseDistances) -> Self {
         let mut reads = reuse.reads();
-        level_the_way_to_a_cliff(&mut reads, reuse.limit_bytes);
-        let none_return = reads.samples >= LEAST_SAMPLES.1
+        flatten_below_cliff(&mut reads, reuse.limit_bytes);
+        let none_return = reads.samples >= LEAST_SAMPLES_FOR_NO_HELP
             && !at_least(returned_bytes(&reads), 10, all_bytes(&reads));
         let outlook = match Fit::of(&reads) {
             Some(fit) => Outlook::Fits(fit),
             // A loop that outlasts the watch looks the same, so check the kernel's refault count.
-            None if none_return && reads_first_times(window, reuse) => Outlook::NoHelp,
+            None if none_return && reads_only_new_pages(window, reuse) => Outlook::NoHelp,
             None => Outlook::TooLittleSeen,
         };
         Self {
@@ -215,19 +217,19 @@ impl Curve {
 
 /// Whether the processes under a limit read pages for the first time. This uses the kernel's
 /// refault count, because the kernel remembers evictions from before the watch.
-fn reads_first_times(window: &Window, reuse: &ReuseDistances) -> bool {
+fn reads_only_new_pages(window: &Window, reuse: &ReuseDistances) -> bool {
     let is_under = |it: &&Process| {
         let cgroup: Name = it.cgroup.clone().unwrap_or_default();
         reuse.evicted.contains_key(&cgroup)
     };
-    let reads_again = |it: &Usage| at_least(it[Counter::RefaultBytes], 20, it.inserted_bytes);
+    let refaults = |it: &Usage| at_least(it[Counter::RefaultBytes], 20, it.inserted_bytes);
     let under = window.processes.values().filter(is_under);
     let usages = under.map(|it| &it.usage);
     // A backup's single pass must not hide the refaults of the database that it evicts.
-    let pushed_out = Usage::sum(usages.clone().filter(|it| reads_again(it)));
+    let refaulting = Usage::sum(usages.clone().filter(|it| refaults(it)));
     window.sources.has(Figure::Refaults)
-        && !reads_again(&Usage::sum(usages))
-        && pushed_out[Counter::RefaultBytes] < LEAST_BYTES
+        && !refaults(&Usage::sum(usages))
+        && refaulting[Counter::RefaultBytes] < LEAST_BYTES
 }
 
 #[cfg(test)]

@@ -13,62 +13,10 @@ use pagestall_model::{
     Awaited, Cause, HolderWas, Name, Process, ProcessId, Stack, Turns, Waited, What, Window,
 };
 
+use super::arithmetic::scaled;
 use super::engines::{Engine, Meaning, WaitRule};
 use super::frames::{Frames, call_site, own_frames};
-
-/// The sum of one process's waits that have the same object, call site and holder.
-#[derive(Clone, Debug, Default)]
-pub struct Wait {
-    pub what: What,
-    /// A path, or the like of "pipe:[123]" or "a row lock".
-    pub object: Option<Name>,
-    pub descriptor: Option<u32>,
-    pub function: Option<Name>,
-    pub holder: Option<ProcessId>,
-    pub holder_was: HolderWas,
-    pub turns: Turns,
-    /// What the holder was itself waiting for. The time is charged to that.
-    pub behind: Option<What>,
-    /// The lock is held only briefly, so long waits for it are a symptom of what the holder does.
-    pub is_latch: bool,
-    /// The thread spun on the CPU instead of sleeping.
-    pub is_spin: bool,
-    /// The wait was still under way at the end of the window.
-    pub is_open: bool,
-    pub ns: u64,
-    pub count: u64,
-}
-
-impl Wait {
-    /// What its time is charged to.
-    pub fn charged_to(&self) -> What {
-        self.behind.unwrap_or(self.what)
-    }
-
-    /// Whether the ledger counts it as idle or futex time.
-    pub fn is_beside_work(&self) -> bool {
-        !self.is_spin && matches!(ledger_cause(self.what), Cause::Idle | Cause::Futex)
-    }
-
-    /// Whether it is known to be a stall, rather than a wait for work.
-    pub fn is_stall(&self) -> bool {
-        match self.charged_to() {
-            What::Futex => false,
-            What::Semaphore => self.turns == Turns::SameObject,
-            _ => true,
-        }
-    }
-}
-
-fn ledger_cause(what: What) -> Cause {
-    match what {
-        What::Sync | What::Read | What::Write => Cause::DiskIo,
-        What::FileLock | What::InodeLock => Cause::KernelLock,
-        What::MemoryHigh => Cause::Reclaim,
-        What::Futex | What::Mutex => Cause::Futex,
-        _ => Cause::Idle,
-    }
-}
+use super::wait::{Wait, ledger_cause};
 
 /// What has been worked out about one process.
 #[derive(Default)]
@@ -292,19 +240,19 @@ fn waits(
             });
         }
     }
-    fit(&mut waits[first_by_kernel..], process);
-    complete(&mut waits);
-    pass_on(&mut waits);
+    scale_to_ledger(&mut waits[first_by_kernel..], process);
+    name_spun_locks(&mut waits);
+    charge_to_holders(&mut waits);
     waits.sort_by_key(|it| Reverse(it.ns));
     waits
 }
 
 /// Scales waits down to the ledger's time for their cause. A wait that began before the window is
 /// reported at its full length, so the sum can exceed the window.
-fn fit(waits: &mut [Wait], process: &Process) {
+fn scale_to_ledger(waits: &mut [Wait], process: &Process) {
     let times = &process.usage.time_ns;
     let group = |it: &Wait| {
-        if it.is_beside_work() {
+        if it.is_idle_or_futex() {
             Cause::Idle
         } else {
             ledger_cause(it.what)
@@ -316,7 +264,7 @@ fn fit(waits: &mut [Wait], process: &Process) {
         Cause::KernelLock,
         Cause::Reclaim,
     ] {
-        let room = times[cause]
+        let available = times[cause]
             + if cause == Cause::Idle {
                 times[Cause::Futex]
             } else {
@@ -329,16 +277,16 @@ fn fit(waits: &mut [Wait], process: &Process) {
             .sum();
         for wait in waits
             .iter_mut()
-            .filter(|it| group(it) == cause && all > room)
+            .filter(|it| group(it) == cause && all > available)
         {
-            wait.ns = super::case::scaled(wait.ns, room, all);
+            wait.ns = scaled(wait.ns, available, all);
         }
     }
 }
 
 /// A spin does not reveal its lock, so it gets the object of the longest sleep on that kind of
 /// lock.
-fn complete(waits: &mut [Wait]) {
+fn name_spun_locks(waits: &mut [Wait]) {
     for what in [What::Mutex, What::InodeLock] {
         let sleeps = waits.iter().filter(|it| it.what == what && !it.is_spin);
         let object = sleeps
@@ -354,7 +302,7 @@ fn complete(waits: &mut [Wait]) {
 }
 
 /// Charges a wait for another thread to whatever that thread was waiting for.
-fn pass_on(waits: &mut [Wait]) {
+fn charge_to_holders(waits: &mut [Wait]) {
     let longest = |kinds: &[What]| {
         let alike = waits.iter().filter(|it| kinds.contains(&it.what));
         alike.max_by_key(|it| it.ns).map(|it| (it.what, it.is_open))

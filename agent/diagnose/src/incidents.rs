@@ -9,7 +9,8 @@ use pagestall_model::{
     Cause, CpuIn, Name, Period, Process, ProcessId, SECOND_NS, Selection, Span, Window,
 };
 
-use super::{Explained, Finding, Judge, Judgement, Kind, explained_findings};
+use super::apply::explained_findings;
+use super::{Explained, Finding, Judge, Judgement, Kind};
 
 /// A pause of this length ends an incident.
 const PAUSE_NS: u64 = 25 * SECOND_NS;
@@ -40,8 +41,8 @@ impl Incident {
 pub struct Incidents {
     selection: Selection,
     judge: Judge,
-    /// The windows in `judge`, each with the [`trouble`] of its processes.
-    ticks: Vec<(Span, Vec<(ProcessId, u64)>)>,
+    /// The windows in `judge`, each with the [`stall_weight`] of its processes.
+    windows: Vec<(Span, Vec<(ProcessId, u64)>)>,
     found: Vec<Incident>,
 }
 
@@ -58,8 +59,11 @@ impl Incidents {
         if (self.judge.span()).is_some_and(|so_far| span.from.abs_diff(so_far.to) > SECOND_NS) {
             self.judge();
         }
-        let weights = window.processes.iter().map(|(id, it)| (*id, trouble(it)));
-        self.ticks
+        let weights = window
+            .processes
+            .iter()
+            .map(|(id, it)| (*id, stall_weight(it)));
+        self.windows
             .push((span, weights.filter(|it| it.1 > 0).collect()));
         self.judge.add(window);
         if self.judge.is_full(window.duration_ns) {
@@ -70,21 +74,21 @@ impl Incidents {
     /// Judges the windows added since the last judgement, however few there are.
     pub fn judge(&mut self) {
         let Judgement {
-            window: slice,
+            window: sum,
             findings,
         } = self.judge.take(&self.selection);
-        let ticks = std::mem::take(&mut self.ticks);
-        let mut told = BTreeSet::new();
+        let windows = std::mem::take(&mut self.windows);
+        let mut reported = BTreeSet::new();
         for finding in findings {
-            let first = &slice.processes[&finding.processes[0]];
+            let first = &sum.processes[&finding.processes[0]];
             // A group's lesser findings mostly count the same seconds again.
-            if !told.insert((&first.name, &first.cgroup)) {
+            if !reported.insert((&first.name, &first.cgroup)) {
                 continue;
             }
-            let pids = finding.processes.iter().map(|id| slice.processes[id].pid);
-            let culprit = finding.culprit.and_then(|id| slice.processes.get(&id));
+            let pids = finding.processes.iter().map(|id| sum.processes[id].pid);
+            let culprit = finding.culprit.and_then(|id| sum.processes.get(&id));
             self.note(Incident {
-                span: busy_span(&ticks, &finding.processes).unwrap_or(Span::of(&slice)),
+                span: busy_span(&windows, &finding.processes).unwrap_or(Span::of(&sum)),
                 name: first.name.clone(),
                 cgroup: first.cgroup.clone(),
                 seconds_lost: finding.seconds_lost,
@@ -117,17 +121,20 @@ impl Incidents {
     }
 
     /// Fills in the subjects of incidents from a triggered profile. Call it after the last window.
-    pub fn name_by(&mut self, look: &Period) {
+    pub fn name_by(&mut self, profile: &Period) {
         self.judge();
-        let explained = Explained::of(&look.window, look.stacks.as_deref().unwrap_or_default());
+        let explained = Explained::of(
+            &profile.window,
+            profile.stacks.as_deref().unwrap_or_default(),
+        );
         for finding in explained_findings(&explained, |it| it.detailed) {
-            let first = &look.window.processes[&finding.processes[0]];
+            let first = &profile.window.processes[&finding.processes[0]];
             let is_it = |it: &&mut Incident| {
                 it.is(
                     finding.kind,
                     &first.name,
                     &first.cgroup,
-                    Span::of(&look.window),
+                    Span::of(&profile.window),
                 )
             };
             for incident in self.found.iter_mut().filter(is_it) {
@@ -150,7 +157,7 @@ impl Incidents {
 }
 
 /// A process's [weight](Process::weight), less the time that it spent running its own code.
-fn trouble(process: &Process) -> u64 {
+fn stall_weight(process: &Process) -> u64 {
     let usage = &process.usage;
     let own = usage
         .cpu_split()
@@ -158,8 +165,8 @@ fn trouble(process: &Process) -> u64 {
     process.weight().saturating_sub(own)
 }
 
-/// The span of `ticks`, less the windows at either end in which `sufferers` had little trouble.
-fn busy_span(ticks: &[(Span, Vec<(ProcessId, u64)>)], sufferers: &[ProcessId]) -> Option<Span> {
+/// The span of `windows`, less the windows at either end in which `sufferers` had little trouble.
+fn busy_span(windows: &[(Span, Vec<(ProcessId, u64)>)], sufferers: &[ProcessId]) -> Option<Span> {
     let weigh = |all: &[(ProcessId, u64)]| {
         all.iter()
             .filter(|it| sufferers.contains(&it.0))
@@ -167,7 +174,7 @@ fn busy_span(ticks: &[(Span, Vec<(ProcessId, u64)>)], sufferers: &[ProcessId]) -
             .sum()
     };
     let weights =
-        Vec::<(Span, u64)>::from_iter(ticks.iter().map(|(span, all)| (*span, weigh(all))));
+        Vec::<(Span, u64)>::from_iter(windows.iter().map(|(span, all)| (*span, weigh(all))));
     let most = weights.iter().map(|it| it.1).max()?;
     weights
         .iter()

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 
 use pagestall_model::{SECOND_NS, Selection, Span, Trimmer, Window};
 
-use crate::{Finding, findings};
+use crate::Finding;
+use crate::apply::findings;
 
 /// How much of an endless stream of windows is judged at once.
 const SPAN_NS: u64 = 10 * SECOND_NS;
@@ -134,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn churn_neither_grows_it_nor_pushes_out_the_busy_nor_loses_time() {
+    fn churn_neither_grows_it_nor_displaces_the_busy_nor_loses_time() {
         let (mut judge, mut trimmer) = (Judge::default(), Trimmer::default());
         for round in 1..=80 {
             let churn = (0..300).map(|n| (round * 1000 + n, 0.005));

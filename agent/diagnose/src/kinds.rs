@@ -2,42 +2,27 @@
 
 use pagestall_ledger::keys;
 
-use super::rule::Rule;
-use super::{cache, cpu, faults, locks, stalls, storage, waits};
-
-macro_rules! kinds {
-    ($($variant:ident = $key:literal, $rule:expr;)+) => {
-        keys! {
-            Kind { $($variant = $key,)+ }
-        }
-
-        impl Kind {
-            pub(super) const fn rule(self) -> Rule {
-                match self { $(Self::$variant => $rule,)+ }
-            }
-        }
-    };
-}
-
-// Of two that lose the same time, the earlier says more.
-kinds! {
-    NoisyNeighbour = "noisy_neighbour", cache::NEIGHBOUR;
-    MemoryThrottled = "memory_throttled", stalls::MEMORY_HIGH;
-    PageCacheThrash = "page_cache_thrash", cache::THRASH;
-    PageCacheContention = "page_cache_contention", cache::CONTENTION;
-    ExecutorStall = "executor_stall", waits::EXECUTOR;
-    WriteStall = "write_stall", stalls::WRITES;
-    BlockedOutput = "blocked_output", stalls::OUTPUT;
-    ReadAmplification = "read_amplification", faults::AMPLIFICATION;
-    DiskBound = "disk_bound", storage::DISK;
-    ColdFileFaults = "cold_file_faults", faults::COLD;
-    FileFaultStorm = "file_fault_storm", faults::FILE_STORM;
-    AnonFaultStorm = "anon_fault_storm", faults::ANON_STORM;
-    FaultConvoy = "fault_convoy", waits::CONVOY;
-    MmapLockContention = "mmap_lock_contention", waits::MMAP_LOCK;
-    DirtyThrottling = "dirty_throttling", waits::DIRTY;
-    LockContention = "lock_contention", locks::CONTENTION;
-    CpuStarved = "cpu_starved", cpu::STARVED;
+keys! {
+    /// Of two findings that lose the same time, the kind listed first is the more specific, and ranks first.
+    Kind {
+        NoisyNeighbour = "noisy_neighbour",
+        MemoryThrottled = "memory_throttled",
+        PageCacheThrash = "page_cache_thrash",
+        PageCacheContention = "page_cache_contention",
+        ExecutorStall = "executor_stall",
+        WriteStall = "write_stall",
+        BlockedOutput = "blocked_output",
+        ReadAmplification = "read_amplification",
+        DiskBound = "disk_bound",
+        ColdFileFaults = "cold_file_faults",
+        FileFaultStorm = "file_fault_storm",
+        AnonFaultStorm = "anon_fault_storm",
+        FaultConvoy = "fault_convoy",
+        MmapLockContention = "mmap_lock_contention",
+        DirtyThrottling = "dirty_throttling",
+        LockContention = "lock_contention",
+        CpuStarved = "cpu_starved",
+    }
 }
 
 keys! {

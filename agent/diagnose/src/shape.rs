@@ -1,13 +1,13 @@
 //! How a process reads its files, in the few figures that `pagestall ab --like` needs to imitate
 //! it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use pagestall_model::{Cause, Counter, Process, ProcessId, Window, units};
+use pagestall_model::{Cause, Counter, units};
 
-use super::case::{Case, MIB, at_least};
-use super::{Curve, Explained, Kind};
+use super::Curve;
+use super::arithmetic::{MIB, at_least};
+use super::case::Case;
 
 /// Contiguous reads of this size count as a scan.
 const SCAN_BYTES: u64 = 2 * MIB;
@@ -62,30 +62,6 @@ pub struct Seen {
 }
 
 impl Shape {
-    /// The shape of the pool with the worst page-cache finding, or else of the one that reads most.
-    pub fn of_window(window: &Window, considered: impl Fn(&Process) -> bool) -> Option<Self> {
-        const OF_CACHE: [Kind; 4] = [
-            Kind::PageCacheThrash,
-            Kind::PageCacheContention,
-            Kind::ColdFileFaults,
-            Kind::ReadAmplification,
-        ];
-        let explained = Explained::of(window, &[]);
-        let mut pools = BTreeMap::<_, Vec<_>>::new();
-        for (id, it) in super::active(&explained, &considered) {
-            pools.entry((&it.name, &it.cgroup)).or_default().push(id);
-        }
-        let inserted = |id: &ProcessId| window.processes[id].usage.inserted_bytes;
-        let most_read = pools.into_values();
-        let most_read = most_read.max_by_key(|it| it.iter().map(inserted).sum::<u64>());
-        let mut findings = super::explained_findings(&explained, &considered).into_iter();
-        let worst = findings.find(|it| OF_CACHE.contains(&it.kind));
-        let mut members = worst.map(|it| it.processes).or(most_read)?;
-        members.retain(|id| inserted(id) > 0);
-        let pooled = super::together(window, &members);
-        Self::of(&Case::pooled(&explained, &members, &pooled))
-    }
-
     pub(super) fn of(case: &Case) -> Option<Self> {
         let (window, usage) = (case.window, case.usage);
         if usage.inserted_bytes < MIB || !window.sources.counters.contains(&Counter::Seeks) {
@@ -96,21 +72,21 @@ impl Shape {
         let all = group.and_then(|it| it.limit_bytes);
         let private_bytes =
             (all.unwrap_or(window.host.memory_bytes)).saturating_sub(room.unwrap_or(0));
-        let once = !at_least(case.read_again(), 30, usage.inserted_bytes);
+        let once = !at_least(case.refault_bytes(), 30, usage.inserted_bytes);
         let files = files(case, private_bytes, once)?;
         let data = files.iter().fold(0, |sum: u64, it| sum.saturating_add(*it));
 
         let (faulting, reading) = (case.time(Cause::FileFault), case.time(Cause::DiskIo));
         let access = if usage.major_faults == 0 || faulting < reading {
             Access::Pread
-        } else if case.costliest_data().is_some_and(|(_, file)| file.random) {
+        } else if case.main_data_file().is_some_and(|(_, file)| file.random) {
             Access::MmapRandom
         } else {
             Access::Mmap
         };
         let (seeks, page) = (usage[Counter::Seeks].max(1), window.host.page_bytes.max(1));
         let stretch = usage.inserted_bytes / seeks;
-        let around = case.chief_disk().and_then(|it| it.read_ahead_kb);
+        let around = case.main_disk().and_then(|it| it.read_ahead_kb);
         let around = around.map_or(SCAN_BYTES, |kb| kb.saturating_mul(1 << 10));
         let is_random = stretch < data / files.len() as u64 / 4
             && match access {

@@ -6,7 +6,8 @@ use pagestall_model::{
     Window,
 };
 
-use super::{Explained, Kind, Reason, diagnose, findings};
+use super::apply::findings;
+use super::{Explained, Kind, Reason, diagnose};
 
 const SECOND: u64 = 1_000_000_000;
 const GIB: u64 = 1 << 30;
@@ -183,7 +184,7 @@ fn thrash_that_the_kernel_does_not_count_is_found_by_what_the_probes_saw() {
 }
 
 #[test]
-fn refaults_that_could_be_anybodys_are_said_of_the_cgroup() {
+fn unattributed_refaults_are_reported_for_the_cgroup() {
     let mut process = thrasher("engine", 4 * GIB, &[(10, 4 * GIB)]);
     (process.usage[Counter::RefaultBytes], process.cgroup) = (0, Some(Name::new("/a")));
     let mut window = window([process.clone(), process]);
@@ -221,7 +222,7 @@ fn short_children_are_judged_together() {
 
 #[test]
 fn waking_an_idle_cpu_is_not_starvation() {
-    for (holder, expected) in [
+    for (preemptor, expected) in [
         (Preemptor::IdleCpu, vec![]),
         (Preemptor::OtherProcess, vec![Kind::CpuStarved]),
     ] {
@@ -229,7 +230,7 @@ fn waking_an_idle_cpu_is_not_starvation() {
         process.usage.time_ns[Cause::OnCpu] = SECOND;
         process.usage.time_ns[Cause::RunQueue] = SECOND;
         process.usage.queued_ns[Queued::Plain] = SECOND;
-        process.usage.preemptor_ns[holder] = SECOND;
+        process.usage.preemptor_ns[preemptor] = SECOND;
         assert_eq!(kinds(&window([process])), expected);
     }
 }

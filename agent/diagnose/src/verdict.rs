@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use pagestall_ledger::keys;
 use pagestall_model::{Cause, Process, ProcessId, Turns, Usage, What, describe_pids, units};
 
-use super::case::{at_least, chief, in_function};
+use super::arithmetic::at_least;
+use super::evidence::in_function;
+use super::wait::longest_by;
 use super::{Explained, Kind, NotJudged, Wait};
 
 keys! {
@@ -98,8 +100,8 @@ pub fn without_findings(
     let site = |causes: &[Cause]| site(explained, causes, |id| processes.contains_key(&id));
     let (state, mut verdict) = judge(&usage, &waits, window.duration_ns, site);
     if !not_judged.is_empty() {
-        let (blind, all) = (not_judged.len(), Kind::COUNT);
-        verdict += &format!(" But {blind} of the {all} kinds of stall could not be judged.");
+        let (unjudged, all) = (not_judged.len(), Kind::COUNT);
+        verdict += &format!(" But {unjudged} of the {all} kinds of stall could not be judged.");
     }
     (state, verdict)
 }
@@ -111,14 +113,14 @@ fn judge(
     duration: u64,
     site: impl Fn(&[Cause]) -> String,
 ) -> (State, String) {
-    let (ran, working) = (usage.time_ns[Cause::OnCpu], usage.working_ns());
+    let (ran, less_futex) = (usage.time_ns[Cause::OnCpu], usage.working_ns());
     let running = ran + usage.time_ns[Cause::RunQueue];
     // Threads that take turns may be contending for a lock, or may be a pool handing work on.
     let held = waits.iter().copied();
-    let held = held.filter(|it| it.is_beside_work() && (it.is_stall() || it.turns != Turns::No));
+    let held = held.filter(|it| it.is_idle_or_futex() && (it.is_stall() || it.turns != Turns::No));
     let held_ns: u64 = held.clone().map(|it| it.ns).sum();
-    let wanted = working + held_ns;
-    if !at_least(wanted, 5, duration) {
+    let with_stalls = less_futex + held_ns;
+    if !at_least(with_stalls, 5, duration) {
         let place = site(&[Cause::Idle, Cause::Futex]);
         return (
             State::Idle,
@@ -126,7 +128,7 @@ fn judge(
         );
     }
     // If it keeps a whole CPU busy, its threads' waits for one another do not count against it.
-    if at_least(running, 60, working) && (held_ns < running || at_least(ran, 90, duration)) {
+    if at_least(running, 60, less_futex) && (held_ns < running || at_least(ran, 90, duration)) {
         let (cpus, place) = (units::share(ran, duration), site(&[Cause::OnCpu]));
         let (state, lead) = if cpus < 0.1 {
             (State::Idle, "Idle for the most part")
@@ -148,9 +150,9 @@ fn judge(
         .max_by_key(|it| usage.time_ns[*it])
         .unwrap_or(Cause::Other);
     let (is_known, what) = if held_ns > usage.time_ns[cause] {
-        let (what, object) = chief(held.clone(), |it| Some((it.charged_to(), &it.object)))
+        let (what, object) = longest_by(held.clone(), |it| Some((it.charged_to(), &it.object)))
             .unwrap_or((What::Futex, &None));
-        let (share, place) = (units::percent(held_ns, wanted), in_function(held));
+        let (share, place) = (units::percent(held_ns, with_stalls), in_function(held));
         match (what, object) {
             (What::Futex | What::Semaphore, _) => (
                 false,
@@ -169,7 +171,7 @@ fn judge(
             ),
         }
     } else {
-        let share = units::percent(usage.time_ns[cause], wanted);
+        let share = units::percent(usage.time_ns[cause], with_stalls);
         let is_known = !matches!(
             cause,
             Cause::Other | Cause::KernelLock | Cause::IoUring | Cause::AnonFault

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use pagestall_ledger::tables::OUTSIDER;
 
-use super::process::OTHER_THREADS;
+use super::process::{OTHER_PROCESSES, OTHER_THREADS};
 use super::{Job, Name, Process, ProcessId, Selection, Window};
 
 /// Each of these may grow to twice its limit before it is cut back to the limit.
@@ -19,8 +19,6 @@ const THREAD_NAMES: usize = 4096;
 
 /// Beyond this many groups, exited processes are folded together whatever their name.
 const GROUPS: usize = 256;
-/// The name of a process that stands for many which are not listed separately.
-pub(super) const OTHER_PROCESSES: &str = "(other processes)";
 /// This is more than the number of processes that can have stacks.
 const ALIASES: usize = 1 << 17;
 const DROPPED_FILES: usize = 1 << 18;

@@ -2,7 +2,7 @@
 
 /// `cgroup`, and `container_id` and `pod_uid` where the path has them.
 pub fn labels(cgroup: String) -> Vec<(&'static str, String)> {
-    // From the end: with nested runtimes the innermost is the one that the user knows.
+    // Search from the end, since with nested runtimes the user knows the innermost one.
     let parts = || cgroup.rsplit(['/', ':']);
     let container = parts().find_map(container_id);
     let container = container.map(|id| ("container_id", id.to_owned()));

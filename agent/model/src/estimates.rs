@@ -30,7 +30,7 @@ const COUNTERS: [Counter; 4] = [
 struct Evidence {
     inserted: f64,
     /// The bytes read while the hooks were attached. `read` is the bytes read at any time.
-    read_meanwhile: f64,
+    read_while_attached: f64,
     read: f64,
     counters: [f64; COUNTERS.len()],
     folios: [f64; FOLIO_ORDERS],
@@ -45,9 +45,13 @@ fn ratio(part: f64, whole: f64) -> f64 {
 }
 
 impl Evidence {
-    fn fade(&mut self, seconds: f64) {
+    fn decay(&mut self, seconds: f64) {
         let kept = 0.5_f64.powf(seconds / HALF_LIFE_SECONDS);
-        let sums = [&mut self.inserted, &mut self.read_meanwhile, &mut self.read];
+        let sums = [
+            &mut self.inserted,
+            &mut self.read_while_attached,
+            &mut self.read,
+        ];
         let sums = sums
             .into_iter()
             .chain(&mut self.counters)
@@ -56,10 +60,10 @@ impl Evidence {
         self.idle_seconds += seconds;
     }
 
-    fn add(&mut self, usage: &Usage, read_meanwhile: u64, scale: u64) {
+    fn add(&mut self, usage: &Usage, read_while_attached: u64, scale: u64) {
         let scaled = |value: u64| (value * scale) as f64;
         self.inserted += scaled(usage.inserted_bytes);
-        self.read_meanwhile += scaled(read_meanwhile);
+        self.read_while_attached += scaled(read_while_attached);
         self.read += usage.block_bytes[Direction::Read] as f64;
         (self.counters.iter_mut().zip(COUNTERS)).for_each(|(sum, it)| *sum += scaled(usage[it]));
         (self.folios.iter_mut().zip(usage.folios.0)).for_each(|(sum, it)| *sum += scaled(it));
@@ -70,9 +74,9 @@ impl Evidence {
     }
 
     fn complete(&self, usage: &mut Usage, kernel_counts_refaults: bool) {
-        let cached = ratio(self.inserted, self.read_meanwhile.max(self.inserted));
-        // Reads that an I/O limit delayed are missing from `read_meanwhile`.
-        let unread = self.inserted - self.read_meanwhile.max(cached * self.read);
+        let cached = ratio(self.inserted, self.read_while_attached.max(self.inserted));
+        // Reads that an I/O limit delayed are missing from `read_while_attached`.
+        let unread = self.inserted - self.read_while_attached.max(cached * self.read);
         let inserted = cached * usage.block_bytes[Direction::Read] as f64
             + ratio(unread.max(0.0), self.inserted) * (usage.inserted_bytes * SLICES) as f64;
         let with_that = |sum: f64| (inserted * ratio(sum, self.inserted)).round() as u64;
@@ -93,17 +97,17 @@ impl Evidence {
 pub struct Estimator(HashMap<(Name, Option<Name>), Evidence>);
 
 impl Estimator {
-    /// Learns from every window, and fills in the insertions of a duty-cycled one. `sliced_reads`
+    /// Learns from every window, and fills in the insertions of a duty-cycled one. `sampled_reads`
     /// has the bytes that each process read while the hooks were attached.
-    pub fn estimate(&mut self, window: &mut Window, sliced_reads: &HashMap<ProcessId, u64>) {
-        let (seconds, is_sliced) = (
+    pub fn estimate(&mut self, window: &mut Window, sampled_reads: &HashMap<ProcessId, u64>) {
+        let (seconds, is_duty_cycled) = (
             window.seconds(),
             window.sources.governed.contains(&Figure::Inserts),
         );
         let is_crowded = self.0.len() > MOST_KINDS;
         self.0.retain(|_, evidence| {
             let was_idle = evidence.idle_seconds > 0.0;
-            evidence.fade(seconds);
+            evidence.decay(seconds);
             evidence.idle_seconds < KEPT_SECONDS && !(is_crowded && was_idle)
         });
         let mut readers = Vec::from_iter(window.processes.iter_mut());
@@ -115,12 +119,12 @@ impl Estimator {
                 .entry((process.name.clone(), process.cgroup.clone()))
                 .or_default();
             let usage = &process.usage;
-            match is_sliced {
-                true => evidence.add(usage, sliced_reads.get(id).copied().unwrap_or(0), SLICES),
+            match is_duty_cycled {
+                true => evidence.add(usage, sampled_reads.get(id).copied().unwrap_or(0), SLICES),
                 false => evidence.add(usage, usage.block_bytes[Direction::Read], 1),
             }
         }
-        for (_, process) in readers.into_iter().filter(|_| is_sliced) {
+        for (_, process) in readers.into_iter().filter(|_| is_duty_cycled) {
             let evidence = &self.0[&(process.name.clone(), process.cgroup.clone())];
             evidence.complete(
                 &mut process.usage,
@@ -169,7 +173,7 @@ mod tests {
         for second in 0..120 {
             let tenths =
                 [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].map(|it| (50 + mix(second, it << 32) % 100) << 10);
-            let (whole, slice) = (
+            let (whole, sampled) = (
                 tenths.iter().sum::<u64>(),
                 tenths[(mix(second, 99) % 10) as usize],
             );
@@ -181,9 +185,9 @@ mod tests {
             let usage = &mut window.processes.entry(ProcessId(1)).or_default().usage;
             usage.block_bytes[Direction::Read] =
                 whole * (load.cached + load.direct + load.held_back);
-            usage.inserted_bytes = slice * (load.cached + load.written + load.held_back);
-            usage[Counter::RefaultBytes] = slice * (load.cached + load.held_back) / 2;
-            let reads = HashMap::from([(ProcessId(1), slice * (load.cached + load.direct))]);
+            usage.inserted_bytes = sampled * (load.cached + load.written + load.held_back);
+            usage[Counter::RefaultBytes] = sampled * (load.cached + load.held_back) / 2;
+            let reads = HashMap::from([(ProcessId(1), sampled * (load.cached + load.direct))]);
             estimator.estimate(&mut window, &reads);
             sum += &window.processes[&ProcessId(1)].usage;
             all += whole;
@@ -192,7 +196,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_are_told_exactly_and_writes_by_the_slices() {
+    fn reads_are_estimated_exactly_and_writes_from_the_samples() {
         let none = Load::default();
         for (load, truth, error) in [
             (

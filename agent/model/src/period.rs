@@ -2,14 +2,13 @@
 
 use super::bounds::Bounds;
 use super::{
-    About, Cause, Check, Detail, Entry, Moment, Process, ProcessId, Selection, Stack, Tally, Usage,
-    Window,
+    About, Cause, Check, Entry, Moment, Process, ProcessId, Selection, Stack, Tally, Usage, Window,
 };
 
 /// A window shorter than this is joined to the one before it in the timeline.
-const LEAST_SLICE_NS: u64 = 500_000_000;
+const LEAST_INTERVAL_NS: u64 = 500_000_000;
 /// When the timeline grows beyond this, its intervals are joined in pairs.
-const MOST_SLICES: usize = 8192;
+const MOST_INTERVALS: usize = 8192;
 
 /// The sum of a watch's entries. Build it with [`Self::add`], and then call [`Self::finish`].
 #[derive(Clone, Debug, Default)]
@@ -19,7 +18,7 @@ pub struct Period {
     pub about: Option<About>,
     /// All the windows as one.
     pub window: Window,
-    pub timeline: Vec<Slice>,
+    pub timeline: Vec<Interval>,
     pub checks: Vec<Check>,
     /// `None` when they were not asked for, or were lost.
     pub stacks: Option<Vec<Stack>>,
@@ -39,7 +38,7 @@ pub struct Period {
 
 /// One interval of the timeline, usually a second, summed over the selected processes.
 #[derive(Clone, Debug, Default)]
-pub struct Slice {
+pub struct Interval {
     /// Since the first window began.
     pub start_ns: u64,
     pub duration_ns: u64,
@@ -48,6 +47,18 @@ pub struct Slice {
     pub inserted_bytes: u64,
     pub evicted_bytes: u64,
     pub faults: u64,
+}
+
+/// Where a period's files, objects and stacks come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// They come from the same watch as its totals.
+    #[default]
+    Whole,
+    /// The stacks come from a longer watch, of which the period is a part.
+    PartOfWatch,
+    /// They come from `count` triggered profiles that lasted `ns` in all.
+    Profiles { count: usize, ns: u64 },
 }
 
 /// Time that was watched, but of which there is no window.
@@ -96,7 +107,7 @@ impl Period {
         let selected = window.processes.values();
         let selected = selected.filter(|process| self.selection.includes(process));
         let usage = Usage::sum(selected.map(|process| &process.usage));
-        let slice = Slice {
+        let interval = Interval {
             start_ns: (window.start.steady_ns).saturating_sub(self.window.start.steady_ns),
             duration_ns: window.duration_ns,
             active_ns: usage.active(),
@@ -104,16 +115,17 @@ impl Period {
             evicted_bytes: usage.evicted_bytes,
             faults: usage.all_faults(),
         };
-        let full_ns = 2 * LEAST_SLICE_NS * (1 << self.halvings) - LEAST_SLICE_NS;
-        let joins = |last: &Slice| {
-            slice.duration_ns < LEAST_SLICE_NS || self.halvings > 0 && last.duration_ns < full_ns
+        let full_ns = 2 * LEAST_INTERVAL_NS * (1 << self.halvings) - LEAST_INTERVAL_NS;
+        let joins = |last: &Interval| {
+            interval.duration_ns < LEAST_INTERVAL_NS
+                || self.halvings > 0 && last.duration_ns < full_ns
         };
         match self.timeline.last_mut() {
-            Some(last) if gap.is_none() && joins(last) => last.absorb(&slice),
-            _ => self.timeline.push(slice),
+            Some(last) if gap.is_none() && joins(last) => last.absorb(&interval),
+            _ => self.timeline.push(interval),
         }
-        if self.timeline.len() > MOST_SLICES {
-            self.timeline = self.timeline.chunks(2).map(Slice::sum).collect();
+        if self.timeline.len() > MOST_INTERVALS {
+            self.timeline = self.timeline.chunks(2).map(Interval::sum).collect();
             self.halvings = (self.halvings + 1).min(24);
         }
     }
@@ -145,11 +157,11 @@ impl Period {
     }
 }
 
-impl Slice {
+impl Interval {
     /// The sum of consecutive intervals. There must be at least one.
-    pub fn sum(slices: &[Self]) -> Self {
-        let mut sum = slices[0].clone();
-        slices[1..].iter().for_each(|next| sum.absorb(next));
+    pub fn sum(intervals: &[Self]) -> Self {
+        let mut sum = intervals[0].clone();
+        intervals[1..].iter().for_each(|next| sum.absorb(next));
         sum
     }
 

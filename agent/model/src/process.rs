@@ -6,8 +6,10 @@ use std::ops::AddAssign;
 use pagestall_ledger::keys;
 
 use super::usage::additive;
-use super::{FileId, Name, Usage, WaitedFor, cut_waits};
+use super::{FileId, Name, ProcessId, Usage, WaitedFor, cut_waits};
 
+/// The name of a process that stands for many which are not listed separately.
+pub(super) const OTHER_PROCESSES: &str = "(other processes)";
 /// The name for threads beyond the limit on names. It is too long to be a real thread's name.
 pub(super) const OTHER_THREADS: &str = "(all other threads)";
 /// The limit on thread names in one window of a process: for idle threads, and for active ones.
@@ -33,10 +35,6 @@ keys! {
         Other = "kernel thread",
     }
 }
-
-/// Tells processes apart even when a pid is reused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ProcessId(pub u64);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Process {
@@ -313,7 +311,7 @@ impl Process {
 
     /// Whether it only holds the totals of the processes that were trimmed from a record.
     pub fn is_the_rest(&self) -> bool {
-        !self.exited && self.name.bytes() == super::bounds::OTHER_PROCESSES.as_bytes()
+        !self.exited && self.name.bytes() == OTHER_PROCESSES.as_bytes()
     }
 
     /// How many files it used that are not in `files`.

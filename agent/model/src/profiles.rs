@@ -6,23 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Awaited, Cause, Period, Process, ProcessId, Stack, Waited, WaitedFor, What, Window};
+use super::{
+    Awaited, Cause, Detail, Period, Process, ProcessId, Stack, Waited, WaitedFor, What, Window,
+};
 
 /// How many files are kept for each process in each profile.
 const FILES: usize = 32;
 const MOST_STACKS: usize = 1 << 16;
-
-/// Where a period's files, objects and stacks come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Detail {
-    /// They come from the same watch as its totals.
-    #[default]
-    Whole,
-    /// The stacks come from a longer watch, of which the period is a part.
-    PartOfWatch,
-    /// They come from `count` triggered profiles that lasted `ns` in all.
-    Profiles { count: usize, ns: u64 },
-}
 
 /// The sum of some triggered profiles.
 #[derive(Default)]
@@ -34,8 +24,8 @@ pub struct Profiles {
 }
 
 impl Profiles {
-    pub fn add(&mut self, mut look: Period) {
-        let window = &mut look.window;
+    pub fn add(&mut self, mut profile: Period) {
+        let window = &mut profile.window;
         window.processes.retain(|_, it| it.detailed);
         for process in window.processes.values_mut() {
             process.keep_costliest_files(FILES);
@@ -46,17 +36,17 @@ impl Profiles {
             .filter_map(|id| Some((id, window.files.get(&id)?.clone())))
             .collect();
         self.window.absorb(window);
-        self.stacks.extend(look.stacks.into_iter().flatten());
+        self.stacks.extend(profile.stacks.into_iter().flatten());
         if self.stacks.len() > MOST_STACKS {
             self.stacks.sort_by_key(|it| std::cmp::Reverse(it.ns));
             self.stacks.truncate(MOST_STACKS / 2);
         }
-        self.unwound |= look.about.is_some_and(|it| it.unwound);
+        self.unwound |= profile.about.is_some_and(|it| it.unwound);
         self.count += 1;
     }
 
     /// Gives `period` the files, waits, preemptors and stacks of the profiles.
-    pub fn lend_to(mut self, period: &mut Period) {
+    pub fn add_detail_to(mut self, period: &mut Period) {
         period.detail = Detail::Profiles {
             count: self.count,
             ns: self.window.duration_ns,
@@ -64,7 +54,7 @@ impl Profiles {
         for (id, seen) in self.window.processes {
             let id = period.resolve(id);
             if let Some(process) = period.window.processes.get_mut(&id) {
-                lend(seen, process);
+                add_detail(seen, process);
             }
         }
         period.window.files.extend(self.window.files);
@@ -92,7 +82,7 @@ fn scaled(amount: u64, to: u64, from: u64) -> u64 {
 
 /// Copies one process's detail from the profiles. Its waits keep the period's totals, split in the
 /// proportions that the profiles saw.
-fn lend(seen: Process, process: &mut Process) {
+fn add_detail(seen: Process, process: &mut Process) {
     for (file, usage) in &seen.files {
         *process.files.entry(*file).or_default() += usage;
     }

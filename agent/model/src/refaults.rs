@@ -155,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn slices_give_the_shares_and_the_kernel_the_sum() {
+    fn samples_give_the_shares_and_the_kernel_the_sum() {
         let mut window = Window::default();
         window.sources.governed.insert(Figure::Refaults);
         for (path, total) in [("/a", 500), ("/a/b", 200), ("/c", 900), ("/d", 0)] {

@@ -2,8 +2,6 @@
 
 use super::{Moment, Window};
 
-pub const SECOND_NS: u64 = 1_000_000_000;
-
 /// A half-open range of nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {

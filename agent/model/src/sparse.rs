@@ -1,10 +1,6 @@
 //! Large counters that most processes never touch.
 
 use std::ops::{AddAssign, Deref, DerefMut};
-use std::sync::LazyLock;
-
-use super::Histogram;
-use super::usage::FunctionTimes;
 
 /// Dereferences to a `T`, but takes only one word while it is zero. That matters because a window
 /// holds every process on the host.
@@ -13,21 +9,24 @@ pub struct Sparse<T> {
     value: Option<Box<T>>,
 }
 
+/// A type with one shared zero value, which an empty [`Sparse`] refers to.
 pub trait Zero: Default + PartialEq + 'static {
     fn zero() -> &'static Self;
 }
 
+/// Implements [`Zero`]. It takes a macro because a static cannot be generic.
 macro_rules! zero {
     ($($type:ty),+) => {$(
-        impl Zero for $type {
+        impl $crate::Zero for $type {
             fn zero() -> &'static Self {
+                use std::sync::LazyLock;
                 static ZERO: LazyLock<$type> = LazyLock::new(Default::default);
                 &ZERO
             }
         }
     )+};
 }
-zero!(Histogram, FunctionTimes);
+pub(super) use zero;
 
 impl<T: Zero> From<T> for Sparse<T> {
     fn from(value: T) -> Self {

@@ -5,11 +5,7 @@ use std::ops::{AddAssign, Index, IndexMut};
 
 use pagestall_ledger::latency;
 
-use super::Keys;
-
-pub fn seconds(ns: u64) -> f64 {
-    ns as f64 / 1e9
-}
+use super::{Keys, seconds};
 
 /// One counter for each of the `N` values of `K`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

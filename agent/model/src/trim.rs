@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::bounds::OTHER_PROCESSES;
+use super::process::OTHER_PROCESSES;
 use super::{Name, Process, ProcessId, SECOND_NS, Window};
 
 const BUSIEST: usize = 256;
@@ -37,11 +37,11 @@ impl Trimmer {
         let now = window.start.steady_ns;
         self.seen
             .retain(|_, at| now.saturating_sub(*at) < LINGER_NS);
-        let (fleeting, lasting): (Vec<_>, Vec<_>) = window
+        let (short_lived, lasting): (Vec<_>, Vec<_>) = window
             .processes
             .iter()
             .partition(|(id, it)| it.exited && !self.seen.contains_key(id));
-        let pools = pool(fleeting);
+        let pools = pool(short_lived);
         let all = lasting
             .into_iter()
             .chain(&pools)
@@ -62,7 +62,7 @@ impl Trimmer {
         let (mut processes, mut folded) = (BTreeMap::new(), 0_u32);
         for (id, process, _) in all.into_iter().chain(earlier_rest) {
             if processes.len() < BUSIEST && (self.seen.contains_key(&id) || blamed.contains(&id)) {
-                processes.insert(id, lighter(process));
+                processes.insert(id, with_less_detail(process));
             } else {
                 rest.usage += &process.usage;
                 rest.threads = rest.threads.saturating_add(process.threads);
@@ -93,9 +93,9 @@ impl Trimmer {
 }
 
 /// Pools short-lived processes by name and cgroup. Each pool has the same id in every window.
-fn pool(fleeting: Vec<(&ProcessId, &Process)>) -> BTreeMap<ProcessId, Process> {
+fn pool(short_lived: Vec<(&ProcessId, &Process)>) -> BTreeMap<ProcessId, Process> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
-    for (id, process) in fleeting {
+    for (id, process) in short_lived {
         alike
             .entry((&process.name, &process.cgroup))
             .or_default()
@@ -124,14 +124,14 @@ fn blamed(process: &Process) -> impl Iterator<Item = ProcessId> {
     holders.chain(process.evicted_by.keys().copied())
 }
 
-fn lighter(process: &Process) -> Process {
-    let mut lighter = Process {
+fn with_less_detail(process: &Process) -> Process {
+    let mut with_less_detail = Process {
         detailed: true,
         ..process.clone()
     };
-    lighter.keep_costliest_files(FILES);
-    lighter.by_thread_name.clear();
-    lighter
+    with_less_detail.keep_costliest_files(FILES);
+    with_less_detail.by_thread_name.clear();
+    with_less_detail
 }
 
 #[cfg(test)]

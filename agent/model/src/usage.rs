@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Index, IndexMut};
 
 use pagestall_ledger::thread::FOLIO_ORDERS;
 
-use super::sparse::Sparse;
+use super::sparse::{Sparse, zero};
 use super::{
     Behind, Cause, Counter, CpuIn, Direction, FaultKind, Histogram, Preemptor, Queued, Tally,
 };
@@ -92,6 +92,8 @@ additive! {
         insert_races: u64,
     }
 }
+
+zero!(Histogram, FunctionTimes);
 
 impl Index<Counter> for Usage {
     type Output = u64;

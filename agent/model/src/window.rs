@@ -2,39 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{
-    Counter, CpuGroup, File, FileId, IoLimit, LimitingCgroup, Loss, MemoryGroup, Name, Process,
-    ProcessId, ReuseDistances, Sources, Tally, seconds,
+    Counter, CpuGroup, File, FileId, IoLimit, LimitingCgroup, Loss, MemoryGroup, Moment, Name,
+    Process, ProcessId, ReuseDistances, Sources, Tally, seconds,
 };
-
-/// One instant by two clocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Moment {
-    /// Since the Unix epoch.
-    pub wall_ns: u64,
-    /// On the host's monotonic clock, where each window begins exactly when the last one ended.
-    pub steady_ns: u64,
-}
-
-impl Moment {
-    pub fn wall(self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_nanos(self.wall_ns)
-    }
-
-    /// Formats it in UTC, so that a report reads the same on any machine.
-    pub fn to_the_second(self) -> humantime::Rfc3339Timestamp {
-        humantime::format_rfc3339_seconds(self.wall())
-    }
-
-    pub fn after(self, ns: u64) -> Self {
-        Self {
-            wall_ns: self.wall_ns.saturating_add(ns),
-            steady_ns: self.steady_ns.saturating_add(ns),
-        }
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Host {
@@ -51,7 +23,7 @@ pub struct Host {
 /// A block device, or a file system that has none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Disk {
-    /// As under `/dev`; else its major and minor numbers.
+    /// Its name under `/dev`, or else its major and minor numbers.
     pub name: Name,
     /// The file in sysfs that sets its readahead, and its value.
     pub read_ahead_setting: Name,
@@ -179,11 +151,11 @@ impl Window {
     /// The mean number of busy threads that share the page cache under `group`'s limit; at least
     /// one.
     pub fn busy_threads(&self, group: &MemoryGroup) -> f64 {
-        let shares_room = |process: &&Process| match (&group.limited_by, &process.cgroup) {
+        let shares_cache = |process: &&Process| match (&group.limited_by, &process.cgroup) {
             (Some(limited), Some(cgroup)) => cgroup.is_within(limited),
             (limited, _) => limited.is_none() && process.job.is_none(),
         };
-        let sharers = self.processes.values().filter(shares_room);
+        let sharers = self.processes.values().filter(shares_cache);
         let working: u64 = sharers.map(|process| process.usage.working_ns()).sum();
         (working as f64 / self.duration_ns.max(1) as f64).max(1.0)
     }

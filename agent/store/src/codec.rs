@@ -6,18 +6,18 @@ use minicbor::data::Type;
 use minicbor::{Decoder, Encoder};
 use pagestall_model::Name;
 
-use super::{Limit, MAX_RECORD_MEMORY};
+use super::limits::{Limit, MAX_RECORD_MEMORY};
 
 pub type Output = Encoder<Vec<u8>>;
-pub type Result<T> = std::result::Result<T, Fault>;
+pub type Result<T> = std::result::Result<T, DecodeError>;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum DecodeError {
     Malformed,
     Over(Limit),
 }
 
-impl From<minicbor::decode::Error> for Fault {
+impl From<minicbor::decode::Error> for DecodeError {
     fn from(_: minicbor::decode::Error) -> Self {
         Self::Malformed
     }
@@ -56,13 +56,13 @@ impl<'a> Input<'a> {
         self.memory = self.memory.saturating_add(bytes);
         match self.memory {
             ..=MAX_RECORD_MEMORY => Ok(()),
-            _ => Err(Fault::Over(Limit::RecordMemory)),
+            _ => Err(DecodeError::Over(Limit::RecordMemory)),
         }
     }
 
     /// Reads a value that reports never add up, such as an id or a size, without counting it in
     /// `total`.
-    pub fn level<T: Stored>(&mut self) -> Result<T> {
+    pub fn unsummed<T: Stored>(&mut self) -> Result<T> {
         let before = self.total;
         let value = T::take(self);
         self.total = before;
@@ -71,7 +71,7 @@ impl<'a> Input<'a> {
 
     /// Calls `each` with every key of a map. It must read or skip the value.
     pub fn named(&mut self, mut each: impl FnMut(&mut Self, &'a str) -> Result<()>) -> Result<()> {
-        for _ in 0..self.cbor.map()?.ok_or(Fault::Malformed)? {
+        for _ in 0..self.cbor.map()?.ok_or(DecodeError::Malformed)? {
             let key = self.cbor.str()?;
             each(self, key)?;
         }
@@ -119,7 +119,7 @@ macro_rules! fields {
                 input.named(|input, key| {
                     match key {
                         $($($sum_key => value.$sum = Stored::take(input)?,)+)?
-                        $($($other_key => value.$other = input.level()?,)+)?
+                        $($($other_key => value.$other = input.unsummed()?,)+)?
                         _ => input.cbor.skip()?,
                     }
                     Ok(())
@@ -249,7 +249,7 @@ impl<T: Stored> Stored for Vec<T> {
     }
 
     fn take(input: &mut Input) -> Result<Self> {
-        let length = input.cbor.array()?.ok_or(Fault::Malformed)?;
+        let length = input.cbor.array()?.ok_or(DecodeError::Malformed)?;
         input.reserve(length.saturating_mul(size_of::<T>() as u64))?;
         (0..length).map(|_| T::take(input)).collect()
     }
@@ -278,9 +278,9 @@ impl<K: Stored + Ord, V: Stored> Stored for BTreeMap<K, V> {
     }
 
     fn take(input: &mut Input) -> Result<Self> {
-        let length = input.cbor.map()?.ok_or(Fault::Malformed)?;
+        let length = input.cbor.map()?.ok_or(DecodeError::Malformed)?;
         input.reserve(tree_bytes::<K, V>(length))?;
-        let entry = |_| Ok((input.level()?, V::take(input)?));
+        let entry = |_| Ok((input.unsummed()?, V::take(input)?));
         (0..length).map(entry).collect()
     }
 

@@ -11,7 +11,7 @@ use pagestall_model::{
     Window, Zero,
 };
 
-use super::codec::{Fault, Input, Output, Result, Stored, fields, put_list, put_named};
+use super::codec::{DecodeError, Input, Output, Result, Stored, fields, put_list, put_named};
 
 fields!(About {
     others {
@@ -304,7 +304,7 @@ impl Stored for ProcessId {
     }
 
     fn take(input: &mut Input) -> Result<Self> {
-        input.level().map(Self)
+        input.unsummed().map(Self)
     }
 }
 
@@ -409,7 +409,7 @@ impl Stored for Origin {
     fn take(input: &mut Input) -> Result<Self> {
         if input.cbor.probe().str().is_err() {
             let reason = Vec::<String>::take(input)?.pop();
-            return reason.map(Self::Missing).ok_or(Fault::Malformed);
+            return reason.map(Self::Missing).ok_or(DecodeError::Malformed);
         }
         let key = input.cbor.str()?;
         let mut exact = [Self::Tracepoints, Self::FunctionProbes].into_iter();

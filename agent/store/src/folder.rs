@@ -15,7 +15,7 @@ use pagestall_model::{About, Entry, Moment, Name, SECOND_NS, Window};
 use rustix::fs::{Access, Advice, AtFlags, accessat, fadvise};
 
 use super::Writer;
-use super::names::{self, Named, SEGMENT_NS};
+use super::names::{self, RecordFile, SEGMENT_NS};
 
 const SYNC_EVERY_NS: u64 = 60 * SECOND_NS;
 /// Prune between segments too, since triggered profiles also grow the folder.
@@ -210,13 +210,13 @@ impl Folder {
     /// fill.
     fn prune(&mut self, now: u64) -> io::Result<()> {
         let all = names::list(&self.path)?;
-        let size = |it: &Named| it.path.metadata().map_or(0, |it| it.len());
+        let size = |it: &RecordFile| it.path.metadata().map_or(0, |it| it.len());
         let (mut age, mut later, mut is_gone) = (0_u64, now, false);
         self.bytes = (0, 0);
         for files in all.chunk_by(|a, b| a.number == b.number).rev() {
             let bytes: u64 = files
                 .iter()
-                .filter(|it| it.is_look || it.number != self.number)
+                .filter(|it| it.is_profile || it.number != self.number)
                 .map(size)
                 .sum();
             if files[0].number == self.number {

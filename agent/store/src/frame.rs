@@ -3,6 +3,10 @@
 
 use pagestall_model::Moment;
 
+/// The format version. Raise it only for a change that an older release would misread. New keys and
+/// kinds of record do not need that.
+pub const VERSION: u16 = 1;
+
 /// As in PNG, the first byte and the line ending reveal a transfer that treated the file as text.
 pub const MARKER: [u8; 8] = *b"\x89PGSTL\r\n";
 pub const HEADER_BYTES: usize = 48;

@@ -13,9 +13,9 @@ const TIME: &str = "%Y%m%dT%H%M%SZ";
 pub const SEGMENT_NS: u64 = 600 * SECOND_NS;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Named {
+pub struct RecordFile {
     pub number: u64,
-    pub is_look: bool,
+    pub is_profile: bool,
     /// By the wall clock, rounded down.
     pub start_ns: u64,
     pub path: PathBuf,
@@ -34,13 +34,13 @@ pub fn profile_name(number: u64, start_ns: u64) -> String {
     name(number, start_ns, "-look")
 }
 
-fn parse(path: PathBuf) -> Option<Named> {
+fn parse(path: PathBuf) -> Option<RecordFile> {
     let stem = path.file_name()?.to_str()?.strip_suffix(".pagestall")?;
     let (number, time) = stem.strip_suffix("-look").unwrap_or(stem).split_once('-')?;
     let start = jiff::civil::DateTime::strptime(TIME, time).ok()?;
-    Some(Named {
+    Some(RecordFile {
         number: number.parse().ok().filter(|it| *it < u64::MAX / 2)?,
-        is_look: stem.ends_with("-look"),
+        is_profile: stem.ends_with("-look"),
         start_ns: jiff::tz::Offset::UTC
             .to_timestamp(start)
             .ok()?
@@ -52,7 +52,7 @@ fn parse(path: PathBuf) -> Option<Named> {
 }
 
 /// The record's files, oldest first. Files with other names are never read or removed.
-pub fn list(folder: &Path) -> io::Result<Vec<Named>> {
+pub fn list(folder: &Path) -> io::Result<Vec<RecordFile>> {
     let named = fs::read_dir(folder)?
         .flatten()
         .filter_map(|it| parse(it.path()));

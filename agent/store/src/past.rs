@@ -10,12 +10,13 @@ use pagestall_model::{
 };
 
 use super::codec::Stored;
+use super::limits::{Limit, MAX_REPORT_MEMORY, MAX_TOTAL};
 use super::names::{self, SEGMENT_NS};
-use super::reader::{Entries, MAX_DAMAGE_NOTES, Scales};
-use super::{Error, Limit, MAX_REPORT_MEMORY, MAX_TOTAL, Writer};
+use super::reader::{Entries, MAX_DAMAGE_NOTES, MemoryGuard};
+use super::{Error, Writer};
 
 /// The longest that a triggered profile lasts, including its start-up.
-const LOOK_NS: u64 = 30 * SECOND_NS;
+const PROFILE_NS: u64 = 30 * SECOND_NS;
 /// A shorter gap at the edge of a span only means that no window ends exactly there.
 const LEAST_GAP_NS: u64 = 5 * SECOND_NS;
 /// The most live windows kept in memory, and the most bytes that they may take.
@@ -26,7 +27,7 @@ pub struct Past {
     folder: Option<PathBuf>,
     /// The oldest first.
     parts: VecDeque<Part>,
-    looks: Vec<Part>,
+    profiles: Vec<Part>,
 }
 
 struct Part {
@@ -48,7 +49,7 @@ pub enum Seen<'a> {
 
 /// Everything other than windows that was found while reading a span.
 #[derive(Default)]
-pub struct Beside {
+pub struct Extras {
     about: Option<About>,
     /// Stacks and checks.
     others: Vec<Entry>,
@@ -105,19 +106,20 @@ impl Past {
         let Some(folder) = &self.folder else {
             return Ok(());
         };
-        let (looks, segments): (Vec<_>, Vec<_>) =
-            names::list(folder)?.into_iter().partition(|it| it.is_look);
-        let part = |it: names::Named| Part {
+        let (profiles, segments): (Vec<_>, Vec<_>) = names::list(folder)?
+            .into_iter()
+            .partition(|it| it.is_profile);
+        let part = |it: names::RecordFile| Part {
             covers: Span {
                 from: it.start_ns,
                 to: it
                     .start_ns
-                    .saturating_add(LOOK_NS + if it.is_look { 0 } else { SEGMENT_NS }),
+                    .saturating_add(PROFILE_NS + if it.is_profile { 0 } else { SEGMENT_NS }),
             },
             place: Place::File(it.path),
         };
         self.parts = segments.into_iter().map(part).collect();
-        self.looks = looks.into_iter().map(part).collect();
+        self.profiles = profiles.into_iter().map(part).collect();
         Ok(())
     }
 
@@ -179,8 +181,8 @@ impl Past {
         &self,
         span: Span,
         each: &mut dyn FnMut(Window) -> Result<(), Error>,
-    ) -> Result<Beside, Error> {
-        let (mut beside, mut line, mut total) = (Beside::default(), Line::default(), 0);
+    ) -> Result<Extras, Error> {
+        let (mut extras, mut clock, mut total) = (Extras::default(), JoinedClock::default(), 0);
         for part in self.parts.iter().filter(|it| it.covers.overlaps(span)) {
             let mut refusal = None;
             let mut read = || {
@@ -188,11 +190,11 @@ impl Past {
                 while let Some(entry) = entries.next()? {
                     match entry {
                         Entry::About(about) => {
-                            line.boot = about.boot_id.clone();
-                            beside.about = Some(about);
+                            clock.boot = about.boot_id.clone();
+                            extras.about = Some(about);
                         }
                         Entry::Window(mut window) => {
-                            beside.clock_steps += usize::from(line.place(&mut window));
+                            extras.clock_steps += usize::from(clock.place(&mut window));
                             let fits = total + entries.decoding.total <= MAX_TOTAL;
                             refusal = if fits {
                                 each(*window).err()
@@ -202,14 +204,14 @@ impl Past {
                         }
                         Entry::End(_) => {}
                         _ if self.is_folder() => {}
-                        other => beside.others.push(other),
+                        other => extras.others.push(other),
                     }
                     if refusal.is_some() {
                         break;
                     }
                 }
                 total += entries.decoding.total;
-                beside.found = beside
+                extras.found = extras
                     .found
                     .into_iter()
                     .chain(entries.found)
@@ -220,22 +222,22 @@ impl Past {
             };
             match read() {
                 Ok(damage) if self.is_folder() => {
-                    beside.damage.extend(damage.map(|it| part.note(it)))
+                    extras.damage.extend(damage.map(|it| part.note(it)))
                 }
-                Ok(damage) => beside.damage.extend(damage),
+                Ok(damage) => extras.damage.extend(damage),
                 Err(error) if !self.is_folder() || error.is_denied() => return Err(error),
                 // The daemon has only just created the file, or has just removed it.
                 Err(Error::Empty) => {}
                 Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => beside.damage.push(part.note(error)),
+                Err(error) => extras.damage.push(part.note(error)),
             }
             refusal.map_or(Ok(()), Err)?;
         }
-        if beside.damage.len() > MAX_DAMAGE_NOTES + 1 {
-            let more = beside.damage.drain(MAX_DAMAGE_NOTES..).count();
-            beside.damage.push(format!("and {more} more places"));
+        if extras.damage.len() > MAX_DAMAGE_NOTES + 1 {
+            let more = extras.damage.drain(MAX_DAMAGE_NOTES..).count();
+            extras.damage.push(format!("and {more} more places"));
         }
-        Ok(beside)
+        Ok(extras)
     }
 
     /// The sum of `span`. It has no timeline if there is no window in it.
@@ -245,20 +247,23 @@ impl Past {
         selection: Selection,
         each: &mut dyn FnMut(Seen),
     ) -> Result<Period, Error> {
-        let (mut period, mut scales) = (Period::of(selection), Scales::within(MAX_REPORT_MEMORY));
-        let beside = self.windows(span, &mut |window| {
+        let (mut period, mut guard) = (
+            Period::of(selection),
+            MemoryGuard::within(MAX_REPORT_MEMORY),
+        );
+        let extras = self.windows(span, &mut |window| {
             each(Seen::Window(&window));
             period.add_window(&window);
-            scales.weigh(&period, window.heap_bytes())
+            guard.check(&period, window.heap_bytes())
         })?;
         let (start, end) = (period.window.start, period.end);
-        let is_part = beside
+        let is_part = extras
             .found
             .is_some_and(|it| it.from < start.wall_ns || it.to >= end.wall_ns);
-        let about = beside
+        let about = extras
             .about
             .map(|about| Entry::About(About { start, ..about }));
-        let others = beside
+        let others = extras
             .others
             .into_iter()
             .filter(|it| !is_part || matches!(it, Entry::Stacks(_)));
@@ -268,7 +273,7 @@ impl Past {
             .chain([Entry::End(end)])
             .for_each(|it| period.add(it));
         let mut period = period.finish();
-        (period.damage, period.clock_steps) = (beside.damage, beside.clock_steps);
+        (period.damage, period.clock_steps) = (extras.damage, extras.clock_steps);
         if period.timeline.is_empty() {
             return Ok(period);
         }
@@ -290,7 +295,7 @@ impl Past {
             });
         }
         if self.is_folder() {
-            self.looks(span, each).lend_to(&mut period);
+            self.profiles(span, each).add_detail_to(&mut period);
         } else if is_part && period.stacks.is_some() {
             period.detail = Detail::PartOfWatch;
             period.fit_stacks();
@@ -300,39 +305,39 @@ impl Past {
 
     /// Sums the triggered profiles in `span`. An unreadable one is skipped, since it holds only
     /// detail.
-    fn looks(&self, span: Span, each: &mut dyn FnMut(Seen)) -> Profiles {
-        let (mut looks, mut total) = (Profiles::default(), 0_u64);
-        for part in self.looks.iter().filter(|it| it.covers.overlaps(span)) {
-            let Ok(look) = part
+    fn profiles(&self, span: Span, each: &mut dyn FnMut(Seen)) -> Profiles {
+        let (mut profiles, mut total) = (Profiles::default(), 0_u64);
+        for part in self.profiles.iter().filter(|it| it.covers.overlaps(span)) {
+            let Ok(profile) = part
                 .open()
                 .and_then(|it| super::read(it, Selection::default()))
             else {
                 continue;
             };
-            let time = look
+            let time = profile
                 .window
                 .processes
                 .values()
                 .map(|it| it.usage.thread_ns.max(it.weight()));
             total = time.fold(total, u64::saturating_add);
-            if Span::of(&look.window).overlaps(span) && total < u64::MAX / 8 {
-                each(Seen::Profile(&look));
-                looks.add(look);
+            if Span::of(&profile.window).overlaps(span) && total < u64::MAX / 8 {
+                each(Seen::Profile(&profile));
+                profiles.add(profile);
             }
         }
-        looks
+        profiles
     }
 }
 
 /// Puts the windows of several boots on one monotonic clock.
 #[derive(Default)]
-struct Line {
+struct JoinedClock {
     boot: Name,
     /// The last window's boot id, its end as written, and its end on the joined clock.
     last: Option<(Name, Moment, u64)>,
 }
 
-impl Line {
+impl JoinedClock {
     /// Moves `window` onto the joined clock. Returns true if the wall clock stepped since the last
     /// one.
     fn place(&mut self, window: &mut Window) -> bool {

@@ -7,10 +7,11 @@ use pagestall_model::units::plural;
 use pagestall_model::{About, Entry, Period, SECOND_NS, Selection, Span, Stack, Window};
 use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
-use super::codec::{Fault, Input, Stored};
+use super::Error;
+use super::codec::{DecodeError, Input, Stored};
 use super::frame::{HEADER_BYTES, Header, kind};
+use super::limits::{Limit, MAX_FRAMES, MAX_REPORT_MEMORY, MAX_TOTAL};
 use super::records::{Record, Records};
-use super::{Error, Limit, MAX_FRAMES, MAX_REPORT_MEMORY, MAX_TOTAL};
 
 /// Limits zstd's window to 8 MiB.
 const MAX_WINDOW_LOG: u32 = 23;
@@ -28,11 +29,11 @@ pub(super) fn read_within(
     memory: u64,
 ) -> Result<Period, Error> {
     let mut entries = Entries::open(input, Span::ALL)?;
-    let (mut period, mut scales) = (Period::of(selection), Scales::within(memory));
+    let (mut period, mut guard) = (Period::of(selection), MemoryGuard::within(memory));
     while let Some(entry) = entries.next()? {
         let bytes = heap_bytes(&entry);
         period.add(entry);
-        scales.weigh(&period, bytes)?;
+        guard.check(&period, bytes)?;
     }
     if period.timeline.is_empty() {
         return Err(Error::NothingWhole);
@@ -44,20 +45,20 @@ pub(super) fn read_within(
 
 /// Refuses a period that takes too much memory. Measuring that is slow, so it is done only after
 /// each sixteenth of the limit has been added.
-pub(super) struct Scales {
+pub(super) struct MemoryGuard {
     most: u64,
-    unweighed: u64,
+    unchecked: u64,
 }
 
-impl Scales {
+impl MemoryGuard {
     pub fn within(most: u64) -> Self {
-        Self { most, unweighed: 0 }
+        Self { most, unchecked: 0 }
     }
 
-    pub fn weigh(&mut self, period: &Period, added: u64) -> Result<(), Error> {
-        self.unweighed += added;
-        if self.unweighed > self.most / 16 {
-            self.unweighed = 0;
+    pub fn check(&mut self, period: &Period, added: u64) -> Result<(), Error> {
+        self.unchecked += added;
+        if self.unchecked > self.most / 16 {
+            self.unchecked = 0;
             if period.window.heap_bytes() + period.stacks.heap_bytes() > self.most {
                 return Err(Error::TooLarge(Limit::ReportMemory));
             }
@@ -206,8 +207,8 @@ impl Decoding {
         let mut input = Input::new(&unpacked);
         let entry = match entry(header, &mut input) {
             Ok(entry) => entry,
-            Err(Fault::Malformed) => return Ok(Decoded::Unreadable),
-            Err(Fault::Over(limit)) => return Err(Error::TooLarge(limit)),
+            Err(DecodeError::Malformed) => return Ok(Decoded::Unreadable),
+            Err(DecodeError::Over(limit)) => return Err(Error::TooLarge(limit)),
         };
         self.total += input.total;
         if self.total > MAX_TOTAL {
@@ -233,7 +234,7 @@ impl Decoding {
     }
 }
 
-fn entry(header: &Header, input: &mut Input) -> Result<Option<Entry>, Fault> {
+fn entry(header: &Header, input: &mut Input) -> Result<Option<Entry>, DecodeError> {
     let start = header.moment;
     Ok(Some(match header.kind {
         kind::ABOUT => Entry::About(About {
@@ -247,14 +248,14 @@ fn entry(header: &Header, input: &mut Input) -> Result<Option<Entry>, Fault> {
             };
             let page = window.host.page_bytes;
             if window.duration_ns == 0 || !page.is_power_of_two() || page > 1 << 20 {
-                return Err(Fault::Malformed);
+                return Err(DecodeError::Malformed);
             }
             Entry::Window(Box::new(window))
         }
         kind::STACKS => {
             let stacks: Vec<Stack> = Stored::take(input)?;
             if (stacks.iter()).any(|stack| stack.user.len() + stack.kernel.len() > MAX_FRAMES) {
-                return Err(Fault::Over(Limit::Frames));
+                return Err(DecodeError::Over(Limit::Frames));
             }
             Entry::Stacks(stacks)
         }

@@ -2,8 +2,9 @@
 
 use std::io::Read;
 
-use super::frame::{self, HEADER_BYTES, Header};
-use super::{Error, Limit, MAX_RECORD_BYTES, VERSION};
+use super::Error;
+use super::frame::{self, HEADER_BYTES, Header, VERSION};
+use super::limits::{Limit, MAX_RECORD_BYTES};
 
 /// A file with no header within this many bytes of its start is not a saved file.
 const SEARCHED_BYTES: u64 = 1 << 20;

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use pagestall_model::{About, Entry, Moment, SECOND_NS};
 use zstd::stream::write::Encoder;
 
+use super::Error;
 use super::codec::{Output, Stored, put_list};
-use super::frame::{Header, kind};
-use super::{Error, Limit, MAX_RECORD_BYTES, MAX_RECORD_MEMORY, VERSION};
+use super::frame::{Header, VERSION, kind};
+use super::limits::{Limit, MAX_RECORD_BYTES, MAX_RECORD_MEMORY};
 
 const LEVEL: i32 = 3;
 /// Damage costs the rest of its stream, so a stream ends after this many windows.
@@ -87,13 +88,17 @@ impl<W: Write> Writer<W> {
                 let none = stacks.is_empty().then_some(&stacks[..]);
                 let mut parts = stacks.chunks(STACKS_IN_A_RECORD).chain(none);
                 parts.try_for_each(|part| {
-                    self.alone(kind::STACKS, self.end, |output| put_list(output, part))
+                    self.record_in_own_stream(kind::STACKS, self.end, |output| {
+                        put_list(output, part)
+                    })
                 })
             }
-            Entry::Checks(checks) => self.alone(kind::CHECKS, self.end, |it| checks.put(it)),
+            Entry::Checks(checks) => {
+                self.record_in_own_stream(kind::CHECKS, self.end, |it| checks.put(it))
+            }
             Entry::End(moment) => {
                 self.write_about()?;
-                self.alone(kind::END, *moment, |output| _ = output.map(0))
+                self.record_in_own_stream(kind::END, *moment, |output| _ = output.map(0))
             }
         }
     }
@@ -101,13 +106,20 @@ impl<W: Write> Writer<W> {
     /// Writes what was watched. This is repeated, so that damage in one place cannot lose it.
     fn write_about(&mut self) -> Result<(), Error> {
         match self.about.clone() {
-            Some(about) => self.alone(kind::ABOUT, about.start, |output| about.put(output)),
+            Some(about) => {
+                self.record_in_own_stream(kind::ABOUT, about.start, |output| about.put(output))
+            }
             None => Ok(()),
         }
     }
 
     /// Writes a record in a zstd stream of its own.
-    fn alone(&mut self, kind: u8, at: Moment, put: impl FnOnce(&mut Output)) -> Result<(), Error> {
+    fn record_in_own_stream(
+        &mut self,
+        kind: u8,
+        at: Moment,
+        put: impl FnOnce(&mut Output),
+    ) -> Result<(), Error> {
         self.stream = None;
         let written = self.record(kind, at, put);
         self.stream = None;

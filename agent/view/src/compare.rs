@@ -29,13 +29,13 @@ fn label(measure: Measure) -> &'static str {
     match measure {
         Measure::Threads(cause) => cause.key(),
         Measure::Paging => "paging on a CPU",
-        Measure::ReadAgain => "read again",
+        Measure::Refaults => "read again",
     }
 }
 
 fn figure(measure: Measure, rate: f64) -> String {
     match measure {
-        Measure::ReadAgain => units::bytes(rate as u64) + "/s",
+        Measure::Refaults => units::bytes(rate as u64) + "/s",
         _ => format!("{rate:.2}"),
     }
 }
@@ -63,7 +63,7 @@ fn sentence(group: &Group) -> String {
     };
     let changes = group.changes.iter().take(2).map(|&(measure, rates)| {
         let [before, after] = rates.map(|it| figure(measure, it));
-        let unit = if measure == Measure::ReadAgain {
+        let unit = if measure == Measure::Refaults {
             ""
         } else {
             " threads"

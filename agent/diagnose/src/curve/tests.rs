@@ -113,7 +113,7 @@ fn one_pass_is_told_from_a_loop_that_outlasts_the_watch() {
 }
 
 #[test]
-fn one_pass_does_not_speak_for_a_neighbour_that_reads_again() {
+fn one_pass_does_not_hide_a_neighbours_refaults() {
     let (mut window, _) = simulate(1000, &Vec::from_iter(0..5000));
     for (mib, outlook) in [(1, Outlook::NoHelp), (50, Outlook::TooLittleSeen)] {
         let mut neighbour = Process::default();

@@ -61,7 +61,7 @@ pub struct Engine {
     /// If this is absent, the waits apply to every process, and no process is named after the
     /// engine.
     pub recognised_by: Option<Marks>,
-    /// Functions that only wait for whoever calls them.
+    /// Functions that only wait on behalf of their caller, and so are never shown as a call site.
     #[serde(default)]
     pub plumbing: Patterns,
     #[serde(default)]

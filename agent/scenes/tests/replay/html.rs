@@ -15,7 +15,7 @@ use pagestall_view::summary::{Side, Summary};
 use pagestall_view::{flame, folded};
 
 /// The page, the flame graph and the folded stacks.
-fn pictures(saved: &Saved, scratch: &Scratch) -> [PathBuf; 3] {
+fn rendered_files(saved: &Saved, scratch: &Scratch) -> [PathBuf; 3] {
     let files = ["page.html", "flame.svg", "folded"].map(|name| scratch.join(name));
     let period = render::period(&saved.file);
     let summary = Summary::of(&period);
@@ -46,7 +46,7 @@ fn the_page_tells_of_a_thrash_fetches_nothing_and_zooms() {
             .expect_code(0);
     });
     let scratch = Scratch::new();
-    let [page, _, folded] = pictures(&saved, &scratch);
+    let [page, _, folded] = rendered_files(&saved, &scratch);
     Folded::read(&folded).assert_adds_up_to(&saved.report);
 
     let seen = evaluate(
@@ -102,7 +102,7 @@ fn the_page_tells_of_a_thrash_fetches_nothing_and_zooms() {
 }
 
 #[test]
-fn hostile_names_stay_text_in_every_picture() {
+fn hostile_names_stay_text_in_every_rendering() {
     const PROCESS: &[u8] = b"<script>;\"\n\xff\x1b) ";
     const SHOWN: &str = r#"<script>;"\n\xff\x1b) "#;
     const OTHER: &str = "]]>&x;'\u{ffff}";

@@ -52,7 +52,7 @@ fn thrash_is_found_when_the_cache_turns_over_more_slowly_than_the_window() {
     let engine = saved.process("engine");
     let counted = engine.number("memory.cgroup.refault_bytes");
     near(
-        "read again",
+        "refaults",
         engine.number("page_cache.refault_bytes"),
         counted,
         30.0,

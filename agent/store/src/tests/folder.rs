@@ -134,7 +134,7 @@ fn damage_at_any_byte_costs_its_minute_and_a_cut_what_follows_in_its_segment() {
 }
 
 #[test]
-fn damage_outside_a_span_is_none_of_its_business() {
+fn damage_outside_a_span_is_not_reported() {
     let place = TempDir::new().unwrap();
     write(&mut open(place.path(), AMPLE, "a"), 0..300, 1, EPOCH);
     let path = &names::list(place.path()).unwrap()[0].path;
@@ -200,9 +200,9 @@ fn it_stays_within_its_size_and_age_and_leaves_other_files_alone() {
     for at in 0..1500 {
         write(&mut folder, at..at + 1, 1, EPOCH);
         if at % 200 == 0 {
-            let look = names::profile_name(folder.number(), (EPOCH + at) * SECOND_NS);
+            let profile = names::profile_name(folder.number(), (EPOCH + at) * SECOND_NS);
             fs::write(
-                place.path().join(look),
+                place.path().join(profile),
                 vec![0; keep.segment_bytes() as usize / 2],
             )
             .unwrap();

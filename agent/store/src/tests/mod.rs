@@ -10,7 +10,8 @@ use pagestall_model::{
 use pagestall_view::summary::Summary;
 
 use super::codec::{Output, Stored};
-use super::frame::{HEADER_BYTES, Header, kind};
+use super::frame::{HEADER_BYTES, Header, VERSION, kind};
+use super::limits::{MAX_FRAMES, MAX_RECORD_BYTES};
 use super::records::Records;
 use super::*;
 
@@ -78,9 +79,9 @@ fn layout(file: &[u8]) -> Vec<(Header, std::ops::Range<usize>)> {
 /// The seconds that were read, each of which must have its own figure.
 fn seconds_read(period: &Period) -> Vec<u64> {
     let first = (period.window.start.steady_ns - moment(0).steady_ns) / SECOND;
-    let second = |slice: &pagestall_model::Slice| {
-        assert_eq!(slice.faults, first + slice.start_ns / SECOND + 1);
-        slice.faults - 1
+    let second = |interval: &pagestall_model::Interval| {
+        assert_eq!(interval.faults, first + interval.start_ns / SECOND + 1);
+        interval.faults - 1
     };
     period.timeline.iter().map(second).collect()
 }

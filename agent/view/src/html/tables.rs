@@ -16,8 +16,8 @@ fn table(rows: impl ExactSizeIterator<Item = Value>, limit: usize) -> Value {
 }
 
 pub fn memory(summary: &Summary) -> Value {
-    let rooms = summary.rooms.iter().map(|(room, mapped)| {
-        let group = room.group;
+    let memory_limits = summary.memory_limits.iter().map(|(memory_limit, mapped)| {
+        let group = memory_limit.group;
         let whole = group.limit_bytes.unwrap_or(summary.host.memory_bytes);
         let exact = |amount| bytes(Measured::Exact(amount));
         let unread = Measured::Missing("their mappings could not be read");
@@ -32,14 +32,14 @@ pub fn memory(summary: &Summary) -> Value {
                 ["Private memory", exact(group.private_bytes)],
                 ["Left for page cache", exact(group.cache_room_bytes)],
                 [
-                    format!("Left for each busy thread ({} on average)", units::count(room.busy_threads)),
-                    exact(room.per_busy_thread_bytes()),
+                    format!("Left for each busy thread ({} on average)", units::count(memory_limit.busy_threads)),
+                    exact(memory_limit.per_busy_thread_bytes()),
                 ],
                 ["Files mapped, summed over processes", bytes(mapped.map_or(unread, Measured::Exact))],
             ],
         })
     });
-    table(rooms, MAX_LIMITS)
+    table(memory_limits, MAX_LIMITS)
 }
 
 /// Pairs of a label and a figure.

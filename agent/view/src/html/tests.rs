@@ -1,5 +1,5 @@
 use pagestall_model::{
-    Cause, Check, Figure, FileId, Loss, Name, Origin, Period, ProcessId, Slice, Total,
+    Cause, Check, Figure, FileId, Interval, Loss, Name, Origin, Period, ProcessId, Total,
 };
 
 use crate::summary::Summary;
@@ -15,7 +15,7 @@ fn busy() -> Period {
     (process.name, process.detailed) = (Name::new("<b>engine"), true);
     process.usage.time_ns[Cause::DiskIo] = 1_000_000_000;
     process.files.entry(FileId::default()).or_default();
-    report.timeline.push(Slice::default());
+    report.timeline.push(Interval::default());
     report
 }
 
@@ -69,11 +69,11 @@ fn losses_and_mismatches_are_shown() {
 #[test]
 fn a_day_long_window_makes_a_page_of_bounded_size() {
     let mut report = busy();
-    let second = |at: u64| Slice {
+    let second = |at: u64| Interval {
         start_ns: at * 1_000_000_000,
         duration_ns: 1_000_000_000,
         active_ns: [1_000_000; Cause::COUNT].into(),
-        ..Slice::default()
+        ..Interval::default()
     };
     report.timeline = (0..86_400).map(second).collect();
     let page = render(&report);

@@ -114,8 +114,8 @@ pub fn queued(all: &Account) -> Value {
 }
 
 /// Their preemptors, and the quotas that throttled them.
-pub fn holders(summary: &Summary) -> Value {
-    let named = summary.holders.parts.iter().take(MAX_NAMED + 2);
+pub fn preemptors(summary: &Summary) -> Value {
+    let named = summary.preemptors.parts.iter().take(MAX_NAMED + 2);
     let named = named.map(|(label, ns)| bar("run_queue", label, "", *ns));
     let throttled = summary
         .quotas
@@ -127,7 +127,7 @@ pub fn holders(summary: &Summary) -> Value {
                 "The cgroup {cgroup} has a quota of {quota:.2} CPUs, and was throttled for {time}."
             )
         });
-    json!({"bars": bars(named, summary.holders.whole), "throttled": Value::from_iter(throttled)})
+    json!({"bars": bars(named, summary.preemptors.whole), "throttled": Value::from_iter(throttled)})
 }
 
 /// One bar made of all the active causes, where `longest` would fill the cell.

@@ -1,7 +1,7 @@
 //! The window second by second: active threads by cause, above page-cache traffic and faults.
 
 use pagestall_diagnose::Incident;
-use pagestall_model::{Cause, Moment, Slice, seconds, units};
+use pagestall_model::{Cause, Interval, Moment, seconds, units};
 use serde_json::{Value, json};
 
 use crate::summary::Summary;
@@ -16,19 +16,19 @@ pub fn chart(summary: &Summary) -> Value {
         return Value::Null;
     }
     let clock = summary.look_back.map(|_| summary.start);
-    let span = |slice: &Slice| {
-        let end = slice.start_ns.saturating_add(slice.duration_ns);
+    let span = |interval: &Interval| {
+        let end = interval.start_ns.saturating_add(interval.duration_ns);
         match clock {
             Some(start) => format!(
                 "{} to {}",
-                start.after(slice.start_ns).to_the_second(),
+                start.after(interval.start_ns).to_the_second(),
                 start.after(end).to_the_second()
             ),
-            None => format!("{:.1} to {:.1} s", seconds(slice.start_ns), seconds(end)),
+            None => format!("{:.1} to {:.1} s", seconds(interval.start_ns), seconds(end)),
         }
     };
     let (is_gap, columns): (Vec<_>, Vec<_>) = with_gaps(columns).into_iter().unzip();
-    let threads = |slice: &Slice, ns| units::share(ns, slice.duration_ns);
+    let threads = |interval: &Interval, ns| units::share(ns, interval.duration_ns);
     let most = columns.iter().map(|c| threads(c, c.active_ns.total()));
     let top = round_up(most.fold(0.0, f64::max));
     let stacks = columns.iter().zip(is_gap).map(|(column, is_gap)| {
@@ -62,9 +62,9 @@ pub fn chart(summary: &Summary) -> Value {
     let strip = |label,
                  colour,
                  missing: Option<&str>,
-                 amount: &dyn Fn(&Slice) -> u64,
+                 amount: &dyn Fn(&Interval) -> u64,
                  unit: fn(f64) -> String| {
-        let rate = |slice: &Slice| units::share(amount(slice), slice.duration_ns) * 1e9;
+        let rate = |interval: &Interval| units::share(amount(interval), interval.duration_ns) * 1e9;
         let peak = columns.iter().map(rate).fold(0.0, f64::max);
         json!({
             "label": label,
@@ -82,7 +82,7 @@ pub fn chart(summary: &Summary) -> Value {
     // time.
     let incidents = summary.look_back.filter(|it| !it.incidents.is_empty());
     let incidents = incidents.map(|it| {
-        let lost = |slice: &Slice| lost_ns(&it.incidents, summary.start, slice);
+        let lost = |interval: &Interval| lost_ns(&it.incidents, summary.start, interval);
         strip("lost in incidents", "lost", None, &lost, |ns| {
             format!("{:.1} threads", ns / 1e9)
         })
@@ -115,11 +115,11 @@ pub fn chart(summary: &Summary) -> Value {
     })
 }
 
-/// The thread time that incidents lost in `slice`, with each one's loss spread evenly over its
+/// The thread time that incidents lost in `interval`, with each one's loss spread evenly over its
 /// span.
-fn lost_ns(incidents: &[Incident], start: Moment, slice: &Slice) -> u64 {
-    let from = start.after(slice.start_ns);
-    let (from, to) = (from.wall_ns, from.after(slice.duration_ns).wall_ns);
+fn lost_ns(incidents: &[Incident], start: Moment, interval: &Interval) -> u64 {
+    let from = start.after(interval.start_ns);
+    let (from, to) = (from.wall_ns, from.after(interval.duration_ns).wall_ns);
     let part = |it: &Incident| {
         let overlap = to.min(it.span.to).saturating_sub(from.max(it.span.from));
         it.seconds_lost * 1e9 * units::share(overlap, it.span.ns())
@@ -127,15 +127,15 @@ fn lost_ns(incidents: &[Incident], start: Moment, slice: &Slice) -> u64 {
     incidents.iter().map(part).sum::<f64>() as u64
 }
 
-fn columns(slices: &[Slice]) -> Vec<Slice> {
-    let mut columns: Vec<Slice> = Vec::new();
-    let each = slices.len().div_ceil(MAX_COLUMNS).max(1);
-    let least = slices.iter().map(|it| it.duration_ns).sum::<u64>() / MAX_COLUMNS as u64;
-    for group in slices
+fn columns(intervals: &[Interval]) -> Vec<Interval> {
+    let mut columns: Vec<Interval> = Vec::new();
+    let each = intervals.len().div_ceil(MAX_COLUMNS).max(1);
+    let least = intervals.iter().map(|it| it.duration_ns).sum::<u64>() / MAX_COLUMNS as u64;
+    for group in intervals
         .chunk_by(|a, b| between(a, b) <= least)
         .flat_map(|run| run.chunks(each))
     {
-        let column = Slice::sum(group);
+        let column = Interval::sum(group);
         match columns.last_mut() {
             // The rates of a very short column are noise and would set the scale, so merge it.
             Some(last)
@@ -149,22 +149,22 @@ fn columns(slices: &[Slice]) -> Vec<Slice> {
     columns
 }
 
-fn between(earlier: &Slice, later: &Slice) -> u64 {
+fn between(earlier: &Interval, later: &Interval) -> u64 {
     later
         .start_ns
         .saturating_sub(earlier.start_ns.saturating_add(earlier.duration_ns))
 }
 
 /// Inserts an empty column for each gap. The flag is true for those columns.
-fn with_gaps(columns: Vec<Slice>) -> Vec<(bool, Slice)> {
+fn with_gaps(columns: Vec<Interval>) -> Vec<(bool, Interval)> {
     let gaps = columns.windows(2).map(|pair| between(&pair[0], &pair[1]));
     let gaps = Vec::from_iter([0].into_iter().chain(gaps));
     let mut all = Vec::new();
     for (column, gap) in columns.into_iter().zip(gaps) {
-        let empty = Slice {
+        let empty = Interval {
             start_ns: column.start_ns - gap,
             duration_ns: gap,
-            ..Slice::default()
+            ..Interval::default()
         };
         all.extend((gap > column.duration_ns / 2).then_some((true, empty)));
         all.push((false, column));
@@ -182,6 +182,6 @@ fn height(value: f64, top: f64) -> String {
     format!("{:.2}%", value / top.max(f64::MIN_POSITIVE) * 100.0)
 }
 
-fn grow(slice: &Slice) -> u64 {
-    (slice.duration_ns / 1_000_000).max(1)
+fn grow(interval: &Interval) -> u64 {
+    (interval.duration_ns / 1_000_000).max(1)
 }

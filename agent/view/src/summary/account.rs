@@ -2,28 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fmt;
 
 use pagestall_model::{
     Behind, Cause, Counter, CpuGroup, CpuIn, Direction, FaultKind, Figure, File, FileId, FileUsage,
-    Histogram, Job, MemoryGroup, Name, Preemptor, Process, ProcessId, Queued, Tally, Usage, Window,
+    Histogram, MemoryGroup, Name, Preemptor, Process, ProcessId, Queued, Tally, Usage, Window,
 };
 
-use super::{Measured, WaitedFor};
-
-/// A process, or a pool of them, as a report names it.
-#[derive(Clone, Debug)]
-pub struct Who {
-    pub pid: u32,
-    pub name: Name,
-    pub job: Option<Job>,
-    /// How many processes it stands for.
-    pub count: u32,
-}
-
-/// An amount for each process, largest first. Those that the agent could not see are summed as
-/// `None`.
-pub type Amounts = Vec<(Option<Who>, u64)>;
+use super::{Amounts, Measured, WaitedFor, Who};
 
 pub struct Account<'a> {
     pub who: Who,
@@ -54,7 +39,7 @@ pub struct Account<'a> {
     pub block: Block<'a>,
     pub private_bytes: u64,
     pub mapped_bytes: Option<u64>,
-    pub room: Option<Room<'a>>,
+    pub memory_limit: Option<MemoryLimit<'a>>,
     /// Those that cost most first.
     pub files: Vec<FileAccount<'a>>,
     /// The number of files that it used beyond those in `files`.
@@ -95,7 +80,7 @@ pub struct Block<'a> {
 
 /// The memory under a process's tightest limit.
 #[derive(Clone, Copy)]
-pub struct Room<'a> {
+pub struct MemoryLimit<'a> {
     pub group: &'a MemoryGroup,
     pub busy_threads: f64,
 }
@@ -196,7 +181,7 @@ impl<'a> Accounts<'a> {
             block: self.block(usage),
             private_bytes: process.private_bytes,
             mapped_bytes: process.mapped_bytes,
-            room: self.room(process),
+            memory_limit: self.memory_limit(process),
             files: files.map(|(id, used)| self.file(id, used)).collect(),
             dropped_files: process.dropped_file_count(),
             handle_mm_fault: self.measured(Figure::FaultFunctions, usage.functions.handle_mm_fault),
@@ -214,8 +199,8 @@ impl<'a> Accounts<'a> {
         (self.window.cpu_limits).get_key_value(process.cpu_cgroup.as_ref()?)
     }
 
-    pub(super) fn room(&self, process: &Process) -> Option<Room<'a>> {
-        self.window.memory_of(process).map(|group| Room {
+    pub(super) fn memory_limit(&self, process: &Process) -> Option<MemoryLimit<'a>> {
+        self.window.memory_of(process).map(|group| MemoryLimit {
             group,
             busy_threads: self.busy_threads[&group.limited_by],
         })
@@ -229,11 +214,11 @@ impl<'a> Accounts<'a> {
     }
 
     fn cache(&self, bytes: [u64; 3], evicted_by: &BTreeMap<ProcessId, u64>) -> Cache<'a> {
-        let [inserted, evicted, again] = bytes;
+        let [inserted, evicted, refaults] = bytes;
         Cache {
             inserted_bytes: self.measured(Figure::Inserts, inserted),
             evicted_bytes: self.measured(Figure::Evictions, evicted),
-            refault_bytes: self.measured(Figure::Refaults, again),
+            refault_bytes: self.measured(Figure::Refaults, refaults),
             evicted_by: self.measured(Figure::Evictions, self.amounts(evicted_by)),
         }
     }
@@ -271,27 +256,6 @@ impl<'a> Accounts<'a> {
     }
 }
 
-impl Who {
-    pub(super) fn of(process: &Process) -> Self {
-        Self {
-            pid: process.pid,
-            name: process.name.clone(),
-            job: process.job,
-            count: process.count(),
-        }
-    }
-}
-
-impl fmt::Display for Who {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.job {
-            Some(job) => write!(f, "{} ({})", self.name, job.key()),
-            None if self.count > 1 => write!(f, "{} × {}", self.count, self.name),
-            None => write!(f, "{} ({})", self.name, self.pid),
-        }
-    }
-}
-
 impl Account<'_> {
     /// The futex waits that were not parked, by what the waker was doing.
     pub fn futex_stalls(&self) -> impl Iterator<Item = (Cause, u64)> {
@@ -321,7 +285,7 @@ impl Threads {
     }
 }
 
-impl Room<'_> {
+impl MemoryLimit<'_> {
     pub fn per_busy_thread_bytes(&self) -> u64 {
         (self.group.cache_room_bytes as f64 / self.busy_threads) as u64
     }

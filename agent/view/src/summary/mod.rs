@@ -9,23 +9,25 @@ mod shares;
 mod sites;
 mod stacks;
 mod waited;
+mod who;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-pub use account::{Account, Accounts, Amounts, FileAccount, Room, Threads, Who};
+pub use account::{Account, Accounts, FileAccount, MemoryLimit, Threads};
 pub use caveats::{Caveat, Weight};
 pub use look_back::{LookBack, incident_words};
 pub use measured::Measured;
 use pagestall_diagnose::{self as diagnose, Curve, Explained, Finding, LeftOut, NotJudged, State};
 use pagestall_model::{
-    About, Cause, Check, CpuGroup, Detail, Figure, Gap, Histogram, Host, Loss, Moment, Name,
-    Period, Preemptor, Process, ProcessId, Slice, Window, units,
+    About, Cause, Check, CpuGroup, Detail, Figure, Gap, Histogram, Host, Interval, Loss, Moment,
+    Name, Period, Preemptor, Process, ProcessId, Window, units,
 };
 pub use shares::Shares;
 pub use sites::Site;
 pub use stacks::{FoldedStack, KERNEL_SUFFIX, Side, Spent, Stacks};
 pub use waited::WaitedFor;
+pub use who::{Amounts, Who};
 
 pub struct Summary<'a> {
     /// What it is about, in words that are safe on a terminal.
@@ -46,11 +48,11 @@ pub struct Summary<'a> {
     /// The selected processes as one.
     pub all: Account<'a>,
     /// Their run-queue time by preemptor.
-    pub holders: Shares,
+    pub preemptors: Shares,
     /// Their quotas that throttled, the worst first.
     pub quotas: Vec<(&'a Name, &'a CpuGroup)>,
     /// Their memory limits, the tightest first, with the bytes that they map under each.
-    pub rooms: Vec<(Room<'a>, Option<u64>)>,
+    pub memory_limits: Vec<(MemoryLimit<'a>, Option<u64>)>,
     /// What more memory would do under each limit that evicts their pages.
     pub curves: Vec<Curve>,
     /// Whether only their own demand for memory evicted their pages.
@@ -58,7 +60,7 @@ pub struct Summary<'a> {
     /// Further bytes evicted from their cgroups, from files that no process is known to use.
     pub unclaimed_evicted_bytes: u64,
     pub writeback_bytes: Measured<'a, u64>,
-    pub timeline: &'a [Slice],
+    pub timeline: &'a [Interval],
     pub stacks: Option<Stacks<'a>>,
     /// The stalls, and then the hottest functions.
     pub sites: Vec<Site>,
@@ -132,9 +134,9 @@ impl<'a> Summary<'a> {
             sites: sites::of(&explained, &selected),
             findings: diagnosis.findings.into_iter().map(found).collect(),
             not_judged: diagnosis.not_judged,
-            holders: holders(&accounts, &all, throttled(window, &ranked), is_own),
+            preemptors: preemptors(&accounts, &all, throttled(window, &ranked), is_own),
             quotas: quotas(&accounts, &ranked),
-            rooms: rooms(&accounts, &ranked),
+            memory_limits: memory_limits(&accounts, &ranked),
             curves: Curve::all(window, &ranked),
             evict_themselves: all.evicted_by.keys().all(is_own),
             unclaimed_evicted_bytes: unclaimed(window, &ranked),
@@ -288,7 +290,7 @@ fn throttled(window: &Window, processes: &[&Process]) -> u64 {
     pools.map(|it| diagnose::throttled_ns(window, &it)).sum()
 }
 
-fn holders(
+fn preemptors(
     accounts: &Accounts,
     all: &Process,
     throttled: u64,
@@ -335,17 +337,20 @@ fn quotas<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(&'a Name,
 
 /// One entry for each memory limit, with the bytes mapped under it. Cgroups under one limit share
 /// it.
-fn rooms<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(Room<'a>, Option<u64>)> {
+fn memory_limits<'a>(
+    accounts: &Accounts<'a>,
+    processes: &[&Process],
+) -> Vec<(MemoryLimit<'a>, Option<u64>)> {
     let mut by_limit = BTreeMap::new();
     for process in processes {
-        let Some(room) = accounts.room(process) else {
+        let Some(memory_limit) = accounts.memory_limit(process) else {
             continue;
         };
         let (least, mapped) = by_limit
-            .entry(&room.group.limited_by)
-            .or_insert((room, None));
-        if room.group.cache_room_bytes < least.group.cache_room_bytes {
-            *least = room;
+            .entry(&memory_limit.group.limited_by)
+            .or_insert((memory_limit, None));
+        if memory_limit.group.cache_room_bytes < least.group.cache_room_bytes {
+            *least = memory_limit;
         }
         *mapped = mapped
             .iter()
@@ -353,7 +358,7 @@ fn rooms<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(Room<'a>, 
             .chain(process.mapped_bytes)
             .reduce(u64::saturating_add);
     }
-    let mut rooms = Vec::from_iter(by_limit.into_values());
-    rooms.sort_by_key(|(room, _)| room.group.cache_room_bytes);
-    rooms
+    let mut memory_limits = Vec::from_iter(by_limit.into_values());
+    memory_limits.sort_by_key(|(memory_limit, _)| memory_limit.group.cache_room_bytes);
+    memory_limits
 }

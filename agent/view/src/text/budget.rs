@@ -83,7 +83,7 @@ fn details(summary: &Summary, cause: Cause, ns: u64) -> Vec<String> {
                 format!("throttled {time} by a quota of {cpus:.2} CPUs")
             });
             vec![
-                after("behind ", &summary.holders, 2),
+                after("behind ", &summary.preemptors, 2),
                 Shares::of(doing, ns).list(2),
                 throttled.unwrap_or_default(),
             ]

@@ -135,39 +135,46 @@ fn block_io(summary: &Summary) -> String {
 }
 
 fn memory(summary: &Summary) -> String {
-    let mut rooms = summary.rooms.iter().map(|(room, _)| room);
-    let room = match rooms.find(|it| !summary.whole_host || it.group.limit_bytes.is_none()) {
-        Some(room) => format!(
-            "{}, {}, for cache {} ({} per busy thread)",
-            match room.group.limit_bytes {
-                Some(limit) => format!("limit {}", bytes(limit)),
-                None => format!("host {}", bytes(summary.host.memory_bytes)),
-            },
-            match (room.group.private_bytes, room.group.shared_bytes) {
-                (all, Some(shared)) if shared > all / 10 => {
-                    format!(
-                        "private {}, shared {}",
-                        bytes(all.saturating_sub(shared)),
-                        bytes(shared)
-                    )
-                }
-                (all, _) => format!("private {}", bytes(all)),
-            },
-            bytes(room.group.cache_room_bytes),
-            bytes(room.per_busy_thread_bytes())
-        ),
-        None => format!(
-            "private {}, limit n/a (no memory cgroup to read)",
-            bytes(summary.all.private_bytes)
-        ),
-    };
+    let mut memory_limits = summary
+        .memory_limits
+        .iter()
+        .map(|(memory_limit, _)| memory_limit);
+    let limits =
+        match memory_limits.find(|it| !summary.whole_host || it.group.limit_bytes.is_none()) {
+            Some(memory_limit) => format!(
+                "{}, {}, for cache {} ({} per busy thread)",
+                match memory_limit.group.limit_bytes {
+                    Some(limit) => format!("limit {}", bytes(limit)),
+                    None => format!("host {}", bytes(summary.host.memory_bytes)),
+                },
+                match (
+                    memory_limit.group.private_bytes,
+                    memory_limit.group.shared_bytes
+                ) {
+                    (all, Some(shared)) if shared > all / 10 => {
+                        format!(
+                            "private {}, shared {}",
+                            bytes(all.saturating_sub(shared)),
+                            bytes(shared)
+                        )
+                    }
+                    (all, _) => format!("private {}", bytes(all)),
+                },
+                bytes(memory_limit.group.cache_room_bytes),
+                bytes(memory_limit.per_busy_thread_bytes())
+            ),
+            None => format!(
+                "private {}, limit n/a (no memory cgroup to read)",
+                bytes(summary.all.private_bytes)
+            ),
+        };
     let mapped = summary.all.mapped_bytes.map_or("n/a".to_owned(), bytes);
     let locks = if summary.host.per_vma_locks {
         "yes"
     } else {
         "no"
     };
-    format!("{room}; mapped {mapped}; per-VMA locks: {locks}")
+    format!("{limits}; mapped {mapped}; per-VMA locks: {locks}")
 }
 
 /// The working set under the memory limit with the most reads.

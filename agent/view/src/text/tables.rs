@@ -31,9 +31,9 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
         return;
     }
     let row = |name: &str, cells: [&str; 5]| {
-        let [faults, waited, inserted, evicted, again] = cells;
+        let [faults, waited, inserted, evicted, refaults] = cells;
         format!(
-            "{}{faults:>7}{waited:>8}{inserted:>10}{evicted:>10}{again:>11}",
+            "{}{faults:>7}{waited:>8}{inserted:>10}{evicted:>10}{refaults:>11}",
             fit(name, NAME)
         )
     };

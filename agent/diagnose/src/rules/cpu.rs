@@ -2,10 +2,12 @@
 
 use pagestall_model::{Cause, Preemptor, Process, ProcessId, Queued, Window};
 
-use super::case::{Case, at_least, label, scaled};
-use super::faults::thrashes;
-use super::rule::{Rule, Words};
-use super::{Figures, Reason};
+use super::rule::{Rule, Wording};
+use crate::arithmetic::{at_least, scaled};
+use crate::case::Case;
+use crate::evidence::label;
+use crate::paging::thrashes;
+use crate::{Figures, Reason};
 
 pub const STARVED: Rule = Rule {
     // Even rare throttling makes the requests that it hits slow.
@@ -45,39 +47,41 @@ fn neighbours<'a>(case: &Case<'a>) -> Vec<(Option<(ProcessId, &'a Process)>, u64
 }
 
 /// The time for which it was preempted by its own threads and like processes, and by all others.
-fn behind_ns(case: &Case) -> (u64, u64) {
-    let held = &case.usage.preemptor_ns;
+fn preempted_ns(case: &Case) -> (u64, u64) {
+    let by_kind = &case.usage.preemptor_ns;
     let named: u64 = case.process.preempted_by.values().sum();
-    let kin = match named {
-        0 => kin_by_cpu_time(case),
+    let alike = match named {
+        0 => like_processes_by_cpu_time(case),
         _ => named - neighbours(case).iter().map(|it| it.1).sum::<u64>(),
     };
-    let own = held[Preemptor::SameProcess] + kin;
+    let own = by_kind[Preemptor::SameProcess] + alike;
     // Waking an idle CPU takes time too, but more CPUs would not help.
     (
         own,
-        held.total().saturating_sub(own + held[Preemptor::IdleCpu]),
+        by_kind
+            .total()
+            .saturating_sub(own + by_kind[Preemptor::IdleCpu]),
     )
 }
 
 /// Estimates the time preempted by like processes from their share of the host's CPU time. This is
 /// for windows that do not name preemptors, such as the daemon's.
-fn kin_by_cpu_time(case: &Case) -> u64 {
-    let (mut kin, mut others) = (Vec::new(), 0);
+fn like_processes_by_cpu_time(case: &Case) -> u64 {
+    let (mut alike, mut others) = (Vec::new(), 0);
     for process in case.window.processes.values().filter(|it| it.job.is_none()) {
         let ran = process.usage.time_ns[Cause::OnCpu];
         if process.is_like(case.process) {
-            kin.push(ran);
+            alike.push(ran);
         } else {
             others += ran;
         }
     }
     // Leave out the largest, which stands for the process itself.
-    let kin = kin.iter().sum::<u64>() - kin.iter().max().unwrap_or(&0);
+    let alike = alike.iter().sum::<u64>() - alike.iter().max().unwrap_or(&0);
     scaled(
         case.usage.preemptor_ns[Preemptor::OtherProcess],
-        kin,
-        kin + others,
+        alike,
+        alike + others,
     )
 }
 
@@ -100,7 +104,7 @@ fn starved(case: &Case) -> Option<(Reason, u64)> {
     }
     // Threads that hand one CPU back and forth wait often, but never long.
     let mean_wait = queued / (usage.voluntary_switches + usage.involuntary_switches).max(1);
-    let (own, others) = behind_ns(case);
+    let (own, others) = preempted_ns(case);
     if others > own {
         return (mean_wait >= 200_000).then_some((Reason::Neighbour, plain));
     }
@@ -125,9 +129,9 @@ fn starved(case: &Case) -> Option<(Reason, u64)> {
         .then_some((Reason::Oversubscribed, plain))
 }
 
-fn words(case: &Case, figures: &mut Figures) -> Words {
+fn words(case: &Case, figures: &mut Figures) -> Wording {
     let (reason, queued) = (starved(case).map(|it| it.0), case.time(Cause::RunQueue));
-    let mut words = Words {
+    let mut words = Wording {
         reason,
         summary: format!(
             "{} is short of CPU: its threads are ready to run, but wait their turn.",
@@ -138,7 +142,7 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
             figures.nanos("queued_seconds", queued),
             figures.nanos("on_cpu_seconds", case.time(Cause::OnCpu))
         ),
-        ..Words::default()
+        ..Wording::default()
     };
     let quota = case
         .window
@@ -170,7 +174,7 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
             "Its own threads had the CPU for {} of that, on a host with {} CPUs.",
             figures.share(
                 "own_share",
-                behind_ns(case).0,
+                preempted_ns(case).0,
                 case.usage.preemptor_ns.total()
             ),
             figures.count("cpus", case.window.host.cpus.into())
@@ -182,20 +186,20 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
             "Run no more busy threads than the CPUs that it may use{}.",
             list.unwrap_or_default()
         );
-    } else if let Some((Some((id, holder)), ns)) = neighbours(case).first() {
+    } else if let Some((Some((id, preemptor)), ns)) = neighbours(case).first() {
         let share = figures.share("neighbour_share", *ns, queued);
-        words.evidence += &format!("{} had the CPU for {share} of that.", label(holder));
+        words.evidence += &format!("{} had the CPU for {share} of that.", label(preemptor));
         words.culprit = at_least(*ns, 50, queued).then_some(*id);
-        words.remedy = match holder.job {
-            None if holder.count() == 1 && !holder.exited => {
+        words.remedy = match preemptor.job {
+            None if preemptor.count() == 1 && !preemptor.exited => {
                 format!(
                     "Move {} away, or lower its priority: `renice -n 10 -p {}`.",
-                    holder.name, holder.pid
+                    preemptor.name, preemptor.pid
                 )
             }
             _ => format!(
                 "Keep it off the CPUs that {} uses, with `taskset`.",
-                holder.name
+                preemptor.name
             ),
         };
     } else {

@@ -2,11 +2,14 @@
 
 use pagestall_model::{Figure, HolderWas, What, units};
 
-use super::case::{Case, at_least, chief, in_function, label};
-use super::engines::Meaning;
 use super::locks::without_stacks;
-use super::rule::{Rule, Words};
-use super::{Figures, Reason, Wait};
+use super::rule::{Rule, Wording};
+use crate::arithmetic::at_least;
+use crate::case::Case;
+use crate::engines::Meaning;
+use crate::evidence::{in_function, label};
+use crate::wait::{Wait, longest_by};
+use crate::{Figures, Reason};
 
 pub const OUTPUT: Rule = Rule {
     needs: &[Figure::Waits],
@@ -15,7 +18,7 @@ pub const OUTPUT: Rule = Rule {
 
 pub const WRITES: Rule = Rule {
     needs: &[Figure::Waits],
-    blind: |case| without_stacks(case, Meaning::WriteStall),
+    blind_spot: |case| without_stacks(case, Meaning::WriteStall),
     ..Rule::new(|case| lost(case, is_write_stall, 15), write_words)
 };
 
@@ -39,7 +42,8 @@ fn is_penalty(wait: &Wait) -> bool {
 
 fn lost(case: &Case, picks: fn(&Wait) -> bool, percent: u64) -> Option<u64> {
     let lost = case.waited(picks);
-    (at_least(lost, percent, case.wanted_ns()) && case.matters_to_server(lost)).then_some(lost)
+    (at_least(lost, percent, case.active_with_stalls_ns()) && case.matters_to_server(lost))
+        .then_some(lost)
 }
 
 /// A sentence on how long the picked waits took, and how long other threads waited behind them.
@@ -64,29 +68,29 @@ fn evidence(
             figures.nanos("behind_seconds", behind)
         );
     }
-    let share = figures.share("wanted_share", lost, case.wanted_ns());
+    let share = figures.share("wanted_share", lost, case.active_with_stalls_ns());
     evidence + &format!(": {share} of the time that they wanted to work.")
 }
 
-fn output_words(case: &Case, figures: &mut Figures) -> Words {
+fn output_words(case: &Case, figures: &mut Figures) -> Wording {
     let writes = || {
         case.waits()
             .filter(|it| is_output(it) && it.behind.is_none())
     };
     let (what, object) =
-        chief(writes(), |it| Some((it.what, &it.object))).unwrap_or((What::Pipe, &None));
+        longest_by(writes(), |it| Some((it.what, &it.object))).unwrap_or((What::Pipe, &None));
     let to_it = || writes().filter(|it| it.object == *object);
     let (reason, kind) = match what {
         What::Socket => (Reason::Socket, "socket"),
         _ => (Reason::Pipe, "pipe"),
     };
-    let output = match (chief(to_it(), |it| it.descriptor), object) {
+    let output = match (longest_by(to_it(), |it| it.descriptor), object) {
         (Some(1), _) => "its standard output".to_owned(),
         (Some(2), _) => "its standard error".to_owned(),
         (_, Some(object)) => object.to_string(),
         _ => format!("a {kind}"),
     };
-    let culprit = chief(to_it(), |it| it.holder).filter(|it| !case.members.contains(it));
+    let culprit = longest_by(to_it(), |it| it.holder).filter(|it| !case.members.contains(it));
     let reader = culprit
         .and_then(|it| case.window.processes.get(&it))
         .map(label);
@@ -96,13 +100,13 @@ fn output_words(case: &Case, figures: &mut Figures) -> Words {
         is_output,
         ["waited", &format!(" for room in the {kind}")],
     );
-    if let Some(doing) = chief(to_it(), |it| {
+    if let Some(doing) = longest_by(to_it(), |it| {
         Some(it.holder_was).filter(|it| *it != HolderWas::Unknown)
     }) {
         evidence += &format!(" The reader was mostly {}.", doing.key().replace('_', " "));
     }
     let reader = reader.as_deref().unwrap_or("the other end");
-    Words {
+    Wording {
         reason: Some(reason),
         subject: object.clone(),
         culprit,
@@ -118,17 +122,17 @@ fn output_words(case: &Case, figures: &mut Figures) -> Words {
             ),
         },
         advice: "Or write less, or from a thread that may drop what does not fit.".to_owned(),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
-fn write_words(case: &Case, figures: &mut Figures) -> Words {
-    let subject = chief(
+fn write_words(case: &Case, figures: &mut Figures) -> Wording {
+    let subject = longest_by(
         case.waits().filter(|it| it.what == What::WriteStall),
         |it| it.object.clone(),
     );
     let until = subject.as_ref().map(|it| format!(", to wait for {it}"));
-    Words {
+    Wording {
         summary: format!(
             "{} holds its own writers back{}.",
             case.who(),
@@ -138,22 +142,22 @@ fn write_words(case: &Case, figures: &mut Figures) -> Words {
         evidence: evidence(case, figures, is_write_stall, ["were held", ""])
             + &case.disk_note(figures),
         advice: "Write less at once, or let the engine's background work keep up.".to_owned(),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
-fn penalty_words(case: &Case, figures: &mut Figures) -> Words {
+fn penalty_words(case: &Case, figures: &mut Figures) -> Wording {
     let group = case
         .window
         .memory_of(case.process)
         .filter(|it| it.limit_is_high);
     let limit = group.and_then(|it| it.limit_bytes.zip(it.limited_by.clone()));
-    Words {
+    Wording {
         summary: format!(
             "{} is over its cgroup's memory.high, so the kernel puts it to sleep.",
             case.who()
         ),
-        evidence: evidence(case, figures, is_penalty, ["slept", ""]) + &case.headroom_note(figures),
+        evidence: evidence(case, figures, is_penalty, ["slept", ""]) + &case.memory_note(figures),
         remedy: match &limit {
             Some((bytes, cgroup)) => format!(
                 "Raise `memory.high` of {} on cgroup {cgroup}, which is systemd's MemoryHigh, or have it use less.",
@@ -165,6 +169,6 @@ fn penalty_words(case: &Case, figures: &mut Figures) -> Words {
             }
         },
         subject: limit.map(|it| it.1),
-        ..Words::default()
+        ..Wording::default()
     }
 }

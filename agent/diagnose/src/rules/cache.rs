@@ -2,22 +2,26 @@
 
 use pagestall_model::{Cause, Counter, CpuIn, Figure, Process, ProcessId, Usage, units};
 
-use super::case::{Case, MIB, at_least, label, scaled};
-use super::rule::{Rule, Words};
-use super::{Figures, Reason, faults};
+use super::rule::{Rule, Wording};
+use crate::arithmetic::{MIB, at_least, scaled};
+use crate::case::Case;
+use crate::evidence::{label, unused_readahead};
+use crate::paging::{insert_contention_ns, thrash_ns, thrashes_by_readahead};
+use crate::remedies::less_readahead;
+use crate::{Figures, Reason};
 
 const CACHE_FIGURES: &[Figure] = &[Figure::Inserts, Figure::Evictions, Figure::Refaults];
 
 pub const THRASH: Rule = Rule {
     needs: CACHE_FIGURES,
-    blind: refaults_of_unknown_owner,
-    ..Rule::new(thrash, thrash_words)
+    blind_spot: refaults_of_unknown_owner,
+    ..Rule::new(thrash_ns, thrash_words)
 };
 
 pub const CONTENTION: Rule = Rule {
     needs: &[Figure::CpuSplit],
-    blind: |case| case.too_few_samples(CpuIn::PageCacheInsert, 30),
-    ..Rule::new(contention, contention_words)
+    blind_spot: |case| case.too_few_samples(CpuIn::PageCacheInsert, 30),
+    ..Rule::new(insert_contention_ns, contention_words)
 };
 
 pub const NEIGHBOUR: Rule = Rule {
@@ -28,22 +32,10 @@ pub const NEIGHBOUR: Rule = Rule {
     ..Rule::new(neighbour, neighbour_words)
 };
 
-/// Whether much of what it reads is refaults, while it or its cgroup is still losing pages.
-fn is_rereading(case: &Case) -> bool {
-    let (usage, again) = (case.usage, case.read_again());
-    let of_cgroup = case
-        .window
-        .memory_of(case.process)
-        .and_then(|it| it.evicted_bytes);
-    at_least(again, 30, usage.inserted_bytes)
-        && at_least(usage.evicted_bytes.max(of_cgroup.unwrap_or(0)), 25, again)
-        && case.sizeable(again >= 16 * MIB)
-}
-
 /// Reports refaults that the cgroup counted but that sampling could not attribute to a process.
 fn refaults_of_unknown_owner(case: &Case) -> Option<String> {
     let is_sampled = case.window.sources.is_sampled(Figure::Refaults);
-    case.takes(case.paging_ns(), 20).filter(|_| is_sampled)?;
+    case.if_share(case.paging_ns(), 20).filter(|_| is_sampled)?;
     let cgroup = case.process.cgroup.as_ref()?;
     let (unclaimed, inserted) = (
         case.window.unclaimed_refaults(cgroup),
@@ -55,20 +47,14 @@ fn refaults_of_unknown_owner(case: &Case) -> Option<String> {
     })
 }
 
-/// The time spent paging, if that is a large share and much of it is for refaults.
-pub fn thrash(case: &Case) -> Option<u64> {
-    case.takes(case.paging_ns(), 20)
-        .filter(|_| is_rereading(case))
-}
-
-fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
-    let (inserted, again) = (case.usage.inserted_bytes, case.read_again());
+fn thrash_words(case: &Case, figures: &mut Figures) -> Wording {
+    let (inserted, refaults) = (case.usage.inserted_bytes, case.refault_bytes());
     let mut evidence = format!(
         "Of {} read into the cache, {}{} ({}) had been there before.",
         figures.bytes("inserted_bytes", inserted),
-        case.about(),
-        figures.bytes("refault_bytes", again),
-        figures.share("refault_share", again, inserted),
+        case.refault_qualifier(),
+        figures.bytes("refault_bytes", refaults),
+        figures.share("refault_share", refaults, inserted),
     );
     if case.usage.samples.total() > 0 {
         let mut share = |key, place| figures.share(key, case.cpu(place), case.time(Cause::OnCpu));
@@ -78,7 +64,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
             share("user_cpu_share", CpuIn::User)
         );
     }
-    evidence += &(case.headroom_note(figures) + &case.code_note(figures));
+    evidence += &(case.memory_note(figures) + &case.code_note(figures));
     let group = case.window.memory_of(case.process);
     let shared = group.and_then(|it| {
         let all = it.limit_bytes.unwrap_or(case.window.host.memory_bytes);
@@ -94,15 +80,15 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
                 .replacen("Give", "give", 1)
         );
         (Some(Reason::SharedMemory), remedy)
-    } else if faults::thrashes_by_readahead(case) {
-        evidence += &format!(" {}", faults::waste(case, figures));
-        (Some(Reason::Readahead), faults::less_readahead(case))
+    } else if thrashes_by_readahead(case) {
+        evidence += &format!(" {}", unused_readahead(case, figures));
+        (Some(Reason::Readahead), less_readahead(case))
     } else {
         (None, case.more_cache(figures) + ".")
     };
-    Words {
+    Wording {
         reason,
-        subject: case.chief_file(),
+        subject: case.main_file(),
         summary: format!(
             "{} is thrashing the page cache: {}.",
             case.who(),
@@ -123,17 +109,11 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Words {
             },
         ),
         proof: format!("{} tries the choices.", case.trial("pressure")),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
-/// The CPU time spent inserting into the page cache, if that is a large share.
-pub fn contention(case: &Case) -> Option<u64> {
-    case.cpu_share(CpuIn::PageCacheInsert, 30)
-        .then(|| case.cpu(CpuIn::PageCacheInsert))
-}
-
-fn contention_words(case: &Case, figures: &mut Figures) -> Words {
+fn contention_words(case: &Case, figures: &mut Figures) -> Wording {
     let (usage, sources) = (case.usage, &case.window.sources);
     let (inserting, on_cpu) = (case.cpu(CpuIn::PageCacheInsert), case.time(Cause::OnCpu));
     let mut evidence = format!(
@@ -154,8 +134,8 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Words {
         let lost = figures.share("lost_race_share", lost, lost + won);
         evidence += &format!(" {lost} of inserts lost a race.");
     }
-    Words {
-        subject: case.chief_file(),
+    Wording {
+        subject: case.main_file(),
         summary: format!(
             "{} spends its CPUs contending to insert into the page cache.",
             case.who()
@@ -165,7 +145,7 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Words {
             "Let fewer threads read each file at once, or bypass the cache with O_DIRECT; {} shows what that would gain.",
             case.trial("cold,pressure")
         ),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
@@ -212,12 +192,12 @@ fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
 fn neighbour(case: &Case) -> Option<u64> {
     let usage = case.usage;
     let (.., evicted) = culprit(case)
-        .filter(|_| case.read_again() > 0 && case.sizeable(case.read_again() >= 4 * MIB))?;
-    let rereading = scaled(case.paging_ns(), case.read_again(), usage.inserted_bytes);
-    case.takes(scaled(rereading, evicted, usage.evicted_bytes), 5)
+        .filter(|_| case.refault_bytes() > 0 && case.pool_meets(case.refault_bytes() >= 4 * MIB))?;
+    let rereading = scaled(case.paging_ns(), case.refault_bytes(), usage.inserted_bytes);
+    case.if_share(scaled(rereading, evicted, usage.evicted_bytes), 5)
 }
 
-fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
+fn neighbour_words(case: &Case, figures: &mut Figures) -> Wording {
     let usage = case.usage;
     let (_, other, evicted) = culprit(case).unwrap_or((ProcessId::default(), case.process, 0));
     let same_cgroup = if other.cgroup == case.process.cgroup {
@@ -225,8 +205,8 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
     } else {
         ""
     };
-    Words {
-        subject: case.chief_file(),
+    Wording {
+        subject: case.main_file(),
         summary: format!(
             "{} is pushed out of the page cache by {}.",
             case.who(),
@@ -239,8 +219,8 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
             figures.bytes("evicted_bytes", usage.evicted_bytes),
             figures.bytes("culprit_inserted_bytes", other.usage.inserted_bytes),
             figures.bytes("culprit_growth_bytes", other.usage.private_growth_bytes),
-            case.about(),
-            figures.bytes("refault_bytes", case.read_again()),
+            case.refault_qualifier(),
+            figures.bytes("refault_bytes", case.refault_bytes()),
             figures.nanos("paging_seconds", case.paging_ns()),
             case.code_note(figures)
         ),
@@ -248,6 +228,6 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Words {
             "Run {} {same_cgroup}under a memory limit, such as systemd's `MemoryMax=256M`, or have it read with O_DIRECT.",
             other.name
         ),
-        ..Words::default()
+        ..Wording::default()
     }
 }

@@ -2,10 +2,14 @@
 
 use pagestall_model::{Figure, HolderWas, What, units};
 
-use super::case::{Case, at_least, chief, in_function, label, ranked};
-use super::rule::{Rule, Words};
-use super::{Figures, Reason, Wait};
+use super::rule::{Rule, Wording};
+use crate::arithmetic::at_least;
+use crate::case::Case;
 use crate::engines::Meaning;
+use crate::evidence::{in_function, label};
+use crate::pools::reference_ns;
+use crate::wait::{Wait, longest_by, ranked};
+use crate::{Figures, Reason};
 
 /// Retries with shorter sleeps than this lose little more than blocking on the lock would.
 const LEAST_RETRY_NS: u64 = 1_000_000;
@@ -13,7 +17,7 @@ const NAMED_HOLDERS: usize = 3;
 
 pub const CONTENTION: Rule = Rule {
     needs: &[Figure::Waits],
-    blind: |case| without_stacks(case, Meaning::Lock),
+    blind_spot: |case| without_stacks(case, Meaning::Lock),
     ..Rule::new(contention, words)
 };
 
@@ -50,7 +54,7 @@ fn reason(wait: &Wait) -> Option<Reason> {
 fn worst(case: &Case) -> Option<(Reason, u64)> {
     let retries = case.waits().filter(|it| it.what == What::Retry);
     let (slept, tries) = retries.fold((0, 0), |sum, it| (sum.0 + it.ns, sum.1 + it.count));
-    let sleeps_long = slept / LEAST_RETRY_NS >= tries && case.sizeable(tries >= 3);
+    let sleeps_long = slept / LEAST_RETRY_NS >= tries && case.pool_meets(tries >= 3);
     let all = ranked(case.waits(), |it| {
         reason(it).filter(|it| *it != Reason::Retry || sleeps_long)
     });
@@ -59,15 +63,17 @@ fn worst(case: &Case) -> Option<(Reason, u64)> {
 
 fn contention(case: &Case) -> Option<u64> {
     let (_, lost) = worst(case)?;
-    let is_sizeable = case.sizeable(at_least(lost, 10, super::yardstick_ns(case.window)));
-    (at_least(lost, 25, case.wanted_ns()) && is_sizeable && case.matters_to_server(lost))
-        .then_some(lost)
+    let is_sizeable = case.pool_meets(at_least(lost, 10, reference_ns(case.window)));
+    (at_least(lost, 25, case.active_with_stalls_ns())
+        && is_sizeable
+        && case.matters_to_server(lost))
+    .then_some(lost)
 }
 
-fn words(case: &Case, figures: &mut Figures) -> Words {
+fn words(case: &Case, figures: &mut Figures) -> Wording {
     let (why, lost) = worst(case).unwrap_or((Reason::Mutex, 0));
     let waits = || case.waits().filter(|it| reason(it) == Some(why));
-    let subject = chief(waits().filter(|it| it.behind.is_none()), |it| {
+    let subject = longest_by(waits().filter(|it| it.behind.is_none()), |it| {
         it.object.as_ref()
     });
     let named = |lead: &str, otherwise: &str| {
@@ -101,7 +107,7 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
         "They waited {}{}, {} of the time that they wanted to work",
         figures.nanos("waited_seconds", lost),
         in_function(waits()),
-        figures.share("wanted_share", lost, case.wanted_ns()),
+        figures.share("wanted_share", lost, case.active_with_stalls_ns()),
     );
     evidence += &match count {
         _ if at_least(spun, 10, lost) => format!(
@@ -157,7 +163,7 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
     } else {
         "waits for"
     };
-    Words {
+    Wording {
         reason: Some(why),
         subject: subject.cloned(),
         culprit: (holders
@@ -167,6 +173,6 @@ fn words(case: &Case, figures: &mut Figures) -> Words {
         summary: format!("{} {verb} {lock}.", case.who()),
         evidence,
         advice: advice.to_owned(),
-        ..Words::default()
+        ..Wording::default()
     }
 }

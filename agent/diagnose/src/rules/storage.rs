@@ -4,14 +4,17 @@ use pagestall_model::{
     Cause, Counter, Direction, Figure, IoLimit, Job, Name, ProcessId, What, units,
 };
 
-use super::case::{Case, at_least, chief, in_function, label, lacks};
-use super::faults::thrashes;
-use super::rule::{Rule, Words};
-use super::{Figures, Reason, Wait};
+use super::rule::{Rule, Wording};
+use crate::arithmetic::at_least;
+use crate::case::Case;
+use crate::evidence::{in_function, label, lacks};
+use crate::paging::thrashes;
+use crate::wait::{Wait, longest_by};
+use crate::{Figures, Reason};
 
 pub const DISK: Rule = Rule {
-    blind: |case| {
-        case.takes(case.time(Cause::DiskIo) + case.time(Cause::IoUring), 40)?;
+    blind_spot: |case| {
+        case.if_share(case.time(Cause::DiskIo) + case.time(Cause::IoUring), 40)?;
         lacks(case.window, &[Figure::BlockLatency])
     },
     ..Rule::new(disk, words)
@@ -52,7 +55,7 @@ fn disk(case: &Case) -> Option<u64> {
     let is_its_own = !thrashes(case) || reached_limit(case).is_some();
     // The bar is lower for syncs: on a fast disk much of a sync is CPU time, which is not counted.
     let percent = if is_by_syncs(case) { 25 } else { 40 };
-    (at_least(lost, percent, case.own_ns() + behind_ns(case))
+    (at_least(lost, percent, case.active_less_queue_ns() + behind_ns(case))
         && is_its_own
         && case.matters_to_server(lost))
     .then_some(lost)
@@ -67,7 +70,7 @@ fn is_sync(wait: &Wait) -> bool {
 fn is_by_syncs(case: &Case) -> bool {
     let (synced, log) = (
         case.waited(is_sync),
-        chief(case.waits().filter(|it| it.what == What::Sync), |it| {
+        longest_by(case.waits().filter(|it| it.what == What::Sync), |it| {
             Some(&it.object)
         }),
     );
@@ -75,7 +78,7 @@ fn is_by_syncs(case: &Case) -> bool {
     at_least(synced + written.min(2 * synced), 50, storage_ns(case))
 }
 
-fn words(case: &Case, figures: &mut Figures) -> Words {
+fn words(case: &Case, figures: &mut Figures) -> Wording {
     let all = storage_ns(case);
     if at_least(case.usage[Counter::RemoteNs], 50, all) {
         remote(case, figures)
@@ -101,13 +104,13 @@ fn waited(case: &Case, figures: &mut Figures, ns: u64, what: &str) -> String {
     )
 }
 
-fn remote(case: &Case, figures: &mut Figures) -> Words {
+fn remote(case: &Case, figures: &mut Figures) -> Wording {
     let mounts = case.process.remote_ns.iter();
     let mount = mounts
         .max_by_key(|(_, ns)| **ns)
         .map(|(mount, _)| mount.clone());
     let place = mount.as_ref().map(|mount| format!(" at {mount}"));
-    Words {
+    Wording {
         reason: Some(Reason::Remote),
         subject: mount,
         summary: format!(
@@ -118,11 +121,11 @@ fn remote(case: &Case, figures: &mut Figures) -> Words {
         evidence: waited(case, figures, case.usage[Counter::RemoteNs], "that file system's server") + ".",
         remedy: "Look at the server or FUSE daemon behind that mount, or keep a copy of the data on a local disk."
             .to_owned(),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
-fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Words {
+fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Wording {
     let used = (limit.used as f64 * 1e9 / limit.watched_ns.max(1) as f64) as u64;
     let verb = if limit.is_for_writes { "write" } else { "read" };
     let (allowed, used) = if limit.counts_bytes {
@@ -145,7 +148,7 @@ fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Words {
         .get(&limit.device)
         .map(|it| format!(" on {}", it.name));
     let (major, minor) = (limit.device >> 20, limit.device & 0xf_ffff);
-    Words {
+    Wording {
         reason: Some(Reason::IoLimit),
         subject: Some(cgroup.clone()),
         summary: format!("{} is held to {allowed} by an I/O limit.", case.who()),
@@ -158,14 +161,14 @@ fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Words {
             "Raise or remove `{setting}` for {major}:{minor} on cgroup {cgroup}, now {}.",
             limit.per_second
         ),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
-fn sync(case: &Case, figures: &mut Figures) -> Words {
+fn sync(case: &Case, figures: &mut Figures) -> Wording {
     let own = || case.waits().filter(|it| it.what == What::Sync);
     let (lost, slept) = (case.waited(is_sync), own().map(|it| it.ns).sum::<u64>());
-    let subject = chief(own(), |it| it.object.clone());
+    let subject = longest_by(own(), |it| it.object.clone());
     let (count, place) = (
         case.usage[Counter::Syncs],
         format!("syncs{}", in_function(own())),
@@ -182,7 +185,7 @@ fn sync(case: &Case, figures: &mut Figures) -> Words {
     }
     let (culprit, note, remedy) = crowding(case, figures);
     let file = subject.as_ref().map(|it| format!(" of {it}"));
-    Words {
+    Wording {
         reason: Some(Reason::Sync),
         culprit,
         summary: format!(
@@ -194,11 +197,11 @@ fn sync(case: &Case, figures: &mut Figures) -> Words {
         evidence: evidence + &note,
         remedy,
         advice: "Sync less often: let one sync cover the writes of many requests.".to_owned(),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
-fn device(case: &Case, figures: &mut Figures) -> Words {
+fn device(case: &Case, figures: &mut Figures) -> Wording {
     let (usage, mut evidence) = (case.usage, waited(case, figures, storage_ns(case), "I/O"));
     if case.window.sources.has(Figure::BlockLatency) {
         let in_flight = case.per_second(usage.block_latency.sum_ns) / 1e9;
@@ -212,12 +215,12 @@ fn device(case: &Case, figures: &mut Figures) -> Words {
         .filter(|it| matches!(it.what, What::Read | What::Write));
     let by = culprit.and_then(|it| case.window.processes.get(&it));
     let by = by.map(|it| format!(", whose queue {} fills", label(it)));
-    let subject = chief(waits, |it| it.object.clone());
+    let subject = longest_by(waits, |it| it.object.clone());
     let read_less = format!(
         "Keep more requests in flight, or read less{}.",
         measure(case, &subject)
     );
-    Words {
+    Wording {
         reason: Some(Reason::Device),
         subject,
         culprit,
@@ -236,7 +239,7 @@ fn device(case: &Case, figures: &mut Figures) -> Words {
         }
         .to_owned(),
         remedy,
-        ..Words::default()
+        ..Wording::default()
     }
 }
 

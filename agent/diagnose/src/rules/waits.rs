@@ -2,10 +2,11 @@
 
 use pagestall_model::{Cause, Counter, Figure};
 
-use super::Figures;
-use super::case::{Case, at_least};
-use super::faults::thrashes;
-use super::rule::{Rule, Words};
+use super::rule::{Rule, Wording};
+use crate::Figures;
+use crate::arithmetic::at_least;
+use crate::case::Case;
+use crate::paging::thrashes;
 
 pub const CONVOY: Rule = Rule::new(convoy, convoy_words);
 pub const MMAP_LOCK: Rule = Rule::new(mmap_lock, mmap_lock_words);
@@ -19,15 +20,15 @@ fn behind_faults_ns(case: &Case) -> u64 {
 fn convoy(case: &Case) -> Option<u64> {
     let (usage, lost) = (case.usage, behind_faults_ns(case));
     let repeated =
-        case.process.convoy_threads >= 2 && case.sizeable(usage[Counter::ConvoyWaits] >= 20);
+        case.process.convoy_threads >= 2 && case.pool_meets(usage[Counter::ConvoyWaits] >= 20);
     // In a thrash every thread faults, so some waiting behind faults is only a symptom.
     let least = if thrashes(case) { 50 } else { 15 };
     (repeated && at_least(lost, least, usage.active_ns())).then_some(lost)
 }
 
-fn convoy_words(case: &Case, figures: &mut Figures) -> Words {
+fn convoy_words(case: &Case, figures: &mut Figures) -> Wording {
     let lost = behind_faults_ns(case);
-    Words {
+    Wording {
         summary: format!(
             "Threads of {} queue up behind one that is asleep in a page fault.",
             case.who()
@@ -43,21 +44,21 @@ fn convoy_words(case: &Case, figures: &mut Figures) -> Words {
             "Touch or prefetch the data before taking the lock; {} shows which lock.",
             case.flame_graph()
         ),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
 fn mmap_lock(case: &Case) -> Option<u64> {
-    case.takes(case.time(Cause::MmapLock), 15)
+    case.if_share(case.time(Cause::MmapLock), 15)
 }
 
-fn mmap_lock_words(case: &Case, figures: &mut Figures) -> Words {
+fn mmap_lock_words(case: &Case, figures: &mut Figures) -> Wording {
     let kernel = if case.window.host.per_vma_locks {
         "This kernel has per-VMA locks, so mostly mmap, munmap and mprotect wait."
     } else {
         "This kernel has no per-VMA locks, so every fault waits for any mmap or munmap."
     };
-    Words {
+    Wording {
         summary: format!(
             "Threads of {} contend for the lock on their address space.",
             case.who()
@@ -76,7 +77,7 @@ fn mmap_lock_words(case: &Case, figures: &mut Figures) -> Words {
             "Map once and keep the mappings; {} shows who maps and unmaps.",
             case.flame_graph()
         ),
-        ..Words::default()
+        ..Wording::default()
     }
 }
 
@@ -87,9 +88,9 @@ fn executor(case: &Case) -> Option<u64> {
     .then_some(blocked)
 }
 
-fn executor_words(case: &Case, figures: &mut Figures) -> Words {
+fn executor_words(case: &Case, figures: &mut Figures) -> Wording {
     let usage = case.usage;
-    Words {
+    Wording {
         summary: format!("The async workers of {} block on storage, and so hold up every task queued on them.", case.who()),
         evidence: format!(
             "Threads that run an event loop slept {} in disk I/O and faults: {} of their time.{}",
@@ -99,15 +100,15 @@ fn executor_words(case: &Case, figures: &mut Figures) -> Words {
         ),
         advice: "Move file access to spawn_blocking, or to io_uring; `pagestall ab --readers tokio-fs,uring-tokio` compares the two."
             .to_owned(),
-    ..Words::default()
+    ..Wording::default()
 }
 }
 
 fn dirty(case: &Case) -> Option<u64> {
-    case.takes(case.time(Cause::DirtyThrottle), 10)
+    case.if_share(case.time(Cause::DirtyThrottle), 10)
 }
 
-fn dirty_words(case: &Case, figures: &mut Figures) -> Words {
+fn dirty_words(case: &Case, figures: &mut Figures) -> Wording {
     let held = case.time(Cause::DirtyThrottle);
     let mut evidence = format!(
         "It was paused {} times, for {}: {} of its working time.",
@@ -119,11 +120,11 @@ fn dirty_words(case: &Case, figures: &mut Figures) -> Words {
         let written = figures.bytes("writeback_bytes", case.window.writeback_bytes());
         evidence += &format!(" The kernel's flushers wrote {written}.");
     }
-    Words {
+    Wording {
         summary: format!("{} dirties pages faster than they can be written, so the kernel holds it back.", case.who()),
         evidence,
         advice: "Write with O_DIRECT, or flush as you go with sync_file_range; `sysctl vm.dirty_ratio vm.dirty_bytes` shows the limit."
             .to_owned(),
-    ..Words::default()
+    ..Wording::default()
 }
 }
