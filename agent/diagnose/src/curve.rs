@@ -184,11 +184,10 @@ impl Curve {
         let fit = match self.outlook {
             Outlook::Fits(fit) => fit,
             Outlook::NoHelp => {
-                return "more memory would not help, since what it reads it has not read before"
-                    .into();
+                return "more memory would not help, since it reads each page only once".into();
             }
             Outlook::TooLittleSeen => {
-                return "too little was seen to say what more memory would do; watch for longer"
+                return "there are too few samples to estimate the working set; watch for longer"
                     .into();
             }
         };

@@ -25,7 +25,7 @@ impl Case<'_> {
         let matters = self.time(Cause::OnCpu) >= least_lost_ns(self.window) * 2;
         (could_be && there < LEAST_SAMPLES && matters).then(|| {
             let who = self.who();
-            format!("too few samples fell on {who}; raise --sample-rate or --duration")
+            format!("too few CPU samples were taken of {who}; raise --sample-rate or --duration")
         })
     }
 
@@ -36,7 +36,7 @@ impl Case<'_> {
         };
         let moved = |direction| self.per_second(self.usage.block_bytes[direction]) as u64;
         format!(
-            " It read {}/s and wrote {}/s, at {} a request.",
+            " It read {}/s and wrote {}/s, at {} per request.",
             figures.bytes("read_bytes_per_second", moved(Direction::Read)),
             figures.bytes("written_bytes_per_second", moved(Direction::Write)),
             figures.seconds("request_seconds", mean)
@@ -64,7 +64,7 @@ impl Case<'_> {
         };
         figures.bytes("private_bytes", group.private_bytes);
         format!(
-            " {takers} of {}, which leaves {} for cache: {} per busy thread.",
+            " {takers} of {}, leaving {} for the page cache ({} per busy thread).",
             match group.limit_bytes {
                 Some(limit) => format!("the cgroup's {}", figures.bytes("limit_bytes", limit)),
                 None => format!("the host's {}", figures.bytes("host_memory_bytes", host)),
@@ -131,7 +131,7 @@ pub fn major_faults(case: &Case, figures: &mut Figures) -> String {
 pub fn unused_readahead(case: &Case, figures: &mut Figures) -> String {
     let ((read, mapped), major) = (read_and_mapped(case), case.usage.major_faults);
     format!(
-        "Readahead brought in {} for {}, {} each, but its faults mapped only about {} ({}).",
+        "Readahead read {} for {}, {} each, but its faults mapped only about {} ({}).",
         figures.bytes("read_ahead_bytes", read),
         major_faults(case, figures),
         figures.bytes("bytes_per_major_fault", read / major.max(1)),

@@ -47,7 +47,7 @@ impl Case<'_> {
     pub fn flame_graph(&self) -> String {
         match self.living_pid() {
             Some(pid) => format!("`pagestall attribute --flamegraph waits.svg --pid {pid}`"),
-            None => "a watch with `--flamegraph`".to_owned(),
+            None => "a run with `--flamegraph`".to_owned(),
         }
     }
 }
@@ -59,11 +59,11 @@ pub fn less_readahead(case: &Case) -> String {
         .and_then(|it| Some((it, it.read_ahead_kb?)))
     {
         Some((disk, kb)) => format!(
-            "Lower read_ahead_kb on {} from {kb}, and then restart it: `echo 16 > {}`.",
+            "Lower read_ahead_kb on {} from {kb}, and then restart the process: `echo 16 > {}`.",
             disk.name, disk.read_ahead_setting
         ),
         None => {
-            "Lower the device's readahead, as with blockdev's `--setra 32`, and then restart it."
+            "Lower the device's readahead, as with blockdev's `--setra 32`, and then restart the process."
                 .to_owned()
         }
     }

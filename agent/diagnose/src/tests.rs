@@ -150,7 +150,7 @@ fn a_greedy_neighbour_makes_the_headline() {
     assert_eq!(found[0].culprit, Some(ProcessId(11)));
     assert_eq!(
         diagnose(&Explained::of(&window, &[]), |_| true).verdict,
-        "engine (pid 10) is pushed out of the page cache by backup (pid 11)."
+        "engine (pid 10) has its pages evicted from the page cache by backup (pid 11)."
     );
 }
 
@@ -208,7 +208,7 @@ fn unattributed_refaults_are_reported_for_the_cgroup() {
     assert!(
         diagnosis.not_judged[0]
             .why
-            .starts_with("cgroup /a read 4.0 GiB again")
+            .starts_with("cgroup /a had 4.0 GiB of refaults")
     );
 }
 

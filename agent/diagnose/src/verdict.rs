@@ -58,7 +58,7 @@ impl LeftOut {
 
     pub fn words(&self) -> String {
         format!(
-            "{} had {} that worked for {} unwatched: `pagestall attribute --tree --pid {}` takes them in.",
+            "{} had {} outside the watch, busy for {}: `pagestall attribute --tree --pid {}` includes them.",
             describe_pids(&self.pids),
             units::plural(self.count, "descendant", "descendants"),
             units::nanos(self.working_ns),
@@ -101,7 +101,8 @@ pub fn without_findings(
     let (state, mut verdict) = judge(&usage, &waits, window.duration_ns, site);
     if !not_judged.is_empty() {
         let (unjudged, all) = (not_judged.len(), Kind::COUNT);
-        verdict += &format!(" But {unjudged} of the {all} kinds of stall could not be judged.");
+        verdict +=
+            &format!(" However, {unjudged} of the {all} kinds of stall could not be judged.");
     }
     (state, verdict)
 }
@@ -124,20 +125,20 @@ fn judge(
         let place = site(&[Cause::Idle, Cause::Futex]);
         return (
             State::Idle,
-            format!("Idle: its threads slept or waited for work nearly throughout{place}."),
+            format!("Idle: its threads slept or waited for work nearly all the time{place}."),
         );
     }
     // If it keeps a whole CPU busy, its threads' waits for one another do not count against it.
     if at_least(running, 60, less_futex) && (held_ns < running || at_least(ran, 90, duration)) {
         let (cpus, place) = (units::share(ran, duration), site(&[Cause::OnCpu]));
         let (state, lead) = if cpus < 0.1 {
-            (State::Idle, "Idle for the most part")
+            (State::Idle, "Mostly idle")
         } else {
             (State::Busy, "Busy, not stalled")
         };
         return (
             state,
-            format!("{lead}: it kept {cpus:.2} CPUs running{place}."),
+            format!("{lead}: it kept {cpus:.2} CPUs busy{place}."),
         );
     }
     let sleeps = Cause::ALL.into_iter().filter(|it| {
@@ -179,16 +180,16 @@ fn judge(
         (
             is_known,
             format!(
-                "{share} of the working time went to {}{}",
+                "{share} of active time went to {}{}",
                 cause.key(),
                 site(&[cause])
             ),
         )
     };
     let lead = if is_known {
-        "Waiting, though too little for a finding"
+        "Waiting, but not enough for a finding"
     } else {
-        "Waiting, and we cannot tell for what"
+        "Waiting for an unknown reason"
     };
     (State::Waiting, format!("{lead}: {what}."))
 }
@@ -201,6 +202,6 @@ fn site(explained: &Explained, causes: &[Cause], considered: impl Fn(ProcessId) 
         *sites.entry(explained.call_site(stack)).or_default() += stack.ns;
     }
     let site = sites.into_iter().max_by_key(|it| it.1).and_then(|it| it.0);
-    site.map(|it| format!(", most of all in {it}"))
+    site.map(|it| format!(", mainly in {it}"))
         .unwrap_or_default()
 }

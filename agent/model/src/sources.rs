@@ -35,7 +35,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub const TOO_NEW: &str = "the release that measured did not have it";
+    pub const TOO_NEW: &str = "the release that took the measurements did not support it";
 
     /// The sources of a measurement by this release.
     pub fn new(origins: impl Into<BTreeMap<Figure, Origin>>) -> Self {

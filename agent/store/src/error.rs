@@ -18,11 +18,11 @@ pub enum Error {
         "it is in format {0}, and this release reads up to format {VERSION}; upgrade pagestall"
     )]
     Newer(u16),
-    #[error("it is cut short or damaged, and no window in it is whole; copy or save it again")]
+    #[error("it is truncated or damaged, and no window in it is intact; copy or save it again")]
     NothingWhole,
     #[error("it holds no record; `pagestall daemon --record DIR` makes one")]
     NoRecord,
-    #[error("{}; take a shorter time or fewer processes", .0.describe())]
+    #[error("{}; choose a shorter period or fewer processes", .0.describe())]
     TooLarge(Limit),
 }
 

@@ -26,10 +26,12 @@ impl Limit {
     pub(super) fn describe(self) -> String {
         let memory = |what, most| format!("{what} would take over {} of memory", bytes(most));
         match self {
-            Self::RecordBytes => format!("a record has over {}", bytes(MAX_RECORD_BYTES.into())),
+            Self::RecordBytes => {
+                format!("a record is larger than {}", bytes(MAX_RECORD_BYTES.into()))
+            }
             Self::RecordMemory => memory("a record", MAX_RECORD_MEMORY),
             Self::ReportMemory => memory("the report", MAX_REPORT_MEMORY),
-            Self::Total => "its times and counts add up to more than 64 bits hold".to_owned(),
+            Self::Total => "its times and counts overflow 64 bits when added up".to_owned(),
             Self::Frames => format!("a stack has over {MAX_FRAMES} frames"),
             Self::Damage => "it has too many damaged records to search".to_owned(),
         }

@@ -235,7 +235,9 @@ impl Past {
         }
         if extras.damage.len() > MAX_DAMAGE_NOTES + 1 {
             let more = extras.damage.drain(MAX_DAMAGE_NOTES..).count();
-            extras.damage.push(format!("and {more} more places"));
+            extras
+                .damage
+                .push(format!("and {more} more damaged places"));
         }
         Ok(extras)
     }

@@ -149,9 +149,10 @@ impl<R: Read> Entries<R> {
     /// Describes what is wrong with the end of the file, if anything. Call it after the last entry.
     pub fn ending(&mut self) -> Result<Option<&'static str>, Error> {
         Ok(if !self.ended {
-            Some("the file ends early: it was cut, or is still being written")
+            Some("the file ends early: it was truncated, or is still being written")
         } else {
-            (!self.records.is_at_end()?).then_some("more follows the file's end, and was not read")
+            (!self.records.is_at_end()?)
+                .then_some("data follows the file's end marker, and was not read")
         })
     }
 }

@@ -135,7 +135,7 @@ fn other_kind(start: &[u8]) -> &'static str {
             .take(16)
             .any(|part| *part == frame::MARKER[1..6]) =>
         {
-            "it was changed on its way as if it were text; copy it again as binary"
+            "it was corrupted by a text-mode transfer; copy it again as binary"
         }
         _ => "it is not a saved file; make one with `pagestall attribute --save FILE`",
     }

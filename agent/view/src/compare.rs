@@ -29,7 +29,16 @@ fn label(measure: Measure) -> &'static str {
     match measure {
         Measure::Threads(cause) => cause.key(),
         Measure::Paging => "paging on a CPU",
-        Measure::Refaults => "read again",
+        Measure::Refaults => "refaults",
+    }
+}
+
+/// Its name in JSON, which is released and so does not follow the label.
+fn key(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Threads(cause) => cause.key(),
+        Measure::Paging => "paging_on_a_cpu",
+        Measure::Refaults => "read_again",
     }
 }
 
@@ -51,7 +60,7 @@ fn direction([before, after]: [f64; 2]) -> &'static str {
 /// Describes a group's change, with names escaped for a terminal.
 fn sentence(group: &Group) -> String {
     let lead = match (group.is_there, group.gained.first(), group.lost.first()) {
-        ([_, false], ..) => "was at work only before".to_owned(),
+        ([_, false], ..) => "ran only in the earlier period".to_owned(),
         ([false, _], Some(gained), _) => format!("is new, and has {}", gained.title()),
         ([false, _], ..) => "is new".to_owned(),
         (_, Some(gained), Some(lost)) => {
@@ -127,7 +136,7 @@ impl Changes<'_> {
             [] if self.comparison.groups.is_empty() => {
                 "Nothing to compare: no process was watched.".to_owned()
             }
-            [] => "Unchanged: no difference is both large and beyond the spread of each side."
+            [] => "Unchanged: no difference is both large and beyond the variation within each period."
                 .to_owned(),
             [only] => sentence(only),
             [first, rest @ ..] => format!(
@@ -151,11 +160,11 @@ impl Changes<'_> {
             let gaps = if period.gaps.is_empty() {
                 ""
             } else {
-                ", without its gaps"
+                ", excluding gaps"
             };
             format!(
                 "{} for {length} from {from}{gaps}",
-                scope.as_deref().unwrap_or("what was saved")
+                scope.as_deref().unwrap_or("the saved processes")
             )
         })
     }
@@ -207,7 +216,7 @@ impl Changes<'_> {
         );
         page.item(
             "Figures",
-            "are mean numbers of threads. Only those marked up or down are real changes.",
+            "are mean numbers of threads. Only those marked up or down are significant changes.",
         );
         page.finish()
     }
@@ -220,7 +229,7 @@ impl Changes<'_> {
                 "name": group.name.text(),
                 "cgroup": group.cgroup.as_ref().map(Name::text),
                 "changed": group.has_changed(),
-                "changes": Vec::from_iter(group.changes.iter().map(|it| label(it.0).replace(' ', "_").to_lowercase())),
+                "changes": Vec::from_iter(group.changes.iter().map(|it| key(it.0))),
                 "findings_gained": keys(&group.gained),
                 "findings_lost": keys(&group.lost),
                 "threads": Map::from_iter(group.threads.map(|(cause, rates)| (cause.key().to_owned(), pair(rates)))),

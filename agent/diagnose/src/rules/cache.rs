@@ -43,14 +43,14 @@ fn refaults_of_unknown_owner(case: &Case) -> Option<String> {
     );
     (unclaimed.min(inserted) >= 16 * MIB && at_least(unclaimed, 30, inserted)).then(|| {
         let bytes = units::bytes(unclaimed);
-        format!("cgroup {cgroup} read {bytes} again, and which process did cannot be told")
+        format!("cgroup {cgroup} had {bytes} of refaults, which cannot be attributed to a process")
     })
 }
 
 fn thrash_words(case: &Case, figures: &mut Figures) -> Wording {
     let (inserted, refaults) = (case.usage.inserted_bytes, case.refault_bytes());
     let mut evidence = format!(
-        "Of {} read into the cache, {}{} ({}) had been there before.",
+        "Of {} read into the cache, {}{} ({}) was refaults (pages reread after eviction).",
         figures.bytes("inserted_bytes", inserted),
         case.refault_qualifier(),
         figures.bytes("refault_bytes", refaults),
@@ -59,7 +59,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Wording {
     if case.usage.samples.total() > 0 {
         let mut share = |key, place| figures.share(key, case.cpu(place), case.time(Cause::OnCpu));
         evidence += &format!(
-            " Reclaim took {} of its CPU time, its own code {}.",
+            " Reclaim took {} of its CPU time, and its own code {}.",
             share("reclaim_cpu_share", CpuIn::Reclaim),
             share("user_cpu_share", CpuIn::User)
         );
@@ -72,7 +72,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Wording {
     });
     let (reason, remedy) = if let Some(shared) = shared {
         let remedy = format!(
-            "Free some of the {} in shared memory, which stays when its process ends: `df -t tmpfs` and `ipcs -m` \
+            "Free some of the {} in shared memory, which outlives its process: `df -t tmpfs` and `ipcs -m` \
              show it. Or {}.",
             units::bytes(shared),
             case.more_cache(figures)
@@ -93,9 +93,9 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Wording {
             "{} is thrashing the page cache: {}.",
             case.who(),
             match reason {
-                Some(Reason::Readahead) => "readahead fills it with what is never used",
-                Some(Reason::SharedMemory) => "shared memory takes the room",
-                _ => "it keeps reading again what was just evicted",
+                Some(Reason::Readahead) => "readahead fills it with unused data",
+                Some(Reason::SharedMemory) => "shared memory leaves too little for it",
+                _ => "it keeps rereading evicted pages",
             }
         ),
         evidence,
@@ -108,7 +108,7 @@ fn thrash_words(case: &Case, figures: &mut Figures) -> Wording {
                 ""
             },
         ),
-        proof: format!("{} tries the choices.", case.trial("pressure")),
+        proof: format!("{} compares the options.", case.trial("pressure")),
         ..Wording::default()
     }
 }
@@ -117,7 +117,7 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Wording {
     let (usage, sources) = (case.usage, &case.window.sources);
     let (inserting, on_cpu) = (case.cpu(CpuIn::PageCacheInsert), case.time(Cause::OnCpu));
     let mut evidence = format!(
-        "{} of its CPU time was in page-cache insertion and the lock under it, for ",
+        "{} of its CPU time was in page-cache insertion and its lock, at ",
         figures.share("insert_cpu_share", inserting, on_cpu),
     );
     if sources.has(Figure::Inserts) {
@@ -137,7 +137,7 @@ fn contention_words(case: &Case, figures: &mut Figures) -> Wording {
     Wording {
         subject: case.main_file(),
         summary: format!(
-            "{} spends its CPUs contending to insert into the page cache.",
+            "{} spends its CPU time contending to insert pages into the page cache.",
             case.who()
         ),
         evidence: evidence + &case.disk_note(figures),
@@ -208,12 +208,12 @@ fn neighbour_words(case: &Case, figures: &mut Figures) -> Wording {
     Wording {
         subject: case.main_file(),
         summary: format!(
-            "{} is pushed out of the page cache by {}.",
+            "{} has its pages evicted from the page cache by {}.",
             case.who(),
             label(other)
         ),
         evidence: format!(
-            "{} caused {} of the {} evicted from its files, by bringing in {} and growing by {}. It read {}{} again, and paging took {}.{}",
+            "{} caused {} of the {} evicted from its files, by caching {} and allocating {}. The victim had {}{} of refaults, and lost {} to paging.{}",
             other.name,
             figures.share("culprit_share", evicted, usage.evicted_bytes),
             figures.bytes("evicted_bytes", usage.evicted_bytes),

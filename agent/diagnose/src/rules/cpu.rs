@@ -134,11 +134,11 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
     let mut words = Wording {
         reason,
         summary: format!(
-            "{} is short of CPU: its threads are ready to run, but wait their turn.",
+            "{} is short of CPU: its threads are runnable but wait in the run queue.",
             case.who()
         ),
         evidence: format!(
-            "They were queued for {} and ran for {}. ",
+            "Its threads were queued for {} and ran for {}. ",
             figures.nanos("queued_seconds", queued),
             figures.nanos("on_cpu_seconds", case.time(Cause::OnCpu))
         ),
@@ -155,7 +155,7 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
             case.who()
         );
         words.evidence += &format!(
-            "Its cgroup was throttled in {} periods, for {}: {} of the time that it wanted to run.",
+            "Its cgroup was throttled in {} periods, for {}: {} of the time that it was runnable.",
             figures.count("throttled_periods", limit.throttled_periods),
             figures.nanos("throttled_seconds", limit.throttled_ns),
             figures.share(
@@ -171,7 +171,7 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
         );
     } else if reason == Some(Reason::Oversubscribed) {
         words.evidence += &format!(
-            "Its own threads had the CPU for {} of that, on a host with {} CPUs.",
+            "It was preempted by its own threads for {} of the wait, on a host with {} CPUs.",
             figures.share(
                 "own_share",
                 preempted_ns(case).0,
@@ -188,12 +188,15 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
         );
     } else if let Some((Some((id, preemptor)), ns)) = neighbours(case).first() {
         let share = figures.share("neighbour_share", *ns, queued);
-        words.evidence += &format!("{} had the CPU for {share} of that.", label(preemptor));
+        words.evidence += &format!(
+            "It was preempted by {} for {share} of the wait.",
+            label(preemptor)
+        );
         words.culprit = at_least(*ns, 50, queued).then_some(*id);
         words.remedy = match preemptor.job {
             None if preemptor.count() == 1 && !preemptor.exited => {
                 format!(
-                    "Move {} away, or lower its priority: `renice -n 10 -p {}`.",
+                    "Move {} to other CPUs, or lower its priority: `renice -n 10 -p {}`.",
                     preemptor.name, preemptor.pid
                 )
             }
@@ -203,8 +206,9 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
             ),
         };
     } else {
-        words.evidence += "Other processes had the CPU.";
-        words.remedy = "Move the other work away, or lower its priority with `renice`.".to_owned();
+        words.evidence += "It was preempted by other processes.";
+        words.remedy =
+            "Move the other work to other CPUs, or lower its priority with `renice`.".to_owned();
     }
     words
 }

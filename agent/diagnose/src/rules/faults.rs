@@ -71,7 +71,7 @@ fn cold(case: &Case) -> Option<u64> {
 fn cold_words(case: &Case, figures: &mut Figures) -> Wording {
     let usage = case.usage;
     let mut evidence = format!(
-        "Its threads slept {} in faults on files ({}). With readahead and the wait for a CPU afterwards, those took {} of their working time.",
+        "Its threads blocked for {} in file faults ({}). With readahead and run-queue delay, faults took {} of active time less futex waits.",
         figures.nanos("file_fault_seconds", case.time(Cause::FileFault)),
         major_faults(case, figures),
         figures.share(
@@ -82,7 +82,7 @@ fn cold_words(case: &Case, figures: &mut Figures) -> Wording {
     );
     if case.window.sources.has(Figure::Inserts) {
         let inserted = figures.bytes("inserted_bytes", usage.inserted_bytes);
-        evidence += &format!(" They brought in {inserted}.");
+        evidence += &format!(" They cached {inserted}.");
     }
     if let Some(words) = without_readahead(case, figures) {
         return Wording {
@@ -98,7 +98,7 @@ fn cold_words(case: &Case, figures: &mut Figures) -> Wording {
         ),
         evidence: evidence + &case.disk_note(figures),
         advice: format!(
-            "Ask for the data ahead of use, with MADV_WILLNEED or io_uring; {} compares the ways.",
+            "Ask for the data ahead of use, with MADV_WILLNEED or io_uring; {} compares the options.",
             case.trial("cold")
         ),
         ..Wording::default()
@@ -118,11 +118,11 @@ fn without_readahead(case: &Case, figures: &mut Figures) -> Option<Wording> {
         reason: Some(Reason::NoReadahead),
         subject: case.main_file(),
         summary: format!(
-            "{} reads a mapped file in order, but without readahead: a page at a time.",
+            "{} reads a mapped file sequentially without readahead, a page at a time.",
             case.who()
         ),
         evidence: format!(
-            " {} of that was in order, at {} a fault.",
+            " {} of that was sequential, at {} per fault.",
             figures.share(
                 "sequential_share",
                 usage[Counter::SequentialBytes],
@@ -172,7 +172,7 @@ fn amplification_words(case: &Case, figures: &mut Figures) -> Wording {
         ),
         evidence: unused_readahead(case, figures),
         remedy: less_readahead(case),
-        advice: "Or mark the mapping MADV_RANDOM, which spares the device's other users."
+        advice: "Or mark the mapping MADV_RANDOM, which does not affect the device's other users."
             .to_owned(),
         ..Wording::default()
     }
@@ -216,7 +216,7 @@ fn file_storm_words(case: &Case, figures: &mut Figures) -> Wording {
         ),
         evidence: storm_evidence(case, figures, FaultKind::File, "cached files"),
         advice: "Keep files mapped between queries, or map them with MAP_POPULATE, or read into a reused buffer; \
-                 `pagestall ab --scenarios warm` compares the ways."
+                 `pagestall ab --scenarios warm` compares the options."
             .to_owned(),
         ..Wording::default()
     }
@@ -265,7 +265,7 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Wording {
     if is_swapping(case) {
         let cpu = match swap_cpu_ns(case) {
             0 => String::new(),
-            ns => format!(" and ran {}", figures.nanos("fault_cpu_seconds", ns)),
+            ns => format!(" and ran for {}", figures.nanos("fault_cpu_seconds", ns)),
         };
         let memory = case.window.memory_of(case.process);
         return Wording {
@@ -276,7 +276,7 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Wording {
                 case.who()
             ),
             evidence: format!(
-                "Its threads slept {}{cpu} in faults on anonymous memory, with {} major faults.{}",
+                "Its threads blocked for {}{cpu} in faults on anonymous memory, with {} major faults.{}",
                 figures.nanos("anon_fault_seconds", case.time(Cause::AnonFault)),
                 figures.rate(
                     "major_faults_per_second",
@@ -298,7 +298,7 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Wording {
         let (asked, remedy) = match mode.bytes() {
             b"always" => (
                 "",
-                format!("Give huge pages only to those who ask: `echo madvise > {SETTING}`."),
+                format!("Give huge pages only to programs that ask: `echo madvise > {SETTING}`."),
             ),
             _ => (
                 ", so it asks for them with MADV_HUGEPAGE",
@@ -308,20 +308,20 @@ fn anon_storm_words(case: &Case, figures: &mut Figures) -> Wording {
         return Wording {
             reason: Some(Reason::HugePages),
             subject: Some(Name::new(SETTING)),
-            summary: format!("{} spends its CPU time clearing huge pages: each first touch takes a whole one.", case.who()),
+            summary: format!("{} spends its CPU time clearing huge pages: each first touch zeroes a whole one.", case.who()),
             evidence: format!(
-                "Faults that take a transparent huge page had {share} of its CPU time, at {} faults. The host's setting is {mode}{asked}.",
+                "Transparent huge page faults took {share} of its CPU time, at {} faults. The host's setting is {mode}{asked}.",
                 figures.rate("faults_per_second", case.per_second(case.usage.all_faults()))
             ),
             remedy,
-            advice: "Or, for it alone, mark sparsely used memory MADV_NOHUGEPAGE, or keep it instead of giving it back.".to_owned(),
+            advice: "Or, in this program only, mark sparsely used memory MADV_NOHUGEPAGE, or reuse memory instead of freeing it.".to_owned(),
             ..Wording::default()
         };
     }
     if let Some(share) = share(Counter::CopyOnWriteSamples) {
         return Wording {
             reason: Some(Reason::CopyOnWrite),
-            summary: format!("{} spends its CPU time copying pages that a fork made it share.", case.who()),
+            summary: format!("{} spends its CPU time on copy-on-write faults after a fork.", case.who()),
             evidence: format!(
                 "Copy-on-write faults took {share} of its CPU time, at {} faults.",
                 figures.rate("faults_per_second", case.per_second(case.usage.all_faults()))

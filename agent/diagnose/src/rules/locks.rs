@@ -88,11 +88,11 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
         ),
         Reason::FileLock => (
             named("the lock on ", "a lock on a file"),
-            "Let go of the lock before any slow step, or lock less of the file.",
+            "Release the lock before any slow step, or lock less of the file.",
         ),
         Reason::Retry => (
             named("the lock on ", "a lock on a file"),
-            "Wait for the lock in the kernel, with F_SETLKW or without LOCK_NB, or sleep far less between tries.",
+            "Wait for the lock in the kernel, with F_SETLKW or without LOCK_NB, or sleep far less between attempts.",
         ),
         _ => (
             named(if is_address { "the lock at " } else { "" }, "a lock"),
@@ -104,7 +104,7 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
         (sum.0 + it.count, sum.1 + it.ns * u64::from(it.is_spin))
     });
     let mut evidence = format!(
-        "They waited {}{}, {} of the time that they wanted to work",
+        "Its threads waited {}{} ({} of their time, not counting waits for work)",
         figures.nanos("waited_seconds", lost),
         in_function(waits()),
         figures.share("wanted_share", lost, case.active_with_stalls_ns()),
@@ -136,9 +136,9 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
             others
                 .len()
                 .checked_sub(NAMED_HOLDERS + 1)
-                .map(|more| format!("{} more", more + 1)),
+                .map(|more| format!("and {} more", more + 1)),
         );
-        evidence += &format!(" It was held by {}.", names.join(", "));
+        evidence += &format!(" The lock was held by {}.", names.join(", "));
     }
     let doing = ranked(waits(), |it| {
         Some(it.holder_was).filter(|it| *it != HolderWas::Unknown)
@@ -154,12 +154,12 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
         lost,
     ) {
         evidence += &format!(
-            " It was not let go in {}.",
+            " It was not released in {}.",
             units::nanos(case.window.duration_ns)
         );
     }
     let verb = if why == Reason::Retry {
-        "sleeps between tries at"
+        "sleeps between attempts to take"
     } else {
         "waits for"
     };

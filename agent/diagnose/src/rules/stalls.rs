@@ -69,7 +69,7 @@ fn evidence(
         );
     }
     let share = figures.share("wanted_share", lost, case.active_with_stalls_ns());
-    evidence + &format!(": {share} of the time that they wanted to work.")
+    evidence + &format!(": {share} of their time, not counting waits for work.")
 }
 
 fn output_words(case: &Case, figures: &mut Figures) -> Wording {
@@ -98,7 +98,7 @@ fn output_words(case: &Case, figures: &mut Figures) -> Wording {
         case,
         figures,
         is_output,
-        ["waited", &format!(" for room in the {kind}")],
+        ["waited", &format!(" on the full {kind}")],
     );
     if let Some(doing) = longest_by(to_it(), |it| {
         Some(it.holder_was).filter(|it| *it != HolderWas::Unknown)
@@ -118,10 +118,12 @@ fn output_words(case: &Case, figures: &mut Figures) -> Wording {
         remedy: match reason {
             Reason::Pipe => format!("Make {reader} read faster, or send that output to a file."),
             _ => format!(
-                "Make {reader} read faster; `ss -tnpi` and `ss -xp` show what is queued for whom."
+                "Make {reader} read faster; `ss -tnpi` and `ss -xp` show each socket's queue and process."
             ),
         },
-        advice: "Or write less, or from a thread that may drop what does not fit.".to_owned(),
+        advice:
+            "Or write less, or write from a separate thread that drops output when it falls behind."
+                .to_owned(),
         ..Wording::default()
     }
 }
@@ -131,15 +133,15 @@ fn write_words(case: &Case, figures: &mut Figures) -> Wording {
         case.waits().filter(|it| it.what == What::WriteStall),
         |it| it.object.clone(),
     );
-    let until = subject.as_ref().map(|it| format!(", to wait for {it}"));
+    let until = subject.as_ref().map(|it| format!(" to wait for {it}"));
     Wording {
         summary: format!(
-            "{} holds its own writers back{}.",
+            "{} stalls its own writes{}.",
             case.who(),
             until.unwrap_or_default()
         ),
         subject,
-        evidence: evidence(case, figures, is_write_stall, ["were held", ""])
+        evidence: evidence(case, figures, is_write_stall, ["were stalled for", ""])
             + &case.disk_note(figures),
         advice: "Write less at once, or let the engine's background work keep up.".to_owned(),
         ..Wording::default()
@@ -157,10 +159,11 @@ fn penalty_words(case: &Case, figures: &mut Figures) -> Wording {
             "{} is over its cgroup's memory.high, so the kernel puts it to sleep.",
             case.who()
         ),
-        evidence: evidence(case, figures, is_penalty, ["slept", ""]) + &case.memory_note(figures),
+        evidence: evidence(case, figures, is_penalty, ["were throttled for", ""])
+            + &case.memory_note(figures),
         remedy: match &limit {
             Some((bytes, cgroup)) => format!(
-                "Raise `memory.high` of {} on cgroup {cgroup}, which is systemd's MemoryHigh, or have it use less.",
+                "Raise `memory.high` of {} on cgroup {cgroup}, which is systemd's MemoryHigh, or reduce its memory use.",
                 units::bytes(*bytes)
             ),
             None => {

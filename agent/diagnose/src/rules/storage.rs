@@ -93,8 +93,10 @@ fn words(case: &Case, figures: &mut Figures) -> Wording {
 
 /// The sentence on how long it waited for `what`, without a full stop.
 fn waited(case: &Case, figures: &mut Figures, ns: u64, what: &str) -> String {
+    // Futex waits for a thread that waits for storage are part of both `ns` and the whole.
+    let other = if behind_ns(case) > 0 { "other " } else { "" };
     format!(
-        "Its threads waited {} for {what}, {} of their working time",
+        "Its threads waited {} for {what}, {} of active time less {other}futex waits",
         figures.nanos("waited_seconds", ns),
         figures.share(
             "working_share",
@@ -138,7 +140,7 @@ fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Wording {
         let allowed = figures.count("limit_requests_per_second", limit.per_second);
         (
             format!("{allowed} {verb}s a second"),
-            figures.count("used_requests_per_second", used),
+            figures.count("used_requests_per_second", used) + "/s",
         )
     };
     let (cgroup, setting) = (&limit.cgroup, &limit.setting);
@@ -151,14 +153,14 @@ fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Wording {
     Wording {
         reason: Some(Reason::IoLimit),
         subject: Some(cgroup.clone()),
-        summary: format!("{} is held to {allowed} by an I/O limit.", case.who()),
+        summary: format!("{} is throttled to {allowed} by an I/O limit.", case.who()),
         evidence: format!(
-            "{}. Cgroup {cgroup} allows that much{} by {setting}, and used {used}.",
+            "{}. Cgroup {cgroup} is limited{} by {setting}, and used {used}.",
             waited(case, figures, storage_ns(case), "I/O"),
             disk.unwrap_or_default()
         ),
         remedy: format!(
-            "Raise or remove `{setting}` for {major}:{minor} on cgroup {cgroup}, now {}.",
+            "Raise or remove `{setting}` for {major}:{minor} on cgroup {cgroup} (currently {}).",
             limit.per_second
         ),
         ..Wording::default()
@@ -174,14 +176,14 @@ fn sync(case: &Case, figures: &mut Figures) -> Wording {
         format!("syncs{}", in_function(own())),
     );
     let mut evidence = format!(
-        "{}: {}, of {} each.",
+        "{}: {}, at {} each.",
         waited(case, figures, lost, &place),
         figures.rate("syncs_per_second", case.per_second(count)),
         figures.nanos("sync_seconds", slept / count.max(1))
     );
     if lost - slept > lost / 20 {
         let behind = figures.nanos("behind_seconds", lost - slept);
-        evidence += &format!(" Of that, {behind} was behind another thread's sync.");
+        evidence += &format!(" Of the wait, {behind} was for another thread's sync.");
     }
     let (culprit, note, remedy) = crowding(case, figures);
     let file = subject.as_ref().map(|it| format!(" of {it}"));
@@ -214,7 +216,7 @@ fn device(case: &Case, figures: &mut Figures) -> Wording {
         .waits()
         .filter(|it| matches!(it.what, What::Read | What::Write));
     let by = culprit.and_then(|it| case.window.processes.get(&it));
-    let by = by.map(|it| format!(", whose queue {} fills", label(it)));
+    let by = by.map(|it| format!(" behind {}, which fills the disk's queue", label(it)));
     let subject = longest_by(waits, |it| it.object.clone());
     let read_less = format!(
         "Keep more requests in flight, or read less{}.",
@@ -253,9 +255,7 @@ fn measure(case: &Case, path: &Option<Name>) -> String {
         .filter_map(|it| it.usable_path());
     let path = paths.find(|it| Some(*it) == path.as_ref() && it.bytes().iter().all(is_safe));
     path.map_or(String::new(), |path| {
-        format!(
-            "; `pagestall read --random 256K --count 4000 {path}` shows what the device can give"
-        )
+        format!("; `pagestall read --random 256K --count 4000 {path}` measures the device")
     })
 }
 
@@ -285,14 +285,14 @@ fn crowding(case: &Case, figures: &mut Figures) -> (Option<ProcessId>, String, S
         .get(disk)
         .map_or(Name::new("its disk"), |it| it.name.clone());
     let note = format!(
-        " {} kept {} requests in flight on {disk}, and moved {}/s.",
+        " {} kept {} requests in flight on {disk}, and transferred {}/s.",
         label(other),
         figures.real("culprit_requests_in_flight", case.per_second(ns) / 1e9, 1),
         units::bytes(case.per_second(other.usage.block_bytes.total()) as u64)
     );
     let remedy = match other.job {
         Some(Job::Writeback) => {
-            "That is other processes' buffered writes: find them with `pagestall attribute`, and \
+            "That I/O is other processes' buffered writes: find them with `pagestall attribute`, and \
              limit them with `io.max`."
                 .to_owned()
         }

@@ -30,7 +30,7 @@ fn convoy_words(case: &Case, figures: &mut Figures) -> Wording {
     let lost = behind_faults_ns(case);
     Wording {
         summary: format!(
-            "Threads of {} queue up behind one that is asleep in a page fault.",
+            "Threads of {} queue up behind one that is blocked in a page fault.",
             case.who()
         ),
         evidence: format!(
@@ -64,7 +64,7 @@ fn mmap_lock_words(case: &Case, figures: &mut Figures) -> Wording {
             case.who()
         ),
         evidence: format!(
-            "They slept on it {} times, for {}: {} of their working time. {kernel}",
+            "They blocked on mmap_lock {} times, for {}: {} of active time less futex waits. {kernel}",
             figures.count("waits", case.usage.waits[Cause::MmapLock]),
             figures.nanos("waited_seconds", case.time(Cause::MmapLock)),
             figures.share(
@@ -74,7 +74,7 @@ fn mmap_lock_words(case: &Case, figures: &mut Figures) -> Wording {
             )
         ),
         advice: format!(
-            "Map once and keep the mappings; {} shows who maps and unmaps.",
+            "Map once and keep the mappings; {} shows which code maps and unmaps.",
             case.flame_graph()
         ),
         ..Wording::default()
@@ -93,7 +93,7 @@ fn executor_words(case: &Case, figures: &mut Figures) -> Wording {
     Wording {
         summary: format!("The async workers of {} block on storage, and so hold up every task queued on them.", case.who()),
         evidence: format!(
-            "Threads that run an event loop slept {} in disk I/O and faults: {} of their time.{}",
+            "Threads that run an event loop blocked for {} in disk I/O and faults: {} of their time.{}",
             figures.nanos("blocked_seconds", usage.executor_blocked_ns),
             figures.share("blocked_share", usage.executor_blocked_ns, usage.executor_ns),
             case.disk_note(figures)
@@ -111,7 +111,7 @@ fn dirty(case: &Case) -> Option<u64> {
 fn dirty_words(case: &Case, figures: &mut Figures) -> Wording {
     let held = case.time(Cause::DirtyThrottle);
     let mut evidence = format!(
-        "It was paused {} times, for {}: {} of its working time.",
+        "It was paused {} times, for {}: {} of active time less futex waits.",
         figures.count("waits", case.usage.waits[Cause::DirtyThrottle]),
         figures.nanos("waited_seconds", held),
         figures.share("working_share", held, case.usage.working_ns()),
@@ -121,7 +121,7 @@ fn dirty_words(case: &Case, figures: &mut Figures) -> Wording {
         evidence += &format!(" The kernel's flushers wrote {written}.");
     }
     Wording {
-        summary: format!("{} dirties pages faster than they can be written, so the kernel holds it back.", case.who()),
+        summary: format!("{} dirties pages faster than they can be written, so the kernel throttles it.", case.who()),
         evidence,
         advice: "Write with O_DIRECT, or flush as you go with sync_file_range; `sysctl vm.dirty_ratio vm.dirty_bytes` shows the limit."
             .to_owned(),

@@ -124,7 +124,7 @@ fn hostile_names_stay_text_in_every_rendering() {
             .expect_code(0);
     });
     let scratch = Scratch::new();
-    let [page, svg, folded] = pictures(&saved, &scratch);
+    let [page, svg, folded] = rendered_files(&saved, &scratch);
 
     for file in [&page, &svg, &folded] {
         let text = fs::read_to_string(file).unwrap();

@@ -13,7 +13,7 @@ fn one_screen_names_the_thrash_and_blames_nothing_else() {
     let words = [
         "part-",
         ".arrow",
-        "for cache",
+        "left for cache",
         "busy thread",
         "reclaim",
         "no culprit",

@@ -220,7 +220,7 @@ fn a_lost_window_is_a_gap_and_a_repeated_one_counts_once() {
 
     let twice = open(&file.repeat(2)).unwrap();
     assert_eq!(seconds_read(&twice), [0, 1, 2, 3]);
-    assert!(twice.damage[0].contains("more follows"));
+    assert!(twice.damage[0].contains("data follows"));
 }
 
 #[test]

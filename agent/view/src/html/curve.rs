@@ -23,7 +23,7 @@ fn chart(curve: &Curve) -> Value {
         json!({
             "x": x(*limit),
             "y": format!("{:.2}", (1.0 - factor) * 100.0),
-            "tip": format!("{}: {:.0}% of today's reads", units::bytes(*limit), factor * 100.0),
+            "tip": format!("{}: {:.0}% of current reads", units::bytes(*limit), factor * 100.0),
         })
     });
     let advised = curve.fit().map(|it| it.advised_bytes());

@@ -85,7 +85,7 @@ fn tiles(summary: &Summary) -> Value {
         ("of it on a CPU", plain(units::percent(on_cpu, active))),
         ("page faults", plain(units::count(faults) + "/s")),
         ("into the page cache", bytes(all.cache.inserted_bytes)),
-        ("of it read again", bytes(all.cache.refault_bytes)),
+        ("of it refaults", bytes(all.cache.refault_bytes)),
         ("read from disk", bytes(all.block.read_bytes)),
     ];
     Value::from_iter(tiles.map(|(label, value)| json!({"label": label, "value": value})))
@@ -153,11 +153,11 @@ fn caveats(summary: &Summary) -> Value {
         Vec::from_iter(caveats.map(|it| entry(it.heading, it.weight == Weight::Grave, &it.text)));
     if let count @ 1.. = summary.repaired_switches {
         let text =
-            format!("The ledger made up for {count} switches that the kernel did not report.");
+            format!("The ledger inferred {count} context switches that the kernel did not report.");
         all.push(entry("repaired", false, &text));
     }
-    let estimates = "Figures marked ~, the on-CPU split, time by stack, what was behind futex waits, who had the \
-                     CPU and who evicted are sampled or inferred.";
+    let estimates = "Figures marked ~, the on-CPU split, time by stack, the wakers of futex waits, preemptors \
+                     and evictors are sampled or inferred.";
     all.push(entry("estimated", false, estimates));
     if summary.is_complete() {
         all.push(entry("complete", false, "Nothing was dropped."));

@@ -58,7 +58,7 @@ pub fn activity(summary: &Summary) -> Value {
     ];
     if let more @ 1.. = summary.unclaimed_evicted_bytes {
         facts.push((
-            "Also evicted from its cgroup, users unknown",
+            "Also evicted from its cgroup, owner unknown",
             plain(units::bytes(more)),
         ));
     }

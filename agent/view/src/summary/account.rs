@@ -140,7 +140,7 @@ impl<'a> Accounts<'a> {
         Account {
             who: Who::of(process),
             engine: None,
-            waited_for: Measured::Missing("it is not worked out for a trial"),
+            waited_for: Measured::Missing("it is not computed for a trial"),
             cgroup: process.cgroup.clone(),
             exited: process.exited,
             threads: Threads::of(process.threads, usage),

@@ -53,7 +53,7 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
             Notable,
             left_out.map(LeftOut::words).unwrap_or_default(),
         ),
-        ("Governed", Notable, governed(summary)),
+        ("Sampled", Notable, governed(summary)),
         ("Detail", Notable, detail(summary)),
         ("Not judged", Notable, grouped(blind)),
         ("n/a", Notable, missing(figures)),
@@ -106,15 +106,15 @@ fn clock(summary: &Summary) -> String {
     match summary.clock_steps {
         0 => String::new(),
         steps => format!(
-            "it was set {} in this period; lengths and rates still hold",
+            "the wall clock was stepped {} in this period; durations and rates are still correct",
             units::plural(steps, "time", "times")
         ),
     }
 }
 
 fn governed(summary: &Summary) -> String {
-    let sentence = "to spare the host, the daemon at times watched only in slices, and figures with ~ come \
-                    from those; `daemon --exact` turns that off";
+    let sentence = "to limit its overhead, the daemon duty-cycled some hooks, so figures with ~ are \
+                    estimates; `daemon --exact` turns that off";
     if summary.is_governed {
         sentence.to_owned()
     } else {
@@ -129,11 +129,12 @@ fn detail(summary: &Summary) -> String {
             "call sites are those of the whole watch, scaled to this period".to_owned()
         }
         Detail::Profiles { count: 0, .. } => {
-            "no closer look fell in this period, so files and call sites are unknown".to_owned()
+            "no triggered profile was taken in this period, so files and call sites are unknown"
+                .to_owned()
         }
         Detail::Profiles { count, ns } => format!(
-            "files are as seen in {} ({}); waits and call sites are scaled from there",
-            units::plural(count, "closer look", "closer looks"),
+            "files come from {} ({}); waits and call sites are scaled up to the period",
+            units::plural(count, "triggered profile", "triggered profiles"),
             units::lasting(ns)
         ),
     }
@@ -152,11 +153,13 @@ fn cost(loss: Loss) -> &'static str {
         Loss::Exits => "the last figures of some exiting threads are missing",
         Loss::Files => "some files are missing; raise --table-size",
         Loss::Paths => "some files have no path",
-        Loss::Preemptors => "some who had the CPU are not named; raise --table-size",
+        Loss::Preemptors => "some preemptors are not named; raise --table-size",
         Loss::BlockLatency => "some disk requests were not timed; raise --table-size",
         Loss::Stacks => "some waits are under [no stack]; raise --stack-table-size",
-        Loss::Waits => "what some waits were for is missing; raise --table-size",
-        Loss::MemoryCurve => "the memory curve began again, since pages came and went too fast",
+        Loss::Waits => "the objects of some waits are missing; raise --table-size",
+        Loss::MemoryCurve => {
+            "the miss ratio curve was restarted, since pages were evicted too fast to track"
+        }
         Loss::Recursion => "the kernel skipped a hook that was already running on that CPU",
     }
 }

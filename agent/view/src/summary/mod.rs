@@ -95,7 +95,7 @@ impl<'a> Summary<'a> {
         let diagnosis = diagnose::diagnose(&explained, |it| period.selection.judges(it));
         let narrowed = period.selection.describe();
         let whole_host = narrowed.is_none() && about.is_some_and(|about| about.whole_host);
-        let watched = about.map_or("what was saved", |about| &about.scope);
+        let watched = about.map_or("the saved processes", |about| &about.scope);
         let mut selected = period.selected();
         if whole_host {
             worst_first(&mut selected, &diagnosis.findings);

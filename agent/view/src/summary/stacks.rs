@@ -156,7 +156,7 @@ impl<'a> Stacks<'a> {
         };
         let percent = share * 100.0;
         let what =
-            format!("{percent:.0}% of the {word}-CPU time has user stacks cut short by {why}.");
+            format!("{percent:.0}% of the {word}-CPU time has user stacks truncated by {why}.");
         Some([what, remedy.to_owned()])
     }
 

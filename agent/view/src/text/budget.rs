@@ -15,7 +15,7 @@ pub fn write(page: &mut Page, summary: &Summary) {
     page.item(
         "Time",
         &format!(
-            "{} active, of {} in all. Set apart: {} idle, {} parked on futexes",
+            "{} active, of {} thread time. Excluded: {} idle, {} parked on futexes",
             nanos(active),
             nanos(threads.thread_ns),
             nanos(threads.time_ns[Cause::Idle]),
@@ -31,7 +31,7 @@ pub fn write(page: &mut Page, summary: &Summary) {
         page.item(
             "",
             &format!(
-                "Of that, about {} were stalls: see \"Waited for\"",
+                "About {} of the excluded time was stalls: see \"Waited for\"",
                 nanos(ns)
             ),
         );
@@ -83,14 +83,14 @@ fn details(summary: &Summary, cause: Cause, ns: u64) -> Vec<String> {
                 format!("throttled {time} by a quota of {cpus:.2} CPUs")
             });
             vec![
-                after("behind ", &summary.preemptors, 2),
+                after("preempted by ", &summary.preemptors, 2),
                 Shares::of(doing, ns).list(2),
                 throttled.unwrap_or_default(),
             ]
         }
         Cause::Futex => {
             let behind = all.futex_stalls().map(|(cause, ns)| (cause.key(), ns));
-            vec![after("behind ", &Shares::of(behind, ns), 3)]
+            vec![after("waker in ", &Shares::of(behind, ns), 3)]
         }
         _ => vec![match all.waits[cause] {
             0 => String::new(),

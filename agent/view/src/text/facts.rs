@@ -17,7 +17,7 @@ pub fn write(page: &mut Page, summary: &Summary) {
     page.item("Evicted by", &evictors(summary));
     page.item("Block I/O", &block_io(summary));
     page.item("Memory", &memory(summary));
-    page.item("Cache size", &curve(summary));
+    page.item("Working set", &curve(summary));
     let (voluntary, involuntary) = (rate(all.voluntary_switches), rate(all.involuntary_switches));
     page.item(
         "Switches",
@@ -81,10 +81,10 @@ fn page_cache(summary: &Summary) -> String {
     let evicted = cache.evicted_bytes.known().copied().unwrap_or(0);
     let unclaimed = match summary.unclaimed_evicted_bytes {
         more if more < (1 << 20).max(evicted / 10) => String::new(),
-        more => format!(", and {} more from its cgroup, users unknown", bytes(more)),
+        more => format!(", and {} more from its cgroup, owner unknown", bytes(more)),
     };
     format!(
-        "inserted {}{}; evicted {}{unclaimed}; read again {}",
+        "inserted {}{}; evicted {}{unclaimed}; refaults {}",
         throughput(summary, cache.inserted_bytes),
         mostly.unwrap_or_default(),
         cache.evicted_bytes.show(bytes),
@@ -109,7 +109,7 @@ fn evictors(summary: &Summary) -> String {
     {
         ""
     } else if summary.evict_themselves {
-        "its own demand, no culprit: "
+        "its own demand for memory, no culprit: "
     } else {
         "no culprit: "
     };
@@ -142,7 +142,7 @@ fn memory(summary: &Summary) -> String {
     let limits =
         match memory_limits.find(|it| !summary.whole_host || it.group.limit_bytes.is_none()) {
             Some(memory_limit) => format!(
-                "{}, {}, for cache {} ({} per busy thread)",
+                "{}, {}, left for cache {} ({} per busy thread)",
                 match memory_limit.group.limit_bytes {
                     Some(limit) => format!("limit {}", bytes(limit)),
                     None => format!("host {}", bytes(summary.host.memory_bytes)),
@@ -203,10 +203,10 @@ fn curve(summary: &Summary) -> String {
     let needs = if fit.at_least {
         "needs at least"
     } else {
-        "fits in"
+        "needs"
     };
     format!(
-        "{place}{needs} ~{}; reads would be {}",
+        "{place}{needs} ~{}; reads relative to now: {}",
         bytes(fit.bytes),
         factors.join(", ")
     )

@@ -22,7 +22,7 @@ pub fn write(page: &mut Page, look_back: &LookBack, most: usize) {
         "Incidents".to_owned()
     };
     page.gap();
-    page.line(&row([&title, "for", "lost", "what and who"]));
+    page.line(&row([&title, "duration", "lost", "finding and process"]));
     for incident in shown {
         let (from, lost) = (
             incident.span.ends()[0].to_the_second(),
@@ -48,6 +48,6 @@ pub fn write(page: &mut Page, look_back: &LookBack, most: usize) {
         put(&line);
     }
     page.gap();
-    page.line("For the report of the worst:");
+    page.line("For a report of the worst one, run:");
     page.line(&format!("  {}", look_back.command(worst)));
 }

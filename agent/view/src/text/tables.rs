@@ -40,7 +40,7 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
     page.gap();
     page.line(&row(
         &heading("Files", rows, files.len() + all.dropped_files),
-        ["faults", "waited", "inserted", "evicted", "read again"],
+        ["faults", "waited", "inserted", "evicted", "refaults"],
     ));
     for file in files.iter().take(rows) {
         let cells = [

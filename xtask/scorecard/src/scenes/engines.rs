@@ -72,7 +72,7 @@ pub const FAULTS: &[Fault] = &[
         name: "engines/jvm-reentrant-lock",
         play: |play| jvm(play, "reentrant"),
         first: "waiting",
-        says: &["Waiting, and we cannot tell for what"],
+        says: &["Waiting for an unknown reason"],
         also: |faulty, _| mentions(&faulty.text, &["-XX:+PreserveFramePointer"]),
         ..Fault::DEFAULT
     },

@@ -36,7 +36,7 @@ pub const FAULTS: &[Fault] = &[
         play: sync,
         first: "disk_bound (sync)",
         subject: "/pg_wal/",
-        says: &["/s, of ", "`commit_delay`", "a crash can then lose"],
+        says: &["/s, at ", "`commit_delay`", "a crash can then lose"],
         remedy: Remedy::Control("`synchronous_commit = off`"),
         also: |faulty, _| {
             assert!(faulty.report.number("findings.0.figures.syncs_per_second") > 0.0)
@@ -84,7 +84,7 @@ pub const FAULTS: &[Fault] = &[
         subject: "/pagestall-test-",
         remedy: Remedy::Control("Raise or remove the quota of 0.20 CPUs"),
         also: |faulty, control| {
-            mentions(&faulty.text, &["behind its quota"]);
+            mentions(&faulty.text, &["preempted by its quota"]);
             mentions(&control.text, &["Busy, not stalled", "Where"]);
         },
         ..Fault::DEFAULT

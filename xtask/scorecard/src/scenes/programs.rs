@@ -56,7 +56,7 @@ pub const FAULTS: &[Fault] = &[
         first: "lock_contention (file_lock)",
         subject: "/lock",
         says: &["held by engine (pid", "mostly asleep", "take_turn"],
-        remedy: Remedy::Control("Let go of the lock"),
+        remedy: Remedy::Control("Release the lock"),
         ..Fault::DEFAULT
     },
     Fault {
@@ -124,7 +124,7 @@ pub const FAULTS: &[Fault] = &[
         play: disk_neighbour,
         first: "disk_bound (device)",
         subject: "/data",
-        says: &["whose queue backup (pid"],
+        says: &["behind backup (pid", "fills the disk's queue"],
         control_may_have: &["disk_bound (device)"],
         remedy: Remedy::Control("move it to another disk"),
         also: |_, control| {

@@ -83,7 +83,7 @@ fn uniform_loads() {
         "at {} MiB instead of 64 MiB, reads fall to",
         advised / MIB as f64
     );
-    mentions(&saved.text, &[&words, "Cache size fits in", ",threads=4`"]);
+    mentions(&saved.text, &[&words, "Working set needs ~", ",threads=4`"]);
     assert_eq!(shape(&saved), "pread,random=16K");
 
     reuse(
@@ -136,7 +136,7 @@ fn a_loop_is_promised_no_gain_below_its_cliff() {
         let curve = &saved.report.list("memory_curves")[0];
         within("at 100 MiB", factor_at(curve, (100 * MIB) as f64), 0.95..);
         within("at 120 MiB", factor_at(curve, (120 * MIB) as f64), ..0.05);
-        mentions(&saved.text, &["Cache size fits in"]);
+        mentions(&saved.text, &["Working set needs ~"]);
         // Readahead keeps up with `pread` where the disk is faster than the copy, and nothing stalls.
         if !(saved.is_live && how == "pread" && saved.report.list("findings").is_empty()) {
             assert_eq!(shape(&saved), how);
