@@ -13,14 +13,14 @@ pub const PAGE: usize = 4096;
 pub const HUGE_PAGE: usize = 2 << 20;
 
 pub struct Arena {
-    /// Other arenas may have other spans of it.
+    /// The mapping, which may be shared with other arenas that use other spans of it.
     memory: Arc<MmapRaw>,
     span: Range<usize>,
     free: Mutex<Free>,
 }
 
 enum Free {
-    /// Runs of the span: sorted, and never adjacent.
+    /// The free runs, sorted and never adjacent.
     Few(Vec<Range<usize>>),
     Heap(Heap),
 }
@@ -40,7 +40,7 @@ impl Arena {
         ));
         let first = memory.as_ptr().addr().wrapping_neg() % align;
         if huge {
-            // Only an offer: reads work the same on small pages.
+            // This is only a hint. Reads work the same on small pages.
             let _ = memory.advise_range(Advice::HugePage, first, total);
         }
         let arena = |start: usize| Self {
@@ -59,9 +59,9 @@ impl Arena {
         Ok(Self::several(1, len, huge)?.remove(0))
     }
 
-    /// For very many leases of any sizes that last. At most `limit` bytes are ever resident.
+    /// An arena for many long-lived leases of any size. At most `limit` bytes are ever resident.
     pub fn heap(limit: usize) -> Result<Arc<Self>> {
-        // The spare addresses give a large lease a place when the free memory is all in crumbs.
+        // Spare address space lets a large lease fit even when the free memory is fragmented.
         let len = limit.saturating_mul(2) / PAGE * PAGE;
         let memory = MmapOptions::new()
             .len(len.saturating_add(HUGE_PAGE))
@@ -127,7 +127,7 @@ impl Arena {
         let page = rustix::param::page_size();
         let (start, end) = (run.start.next_multiple_of(page), run.end - run.end % page);
         if start < end {
-            // Or the kernel would fill the hole again, to make a huge page.
+            // Otherwise the kernel would fill the hole again to make a huge page.
             let _ = self.memory.advise(Advice::NoHugePage);
             let advice = UncheckedAdvice::DontNeed;
             // SAFETY: whole pages that are in no lease.
@@ -143,7 +143,7 @@ impl Arena {
     }
 }
 
-/// The lowest run that fits keeps reusing what the CPU has cached.
+/// Takes the lowest run that fits, which tends to reuse memory that is in the CPU's cache.
 fn take_lowest(free: &mut Vec<Range<usize>>, len: usize) -> Option<usize> {
     let index = free.iter().position(|run| run.len() >= len)?;
     let start = free[index].start;
@@ -165,7 +165,7 @@ fn put_back(free: &mut Vec<Range<usize>>, mut run: Range<usize>) {
     }
 }
 
-/// Sole use of a run of an arena's memory, which it keeps mapped.
+/// Exclusive use of a run of an arena's memory. It keeps the arena mapped.
 pub struct Lease {
     arena: Arc<Arena>,
     run: Range<usize>,
@@ -176,7 +176,7 @@ impl Lease {
         Arc::ptr_eq(&self.arena, arena)
     }
 
-    /// For the kernel to write through: makes no reference to the bytes.
+    /// A pointer for the kernel to write through. It creates no reference to the bytes.
     pub fn as_ptr(&self) -> *mut u8 {
         self.arena.memory.as_mut_ptr().wrapping_add(self.run.start)
     }

@@ -1,3 +1,5 @@
+//! The reader for tokio tasks.
+
 use std::sync::Arc;
 
 use super::arena::{Arena, Lease};
@@ -32,7 +34,7 @@ pub(super) struct Inner {
     pub window: Pool,
     pub lanes: Lanes,
     pub in_flight: Budget,
-    /// Reads that wait for room line up here, so that small ones cannot starve a large one.
+    /// Reads that wait for memory queue on this lock, so that small ones cannot starve a large one.
     line: tokio::sync::Mutex<()>,
 }
 
@@ -62,7 +64,7 @@ impl AsyncReader {
         let window = Pool::new(Arena::new(options.window, direct)?, direct, options);
         let ring = match Ring::for_window(options.depth, &window) {
             Ok(mut ring) => {
-                // Now, rather than in some task's first read.
+                // Register now, so that no task's first read pays for it.
                 ring.register();
                 Some(ring)
             }
@@ -88,7 +90,7 @@ impl AsyncReader {
         })))
     }
 
-    /// The same rings and window, behind `tenant`'s cache.
+    /// Returns a reader that shares these rings and this window, behind `tenant`'s cache.
     pub fn cached(&self, tenant: &Tenant) -> CachedReader {
         CachedReader::new(self.clone(), tenant.clone())
     }

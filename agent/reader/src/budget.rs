@@ -23,7 +23,8 @@ impl Budget {
         }
     }
 
-    /// More than the limit waits for all of it, and so runs alone.
+    /// Waits for a grant of `bytes`. A request above the limit takes the whole limit, and so runs
+    /// alone.
     pub async fn take(&self, bytes: usize) -> Grant {
         let pages = bytes.div_ceil(PAGE).min(self.pages) as u32;
         let grant = self.free.clone().acquire_many_owned(pages).await;

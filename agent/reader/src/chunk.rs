@@ -63,7 +63,7 @@ pub struct Chunk {
 pub(super) enum Memory {
     Leased(Lease),
     Mapped(Arc<Mapping>),
-    /// With the chunks of the small requests beside it, or with a cache.
+    /// Memory that is shared with the chunks of joined requests, or with a cache.
     Shared(Arc<Memory>),
 }
 

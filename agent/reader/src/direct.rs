@@ -16,7 +16,7 @@ pub enum Direct {
         file: File,
         align: usize,
     },
-    /// With the sentence for the list of fallbacks.
+    /// Holds the sentence for the list of fallbacks.
     Refused(String),
 }
 
@@ -56,7 +56,8 @@ fn try_open(source: &Source) -> io::Result<Direct> {
     Ok(Direct::Granted { file, align })
 }
 
-/// Some file systems tell, since Linux 6.1. Zero means that direct I/O is not supported.
+/// The alignment for direct I/O, which some file systems report since Linux 6.1. Zero means that
+/// direct I/O is not supported.
 pub fn stated_alignment(file: &File) -> Option<usize> {
     let stat = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
     let stated = stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0;

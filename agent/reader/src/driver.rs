@@ -27,12 +27,12 @@ struct Shared {
     state: Mutex<State>,
     /// Tells the task of new jobs, or that it is no longer wanted.
     work: Notify,
-    /// Tells of each turn of the task, after which there may be room in the window.
+    /// Notified after each turn of the task's loop, when the window may have free space again.
     turned: Arc<Notify>,
     closed: AtomicBool,
 }
 
-/// The owner's end. After it is dropped, the task sees the reads in flight out and ends.
+/// The handle to the task. After it is dropped, the task waits for the reads in flight and ends.
 pub struct Driver(Arc<Shared>);
 
 impl Driver {
@@ -61,7 +61,7 @@ impl Driver {
         Ok(Self(shared))
     }
 
-    /// Queues the job. The task submits all that are queued by the time it runs together.
+    /// Queues the job. When the task next runs, it submits all queued jobs together.
     pub fn start(&self, mut job: Job) -> Pending {
         let mut state = lock(&self.0.state);
         if state.stopped.is_some() {
@@ -76,7 +76,7 @@ impl Driver {
         }
     }
 
-    /// Whether waiting for a turn would be in vain.
+    /// Whether no read is under way, so that waiting for a turn would free no memory.
     pub fn is_idle(&self) -> bool {
         let state = lock(&self.0.state);
         state.ring.is_idle() || state.stopped.is_some()
@@ -109,7 +109,7 @@ impl Task {
                 let ring = &mut lock(&self.shared.state).ring;
                 ring.reap();
                 ring.submit(false)?;
-                // Cached reads have finished already.
+                // Reads that hit the page cache have already finished.
                 ring.reap();
                 ring.take_wakers(false, &mut self.wakers);
                 (ring.can_submit(), ring.is_idle())

@@ -1,10 +1,10 @@
-//! Places runs of any sizes so that the memory in use, gaps included, stays under a limit.
+//! An allocator for runs of any size that keeps resident memory, gaps included, under a limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 pub struct Heap {
-    /// Free, and still resident: reusing it takes no page fault.
+    /// Runs that are free but still resident, so that reusing them takes no page fault.
     warm: Runs,
     cold: Runs,
     leased: usize,
@@ -23,7 +23,8 @@ impl Heap {
         }
     }
 
-    /// The start of a run of `len`. To stay under the limit it may first `discard` free runs.
+    /// Allocates a run of `len` and returns its start. To stay under the limit it may first
+    /// `discard` free runs.
     pub fn take(&mut self, len: usize, mut discard: impl FnMut(Range<usize>)) -> Option<usize> {
         let room = self.limit.checked_sub(self.leased.checked_add(len)?)?;
         let start = self.warm.take(len).or_else(|| self.cold.take(len));
@@ -53,7 +54,7 @@ impl Heap {
     }
 }
 
-/// Never adjacent.
+/// A set of free runs. Adjacent runs are always merged.
 #[derive(Default)]
 struct Runs {
     by_start: BTreeMap<usize, usize>,
@@ -62,7 +63,7 @@ struct Runs {
 }
 
 impl Runs {
-    /// From the shortest run that fits.
+    /// Allocates from the shortest run that fits.
     fn take(&mut self, len: usize) -> Option<usize> {
         let &(whole, start) = self.by_len.range((len, 0)..).next()?;
         self.remove(start, whole);
@@ -114,7 +115,7 @@ mod tests {
             (seed >> 33) as usize % below
         };
         for step in 0..20_000 {
-            // Crumbs and loaves by turns.
+            // Alternate between phases of small and of large runs.
             let len = 1 + random([2, 40][step / 1000 % 2]);
             while heap.leased + len > LIMIT {
                 assert_eq!(heap.take(len, |_| unreachable!()), None);

@@ -1,4 +1,4 @@
-//! Reads small requests that follow one another in the file as one, and cuts the answer up again.
+//! Joins small requests that are adjacent in the file into one read, and splits the answer again.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -10,10 +10,11 @@ use super::{Chunk, Options, Request};
 /// A request that spans more is worth a read of its own.
 const SMALL_BYTES: u64 = 16 << 10;
 
-/// Requests for the same bytes would never fill a read.
+/// A cap on the requests in one read, since repeated requests for the same bytes would never fill
+/// it.
 const MOST_JOINED: usize = 1024;
 
-/// How far requests may be joined. By default, not at all.
+/// The limits on joining requests. The default joins none.
 #[derive(Clone, Copy, Default)]
 pub struct Reach {
     max_gap: u64,
@@ -32,13 +33,13 @@ impl Reach {
 /// The requests, with runs of small ones joined.
 pub struct Joined<R> {
     requests: R,
-    /// Taken from `requests`, but too far off to be joined.
+    /// A request that was taken from `requests` but lay too far away to be joined.
     held: Option<Request>,
     reach: Reach,
     file_size: u64,
     /// For each request handed out and not yet answered, how many were joined to it.
     joined: VecDeque<usize>,
-    /// How many ranges each of those has.
+    /// How many ranges each of the joined requests has.
     lengths: VecDeque<usize>,
 }
 
@@ -54,8 +55,8 @@ impl<R: Iterator<Item = Request>> Joined<R> {
         }
     }
 
-    /// Takes the answer to the oldest request. Returns that of the first one in it, and puts the
-    /// others' into `rest`, which must be empty.
+    /// Splits the answer to the oldest joined request. Returns the chunk of its first request, and
+    /// puts the other chunks into `rest`, which must be empty.
     pub fn split(&mut self, mut chunk: Chunk, rest: &mut VecDeque<Chunk>) -> Chunk {
         let count = self.joined.pop_front().unwrap_or(0);
         if count == 0 {
@@ -75,7 +76,8 @@ impl<R: Iterator<Item = Request>> Joined<R> {
     }
 }
 
-/// From its first byte to its last, if it is small. A bad one stays alone, to fail in its turn.
+/// The range from a request's first byte to its last, if that is small. An invalid request is not
+/// joined, so that it fails in its own turn.
 fn small_span(request: &Request, file_size: u64) -> Option<Range<u64>> {
     let is_good = request
         .ranges()

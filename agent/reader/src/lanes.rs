@@ -1,4 +1,4 @@
-//! Where an async read is carried out: on its worker's ring, or else on the blocking pool.
+//! Chooses where an async read runs: on its tokio worker's ring, or else on the blocking pool.
 
 use std::io;
 use std::sync::atomic::AtomicUsize;
@@ -77,7 +77,7 @@ impl Lanes {
         }
     }
 
-    /// Whether waiting for a turn would be in vain.
+    /// Whether no read is under way, so that waiting for a turn would free no memory.
     pub fn is_idle(&self) -> bool {
         let others = self.others.iter().filter_map(|it| it.get()?.as_ref());
         self.first.iter().chain(others).all(Driver::is_idle)

@@ -1,7 +1,7 @@
 //! Direct I/O for query engines: reads by io_uring and O_DIRECT, a cache with a quota for each
 //! tenant, and writes that leave no dirty pages. Nothing goes through the kernel's page cache.
 //!
-//! # From nothing to SQL
+//! # Quick start with DataFusion
 //!
 //! `cargo add pagestall-reader --features object-store`, and in a DataFusion program:
 //!
@@ -20,7 +20,7 @@
 //! | to | use | feature |
 //! |---|---|---|
 //! | Give DataFusion, or any user of `object_store`, its files | `Store` | `object-store` |
-//! | Cache for several tenants, and see how each fares | [`Cache`], [`Tenant`] | |
+//! | Cache for several tenants, with statistics for each | [`Cache`], [`Tenant`] | |
 //! | Read ranges from tokio tasks | [`CachedReader`], [`AsyncReader`] | |
 //! | Read ranges on threads | [`Reader`] | |
 //! | Write a file whole or not at all | [`Writer`] | |
@@ -58,6 +58,11 @@
 //! Depth is most of the speed. The reader looks ahead as far as its window and depth allow, and
 //! refills the ring before it hands over a chunk, so the device works while the caller computes.
 //! Give each thread its own [`Reader`]; in async code use [`AsyncReader`].
+//!
+//! Every [`Method`] is a backend behind the same [`Reader`]. All yield one chunk for each request,
+//! in the order of the requests, so callers see the same bytes whichever they choose. Where the
+//! kernel or the file system refuses something optional, such as O_DIRECT or registered buffers,
+//! the reader continues without it and says so in [`Reader::fallbacks`].
 //!
 //! # Ownership
 //!
@@ -124,12 +129,12 @@ pub use write::Writer;
 type Result<T> = std::result::Result<T, Error>;
 type Requests<'a> = &'a mut dyn Iterator<Item = Request>;
 
-/// Of [`Method::UringCached`], when it is given no tenant.
+/// The cache quota of [`Method::UringCached`] when it is given no tenant.
 const DEFAULT_QUOTA: u64 = 256 << 20;
 
-/// One way of reading.
+/// The implementation of one [`Method`].
 trait Backend: Send {
-    /// Answers the oldest request, taking as many more as it likes to work ahead.
+    /// Answers the oldest request. It may take further requests, to read ahead.
     fn next(&mut self, source: &Source, requests: Requests) -> Result<Option<Chunk>>;
 
     /// Abandons the requests that were taken and not answered.
@@ -250,7 +255,7 @@ impl Reader {
         }
     }
 
-    /// Each thing asked for so far and not granted, as a sentence for people.
+    /// A sentence for each feature that was asked for so far and not granted, such as O_DIRECT.
     pub fn fallbacks(&self) -> Vec<String> {
         self.fallbacks.list()
     }
@@ -263,7 +268,7 @@ pub struct Chunks<'a, R> {
     source: &'a Source,
     /// `None` once ended.
     requests: Option<Joined<std::iter::Fuse<R>>>,
-    /// Read together with the last one.
+    /// Chunks that were read together with the last one, and are yielded next.
     ready: VecDeque<Chunk>,
 }
 
@@ -291,7 +296,8 @@ impl<R> Drop for Chunks<'_, R> {
     }
 }
 
-/// No critical section here runs a caller's code half-way through a change, so poison means nothing.
+/// Locks a mutex and ignores poisoning. No critical section in this crate runs a caller's code in
+/// the middle of a change, so a panic cannot leave the data inconsistent.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(|poison| poison.into_inner())
 }

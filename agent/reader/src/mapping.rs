@@ -14,7 +14,8 @@ use memmap2::{MmapOptions, MmapRaw};
 
 const INTACT: usize = usize::MAX;
 
-/// A mapping as the handler sees it. Watches are reused and never freed, so it needs no lock.
+/// A mapping as the signal handler sees it. Watches are reused and never freed, so the handler
+/// needs no lock.
 #[derive(Default)]
 struct Watch {
     taken: AtomicBool,
@@ -58,7 +59,7 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.raw.as_ptr(), self.raw.len()) }
     }
 
-    /// The offset from which it shows zeros.
+    /// The offset from which the mapping has been replaced with zeros, if any.
     pub fn broken_at(&self) -> Option<u64> {
         let offset = self.watch.broken_at.load(SeqCst);
         (offset != INTACT).then_some(offset as u64)
@@ -114,7 +115,7 @@ impl Handler {
         let watches = std::iter::successors(Some(&self.first), |watch| watch.next.get().copied());
         for watch in watches {
             let (start, len) = (watch.start.load(SeqCst), watch.len.load(SeqCst));
-            // The second look at `start` rejects a watch that changed hands between the loads.
+            // Loading `start` a second time rejects a watch that was reused between the loads.
             let inside = start != 0 && (start..start + len).contains(&address);
             if !inside || watch.start.load(SeqCst) != start {
                 continue;

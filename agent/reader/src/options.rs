@@ -61,7 +61,7 @@ impl Method {
     }
 }
 
-/// The hint that [`Method::MmapTuned`] gives. None is best everywhere.
+/// The hint that [`Method::MmapTuned`] gives. No single hint is best for every load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Advice {

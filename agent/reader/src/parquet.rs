@@ -41,7 +41,7 @@ use crate::{Chunk, Reader, Request, Source};
 
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED: &[u8] = b"PARE";
-/// The footer's length, and the magic again.
+/// The length of a file's tail: the footer's length field and the closing magic number.
 const TAIL: u64 = 8;
 const BATCH_ROWS: usize = 8192;
 
@@ -150,8 +150,8 @@ impl ParquetFile {
         self.requests[index].clone()
     }
 
-    /// The batches of row group `index`, from the answer to its [`request`](Self::request). The
-    /// first error ends them.
+    /// Decodes the batches of row group `index` from the answer to its [`request`](Self::request).
+    /// The first error ends the iteration.
     pub fn decode(
         &self,
         index: usize,
@@ -231,7 +231,7 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, Problem>) -> Result<T, Problem> {
 struct Fetched(Vec<(u64, Bytes)>);
 
 impl Fetched {
-    /// From `start` to its column's end, if that is at least `length`.
+    /// The bytes from `start` to the end of its column, if there are at least `length`.
     fn rest(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
         let rest = self.0.iter().find_map(|(offset, bytes)| {
             let at = usize::try_from(start.checked_sub(*offset)?).ok()?;

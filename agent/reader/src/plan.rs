@@ -2,10 +2,10 @@
 
 use super::chunk::Part;
 
-/// What shapes a plan.
+/// The constraints on a plan.
 #[derive(Clone, Copy)]
 pub struct Shape {
-    /// Of every read's offset, length and place in memory.
+    /// The alignment of every read's offset, length and place in memory.
     pub align: usize,
     pub max_gap: usize,
     /// A multiple of `align`.

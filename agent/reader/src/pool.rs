@@ -1,4 +1,4 @@
-//! Admits requests into the arena: the bound on memory that all reading methods share.
+//! Admits requests into the window, whose size bounds the memory of every reading method.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,10 +11,10 @@ use super::direct::Direct;
 use super::plan::{Plan, Progress, Read, Shape};
 use super::{Chunk, Options, Request, Requests, Result, Source, lock};
 
-/// Buffered reads need no alignment, but what is decoded in place does.
+/// Buffered reads need no alignment, but data that is decoded in place does.
 const CACHE_LINE: usize = 64;
 
-/// What was asked for and not granted.
+/// The fallbacks so far: what was asked for and not granted, as sentences.
 #[derive(Clone, Default)]
 pub struct Fallbacks(Arc<Mutex<BTreeSet<String>>>);
 
@@ -31,7 +31,7 @@ impl Fallbacks {
     }
 }
 
-/// Plans requests.
+/// Turns requests into plans, with the alignment that their source needs.
 #[derive(Clone)]
 pub struct Planner {
     pub direct: bool,
@@ -71,7 +71,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// What is left of `read` after the kernel's answer.
+    /// The part of `read` that remains to be done after the kernel's answer, if any.
     pub fn rest(&self, read: Read, answer: io::Result<usize>) -> Result<Option<Read>> {
         let (_, align) = self.source.route(self.direct);
         match answer.map(|got| read.advance(got, align)) {
@@ -108,8 +108,8 @@ impl Pool {
         Self { arena, planner }
     }
 
-    /// Memory for `plan`. When `stuck`, because no read is under way that could free some, it comes
-    /// from outside the window if need be.
+    /// Leases memory for `plan`. `stuck` means that no read is under way that could free some, in
+    /// which case the memory may come from outside the window.
     pub fn lease(&self, plan: &Plan, stuck: bool) -> Result<Option<Lease>> {
         let lease = self.arena.lease(plan.len);
         if lease.is_some() || !stuck {
@@ -133,8 +133,8 @@ impl Pool {
         }
     }
 
-    /// The next request as a job, or `None` at the end or while there is no room. A request that
-    /// found no room waits in `held`.
+    /// Turns the next request into a job. Returns `None` at the end, or while the window is full,
+    /// in which case the request waits in `held`.
     pub fn admit(
         &self,
         held: &mut Option<Plan>,

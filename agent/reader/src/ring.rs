@@ -1,4 +1,18 @@
-//! An io_uring that owns the jobs it works on. The blocking and the async reader both drive it.
+//! An io_uring that owns the jobs that it works on. Both the blocking and the async reader drive
+//! it.
+//!
+//! A [`Job`] is one request's reads, with the memory that they fill and the file that they read.
+//! The caller hands it to [`Ring::start`] and keeps only a [`Ticket`]. It then calls
+//! [`Ring::submit`] and [`Ring::reap`] until [`Ring::take`] returns the chunk. Short reads and
+//! `EAGAIN` are resubmitted here, so callers never see a partial result.
+//!
+//! Invariants:
+//!
+//! - A job stays in the ring until the kernel has completed all its reads, even if it is abandoned.
+//!   So the kernel never writes to memory that has been freed or reused.
+//! - Dropping the ring waits for the reads in flight. If that fails, their memory is leaked.
+//! - At most `depth` reads are in flight, so neither of io_uring's queues can overflow.
+//! - Each ticket is used up by one successful `take` or one `abandon`, and may then be reused.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -23,12 +37,12 @@ const DIRECT_BURST: usize = 4;
 /// How often one job's reads may come back with EAGAIN before that is an error.
 const MOST_RETRIES: u32 = 4096;
 
-/// Names a job until it is taken or abandoned.
+/// Identifies a job until it is taken or abandoned.
 pub type Ticket = usize;
 
 struct Entry {
     job: Job,
-    /// Its reads that are waiting or in flight. It leaves `Ring::entries` only at zero.
+    /// How many of the job's reads are waiting or in flight. The entry is removed only at zero.
     open: usize,
     retries: u32,
     error: Option<Error>,
@@ -180,7 +194,7 @@ impl Ring {
         }
     }
 
-    /// Books the answers that have arrived. Makes no system call.
+    /// Processes the completions that have arrived. It makes no system call.
     pub fn reap(&mut self) {
         while let Some(completion) = { self.ring.completion().next() } {
             self.book(completion.user_data() as usize, completion.result());
@@ -212,7 +226,7 @@ impl Ring {
         }
     }
 
-    /// The outcome of a job, once all its reads are answered. That spends the ticket.
+    /// Returns a job's outcome once all its reads have completed, which uses up the ticket.
     pub fn take(&mut self, ticket: Ticket) -> Option<Result<Chunk>> {
         (self.entries[ticket].open == 0).then(|| {
             let Entry { job, error, .. } = self.entries.remove(ticket);
@@ -220,7 +234,8 @@ impl Ring {
         })
     }
 
-    /// Spends the ticket. The job's memory is released when the kernel is done with it.
+    /// Gives up a job and uses up its ticket. Its memory is released when the kernel is done with
+    /// it.
     pub fn abandon(&mut self, ticket: Ticket) {
         let before = self.waiting.len();
         self.waiting.retain(|(other, _)| *other != ticket);
@@ -245,7 +260,8 @@ impl Ring {
         Ok(())
     }
 
-    /// For when no answer will be reaped any more: those who wait for a grant are to fail, not hang.
+    /// Releases all grants. Call it when no more completions will be reaped, so that tasks that
+    /// wait for a grant fail instead of hanging.
     pub fn return_grants(&mut self) {
         for (_, entry) in &mut self.entries {
             entry.job.grant = None;
@@ -256,7 +272,7 @@ impl Ring {
         self.entries[ticket].waker = Some(waker.clone());
     }
 
-    /// The wakers of jobs that have finished, or else of `all` jobs.
+    /// Moves the wakers of finished jobs into `into`, or those of every job if `all` is set.
     pub fn take_wakers(&mut self, all: bool, into: &mut Vec<Waker>) {
         into.append(&mut self.finished);
         if all {

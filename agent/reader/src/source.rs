@@ -1,3 +1,5 @@
+//! An open file, with the direct descriptor and the mappings that readers share.
+
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
@@ -36,7 +38,8 @@ impl Source {
         }
     }
 
-    /// With metadata that agrees with its size, even while the file grows.
+    /// Opens `path`, and returns metadata that agrees with the source's size even while the file
+    /// grows.
     #[cfg(feature = "object-store")]
     pub(super) fn with_metadata(path: PathBuf) -> Result<(Self, std::fs::Metadata)> {
         match open_sized(&path).and_then(|(file, _)| Ok((file.metadata()?, file))) {
@@ -85,7 +88,7 @@ impl Source {
         }
     }
 
-    /// The same file, even if renamed since, with its own flags and position.
+    /// Opens the same file again, even if it has been renamed, with its own flags and position.
     pub(super) fn reopen(&self, flags: i32) -> io::Result<File> {
         let mut options = File::options();
         options.read(true).custom_flags(flags);
@@ -161,7 +164,7 @@ impl fmt::Debug for Source {
 
 fn open_sized(path: &Path) -> io::Result<(File, u64)> {
     let refuse = |why| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
-    // Look first: opening a pipe would wait for its writer.
+    // Check the type first, since opening a pipe would wait for its writer.
     let kind = path.metadata()?.file_type();
     if kind.is_dir() {
         return refuse("it is a directory; name the files in it");

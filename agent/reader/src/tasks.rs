@@ -13,8 +13,8 @@ use super::ring::Ring;
 use super::tokio_fs::Files;
 use super::{AsyncReader, Backend, Chunk, Error, Requests, Result, Source};
 
-/// New tasks are given a turn once they want this many bytes. Until then they wait for one that
-/// is needed anyway, and are submitted together.
+/// The runtime is run once new tasks want this many bytes. Until then they wait for a turn that is
+/// needed anyway, so that their reads are submitted together.
 const WORTH_A_TURN: usize = 512 << 10;
 
 enum Way {
@@ -106,7 +106,7 @@ impl Backend for Tasks {
 
     fn reset(&mut self) {
         self.held = None;
-        // Seeing them out returns their memory to the window.
+        // Waiting for the tasks to end returns their memory to the window.
         for task in self.running.drain(..) {
             drop(self.runtime.block_on(task));
         }

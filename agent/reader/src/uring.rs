@@ -55,7 +55,7 @@ impl Backend for Uring {
             if outcome.is_some() {
                 self.tickets.pop_front();
             }
-            // Also when a chunk is ready: the device should work while the caller does.
+            // Submit even when a chunk is ready, so that the device works while the caller does.
             let submitted = self.ring.submit(outcome.is_none());
             submitted.map_err(Error::system("submit to io_uring"))?;
             if outcome.is_some() {

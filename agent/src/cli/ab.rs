@@ -1,4 +1,4 @@
-//! `pagestall ab`.
+//! `pagestall ab`: checks the arguments and turns them into the settings of a run.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -21,10 +21,12 @@ const MOST_LIMITS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Your own files: only read, but evicted from the cache, or copied if in use [default: generated ones]
+    /// Files to read. They are never written, but are evicted from the page cache, or copied if in
+    /// use [default: generated files]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Try the choices on stand-in data, under a load like that in a saved file, or of the shape in an advice
+    /// Imitate a load on generated data and compare remedies for it. Give a saved file, or the
+    /// shape that a finding's advice prints
     #[arg(long, value_name = "FILE|SHAPE", conflicts_with_all = ["files", "Columns", "readers", "scenarios", "threads", "pods", "toggle", "generate_only"])]
     like: Option<PathBuf>,
     /// Evict your files even if another process is using them, instead of measuring on copies
@@ -35,39 +37,42 @@ pub struct Args {
     /// The readers to compare [default: mmap,mmap-tuned,pread,uring]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = method(), ignore_case = true)]
     readers: Vec<Method>,
-    /// [default: cold,warm,pressure]
+    /// The scenarios to run [default: cold,warm,pressure]
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = Trimmed(EnumValueParser::<Scenario>::new()), ignore_case = true)]
     scenarios: Vec<Scenario>,
     /// Threads of each reader, over all its processes [default: one for each CPU, at least 32]
     #[arg(long, value_name = "N", value_parser = up_to(4096))]
     threads: Option<usize>,
-    /// Split the threads and the work over this many processes, under one limit
+    /// Split the threads and the work over this many worker processes, which share one memory limit
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = up_to(256))]
     pods: usize,
     /// Trials of each reader in each scenario [default: 5, or 3 when they are slow]
     #[arg(long, value_name = "N", value_parser = up_to(1000))]
     repeats: Option<usize>,
-    /// Where to generate files: on the disk in question
+    /// The directory for generated files; choose one on the disk that you want to test
     #[arg(long, default_value = ".")]
     dir: PathBuf,
     /// The size of all generated files together [default: 1G, or less on a slow or small host]
     #[arg(long, value_parser = size, conflicts_with = "files")]
     size: Option<u64>,
-    /// The limit that makes the pressure; several make a sweep [default: room for two batches a thread]
+    /// The memory limit of the pressure scenario; with several, it runs at each (a sweep) [default:
+    /// enough for two batches per thread]
     #[arg(long, value_name = "SIZE,…", value_delimiter = ',', value_parser = parse::size)]
     memory_limit: Vec<u64>,
-    /// Do not watch the trials with eBPF
+    /// Do not attribute the trials' time with eBPF
     #[arg(long)]
     no_attribution: bool,
+    /// The format of the report
     #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
     /// Write the report here instead of to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Flip between mmap and uring under pressure this often, until stopped, for the daemon to see
+    /// Alternate between mmap and uring under memory pressure at this interval until stopped, as a
+    /// live load for the daemon
     #[arg(long, value_name = "DURATION", value_parser = parse::duration, conflicts_with_all = ["scenarios", "repeats", "format", "output"])]
     toggle: Option<Duration>,
-    /// Only write the files, part-0.arrow to part-7.arrow, into --dir and keep them
+    /// Only generate the files, part-0.arrow to part-7.arrow, in --dir and keep them
     #[arg(long, conflicts_with_all = ["files", "toggle", "output"])]
     generate_only: bool,
 }
@@ -81,7 +86,7 @@ enum Format {
 
 fn size(text: &str) -> Result<u64, String> {
     match parse::size(text)? {
-        // So that the least may be typed in either kind of megabyte.
+        // Accept the minimum in decimal megabytes too, and round it up.
         size if size < (ab::LEAST_BYTES >> 20) * 1_000_000 => {
             Err(format!("expected at least {}M", ab::LEAST_BYTES >> 20))
         }
@@ -89,7 +94,7 @@ fn size(text: &str) -> Result<u64, String> {
     }
 }
 
-/// Each of `given` once, or else `default`.
+/// The values of `given` without repeats, or `default` if there are none.
 fn chosen<T: Copy + PartialEq>(given: &[T], default: &[T]) -> Vec<T> {
     let all = if given.is_empty() { default } else { given };
     let firsts = (0..all.len()).filter(|&index| !all[..index].contains(&all[index]));
@@ -106,7 +111,7 @@ pub fn run(args: Args) -> Result<()> {
     let default_threads = cpus().max(LEAST_DEFAULT_THREADS).max(args.pods);
     let threads = args.threads.unwrap_or(default_threads);
     if args.pods > threads {
-        misuse("--pods cannot exceed --threads, which are split over the pods");
+        misuse("--pods cannot exceed --threads, which are split over the worker processes");
     } else if (args.output.as_ref())
         .is_some_and(|path| is_among(path, &args.files) || is_among(path, args.like.as_slice()))
     {
@@ -127,11 +132,11 @@ pub fn run(args: Args) -> Result<()> {
         misuse("give each size of --memory-limit its unit, and a point for a fraction: 512M,1.5G");
     } else if is_sweep && (args.toggle.is_some() || !scenarios.contains(&Scenario::Pressure)) {
         misuse(
-            "several sizes for --memory-limit are a sweep of the scenario pressure, without --toggle",
+            "several sizes for --memory-limit make a sweep, which needs the pressure scenario and cannot be used with --toggle",
         );
     }
     if scenarios == [Scenario::Write] && !args.files.is_empty() {
-        misuse("the scenario write makes its own files; name their place with --dir");
+        misuse("the write scenario makes its own files; choose their directory with --dir");
     }
     let readers: &[_] = match args.toggle {
         Some(_) => &[Method::Mmap, Method::Uring],
@@ -157,7 +162,7 @@ pub fn run(args: Args) -> Result<()> {
         in_place: args.in_place,
         attribution: !args.no_attribution,
     };
-    // First, so that no signal comes between making something and being able to remove it.
+    // Catch signals before creating anything, so that an interrupt always leads to a clean-up.
     let console = Console::new()?;
     if args.generate_only {
         return ab::generate(&settings, &console);

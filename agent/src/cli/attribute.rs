@@ -1,4 +1,4 @@
-//! `pagestall attribute`.
+//! `pagestall attribute`: chooses the target, watches it, and writes the report.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
@@ -19,7 +19,7 @@ use crate::observe::probes::{Options, Stacks, Tuning};
 use crate::observe::watch::{self, CannotStart, Plan, Signals, Subject};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
-/// With a command, lower statuses are the command's own.
+/// The exit status of our own failure when running a command, whose statuses are usually lower.
 const OUR_FAILURE: u8 = 125;
 
 #[derive(clap::Args)]
@@ -31,11 +31,11 @@ pub struct Args {
     #[arg(short, long, value_name = "PID", num_args = 1.., group = "target", value_parser = parse::pids)]
     pid: Vec<parse::Pids>,
 
-    /// Watch the processes of this name, or whose program's file has it
+    /// Watch the processes that have this name, or whose executable does
     #[arg(long, group = "target")]
     name: Option<OsString>,
 
-    /// With --pid or --name: also the descendants that they already have
+    /// With --pid or --name, also watch the descendants that already exist
     #[arg(long)]
     tree: bool,
 
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, group = "target")]
     unit: Option<String>,
 
-    /// Watch a container, by its id or the start of that
+    /// Watch a container, by its id or a prefix of it
     #[arg(long, value_name = "ID", group = "target")]
     container: Option<String>,
 
@@ -55,7 +55,8 @@ pub struct Args {
     #[arg(last = true, group = "target")]
     command: Vec<OsString>,
 
-    /// How long to watch; it never ends a command [default: 10s, or until the command exits]
+    /// How long to watch; a command is not stopped when the time is up [default: 10s, or until the
+    /// command exits]
     #[arg(short, long, value_parser = parse::duration)]
     duration: Option<Duration>,
 
@@ -66,11 +67,13 @@ pub struct Args {
     #[command(flatten)]
     views: views::Args,
 
-    /// Copy no user stacks. Pictures and saved files then follow frame pointers, and a plain report has no "Where"
+    /// Do not copy and unwind user stacks. Flame graphs, profiles, the HTML report and saved files
+    /// then use frame pointers, and a plain report has no "Where" section
     #[arg(long, env = "PAGESTALL_NO_UNWIND", value_parser = FalseyValueParser::new())]
     no_unwind: bool,
 
-    /// Copy and unwind user stacks also on the whole host, and on kernels that this can freeze
+    /// Copy and unwind user stacks even when watching the whole host, and even on kernels that this
+    /// can freeze
     #[arg(long)]
     unwind: bool,
 
@@ -78,7 +81,7 @@ pub struct Args {
     #[arg(long, env = "PAGESTALL_TRACEPOINTS_ONLY", value_parser = FalseyValueParser::new())]
     tracepoints_only: bool,
 
-    /// On-CPU samples a second, on each CPU
+    /// On-CPU samples per second, on each CPU
     #[arg(long, value_name = "HZ", default_value = "199", value_parser = value_parser!(u32).range(1..=5000))]
     sample_rate: u32,
 
@@ -160,7 +163,7 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
         subject,
         duration,
     };
-    // A file that cannot be written is no reason to lose the report.
+    // If saving fails, keep measuring, so that the report is still written.
     let (mut writer, mut saved) = (save.as_mut().map(Writer::new), Ok(()));
     let (period, child) = watch::watch(plan, &mut signals, &mut |entry| {
         if let Some(writer) = writer.as_mut().filter(|_| saved.is_ok()) {
@@ -169,7 +172,7 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
     })?;
     drop(writer);
     let saved = saved
-        .context("cannot save all the measurements; the file keeps its old content, or if new those before")
+        .context("cannot save all the measurements; an existing file keeps its old content, and a new file has those saved so far")
         .and_then(|()| save.map_or(Ok(()), Output::finish));
     views.write(&period, None)?;
     saved?;

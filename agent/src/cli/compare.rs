@@ -1,4 +1,4 @@
-//! `pagestall compare`.
+//! `pagestall compare`: reads two saved files or two periods of a record, and reports the changes.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ use super::when::{self, Between};
     after_help = "It needs no privilege. FROM and TO are times as for `report`, and either may be left out."
 )]
 pub struct Args {
-    /// The earlier saved file; or a record's folder, with --before and --after
+    /// The earlier saved file, or a record's folder together with --before and --after
     #[arg(value_name = "BEFORE|DIR")]
     first: PathBuf,
 
@@ -40,6 +40,7 @@ pub struct Args {
     #[command(flatten)]
     whom: Whom,
 
+    /// The format of the comparison
     #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
 
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> Result<()> {
         anyhow::Ok(Side { period, ticks })
     };
     let sides = [side(0)?, side(1)?];
-    // One that is on one side only has begun or ended.
+    // A process that is on only one side has started or exited, which is not an error.
     past::ensure_selected(&sides[0].period).or_else(|_| past::ensure_selected(&sides[1].period))?;
 
     let comparison = compare::compare(&sides);

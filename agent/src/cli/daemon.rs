@@ -1,4 +1,4 @@
-//! `pagestall daemon`.
+//! `pagestall daemon`: turns the arguments into the daemon's settings, and binds its port.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -17,11 +17,12 @@ use crate::observe::probes::{Options, Tuning};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to serve: HOST:PORT, PORT for loopback, or :PORT for every interface. Port 0 picks one
+    /// The address to serve on: HOST:PORT, PORT for loopback, or :PORT for every interface. Port 0
+    /// picks a free port
     #[arg(long, env = "PAGESTALL_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:19435", value_parser = Listen::parse)]
     listen: Listen,
 
-    /// Serve HTTPS with this certificate chain, in PEM. It is read again when it changes
+    /// Serve HTTPS with this certificate chain, in PEM. It is reloaded when it changes
     #[arg(
         long,
         env = "PAGESTALL_TLS_CERT",
@@ -39,15 +40,16 @@ pub struct Args {
     )]
     tls_key: Option<PathBuf>,
 
-    /// Answer only those who send this file's token as `Authorization: Bearer`, except at /healthz and /readyz
+    /// Require this file's token as `Authorization: Bearer`, except at /healthz and /readyz
     #[arg(long, env = "PAGESTALL_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
 
-    /// The most groups (process name and cgroup) with series of their own; the rest share one
+    /// The maximum number of groups (process name and cgroup) with their own series; the rest share
+    /// an overflow group
     #[arg(long, env = "PAGESTALL_MAX_GROUPS", value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(1..=1_000_000))]
     max_groups: u32,
 
-    /// How long a group's series outlive its last process
+    /// How long a group's series are kept after its last process exits
     #[arg(long, env = "PAGESTALL_EXPIRE_AFTER", value_name = "DURATION", default_value = "5m", value_parser = parse::duration)]
     expire_after: Duration,
 
@@ -55,15 +57,18 @@ pub struct Args {
     #[arg(long, env = "PAGESTALL_PER_PID", value_parser = BoolishValueParser::new())]
     per_pid: bool,
 
-    /// Time faults and cache inserts, where the kernel allows function probes. Each fault costs more
+    /// Time page faults and page cache inserts, where the kernel allows function probes. This adds
+    /// overhead to each fault
     #[arg(long, env = "PAGESTALL_FUNCTION_PROBES", value_parser = BoolishValueParser::new())]
     function_probes: bool,
 
-    /// Count every insert, eviction and fault, whatever that costs, instead of estimating under load
+    /// Count every page cache insert, eviction and fault, whatever the overhead, instead of
+    /// sampling them under load
     #[arg(long, env = "PAGESTALL_EXACT", value_parser = BoolishValueParser::new())]
     exact: bool,
 
-    /// Keep a window a second in this folder, for `report`, `top` and `compare`. Empty turns it off
+    /// Record a window every second in this folder, for `report`, `top` and `compare`. An empty
+    /// value turns recording off
     #[arg(long, env = "PAGESTALL_RECORD", value_name = "DIR")]
     record: Option<OsString>,
 
@@ -71,11 +76,11 @@ pub struct Args {
     #[arg(long, env = "PAGESTALL_KEEP", value_name = "DURATION", default_value = "24h", value_parser = parse::duration)]
     keep: Duration,
 
-    /// The most that the record may take
+    /// The maximum size of the record
     #[arg(long, env = "PAGESTALL_KEEP_SIZE", value_name = "SIZE", default_value = "1G", value_parser = keep_size)]
     keep_size: u64,
 
-    /// Record no files and call sites when a finding begins
+    /// Do not take triggered profiles, which record files and call sites when a finding begins
     #[arg(long, env = "PAGESTALL_NO_CLOSER_LOOKS", value_parser = BoolishValueParser::new())]
     no_closer_looks: bool,
 
@@ -114,7 +119,7 @@ pub fn run(args: Args) -> Result<()> {
         expire_after: args.expire_after,
         per_pid: args.per_pid,
     };
-    // Function probes run for each of those events anyway.
+    // Function probes run for each of those events anyway, so duty-cycling would save little.
     let is_governed = !args.exact && !args.function_probes;
     daemon::run(listener, access, probes, grouping, recording, is_governed)
 }
@@ -124,7 +129,7 @@ fn keep_size(text: &str) -> Result<u64, String> {
     enough.ok_or_else(|| "expected 1M or more, such as 500M or 2G".to_owned())
 }
 
-/// A closer look uses no probe that the daemon was told to leave alone.
+/// The flags that keep a triggered profile from using probes that are turned off for the daemon.
 fn look_flags(args: &Args) -> Vec<OsString> {
     let hooks = args
         .tuning
@@ -136,7 +141,7 @@ fn look_flags(args: &Args) -> Vec<OsString> {
     hooks.chain(btf).flatten().chain(tracepoints).collect()
 }
 
-/// The addresses that a spelling stands for, best first.
+/// The addresses that a `--listen` value resolves to, in order of preference.
 #[derive(Clone, Debug)]
 struct Listen(Vec<SocketAddr>);
 
@@ -176,7 +181,7 @@ impl Listen {
                 _ => "give --listen one of this host's addresses",
             };
             failure = anyhow!("cannot listen on {address}: {error}; {remedy}");
-            // Half of an address in use must not pass for success on the other half.
+            // If the IPv6 wildcard is in use, binding only IPv4 must not count as success.
             if error.kind() == ErrorKind::AddrInUse {
                 break;
             }

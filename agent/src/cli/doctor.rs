@@ -1,4 +1,4 @@
-//! `pagestall doctor`.
+//! `pagestall doctor`: reports what this host supports.
 
 use std::process::ExitCode;
 
@@ -14,6 +14,7 @@ use crate::observe::probes::{Options, Target, Tuning};
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 if `attribute` and `daemon` can run here, else with 1.")]
 pub struct Args {
+    /// The format of the report
     #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
 

@@ -1,4 +1,4 @@
-//! The option that adds to what is known of engines.
+//! The `--engines` option, which adds descriptions of engines to the built-in ones.
 
 use std::fs;
 use std::io::Read;

@@ -1,4 +1,5 @@
-//! Warnings on standard error, the kernel programs' among them. `PAGESTALL_LOG` sets the level.
+//! Logs warnings to standard error, including those of the eBPF programs. `PAGESTALL_LOG` sets the
+//! level.
 
 use std::io::{self, Write};
 

@@ -1,4 +1,12 @@
-//! Arguments and wiring, one file per subcommand.
+//! The command line: one file for each subcommand, and a few for what they share.
+//!
+//! A subcommand's file defines its arguments, checks them and connects the parts that do the work.
+//! It holds no measurement or diagnosis of its own. The doc comments on arguments are their
+//! `--help` text, and the manual pages and shell completions are generated from them too.
+//!
+//! Output files are opened before the work starts ([`output`]), so that a bad path does not waste a
+//! measurement. Wrong usage exits with status 2 ([`usage`]) and other errors with 1, except that
+//! `attribute -- COMMAND` passes on the command's status and uses 125 to 127 for its own failures.
 
 mod ab;
 mod attribute;
@@ -33,19 +41,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show where a process's time went, and say what to do about it
+    /// Show where a process's time went, and what to do about it
     Attribute(attribute::Args),
     /// Make the same report from a saved file or the daemon's record, on any machine
     Report(report::Args),
-    /// Say what changed between two saved files, or two periods of a record
+    /// Show what changed between two saved files, or two periods of a record
     Compare(compare::Args),
-    /// Show who stalls and why, live or stepping through a record
+    /// Show which processes stall and why, live or from a record
     Top(top::Args),
-    /// Say what this host allows, and how to get the rest
+    /// Check what this host supports, and how to enable the rest
     Doctor(doctor::Args),
-    /// Watch every process all the time, and serve Prometheus metrics
+    /// Watch every process continuously, and serve Prometheus metrics
     Daemon(daemon::Args),
-    /// Read files with io_uring and O_DIRECT, or with one of its rivals
+    /// Read files with io_uring and O_DIRECT, or with another method for comparison
     Read(read::Args),
     /// Compare mmap with io_uring on this host: cold, warm and under memory pressure
     Ab(ab::Args),

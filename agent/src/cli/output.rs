@@ -13,11 +13,12 @@ use tempfile::NamedTempFile;
 
 use crate::observe::host::sudo::Invoker;
 
-/// Opened before the work, so that a bad path costs no measurement. An existing file keeps its
-/// content until the new is whole, and a new one is removed again if the work fails.
+/// The destination of a report. Open it before the work, so that a bad path wastes no measurement.
+/// An existing file keeps its content until the new content is complete, and a new file is removed
+/// if the work fails.
 pub struct Output {
     file: Option<(File, PathBuf)>,
-    /// The new content of an existing file, and where that file really is.
+    /// The temporary file with an existing file's new content, and the resolved path to move it to.
     replacement: Option<(NamedTempFile, PathBuf)>,
     remove: bool,
     begun: bool,
@@ -65,12 +66,12 @@ impl Output {
     ) -> Result<()> {
         let mut buffered = BufWriter::with_capacity(1 << 16, &mut self);
         let written = write(&mut buffered).and_then(|()| buffered.flush());
-        // What could not be written is not tried again.
+        // Discard the buffer, since dropping the writer would retry a failed write.
         drop(buffered.into_parts());
         match written {
             Ok(()) => self.finish(),
             Err(error) if !self.is_stdout() => Err(error.into()),
-            // The reader has seen enough, as with `| head`.
+            // The reader closed the pipe on purpose, as `head` does.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             result => {
                 result.context("cannot write the report to standard output; try --output FILE")
@@ -78,7 +79,7 @@ impl Output {
         }
     }
 
-    /// Puts what has been written in the place of the old content.
+    /// Replaces the file's old content with what has been written.
     pub fn finish(mut self) -> Result<()> {
         let replace = |output: &mut Self| {
             // An empty report replaces the old one too.
@@ -87,7 +88,7 @@ impl Output {
                 return Ok(());
             };
             new.as_file().sync_data()?;
-            // A file with other names, or one that is a mount point, has to stay the same file.
+            // A file with hard links, or one that is a mount point, must be overwritten in place.
             let new = match path.metadata()?.nlink() {
                 1 => new.persist(&path).err().map(|error| error.file),
                 _ => Some(new),
@@ -113,7 +114,7 @@ impl Output {
                 {
                     return Err(error);
                 }
-                // The file may be ours to write while its folder is not.
+                // We may be allowed to write the file but not its folder, so overwrite it in place.
                 Err(_) => old.set_len(0)?,
             }
         }
@@ -142,8 +143,8 @@ fn beside(path: &Path, old: &fs::Metadata) -> io::Result<(NamedTempFile, PathBuf
     Ok((new, path))
 }
 
-/// For what is written piece by piece, up to [`Output::finish`]. A new file stays once any piece
-/// has been flushed.
+/// For output that is streamed and then ended with [`Output::finish`]. Once any of it has been
+/// flushed, a new file is kept even if the work fails.
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self
@@ -166,7 +167,7 @@ impl Write for Output {
     }
 }
 
-/// Whether no two of `outputs` and `input` are one regular file, under any names.
+/// Whether no two of `outputs` and `input` are the same regular file, whatever names they go by.
 pub fn are_distinct<'a>(
     outputs: impl Iterator<Item = &'a Output>,
     input: Option<&'a File>,
@@ -195,6 +196,6 @@ impl Drop for Output {
 fn failure(path: &Path) -> String {
     let path = Name::from_os(path);
     format!(
-        "cannot write {path} (name a file in a directory that exists, is writable and has room)"
+        "cannot write {path} (name a file in a directory that exists, is writable and has free space)"
     )
 }

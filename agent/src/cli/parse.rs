@@ -1,4 +1,4 @@
-//! Durations, sizes, pids and cgroups in the usual spellings.
+//! Parses durations, sizes, pids and cgroups in the forms that people usually type.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pagestall_model::Name;
 
-/// `.5` as `0.5`.
+/// Turns `.5` into `0.5`.
 fn with_leading_zero(text: &str) -> String {
     format!(
         "{}{text}",
@@ -19,7 +19,7 @@ fn with_leading_zero(text: &str) -> String {
     )
 }
 
-/// `5`, `5s`, `1.5m`, `1m 30s`. A bare number is seconds.
+/// Parses `5`, `5s`, `1.5m` or `1m 30s`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = &with_leading_zero(text.trim());
     let parsed = match text.parse::<f64>() {
@@ -36,7 +36,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         })
 }
 
-/// `4096`, `512MiB`, `2G`, `1.5GB`. As in cgroup files, a bare `K`, `M` or `G` is a power of 1024.
+/// Parses `4096`, `512MiB`, `2G` or `1.5GB`. As in cgroup files, a bare `K`, `M` or `G` is a power
+/// of 1024.
 pub fn size(text: &str) -> Result<u64, String> {
     let text = &with_leading_zero(text.trim());
     let mut parser = parse_size::Config::new();
@@ -51,7 +52,7 @@ pub fn size(text: &str) -> Result<u64, String> {
 #[derive(Clone)]
 pub struct Pids(pub Vec<u32>);
 
-/// Commas or white space, so that `--pid "$(pgrep engine)"` works.
+/// Parses pids separated by commas or white space, so that `--pid "$(pgrep engine)"` works.
 pub fn pids(text: &str) -> Result<Pids, String> {
     let words = text
         .split(|c: char| c == ',' || c.is_whitespace())
@@ -64,8 +65,8 @@ pub fn pids(text: &str) -> Result<Pids, String> {
         .ok_or_else(|| "expected process ids, such as 4242 or 4242,4243".to_owned())
 }
 
-/// A cgroup's path, from lines of `/proc/PID/cgroup` or from its usual directory. No file system
-/// is asked, since the cgroup may be another machine's.
+/// Extracts a cgroup's path from lines of `/proc/PID/cgroup` or from its usual directory. It does
+/// not consult the file system, since the cgroup may be another machine's.
 pub fn cgroup(text: &[u8]) -> Name {
     let text = text.trim_ascii();
     let mut lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);

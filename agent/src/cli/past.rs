@@ -1,4 +1,5 @@
-//! What `report`, `compare` and `top` share: whom a look back is about, and reading it.
+//! What `report`, `compare` and `top` share: selecting processes, and reading a period from a saved
+//! file or a record.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -12,17 +13,17 @@ use pagestall_store::{self as store, Past, Seen};
 
 use super::parse;
 
-/// How many of a file's processes an error names.
+/// How many of a file's processes an error message lists as hints.
 const MAX_HINTS: usize = 8;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Whom {
-    /// Only the processes with this name
+    /// Include only the processes with this name
     #[arg(long)]
     name: Option<OsString>,
 
-    /// Only those in this memory cgroup or below it
+    /// Include only the processes in this memory cgroup or below it
     #[arg(long, value_name = "PATH")]
     cgroup: Option<OsString>,
 }
@@ -68,7 +69,8 @@ impl Source {
         })
     }
 
-    /// Without a timeline if no window lies in `span`.
+    /// Like [`period`](Self::period), but a `span` without windows gives an empty timeline, not an
+    /// error.
     pub fn try_period(
         &self,
         span: Span,
@@ -121,7 +123,7 @@ pub fn tell_of_damage(path: &Path, period: &Period) {
     }
 }
 
-/// A report on nobody would read as a clean bill of health.
+/// Fails if the selection matches no process, since an empty report would look like a healthy one.
 pub fn ensure_selected(period: &Period) -> Result<()> {
     let Some(wanted) = period
         .selection

@@ -1,4 +1,4 @@
-//! `pagestall read`, and the arguments that `ab` shares with it.
+//! `pagestall read`: runs one scan with one reader.
 
 use std::ffi::OsStr;
 use std::num::NonZero;
@@ -22,10 +22,11 @@ const MIB: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Arrow IPC files (Feather v2) are decoded, and with --columns Parquet; any other is read as bytes
+    /// Files to read. Arrow IPC files (Feather v2) are decoded, as are Parquet files with
+    /// --columns; others are read as bytes
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The way of reading
+    /// The method of reading
     #[arg(long, value_name = "NAME", default_value = "uring", value_parser = method(), ignore_case = true)]
     reader: Method,
     #[command(flatten)]
@@ -33,6 +34,7 @@ pub struct Args {
     /// Threads, each with its own reader [default: one for each CPU]
     #[arg(long, value_name = "N", value_parser = up_to(4096))]
     threads: Option<usize>,
+    /// The format of the report
     #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
 
@@ -45,7 +47,7 @@ pub struct Args {
     /// Random blocks to read from each file [default: as many as it has]
     #[arg(long, value_name = "N", requires = "random", help_heading = "Workload")]
     count: Option<NonZero<u64>>,
-    /// Chooses the random blocks
+    /// The seed that chooses the random blocks
     #[arg(
         long,
         value_name = "N",
@@ -54,29 +56,30 @@ pub struct Args {
         help_heading = "Workload"
     )]
     seed: u64,
-    /// Go over the files this many times
+    /// Read the files this many times
     #[arg(long, value_name = "N", default_value = "1", help_heading = "Workload")]
     repeat: NonZero<u64>,
-    /// Go over the files again and again for this long, and at least once
+    /// Read the files repeatedly for this long, and at least once
     #[arg(long, value_parser = parse::duration, conflicts_with = "repeat", help_heading = "Workload")]
     duration: Option<Duration>,
 
-    /// Reads in flight on each thread; for the tokio readers, tasks
+    /// Reads in flight on each thread; for the tokio readers, the number of tasks
     #[arg(long, visible_alias = "tasks", value_name = "N", default_value_t = 32, value_parser = up_to(4096), help_heading = "Tuning")]
     depth: usize,
     /// The longest single read, rounded to a multiple of 4K
     #[arg(long, value_name = "SIZE", default_value = "512K", value_parser = size_from::<4096>, help_heading = "Tuning")]
     request_size: usize,
-    /// Each thread's read buffers [default: 16M over all threads, more for many threads or large batches]
+    /// The size of each thread's read buffers [default: 16M over all threads, more for many threads
+    /// or large batches]
     #[arg(long, value_name = "SIZE", value_parser = size_from::<4096>, help_heading = "Tuning")]
     window: Option<usize>,
-    /// The cache of uring-cached [default: most of the room that the memory limit leaves]
+    /// The cache size of uring-cached [default: most of what the memory limit leaves]
     #[arg(long, value_name = "SIZE", value_parser = parse::size, help_heading = "Tuning")]
     cache: Option<u64>,
     /// Make uring-tokio read through the page cache
     #[arg(long, help_heading = "Tuning")]
     buffered: bool,
-    /// The hint that mmap-tuned gives [default: willneed]
+    /// The madvise hint that mmap-tuned gives [default: willneed]
     #[arg(long, value_parser = advice(), ignore_case = true, help_heading = "Tuning")]
     advice: Option<Advice>,
 }
@@ -92,7 +95,8 @@ pub struct Columns {
     /// Read only these columns of Arrow or Parquet files
     #[arg(long, value_name = "A,B", value_parser = names)]
     columns: Vec<Names>,
-    /// One more column, by its exact name: for names with commas or outer spaces
+    /// Read one more column, by its exact name. Use it for names with commas, or with leading or
+    /// trailing spaces
     #[arg(long, value_name = "NAME")]
     column: Vec<String>,
 }
@@ -162,7 +166,8 @@ pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
 
-/// Up to 1 GiB, as the nearest multiple of `UNIT`: nobody who types 16MB minds 1,024 bytes.
+/// Parses a size of up to 1 GiB and rounds it to the nearest multiple of `UNIT`, so that a decimal
+/// size such as 16MB is accepted.
 fn size_from<const UNIT: u64>(text: &str) -> Result<usize, String> {
     match parse::size(text)?.saturating_add(UNIT / 2) / UNIT * UNIT {
         size if !(UNIT..=1 << 30).contains(&size) => Err(format!("expected {UNIT} to 1G")),
@@ -174,19 +179,20 @@ pub fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
-/// Ends the process as clap does for wrong usage.
+/// Reports wrong usage and exits with status 2, as clap does.
 pub fn misuse(message: &str) -> ! {
     clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
 }
 
-/// The threads share a device, which more bytes in flight make no faster. Where memory allows,
-/// each can read two requests ahead of the one that it is consuming.
+/// The threads share one budget, since more bytes in flight do not make the device faster. Where
+/// memory allows, each gets enough to read two requests ahead of the one that it is consuming.
 fn default_window(threads: usize, request: usize) -> usize {
     let wanted = (16 * MIB / threads).max(4 * MIB).max(3 * request);
     wanted.min(256 * MIB / threads).max(request).max(4096)
 }
 
-/// A fifth of the room is left for decoding, and for others under the same limit.
+/// Leaves a fifth of the available memory for decoding, and for other processes under the same
+/// limit.
 fn default_quota(scan: &Scan, options: &Options, threads: usize) -> u64 {
     let taken = threads * (options.window + MIB / 4) + 4 * MIB;
     let room = trial::room_for_cache().saturating_sub(taken as u64);
@@ -218,7 +224,7 @@ pub fn run(args: Args) -> Result<()> {
         None => args.columns.content().unwrap_or(Content::Everything),
     };
 
-    // The metadata goes past the page cache if the data does.
+    // The metadata bypasses the page cache if the data does.
     let for_metadata = match method {
         Method::PreadDirect => method,
         _ if options.is_direct(method) => Method::Uring,

@@ -1,4 +1,4 @@
-//! `pagestall report`.
+//! `pagestall report`: reports on a saved file, or on a period of the daemon's record.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -21,27 +21,28 @@ use super::{output, parse, views};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It needs no privilege, and gives the same report on any machine. Of a folder without a period, \
-    it lists the incidents.\n\nA TIME is 14:05 (local, the latest one), \"2026-03-01 14:05\", RFC 3339, \"10m ago\", or @ and Unix seconds."
+    after_help = "It needs no privilege, and gives the same report on any machine. Given a folder and no period, \
+    it lists the incidents.\n\nA TIME is 14:05 (the most recent, in local time), \"2026-03-01 14:05\", RFC 3339, \"10m ago\", or @ followed by Unix seconds."
 )]
 pub struct Args {
     /// A file from `attribute --save`, - for standard input, or the folder of `daemon --record`
     #[arg(required_unless_present = "pid", value_name = "FILE|DIR")]
     file: Option<PathBuf>,
 
-    /// Leave out what came before this
+    /// Start the period at this time
     #[arg(long, value_name = "TIME", value_parser = when::when)]
     from: Option<When>,
 
-    /// Leave out what came after this
+    /// End the period at this time
     #[arg(long, value_name = "TIME", value_parser = when::when)]
     to: Option<When>,
 
-    /// Only so long before now, or before the record's end if that is longer ago
+    /// Report on this much time before now, or before the end of a saved file or of a record that
+    /// stopped before then
     #[arg(long, value_name = "DURATION", value_parser = parse::duration, conflicts_with_all = ["from", "to"])]
     last: Option<Duration>,
 
-    /// Only these of the processes that were watched; separate pids by commas or spaces
+    /// Include only these of the processes that were watched; separate pids by commas or spaces
     #[arg(short, long, value_name = "PID", num_args = 1..)]
     pid: Vec<OsString>,
 
@@ -53,7 +54,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
-    // A file that follows the pids has been taken for one.
+    // `--pid` takes several values, so a file name that follows it has been parsed as its last one.
     let file = args.file.take().or_else(|| {
         args.pid
             .pop()
@@ -94,7 +95,7 @@ pub fn run(mut args: Args) -> Result<()> {
     );
     let kind = input
         .metadata()
-        .context("cannot look at the input")?
+        .context("cannot inspect the input")?
         .file_type();
     if span == Span::ALL && !kind.is_dir() {
         let period = store::read(input, selection).map_err(|it| past::cannot_read(&file, it))?;
@@ -134,7 +135,8 @@ fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-/// `span` ends now. A file's last minutes are those before its own end, as are a record's that stopped earlier.
+/// The period for `--last`, given a `span` that ends now. For a saved file, or for a record that
+/// stopped before `span` began, it is moved back to end where the data ends.
 fn last(source: &Source, span: Span) -> Span {
     let end = source.past.extent().map(|it| it.to);
     let Some(end) = end.filter(|end| *end <= span.from || !source.past.is_folder()) else {

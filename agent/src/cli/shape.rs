@@ -1,4 +1,4 @@
-//! What `ab --like` takes: a saved file, a record, or a shape in words.
+//! Parses the value of `ab --like`: a saved file, a record, or a load's shape written out as text.
 
 use std::path::Path;
 
@@ -23,7 +23,7 @@ pub fn read(like: &Path) -> Result<Shape> {
     let period = Source::open(like)?.period(Span::ALL, &Selection::default(), &mut |_| {})?;
     Shape::of_window(&period.window, |it| period.selection.includes(it)).with_context(|| {
         format!(
-            "{} shows no process that reads files into the page cache, so there is no load to be like; \
+            "{} shows no process that reads files into the page cache, so there is no load to imitate; \
              save one while it does, or give a shape such as {EXAMPLE}",
             Name::from_os(like)
         )
@@ -37,7 +37,7 @@ fn parse(text: &str) -> Result<Shape, String> {
         processes: 1,
         ..Shape::default()
     };
-    // As copied from an advice, perhaps with its backtick.
+    // The text may have been copied from a finding's advice together with its backticks.
     let text = text.trim().trim_matches('`').to_lowercase();
     for word in text.split(',').map(str::trim).filter(|it| !it.is_empty()) {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));

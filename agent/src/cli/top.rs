@@ -1,4 +1,4 @@
-//! `pagestall top`.
+//! `pagestall top`: opens a record or starts the probes, and hands over to the screen.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -13,13 +13,13 @@ use crate::observe::probes::{Options, Probes, Target, Tuning};
 use crate::top::{self, Feed, State};
 
 #[derive(clap::Args)]
-#[command(after_help = "Over a file or a folder it needs no privilege. Press ? for the keys.")]
+#[command(after_help = "With a file or a folder it needs no privilege. Press ? for the keys.")]
 pub struct Args {
     /// A saved file, or the folder of `daemon --record` [default: this host, live]
     #[arg(value_name = "FILE|DIR")]
     file: Option<PathBuf>,
 
-    /// Begin at this time, spelt as for `report`
+    /// Start at this time, written as for `report`
     #[arg(long, value_name = "TIME", value_parser = when::when, requires = "file")]
     from: Option<When>,
 

@@ -14,6 +14,7 @@ use super::output::Output;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
+    /// The format of the report
     #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
     format: Format,
 
@@ -21,7 +22,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// Also write a flame graph of the time off the CPU
+    /// Also write a flame graph of off-CPU time
     #[arg(long, value_name = "FILE.svg")]
     flamegraph: Option<PathBuf>,
 
@@ -29,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     folded: Option<PathBuf>,
 
-    /// Also write the stacks, on the CPU and off it, for `pprof`
+    /// Also write the on-CPU and off-CPU stacks as a profile for `pprof`
     #[arg(long, value_name = "FILE")]
     pprof: Option<PathBuf>,
 
@@ -82,7 +83,7 @@ impl Views {
         self.format == Format::Html || self.pictures().next().is_some()
     }
 
-    /// Whether standard output gets something for programs to read.
+    /// Whether machine-readable output goes to standard output.
     pub fn take_stdout(&self) -> bool {
         self.report.is_stdout() && self.format != Format::Text
             || self.pictures().any(Output::is_stdout)
@@ -105,7 +106,7 @@ impl Views {
         let picture = |output: Option<Output>, draw: Draw| {
             let Some(output) = output else { return Ok(()) };
             let why = match period.detail {
-                Detail::Profiles { .. } => "the period has no stacks: no closer look fell in it",
+                Detail::Profiles { .. } => "the period has no stacks: no triggered profile was taken in it",
                 _ => "the file has no stacks: they are saved last, and that part is missing",
             };
             let stacks = summary.stacks.as_ref();
@@ -113,7 +114,7 @@ impl Views {
                 .with_context(|| format!("{why}; leave out --flamegraph, --folded and --pprof"))?;
             output.write_with(|output| draw(stacks, output))
         };
-        // One file that cannot be written is no reason to lose the others.
+        // Try every output before reporting an error, so that one failure does not lose the others.
         let svg = picture(self.flamegraph, &|stacks, output| {
             output.write_all(flame::render(stacks, Side::OffCpu, &summary.scope).as_bytes())
         });

@@ -1,4 +1,4 @@
-//! Times and periods in the usual spellings.
+//! Parses times and periods in the forms that people usually type.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const SPELLINGS: &str = "expected a time such as 14:05, \"2026-03-01 14:05\", 20
 pub enum When {
     At(Timestamp),
     Local(DateTime),
-    /// On whichever day fits.
+    /// A time of day without a date. [`When::wall_ns`] chooses the day.
     Clock(Time),
     Ago(Duration),
 }
@@ -32,7 +32,7 @@ pub fn when(text: &str) -> Result<When, String> {
             .ok()
             .map(When::At)
     } else if text.contains('-') && text.find('-') < text.find(':').or(Some(usize::MAX)) {
-        // As `date`, journalctl and PostgreSQL write the zone.
+        // Accept the time zone as `date`, journalctl and PostgreSQL write it.
         let text = text
             .replace(" UTC", "Z")
             .replace("UTC", "Z")
@@ -49,13 +49,14 @@ pub fn when(text: &str) -> Result<When, String> {
             .map(When::Clock)
             .next()
     };
-    // Nanoseconds in 64 bits end in 2554.
+    // Reject times that do not fit in 64 bits of nanoseconds, which run out in 2554.
     let is_sane = |it: &When| it.wall_ns(&ZonedDateTime::now(), None).is_some();
     parsed.filter(is_sane).ok_or_else(|| SPELLINGS.to_owned())
 }
 
 impl When {
-    /// A time of day is the first `after` that, or else the latest one.
+    /// Nanoseconds since the Unix epoch. A time of day means its first occurrence after `after`, or
+    /// without that its most recent occurrence.
     pub fn wall_ns(self, now: &ZonedDateTime, after: Option<u64>) -> Option<u64> {
         let zone = now.time_zone();
         let moment = match self {
@@ -85,11 +86,11 @@ impl When {
     }
 }
 
-/// Either end may be open.
+/// A period whose start or end may be left open.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Between(pub Option<When>, pub Option<When>);
 
-/// `FROM..TO`.
+/// Parses `FROM..TO`.
 pub fn between(text: &str) -> Result<Between, String> {
     let (from, to) = text
         .split_once("..")
@@ -104,7 +105,8 @@ pub fn between(text: &str) -> Result<Between, String> {
 }
 
 impl Between {
-    /// What is yet to come is no part of it.
+    /// Resolves the period. If it ends at a time of day that is still to come, the end is left
+    /// open.
     pub fn span(self, now: &ZonedDateTime) -> Result<Span, String> {
         let from = self.0.and_then(|it| it.wall_ns(now, None));
         let to = self.1.and_then(|it| it.wall_ns(now, from));

@@ -1,4 +1,4 @@
-//! Running totals and latest levels of the cgroups that groups live in.
+//! Running totals and current memory and CPU limits of the cgroups that groups run in.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,7 +6,7 @@ use pagestall_model::{CpuGroup, MemoryGroup, Name, Window};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cgroup {
-    /// `None` while no process is in it, like `quota_cpus`.
+    /// This and `quota_cpus` are `None` while the cgroup has no process.
     pub memory: Option<MemoryGroup>,
     pub quota_cpus: Option<f64>,
     pub refault_bytes: Option<u64>,
@@ -15,12 +15,13 @@ pub struct Cgroup {
     pub throttling: Option<CpuGroup>,
 }
 
-/// By the path under the memory controller, also for CPU figures, so that they join with groups.
+/// Keyed by the path under the memory controller, even for CPU figures, so that queries can join
+/// them with groups.
 #[derive(Default)]
 pub struct Cgroups(HashMap<Name, Cgroup>);
 
 impl Cgroups {
-    /// Adds `window` for those that are `wanted`, and forgets the others.
+    /// Adds `window` to the cgroups that are `wanted`, and forgets the others.
     pub fn add(&mut self, window: &Window, wanted: &HashSet<&Name>) {
         // Under v1 the processes of one memory cgroup can have different quotas.
         let mut tightest = HashMap::<&Name, &CpuGroup>::new();

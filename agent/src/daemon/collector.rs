@@ -1,4 +1,14 @@
-//! The thread that owns the probes: it collects on a timer and for each scrape.
+//! The collector: the thread that owns the probes and all the daemon's totals.
+//!
+//! It takes a window from the probes every five seconds, whenever the recorder is due, and for each
+//! scrape. Each window goes to the [`Governor`], the [`Recorder`] and the [`Totals`]. Windows
+//! follow each other without gaps or overlap, so the totals do not depend on how often it is
+//! scraped.
+//!
+//! The HTTP server reaches it only through a [`Handle`], which queues a scrape and gets back the
+//! encoded bytes. The collector never waits for a client or for the record's disk. Scrapes that
+//! arrive close together share one collection, which bounds the overhead of a flood of them. If a
+//! collection fails, so does its scrape, and the collector carries on.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
@@ -27,7 +37,7 @@ const PACE: Pace = Pace {
 };
 /// Without a finished collection for this long, the daemon is stuck.
 const STUCK: Duration = Duration::from_secs(60);
-/// A response is handed out again for four times what it cost, within these bounds.
+/// A response is reused for four times as long as it took to make, within these bounds.
 const REUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(400));
 const QUEUE: usize = 1024;
 
@@ -76,7 +86,7 @@ impl Handle {
     }
 }
 
-/// The receiver wakes when the thread ends, as by a panic.
+/// Starts the collector. The returned receiver wakes when its thread ends, even by a panic.
 pub fn spawn(
     probes: Probes,
     grouping: Grouping,
@@ -110,7 +120,7 @@ pub fn spawn(
                 cpu_at_waking: Duration::ZERO,
                 outcome: shared,
             };
-            // It fails only when its watcher does, and this one never does.
+            // `collect` fails only when its watcher does, and this watcher never does.
             _ = windows::collect(&probes, &PACE, &mut collector);
             collector.recorder.into_iter().for_each(Recorder::finish);
             drop(running);
@@ -122,7 +132,7 @@ pub fn spawn(
 struct Collector<'a> {
     probes: &'a Probes,
     incoming: Receiver<Scrape>,
-    /// The scrape for which the next window is taken.
+    /// The scrape that is waiting for the next window.
     asking: Option<Scrape>,
     woken: Instant,
     cpu_at_waking: Duration,
@@ -180,8 +190,8 @@ impl Collector<'_> {
         (self.probes).slice(governor.decide(window, |cgroup| sizes.is_settled(cgroup)))
     }
 
-    /// Answers `first` and those close behind it from one collection, which caps what a flood of
-    /// scrapes can cost.
+    /// Answers `first`, and the scrapes that arrive soon after it, from one collection. This bounds
+    /// the overhead of a flood of scrapes.
     fn answer(&mut self, first: Scrape, collected: Result<(), String>) {
         let began = self.woken;
         let snapshot = collected.map(|()| {

@@ -1,4 +1,4 @@
-//! A snapshot as text, in either exposition format.
+//! Encodes a snapshot in the Prometheus text format or in OpenMetrics.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! The last minutes' turnover of each cache, since a large one shows its size only slowly.
+//! Estimates the working set of each cgroup from the last five minutes of reuse distances. It needs
+//! a longer history than findings do, because a large cache reveals its working set only slowly.
 
 use std::collections::VecDeque;
 
@@ -10,13 +11,14 @@ const SLICES: usize = 10;
 
 #[derive(Default)]
 pub struct Fits {
-    /// They have nothing but turnover.
+    /// Sums of about 30 seconds each, oldest first. They hold only reuse distances.
     slices: VecDeque<Window>,
-    /// That of the spell before the governor's last pause. It stands in until the new one has grown.
+    /// The reuse distances from the previous full-rate period. None are kept while the hooks are
+    /// duty-cycled, so these are used until the current period has enough of its own.
     earlier: Window,
 }
 
-/// As of one moment.
+/// The working sets as estimated at one moment.
 pub struct Sizes<'a> {
     latest: Window,
     earlier: &'a Window,
@@ -62,7 +64,7 @@ fn fit(window: &Window, cgroup: &Name) -> Option<(LimitingCgroup, Fit)> {
 }
 
 impl Sizes<'_> {
-    /// Whether watching for longer would add nothing.
+    /// Whether the working set of `cgroup` is known, and not just a lower bound on it.
     pub fn is_settled(&self, cgroup: &Name) -> bool {
         fit(&self.latest, cgroup).is_some_and(|it| !it.1.at_least)
     }

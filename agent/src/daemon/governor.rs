@@ -1,4 +1,24 @@
-//! Decides when hooks cost too much to be attached all the time. `docs/daemon.md` has the rules.
+//! The governor keeps the overhead of the busiest hooks within a budget, by duty-cycling them.
+//!
+//! The page cache hooks and the fault hooks are governed separately. After each window the governor
+//! estimates how often each set would run at full rate. A set is over budget when those calls would
+//! take more than 0.5% of the host's busy CPU time, or of one CPU if that is more.
+//!
+//! A set may be over budget at full rate for ten seconds, so that short bursts and the start of a
+//! load are counted exactly. That is extended to as much as two minutes while the working set of a
+//! thrashing cgroup is still unknown. Then the set is duty-cycled, and its figures become
+//! estimates. It returns to full rate when:
+//!
+//! - it has been within budget for ten seconds;
+//! - a cgroup starts to thrash that has not been measured at full rate; or
+//! - it has been duty-cycled for twenty times as long as it was over budget at full rate.
+//!
+//! Time over budget at full rate adds up to an *excess*, which is capped at about two minutes and
+//! otherwise drains at a twentieth of real time. So under a lasting load a set runs at full rate
+//! for about a twentieth of the time.
+//!
+//! The governor only decides, from the windows alone, and reads no clock. The probes do the
+//! duty-cycling. Thread times are never sampled. See also `docs/daemon.md`.
 
 use std::collections::BTreeSet;
 
@@ -6,33 +26,37 @@ use pagestall_model::{Cause, Counter, Figure, Name, SECOND_NS, Usage, Window};
 
 use crate::observe::probes::Costly;
 
-/// What being called costs, whatever a hook does.
+/// The overhead of calling a hook, before it does any work.
 const CALL_NS: u64 = 90;
-/// Of the host's busy CPU time, each group of hooks may take one part in so many.
+/// Each set of hooks may take one part in this many of the host's busy CPU time.
 const BUDGET: u64 = 200;
-/// How long hooks stay unbroken beyond their budget: usually, and while a memory curve needs it.
+/// How long hooks stay at full rate while over budget: usually, and at most while a working set is
+/// still being measured.
 const SPELL_NS: (u64, u64) = (10 * SECOND_NS, 120 * SECOND_NS);
-/// Such time is paid off by so many times as long without.
+/// One second of excess drains in this many seconds.
 const REST: u64 = 20;
+/// Duty-cycling ends after this long within budget.
 const CALM_NS: u64 = 10 * SECOND_NS;
 const THRASH_BYTES_PER_SECOND: f64 = (8 << 20) as f64;
 
-/// What one window showed.
+/// What one window says about one set of hooks.
 #[derive(Clone, Copy, Default)]
 struct Signs {
     over_budget: bool,
-    /// A thrash has begun that the hooks have not seen unbroken.
+    /// A cgroup is thrashing that has not been measured at full rate.
     is_news: bool,
-    /// There is one whose size is not known yet.
+    /// A thrashing cgroup's working set is not known yet.
     is_learning: bool,
 }
 
-/// Of one group of hooks.
+/// The governor's state for one set of hooks.
 struct Account {
     is_sliced: bool,
-    /// Unbroken time beyond the budget that has not been paid off, and at how much of it slices begin.
+    /// Time spent over budget at full rate, less what has drained since.
     debt_ns: u64,
+    /// The excess at which duty-cycling begins.
     limit_ns: u64,
+    /// How long the hooks have been within budget without a break.
     calm_ns: u64,
 }
 
@@ -81,19 +105,20 @@ impl Account {
 pub struct Governor {
     page_cache: Account,
     faults: Account,
-    /// The cgroups that thrashed in the last unbroken spell.
+    /// The cgroups that have thrashed at full rate since the excess was last zero.
     seen: BTreeSet<Name>,
 }
 
 impl Governor {
-    /// The hooks to slice after `window`. `is_sized` says whether the memory that fits a cgroup is known.
+    /// Returns the hooks to duty-cycle after `window`. `is_sized` says whether a cgroup's working
+    /// set is known.
     pub fn decide(
         &mut self,
         window: &Window,
         is_sized: impl Fn(&Name) -> bool,
     ) -> BTreeSet<Costly> {
         let all = Usage::sum(window.processes.values().map(|it| &it.usage));
-        // On a quiet host nobody misses the time.
+        // Allow at least the budget of one busy CPU, since a quiet host has time to spare.
         let busy_ns = all.time_ns[Cause::OnCpu].max(window.duration_ns);
         let is_over = |runs: u64| runs * CALL_NS * BUDGET > busy_ns;
         let evicted = window
@@ -147,7 +172,7 @@ impl Governor {
 mod tests {
     use super::*;
 
-    /// The seconds of an hour after which it changes between unbroken and sliced.
+    /// The seconds of an hour after which it switches between full rate and duty-cycling.
     fn changes(signs: impl Fn(u64) -> Signs) -> Vec<u64> {
         let mut account = Account::default();
         Vec::from_iter((1..=3600).filter(|second| {

@@ -1,7 +1,15 @@
 //! The daemon: running totals of the probes' windows, served as Prometheus metrics.
 //!
-//! One thread owns the probes and the totals ([`collector`]). Another answers HTTP ([`http`]) and
-//! only ever handles finished responses, so no client can hold up collection.
+//! Its threads are arranged so that nothing slow can hold up measurement:
+//!
+//! - The [`collector`] owns the probes. It adds each window to the [`totals`], lets the
+//!   [`governor`] limit the hooks' overhead, and encodes the response to each scrape.
+//! - The main thread serves [`http`], and only handles finished responses.
+//! - With `--record`, a writer thread appends windows to the [`record`].
+//!
+//! The totals are kept for a bounded number of [`groups`] of processes and for their [`cgroups`],
+//! so memory and the number of series stay bounded. Findings come from the same judge and the same
+//! trimmed windows as the record's incidents. Every metric is defined once, in the [`catalogue`].
 
 mod catalogue;
 mod cgroups;
@@ -40,7 +48,7 @@ pub fn run(
         .build()
         .context("cannot start the HTTP server")?;
     let thread = runtime.block_on(async {
-        // Before the probes, so that a signal during their start also ends in good order.
+        // Catch signals before starting the probes, so that one during startup also ends cleanly.
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         listener.set_nonblocking(true)?;
@@ -61,7 +69,7 @@ pub fn run(
         let address = listener.local_addr()?;
         if access.is_open() && !address.ip().to_canonical().is_loopback() {
             say(&format!(
-                "warning: whoever can reach {address} can read the name and cgroup of every process. \
+                "warning: anyone who can reach {address} can read the name and cgroup of every process. \
                  Add --token-file, and --tls-cert with --tls-key"
             ));
         }
@@ -76,14 +84,15 @@ pub fn run(
         systemd::notify("STOPPING=1");
         anyhow::Ok(thread)
     })?;
-    // The connections hold the last handles, without which the collector detaches and returns.
+    // This drops the connections, which hold the last handles to the collector. It then detaches
+    // the probes and returns.
     drop(runtime);
     thread
         .join()
         .map_err(|_| anyhow!("collection has crashed; restart the daemon"))
 }
 
-/// Unlike `eprintln!`, outlives a closed log.
+/// Writes a line to the daemon's log. Unlike `eprintln!`, it does not panic if the log is closed.
 fn say(message: &str) {
     _ = io::stderr().write_all(format!("pagestall: {message}\n").as_bytes());
 }

@@ -1,4 +1,4 @@
-//! All that the daemon has seen, and the view of it that one scrape gets.
+//! Everything that the daemon has accumulated, and the snapshot of it that one scrape gets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use super::record::Counts;
 pub struct GroupView {
     pub usage: Arc<Usage>,
     pub levels: Levels,
-    /// Its part of each finding's lost time, per second.
+    /// The group's share of each finding's lost time, in thread seconds per second.
     pub findings: BTreeMap<Kind, f64>,
     pub reasons: BTreeSet<(Kind, Reason)>,
     pub blamed_for: BTreeSet<Kind>,
@@ -30,12 +30,12 @@ pub struct CgroupView {
     pub fit: Option<(LimitingCgroup, Fit)>,
 }
 
-/// What the collector knows of itself and the probes.
+/// The health of the collector and the probes.
 #[derive(Clone, Default)]
 pub struct Health {
     pub hooks: Vec<Hook>,
     pub tables: Vec<Table>,
-    /// Since the Unix epoch.
+    /// The start time, since the Unix epoch.
     pub started: Duration,
     pub collections: u64,
     pub failures: u64,
@@ -74,7 +74,8 @@ impl Totals {
         }
     }
 
-    /// Totals take all of `window`. Findings are made from `trimmed`, as they are in the record.
+    /// Adds a window. Counters use all of `window`, while findings use `trimmed`, so that they
+    /// agree with those from the record.
     pub fn add(&mut self, mut window: Window, trimmed: Window) {
         window.settle_refaults();
         self.losses += &window.losses;
@@ -136,14 +137,15 @@ impl Totals {
         }
     }
 
-    /// `groups` are as [`Groups::show`] orders them: by key, and then the overflow group.
+    /// Assigns findings to `groups`, which must be in the order of [`Groups::show`]: by key, and
+    /// then the overflow group.
     fn add_findings(
         &self,
         recent: &Window,
         findings: Vec<Finding>,
         groups: &mut [(Option<Key>, GroupView)],
     ) {
-        // The moment after the start is too short to judge by.
+        // Just after the start there is too little data to judge.
         if recent.seconds() < 1.0 {
             return;
         }

@@ -1,4 +1,4 @@
-//! Active threads by cause, over time.
+//! The chart of active threads by cause over time.
 
 use pagestall_model::{Cause, SECOND_NS, Span};
 use ratatui::style::{Color, Style};
@@ -9,7 +9,7 @@ use super::state::State;
 const MARGIN: usize = 6;
 const LABEL_EVERY: usize = 20;
 
-/// A cause's mark: a block of its colour, or else a letter.
+/// The symbol for a cause: a block in its colour, or a letter when colour is off.
 fn mark(cause: Cause, has_colour: bool) -> Piece<'static> {
     if !has_colour {
         // The first letter that no earlier cause has.
@@ -24,7 +24,7 @@ fn mark(cause: Cause, has_colour: bool) -> Piece<'static> {
         }
         return Piece::raw(taken.split_off(taken.len() - 1));
     }
-    // The nearest of the 216 that nearly every terminal has.
+    // Use the nearest of the 216 colours that almost every terminal has.
     let level = |at: usize| {
         u8::from_str_radix(&cause.colour()[at..at + 2], 16)
             .unwrap_or(0)
@@ -37,7 +37,8 @@ fn mark(cause: Cause, has_colour: bool) -> Piece<'static> {
     )
 }
 
-/// The bars, a line of marks for incidents and the judged time, the times, and the legend.
+/// The chart's lines: the bars, the marks for incidents and the selected period, the time axis, and
+/// the legend.
 pub fn lines(state: &State, width: usize, height: usize) -> Vec<Line<'static>> {
     let (count, rows, step) = (
         width.saturating_sub(MARGIN) as u64,
@@ -122,7 +123,7 @@ pub fn lines(state: &State, width: usize, height: usize) -> Vec<Line<'static>> {
     lines
 }
 
-/// The mean in each cause; `None` where there is no record.
+/// The mean number of threads in each cause during `span`, or `None` if none of it was recorded.
 fn threads(state: &State, span: Span) -> Option<[f32; Cause::COUNT]> {
     let (mut sums, mut recorded) = ([0.0; Cause::COUNT], 0.0);
     for (_, load) in state

@@ -1,4 +1,4 @@
-//! One process: its findings, waits, call sites and files.
+//! The page for one process: its findings, waits, call sites and files.
 
 use pagestall_model::Cause;
 use pagestall_model::units::{self, bytes, nanos};
@@ -9,7 +9,7 @@ use ratatui::text::Line;
 
 const MOST_ROWS: usize = 12;
 
-/// Nothing if `text` is empty.
+/// Wraps `text` to `width`, indented after `lead`. An empty text gives no lines.
 pub fn wrapped(lead: &str, text: &str, width: usize) -> Vec<Line<'static>> {
     let indent = " ".repeat(lead.chars().count());
     let options = textwrap::Options::new(width.max(indent.len() + 1))

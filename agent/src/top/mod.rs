@@ -1,4 +1,12 @@
-//! `top`: one screen over a [`Past`], whether that is a record or is being made live.
+//! `pagestall top`: a terminal interface for stepping through windows.
+//!
+//! The screen always shows a [`Past`]. A [`Feed`] either reads that from a saved file or a record,
+//! or fills it in memory from a thread that collects live windows, so both modes share all other
+//! code.
+//!
+//! [`State`] holds the selected period and handles keys, without touching the terminal. [`screen`],
+//! [`chart`] and [`detail`] draw it at any size. The verdict and the [`table`] come from the same
+//! summary as those of `report`. The terminal is restored on exit, on a signal and on a panic.
 
 mod chart;
 mod detail;
@@ -28,7 +36,7 @@ use crate::observe::windows::{self, Pace, Wake, Watcher};
 const TICK: Duration = Duration::from_secs(1);
 /// How soon a signal or a new window is seen.
 const POLL: Duration = Duration::from_millis(100);
-/// With no time at all, a poll does not look.
+/// The shortest poll for input. With a timeout of zero, crossterm does not check for any.
 const GLANCE: Duration = Duration::from_millis(1);
 
 pub struct Feed {
@@ -73,7 +81,7 @@ impl Feed {
         })
     }
 
-    /// Whether it may have grown.
+    /// Takes in new windows. Returns whether there may be any.
     fn advance(&mut self) -> Result<bool> {
         let mut has_grown = false;
         if let Some((about, received)) = &self.live {
@@ -103,7 +111,8 @@ impl Watcher for Live {
 
     fn take(&mut self, window: Result<Window>) -> Result<()> {
         let window = window.map(|window| {
-            // Or setting the clock back would freeze the view.
+            // Derive wall times from the steady clock, or setting the system clock back would
+            // freeze the view.
             let first = *self.first.get_or_insert(window.start);
             let start = first.after(window.start.steady_ns - first.steady_ns);
             Window {
@@ -123,13 +132,14 @@ pub fn run(state: &mut State, feed: &mut Feed) -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
         signal_hook::flag::register(signal, is_ended.clone()).context("cannot catch signals")?;
     }
-    // It also makes a panic restore the terminal.
+    // `try_init` also installs a panic hook that restores the terminal.
     let shown = ratatui::try_init()
         .context("cannot take over the terminal")
         .and_then(|mut terminal| {
             let shown = show(&mut terminal, state, feed, &is_ended);
             if terminal.show_cursor().is_err() {
-                // The terminal has gone, and dropping this would panic in saying so.
+                // The terminal is gone, and dropping this value would panic while printing an
+                // error.
                 std::mem::forget(terminal);
             }
             shown
@@ -150,7 +160,7 @@ fn show(
             state.catch_up(&feed.past)?;
             is_stale = true;
         }
-        // Keys that are held down come faster than periods can be read.
+        // Redraw only when no key is waiting: a held key repeats faster than periods can be read.
         if is_stale && !event::poll(GLANCE)? {
             state.load(&feed.past)?;
             terminal.draw(|frame| screen::draw(frame, state))?;

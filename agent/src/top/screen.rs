@@ -1,4 +1,4 @@
-//! Lays the state out on a screen of any size.
+//! Draws the state on a screen of any size.
 
 use std::cmp::Reverse;
 
@@ -105,7 +105,7 @@ fn worst_finding(summary: &Summary, who: &Who) -> Option<usize> {
     })
 }
 
-/// Those with a finding, and then the most active.
+/// The processes in the table's order: those with a finding first, and then the most active.
 pub fn processes<'a>(summary: &Summary<'a>) -> Vec<Account<'a>> {
     let mut all = Vec::from_iter(summary.processes());
     all.sort_by_cached_key(|it| {
@@ -137,7 +137,7 @@ fn overview(
     );
     let advice = summary.findings.first().map_or("", |it| &it.finding.advice);
     lines.extend(detail::wrapped("Try: ", advice, width));
-    // So that the chart stays where it is.
+    // The verdict gets a fixed number of lines, so that the chart does not move.
     let told = (height / 5).clamp(1, 6);
     if lines.len() > told {
         lines[told - 1] = Line::raw(

@@ -1,4 +1,4 @@
-//! What is shown, and how keys change that.
+//! The state of the screen, and how each key changes it.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use pagestall_view::summary::Summary;
 /// Seconds to a column.
 const ZOOMS: [u64; 4] = [1, 10, 60, 600];
 const LEAST_JUDGED: u64 = 10;
-/// Of the chart.
+/// How many seconds of history the chart keeps.
 const MOST_SECONDS: usize = 7 * 86_400;
 
 /// Active thread time by cause, in seconds, and how much of the time was recorded.
@@ -34,20 +34,20 @@ pub struct State {
     pub zone: TimeZone,
     pub has_colour: bool,
     pub page: Page,
-    /// By second since the epoch.
+    /// The chart's data, keyed by seconds since the Unix epoch.
     pub seconds: BTreeMap<u64, Load>,
     pub period: Period,
-    /// Of the table; or on another page, how far that is scrolled.
+    /// The selected row of the table.
     pub row: usize,
     pub scroll: usize,
     /// Why the last key did nothing.
     pub notice: &'static str,
     incidents: Incidents,
     extent: Option<Span>,
-    /// Where the judged time ends; `None` follows the newest window.
+    /// Where the selected period ends. `None` follows the newest window.
     cursor: Option<u64>,
     zoom: usize,
-    /// What `period` was read for.
+    /// The span and selection that `period` holds, so that it is not read twice.
     loaded: Option<(Span, Option<String>)>,
 }
 
@@ -98,7 +98,7 @@ impl State {
         )
     }
 
-    /// Takes in the windows that are new, and returns what could not be read.
+    /// Adds the windows that are new in `past`. Returns descriptions of any damaged parts.
     pub fn catch_up(&mut self, past: &Past) -> Result<Vec<String>, Error> {
         let is_first = self.extent.is_none();
         let new = Span {
@@ -139,7 +139,7 @@ impl State {
         }
     }
 
-    /// Reads the period that is to be shown, unless it has.
+    /// Reads the selected period, unless it is already loaded.
     pub fn load(&mut self, past: &Past) -> Result<(), Error> {
         let selection = match &self.page {
             Page::Process(selection) => selection.clone(),
@@ -170,7 +170,7 @@ impl State {
         );
     }
 
-    /// To the start of an incident, where its closer look is.
+    /// Moves to the start of the next or previous incident, where its triggered profile is.
     fn jump(&mut self, forwards: bool) {
         let (at, last) = (self.judged().to, self.extent.map_or(0, |it| it.to));
         let ends = self.incidents().iter().map(|it| {
@@ -212,7 +212,7 @@ impl State {
         });
     }
 
-    /// False to quit.
+    /// Handles a key. Returns false to quit.
     pub fn press(&mut self, key: KeyEvent) -> bool {
         use KeyCode::*;
         let is_overview = matches!(self.page, Page::Overview);
@@ -249,7 +249,7 @@ impl State {
         true
     }
 
-    /// In the user's own zone.
+    /// Formats a time in the user's time zone.
     pub fn clock(&self, wall_ns: u64, format: &str) -> String {
         let moment = jiff::Timestamp::from_nanosecond(wall_ns.into()).unwrap_or_default();
         moment

@@ -1,4 +1,4 @@
-//! Every page of every size, on saved windows.
+//! Draws every page at many screen sizes, from saved windows.
 
 use std::path::Path;
 

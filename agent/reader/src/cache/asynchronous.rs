@@ -98,7 +98,7 @@ impl CachedReader {
         Ok(answers)
     }
 
-    /// Whose cache it uses.
+    /// The tenant whose cache it uses.
     pub fn tenant(&self) -> &Tenant {
         &self.0.tenant
     }

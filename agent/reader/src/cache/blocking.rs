@@ -1,4 +1,5 @@
-//! The reference reader behind a tenant's cache: hits at once, and misses with look-ahead.
+//! The blocking reader behind a tenant's cache. It answers hits at once, and reads ahead for
+//! misses.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -20,10 +21,10 @@ pub struct Cached {
     depth: usize,
     /// Oldest first, each with the bytes that it has in flight.
     turns: VecDeque<(Request, Found, usize)>,
-    /// How many of them are no hits.
+    /// How many of `turns` are not hits.
     waiting: usize,
     bytes_in_flight: usize,
-    /// Taken, and waiting for room.
+    /// A request that has been taken but is waiting for memory.
     held: Option<Request>,
 }
 
@@ -51,7 +52,8 @@ impl Cached {
     }
 
     fn refill(&mut self, source: &Source, requests: Requests) -> Result<()> {
-        // Hits are taken many at a time, which shares the look at the file and the counting.
+        // Take many hits at a time, so that they share one check of the file and one counter
+        // update.
         let (mut looked, mut hits) = (None, 0);
         while self.has_room()
             && let Some(request) = self.held.take().or_else(|| requests.next())
@@ -81,7 +83,8 @@ impl Cached {
         Ok(())
     }
 
-    /// Starts a read if need be, and tells its bytes. `None` while there is no room, unless `stuck`.
+    /// Looks a request up and starts a read if it is a miss, returning that read's size too.
+    /// Returns `None` while there is no free memory, unless `stuck`.
     fn find(
         &self,
         source: &Source,
@@ -143,7 +146,7 @@ impl Backend for Cached {
     }
 
     fn reset(&mut self) {
-        // Others may be waiting for them, so they are seen out.
+        // Other threads may be waiting for these reads, so they are driven to their end.
         for (_, found, _) in self.turns.drain(..) {
             if let Found::Own(flight) = found {
                 while flight.drive(&self.tenant).is_none() {}

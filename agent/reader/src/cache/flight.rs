@@ -25,7 +25,7 @@ pub struct Flight {
 enum State {
     Reading(Ticket),
     Done(Entry),
-    /// The first to ask takes the error. Others read for themselves.
+    /// The first thread to ask takes the error. The others then make their own reads.
     Failed(Option<Error>),
 }
 
@@ -76,7 +76,7 @@ impl Flight {
         Found::Own(flight)
     }
 
-    /// The outcome, or else `None` after waiting for some read on its ring.
+    /// Returns the read's outcome, or `None` after waiting for any read on its ring to finish.
     pub(super) fn drive(&self, tenant: &Tenant) -> Option<Outcome> {
         let mut state = lock(&self.state);
         if let State::Reading(ticket) = *state {
@@ -104,7 +104,8 @@ impl Flight {
         }
     }
 
-    /// In this order, so that a read is always in one of the two tables.
+    /// Adds the entry to the cache before removing the flight, so that other threads always find
+    /// one of the two.
     fn publish(&self, tenant: &Tenant, state: &State) {
         let Some(key) = &self.key else { return };
         if let State::Done(entry) = state

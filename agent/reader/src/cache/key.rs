@@ -1,4 +1,4 @@
-//! What a cached answer is known by: the state of its file, and its ranges.
+//! The cache's key: the version of a file, and the ranges of a request.
 
 use std::fs::Metadata;
 use std::hash::{Hash, Hasher};
@@ -36,7 +36,7 @@ impl Version {
 
     /// `None` if what is read from `source` now must not be cached.
     pub fn for_caching(source: &Source, planner: &Planner) -> Result<Option<Self>> {
-        // Before the file's own time, so that no write can come between the two unseen.
+        // Read the clock before the file's change time, so that a write between the two is noticed.
         let now = clock_gettime(ClockId::RealtimeCoarse);
         let metadata = source.file().metadata();
         let metadata = metadata.map_err(|cause| source.failed(0, cause))?;
@@ -47,13 +47,14 @@ impl Version {
             ));
             return Ok(None);
         }
-        // What goes through the page cache would be cached twice.
+        // Data that goes through the page cache would be cached twice.
         let is_direct = planner.direct && matches!(source.direct(), Direct::Granted { .. });
         let version = Self::of(&metadata);
         Ok((is_direct && version.is_settled(nanos(now.tv_sec, now.tv_nsec))).then_some(version))
     }
 
-    /// Until the clock that stamps files has moved on, another write could leave the same time.
+    /// Whether the change time is in the past. Until the clock that stamps files has advanced,
+    /// another write could leave the same time.
     fn is_settled(&self, now_ns: i64) -> bool {
         // Some file systems keep hundredths of a second, and some only even seconds.
         let grain = match self.changed_ns {
@@ -91,7 +92,7 @@ impl Hash for Key {
     }
 }
 
-/// One item lies inline, which saves a small hit a miss of the CPU's cache.
+/// A list that stores a single item inline, which saves a CPU cache miss on a small hit.
 #[derive(Clone, PartialEq, Eq)]
 pub enum List<T> {
     One(T),

@@ -1,4 +1,19 @@
-//! A cache of what was read, with a quota for each tenant.
+//! A user-space cache for direct reads, with a quota for each tenant.
+//!
+//! Each [`Tenant`] has its own table and its own arena, so tenants cannot evict each other's data.
+//! The unit of caching is a whole request, keyed by its ranges and by the file's version ([`key`]).
+//! The device reads a miss straight into the tenant's arena, and a hit shares that memory, so
+//! neither is copied. `quick_cache` chooses what to evict, and resists one-off scans.
+//!
+//! Invariants:
+//!
+//! - A changed file is not served stale, because its version is part of the key and is checked for
+//!   each read.
+//! - An evicted entry's memory stays valid until its last chunk is dropped.
+//! - A tenant's arena never holds more than its quota and a sixteenth. A miss that does not fit is
+//!   read into other memory, and is not kept.
+//! - Concurrent misses for one key share a single read among blocking readers ([`flight`]), and a
+//!   single read among async readers (through `quick_cache`'s own guards).
 
 mod asynchronous;
 pub(crate) mod blocking;
@@ -23,9 +38,11 @@ use crate::arena::Arena;
 use crate::chunk::Memory;
 use crate::{Chunk, Error, Request, Result, lock};
 
-/// What an entry takes beside its pages: its places in the tables, and its half of a ghost.
+/// An entry's overhead besides its pages: its slots in the tables, and half of a ghost entry (the
+/// record of an evicted key).
 const BYTES_PER_ENTRY: u64 = 384;
-/// Memory for reads under way and for evicted chunks still in use, as a part of the quota.
+/// The arena exceeds the quota by one part in this many, for reads in flight and for evicted chunks
+/// that are still in use.
 const SLACK: u64 = 16;
 /// Shards spread the locking, but small ones fill unevenly.
 const BYTES_PER_SHARD: u64 = 128 << 20;
@@ -59,19 +76,19 @@ impl Cache {
         lock(&self.0).get(name).cloned()
     }
 
-    /// Its memory is freed once its readers and chunks are dropped too.
+    /// Removes a tenant. Its memory is freed once its readers and chunks are dropped too.
     pub fn remove(&self, name: &str) -> Option<Tenant> {
         lock(&self.0).remove(name)
     }
 
-    /// Each tenant's figures.
+    /// Each tenant's statistics.
     pub fn stats(&self) -> BTreeMap<String, Stats> {
         let tenants = lock(&self.0);
         BTreeMap::from_iter(tenants.iter().map(|(name, it)| (name.clone(), it.stats())))
     }
 }
 
-/// One tenant's part of the cache, which no other can push out. Clones share it.
+/// One tenant's part of the cache, which no other tenant can evict. Clones share it.
 ///
 /// A [`Request`] is cached whole, and is a hit when the same ranges of the unchanged file are asked
 /// for again. One pass over much data does not push out what is used often. Reads of one request
@@ -92,19 +109,19 @@ struct Inner {
     disk_bytes: AtomicU64,
 }
 
-/// A tenant's figures since it was made.
+/// A tenant's statistics since it was created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Requests that were answered from memory, or by another's read.
+    /// Requests that were answered from memory, or by another caller's read.
     pub hits: u64,
     /// Requests that went to the disk.
     pub misses: u64,
-    /// What those read, with alignment and gaps.
+    /// The bytes that misses read, including alignment and gaps.
     pub disk_bytes: u64,
-    /// What is cached now, with its bookkeeping.
+    /// The bytes that are cached now, including bookkeeping.
     pub resident_bytes: u64,
-    /// The most that may be.
+    /// The limit on `resident_bytes`.
     pub quota_bytes: u64,
 }
 
@@ -142,7 +159,7 @@ impl Tenant {
         })))
     }
 
-    /// Its figures now.
+    /// The tenant's current statistics.
     pub fn stats(&self) -> Stats {
         Stats {
             hits: self.0.hits.load(Relaxed),
@@ -186,13 +203,14 @@ impl fmt::Debug for Tenant {
 #[derive(Clone)]
 struct Entry {
     memory: Arc<Memory>,
-    /// Where each range lies in it.
+    /// The offset of each range in `memory`.
     places: List<usize>,
     bytes: u64,
 }
 
 impl Entry {
-    /// The weight of one that found no room in the tenant's memory. It is only handed to those who wait.
+    /// The weight of an entry that did not fit in the tenant's arena. It exceeds every quota, so
+    /// the entry only reaches the callers that are waiting for it.
     const NOT_KEPT: u64 = 2 * MOST_QUOTA;
 
     fn answer(self, Request { mut parts }: Request) -> Chunk {

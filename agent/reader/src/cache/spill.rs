@@ -1,5 +1,6 @@
-//! Fresh memory for the misses of one large call that find no other room. Side by side they fill huge
-//! pages; each by itself would take a fault for every 4 KiB, which costs more than the read.
+//! Fresh memory for the misses of one large call that fit neither in the cache nor in the window.
+//! They are packed together into huge pages. Separate allocations would take a page fault for every
+//! 4 KiB, which costs more than the read.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -8,7 +9,7 @@ use crate::{Result, lock};
 
 /// A smaller call could leave too much of a huge page unused.
 const LEAST: u64 = 4 * HUGE_PAGE as u64;
-/// The most that one kept answer holds on to.
+/// The size of a block, and so the most memory that one retained answer can keep alive.
 const BLOCK: usize = 16 * HUGE_PAGE;
 
 /// The block that is being filled.

@@ -1,4 +1,5 @@
-//! Has arrow decode a chunk in place, under a new header that says where its buffers now lie.
+//! Decodes a chunk in place with arrow, using a new header that says where its buffers lie in
+//! memory.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -35,7 +36,7 @@ impl Body {
         Self { buffer, places }
     }
 
-    /// For what is kept, and so should not take up the window.
+    /// Copies the chunk. This is for data that is kept, which should not occupy the window.
     fn copied(chunk: &Chunk) -> Self {
         let mut copy = arrow_buffer::MutableBuffer::new(0);
         let mut places = Vec::new();
@@ -48,7 +49,8 @@ impl Body {
         Self { buffer, places }
     }
 
-    /// Its size once decoded. Trims padding that is not a whole item, at which arrow would panic.
+    /// Returns the size after decoding. It also trims padding that is not a whole item, at which
+    /// arrow would panic.
     fn measure(&mut self, layout: &Layout) -> u64 {
         let mut total = 0_u64;
         for (place, &width) in self.places.iter_mut().zip(&layout.arrays.widths) {
@@ -120,7 +122,7 @@ impl Body {
             })
         };
         read(None).map_err(|problem| {
-            // Arrow seldom says which column it is.
+            // Arrow's errors seldom name the column, so find it.
             let mut columns = schema.fields().iter().enumerate();
             match (
                 columns.find(|(index, _)| read(Some(&[*index])).is_err()),
@@ -135,7 +137,7 @@ impl Body {
     }
 }
 
-/// The last line of defence: the checks before it cover the panics that we know of.
+/// Turns a panic in arrow into an error. Earlier checks cover the panics that we know of.
 fn guarded<T>(call: impl FnOnce() -> Result<T, arrow_schema::ArrowError>) -> Result<T, Problem> {
     Ok(catching(call).ok_or_else(|| Problem::corrupt("arrow cannot decode a batch"))??)
 }
@@ -199,7 +201,7 @@ pub fn dictionaries(
             let base = base.ok_or_else(|| Problem::corrupt("a delta has no dictionary"))?;
             values = guarded(|| arrow_select::concat::concat(&[base, &values]))?;
         } else if known.contains_key(id) {
-            // Nothing says which batches are meant for which.
+            // The file does not say which batches belong to which version of the dictionary.
             return Err(Problem::corrupt(
                 "a dictionary is replaced, which only an Arrow stream may do",
             ));

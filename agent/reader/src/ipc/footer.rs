@@ -128,7 +128,8 @@ pub fn headers(
     Ok(())
 }
 
-/// Flatbuffer tables can share children, so a few bytes could unfold into a huge schema.
+/// Limits for the verifier. Flatbuffer tables can share children, so a few bytes could otherwise
+/// expand into a huge schema.
 fn verifier(bytes: &[u8]) -> VerifierOptions {
     VerifierOptions {
         max_apparent_size: 32 * bytes.len() + (1 << 20),
@@ -159,7 +160,7 @@ fn other_format(head: &[u8]) -> &'static str {
     relative(head).unwrap_or(otherwise)
 }
 
-/// What a file with this `head` is, and how to convert it, if it is a format like Arrow's file.
+/// If `head` is the start of a format similar to an Arrow file, says which and how to convert it.
 pub fn relative(head: &[u8]) -> Option<&'static str> {
     Some(match head.split_at_checked(4)? {
         (b"PAR1" | b"PARE", _) => "it is Parquet, which is read by naming its columns",

@@ -13,7 +13,7 @@ use crate::Request;
 #[derive(Clone, Default)]
 pub struct Arrays {
     pub nodes: Vec<FieldNode>,
-    /// In the file.
+    /// The buffers' ranges in the file.
     pub buffers: Vec<Range<u64>>,
     /// For each of `buffers`, the size of its items. They must be whole.
     pub widths: Vec<u8>,
@@ -96,7 +96,7 @@ fn mismatch() -> Problem {
     Problem::corrupt("a batch does not match the schema")
 }
 
-/// Deals a header's lists out to the schema's arrays.
+/// Assigns the nodes and buffers that a header lists to the schema's arrays.
 struct Walk<'a> {
     nodes: &'a mut dyn Iterator<Item = &'a FieldNode>,
     buffers: &'a mut dyn Iterator<Item = &'a arrow_ipc::Buffer>,
@@ -121,7 +121,7 @@ impl Walk<'_> {
             _ => true,
         };
         if has_validity {
-            // Some writers store a bitmap without nulls. Nobody needs to read that.
+            // Some writers store a validity bitmap even without nulls. It need not be read.
             self.buffer(1, node.null_count() > 0, out)?;
         }
         let item = |data_type: &DataType| data_type.primitive_width().unwrap_or(1) as u8;
@@ -147,7 +147,7 @@ impl Walk<'_> {
                 out.variadic.push(count);
                 (0..count).try_for_each(|_| self.buffer(1, true, out))?;
             }
-            // The one buffer that arrow does not realign.
+            // This is the only buffer that arrow does not realign.
             Union(_, UnionMode::Dense) if out.buffers.last().is_some_and(|r| r.start % 4 != 0) => {
                 return Err(Problem::corrupt("a union's offsets are misaligned"));
             }

@@ -70,7 +70,7 @@ impl ArrowFile {
         Ok(head.starts_with(footer::MAGIC))
     }
 
-    /// If `source` is Parquet, Feather v1 or an Arrow stream: which, and how to convert it, in words.
+    /// If `source` is Parquet, Feather v1 or an Arrow stream, says which and how to convert it.
     pub fn look_alike(reader: &mut Reader, source: &Source) -> Result<Option<&'static str>, Error> {
         let head = footer::head(reader, source).map_err(|problem| problem.of(source))?;
         Ok(footer::relative(&head))

@@ -5,7 +5,7 @@ use arrow_schema::Schema;
 
 use super::{Problem, fields};
 
-/// A column that cannot be decoded, but can be stepped over.
+/// A column that cannot be decoded, but can be skipped.
 pub struct Unsupported {
     pub column: usize,
     pub cause: String,

@@ -35,7 +35,8 @@ pub fn split(batch: Layout, fields: &Fields) -> Vec<Layout> {
     (0..rows).step_by(step as usize).map(slice).collect()
 }
 
-/// For each buffer, if every column is a bitmap and fixed-width values, long enough for all rows.
+/// The bits per row of each buffer, if every column is a bitmap and fixed-width values that are
+/// long enough for all rows.
 fn bits_per_row(batch: &Layout, fields: &Fields) -> Option<Vec<u64>> {
     let mut bits = Vec::new();
     for (field, node) in fields.iter().zip(&batch.arrays.nodes) {

@@ -1,4 +1,4 @@
-//! `object_store`'s interface over a folder.
+//! An implementation of `object_store`'s interface over a local folder.
 
 mod open;
 mod upload;
@@ -30,7 +30,7 @@ use crate::{AsyncReader, CachedReader, Error, Options, Tenant};
 const NAME: &str = "pagestall";
 /// A get of up to this much comes in one piece, so that `bytes()` need not copy it.
 const MOST_IN_ONE: u64 = 32 << 20;
-/// A larger one is streamed.
+/// A larger get is streamed in pieces of this size.
 const PIECE: u64 = 4 << 20;
 const PIECES_AHEAD: usize = 4;
 
@@ -73,7 +73,7 @@ impl Store {
         })
     }
 
-    /// As engines take it.
+    /// The store as the trait object that engines take.
     pub fn into_dyn(self) -> Arc<dyn ObjectStore> {
         Arc::new(self)
     }
@@ -240,7 +240,7 @@ impl fmt::Debug for Store {
     }
 }
 
-/// The same as in `LocalFileSystem`'s listings.
+/// The same entity tag as in `LocalFileSystem`'s listings.
 fn e_tag(metadata: &Metadata) -> String {
     let since = metadata
         .modified()

@@ -9,7 +9,7 @@ use object_store::Result;
 use crate::cache::Version;
 use crate::{Error, Source};
 
-/// Each takes two descriptors.
+/// How many files stay open. Each takes two descriptors.
 const MOST: usize = 64;
 
 pub struct OpenFiles(quick_cache::sync::Cache<PathBuf, (Source, Version)>);

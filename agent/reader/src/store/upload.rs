@@ -107,7 +107,7 @@ fn ended() -> object_store::Error {
     generic("the upload has been completed or aborted")
 }
 
-/// With its parents, durably.
+/// Creates a folder and its parents, durably.
 fn make_folder(folder: &Path) -> io::Result<()> {
     let missing = folder.ancestors().take_while(|it| !it.exists()).count();
     fs::create_dir_all(folder)?;

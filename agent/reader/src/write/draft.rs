@@ -16,7 +16,8 @@ pub struct Draft {
     pub file: Arc<File>,
     folder: File,
     name: OsString,
-    /// Its name meanwhile, on the way to its own or where the file system has no unnamed files.
+    /// A temporary name, used just before the final rename or where the file system has no unnamed
+    /// files.
     interim: Option<String>,
 }
 
@@ -51,13 +52,13 @@ impl Draft {
             interim,
         };
         if permissions.is_some() {
-            // Past the umask.
+            // Set the mode explicitly, since the umask was applied at creation.
             fs::fchmod(&draft.file, mode)?;
         }
         Ok(draft)
     }
 
-    /// Gives it its name, durably.
+    /// Gives the file its final name, durably.
     pub fn publish(&mut self, replace: bool) -> io::Result<Metadata> {
         let (folder, name) = (&self.folder, &self.name);
         let link_as = |name: &std::ffi::OsStr| {
@@ -76,7 +77,7 @@ impl Draft {
                 linked => linked?,
             },
         }
-        // Its count of links is its own metadata, and its name the folder's.
+        // Sync both: the link count is the file's metadata, and the name is the folder's.
         self.file.sync_all()?;
         folder.sync_all()?;
         self.file.metadata()

@@ -1,5 +1,5 @@
-//! Threads that write full buffers. Not a ring: on most file systems io_uring hands such writes to
-//! threads as well, and these work where it is refused.
+//! Threads that write full buffers. They are used instead of io_uring because on most file systems
+//! io_uring hands such writes to threads too, and because threads work where it is refused.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -14,9 +14,9 @@ const HELPERS: usize = 3;
 
 #[derive(Default)]
 pub struct Helpers {
-    /// Each has one buffer. The one that was given its own first is in front.
+    /// Each thread holds one buffer. The one that received its buffer longest ago is in front.
     threads: VecDeque<Helper>,
-    /// On huge pages, so that a buffer is one piece for the device.
+    /// The buffers lie on huge pages, so that each is one contiguous piece for the device.
     buffers: Option<Arc<Arena>>,
 }
 
@@ -52,7 +52,7 @@ impl Helper {
 }
 
 impl Helpers {
-    /// Has `buffer` written at `offset`, and puts a free one in its place.
+    /// Hands `buffer` over to be written at `offset`, and replaces it with a free one.
     pub fn swap(&mut self, file: &Arc<File>, buffer: &mut Lease, offset: u64) -> io::Result<()> {
         let len = buffer.bytes().len();
         if self.threads.len() < HELPERS {
@@ -73,14 +73,14 @@ impl Helpers {
         sent.map_err(|_| io::Error::other("a writing thread has ended"))
     }
 
-    /// Until all is written. Nothing may be sent afterwards.
+    /// Waits until everything is written. No buffer may be sent afterwards.
     pub fn wait(&mut self) -> io::Result<()> {
         self.threads.iter().try_for_each(Helper::wait)
     }
 }
 
 impl Drop for Helpers {
-    /// So that an abandoned file's space is free on return.
+    /// Waits for the threads, so that an abandoned file's space is free on return.
     fn drop(&mut self) {
         for Helper { orders, thread, .. } in self.threads.drain(..) {
             drop(orders);

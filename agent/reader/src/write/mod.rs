@@ -19,12 +19,12 @@ const BUFFER: usize = 2 << 20;
 /// Space is reserved ahead by as much as is written, up to this.
 const MOST_RESERVED: u64 = 256 << 20;
 
-/// Writes a new file from start to end, past the page cache: no dirty pages, so no writeback to
-/// wait for and nothing of others' pushed out.
+/// Writes a new file from start to end, bypassing the page cache. It leaves no dirty pages, so
+/// there is no writeback to wait for and no other data is evicted.
 ///
-/// Until [`finish`](Self::finish) returns, the path holds what it held before, or else the whole
-/// new file. That stays so after an error, a full disk, `kill -9` or a loss of power. It takes at
-/// most 10 MiB, and three threads that write while the caller goes on.
+/// Until [`finish`](Self::finish) returns, the path holds either what it held before or the whole
+/// new file, even after an error, a full disk, `kill -9` or a loss of power. A writer uses at most
+/// 10 MiB, and three threads that write while the caller continues.
 ///
 /// ```no_run
 /// use std::io::Write;
@@ -40,7 +40,7 @@ pub struct Writer {
     draft: Draft,
     buffer: Lease,
     filled: usize,
-    /// Of the buffer's first byte.
+    /// The file offset of the buffer's first byte.
     offset: u64,
     reserved: u64,
     /// After one failure the file has a gap, so all that follows fails too.
@@ -49,8 +49,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Begins the file that is to be at `path`. One that it replaces passes on its permissions; a
-    /// symbolic link is itself replaced.
+    /// Starts the file that will be at `path`. It inherits the permissions of a file that it
+    /// replaces. A symbolic link is itself replaced.
     ///
     /// # Errors
     ///
@@ -65,7 +65,7 @@ impl Writer {
             path: path.into(),
             helpers: Helpers::default(),
             draft,
-            // Small pages at first: many files are small.
+            // Start with small pages, since many files are small.
             buffer: Arena::single(BUFFER, false)?,
             filled: 0,
             offset: 0,
@@ -96,7 +96,8 @@ impl Writer {
         self.end(true)
     }
 
-    /// The same, but fails with [`io::ErrorKind::AlreadyExists`] if the path is taken.
+    /// Like [`finish`](Self::finish), but fails with [`io::ErrorKind::AlreadyExists`] if the path
+    /// is taken.
     pub fn finish_new(self) -> Result<Metadata> {
         self.end(false)
     }
@@ -114,7 +115,8 @@ impl Writer {
     fn send(&mut self) -> io::Result<()> {
         let (file, end) = (&self.draft.file, self.offset + BUFFER as u64);
         if end > self.reserved {
-            // Writes that lengthen a file run one at a time. If this fails they still run.
+            // Reserve space, because writes that extend a file run one at a time. They still work
+            // if this fails.
             self.reserved = end + end.min(MOST_RESERVED);
             let len = self.reserved - self.offset;
             let _ = rustix::fs::fallocate(file, FallocateFlags::empty(), self.offset, len);
@@ -140,7 +142,7 @@ impl Writer {
         self.helpers.wait()?;
         file.set_len(self.offset + self.filled as u64)?;
         file.sync_all()?;
-        // Cutting the padding off went through the cache.
+        // Truncating the padding went through the page cache, so drop that page.
         let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The host, and the daemon's own health.
+//! Metrics of the host and of the daemon's own health.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -30,12 +30,12 @@ pub const DAEMON: &[Family<Of>] = &[
         "When the daemon started, in seconds since the Unix epoch.",
         |all, out| out.only(all.health.started.as_secs_f64()),
     ),
-    gauge::<Of>("pagestall_host_cpus", "The host's CPUs.", |all, out| {
+    gauge::<Of>("pagestall_host_cpus", "The host's CPU count.", |all, out| {
         out.only(all.host.cpus);
     }),
     gauge::<Of>(
         "pagestall_host_memory_bytes",
-        "The host's memory.",
+        "The host's total memory.",
         |all, out| out.only(all.host.memory_bytes),
     ),
     info::<Of>(
@@ -61,7 +61,7 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["hook", "point"]),
     gauge::<Of>(
         "pagestall_hook_duty_ratio",
-        "The share of its events that each hook sees: below 1 while the governor holds it back.",
+        "The share of its events that each hook sees: below 1 while the governor duty-cycles it.",
         |all, out| {
             for hook in all.health.hooks.iter().filter(|it| it.off.is_none()) {
                 out.add([hook.name], hook.duty);
@@ -71,7 +71,7 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["hook"]),
     gauge::<Of>(
         "pagestall_estimated",
-        "1 for a figure that has been an estimate in the last ten seconds, by its nature or under the governor.",
+        "1 for a figure that has been an estimate in the last ten seconds, either because it always is or because the governor duty-cycles its hooks.",
         |all, out| {
             for figure in Figure::ALL.into_iter().filter(|it| all.sources.has(*it)) {
                 out.add([figure.key()], u64::from(all.sources.is_estimate(figure)));
@@ -81,7 +81,7 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["figure"]),
     counter::<Of>(
         "pagestall_lost_events_total",
-        "What the probes could not record. Switches that the kernel did not report are repaired from the thread's own counters.",
+        "Events that the probes could not record. Context switches that the kernel did not report are repaired from the thread's own counters.",
         |all, out| out.each(Loss::ALL.map(Loss::key), all.losses.0),
     )
     .by(&["kind"]),
@@ -97,7 +97,7 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["table"]),
     gauge::<Of>(
         "pagestall_table_capacity_entries",
-        "The most entries that each kernel table holds.",
+        "The maximum number of entries that each kernel table holds.",
         |all, out| {
             for table in &all.health.tables {
                 out.add([table.name], table.capacity);
@@ -107,12 +107,12 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["table"]),
     gauge::<Of>(
         "pagestall_groups",
-        "Groups that have series of their own, without the overflow group.",
+        "Groups that have series of their own, not counting the overflow group.",
         |all, out| out.only(all.groups.len() as u64 - 1),
     ),
     gauge::<Of>(
         "pagestall_max_groups",
-        "The most groups that can have series of their own.",
+        "The maximum number of groups that can have series of their own.",
         |all, out| out.only(all.max_groups as u64),
     ),
     counter::<Of>(
@@ -122,7 +122,7 @@ pub const DAEMON: &[Family<Of>] = &[
     ),
     counter::<Of>(
         "pagestall_collections_total",
-        "Readings of the kernel's figures, for scrapes and on the timer.",
+        "Collections of the kernel's figures, for scrapes and on the timer.",
         |all, out| out.only(all.health.collections),
     ),
     counter::<Of>(
@@ -137,12 +137,12 @@ pub const DAEMON: &[Family<Of>] = &[
     ),
     counter::<Of>(
         "pagestall_record_ticks_total",
-        "Windows written to the record. This and the next four are absent without --record.",
+        "Windows written to the record. Like the other record metrics, it is absent without --record.",
         |all, out| out.if_known(recorded(all, |it| &it.written)),
     ),
     counter::<Of>(
         "pagestall_record_dropped_ticks_total",
-        "Windows that a slow or full disk kept out of the record.",
+        "Windows dropped from the record because the disk was slow or full.",
         |all, out| out.if_known(recorded(all, |it| &it.dropped)),
     ),
     gauge::<Of>("pagestall_record_bytes", "The size of the record.", |all, out| {
@@ -150,15 +150,15 @@ pub const DAEMON: &[Family<Of>] = &[
     }),
     counter::<Of>(
         "pagestall_record_looks_total",
-        "Closer looks begun.",
+        "Triggered profiles started.",
         |all, out| out.if_known(recorded(all, |it| &it.looks)),
     ),
     counter::<Of>(
         "pagestall_record_failed_looks_total",
-        "Those of them that failed. The daemon's log says why.",
+        "Triggered profiles that failed. The daemon's log says why.",
         |all, out| out.if_known(recorded(all, |it| &it.failed_looks)),
     ),
-    // Last, so that it covers the encoding of all the others.
+    // This comes last, so that it includes the time to encode all the others.
     gauge::<Of>(
         "pagestall_scrape_duration_seconds",
         "Time taken to collect and encode this response.",

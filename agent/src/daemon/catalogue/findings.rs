@@ -1,4 +1,4 @@
-//! What is wrong with a group now.
+//! Metrics of a group's current findings.
 
 use super::{Family, gauge};
 use crate::daemon::totals::GroupView;
@@ -18,7 +18,7 @@ pub const FINDINGS: &[Family<Of>] = &[
     .by(&["kind"]),
     gauge::<Of>(
         "pagestall_finding_reason",
-        "1 for the reason of each such finding that has one.",
+        "1 for the reason of each current finding that has one.",
         |group, out| {
             for (kind, reason) in &group.reasons {
                 out.add([kind.key(), reason.key()], 1u64);
@@ -38,7 +38,7 @@ pub const FINDINGS: &[Family<Of>] = &[
     .by(&["kind"]),
     gauge::<Of>(
         "pagestall_finding_culprit",
-        "1 while a finding blames the group for what another suffers. Absent otherwise.",
+        "1 while a finding blames the group for another process's stalls. Absent otherwise.",
         |group, out| {
             for kind in &group.blamed_for {
                 out.add([kind.key()], 1u64);

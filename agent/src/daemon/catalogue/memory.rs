@@ -1,4 +1,4 @@
-//! A group's faults, page cache and block I/O.
+//! Metrics of a group's page faults, page cache and block I/O.
 
 use pagestall_model::{Counter, Direction, FaultKind, Figure, seconds};
 
@@ -7,7 +7,7 @@ use crate::daemon::totals::GroupView;
 
 type Of = GroupView;
 
-/// The first bucket of what involves a sleep, in seconds.
+/// The lowest bucket bound, in seconds, for latencies that involve a sleep.
 const SLEEP: f64 = 60e-6;
 
 pub const MEMORY: &[Family<Of>] = &[
@@ -22,7 +22,7 @@ pub const MEMORY: &[Family<Of>] = &[
     .by(&["kind"]),
     counter::<Of>(
         "pagestall_page_faults_by_memory_total",
-        "The same faults by the memory that they touched, less a running thread's last few. Where the kernel cannot tell, file or anon is absent and counts as unknown.",
+        "Page faults by the kind of memory that they touched. A running thread's last few are not yet included. Where the kernel cannot tell, file or anon is absent and counts as unknown.",
         |group, out| {
             for kind in FaultKind::ALL {
                 let measured = match kind {
@@ -40,19 +40,19 @@ pub const MEMORY: &[Family<Of>] = &[
     .once_used(),
     histogram::<Of>(
         "pagestall_fault_wait_seconds",
-        "Sleeps in file and anonymous faults.",
+        "Off-CPU waits in file and anonymous faults.",
         |group, out| out.only(Value::latency(&group.usage.fault_waits, SLEEP)),
     )
     .once_used(),
     counter::<Of>(
         "pagestall_page_cache_inserted_bytes_total",
-        "Bytes that the group put into the page cache.",
+        "Bytes that the group inserted into the page cache.",
         |group, out| out.only(group.usage.inserted_bytes),
     )
     .needs(Figure::Inserts),
     counter::<Of>(
         "pagestall_page_cache_inserted_folios_total",
-        "Folios that the group put into the page cache, for each size in bytes that has occurred.",
+        "Folios that the group inserted into the page cache, for each size in bytes that has occurred.",
         |group, out| {
             let orders = group.usage.folios.0.into_iter().enumerate();
             for (order, count) in orders.filter(|(_, count)| *count > 0) {
@@ -64,19 +64,19 @@ pub const MEMORY: &[Family<Of>] = &[
     .needs(Figure::Inserts),
     counter::<Of>(
         "pagestall_page_cache_evicted_bytes_total",
-        "Bytes of the group's files that anybody's demand for memory pushed out of the cache.",
+        "Bytes of the group's files that were evicted from the page cache, whichever process needed the memory.",
         |group, out| out.only(group.usage.evicted_bytes),
     )
     .needs(Figure::Evictions),
     counter::<Of>(
         "pagestall_page_cache_refault_bytes_total",
-        "Bytes that the group inserted again after their eviction, however long ago that was.",
+        "Refaults: bytes that the group reread after their eviction, however long ago that was.",
         |group, out| out.only(group.usage[Counter::RefaultBytes]),
     )
     .needs(Figure::Refaults),
     gauge::<Of>(
         "pagestall_private_memory_bytes",
-        "Resident anonymous memory of the living processes, by the kernel's approximate count.",
+        "Resident anonymous memory of the live processes, by the kernel's approximate count.",
         |group, out| out.only(group.levels.private_bytes),
     ),
     counter::<Of>(

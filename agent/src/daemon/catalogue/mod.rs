@@ -1,5 +1,5 @@
-//! Every metric: its name, its meaning and how to read it. Both the exposition and the tables in
-//! docs/metrics.md are made from these lists.
+//! The catalogue of metrics: the name and meaning of each, and how to read its value. Both the
+//! response to a scrape and the tables in docs/metrics.md are generated from these lists.
 
 mod cgroup;
 mod daemon;
@@ -25,18 +25,18 @@ pub const GROUP: &[&[Family<GroupView>]] = &[
     findings::FINDINGS,
 ];
 
-/// A metric of each `T`.
+/// One metric, which has series for each `T`: a group, a cgroup or the daemon.
 pub struct Family<T> {
-    /// As a query spells it.
+    /// The full name, as used in a query.
     pub name: &'static str,
     pub kind: MetricType,
     pub help: &'static str,
-    /// Besides those of the `T`.
+    /// Its labels in addition to those that identify the `T`.
     pub labels: &'static [&'static str],
-    /// Without this figure there are no series.
+    /// The metric has no series on a host that cannot measure this figure.
     pub needs: Option<Figure>,
-    /// A `T` has no series while all would be zero. For detail, where `rate()` may miss the first
-    /// rise; never for what alerts and the time budget rest on.
+    /// Whether a `T`'s series are left out while all are zero. `rate()` then misses the first
+    /// increase, so use it only for detail, never for what alerts and the time budget rely on.
     pub once_used: bool,
     pub read: Read<T>,
 }
@@ -110,7 +110,8 @@ impl Value {
         }
     }
 
-    /// Keeps every other bound from `least` seconds to about one, which makes them powers of four.
+    /// Reduces a histogram to every other bucket from `least` seconds up to about one second, so
+    /// that the bounds are powers of four.
     fn latency(histogram: &Histogram, least: f64) -> Self {
         let mut buckets = Vec::new();
         let mut carried = 0;
@@ -149,7 +150,7 @@ pub struct Sample {
     pub value: Value,
 }
 
-/// Where a family puts the samples of one subject.
+/// Collects the samples that a family gives for one group, cgroup or daemon.
 pub struct Samples<'a> {
     snapshot: &'a Snapshot,
     pub list: Vec<Sample>,

@@ -1,4 +1,4 @@
-//! Where a group's time goes.
+//! Metrics of where a group's thread time goes.
 
 use pagestall_model::{Behind, Cause, Counter, CpuIn, Figure, Preemptor, Queued, seconds};
 
@@ -10,13 +10,13 @@ type Of = GroupView;
 pub const TIME: &[Family<Of>] = &[
     counter::<Of>(
         "pagestall_thread_seconds_total",
-        "Thread time by cause, open waits included. Each instant of a thread's life has exactly one cause.",
+        "Thread time by cause, including waits still in progress. Each instant of a thread's life has exactly one cause.",
         |group, out| out.each(Cause::ALL.map(Cause::key), group.usage.time_ns.0.map(seconds)),
     )
     .by(&["cause"]),
     counter::<Of>(
         "pagestall_futex_behind_seconds_total",
-        "Futex waits that have ended, by what held up the waker. Timeout, idle and unknown are parked time.",
+        "Futex waits that have ended, by what held up the waker. The causes timeout, idle and unknown count as parked time.",
         |group, out| {
             let ns = group.usage.futex_behind_ns.0;
             out.each(Behind::ALL.map(Behind::key), ns.map(seconds));
@@ -31,7 +31,7 @@ pub const TIME: &[Family<Of>] = &[
     .once_used(),
     counter::<Of>(
         "pagestall_waits_total",
-        "Waits begun, by cause. Under run_queue, preemptions.",
+        "Waits started, by cause. For run_queue it counts preemptions.",
         |group, out| {
             for cause in Cause::ALL.into_iter().filter(|it| *it != Cause::OnCpu) {
                 out.add([cause.key()], group.usage.waits[cause]);
@@ -62,7 +62,7 @@ pub const TIME: &[Family<Of>] = &[
     .once_used(),
     counter::<Of>(
         "pagestall_preempted_seconds_total",
-        "Run-queue waits that have ended, by the class of task that had the CPU.",
+        "Run-queue waits that have ended, by the class of the preemptor (the task that ran instead).",
         |group, out| {
             let ns = group.usage.preemptor_ns.0;
             out.each(Preemptor::ALL.map(Preemptor::key), ns.map(seconds));
@@ -84,7 +84,7 @@ pub const TIME: &[Family<Of>] = &[
     .once_used(),
     counter::<Of>(
         "pagestall_executor_seconds_total",
-        "Life of the threads that are an async runtime's workers. A worker is known from its first sleep in epoll.",
+        "Thread time of an async runtime's workers. A worker is recognised from its first sleep in epoll.",
         |group, out| out.only(seconds(group.usage.executor_ns)),
     )
     .once_used(),
@@ -98,17 +98,17 @@ pub const TIME: &[Family<Of>] = &[
     ),
     gauge::<Of>(
         "pagestall_processes",
-        "Living processes.",
+        "Live processes.",
         |group, out| out.only(group.levels.processes),
     ),
     gauge::<Of>(
         "pagestall_threads",
-        "Threads of the living processes, with those that ended since the collection before.",
+        "Threads of the live processes, including threads that exited since the previous collection.",
         |group, out| out.only(group.levels.threads),
     ),
     gauge::<Of>(
         "pagestall_convoy_threads",
-        "Threads that wait on futexes behind page faults again and again.",
+        "Threads that repeatedly wait on futexes behind page faults.",
         |group, out| out.only(group.levels.convoy_threads),
     )
     .once_used(),

@@ -1,4 +1,4 @@
-//! What makes processes one group, and the labels that say so.
+//! The key by which processes are grouped, and the labels that it becomes.
 
 use pagestall_model::{Name, Process, container};
 
@@ -22,7 +22,8 @@ impl Key {
         let name = process.name.bytes();
         Self {
             name: match name.iter().position(|byte| kernel && *byte == b'/') {
-                // `kworker/7:2` and the like come by the thousand on a large host.
+                // Drop the suffix of `kworker/7:2` and the like, of which a large host has
+                // thousands.
                 Some(slash) => Name::new(&name[..slash]),
                 None => process.name.clone(),
             },

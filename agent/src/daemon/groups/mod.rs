@@ -1,7 +1,18 @@
 //! Running totals for a bounded number of groups, and one overflow group for the rest.
 //!
-//! Only a window's own differences are ever added, and nothing that a scrape has shown moves from
-//! one series to another. So no counter falls or jumps when a group gains or loses its place.
+//! A group is the processes that share a name and a cgroup ([`Key`]). At most `max_groups` have a
+//! *place*, which means series of their own. When there are too many, a busy group displaces a much
+//! quieter one ([`Priority`]). A group also loses its place once it has had no process for
+//! `expire_after`.
+//!
+//! Invariants:
+//!
+//! - Every second of usage is exported exactly once, by its own group or by the overflow group.
+//! - Only a window's own increments are ever added, and nothing that a scrape has shown moves from
+//!   one series to another. So no counter falls or jumps when a group gains or loses its place.
+//! - Memory is bounded however many names come and go. Besides the groups with a place and those
+//!   that are alive, at most twice [`REMEMBERED`] are kept. A group that has been forgotten starts
+//!   again from zero.
 
 mod key;
 mod priority;
@@ -17,7 +28,7 @@ pub use key::{Key, Labels};
 use pagestall_model::{Name, Process, Usage, Window};
 use priority::Priority;
 
-/// How many groups without a place keep their totals, and how many dead ones their priority.
+/// How many groups without a place keep their totals, and how many exited ones keep their priority.
 const REMEMBERED: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +38,7 @@ pub struct Grouping {
     pub per_pid: bool,
 }
 
-/// A group's living processes, at the last collection.
+/// Gauges of a group's live processes at the last collection.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Levels {
     pub processes: u32,
@@ -49,7 +60,7 @@ impl Levels {
 #[derive(Default)]
 struct Place {
     shown: Option<Arc<Usage>>,
-    /// What no scrape has seen yet.
+    /// Usage that no scrape has seen yet.
     unshown: Usage,
     levels: Levels,
 }
@@ -78,7 +89,7 @@ impl Place {
 struct Group {
     priority: Priority,
     place: Option<Box<Place>>,
-    /// What it last showed, from which it goes on if it gets a place again.
+    /// The totals that it last exported, from which it continues if it gets a place again.
     retired: Option<Arc<Usage>>,
 }
 
@@ -90,7 +101,8 @@ impl Group {
         }));
     }
 
-    /// What was never shown goes to the overflow group, so that every second is exported once.
+    /// Takes the group's place away. Usage that no scrape has seen goes to the overflow group, so
+    /// that every second is exported once.
     fn retire(&mut self, overflow: &mut Place) {
         if let Some(place) = self.place.take() {
             overflow.unshown += &place.unshown;
@@ -147,7 +159,7 @@ impl Groups {
         self.forget();
     }
 
-    /// Returns whether any group got one.
+    /// Expires old groups and gives places to waiting ones. Returns whether any group got a place.
     fn assign_places(&mut self) -> bool {
         let expiry = self.grouping.expire_after.as_secs_f64();
         let (mut placed, mut waiting) = (Vec::new(), Vec::new());
@@ -191,7 +203,8 @@ impl Groups {
         let is_spare = |group: &Group| {
             group.place.is_none() && group.retired.is_none() && !group.priority.is_alive()
         };
-        // The busiest of the dead stay: a name that keeps coming back adds up to a claim.
+        // Keep the busiest of the exited groups, so that a short-lived process that keeps coming
+        // back can add up enough work to earn a place.
         let spare = self.all.values_mut().filter(|group| is_spare(group));
         for group in beyond_remembered(spare, |priority| -priority.claim()) {
             group.priority.unseen = f64::INFINITY;

@@ -1,19 +1,20 @@
-//! A group's claim to series of its own, when there are more groups than places.
+//! Ranks groups for a place (series of their own) when there are more groups than places.
 
 use pagestall_model::{Process, seconds};
 
 /// Work counts half as much after this many seconds.
 const HALF_LIFE: f64 = 30.0;
-/// Groups that have lived less take free places only, so churn displaces nobody.
+/// A group that has lived for fewer seconds takes only a free place, so churn displaces nobody.
 const PROBATION: f64 = 1.0;
-/// What being alive is worth, in seconds of work.
+/// The bonus for having a live process, in seconds of work.
 const ALIVE: f64 = 0.2;
-/// With the factor of two in [`Priority::bar`], keeps equals from trading places.
+/// Together with the double weight of work in [`Priority::score_to_displace`], this keeps equally
+/// busy groups from trading places.
 const MARGIN: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Priority {
-    /// Seconds of running or stalling, fading with age.
+    /// Seconds of running or stalling, with exponential decay.
     work: f64,
     lived: f64,
     /// Seconds since a window last held one of its processes.
@@ -22,7 +23,7 @@ pub struct Priority {
 }
 
 impl Priority {
-    /// What is left of past work after `elapsed` seconds.
+    /// The factor by which past work decays in `elapsed` seconds.
     pub fn fade(elapsed: f64) -> f64 {
         (-elapsed / HALF_LIFE).exp2()
     }
@@ -53,7 +54,7 @@ impl Priority {
         self.work + if self.alive { ALIVE } else { 0.0 }
     }
 
-    /// The claim that it takes to displace this group.
+    /// The score that another group must exceed to displace this one.
     pub fn bar(&self) -> f64 {
         self.claim() + self.work + MARGIN
     }

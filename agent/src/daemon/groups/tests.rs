@@ -17,7 +17,7 @@ fn groups(max_groups: usize) -> Groups {
     })
 }
 
-/// Lives through a window of five seconds, and runs for part of it.
+/// A process that lives through a window of five seconds, and runs for part of it.
 fn living(name: &str, busy_ms: u64) -> Process {
     let mut process = Process {
         name: Name::new(name),

@@ -1,4 +1,4 @@
-//! The choice of format and encoding by the `Accept` headers.
+//! Chooses the response's format and compression from the `Accept` headers.
 
 use crate::daemon::encode::Format;
 

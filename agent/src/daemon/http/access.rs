@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 
 use super::secrets::{Reloaded, Secret};
 
-/// Well within what a request's headers may take.
+/// This is well within the limit on a request's headers.
 const LONGEST_TOKEN: usize = 4096;
 
 pub struct Access {
@@ -79,7 +79,8 @@ fn parse_tls(
     let key = PrivateKeyDer::from_pem_slice(key).ok().with_context(|| {
         format!("{key_file} holds no private key in PEM form that has no passphrase; `openssl pkey` converts one")
     })?;
-    // Deprecated for want of post-quantum key exchange. The other provider is a large C build.
+    // `ring` is deprecated because it lacks post-quantum key exchange, but the other provider needs
+    // a large C build.
     #[expect(deprecated)]
     let provider = ring::default_provider();
     let config = ServerConfig::builder_with_provider(provider.into())

@@ -1,5 +1,5 @@
-//! The open connections. When they take too much, the oldest go, so that a prompt client always
-//! gets in.
+//! Tracks the open connections. When there are too many, or their unread responses take too much
+//! memory, the oldest are closed, so that a prompt client always gets in.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,9 +8,9 @@ use hyper::body::Bytes;
 use tokio::task::AbortHandle;
 
 const CONNECTIONS: usize = 128;
-/// Descriptors that clients must leave to the collector.
+/// File descriptors that are reserved for the collector.
 const RESERVE: usize = 32;
-/// What unread responses may hold, beyond the two newest.
+/// The memory that unread responses may hold, not counting the two newest.
 const BACKLOG_BYTES: usize = 8 << 20;
 
 struct Connection {
@@ -19,7 +19,8 @@ struct Connection {
     response: Bytes,
 }
 
-/// By order of arrival. For a runtime of one thread, where a new task waits for its spawner.
+/// The connections in order of arrival. This relies on a single-threaded runtime, where a new task
+/// cannot run before `admit` has registered it.
 pub struct Clients {
     roster: Mutex<Roster>,
     places: usize,
@@ -70,8 +71,8 @@ impl Clients {
         roster.open.insert(id, connection);
     }
 
-    /// Closes a silent connection from the older half, or else the oldest. The newer half may
-    /// simply not have had the time to speak.
+    /// Closes a connection from the older half that has sent no request, or else the oldest. Those
+    /// in the newer half may simply not have had time to send one.
     pub fn drop_one(&self) {
         let mut roster = self.lock();
         let older = roster.open.iter().take(roster.open.len().div_ceil(2));
@@ -94,9 +95,10 @@ impl Client {
         }
     }
 
-    /// Notes the response that it is about to read, and closes those that sit on old ones.
+    /// Notes the response that this client is about to read, and closes the clients that have left
+    /// too many older ones unread.
     pub fn holds(&self, response: &Bytes) {
-        // The socket takes a small one at once.
+        // A small response fits in the socket's buffer at once.
         if response.len() < 4096 {
             return;
         }

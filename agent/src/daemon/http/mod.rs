@@ -1,4 +1,15 @@
-//! The HTTP server. A connection carries one request, and is bounded in time and memory.
+//! The HTTP server for `/metrics` and the health checks.
+//!
+//! It runs on a single-threaded runtime apart from the collector, and only handles responses that
+//! the collector has finished encoding. So no client can hold up collection.
+//!
+//! What a client can use is bounded. A connection carries one request, whose headers are limited in
+//! size and time, and the whole exchange has a deadline. When connections or unread responses pile
+//! up, [`clients`] closes the oldest instead of refusing new ones, so a prompt scraper always gets
+//! in.
+//!
+//! [`access`] checks the optional TLS and bearer token, [`routes`] answers each path, and
+//! [`accept`] chooses the format.
 
 mod accept;
 mod access;
@@ -34,7 +45,8 @@ pub async fn serve(listener: TcpListener, access: Access, collector: Handle) -> 
         match listener.accept().await {
             Ok((stream, _)) => {
                 clients.admit(|client| greet(stream, client, access.clone(), collector.clone()));
-                // Lets it read its request before a flood of later connections can push it out.
+                // Let the new task read its request before a flood of later connections can
+                // displace it.
                 task::yield_now().await;
             }
             // Most likely out of descriptors.
@@ -62,7 +74,8 @@ async fn greet(mut stream: TcpStream, client: Client, access: Arc<Access>, colle
         let mut first = [0];
         stream.peek(&mut first).await.ok()?;
         if first != [HANDSHAKE] {
-            // Unread bytes would reset the connection before the answer is read.
+            // Read the request first: closing with unread bytes would reset the connection before
+            // the client sees the answer.
             _ = stream.try_read(&mut [0; 4096]);
             _ = stream.write_all(NOT_TLS).await;
             return None;
@@ -97,6 +110,6 @@ async fn converse(
         // Otherwise each connection may copy the response that it shares with others.
         .writev(true)
         .serve_connection(TokioIo::new(stream), service);
-    // A client's faults are not logged, or it could fill the log.
+    // A client's errors are not logged, since it could then fill the log.
     _ = time::timeout(CONNECTION_TIME, connection).await;
 }

@@ -1,4 +1,4 @@
-//! What each path answers.
+//! The response for each path.
 
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -36,7 +36,7 @@ pub async fn respond(
     collector: &Handle,
 ) -> Response<Bytes> {
     let (path, headers) = (request.uri().path(), request.headers());
-    // An orchestrator's probes carry no token, and get no figure.
+    // Health checks need no token: an orchestrator sends none, and they reveal no measurement.
     if !matches!(path, "/healthz" | "/readyz") && !access.admits(headers) {
         let refusal = "send the token of --token-file as `Authorization: Bearer TOKEN`\n";
         let refusal = reply(StatusCode::UNAUTHORIZED, PLAIN, refusal);
@@ -54,7 +54,7 @@ pub async fn respond(
         "/metrics" => metrics(headers, collector).await,
         _ => return reply(StatusCode::NOT_FOUND, PLAIN, "not found; try /metrics\n"),
     };
-    // Stale counters would read as a host at rest, so a failed collection fails the scrape.
+    // Stale counters would look like an idle host, so a failed collection fails the scrape.
     answer.unwrap_or_else(|reason| reply(StatusCode::SERVICE_UNAVAILABLE, PLAIN, reason + "\n"))
 }
 
@@ -91,6 +91,6 @@ fn reply(
     *response.status_mut() = status;
     let response = with(response, header::CONTENT_TYPE, content_type);
     let response = with(response, header::CACHE_CONTROL, "no-store");
-    // Names from outside must stay text in a browser too.
+    // Process names are untrusted, so a browser must not interpret the response as HTML.
     with(response, header::X_CONTENT_TYPE_OPTIONS, "nosniff")
 }

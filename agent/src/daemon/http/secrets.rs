@@ -1,4 +1,4 @@
-//! Files with secrets, read again when they change.
+//! Files with secrets, which are reloaded when they change.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,8 @@ pub struct Secret(pub &'static str, pub PathBuf);
 
 type Parse<T, const N: usize> = fn(&[Secret; N], &[Vec<u8>; N]) -> Result<T>;
 
-/// What is made from `N` files. Their contents are compared, since a mounted secret changes by a link.
+/// A value that is parsed from `N` files. Changes are found by comparing contents, since a mounted
+/// secret is updated by swapping a symbolic link.
 pub struct Reloaded<T, const N: usize> {
     files: [Secret; N],
     parse: Parse<T, N>,
@@ -25,7 +26,7 @@ pub struct Reloaded<T, const N: usize> {
 
 struct State<T, const N: usize> {
     value: Arc<T>,
-    /// At the last look, good or bad.
+    /// The contents at the last check, whether or not they were valid.
     found: Result<[Vec<u8>; N], String>,
     looked: Instant,
 }
@@ -45,7 +46,7 @@ impl<T, const N: usize> Reloaded<T, N> {
         })
     }
 
-    /// The last good one: a renewal may be half-way.
+    /// The last valid value. Invalid contents are ignored, since a renewal may be half done.
     pub fn current(&self) -> Arc<T> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         if state.looked.elapsed() >= LOOK_EVERY {

@@ -1,4 +1,12 @@
-//! The flight recorder: a window a second, handed to a thread that alone touches the disk.
+//! The flight recorder, which writes a window every second to the record's folder.
+//!
+//! The collector adds up its windows here until the next one is due, and queues the sum for a
+//! writer thread. Only that thread touches the disk. The queue is bounded, so a slow or full disk
+//! makes the recorder drop and count windows, and never holds up collection. On a host where
+//! collecting is expensive, recorded windows grow to as long as five seconds to limit the overhead.
+//!
+//! When a finding begins, [`profiles`] takes a triggered profile, which adds the files and call
+//! sites that ordinary windows lack.
 
 mod profiles;
 
@@ -23,16 +31,17 @@ use crate::observe::watch::Subject;
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_TICK: Duration = Duration::from_secs(5);
-/// A tick is stretched to this many times its CPU time, which keeps the whole daemon under 1% of a core.
+/// A window lasts this many times the CPU time of collecting it, within the bounds above. That
+/// keeps the whole daemon under 1% of a core.
 const STRETCH: u32 = 125;
-/// Ticks that may wait for the disk.
+/// How many windows may wait for the disk.
 const QUEUE: usize = 60;
 const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
 
 pub struct Plan {
     pub folder: PathBuf,
     pub keep: Keep,
-    /// For `attribute`; `None` takes no closer looks.
+    /// Extra flags for the `attribute` command of a triggered profile. `None` turns profiles off.
     pub look_flags: Option<Vec<OsString>>,
 }
 
@@ -49,7 +58,7 @@ pub struct Counts {
 
 pub struct Recorder {
     pub counts: Arc<Counts>,
-    /// When the next tick ends.
+    /// When the next window is to be recorded.
     pub due: Instant,
     tick: Window,
     /// The CPU time of a collection, smoothed.
@@ -82,7 +91,7 @@ impl Recorder {
                 std::mem::replace(&mut was_failing, written.is_err()),
             ) {
                 (Err(error), false) => say(&format!(
-                    "cannot record in {shown}, so ticks are dropped: {error:#}"
+                    "cannot record in {shown}, so windows are dropped: {error:#}"
                 )),
                 (Ok(()), true) => say("recording again"),
                 _ => {}
@@ -97,7 +106,8 @@ impl Recorder {
         Ok(recorder)
     }
 
-    /// `write` gets each tick and then `None`, and says whether it succeeded.
+    /// Starts the writer thread. It calls `write` with each window and finally with `None`, and
+    /// `write` returns whether it succeeded.
     fn with(
         counts: Arc<Counts>,
         mut write: impl FnMut(Option<Window>) -> bool + Send + 'static,
@@ -132,12 +142,13 @@ impl Recorder {
         })
     }
 
-    /// Scrapes cut a tick into several windows.
+    /// Adds to the pending window, which scrapes may have split into several collections.
     pub fn add(&mut self, trimmed: &Window) {
         self.tick.absorb(trimmed);
     }
 
-    /// Ends the tick if it is due. `began` is the thread's CPU time before the last collection.
+    /// Queues the pending window if it is due. `began` is this thread's CPU time before the last
+    /// collection.
     pub fn tend(&mut self, began: Duration, recent: impl FnOnce() -> Judgement) {
         let now = Instant::now();
         if now < self.due {
@@ -161,7 +172,7 @@ impl Recorder {
         }
     }
 
-    /// Does not wait long for a disk that is stuck.
+    /// Writes what is left and stops, without waiting long for a disk that is stuck.
     pub fn finish(mut self) {
         self.send();
         drop(self.queue);

@@ -1,7 +1,7 @@
-//! Closer looks: `attribute --save`, run by the daemon when a finding begins.
+//! Triggered profiles: the daemon runs `attribute --save` when a finding begins.
 //!
-//! Each is a process of its own, so that its memory goes with it, and so that a target's files or a
-//! stuck disk can hold up nothing else.
+//! Each profile is a separate process, so that its memory is freed when it ends, and so that
+//! reading a target's files or writing to a stuck disk cannot hold up the daemon.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -22,18 +22,19 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit, um
 use super::{Counts, say};
 
 const JUDGE_EVERY_NS: u64 = 3 * SECOND_NS / 2;
-/// For the same finding of the same group.
+/// How long before the same finding of the same group can trigger another profile.
 const AGAIN_AFTER_NS: u64 = 300 * SECOND_NS;
-/// In the long run there is one look in this time, after a burst of a few.
+/// The rate limit: one profile in this time, after a burst of up to `BURST`.
 const PACE_NS: u64 = 120 * SECOND_NS;
 const BURST: u64 = 3;
 const MOST_PIDS: usize = 256;
 
-/// Decides when to look, and at whom. Times are by the steady clock.
+/// Decides when to take a profile, and of which processes. Times are from the steady clock.
 #[derive(Default)]
 struct Chooser {
+    /// When each finding of each group last triggered a profile.
     looked: HashMap<(Kind, Name, Option<Name>), u64>,
-    /// When the looks so far will have been paid for.
+    /// When the rate limiter will allow a full burst again.
     paid_at: u64,
 }
 
@@ -42,7 +43,8 @@ impl Chooser {
         self.paid_at <= now + (BURST - 1) * PACE_NS
     }
 
-    /// The pids of all groups that have a finding and are still at work in `tick`, if one is new.
+    /// The pids to profile: those of all groups that have a finding and are still busy in `window`.
+    /// It is empty unless at least one of those findings is new.
     fn choose(&mut self, now: u64, tick: &Window, recent: &Judgement) -> BTreeSet<u32> {
         self.looked.retain(|_, at| now - *at < AGAIN_AFTER_NS);
         let own = recent.window.processes.values().find(|it| it.watcher);
@@ -128,7 +130,7 @@ impl Profiles {
             .args(&self.flags);
         look.arg("--save").arg(std::path::absolute(file)?);
         look.arg("--pid").args(pids.iter().map(u32::to_string));
-        // Or the file would go to whoever ran sudo.
+        // With `SUDO_UID` set, `attribute` would give the file to the user who ran sudo.
         look.env_remove("SUDO_UID")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -166,14 +168,15 @@ impl Profiles {
         self.running.is_some()
     }
 
-    /// A target may only have exited, so the others get another chance.
+    /// Counts a failure and lets the same findings trigger again, since the cause may only be that
+    /// one target exited.
     fn fail(&mut self, why: &str) {
         self.counts.failed_looks.fetch_add(1, Relaxed);
         self.chooser.looked.clear();
-        say(&format!("a closer look failed: {why}"));
+        say(&format!("a triggered profile failed: {why}"));
     }
 
-    /// It saves what it has so far.
+    /// Asks a running profile to save what it has so far, and waits for it until `deadline`.
     pub fn finish(mut self, deadline: Instant) {
         if let Some(child) = &self.running {
             _ = kill_process(Pid::from_child(child), Signal::TERM);

@@ -1,4 +1,5 @@
-//! What all trials of a run share: the files, the threads, and the sizes of windows and limit.
+//! The workload that all reading trials of a run share: the files, the threads, and the sizes of
+//! the read buffers (each thread's "window") and of the memory limit.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
@@ -19,31 +20,31 @@ use crate::trial::scan::{self, Content, Length, Scan};
 const MIB: u64 = 1 << 20;
 /// Without a limit, the windows of all threads add up to at least this.
 const ROOMY_WINDOWS: usize = 16 << 20;
-/// A thread's kernel stack, its ring, and its reads under way.
+/// Kernel memory for one thread: its stack, its ring and its reads in flight.
 const KERNEL_PER_THREAD: u64 = 96 << 10;
 
 pub struct Bench {
-    /// For its metadata; the pods do the reading.
+    /// Opened only for the files' metadata. The workers do the reading.
     pub scan: Scan,
     pub content: Content,
     pub threads: usize,
     pub pods: usize,
-    /// What every trial must come to.
+    /// The checksum that every trial must produce.
     pub checksum: u64,
     /// Why io_uring cannot be used, if so.
     pub no_uring: Option<String>,
     files: Vec<PathBuf>,
     least_window: usize,
-    /// What the pods need besides windows and cache.
+    /// The memory that the workers need besides their windows and the page cache.
     overhead: u64,
     pub notes: Vec<String>,
     is_generated: bool,
-    /// Of the generated files, or of the copies.
+    /// Holds the generated files or the copies, and removes them when dropped.
     _folder: Option<Folder>,
 }
 
 impl Bench {
-    /// On the user's files, or else on generated Arrow files.
+    /// Uses the user's files, or generates Arrow files if none were named.
     pub fn new(settings: &Settings, console: &Console) -> Result<Self> {
         let (content, threads, pods) = (settings.content.clone(), settings.threads, settings.pods);
         if settings.files.is_empty() {
@@ -55,11 +56,12 @@ impl Bench {
             return Self::generated(folder, content, threads, pods, console);
         }
         let content = content.unwrap_or(Content::Everything);
-        // Before any copy is made, so that errors and notes have the user's names.
+        // Open the originals before making any copy, so that errors and notes name the user's
+        // files.
         let mut bench = Self::open(settings.files.clone(), content.clone(), threads, pods)?;
         if settings.evicts() {
             let (mut files, mut notes) = (settings.files.clone(), bench.notes.clone());
-            // Or it would find itself among their users.
+            // Close the files, or this process would be found among their users.
             drop(bench);
             let copies = match settings.in_place {
                 true => None,
@@ -124,7 +126,7 @@ impl Bench {
         })
     }
 
-    /// One pass with `pread`, for the checksum and for the memory that decoding these files takes.
+    /// Makes one pass with `pread`, to learn the checksum and how much memory decoding takes.
     fn rehearse(mut self, console: &Console) -> Result<Self> {
         console.begin("checking", 1);
         let mut order = self.order(Method::Pread, Advice::Normal);
@@ -158,7 +160,8 @@ impl Bench {
         self.scan.inputs.iter().map(|it| it.source.size()).sum()
     }
 
-    /// By default just enough for the windows, so that the same memory as cache is scarce.
+    /// Checks the limit that was `asked` for. The default is just enough for the windows, so a
+    /// reader that needs the same memory as page cache is short of it.
     pub fn memory_limit(&self, asked: Option<u64>) -> Result<u64> {
         let fitting = |requests| {
             let windows = (self.threads * self.least_window * requests) as u64;
@@ -174,12 +177,12 @@ impl Bench {
         Ok(limit)
     }
 
-    /// What the limit leaves each thread, for its window or as cache.
+    /// The memory that `limit` leaves each thread, for its window or as page cache.
     pub fn room_per_thread(&self, limit: u64) -> u64 {
         limit.saturating_sub(self.overhead) / self.threads as u64
     }
 
-    /// The limit that leaves `room` for cache, or at least enough for the windows.
+    /// The limit that leaves `room` bytes for the page cache, and at least enough for the windows.
     pub fn limit_with(&self, room: u64) -> u64 {
         let windows = (self.threads * self.least_window) as u64;
         let limit = self.overhead.saturating_add(room.max(windows));
@@ -192,14 +195,15 @@ impl Bench {
         (window - window % 4096).min(1 << 30)
     }
 
-    /// Of `uring-cached`, over all pods: what the limit leaves beside the windows.
+    /// The cache quota of `uring-cached`, over all workers: what the limit leaves after the
+    /// windows.
     pub fn quota(&self, limit: Option<u64>) -> u64 {
         let taken = self.overhead + (self.threads * self.window(limit)) as u64;
         let room = limit.unwrap_or_else(|| crate::trial::room_for_cache() / 2);
         scan::quota_in(room.saturating_sub(taken)).min(self.scan.quota_for_all(&scan::options()))
     }
 
-    /// For one pass without a limit.
+    /// The task of making one pass over the files without a memory limit.
     pub fn order(&self, method: Method, advice: Advice) -> Order {
         Order {
             files: self.files.iter().map(Into::into).collect(),
@@ -223,7 +227,7 @@ impl Bench {
     }
 }
 
-/// One that leaves the cache as it is.
+/// Chooses a reader for the metadata that does not change what is in the page cache.
 fn metadata_reader(no_uring: &Option<String>) -> Method {
     no_uring
         .as_ref()

@@ -1,4 +1,5 @@
-//! Empties the page cache of the trial's files, and of no others, and sees what it holds.
+//! Evicts the trial's files, and no others, from the page cache, and measures how much of them is
+//! cached.
 
 use std::fs::File;
 use std::io;
@@ -14,7 +15,7 @@ use crate::trial::scan::{Input, Scan};
 /// A file counts as cold with less than this share cached, and as warm with less missing.
 pub const TOLERANCE: f64 = 0.01;
 
-/// Returns the share of the wanted bytes that stayed cached all the same, if that can be seen.
+/// Evicts the files. Returns the share of the wanted bytes that stayed cached, if that is known.
 pub fn evict(scan: &Scan) -> Result<Option<f64>> {
     let mut left = None;
     // Pages that are being read ahead or written back cannot be dropped yet.
@@ -37,7 +38,8 @@ pub fn evict(scan: &Scan) -> Result<Option<f64>> {
     Ok(left)
 }
 
-/// Of the wanted bytes. `None` where mincore will not tell: for others' files that we cannot write.
+/// The share of the wanted bytes that is cached. It is `None` for another user's file that we
+/// cannot write, because `mincore` does not report on those.
 pub fn cached_share(scan: &Scan) -> Result<Option<f64>> {
     let page = rustix::param::page_size() as u64;
     let (mut cached, mut wanted) = (0, 0);
@@ -80,7 +82,7 @@ fn with_file<T>(input: &Input, action: impl FnOnce(&File) -> io::Result<T>) -> R
     let result = File::open(path).and_then(|file| action(&file));
     result.with_context(|| {
         format!(
-            "cannot set or check what is cached of {}",
+            "cannot set or check how much of {} is in the page cache",
             Name::from_os(path)
         )
     })

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-/// The error that unwinds a run, so that everything is cleaned up on the way.
+/// The error that a signal causes. It unwinds the run, so that files and cgroups are removed.
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
 pub struct Interrupted;
@@ -43,7 +43,7 @@ impl Console {
         self.bar.suspend(|| _ = writeln!(io::stderr(), "{notice}"));
     }
 
-    /// Starts a bar of `steps`. Without a terminal, a line has to do.
+    /// Starts a progress bar of `steps`. Without a terminal it prints one line instead.
     pub fn begin(&self, stage: &str, steps: usize) {
         if self.bar.is_hidden() {
             self.say(&format!("{stage}..."));

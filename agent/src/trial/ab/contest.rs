@@ -1,4 +1,5 @@
-//! Runs one part that reads: sets the cache up for each trial, after any pilots.
+//! Runs one stage that compares readers: it tunes mmap with short pilot runs, and puts the page
+//! cache into the right state before each trial.
 
 use std::time::Duration;
 
@@ -18,10 +19,10 @@ use super::watch::Watch;
 use super::{Scenario, Settings, report};
 use crate::trial::scan::{Content, Length};
 
-/// Of a choice's trial: a sick one might take hours over a pass.
+/// How long a trial of a choice may take. A thrashing one could need hours for a whole pass.
 pub const CHOICE_TIME: Duration = Duration::from_secs(1);
 const PILOT: Duration = Duration::from_millis(600);
-/// A bad hint can hold a thread in one batch for long after the pilot's end.
+/// When a pilot is killed. A bad hint can hold a thread in one batch long after the pilot's end.
 const PILOT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// This host cannot set the scenario up. The others may still run.
@@ -35,7 +36,7 @@ pub struct Runner<'a> {
     part: Part,
     like: Option<&'a Like>,
     pressure: Option<Pressure>,
-    /// Of every reader. Choices have their own.
+    /// The memory limit of every reader. With `--like`, each choice has its own instead.
     limit: Option<u64>,
 }
 
@@ -79,7 +80,7 @@ impl<'a> Runner<'a> {
         })
     }
 
-    /// `None` when every reader ended up in `skipped`.
+    /// Returns `None` if every reader was skipped.
     pub fn run(
         &self,
         settings: &Settings,
@@ -146,7 +147,7 @@ impl<'a> Runner<'a> {
             entry.advice = best.map_or(Advice::Normal, |(advice, _)| advice);
         }
         if self.part.scenario() == Scenario::Warm && !entry.way.is_direct() {
-            // Lets its read-ahead fetch whatever else it likes to have.
+            // An untimed pass lets this reader's readahead cache whatever else it would fetch.
             self.prepare(entry, None)?.0.run(None)?;
         }
         Ok(())
@@ -186,8 +187,8 @@ impl<'a> Runner<'a> {
         })
     }
 
-    /// A trial that is ready to go, and the share of its data that is cached. By default it makes
-    /// whole passes.
+    /// Returns a trial that is ready to start, and the share of its data that is cached. Without a
+    /// `length`, the trial makes whole passes.
     pub fn prepare(
         &self,
         entry: &Entry,
@@ -224,7 +225,7 @@ impl<'a> Runner<'a> {
         Ok((trial, cached))
     }
 
-    /// With as much as the limit keeps, as in an engine that has been running for a while.
+    /// Caches as much as the limit allows, as in an engine that has been running for a while.
     fn fill_cache(&self, pressure: Option<&Pressure>) -> Result<()> {
         let order = Order {
             content: Content::Bytes,

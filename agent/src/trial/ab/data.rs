@@ -1,4 +1,5 @@
-//! Generated data: Arrow files of which a query wants a few scattered columns, and plain stand-ins.
+//! Generates the data: Arrow files of which a query wants a few scattered columns, and files of
+//! random bytes that stand in for another load's.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -42,7 +43,8 @@ pub fn check_columns(names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Writes `bytes` under `parent`, or else what suits the disk and fits well in the cache.
+/// Writes `bytes` of Arrow files under `parent`. The default size suits the disk's speed and free
+/// space, and fits easily in the page cache.
 pub fn generate(parent: &Path, bytes: Option<u64>, console: &Console) -> Result<Folder> {
     let fitting = folder::default_bytes(parent)?;
     let total = bytes.unwrap_or(fitting.max(SYNC_BATCHES * LEAST_BYTES));
@@ -60,7 +62,7 @@ pub fn generate(parent: &Path, bytes: Option<u64>, console: &Console) -> Result<
     Ok(folder)
 }
 
-/// Files of random bytes, of these `sizes`.
+/// Writes files of random bytes with the given `sizes`.
 pub fn stand_ins(parent: &Path, sizes: &[u64], console: &Console) -> Result<Folder> {
     let mut folder = Folder::new(parent, sizes.iter().sum(), "lower --size")?;
     console.begin("writing", sizes.len());

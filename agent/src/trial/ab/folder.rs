@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::leftovers::{self, Claim};
 
 const SUFFIX: &str = ".tmp";
-/// Of the name of each file in it.
+/// The name of each file in the folder starts with this.
 const PART: &str = "part-";
 const DEFAULT_BYTES: u64 = 1 << 30;
 
@@ -36,14 +36,15 @@ fn free_bytes(parent: &Path) -> Result<u64> {
     Ok(disk.f_bavail.saturating_mul(disk.f_bsize as u64))
 }
 
-/// How much data suits the disk under `parent`, and fits well in the cache.
+/// A data size that fits easily both on the disk under `parent` and in the page cache.
 pub fn default_bytes(parent: &Path) -> Result<u64> {
     let room = crate::trial::room_for_cache();
     Ok(DEFAULT_BYTES.min(free_bytes(parent)? / 2).min(room / 2))
 }
 
 impl Folder {
-    /// With room for `bytes`. Without it, the error suggests `remedy`.
+    /// Makes a folder for `bytes` of data. If the disk lacks the space, the error suggests
+    /// `remedy`.
     pub fn new(parent: &Path, bytes: u64, remedy: &str) -> Result<Self> {
         let (needed, free) = (bytes.saturating_add(bytes / 16), free_bytes(parent)?);
         ensure!(
@@ -66,13 +67,13 @@ impl Folder {
         })
     }
 
-    /// Makes its next file, whose name ends so.
+    /// Creates the next numbered file, with `ending` at the end of its name.
     pub fn add(&mut self, ending: &str) -> std::io::Result<File> {
         let path = (self.directory.path()).join(format!("{PART}{}{ending}", self.files.len()));
         File::create_new(self.files.push_mut(path))
     }
 
-    /// Moves the files out of it, over no existing file.
+    /// Moves the files into `directory`. It fails rather than overwrite an existing file.
     pub fn keep_in(self, directory: &Path) -> Result<()> {
         let moves = self.files.iter();
         let moves = moves.filter_map(|from| Some((from, directory.join(from.file_name()?))));
@@ -102,7 +103,7 @@ pub fn clear_up(parent: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// Puts what was written on the disk and drops it from the cache, where it would crowd others out.
+/// Syncs `file` and drops it from the page cache, where it would evict other processes' pages.
 pub fn flush(file: &File) -> std::io::Result<()> {
     file.sync_data()?;
     Ok(rustix::fs::fadvise(

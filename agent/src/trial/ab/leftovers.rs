@@ -1,4 +1,5 @@
-//! Tells the folders and cgroups of a run that was killed outright from those of one that goes on.
+//! Finds the folders and cgroups that a killed run left behind. A running `ab` holds a lock on each
+//! of its own, so one that can be locked has been abandoned.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -6,13 +7,14 @@ use std::path::{Path, PathBuf};
 
 pub const PREFIX: &str = "pagestall-ab-";
 
-/// A lock on a folder, which ends with this process however that ends.
+/// A lock on a folder. The kernel releases it when this process ends, even by SIGKILL.
 pub struct Claim {
     _lock: Option<File>,
 }
 
 impl Claim {
-    /// Where nothing can be locked, nothing is taken for abandoned either.
+    /// A failure to lock is ignored: on such a file system no other run can lock the folder either,
+    /// so none takes it for abandoned.
     pub fn on(folder: &Path) -> Self {
         Self {
             _lock: lock(folder),
@@ -24,7 +26,7 @@ fn lock(folder: &Path) -> Option<File> {
     File::open(folder).ok().filter(|it| it.try_lock().is_ok())
 }
 
-/// This user's unclaimed folders in `parent` whose names are the prefix and something that `fits`.
+/// This user's unlocked folders in `parent` that are named [`PREFIX`] plus something that `fits`.
 pub fn abandoned(parent: &Path, fits: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     let is_ours = |entry: &fs::DirEntry| {
         let name = entry.file_name();

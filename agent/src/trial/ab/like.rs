@@ -1,4 +1,5 @@
-//! A trial that is shaped like another load, at a size that suits this machine. Pure.
+//! Plans `ab --like`: scales another load down to this machine, and lists the remedies ("choices")
+//! to try on it. This module does no I/O.
 
 use pagestall_diagnose::{Access, Shape};
 use pagestall_model::units;
@@ -17,7 +18,7 @@ const AMPLE_BYTES: u64 = 16 << 20;
 /// Random reads that a thread makes in one file before it turns to another.
 const STINT: u64 = 32;
 
-/// One thing that its user could do.
+/// One thing that the load's owner could do, such as adding memory or using fewer threads.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choice {
     pub key: &'static str,
@@ -25,20 +26,23 @@ pub struct Choice {
     pub method: Method,
     pub advice: Option<Advice>,
     pub threads: usize,
-    /// For cache or buffers; `None` is plenty.
+    /// The memory left for the page cache or for buffers. `None` means no limit.
     pub room_bytes: Option<u64>,
-    /// The limit of the real load that this room stands for.
+    /// The memory limit of the real load that `room_bytes` corresponds to.
     pub stands_for_bytes: Option<u64>,
 }
 
 pub struct Like {
+    /// The shape of the real load.
     pub given: Shape,
+    /// The same shape, scaled to this machine.
     pub here: Shape,
     pub choices: Vec<Choice>,
 }
 
 impl Like {
-    /// With `bytes` of data on a machine with `cpus`. `limits` are tried as more memory, if any are given.
+    /// Scales `given` to `bytes` of data and `cpus`. Each of `limits` becomes a "more memory"
+    /// choice.
     pub fn new(given: Shape, bytes: u64, cpus: usize, limits: &[u64]) -> Self {
         let scale = units::share(bytes, given.data_bytes());
         let here = scaled(&given, scale, cpus);
@@ -111,7 +115,7 @@ impl Like {
     }
 }
 
-/// Keeps the two ratios that make a collapse: of data to cache, and of cache to threads.
+/// Scales a shape, keeping the two ratios that cause a thrash: data to cache, and cache to threads.
 fn scaled(given: &Shape, scale: f64, cpus: usize) -> Shape {
     let times = |bytes: u64| (bytes as f64 * scale) as u64;
     let least = given.random_bytes.unwrap_or(PAGE).next_multiple_of(PAGE);

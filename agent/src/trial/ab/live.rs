@@ -1,4 +1,5 @@
-//! Files that other processes are using, which a trial must not evict.
+//! Finds the files that other processes are using and copies them, since a trial must not evict
+//! their pages.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
@@ -18,12 +19,12 @@ use super::folder::{self, Folder};
 
 /// The inode of the first PID namespace, which sees every process.
 const FIRST_NAMESPACE: u64 = 0xefff_fffc;
-/// libc lacks it.
+/// The `libc` crate does not define this constant.
 const F_SETSIG: libc::c_int = 10;
 const STEP: u64 = 1 << 20;
 const FLUSH_STEPS: usize = 32;
 
-/// By their index in `files`, those that are in use, each with a clause that says why.
+/// The files that are in use, by their index in `files`, each with a clause that says why.
 pub fn in_use(files: &[PathBuf]) -> BTreeMap<usize, String> {
     let mut search = Search::new(files);
     let namespace = fs::metadata("/proc/self/ns/pid");
@@ -46,10 +47,12 @@ pub fn in_use(files: &[PathBuf]) -> BTreeMap<usize, String> {
     search.found
 }
 
-/// The kernel grants a write lease only on a file that nobody else has open or mapped. It ends at once.
+/// Takes a write lease and releases it at once. The kernel grants one only on a file that no other
+/// process has open or mapped.
 fn lease(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
-    // SAFETY: neither call touches memory. Should another open it now, the signal is one that is ignored.
+    // SAFETY: neither call touches memory. If another process opens the file during the lease, we
+    // are sent SIGURG, which is ignored by default.
     let failed = unsafe {
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) < 0
             || libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) < 0
@@ -85,7 +88,8 @@ impl Search {
     fn look_at(&mut self, pid: u32) -> io::Result<()> {
         let process = PathBuf::from(format!("/proc/{pid}"));
         let name = Name::new(fs::read(process.join("comm"))?.trim_ascii_end());
-        // On overlays and Btrfs a mapping shows another device than the file does, but the same name.
+        // On overlayfs and Btrfs, `maps` shows a different device than `stat`, so an equal file
+        // name also counts as a match.
         let (wanted, found) = (&self.wanted, &mut self.found);
         let mut note = |inode, device: Option<u64>, path: &Path, how| {
             for (index, own, real) in wanted.get(&inode).into_iter().flatten() {
@@ -100,7 +104,7 @@ impl Search {
             note(inode, device, path, "mapped");
         }
         for entry in fs::read_dir(process.join("fd"))?.flatten() {
-            // Unlike a look at the file itself, these cannot hang on a dead mount.
+            // Unlike a `stat` of the file itself, reading `fdinfo` cannot hang on a dead mount.
             let info = fs::read_to_string(process.join("fdinfo").join(entry.file_name()));
             let info = info.unwrap_or_default();
             let inode = info
@@ -132,7 +136,8 @@ fn mapping(line: &[u8]) -> Option<(u64, Option<u64>, &Path)> {
     Some((inode, device.map(|it| libc::makedev(it.0, it.1)), path))
 }
 
-/// Puts copies under `parent` in the place of those `files` that are in use. Returns them, and a note.
+/// Replaces those `files` that are in use with copies under `parent`. Returns the folder of the
+/// copies and a note for the report.
 pub fn spare(
     files: &mut [PathBuf],
     parent: &Path,
@@ -181,7 +186,7 @@ pub fn spare(
     Ok(Some((folder, note)))
 }
 
-/// Past the cache, so as neither to add to the original's pages nor to push any out.
+/// Copies with direct reads, so that the original's cached pages are neither added to nor evicted.
 fn copy(source: &Source, mut to: File, console: &Console) -> Result<()> {
     let mut reader = Reader::new(Method::PreadDirect, &Options::default())?;
     let starts = (0..source.size()).step_by(STEP as usize);

@@ -1,4 +1,25 @@
-//! `ab`: the same scan by several readers, each trial in fresh processes that the probes watch.
+//! `pagestall ab`: a fair comparison of mmap with other ways of reading, on this host.
+//!
+//! A run is a list of *stages*: the scenarios cold, warm, pressure and write, a sweep of memory
+//! limits, or the choices of `--like`. Each stage compares several *entries* (usually readers), and
+//! measures each in several *trials*. A trial is a set of fresh *worker* processes.
+//!
+//! - [`settings`] and [`workload`] say what is to be read, and [`data`] generates it if need be.
+//! - [`read_stage`] and [`write_stage`] set up the page cache and the memory limit for each trial.
+//! - [`trial`] starts the [`worker`]s and talks to them in the [`protocol`], while [`watch`]
+//!   attributes their time with the agent's own probes.
+//! - [`results`] holds the measurements, and [`report`] presents them.
+//!
+//! These rules keep the comparison fair:
+//!
+//! - No trial inherits another's mappings or buffers, and the share of the data that is cached is
+//!   checked before each reading trial.
+//! - The entries take turns in alternating order ([`rounds`]), so that drift affects all alike.
+//! - Every trial that makes whole passes must produce the same checksum.
+//! - An entry wins only if its lead is beyond the noise ([`stats`]).
+//!
+//! The user's files are never written, and only the trial's own files are evicted. Temporary files
+//! and cgroups are removed on exit, or by the next run if this one is killed ([`leftovers`]).
 
 mod bench;
 mod cache;
@@ -41,13 +62,13 @@ use crate::trial::scan::{self, Content, Length};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {
-    /// Nothing cached at the start
+    /// Nothing is in the page cache at the start
     Cold,
-    /// Everything cached
+    /// All the data is in the page cache
     Warm,
-    /// Cold, under a memory limit that leaves little for cache
+    /// Cold, under a memory limit that leaves little for the page cache
     Pressure,
-    /// Buffered writes against direct ones, under a memory limit
+    /// Buffered writes compared with direct writes, under a memory limit
     Write,
 }
 
@@ -73,9 +94,9 @@ pub struct Settings {
     pub threads: usize,
     pub pods: usize,
     pub repeats: Option<usize>,
-    /// In rising order. Several make a sweep.
+    /// In rising order. With more than one, the pressure scenario is run at each (a sweep).
     pub memory_limits: Vec<u64>,
-    /// Takes the place of the files, readers and scenarios.
+    /// The load to imitate. It replaces the files, readers and scenarios.
     pub like: Option<Shape>,
     /// Evict files even if others are using them.
     pub in_place: bool,
@@ -176,7 +197,7 @@ fn plan(shape: Shape, settings: &Settings) -> Result<Like> {
     Ok(Like::new(shape, bytes, cpus, &settings.memory_limits))
 }
 
-/// Gives each reader `phase` under pressure in turn, until interrupted.
+/// Runs each reader in turn under memory pressure, for `phase` each, until interrupted.
 pub fn toggle(settings: &Settings, phase: Duration, console: &Console) -> Result<()> {
     let run = || {
         clear_up(settings, console);
@@ -195,7 +216,7 @@ pub fn toggle(settings: &Settings, phase: Duration, console: &Console) -> Result
                 pod::name(Way::Read(method)),
                 units::seconds(phase.as_secs_f64()),
             );
-            // Nobody listening is no reason to stop: the point is the load.
+            // A closed standard output is no reason to stop, since the purpose is to make load.
             _ = writeln!(io::stdout(), "{name} for {time}");
             let measured = trial.run(None)?;
             let gb = measured.bytes as f64 / 1e9;

@@ -1,4 +1,5 @@
-//! One process of a trial, and what it and `ab` say to each other: a line of JSON at a time.
+//! The worker process of a trial. It receives one task on standard input, prepares it, runs it when
+//! `ab` says so, and replies with its measurements.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, OsString};
@@ -30,19 +31,21 @@ pub struct Order {
     pub metadata_reader: String,
     pub advice: String,
     pub window: usize,
-    /// Of `uring-cached`, over all pods; and whether a pass fills it before the clock starts.
+    /// The cache quota of `uring-cached`, over all workers.
     pub quota: u64,
+    /// Whether an untimed pass fills that cache first.
     pub fills_first: bool,
     pub length: Length,
-    /// Over all pods.
+    /// The number of threads over all workers.
     pub threads: usize,
     pub pods: usize,
+    /// The index of the worker that receives this task.
     pub pod: usize,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// The metadata is read. The clock starts with the next line from `ab`.
+    /// The worker has read the metadata. Its clock starts with the next line from `ab`.
     Ready,
     Done(Box<Measured>),
     Failed(String),
@@ -61,13 +64,13 @@ pub struct Measured {
     pub cache: Option<OwnCache>,
     pub major_faults: u64,
     pub minor_faults: u64,
-    /// The peak of resident memory, less the files mapped at the end.
+    /// Peak resident memory, less the file pages that were mapped at the end.
     pub private_bytes: u64,
     pub fallbacks: BTreeSet<String>,
 }
 
 impl Measured {
-    /// Adds a pod that ran at the same time.
+    /// Adds the measurements of another worker that ran at the same time.
     pub fn beside(mut self, other: Self) -> Self {
         self.bytes += other.bytes;
         self.seconds = self.seconds.max(other.seconds);
@@ -84,7 +87,7 @@ impl Measured {
     }
 }
 
-/// The process name of a reader's pods. The kernel keeps 15 bytes of it.
+/// The process name of this mode's workers. The kernel keeps the first 15 bytes.
 pub fn name(way: Way) -> String {
     format!("ab-{}", way.name())
 }
@@ -134,7 +137,7 @@ fn read(order: &Order) -> Result<()> {
     }
     let (filled, mut running) = (readers.cache().unwrap_or_default(), Vec::new());
     on_the_clock(|| {
-        // The clock includes setting the readers up, which costs io_uring the most.
+        // Setting up the readers is timed too. It costs io_uring the most.
         running = readers.make(&options, threads)?;
         let queries = Mutex::new(BTreeMap::new());
         let outcome = scan.run(&mut running, order.length, &|part: Timing| {
@@ -157,7 +160,7 @@ fn read(order: &Order) -> Result<()> {
     })
 }
 
-/// Runs `work` at the word from `ab`, and replies with what it did and what that cost.
+/// Waits for the signal from `ab`, runs `work`, and replies with what it did and what that cost.
 fn on_the_clock(work: impl FnOnce() -> Result<Measured>) -> Result<()> {
     send(&Reply::Ready)?;
     receive()?.context("`ab` has ended")?;
@@ -176,7 +179,7 @@ fn on_the_clock(work: impl FnOnce() -> Result<Measured>) -> Result<()> {
         private_bytes: status("VmHWM:").saturating_sub(status("RssFile:")),
         ..did
     })))?;
-    // Stays until `ab` has read the probes, so that tearing down is not in the window.
+    // Stay alive until `ab` has read the probes, so that the teardown is not measured.
     receive().map(drop)
 }
 

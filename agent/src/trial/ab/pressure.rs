@@ -1,4 +1,5 @@
-//! A memory cgroup for the trials, under every limit that binds the caller.
+//! The memory cgroup that trials run in. It is placed so that every limit on the caller also
+//! applies to the trials.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,15 +22,15 @@ const V2_LIMITS: [&str; 6] = [
     "pids.max",
 ];
 
-/// Ends the name of the cgroup that `ab` itself steps into.
+/// The suffix of the cgroup that `ab` moves itself into. See [`TemporaryLeaf`].
 const LEAF: &str = "-main";
 
-/// Removed when dropped, by when its processes must have ended.
+/// A cgroup with a memory limit. It is removed when dropped, so its processes must have ended.
 pub struct Pressure {
     directory: PathBuf,
     limit_file: &'static str,
     _claim: Claim,
-    /// Dropped after `directory` is gone.
+    /// This must be dropped after `directory` has been removed.
     _aside: Option<Aside>,
 }
 
@@ -83,7 +84,7 @@ impl Pressure {
         Ok(pressure)
     }
 
-    /// To no more than it was made with.
+    /// Changes the limit. It must not exceed the first one, which was checked against the caller's.
     pub fn set_limit(&self, limit: u64) -> Result<()> {
         write(&self.directory, self.limit_file, &limit.to_string())
     }
@@ -92,7 +93,7 @@ impl Pressure {
         Name::from_os(&self.directory)
     }
 
-    /// Whether its processes have ever come up against the limit.
+    /// Whether its processes have ever reached the limit.
     pub fn was_felt(&self) -> bool {
         let (v1, v2) = (
             read(&self.directory, "memory.failcnt"),
@@ -129,13 +130,13 @@ pub fn clear_up() -> Vec<PathBuf> {
     let places = places.take(if hierarchy.v2 { usize::MAX } else { 1 });
     let fits = |name: &str| name.trim_end_matches(LEAF).parse::<u32>().is_ok();
     let mut cgroups = Vec::from_iter(places.flat_map(|place| leftovers::abandoned(place, fits)));
-    // The leaf of a run that goes on has that run in it.
+    // The leaf of a running `ab` has no lock, but cannot be removed while that process is in it.
     cgroups.retain(|cgroup| fs::remove_dir(cgroup).is_ok());
     cgroups
 }
 
-/// Under v2 a cgroup with processes cannot limit its children's memory. When this process is the
-/// only one, it steps aside into a leaf for the time being.
+/// Under cgroup v2, a cgroup that has processes cannot limit its children's memory. If this process
+/// is the only one in its cgroup, it moves into a leaf until this value is dropped.
 struct Aside {
     own: PathBuf,
     leaf: PathBuf,
@@ -165,7 +166,8 @@ impl Drop for Aside {
     }
 }
 
-/// The nearest ancestor that can limit a new child, if going up to it leaves no limit behind.
+/// The nearest ancestor that can limit a new child's memory. It fails if a child there would escape
+/// a limit that applies to this process.
 fn ancestor_with_room<'a>(hierarchy: &Hierarchy, own: &'a Path) -> Result<&'a Path> {
     let visible = |it: &&Path| it.starts_with(&hierarchy.directory);
     for cgroup in own.ancestors().take_while(visible) {
@@ -196,14 +198,14 @@ fn make(parent: &Path, suffix: &str) -> Result<PathBuf> {
         leftovers::PREFIX,
         std::process::id()
     ));
-    // An earlier run with this pid may have been killed outright.
+    // A killed run with the same pid may have left this cgroup behind.
     _ = fs::remove_dir(&directory);
     fs::create_dir(&directory)
         .with_context(|| format!("cannot make a cgroup in {}", Name::from_os(parent)))?;
     Ok(directory)
 }
 
-/// Threads leave their cgroup a moment after their process is reaped.
+/// Retries, because threads leave their cgroup a moment after their process is reaped.
 fn remove(directory: &Path) {
     for _ in 0..200 {
         match fs::remove_dir(directory) {

@@ -1,4 +1,4 @@
-//! What a run found.
+//! The measurements of a run, and how they decide which entry wins.
 
 use std::collections::BTreeSet;
 
@@ -26,9 +26,9 @@ pub struct Setup {
     pub files: usize,
     pub generated: bool,
     pub file_bytes: u64,
-    /// In one pass.
+    /// The bytes that one pass reads.
     pub wanted_bytes: u64,
-    /// `None` for all.
+    /// `None` means all columns.
     pub columns: Option<Vec<String>>,
     pub threads: usize,
     pub pods: usize,
@@ -36,19 +36,19 @@ pub struct Setup {
 
 pub struct Skipped {
     pub part: Part,
-    /// `None` for the whole scenario.
+    /// `None` if the whole stage was skipped.
     pub reader: Option<Way>,
     pub choice: Option<Choice>,
     pub reason: String,
 }
 
-/// Which part of a run.
+/// One stage of a run, in which several entries are compared.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Scenario(Scenario),
     /// Pressure under one of several limits.
     Sweep(u64),
-    /// Those of a [`Like`].
+    /// The choices of `--like`.
     Choices,
 }
 
@@ -68,8 +68,9 @@ impl Part {
         }
     }
 
-    /// Over the files in one trial. Warm, one pass would mostly time the filling of page tables, which
-    /// an engine that keeps its mappings does once. In a sweep, it would not show that the data fits.
+    /// How many passes over the files a trial makes. A single warm pass would mostly time the
+    /// filling of page tables, which an engine that keeps its mappings does only once. In a sweep,
+    /// a single pass would not show whether the data fits in memory.
     pub fn passes(self) -> u64 {
         match self {
             Self::Scenario(Scenario::Warm) | Self::Sweep(_) => 3,
@@ -78,11 +79,12 @@ impl Part {
     }
 }
 
-/// One part, with at least one reader.
+/// The results of one stage. It has at least one entry.
 pub struct Contest {
     pub part: Part,
     pub memory: Option<Memory>,
-    /// The bytes wanted, if they fit under the limit and no reader came up against it.
+    /// The bytes wanted, if they fit under the limit and no reader reached it. The stage then says
+    /// nothing about memory pressure.
     pub without_pressure: Option<u64>,
     pub entries: Vec<Entry>,
 }
@@ -93,7 +95,7 @@ pub struct Memory {
     pub room_per_thread: u64,
 }
 
-/// Who takes part.
+/// How an entry reads or writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Way {
     Read(Method),
@@ -121,14 +123,15 @@ impl Way {
     }
 }
 
-/// One reader in one scenario, with at least one trial.
+/// One reader, writer or choice in one stage. In a finished stage it has at least one trial.
 pub struct Entry {
     pub way: Way,
     pub advice: Advice,
     pub choice: Option<Choice>,
     pub limit: Option<u64>,
     pub window: usize,
-    /// Bytes a second with each advice; `None` where the pilot had to be stopped.
+    /// The bytes per second that each advice reached in its pilot, or `None` if that did not
+    /// finish.
     pub pilots: Vec<(Advice, Option<f64>)>,
     pub trials: Vec<Record>,
 }
@@ -166,7 +169,7 @@ impl Entry {
         (self.choice.as_ref()).map_or(self.way.name(), |it| &it.label)
     }
 
-    /// Seconds a byte, since trials that end by the clock do unequal work.
+    /// Entries are ranked by this, since trials that end after a fixed time do unequal work.
     pub fn pace(&self) -> Sample {
         self.sample(pace)
     }
@@ -187,14 +190,14 @@ impl Entry {
         self.sample(|it| it.cpu_seconds * 1e9 / it.bytes.max(1) as f64)
     }
 
-    /// `None` for trials that end by the clock.
+    /// The query latencies of all trials. `None` for trials that end after a fixed time.
     pub fn queries(&self) -> Option<Sample> {
         let each = self.trials.iter().map(|it| &it.measured.query_seconds);
         let all = Vec::from_iter(each.flatten().copied());
         (!all.is_empty()).then(|| Sample::new(all))
     }
 
-    /// The trial of median speed, which stands for all in counts and attribution.
+    /// The trial of median speed, whose counts and attribution the report shows.
     pub fn typical(&self) -> &Record {
         let median = self.pace().percentile(50);
         let found = self.trials.iter().find(|it| pace(&it.measured) == median);
@@ -226,7 +229,7 @@ impl Contest {
         (mmap.filter(|_| self.part != Part::Choices)).unwrap_or(&self.entries[0])
     }
 
-    /// The fastest by median, then those that it does not beat beyond the noise.
+    /// The fastest entry by median, followed by those that it does not beat beyond the noise.
     pub fn leaders(&self) -> Vec<&Entry> {
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_by(|a, b| a.pace().median().total_cmp(&b.pace().median()));

@@ -8,7 +8,8 @@ use super::console::Console;
 use super::results::{Entry, Part, Record, Skipped};
 use super::trial::Unfinished;
 
-/// Without `--repeats`: the most rounds, and the fewest once a scenario has taken `HURRY`.
+/// Without `--repeats` there are `MOST` rounds, or as few as `FEWEST` once the stage has taken
+/// `TIME_BUDGET`.
 const MOST: usize = 5;
 const FEWEST: usize = 3;
 const HURRY: Duration = Duration::from_secs(25);
@@ -21,7 +22,7 @@ pub struct Rounds<'a> {
 }
 
 impl<'a> Rounds<'a> {
-    /// Of so many `entries`, after so many other `steps`.
+    /// Starts the progress bar, with a step for each trial of the `entries` and `steps` more.
     pub fn begin(
         part: Part,
         repeats: Option<usize>,
@@ -38,7 +39,7 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// An entry that cannot finish moves to `skipped`.
+    /// Measures each entry once per round. An entry that cannot finish moves to `skipped`.
     pub fn run(
         self,
         entries: &mut Vec<Entry>,

@@ -33,9 +33,11 @@ impl Sample {
         self.0[(self.0.len() * percent).div_ceil(100).max(1) - 1]
     }
 
-    /// Whether these times are shorter than `other`'s beyond the noise. Either of two equals could
-    /// win, so the Mann-Whitney test at 5% is two-sided. That takes four of each; fewer need a gap
-    /// that is wide, also beside their own spread.
+    /// Whether these times are shorter than `other`'s beyond the noise.
+    ///
+    /// It uses the Mann-Whitney test at 5%, two-sided because either reader could win. That test
+    /// needs four trials of each. With fewer, the gap between the two ranges must be wide, both in
+    /// itself and compared with the spread within each range.
     pub fn beats(&self, other: &Self) -> bool {
         let (m, n) = (self.0.len() as f64, other.0.len() as f64);
         let lost = |own: &f64| other.0.iter().filter(|theirs| *theirs <= own).count();

@@ -1,4 +1,5 @@
-//! One trial: fresh processes, started together.
+//! Runs one trial: starts fresh worker processes, releases them together, and gathers their
+//! results.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -12,10 +13,11 @@ use super::console::Console;
 use super::pod::{Measured, Order, Reply, Task};
 use super::pressure::Pressure;
 
-/// The hidden subcommand that pods run.
+/// The hidden subcommand that workers run.
 pub const POD_COMMAND: &str = "ab-pod";
 
-/// Ends that say something about the reader, rather than about the files or the host.
+/// A trial failed because of its reader, not because of the files or the host. Only that entry is
+/// skipped.
 #[derive(Debug, thiserror::Error)]
 pub enum Unfinished {
     #[error("it does not fit under the limit, and was killed for memory; raise --memory-limit")]
@@ -24,12 +26,12 @@ pub enum Unfinished {
     OutOfTime,
 }
 
-/// Its processes are killed when it is dropped.
+/// The workers of one trial. They are killed when it is dropped.
 pub struct Trial<'a> {
     pods: Vec<Child>,
-    /// A pod's index with its reply, or with `None` once it has ended.
+    /// A worker's index with its reply, or with `None` once it has exited.
     replies: Receiver<(usize, Option<Reply>)>,
-    /// How many pods have yet to answer what they were last told.
+    /// How many workers have not yet answered the last message.
     silent: usize,
     results: Vec<Measured>,
     limited: bool,
@@ -37,7 +39,7 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    /// Returns when all pods are ready to [`go`](Self::go).
+    /// Starts the workers of a reading trial, and returns when all are ready to [`go`](Self::go).
     pub fn prepare(
         order: &Order,
         pressure: Option<&Pressure>,
@@ -52,7 +54,7 @@ impl<'a> Trial<'a> {
         Self::of((0..order.pods).map(task), pressure, console)
     }
 
-    /// The same, with a pod for each of `tasks`.
+    /// Like [`prepare`](Self::prepare), with one worker for each of `tasks`.
     pub fn of(
         tasks: impl IntoIterator<Item = Task>,
         pressure: Option<&Pressure>,
@@ -73,7 +75,7 @@ impl<'a> Trial<'a> {
                 .arg(POD_COMMAND)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
-                // Ctrl-C is for `ab`, which then ends them.
+                // A separate process group keeps Ctrl-C from the workers. `ab` ends them itself.
                 .process_group(0)
                 .spawn()
                 .context("cannot start a trial's process")?;
@@ -99,7 +101,7 @@ impl<'a> Trial<'a> {
         self.pods.iter().map(Child::id).collect()
     }
 
-    /// Runs it to its end.
+    /// Runs the trial to its end, or fails after `timeout`.
     pub fn run(&mut self, patience: Option<Duration>) -> Result<Measured> {
         self.go();
         let deadline = patience.map(|patience| Instant::now() + patience);
@@ -113,13 +115,13 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Once every pod has answered [`go`](Self::go).
+    /// The workers' combined measurements. Call it after all have answered [`go`](Self::go).
     pub fn measured(&mut self) -> Result<Measured> {
         let all = self.results.drain(..).reduce(Measured::beside);
         all.context("a trial gave no result")
     }
 
-    /// A pod that is not listening has ended, which `wait` explains.
+    /// Sends a line to a worker. A failed write means that it has exited, which `wait` reports.
     fn tell(&mut self, pod: usize, line: &str) {
         self.silent += 1;
         if let Some(input) = &mut self.pods[pod].stdin {
@@ -127,7 +129,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Waits for each pod's answer. False if `deadline` comes first.
+    /// Waits for every worker's answer. Returns false if `deadline` comes first.
     pub fn wait(&mut self, deadline: Option<Instant>) -> Result<bool> {
         while self.silent > 0 {
             let reply = self.replies.recv_timeout(Duration::from_millis(50));

@@ -1,4 +1,4 @@
-//! The agent's own probes, pointed at the trials.
+//! Attributes the time of each trial with the agent's own probes.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::trial::Trial;
 use crate::observe::probes::{Options, Probes, Target};
 use crate::observe::windows::{self, Pace, Wake, Watcher};
 
-/// Slow, since a snapshot takes CPU from the trial.
+/// Windows are long, because taking one uses CPU time that the trial needs.
 const PACE: Pace = Pace {
     every: Duration::from_secs(2),
     first_look: None,
@@ -20,7 +20,7 @@ const PACE: Pace = Pace {
 /// One trial as the probes saw it.
 pub struct Watched {
     pub window: Window,
-    /// All its pods as one.
+    /// The sum of all the trial's workers.
     pub process: Process,
     pub findings: Vec<Finding>,
 }

@@ -1,4 +1,4 @@
-//! The scenario `write`: the same files made durable through the page cache and past it.
+//! Runs the `write` scenario, which compares buffered with direct writes of the same durable files.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -27,11 +27,11 @@ const MIB: u64 = 1 << 20;
 /// Engines flush and compact on a few threads.
 const MOST_WRITERS: usize = 4;
 const PIECE: usize = 256 << 10;
-/// What a direct writer's buffers take.
+/// The memory that a direct writer's buffers take.
 const BUFFERS: u64 = 10 * MIB;
 const DEFAULT_ROOM: u64 = 64 * MIB;
 
-/// What a pod is to write: each file on a thread of its own.
+/// What a worker is to write. Each file gets a thread of its own.
 #[derive(Serialize, Deserialize)]
 pub struct Writing {
     files: Vec<OsString>,
@@ -39,7 +39,7 @@ pub struct Writing {
     pub direct: bool,
 }
 
-/// Random bytes, with a number of its own in every page so that no layer below can share blocks.
+/// Random bytes to write. Every page gets a unique number, so that storage cannot deduplicate them.
 #[derive(Clone)]
 pub struct Data(Vec<u8>);
 
@@ -49,7 +49,7 @@ impl Data {
         Self(Vec::from_iter(words).into_flattened())
     }
 
-    /// Gives `take` each piece of the `file`th file, with its offset.
+    /// Calls `take` with the offset and the bytes of each piece of file number `file`.
     fn pour(
         &self,
         file: usize,
@@ -83,7 +83,8 @@ impl Writing {
         })
     }
 
-    /// Either way the file and its name are durable at the end. Returns the fallbacks.
+    /// Writes one file, and makes both it and its name durable. Returns the fallbacks that were
+    /// used.
     fn write(&self, index: usize, path: &Path, data: &Data) -> Result<Vec<String>> {
         if self.direct {
             let mut writer = Writer::create(path)?;
@@ -111,7 +112,7 @@ fn writers(settings: &Settings) -> usize {
     settings.threads.min(MOST_WRITERS)
 }
 
-/// `None` when both ways ended up in `skipped`.
+/// Returns `None` if both writers were skipped.
 pub fn run(
     settings: &Settings,
     watch: &Watch,
@@ -177,7 +178,7 @@ pub fn run(
     }))
 }
 
-/// Of a run that has no other scenario.
+/// Describes the workload of a run that has only this scenario.
 pub fn setup(contest: &Contest, settings: &Settings) -> Setup {
     let bytes = contest.baseline().typical().measured.bytes;
     Setup {
@@ -191,7 +192,7 @@ pub fn setup(contest: &Contest, settings: &Settings) -> Setup {
     }
 }
 
-/// Frees the last trial's blocks now, rather than on the next one's clock.
+/// Frees the last trial's blocks now, so that the next trial is not timed doing it.
 fn clear(files: &[PathBuf]) -> Result<()> {
     for file in files.iter().filter(|file| file.exists()) {
         fs::remove_file(file)?;

@@ -24,10 +24,11 @@ pub const fn mix(value: u64) -> u64 {
     x ^ x >> 31
 }
 
-/// The share of `bytes`, found at `offset` in the `file`th file. Shares add up, wrapping.
+/// The checksum of `bytes`, which lie at `offset` in file number `file`. The checksums of pieces
+/// add up, with wrapping, to that of the whole.
 pub fn share(file: usize, mut offset: u64, mut bytes: &[u8]) -> u64 {
     let salt = mix(file as u64);
-    // Makes zeros count too. Where two pieces meet, their terms cancel.
+    // These terms make a run of zeros count too. They cancel where two pieces meet.
     let edge = |offset: u64| mix(!salt ^ offset);
     let mut sum = edge(offset + bytes.len() as u64).wrapping_sub(edge(offset));
     while !bytes.is_empty() {
@@ -48,7 +49,7 @@ fn in_page(at: usize, bytes: &[u8]) -> u64 {
     whole(words, keys).wrapping_add(ends)
 }
 
-/// Part of one word; the rest of it counts as zeros.
+/// The sum for part of one word. The rest of the word counts as zeros.
 fn partial(at: usize, bytes: &[u8]) -> u64 {
     if bytes.is_empty() {
         return 0;

@@ -1,4 +1,4 @@
-//! The query: each column's nulls and sum.
+//! The query that a scan runs: the null count and the sum of each column.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,7 +23,7 @@ impl Sum {
         }
     }
 
-    /// Files may give one name different types.
+    /// Handles mixed types, since two files may have columns of one name and different types.
     fn plus(self, other: Self) -> Self {
         use Sum::*;
         match (self, other) {
@@ -45,7 +45,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Of no rows.
+    /// The totals of a column without rows.
     pub fn empty(data_type: &DataType) -> Self {
         let sum = if data_type.is_signed_integer() {
             Some(Sum::Signed(0))
@@ -85,8 +85,8 @@ impl Totals {
     }
 }
 
-/// The columns' names, with `#2`, `#3`… after those that repeat. A number is passed over if a
-/// column has that very name.
+/// The columns' names, made unique by adding `#2`, `#3`… to repeats. A number is skipped if another
+/// column already has the resulting name.
 pub fn distinct_names(schema: &Schema) -> Vec<String> {
     let own: HashSet<_> = schema.fields().iter().map(|field| field.name()).collect();
     let mut last = HashMap::new();

@@ -1,4 +1,4 @@
-//! One file as a numbered list of requests.
+//! Presents one input file as a numbered list of read requests.
 
 use anyhow::{Result, anyhow};
 use pagestall_reader::ipc::{ArrowFile, RecordBatch, SchemaRef};
@@ -23,7 +23,7 @@ pub enum Content {
         count: Option<u64>,
         seed: u64,
     },
-    /// Other random blocks in each pass: one for each `every` bytes of a file.
+    /// Random blocks that differ in each pass: one for each `every` bytes of a file.
     Scattered {
         size: u64,
         every: u64,
@@ -32,7 +32,7 @@ pub enum Content {
 
 pub struct Input {
     pub source: Source,
-    /// Why it is read as bytes, if its user may have expected columns.
+    /// Why the file is read as bytes, if the user may have expected columns.
     pub note: Option<String>,
     shape: Shape,
     /// Whether each pass makes the same requests.
@@ -47,7 +47,7 @@ enum Shape {
 }
 
 impl Input {
-    /// Bytes are read in requests of `step`.
+    /// Reads the file's metadata. A file that is read as plain bytes gets requests of `step` bytes.
     pub fn open(source: Source, content: &Content, step: u64, reader: &mut Reader) -> Result<Self> {
         let mut note = None;
         let shape = match *content {
@@ -99,7 +99,8 @@ impl Input {
         }
     }
 
-    /// Gives `take` the batches in the answer to request `index`, if it is read as columns.
+    /// Decodes the answer to request `index` and calls `take` with each batch. It does nothing for
+    /// a file that is read as bytes.
     pub fn decode(
         &self,
         index: usize,
@@ -149,7 +150,7 @@ impl Input {
         }
     }
 
-    /// Those of an Arrow file's dictionaries, which come on top of the numbered ones.
+    /// The requests for an Arrow file's dictionaries, which are in addition to the numbered ones.
     pub fn dictionary_requests(&self) -> &[Request] {
         match &self.shape {
             Shape::Arrow(file) => file.dictionary_requests(),
@@ -177,7 +178,8 @@ impl Input {
         }
     }
 
-    /// Exact but for a random pick of the last, shorter block.
+    /// The bytes that one pass reads. It is too high if a random read picks the last, shorter
+    /// block.
     pub fn bytes(&self) -> u64 {
         match self.shape {
             Shape::Sequential { .. } => self.source.size(),
@@ -193,7 +195,7 @@ fn bytes_of(request: &Request) -> u64 {
     request.ranges().map(|range| range.end - range.start).sum()
 }
 
-/// No less than the memory that `request` takes: its pages, and the gaps that may be read through.
+/// An upper bound on the memory that `request` takes: its pages, and the gaps that may be read too.
 fn footprint(request: &Request, max_gap: u64) -> u64 {
     let mut ranges: Vec<_> = request.ranges().filter(|range| !range.is_empty()).collect();
     ranges.sort_unstable_by_key(|range| range.start);

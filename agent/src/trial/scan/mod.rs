@@ -1,4 +1,13 @@
-//! The consumer that every reader feeds: a checksum of the wanted bytes, and sums of columns.
+//! The workload of `read` and `ab`: it reads files, checksums the wanted bytes and sums the
+//! columns.
+//!
+//! Each file is a numbered list of requests ([`input`]), cut into *parts* of consecutive requests.
+//! Each thread has its own reader, and takes the next part until the scan is over ([`run`]).
+//!
+//! The result does not depend on the reader or on the number of threads. The [`checksum`] is the
+//! same however the bytes are split or ordered, and the sums of [`columns`] are added in the order
+//! of the batches. So equal checksums show that two readers delivered the same bytes, and the
+//! checksums of several processes that share one scan add up to that of the whole.
 
 pub mod checksum;
 mod columns;
@@ -18,14 +27,14 @@ use pagestall_reader::{Method, Options, Reader, Source};
 pub use run::{Length, Outcome, Timing, cpu_seconds};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// Files, cut up for threads.
+/// The open files of a scan, divided into parts for threads.
 pub struct Scan {
     pub inputs: Vec<Input>,
     /// In the files' order.
     parts: Vec<Part>,
 }
 
-/// Consecutive requests of one file, so that read-ahead works for those who use it.
+/// Consecutive requests of one file. Keeping them on one thread lets readahead work.
 struct Part {
     file: usize,
     requests: Range<u64>,
@@ -62,12 +71,12 @@ impl Scan {
         Ok(Self { inputs, parts })
     }
 
-    /// Wanted in one pass.
+    /// The bytes that one pass reads.
     pub fn bytes(&self) -> u64 {
         self.inputs.iter().map(Input::bytes).sum()
     }
 
-    /// On the files that are not read as their users may expect; the first few.
+    /// Notes on the first few files that are read as bytes where the user may expect columns.
     pub fn notes(&self) -> Vec<String> {
         const MOST: usize = 3;
         let mut notes = Vec::from_iter(self.inputs.iter().filter_map(|it| it.note.clone()));
@@ -92,7 +101,8 @@ impl Scan {
         bytes.max().unwrap_or(0).min(1 << 30) as usize
     }
 
-    /// A quota under which `uring-cached` keeps all of it, with some to spare for uneven shards.
+    /// A quota at which `uring-cached` can hold all the data, with a margin for unevenly filled
+    /// shards.
     pub fn quota_for_all(&self, options: &Options) -> u64 {
         let each = self.inputs.iter().map(|input| {
             let requests = input.request_count() + input.dictionary_requests().len() as u64;
@@ -102,14 +112,16 @@ impl Scan {
         each.fold(1 << 20, u64::saturating_add)
     }
 
-    /// Keeps the `index`th of `count` shares of the work. Their checksums add up to the whole's.
+    /// Keeps only share number `index` of `count` shares of the work. The checksums of all shares
+    /// add up to that of the whole.
     pub fn keep_share(&mut self, index: usize, count: usize) {
         let owner = |part: &Part| ((part.position * count as f64) as usize).min(count - 1);
         self.parts.retain(|part| owner(part) == index);
     }
 }
 
-/// A file gets as many parts as its size deserves threads.
+/// Divides the files into parts. Each file gets a number of parts in proportion to its size, so
+/// that there are at least about as many parts as threads.
 fn cut(inputs: &[Input], threads: usize) -> Vec<Part> {
     let sizes: Vec<_> = inputs.iter().map(|input| input.bytes() as f64).collect();
     let total = sizes.iter().sum::<f64>().max(1.0);
@@ -128,7 +140,8 @@ fn cut(inputs: &[Input], threads: usize) -> Vec<Part> {
     parts
 }
 
-/// Every file stays open, some twice. If this fails, opening one too many will say so.
+/// Raises the limit on open files, since every input stays open, some twice. A failure is ignored,
+/// because opening one file too many gives a clear error.
 fn allow_many_files() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;

@@ -1,4 +1,4 @@
-//! The cache of `uring-cached`: its size, and how it fared.
+//! The user-space cache of the `uring-cached` reader: its size and its statistics.
 
 use anyhow::Result;
 use pagestall_reader::{Method, Options, Reader, Tenant};
@@ -14,7 +14,7 @@ pub struct OwnCache {
 }
 
 impl OwnCache {
-    /// Adds that of another process.
+    /// Adds the statistics of another process.
     pub fn beside(self, other: Self) -> Self {
         Self {
             hits: self.hits + other.hits,
@@ -25,7 +25,7 @@ impl OwnCache {
         }
     }
 
-    /// Without the requests that `before` had counted.
+    /// Subtracts the requests that `before` had already counted.
     pub fn since(self, before: Self) -> Self {
         Self {
             hits: self.hits - before.hits,
@@ -36,7 +36,7 @@ impl OwnCache {
     }
 }
 
-/// The largest quota whose cache stays within `room`.
+/// The largest quota at which the cache, with its overhead, stays within `room` bytes.
 pub fn quota_in(room: u64) -> u64 {
     room / 11 * 10
 }

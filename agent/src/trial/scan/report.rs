@@ -1,4 +1,4 @@
-//! What `read` prints.
+//! The report of `pagestall read`, as text or JSON.
 
 use std::fmt::Write;
 

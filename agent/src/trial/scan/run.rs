@@ -14,13 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{OwnCache, Part, Scan, Totals, checksum, columns};
 
-/// When to stop going over the files.
+/// When a scan stops.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Length {
     Passes(u64),
     /// After this long, but not before one whole pass.
     AtLeastOnePass(Duration),
-    /// After this many passes or this long, so the checksum and the sums mean nothing.
+    /// After this many passes or this long. A pass may be cut short, so the checksum and the sums
+    /// are meaningless.
     AtMost(u64, Duration),
 }
 
@@ -34,14 +35,14 @@ pub struct Timing {
 
 #[derive(Default)]
 pub struct Outcome {
-    /// Over all passes, like the times.
+    /// This and the next two fields are totals over all passes.
     pub bytes: u64,
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub first_pass_seconds: f64,
-    /// Of one pass, like the rows and columns.
+    /// The checksum, rows and columns are those of one pass.
     pub checksum: u64,
-    /// `None` without a file of columns.
+    /// `None` if no file is read as columns.
     pub rows: Option<u64>,
     pub columns: Vec<(String, Totals)>,
     pub fallbacks: BTreeSet<String>,
@@ -49,13 +50,14 @@ pub struct Outcome {
     pub cache: Option<OwnCache>,
 }
 
-/// What one part holds.
+/// The result of reading one part.
 #[derive(Default)]
 struct Found {
     bytes: u64,
     checksum: u64,
     rows: u64,
-    /// By batch, then by column: added in this order, float sums do not depend on the threads.
+    /// Ordered by batch, then by column. Adding them in this order makes sums of floats independent
+    /// of the number of threads.
     totals: Vec<Totals>,
 }
 
@@ -81,7 +83,7 @@ struct Run<'a> {
 }
 
 impl Scan {
-    /// Starts a thread for each reader, and tells `on_part` of each part that is done.
+    /// Runs the scan with a thread for each reader, and calls `on_part` for each finished part.
     pub fn run(
         &self,
         readers: &mut [Reader],
@@ -224,7 +226,7 @@ impl Run<'_> {
     }
 }
 
-/// Of the whole process, io_uring's kernel workers included.
+/// The CPU time of the whole process, including io_uring's kernel workers.
 pub fn cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9

@@ -1,3 +1,5 @@
+//! The report as one self-contained HTML page.
+
 use anyhow::Result;
 use minijinja::Environment;
 use pagestall_model::units;
@@ -20,7 +22,7 @@ pub fn html(results: &Results) -> Result<String> {
         "not_run": super::not_run(&results.skipped),
         "caveats": super::caveats(results),
     });
-    // The name's ending turns escaping on.
+    // The `.html` in the template's name turns escaping on.
     Ok(Environment::new().render_named_str("page.html", include_str!("page.html"), page)?)
 }
 
@@ -43,7 +45,7 @@ fn scenario(contest: &Contest) -> Value {
     })
 }
 
-/// Lengths are shares of the chart's width.
+/// One bar for each entry, with lengths as shares of the chart's width.
 fn bars(contest: &Contest, figure: fn(&Entry) -> Sample) -> Value {
     let samples: Vec<_> = contest.entries.iter().map(figure).collect();
     let full = samples

@@ -1,3 +1,5 @@
+//! The report as JSON.
+
 use pagestall_reader::Method;
 use pagestall_view::json::process;
 use pagestall_view::summary::Accounts;

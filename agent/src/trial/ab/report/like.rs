@@ -1,4 +1,4 @@
-//! What a run says of the shape that it took, and of the choices.
+//! The parts of the report that are specific to `--like`: the load's shape, and the choices.
 
 use pagestall_diagnose::{Access, Shape};
 use pagestall_model::units::{self, bytes, plural};
@@ -11,7 +11,7 @@ fn words(shape: &Shape) -> String {
     let pattern = match (shape.random_bytes, shape.once) {
         (Some(size), _) => format!("at random, {} at a time", bytes(size)),
         (None, true) => "in order, once".to_owned(),
-        (None, false) => "in order, again and again".to_owned(),
+        (None, false) => "in order, repeatedly".to_owned(),
     };
     format!(
         "{} in {} {} {} in {} {pattern}, {}, with {} for cache",
@@ -25,11 +25,11 @@ fn words(shape: &Shape) -> String {
             Access::MmapRandom => "through mmap with MADV_RANDOM",
             Access::Pread => "by pread",
         },
-        shape.room_bytes.map_or("plenty of room".to_owned(), bytes),
+        shape.room_bytes.map_or("plenty of memory".to_owned(), bytes),
     )
 }
 
-/// Headings, and what stands under each.
+/// Describes the real and the scaled load, as pairs of a heading and its text.
 pub fn shape(like: &Like) -> [(&'static str, String); 3] {
     let who = like.given.seen.as_ref().map(|it| format!("{}: ", it.who));
     let (given, here) = (words(&like.given), words(&like.here));
@@ -59,7 +59,7 @@ pub fn json(shape: &Shape) -> Value {
     })
 }
 
-/// What its user would do.
+/// Describes what the load's owner would do to make this choice.
 pub fn meaning(entry: &Entry) -> String {
     let Some(choice) = &entry.choice else {
         return entry.name().to_owned();
@@ -73,7 +73,7 @@ pub fn meaning(entry: &Entry) -> String {
     }
 }
 
-/// What is left to those who cannot have the memory, where that is `fastest`.
+/// If the `fastest` choice needs more memory, a sentence on the best choice that does not.
 pub fn without_more_memory(contest: &Contest, fastest: &Entry) -> Option<String> {
     let needs_more = |it: &Entry| it.choice.as_ref().is_some_and(|it| it.key == "more_memory");
     let today = contest.baseline();
@@ -92,7 +92,7 @@ pub fn without_more_memory(contest: &Contest, fastest: &Entry) -> Option<String>
     })
 }
 
-/// Against the first.
+/// The speed of `entry` relative to the first choice, which is the load as it runs today.
 pub fn gain(contest: &Contest, entry: &Entry) -> String {
     let today = contest.baseline();
     let is_clear = entry.beats(today) || today.beats(entry) || std::ptr::eq(entry, today);

@@ -92,7 +92,7 @@ fn verdict(contest: &Contest) -> String {
         [] => unreachable!("the fastest does not beat itself"),
     };
     if names.len() > 1 && baseline.trials.len() < 4 {
-        sentence += " (under four trials tell only wide gaps; try --repeats 5)";
+        sentence += " (fewer than four trials can show only large differences; try --repeats 5)";
     }
     if fastest.beats(baseline) {
         let base = base.trim_start_matches("as ");
@@ -109,7 +109,7 @@ fn verdict(contest: &Contest) -> String {
     sentence + "." + &more.unwrap_or_default()
 }
 
-/// Says so when a reader that uses the cache beats all those that bypass it.
+/// A sentence for the case that a reader that uses the page cache beats all the direct readers.
 fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
     let direct = contest.entries.iter();
     let direct = direct.filter(|it| it.way.is_direct() && !it.way.is(Method::UringNaive));
@@ -129,7 +129,7 @@ fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
     })
 }
 
-/// What the probes found wrong with each reader, and what the kernel did not grant it.
+/// Each reader's worst finding, and the fallbacks that it had to use.
 fn remarks(contest: &Contest) -> Vec<String> {
     let mut remarks = Vec::new();
     for entry in &contest.entries {
@@ -160,7 +160,7 @@ pub fn not_run(skipped: &[Skipped]) -> Vec<String> {
     groups.into_iter().map(line).collect()
 }
 
-/// What the run cannot see.
+/// The limitations of this run.
 fn caveats(results: &Results) -> Vec<String> {
     let entries = results.contests.iter().flat_map(|it| &it.entries);
     let mut trials = entries.clone().flat_map(|entry| &entry.trials);
@@ -178,7 +178,7 @@ fn caveats(results: &Results) -> Vec<String> {
     }
     if results.like.is_some() {
         caveats.push(
-            "Reads are spread evenly over the data. With a hot part, a cache does better.".into(),
+            "Reads are spread evenly over the data. If part of the real data is hot, a cache does better.".into(),
         );
     }
     caveats.extend(results.notes.iter().map(|note| format!("{note}.")));
@@ -188,7 +188,7 @@ fn caveats(results: &Results) -> Vec<String> {
     });
     if trials.clone().any(|trial| trial.cached.is_none()) {
         caveats.push(
-            "The cache's state is unconfirmed: mincore only tells a file's owner or writer.".into(),
+            "The cache's state is unconfirmed: mincore reports only to a file's owner or writer.".into(),
         );
     }
     let whole = |trial: &Record| (trial.watched.iter()).any(|it| it.window.is_complete());
@@ -207,7 +207,7 @@ fn caveats(results: &Results) -> Vec<String> {
         ));
     }
     if entries.clone().any(|entry| entry.seconds().median() < 0.02) {
-        caveats.push("Trials of under 20 ms mostly time their start: use more data.".into());
+        caveats.push("Trials of under 20 ms mostly measure their own startup: use more data.".into());
     }
     caveats
 }

@@ -1,4 +1,4 @@
-//! Each reader's speed against the limit.
+//! Reports a sweep: each reader's speed at each memory limit, and where it drops sharply.
 
 use pagestall_model::units;
 use pagestall_view::text::page::bar;
@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::super::results::{Contest, Entry, Part, Results};
 use super::table::figure;
 
-/// A smaller step down is a slope.
+/// The least slowdown between two neighbouring limits that counts as a cliff.
 const CLIFF: f64 = 1.5;
 const BAR_WIDTH: usize = 48;
 
 pub struct Sweep<'a> {
-    /// By rising limit.
+    /// In order of rising limit.
     contests: Vec<(u64, &'a Contest)>,
     readers: Vec<&'a str>,
     fastest: f64,
@@ -89,7 +89,8 @@ impl<'a> Sweep<'a> {
         text
     }
 
-    /// Places are shares of the chart. The limits are evenly spaced.
+    /// The data for the HTML chart. Coordinates are shares of its size, and limits are evenly
+    /// spaced.
     pub fn chart(&self) -> Value {
         let x = |index: usize| index as f64 / (self.contests.len() - 1) as f64;
         let lines = self.readers.iter().map(|reader| {

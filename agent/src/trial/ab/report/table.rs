@@ -11,7 +11,7 @@ use super::super::watch::Watched;
 #[derive(Serialize)]
 pub struct Row {
     pub label: String,
-    /// Part of the last row that is less deep.
+    /// The indentation. A row breaks down the nearest row above it that has a lower depth.
     pub depth: usize,
     pub cells: Vec<String>,
 }
@@ -95,7 +95,7 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
         table.probed("anonymous faults", Figure::AnonFaults, |it| {
             count(it.faults[FaultKind::Anon])
         });
-        table.probed("put into the cache", Figure::Inserts, |it| {
+        table.probed("page cache inserts", Figure::Inserts, |it| {
             units::bytes(it.inserted_bytes)
         });
         table.budget();
@@ -165,7 +165,7 @@ impl Table<'_> {
     }
 
     fn budget(&mut self) {
-        self.time("thread time, less idle", 0, |it| {
+        self.time("active time", 0, |it| {
             Some(it.process.usage.active_ns())
         });
         for cause in causes(self.entries) {

@@ -1,3 +1,5 @@
+//! The report as plain text.
+
 use std::fmt::Write;
 
 use pagestall_view::text::page::{Page, bar};
@@ -35,10 +37,10 @@ fn caveats(results: &Results) -> String {
     let lines = super::caveats(results)
         .into_iter()
         .map(|it| format!("  {it}\n"));
-    "\nWhat this cannot see\n".to_owned() + &String::from_iter(lines)
+    "\nLimitations\n".to_owned() + &String::from_iter(lines)
 }
 
-/// The shape first and the choices last, where the terminal leaves them in sight.
+/// The report of `--like`. The choices come last, so that they stay visible in a terminal.
 fn choices(results: &Results, like: &Like) -> String {
     let (mut page, contest) = (Page::default(), &results.contests[0]);
     for (heading, words) in like::shape(like) {
