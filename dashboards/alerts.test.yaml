@@ -19,7 +19,7 @@ tests:
           - exp_labels: {severity: critical, instance: a, name: db, cgroup: /q, kind: page_cache_thrash}
             exp_annotations:
               summary: A process's page cache is thrashing.
-              description: db in /q on a keeps reading what was just evicted.
+              description: db in /q on a keeps refaulting (rereading pages that were just evicted).
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallpagecachethrash
       - {alertname: PagestallPageCacheThrash, eval_time: 6m, exp_alerts: []}
@@ -46,8 +46,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, cgroup: /q}
             exp_annotations:
-              summary: A cgroup that reads files has little room for cache.
-              description: /q on a has 2MiB for each busy thread.
+              summary: A cgroup that reads files has little memory left for the page cache.
+              description: /q on a has 2MiB left for the page cache per busy thread.
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallcacheheadroomlow
 
@@ -92,7 +92,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: executor_stall}
             exp_annotations:
               summary: An async runtime's workers block on storage.
-              description: db in /q on a has workers asleep in disk I/O or faults.
+              description: db in /q on a has workers blocked in disk I/O or page faults.
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallexecutorstall
       - {alertname: PagestallDirtyThrottling, eval_time: 9m, exp_alerts: []}
@@ -101,8 +101,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: dirty_throttling}
             exp_annotations:
-              summary: A process writes faster than the disk takes it.
-              description: db in /q on a is held back for dirtying pages.
+              summary: A process writes faster than the disk can keep up.
+              description: db in /q on a is throttled for dirtying too many pages.
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestalldirtythrottling
       - {alertname: PagestallCpuStarved, eval_time: 14m, exp_alerts: []}
@@ -145,8 +145,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: blocked_output, reason: pipe}
             exp_annotations:
-              summary: A process waits for whoever reads its output.
-              description: "db in /q on a waits for room in a pipe."
+              summary: A process is blocked because its output is not being read.
+              description: "db in /q on a waits for space in a pipe."
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallblockedoutput
 
@@ -162,7 +162,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: write_stall}
             exp_annotations:
-              summary: An engine holds its writers back.
+              summary: An engine is stalling its own writes.
               description: "db in /q on a delays writes until its flushes or compactions catch up."
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallwritestall
@@ -179,8 +179,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: memory_throttled}
             exp_annotations:
-              summary: A process is slowed for exceeding memory.high.
-              description: "db in /q on a is put to sleep for its memory."
+              summary: A process is throttled for exceeding memory.high.
+              description: "db in /q on a is being throttled because its cgroup is over memory.high."
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallmemorythrottled
 
@@ -215,7 +215,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: disk_bound, reason: io_limit}
             exp_annotations:
-              summary: A process waits for storage, and not for its speed.
+              summary: A process waits for storage, for a reason other than the device's speed.
               description: "db in /q on a waits for storage: io_limit."
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestalldiskbound
@@ -274,7 +274,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, name: backup, cgroup: /q, kind: noisy_neighbour}
             exp_annotations:
-              summary: A process pushes another out of the page cache.
+              summary: A process is evicting another's pages from the page cache.
               description: backup in /q on a evicts the pages of others.
               look_back: sudo pagestall report /var/lib/pagestall --last 30m
               runbook_url: docs/runbook.md#pagestallnoisyneighbour
@@ -296,7 +296,7 @@ tests:
           - exp_labels: {severity: warning, job: pagestall, instance: a}
             exp_annotations:
               summary: A pagestall daemon cannot be scraped.
-              description: a gives no metrics, so no other alert covers it.
+              description: a serves no metrics, so no other alert covers it.
               runbook_url: docs/runbook.md#pagestalldown
 
   - name: steady losses fire; old losses and a counter reset do not
@@ -358,5 +358,5 @@ tests:
           - exp_labels: {severity: info, instance: a}
             exp_annotations:
               summary: Busy processes have no series of their own.
-              description: On a, 2 working threads are in the overflow group.
+              description: On a, 2 active threads, not counting futex waits, are in the overflow group.
               runbook_url: docs/runbook.md#pagestalloverflowbusy

@@ -1,4 +1,4 @@
-# Put the address of your copy of the docs in front of each runbook_url.
+# Prefix each runbook_url with the address of your copy of the docs.
 groups:
   - name: pagestall-stalls
     rules:
@@ -9,7 +9,7 @@ groups:
           severity: critical
         annotations:
           summary: A process's page cache is thrashing.
-          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} keeps reading what was just evicted."
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} keeps refaulting (rereading pages that were just evicted)."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallpagecachethrash
 
@@ -22,8 +22,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A cgroup that reads files has little room for cache.
-          description: "{{ $labels.cgroup }} on {{ $labels.instance }} has {{ $value | humanize1024 }}B for each busy thread."
+          summary: A cgroup that reads files has little memory left for the page cache.
+          description: "{{ $labels.cgroup }} on {{ $labels.instance }} has {{ $value | humanize1024 }}B left for the page cache per busy thread."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallcacheheadroomlow
 
@@ -55,7 +55,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A process pushes another out of the page cache.
+          summary: A process is evicting another's pages from the page cache.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} evicts the pages of others."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallnoisyneighbour
@@ -67,7 +67,7 @@ groups:
           severity: warning
         annotations:
           summary: An async runtime's workers block on storage.
-          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has workers asleep in disk I/O or faults."
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} has workers blocked in disk I/O or page faults."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallexecutorstall
 
@@ -77,8 +77,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A process writes faster than the disk takes it.
-          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} is held back for dirtying pages."
+          summary: A process writes faster than the disk can keep up.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} is throttled for dirtying too many pages."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestalldirtythrottling
 
@@ -110,8 +110,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A process waits for whoever reads its output.
-          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} waits for room in a {{ $labels.reason }}."
+          summary: A process is blocked because its output is not being read.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} waits for space in a {{ $labels.reason }}."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallblockedoutput
 
@@ -121,7 +121,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: An engine holds its writers back.
+          summary: An engine is stalling its own writes.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} delays writes until its flushes or compactions catch up."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallwritestall
@@ -132,8 +132,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A process is slowed for exceeding memory.high.
-          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} is put to sleep for its memory."
+          summary: A process is throttled for exceeding memory.high.
+          description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} is being throttled because its cgroup is over memory.high."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestallmemorythrottled
 
@@ -154,7 +154,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A process waits for storage, and not for its speed.
+          summary: A process waits for storage, for a reason other than the device's speed.
           description: "{{ $labels.name }} in {{ $labels.cgroup }} on {{ $labels.instance }} waits for storage: {{ $labels.reason }}."
           look_back: sudo pagestall report /var/lib/pagestall --last 30m
           runbook_url: docs/runbook.md#pagestalldiskbound
@@ -194,7 +194,7 @@ groups:
           severity: warning
         annotations:
           summary: A pagestall daemon cannot be scraped.
-          description: "{{ $labels.instance }} gives no metrics, so no other alert covers it."
+          description: "{{ $labels.instance }} serves no metrics, so no other alert covers it."
           runbook_url: docs/runbook.md#pagestalldown
 
       - alert: PagestallLosingEvents
@@ -227,5 +227,5 @@ groups:
           severity: info
         annotations:
           summary: Busy processes have no series of their own.
-          description: "On {{ $labels.instance }}, {{ $value | humanize }} working threads are in the overflow group."
+          description: "On {{ $labels.instance }}, {{ $value | humanize }} active threads, not counting futex waits, are in the overflow group."
           runbook_url: docs/runbook.md#pagestalloverflowbusy

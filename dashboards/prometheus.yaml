@@ -9,7 +9,7 @@ scrape_configs:
   - job_name: pagestall
     static_configs:
       - targets: ["127.0.0.1:19435"]
-    # For a daemon with TLS and a token, take out each "#tls ".
+    # For a daemon with TLS and a token, remove each "#tls " prefix.
 #tls     scheme: https
 #tls     tls_config: {ca_file: tls.crt, server_name: pagestall}
 #tls     authorization: {credentials_file: token}

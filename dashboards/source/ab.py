@@ -1,4 +1,4 @@
-"""`pagestall ab --toggle`, live."""
+"""The A/B dashboard, which follows `pagestall ab --toggle` live."""
 
 from grafana_foundation_sdk.builders import dashboard
 from parts import WORKING, Panel, Scope, board, budget, coloured, graph, stack
@@ -20,14 +20,14 @@ def flip() -> list[Panel]:
     cpu = BOTH.time('cause="on_cpu"', by="name")
     return [
         versus(
-            "Working threads",
-            "Which side is running: its threads that are not idle or parked.",
+            "Active threads",
+            "Which side is running: its active threads, not counting futex waits.",
             "short",
             BOTH.time(WORKING, by="name"),
         ),
         versus(
             "Disk reads",
-            "Bytes from the drive. Under mmap they include read-ahead that nobody uses, so take "
+            "Bytes read from the drive. Under mmap they include unused readahead, so take "
             "the useful throughput from the command's own output.",
             "binBps",
             read,
@@ -40,17 +40,17 @@ def flip() -> list[Panel]:
         ),
         versus(
             "Page cache inserts",
-            "Direct I/O passes the cache by.",
+            "Direct I/O bypasses the page cache.",
             "binBps",
             rate("page_cache_inserted_bytes_total"),
         ),
         versus(
-            "Read again",
-            "Bytes inserted again after their eviction: the measure of thrash.",
+            "Refaults",
+            "Bytes reread after their eviction, which is the measure of thrash.",
             "binBps",
             rate("page_cache_refault_bytes_total"),
         ),
-        versus("Page faults", "Major and minor.", "ops", rate("page_faults_total")),
+        versus("Page faults", "Major and minor faults.", "ops", rate("page_faults_total")),
     ]
 
 
@@ -64,7 +64,7 @@ def why() -> list[Panel]:
         *budgets,
         stack(
             "On CPU",
-            "CPUs' worth of time by the code that ran, from samples.",
+            "The mean number of busy CPUs, by the code that ran. It is sampled.",
             "short",
             (BOTH.rate("on_cpu_seconds_total", by="code"), "{{code}}"),
         ),
@@ -76,7 +76,7 @@ def why() -> list[Panel]:
         ),
         graph(
             "Findings",
-            "Threads' worth of time that each kind of finding costs. Findings look back 10 to "
+            "Thread seconds lost per second, by kind of finding. Findings cover the last 10 to "
             "15 seconds.",
             "short",
             (BOTH.findings("name, kind"), "{{name}} {{kind}}"),
@@ -86,5 +86,5 @@ def why() -> list[Panel]:
 
 def build() -> dashboard.Dashboard:
     about = "mmap against io_uring with O_DIRECT, while `pagestall ab --toggle 30s` runs."
-    rows = {"The flip": flip(), "Why": why()}
+    rows = {"Comparison": flip(), "Why": why()}
     return board("ab", "A/B", about, rows).time("now-10m", "now").refresh("5s")

@@ -1,4 +1,4 @@
-"""Which hosts and pods stall."""
+"""The fleet dashboard: which hosts, pods and processes stall."""
 
 from grafana_foundation_sdk.builders import dashboard, timeseries
 from parts import ALL, STALLED, WORKING, ZERO, Panel, board, budget, figure, graph, stack, total
@@ -19,19 +19,21 @@ def overview() -> list[Panel]:
     fit = ALL.series("cgroup_memory_fit_bytes")
     with_findings = f"count(count by (instance) ({ALL.series('finding')})) or {ZERO}"
     return [
-        figure("Hosts", "Daemons that answer.", "short", total(ALL.series("build_info")), None),
+        figure(
+            "Hosts", "Daemons that answer scrapes.", "short", total(ALL.series("build_info")), None
+        ),
         figure("Hosts with findings", "Hosts with any finding now.", "short", with_findings, 1),
         figure(
             "Stalled share",
-            "Of the time that threads work, the part spent waiting for a CPU, memory, storage "
+            "The share of active time (less futex waits) spent waiting for a CPU, memory, storage "
             "or a kernel lock.",
             "percentunit",
             f"{ALL.time(STALLED)} / {ALL.time(WORKING)}",
             0.5,
         ),
         figure(
-            "Read again",
-            "Page cache that was evicted and then read again.",
+            "Refaults",
+            "Bytes reread into the page cache after their eviction.",
             "binBps",
             ALL.rate("page_cache_refault_bytes_total"),
             None,
@@ -43,7 +45,7 @@ def overview() -> list[Panel]:
         ),
         graph(
             "Findings",
-            "Threads' worth of time that each kind of finding costs.",
+            "Thread seconds lost per second, by kind of finding.",
             "short",
             (ALL.findings("kind"), "{{kind}}"),
             width=12,
@@ -56,8 +58,8 @@ def overview() -> list[Panel]:
             width=12,
         ),
         graph(
-            "Memory that would fit",
-            "The limit at which each of the neediest cgroups would stop reading pages again.",
+            "Working set",
+            "The memory limit at which refaults would stop, for the ten cgroups that need most.",
             "bytes",
             (f"topk(10, max by (instance, cgroup) ({fit}))", "{{instance}} {{cgroup}}"),
             width=12,
@@ -66,7 +68,7 @@ def overview() -> list[Panel]:
 
 
 def who() -> list[Panel]:
-    # A pod by its uid, and anything else by its cgroup.
+    # Name a pod by its uid, and anything else by its cgroup.
     owner = ALL.time(STALLED, by="instance, cgroup, pod_uid")
     owner = f'label_replace({owner}, "owner", "$1", "cgroup", "(.*)")'
     owner = f'label_replace({owner}, "owner", "pod $1", "pod_uid", "(.+)")'
@@ -89,8 +91,8 @@ def who() -> list[Panel]:
         linked(
             graph(
                 "Least cache per busy thread",
-                "Room for page cache divided by the busy threads that share it. It falls before "
-                "a collapse.",
+                "Memory left for the page cache, divided by the busy threads that share it. It "
+                "falls before a thrash begins.",
                 "bytes",
                 (f"bottomk(10, {room})", "{{instance}} {{cgroup}}"),
             ),
@@ -98,15 +100,15 @@ def who() -> list[Panel]:
             "cgroup",
         ),
         worst(
-            "Most read again",
-            "Bytes inserted again after their eviction: the measure of thrash.",
+            "Most refaults",
+            "Bytes reread after their eviction, which is the measure of thrash.",
             "binBps",
             ALL.rate("page_cache_refault_bytes_total", by="instance, name"),
             *group,
         ),
         worst(
             "Most inserted",
-            "Who fills the page cache, and so pushes others out.",
+            "The processes that fill the page cache, and so evict the pages of others.",
             "binBps",
             ALL.rate("page_cache_inserted_bytes_total", by="instance, name"),
             *group,
@@ -120,15 +122,15 @@ def agents() -> list[Panel]:
     return [
         stack(
             "Lost events",
-            "What the probes could not record. Figures are then too low, except for switches, "
-            "which are repaired.",
+            "Events that the probes could not record. Figures are then too low, except for "
+            "context switches, which are repaired.",
             "ops",
             (ALL.rate("lost_events_total", by="kind"), "{{kind}}"),
             width=8,
         ),
         graph(
             "Occupancy",
-            "The fullest of each kernel table, and of the places for groups.",
+            "How full each kernel table and the limit on groups are, on the fullest host.",
             "percentunit",
             (f"max by (table) ({tables})", "{{table}}"),
             (f"max({groups})", "groups"),
@@ -142,8 +144,8 @@ def agents() -> list[Panel]:
             width=8,
         ),
         graph(
-            "Governor",
-            "The least share of its events that a hook sees. Below 100%, some figures are "
+            "Hook duty cycle",
+            "The lowest share of its events that a hook sees. Below 100%, some figures are "
             "estimates.",
             "percentunit",
             (f"bottomk(10, min by (instance) ({ALL.series('hook_duty_ratio')}))", "{{instance}}"),

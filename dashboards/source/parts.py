@@ -9,9 +9,9 @@ from grafana_foundation_sdk.models import dashboard as model
 
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 HOSTS = 'job=~"$job", instance=~"$instance"'
-# By exclusion, so that a new cause counts as a stall without a change here.
+# This lists what is not a stall, so that a new cause counts as one without a change here.
 STALLED = 'cause!~"on_cpu|idle|futex|io_uring|other"'
-# A futex wait repeats what its waker was doing, or is a parked thread.
+# Futex waits are left out: each is a parked thread, or repeats what its waker was doing.
 WORKING = 'cause!~"idle|futex"'
 
 # One colour for a cause in every panel.

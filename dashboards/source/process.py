@@ -1,4 +1,4 @@
-"""Why a process stalls."""
+"""The process dashboard: why the chosen processes stall."""
 
 from grafana_foundation_sdk.builders import dashboard
 from parts import ALL, WORKING, ZERO, Panel, Query, Scope, board, budget, graph, stack, variable
@@ -35,7 +35,7 @@ def time() -> list[Panel]:
         ),
         graph(
             "Findings",
-            "Threads' worth of time that each kind of finding costs.",
+            "Thread seconds lost per second, by kind of finding.",
             "short",
             (GROUP.findings("kind"), "{{kind}}"),
         ),
@@ -44,15 +44,15 @@ def time() -> list[Panel]:
         ),
         graph(
             "Threads",
-            "All threads, and the mean number that work, wait on a futex or are idle.",
+            "All threads, and the mean number that are active, waiting on a futex or idle.",
             "short",
             (f"sum({GROUP.series('threads')})", "all"),
-            (GROUP.time(WORKING), "working"),
+            (GROUP.time(WORKING), "active, less futex waits"),
             (GROUP.time('cause=~"idle|futex"', by="cause"), "{{cause}}"),
         ),
         graph(
             "Blocked async workers",
-            "The mean number of an async runtime's workers asleep in disk I/O or faults.",
+            "The mean number of an async runtime's workers blocked in disk I/O or faults.",
             "short",
             (f"{GROUP.rate('executor_blocked_seconds_total')} or {ZERO}", "blocked"),
         ),
@@ -64,22 +64,22 @@ def cpu() -> list[Panel]:
     return [
         stack(
             "On CPU",
-            "CPUs' worth of time by the code that ran, from samples.",
+            "The mean number of busy CPUs, by the code that ran. It is sampled.",
             "short",
             split("on_cpu_seconds_total", "code"),
             width=6,
         ),
         stack(
-            "Queued behind",
-            "Threads waiting for a CPU, by who had it.",
+            "Preempted by",
+            "Threads waiting for a CPU, by the class of task that preempted them.",
             "short",
             split("preempted_seconds_total", "preemptor"),
             width=6,
         ),
         graph(
-            "Queued after",
+            "Run queue by previous state",
             "Threads waiting for a CPU, by what they had been doing; and the most that any of "
-            "their cgroups was held back by its quota.",
+            "their cgroups was throttled by its CPU quota.",
             "short",
             split("run_queue_seconds_total", "state"),
             (f"max{of_cgroups(throttled)} or {ZERO}", "throttled"),
@@ -105,28 +105,32 @@ def memory() -> list[Panel]:
     return [
         graph(
             "Page cache",
-            "When most of what is inserted is being read again, the cache is thrashing.",
+            "When most inserts are refaults (pages reread after eviction), the cache is thrashing.",
             "binBps",
             (GROUP.rate("page_cache_inserted_bytes_total"), "inserted"),
             (GROUP.rate("page_cache_evicted_bytes_total"), "evicted"),
-            (GROUP.rate("page_cache_refault_bytes_total"), "read again"),
+            (GROUP.rate("page_cache_refault_bytes_total"), "refaulted"),
         ),
         graph(
-            "Headroom",
-            "The processes' private memory, and the tightest limit and room among their cgroups.",
+            "Memory left for the page cache",
+            "The processes' private memory; and among their cgroups, the tightest limit and the "
+            "least memory left for the page cache.",
             "bytes",
             (f"{limit} or min({ALL.series('host_memory_bytes')})", "limit"),
             (f"sum({GROUP.series('private_memory_bytes')})", "private"),
-            cgroups("cgroup_cache_room_bytes", "room for cache"),
-            cgroups("cgroup_cache_room_per_thread_bytes", "room per busy thread"),
+            cgroups("cgroup_cache_room_bytes", "left for cache"),
+            cgroups("cgroup_cache_room_per_thread_bytes", "left per busy thread"),
         ),
         graph(
-            "Memory that would end the thrash",
-            "The limit at which the cgroup would stop reading pages again, beside the one that it "
-            "has. Give a tenth more. With at_least, a longer history may ask for more.",
+            "Working set and memory limit",
+            "The memory limit at which refaults would stop, beside the cgroup's current limit. "
+            "Allow a tenth more. With at_least=true, the estimate is only a lower bound.",
             "bytes",
-            (f"max by (cgroup, at_least) {fit}", "{{cgroup}} fits (at_least={{at_least}})"),
-            (f"max by (cgroup) ({limits} and on (job, instance, cgroup) {fit})", "{{cgroup}} has"),
+            (f"max by (cgroup, at_least) {fit}", "{{cgroup}} working set (at_least={{at_least}})"),
+            (
+                f"max by (cgroup) ({limits} and on (job, instance, cgroup) {fit})",
+                "{{cgroup}} limit",
+            ),
         ),
         graph(
             "Page faults",
@@ -135,7 +139,9 @@ def memory() -> list[Panel]:
             split("page_faults_total", "kind"),
             split("page_faults_by_memory_total", "memory"),
         ),
-        graph("Fault waits", "Sleeps in page faults.", "s", *quantiles("fault_wait_seconds")),
+        graph(
+            "Fault waits", "Off-CPU waits in page faults.", "s", *quantiles("fault_wait_seconds")
+        ),
         graph(
             "Block I/O",
             "Bytes that these processes submitted.",

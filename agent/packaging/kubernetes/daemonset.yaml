@@ -1,4 +1,4 @@
-# For TLS and a token, make the secret as in docs/deploy.md and take out each "#tls ".
+# For TLS and a token, make the secret as in docs/deploy.md and remove each "#tls " prefix.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -6,7 +6,7 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
-# Above ordinary pods, so that a node short of memory does not evict the agent that explains why.
+# A priority above ordinary pods, so that a node that is short of memory does not evict the agent.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
@@ -41,12 +41,12 @@ spec:
         - operator: Exists
       containers:
         - name: pagestall
-          # Build it from the Containerfile, and put your registry in front.
+          # Build it from the Containerfile, and prefix the name with your registry.
           image: pagestall:0.1.0
           args: [daemon]
           env:
             - name: PAGESTALL_LISTEN
-              # Every address, IPv4 and IPv6.
+              # Listen on every address, IPv4 and IPv6.
               value: ":19435"
             - name: PAGESTALL_RECORD
               value: /var/lib/pagestall
@@ -81,7 +81,7 @@ spec:
             runAsUser: 0
             capabilities:
               drop: [ALL]
-              # With SYS_PTRACE too, closer looks name functions: see docs/deploy.md.
+              # Add SYS_PTRACE to get function names in triggered profiles: see docs/deploy.md.
               add: [BPF, PERFMON, SYSLOG]
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -97,7 +97,7 @@ spec:
 #tls             - {name: access, mountPath: /etc/pagestall, readOnly: true}
       volumes:
 #tls         - {name: access, secret: {secretName: pagestall}}
-        # On the node, so that it outlives the pod.
+        # The record is kept on the node, so that it outlives the pod.
         - name: record
           hostPath:
             path: /var/lib/pagestall

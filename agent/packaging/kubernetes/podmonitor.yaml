@@ -1,4 +1,4 @@
-# For TLS and a token, take out each "#tls ", here and in daemonset.yaml.
+# For TLS and a token, remove each "#tls " prefix, here and in daemonset.yaml.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -21,10 +21,10 @@ spec:
 #tls       authorization:
 #tls         credentials: {name: pagestall, key: token}
       relabelings:
-        # The dashboards take `instance` for the host.
+        # The dashboards use `instance` as the host's name.
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: instance
-        # These would name the agent's own pod, and collide in a join to kube-state-metrics.
+        # These labels would name the agent's own pod, and collide in a join to kube-state-metrics.
         - action: labeldrop
           regex: pod|namespace|container
