@@ -8,7 +8,7 @@ use super::lanes::Lanes;
 use super::plan::Plan;
 use super::pool::Pool;
 use super::ring::Ring;
-use super::{CachedReader, Chunk, Error, Method, Options, Request, Result, Source, Tenant};
+use super::{Chunk, Error, Method, Options, Request, Result, Source};
 
 /// io_uring for plain tokio: no blocked worker, no blocking pool and no thread of its own.
 ///
@@ -88,11 +88,6 @@ impl AsyncReader {
             window,
             line: tokio::sync::Mutex::new(()),
         })))
-    }
-
-    /// Returns a reader that shares these rings and this window, behind `tenant`'s cache.
-    pub fn cached(&self, tenant: &Tenant) -> CachedReader {
-        CachedReader::new(self.clone(), tenant.clone())
     }
 
     /// Reads one request, first waiting for room in the window.

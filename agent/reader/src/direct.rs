@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use rustix::fs::{AtFlags, StatxFlags};
 
-use super::Source;
 use super::arena::{Arena, PAGE};
 
 pub const IN_MEMORY: [u32; 2] = [0x0102_1994 /* tmpfs */, 0x8584_58f6 /* ramfs */];
@@ -21,9 +21,14 @@ pub enum Direct {
 }
 
 impl Direct {
-    pub fn open(source: &Source) -> Self {
-        try_open(source).unwrap_or_else(|why| {
-            let path = source.path();
+    /// `reopen` must open the same file as `buffered` again, with the flags that it is given.
+    pub fn open(
+        path: &Path,
+        buffered: &File,
+        size: u64,
+        reopen: impl FnOnce(i32) -> io::Result<File>,
+    ) -> Self {
+        try_open(buffered, size, reopen).unwrap_or_else(|why| {
             Self::Refused(format!(
                 "no direct I/O on {path:?} ({why}): read through the page cache"
             ))
@@ -31,14 +36,18 @@ impl Direct {
     }
 }
 
-fn try_open(source: &Source) -> io::Result<Direct> {
+fn try_open(
+    buffered: &File,
+    size: u64,
+    reopen: impl FnOnce(i32) -> io::Result<File>,
+) -> io::Result<Direct> {
     let refuse = |why| Err(io::Error::other(why));
     // A device's node is on a tmpfs, but its data is not.
-    let file_system = rustix::fs::fstatfs(source.file())?.f_type as u32;
-    if source.file().metadata()?.is_file() && IN_MEMORY.contains(&file_system) {
+    let file_system = rustix::fs::fstatfs(buffered)?.f_type as u32;
+    if buffered.metadata()?.is_file() && IN_MEMORY.contains(&file_system) {
         return refuse("its file system lives in memory");
     }
-    let file = match source.reopen(libc::O_DIRECT) {
+    let file = match reopen(libc::O_DIRECT) {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
             return refuse("its file system refuses O_DIRECT");
         }
@@ -48,7 +57,7 @@ fn try_open(source: &Source) -> io::Result<Direct> {
         Some(0) => return refuse("its file system would buffer it all the same"),
         Some(align) if align > PAGE => return refuse("its blocks are larger than 4 KiB"),
         Some(align) => align.max(64),
-        None if fills_cache(&file, source.size()) => {
+        None if fills_cache(&file, size) => {
             return refuse("a trial read went into the cache");
         }
         None => PAGE,

@@ -197,11 +197,11 @@ impl Ring {
     /// Processes the completions that have arrived. It makes no system call.
     pub fn reap(&mut self) {
         while let Some(completion) = { self.ring.completion().next() } {
-            self.book(completion.user_data() as usize, completion.result());
+            self.complete(completion.user_data() as usize, completion.result());
         }
     }
 
-    fn book(&mut self, key: usize, result: i32) {
+    fn complete(&mut self, key: usize, result: i32) {
         let (ticket, read) = self.in_flight.remove(key);
         let entry = &mut self.entries[ticket];
         // Linux 5.15 passes this on when a direct read finds the device's queue full.
@@ -321,7 +321,7 @@ mod tests {
             } else {
                 answer.result()
             };
-            ring.book(answer.user_data() as usize, result);
+            ring.complete(answer.user_data() as usize, result);
             if let Some(outcome) = ring.take(ticket) {
                 return outcome;
             }

@@ -77,7 +77,10 @@ impl Source {
     }
 
     pub(super) fn direct(&self) -> &Direct {
-        self.0.direct.get_or_init(|| Direct::open(self))
+        let reopen = |flags| self.reopen(flags);
+        self.0
+            .direct
+            .get_or_init(|| Direct::open(self.path(), self.file(), self.size(), reopen))
     }
 
     /// The descriptor to read from, and the alignment that it demands.

@@ -11,7 +11,8 @@ use pagestall_reader::Method;
 use pagestall_view::json;
 
 use super::output::Output;
-use super::read::{Columns, Trimmed, cpus, method, misuse, up_to};
+use super::scan_args::{Columns, Trimmed, cpus, method, up_to};
+use super::usage::misuse;
 use super::{parse, shape};
 use crate::trial::ab::{self, Console, Scenario, Settings, report};
 
@@ -155,7 +156,7 @@ pub fn run(args: Args) -> Result<()> {
         readers: chosen(&args.readers, readers),
         scenarios,
         threads,
-        pods: args.pods,
+        workers: args.pods,
         repeats: args.repeats,
         memory_limits,
         like: args.like.as_deref().map(shape::read).transpose()?,

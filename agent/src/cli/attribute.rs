@@ -13,7 +13,7 @@ use pagestall_model::Name;
 use pagestall_store::Writer;
 
 use super::output::{self, Output};
-use super::read::misuse;
+use super::usage::misuse;
 use super::{parse, views};
 use crate::observe::probes::{Options, Stacks, Tuning};
 use crate::observe::watch::{self, CannotStart, Plan, Signals, Subject};

@@ -11,8 +11,8 @@ use pagestall_view::compare::Changes;
 use pagestall_view::json;
 
 use super::output::{self, Output};
-use super::past::{self, Source, Whom};
-use super::read::misuse;
+use super::past::{self, ProcessFilter, Source};
+use super::usage::misuse;
 use super::views::Format;
 use super::when::{self, Between};
 
@@ -38,7 +38,7 @@ pub struct Args {
     after: Option<Between>,
 
     #[command(flatten)]
-    whom: Whom,
+    filter: ProcessFilter,
 
     /// The format of the comparison
     #[arg(short, long, value_enum, default_value = "text", ignore_case = true)]
@@ -54,7 +54,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     args.engines.install()?;
-    let (now, selection) = (ZonedDateTime::now(), args.whom.selection());
+    let (now, selection) = (ZonedDateTime::now(), args.filter.selection());
     let spans = [args.before, args.after].map(|it| {
         it.unwrap_or_default()
             .span(&now)

@@ -106,7 +106,7 @@ pub fn run(args: Args) -> Result<()> {
                 ns: args.keep.as_nanos() as u64,
                 bytes: args.keep_size,
             },
-            look_flags: (!args.no_closer_looks).then(|| look_flags(&args)),
+            profile_flags: (!args.no_closer_looks).then(|| profile_flags(&args)),
         });
     let probes = Options {
         function_probes: args.function_probes,
@@ -130,7 +130,7 @@ fn keep_size(text: &str) -> Result<u64, String> {
 }
 
 /// The flags that keep a triggered profile from using probes that are turned off for the daemon.
-fn look_flags(args: &Args) -> Vec<OsString> {
+fn profile_flags(args: &Args) -> Vec<OsString> {
     let hooks = args
         .tuning
         .disable_hook

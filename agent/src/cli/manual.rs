@@ -4,12 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use pagestall_model::Name;
 
-use super::Cli;
 use super::output::Output;
 
 #[derive(clap::Args)]
@@ -25,21 +24,21 @@ pub struct CompletionsArgs {
     shell: Shell,
 }
 
-pub fn man(args: &ManArgs) -> Result<()> {
+pub fn man(args: &ManArgs, command: Command) -> Result<()> {
     if let Some(dir) = &args.dir {
         return fs::create_dir_all(dir)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), dir))
+            .and_then(|()| clap_mangen::generate_to(command, dir))
             .with_context(|| format!("cannot write manual pages into {}", Name::from_os(dir)));
     }
     let mut page = Vec::new();
-    Man::new(Cli::command().disable_help_subcommand(true)).render(&mut page)?;
+    Man::new(command.disable_help_subcommand(true)).render(&mut page)?;
     print(&page)
 }
 
-pub fn completions(args: &CompletionsArgs) -> Result<()> {
+pub fn completions(args: &CompletionsArgs, mut command: Command) -> Result<()> {
     // The generator panics on a failed write, so it gets a buffer and not a pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "pagestall", &mut script);
+    clap_complete::generate(args.shell, &mut command, "pagestall", &mut script);
     print(&script)
 }
 

@@ -21,15 +21,17 @@ mod parse;
 mod past;
 mod read;
 mod report;
+mod scan_args;
 mod shape;
 mod top;
+mod usage;
 mod views;
 mod when;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Tells you why a query engine's threads stall, and proves the fix on the same host.
 #[derive(Parser)]
@@ -57,8 +59,8 @@ enum Command {
     Read(read::Args),
     /// Compare mmap with io_uring on this host: cold, warm and under memory pressure
     Ab(ab::Args),
-    #[command(name = crate::trial::ab::POD_COMMAND, hide = true)]
-    AbPod,
+    #[command(name = crate::trial::ab::WORKER_COMMAND, hide = true)]
+    AbWorker,
     /// Print the manual page
     Man(manual::ManArgs),
     /// Print a completion script for a shell
@@ -76,10 +78,10 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Daemon(args) => daemon::run(args).map(done),
         Command::Read(args) => read::run(args).map(done),
-        Command::Man(args) => manual::man(&args).map(done),
-        Command::Completions(args) => manual::completions(&args).map(done),
+        Command::Man(args) => manual::man(&args, Cli::command()).map(done),
+        Command::Completions(args) => manual::completions(&args, Cli::command()).map(done),
         Command::Ab(args) => ab::run(args).map(done),
-        Command::AbPod => crate::trial::ab::pod::main().map(done),
+        Command::AbWorker => crate::trial::ab::worker::main().map(done),
     };
     result.unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "pagestall: {error:#}");

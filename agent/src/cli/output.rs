@@ -104,7 +104,7 @@ impl Output {
         };
         let metadata = old.metadata()?;
         if metadata.is_file() && metadata.len() > 0 {
-            match beside(path, &metadata) {
+            match temporary_next_to(path, &metadata) {
                 Ok(replacement) => self.replacement = Some(replacement),
                 Err(error)
                     if matches!(
@@ -131,7 +131,7 @@ impl Output {
 }
 
 /// A new file in the folder of the one at `path`, with the same owner and permissions.
-fn beside(path: &Path, old: &fs::Metadata) -> io::Result<(NamedTempFile, PathBuf)> {
+fn temporary_next_to(path: &Path, old: &fs::Metadata) -> io::Result<(NamedTempFile, PathBuf)> {
     let path = path.canonicalize()?;
     let folder = path.parent().unwrap_or(&path);
     let new = tempfile::Builder::new()

@@ -18,7 +18,7 @@ const MAX_HINTS: usize = 8;
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Whom {
+pub struct ProcessFilter {
     /// Include only the processes with this name
     #[arg(long)]
     name: Option<OsString>,
@@ -28,7 +28,7 @@ pub struct Whom {
     cgroup: Option<OsString>,
 }
 
-impl Whom {
+impl ProcessFilter {
     pub fn selection(&self) -> Selection {
         Selection {
             pids: Vec::new(),
@@ -90,7 +90,7 @@ impl Source {
         if period.timeline.is_empty() {
             return Err(self.nothing_in(span, &period.damage));
         }
-        tell_of_damage(&self.path, &period);
+        warn_of_damage(&self.path, &period);
         Ok(period)
     }
 
@@ -113,7 +113,7 @@ impl Source {
     }
 }
 
-pub fn tell_of_damage(path: &Path, period: &Period) {
+pub fn warn_of_damage(path: &Path, period: &Period) {
     if !period.damage.is_empty() {
         let (path, damage) = (Name::from_os(path), period.damage.join("; "));
         _ = writeln!(

@@ -1,20 +1,18 @@
 //! `pagestall read`: runs one scan with one reader.
 
-use std::ffi::OsStr;
 use std::num::NonZero;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use clap::error::ErrorKind;
 use pagestall_reader::{Advice, Method, Options};
 use pagestall_view::json;
 
 use super::output::Output;
 use super::parse;
+use super::scan_args::{Columns, advice, cpus, method, up_to};
+use super::usage::misuse;
 use crate::trial::scan::{self, Content, Length, Readers, Scan};
 use crate::trial::{self};
 
@@ -90,82 +88,6 @@ enum Format {
     Json,
 }
 
-#[derive(clap::Args)]
-pub struct Columns {
-    /// Read only these columns of Arrow or Parquet files
-    #[arg(long, value_name = "A,B", value_parser = names)]
-    columns: Vec<Names>,
-    /// Read one more column, by its exact name. Use it for names with commas, or with leading or
-    /// trailing spaces
-    #[arg(long, value_name = "NAME")]
-    column: Vec<String>,
-}
-
-#[derive(Clone)]
-struct Names(Vec<String>);
-
-impl Columns {
-    pub fn content(self) -> Option<Content> {
-        let listed = self.columns.into_iter().flat_map(|names| names.0);
-        let names: Vec<_> = listed.chain(self.column).collect();
-        (!names.is_empty()).then_some(Content::Columns(names))
-    }
-}
-
-fn names(text: &str) -> Result<Names, &'static str> {
-    let names = text.split(',').map(str::trim).filter(|it| !it.is_empty());
-    let names: Vec<_> = names.map(String::from).collect();
-    if names.is_empty() {
-        return Err("expected column names, such as price,size");
-    }
-    Ok(Names(names))
-}
-
-fn named<T: Copy + Send + Sync>(
-    all: &'static [T],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(all.iter().map(|it| name(*it))).try_map(move |text| {
-        let mut all = all.iter().copied();
-        let found = all.find(|it| name(*it).eq_ignore_ascii_case(&text));
-        found.ok_or("unknown name")
-    })
-}
-
-/// Allows spaces around a value, as after the commas of a list.
-#[derive(Clone)]
-pub struct Trimmed<P>(pub P);
-
-impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
-    type Value = P::Value;
-
-    fn parse_ref(
-        &self,
-        command: &clap::Command,
-        argument: Option<&clap::Arg>,
-        value: &OsStr,
-    ) -> Result<P::Value, clap::Error> {
-        let trimmed = OsStr::from_bytes(value.as_bytes().trim_ascii());
-        self.0.parse_ref(command, argument, trimmed)
-    }
-
-    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        self.0.possible_values()
-    }
-}
-
-pub fn method() -> impl TypedValueParser<Value = Method> {
-    Trimmed(named(Method::ALL, Method::name))
-}
-
-fn advice() -> impl TypedValueParser<Value = Advice> {
-    named(Advice::ALL, Advice::name)
-}
-
-pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
-}
-
 /// Parses a size of up to 1 GiB and rounds it to the nearest multiple of `UNIT`, so that a decimal
 /// size such as 16MB is accepted.
 fn size_from<const UNIT: u64>(text: &str) -> Result<usize, String> {
@@ -173,15 +95,6 @@ fn size_from<const UNIT: u64>(text: &str) -> Result<usize, String> {
         size if !(UNIT..=1 << 30).contains(&size) => Err(format!("expected {UNIT} to 1G")),
         size => Ok(size as usize),
     }
-}
-
-pub fn cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
-}
-
-/// Reports wrong usage and exits with status 2, as clap does.
-pub fn misuse(message: &str) -> ! {
-    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
 }
 
 /// The threads share one budget, since more bytes in flight do not make the device faster. Where

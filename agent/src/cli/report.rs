@@ -14,8 +14,8 @@ use pagestall_model::{Name, Selection, Span};
 use pagestall_store::{self as store, Seen};
 use pagestall_view::summary::LookBack;
 
-use super::past::{self, Source, Whom};
-use super::read::misuse;
+use super::past::{self, ProcessFilter, Source};
+use super::usage::misuse;
 use super::when::{self, Between, When};
 use super::{output, parse, views};
 
@@ -47,7 +47,7 @@ pub struct Args {
     pid: Vec<OsString>,
 
     #[command(flatten)]
-    whom: Whom,
+    filter: ProcessFilter,
 
     #[command(flatten)]
     views: views::Args,
@@ -73,7 +73,7 @@ pub fn run(mut args: Args) -> Result<()> {
         });
     let selection = Selection {
         pids: pids.collect(),
-        ..args.whom.selection()
+        ..args.filter.selection()
     };
     let span = Between(
         args.from.or(args.last.map(When::Ago)),
@@ -100,7 +100,7 @@ pub fn run(mut args: Args) -> Result<()> {
     if span == Span::ALL && !kind.is_dir() {
         let period = store::read(input, selection).map_err(|it| past::cannot_read(&file, it))?;
         past::ensure_selected(&period)?;
-        past::tell_of_damage(&file, &period);
+        past::warn_of_damage(&file, &period);
         return views.write(&period, None);
     }
 
@@ -117,7 +117,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut incidents = Incidents::of(selection.clone());
     let period = source.period(span, &selection, &mut |seen| match seen {
         Seen::Window(window) => incidents.add(window),
-        Seen::Profile(look) => incidents.name_by(look),
+        Seen::Profile(profile) => incidents.name_by(profile),
     })?;
     past::ensure_selected(&period)?;
     let look_back = LookBack {

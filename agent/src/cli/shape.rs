@@ -8,7 +8,7 @@ use pagestall_model::{Name, Selection, Span};
 
 use super::parse;
 use super::past::Source;
-use super::read::misuse;
+use super::usage::misuse;
 
 const EXAMPLE: &str = "mmap,random=4K,files=8,data=20G,room=4G,threads=32,processes=4";
 

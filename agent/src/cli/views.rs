@@ -69,10 +69,10 @@ impl Args {
 
 impl Views {
     pub fn outputs(&self) -> impl Iterator<Item = &Output> {
-        [&self.report].into_iter().chain(self.pictures())
+        [&self.report].into_iter().chain(self.stack_outputs())
     }
 
-    fn pictures(&self) -> impl Iterator<Item = &Output> {
+    fn stack_outputs(&self) -> impl Iterator<Item = &Output> {
         self.flamegraph
             .iter()
             .chain(&self.folded)
@@ -80,13 +80,13 @@ impl Views {
     }
 
     pub fn show_stacks(&self) -> bool {
-        self.format == Format::Html || self.pictures().next().is_some()
+        self.format == Format::Html || self.stack_outputs().next().is_some()
     }
 
     /// Whether machine-readable output goes to standard output.
     pub fn take_stdout(&self) -> bool {
         self.report.is_stdout() && self.format != Format::Text
-            || self.pictures().any(Output::is_stdout)
+            || self.stack_outputs().any(Output::is_stdout)
     }
 
     pub fn write(self, period: &Period, look_back: Option<&LookBack>) -> Result<()> {
@@ -103,10 +103,12 @@ impl Views {
             Format::Html => self.report.write(&html::render(&summary)?),
         };
         type Draw<'a> = &'a dyn Fn(&Stacks, &mut dyn Write) -> io::Result<()>;
-        let picture = |output: Option<Output>, draw: Draw| {
+        let write_stacks = |output: Option<Output>, draw: Draw| {
             let Some(output) = output else { return Ok(()) };
             let why = match period.detail {
-                Detail::Profiles { .. } => "the period has no stacks: no triggered profile was taken in it",
+                Detail::Profiles { .. } => {
+                    "the period has no stacks: no triggered profile was taken in it"
+                }
                 _ => "the file has no stacks: they are saved last, and that part is missing",
             };
             let stacks = summary.stacks.as_ref();
@@ -115,13 +117,13 @@ impl Views {
             output.write_with(|output| draw(stacks, output))
         };
         // Try every output before reporting an error, so that one failure does not lose the others.
-        let svg = picture(self.flamegraph, &|stacks, output| {
+        let svg = write_stacks(self.flamegraph, &|stacks, output| {
             output.write_all(flame::render(stacks, Side::OffCpu, &summary.scope).as_bytes())
         });
-        let lines = picture(self.folded, &|stacks, output| {
+        let lines = write_stacks(self.folded, &|stacks, output| {
             output.write_all(folded::render(&stacks.fold(Side::OffCpu)).as_bytes())
         });
-        let profile = picture(self.pprof, &|it, output| pprof::write(&summary, it, output));
+        let profile = write_stacks(self.pprof, &|it, output| pprof::write(&summary, it, output));
         report.and(svg).and(lines).and(profile)
     }
 }

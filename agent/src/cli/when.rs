@@ -8,7 +8,7 @@ use pagestall_model::Span;
 
 use super::parse;
 
-const SPELLINGS: &str = "expected a time such as 14:05, \"2026-03-01 14:05\", 2026-03-01T14:05:00Z, \"10m ago\" or @1772373900";
+const EXPECTED_TIME: &str = "expected a time such as 14:05, \"2026-03-01 14:05\", 2026-03-01T14:05:00Z, \"10m ago\" or @1772373900";
 
 #[derive(Clone, Copy, Debug)]
 pub enum When {
@@ -51,7 +51,9 @@ pub fn when(text: &str) -> Result<When, String> {
     };
     // Reject times that do not fit in 64 bits of nanoseconds, which run out in 2554.
     let is_sane = |it: &When| it.wall_ns(&ZonedDateTime::now(), None).is_some();
-    parsed.filter(is_sane).ok_or_else(|| SPELLINGS.to_owned())
+    parsed
+        .filter(is_sane)
+        .ok_or_else(|| EXPECTED_TIME.to_owned())
 }
 
 impl When {

@@ -26,6 +26,7 @@ use tokio::sync::oneshot;
 use super::encode::{self, Format};
 use super::governor::Governor;
 use super::groups::Grouping;
+use super::logging::say;
 use super::record::{self, Recorder};
 use super::totals::{Health, Totals};
 use crate::observe::probes::Probes;
@@ -106,7 +107,7 @@ pub fn spawn(
             let mut collector = Collector {
                 probes: &probes,
                 incoming,
-                asking: None,
+                waiting_scrape: None,
                 woken: Instant::now(),
                 trimmer: Trimmer::default(),
                 totals: Totals::new(grouping),
@@ -133,7 +134,7 @@ struct Collector<'a> {
     probes: &'a Probes,
     incoming: Receiver<Scrape>,
     /// The scrape that is waiting for the next window.
-    asking: Option<Scrape>,
+    waiting_scrape: Option<Scrape>,
     woken: Instant,
     cpu_at_waking: Duration,
     recorder: Option<Recorder>,
@@ -152,7 +153,7 @@ impl Watcher for Collector<'_> {
         (self.woken, self.cpu_at_waking) = (Instant::now(), record::cpu_time());
         Ok(match received {
             Ok(scrape) => {
-                self.asking = Some(scrape);
+                self.waiting_scrape = Some(scrape);
                 Wake::Early
             }
             Err(RecvTimeoutError::Timeout) if until < due => Wake::Early,
@@ -170,11 +171,11 @@ impl Watcher for Collector<'_> {
             governed
         });
         if let Some(recorder) = &mut self.recorder {
-            recorder.tend(self.cpu_at_waking, || self.totals.recent());
+            recorder.flush_if_due(self.cpu_at_waking, || self.totals.recent());
         }
         let result = result.map_err(|error| format!("cannot collect: {error:#}"));
         self.note(&result);
-        if let Some(scrape) = self.asking.take() {
+        if let Some(scrape) = self.waiting_scrape.take() {
             self.answer(scrape, result);
         }
         Ok(())
@@ -186,7 +187,7 @@ impl Collector<'_> {
         let Some(governor) = &mut self.governor else {
             return Ok(());
         };
-        let sizes = LazyCell::new(|| self.totals.fits.sizes());
+        let sizes = LazyCell::new(|| self.totals.working_sets.sizes());
         (self.probes).slice(governor.decide(window, |cgroup| sizes.is_settled(cgroup)))
     }
 
@@ -236,7 +237,7 @@ impl Collector<'_> {
         *outcome = Outcome { at, error };
         drop(outcome);
         if changed {
-            super::say(result.as_ref().err().map_or("collecting again", |it| it));
+            say(result.as_ref().err().map_or("collecting again", |it| it));
         }
     }
 }

@@ -32,79 +32,79 @@ const CALL_NS: u64 = 90;
 const BUDGET: u64 = 200;
 /// How long hooks stay at full rate while over budget: usually, and at most while a working set is
 /// still being measured.
-const SPELL_NS: (u64, u64) = (10 * SECOND_NS, 120 * SECOND_NS);
+const FULL_RATE_NS: (u64, u64) = (10 * SECOND_NS, 120 * SECOND_NS);
 /// One second of excess drains in this many seconds.
-const REST: u64 = 20;
+const DRAIN_RATIO: u64 = 20;
 /// Duty-cycling ends after this long within budget.
 const CALM_NS: u64 = 10 * SECOND_NS;
 const THRASH_BYTES_PER_SECOND: f64 = (8 << 20) as f64;
 
 /// What one window says about one set of hooks.
 #[derive(Clone, Copy, Default)]
-struct Signs {
+struct Observation {
     over_budget: bool,
     /// A cgroup is thrashing that has not been measured at full rate.
-    is_news: bool,
+    is_new_thrash: bool,
     /// A thrashing cgroup's working set is not known yet.
-    is_learning: bool,
+    is_working_set_unknown: bool,
 }
 
 /// The governor's state for one set of hooks.
-struct Account {
-    is_sliced: bool,
+struct HookState {
+    is_duty_cycled: bool,
     /// Time spent over budget at full rate, less what has drained since.
-    debt_ns: u64,
+    excess_ns: u64,
     /// The excess at which duty-cycling begins.
     limit_ns: u64,
     /// How long the hooks have been within budget without a break.
     calm_ns: u64,
 }
 
-impl Default for Account {
+impl Default for HookState {
     fn default() -> Self {
         Self {
-            is_sliced: false,
-            debt_ns: 0,
-            limit_ns: SPELL_NS.0,
+            is_duty_cycled: false,
+            excess_ns: 0,
+            limit_ns: FULL_RATE_NS.0,
             calm_ns: 0,
         }
     }
 }
 
-impl Account {
-    fn step(&mut self, ns: u64, signs: Signs) {
-        self.calm_ns = if signs.over_budget {
+impl HookState {
+    fn step(&mut self, ns: u64, observed: Observation) {
+        self.calm_ns = if observed.over_budget {
             0
         } else {
             self.calm_ns + ns
         };
-        if signs.over_budget && !self.is_sliced {
-            self.debt_ns += ns;
-            self.is_sliced = self.debt_ns
-                >= if signs.is_learning {
-                    SPELL_NS.1
+        if observed.over_budget && !self.is_duty_cycled {
+            self.excess_ns += ns;
+            self.is_duty_cycled = self.excess_ns
+                >= if observed.is_working_set_unknown {
+                    FULL_RATE_NS.1
                 } else {
                     self.limit_ns
                 };
             return;
         }
-        self.debt_ns = self.debt_ns.saturating_sub(ns / REST);
-        let spell_end = self.debt_ns + SPELL_NS.0;
-        if !self.is_sliced {
-            self.limit_ns = self.limit_ns.min(spell_end);
-        } else if self.debt_ns == 0
+        self.excess_ns = self.excess_ns.saturating_sub(ns / DRAIN_RATIO);
+        let period_end = self.excess_ns + FULL_RATE_NS.0;
+        if !self.is_duty_cycled {
+            self.limit_ns = self.limit_ns.min(period_end);
+        } else if self.excess_ns == 0
             || self.calm_ns >= CALM_NS
-            || signs.is_news && spell_end <= SPELL_NS.1
+            || observed.is_new_thrash && period_end <= FULL_RATE_NS.1
         {
-            (self.is_sliced, self.limit_ns) = (false, spell_end.min(SPELL_NS.1));
+            (self.is_duty_cycled, self.limit_ns) = (false, period_end.min(FULL_RATE_NS.1));
         }
     }
 }
 
 #[derive(Default)]
 pub struct Governor {
-    page_cache: Account,
-    faults: Account,
+    page_cache: HookState,
+    faults: HookState,
     /// The cgroups that have thrashed at full rate since the excess was last zero.
     seen: BTreeSet<Name>,
 }
@@ -139,30 +139,30 @@ impl Governor {
                 .is_some_and(|it| it.refault_bytes > Some(least))
         });
 
-        let was_sliced = window.sources.governed.contains(&Figure::Inserts);
-        let signs = Signs {
+        let was_duty_cycled = window.sources.governed.contains(&Figure::Inserts);
+        let observed = Observation {
             over_budget: is_over(all.folios.total() * if evicted > 0 { 2 } else { 1 }),
-            is_news: thrashing.iter().any(|it| !self.seen.contains(it)),
-            is_learning: !was_sliced && !thrashing.iter().all(|it| is_sized(it)),
+            is_new_thrash: thrashing.iter().any(|it| !self.seen.contains(it)),
+            is_working_set_unknown: !was_duty_cycled && !thrashing.iter().all(|it| is_sized(it)),
         };
-        self.page_cache.step(window.duration_ns, signs);
-        if self.page_cache.debt_ns == 0 {
+        self.page_cache.step(window.duration_ns, observed);
+        if self.page_cache.excess_ns == 0 {
             self.seen.clear();
-        } else if !was_sliced {
+        } else if !was_duty_cycled {
             self.seen.extend(thrashing.into_iter().cloned());
         }
-        let signs = Signs {
+        let observed = Observation {
             over_budget: is_over(all.all_faults()),
-            ..Signs::default()
+            ..Observation::default()
         };
-        self.faults.step(window.duration_ns, signs);
-        let accounts = [
+        self.faults.step(window.duration_ns, observed);
+        let states = [
             (Costly::PageCache, &self.page_cache),
             (Costly::Faults, &self.faults),
         ];
-        accounts
+        states
             .into_iter()
-            .filter(|it| it.1.is_sliced)
+            .filter(|it| it.1.is_duty_cycled)
             .map(|it| it.0)
             .collect()
     }
@@ -173,42 +173,42 @@ mod tests {
     use super::*;
 
     /// The seconds of an hour after which it switches between full rate and duty-cycling.
-    fn changes(signs: impl Fn(u64) -> Signs) -> Vec<u64> {
-        let mut account = Account::default();
+    fn changes(observed: impl Fn(u64) -> Observation) -> Vec<u64> {
+        let mut state = HookState::default();
         Vec::from_iter((1..=3600).filter(|second| {
-            let before = account.is_sliced;
-            account.step(SECOND_NS, signs(*second));
-            account.is_sliced != before
+            let before = state.is_duty_cycled;
+            state.step(SECOND_NS, observed(*second));
+            state.is_duty_cycled != before
         }))
     }
 
-    fn over(over_budget: bool) -> Signs {
-        Signs {
+    fn over(over_budget: bool) -> Observation {
+        Observation {
             over_budget,
-            ..Signs::default()
+            ..Observation::default()
         }
     }
 
     #[test]
-    fn a_load_is_seen_whole_at_first_and_then_seldom() {
+    fn a_load_runs_at_full_rate_at_first_and_then_seldom() {
         assert_eq!(changes(|_| over(true))[..4], [10, 210, 220, 420]);
         assert_eq!(changes(|at| over(at <= 50)), [10, 60]);
         assert_eq!(changes(|at| over(at % 300 < 9)), [0; 0]);
     }
 
     #[test]
-    fn a_curve_prolongs_a_spell_and_a_new_thrash_begins_one() {
-        let learning = |until| {
-            changes(move |at| Signs {
-                is_learning: at < until,
+    fn an_unknown_working_set_prolongs_a_full_rate_period_and_a_new_thrash_begins_one() {
+        let measuring = |until| {
+            changes(move |at| Observation {
+                is_working_set_unknown: at < until,
                 ..over(true)
             })
         };
-        assert_eq!(learning(45)[..2], [45, 945]);
-        assert_eq!(learning(4000), [120, 2520, 2640]);
+        assert_eq!(measuring(45)[..2], [45, 945]);
+        assert_eq!(measuring(4000), [120, 2520, 2640]);
         assert_eq!(
-            changes(|at| Signs {
-                is_news: at == 30,
+            changes(|at| Observation {
+                is_new_thrash: at == 30,
                 ..over(true)
             })[..3],
             [10, 30, 40]
@@ -216,13 +216,13 @@ mod tests {
     }
 
     #[test]
-    fn whatever_happens_spells_take_a_small_share() {
-        let changes = changes(|_| Signs {
+    fn full_rate_periods_take_a_small_share_whatever_happens() {
+        let changes = changes(|_| Observation {
             over_budget: true,
-            is_news: true,
-            is_learning: true,
+            is_new_thrash: true,
+            is_working_set_unknown: true,
         });
-        let unbroken: u64 = changes[1..].chunks_exact(2).map(|it| it[1] - it[0]).sum();
-        assert!(changes[0] == 120 && unbroken <= 3600 / REST);
+        let full_rate: u64 = changes[1..].chunks_exact(2).map(|it| it[1] - it[0]).sum();
+        assert!(changes[0] == 120 && full_rate <= 3600 / DRAIN_RATIO);
     }
 }

@@ -15,20 +15,21 @@ mod catalogue;
 mod cgroups;
 mod collector;
 mod encode;
-mod fits;
 mod governor;
 mod groups;
 mod http;
+mod logging;
 mod record;
 mod systemd;
 mod totals;
+mod working_sets;
 
-use std::io::{self, Write};
 use std::net::TcpListener;
 
 use anyhow::{Context, Result, anyhow};
 pub use groups::Grouping;
 pub use http::Access;
+use logging::say;
 pub use record::Plan as Recording;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -90,9 +91,4 @@ pub fn run(
     thread
         .join()
         .map_err(|_| anyhow!("collection has crashed; restart the daemon"))
-}
-
-/// Writes a line to the daemon's log. Unlike `eprintln!`, it does not panic if the log is closed.
-fn say(message: &str) {
-    _ = io::stderr().write_all(format!("pagestall: {message}\n").as_bytes());
 }

@@ -6,13 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::{env, io};
 
+use super::logging::say;
+
 /// Sends `state` to systemd. It does nothing unless `NOTIFY_SOCKET` is set.
 pub fn notify(state: &str) {
     let Some(socket) = env::var_os("NOTIFY_SOCKET").filter(|socket| !socket.is_empty()) else {
         return;
     };
     if let Err(error) = send(&socket, state) {
-        super::say(&format!("cannot send {state} to NOTIFY_SOCKET: {error}"));
+        say(&format!("cannot send {state} to NOTIFY_SOCKET: {error}"));
     }
 }
 

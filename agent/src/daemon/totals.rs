@@ -11,9 +11,9 @@ use pagestall_model::{
 };
 
 use super::cgroups::{Cgroup, Cgroups};
-use super::fits::Fits;
 use super::groups::{Grouping, Groups, Key, Labels, Levels};
 use super::record::Counts;
+use super::working_sets::WorkingSets;
 
 pub struct GroupView {
     pub usage: Arc<Usage>,
@@ -59,7 +59,7 @@ pub struct Totals {
     groups: Groups,
     cgroups: Cgroups,
     judge: Judge,
-    pub fits: Fits,
+    pub working_sets: WorkingSets,
     losses: Tally<Loss, { Loss::COUNT }>,
 }
 
@@ -69,7 +69,7 @@ impl Totals {
             groups: Groups::new(grouping),
             cgroups: Cgroups::default(),
             judge: Judge::default(),
-            fits: Fits::default(),
+            working_sets: WorkingSets::default(),
             losses: Tally::default(),
         }
     }
@@ -81,7 +81,7 @@ impl Totals {
         self.losses += &window.losses;
         self.groups.add(&window);
         self.cgroups.add(&window, &self.groups.cgroups());
-        self.fits.add(&window);
+        self.working_sets.add(&window);
         self.judge.slide(trimmed);
     }
 
@@ -110,13 +110,13 @@ impl Totals {
 
         let keys = groups.iter().filter_map(|(key, _)| key.as_ref());
         let paths: BTreeSet<_> = keys.map(|key| &key.cgroup).collect();
-        let fits = self.fits.sizes();
+        let working_sets = self.working_sets.sizes();
         let cgroups = paths.into_iter().filter_map(|path| {
             let cgroup = self.cgroups.get(path)?.clone();
             let memory = cgroup.memory.as_ref();
             let view = CgroupView {
                 busy_threads: memory.map_or(1.0, |memory| recent.busy_threads(memory)),
-                fit: fits.of(path),
+                fit: working_sets.of(path),
                 cgroup,
             };
             Some((container::labels(path.to_string()), view))
@@ -158,11 +158,11 @@ impl Totals {
             Some((found.unwrap_or(overflow), active_ns as f64))
         };
         for finding in findings {
-            let sufferers = finding.processes.iter();
-            let sufferers: Vec<_> = sufferers.filter_map(|id| locate(groups, id)).collect();
-            let all_active: f64 = sufferers.iter().map(|(_, active)| active).sum();
+            let affected = finding.processes.iter();
+            let affected: Vec<_> = affected.filter_map(|id| locate(groups, id)).collect();
+            let all_active: f64 = affected.iter().map(|(_, active)| active).sum();
             let threads = finding.seconds_lost / recent.seconds();
-            for (index, active) in sufferers {
+            for (index, active) in affected {
                 let group = &mut groups[index].1;
                 *group.findings.entry(finding.kind).or_default() += threads * active / all_active;
                 (group.reasons).extend(finding.reason.map(|reason| (finding.kind, reason)));

@@ -45,8 +45,8 @@ pub fn lines(state: &State, width: usize, height: usize) -> Vec<Line<'static>> {
         height.saturating_sub(3),
         state.step(),
     );
-    let (judged, newest) = (state.judged(), state.extent().map_or(0, |it| it.to));
-    let ahead = judged.to.saturating_add(count / 3 * step * SECOND_NS);
+    let (selected, newest) = (state.selected(), state.extent().map_or(0, |it| it.to));
+    let ahead = selected.to.saturating_add(count / 3 * step * SECOND_NS);
     let end = ahead.min(newest).div_ceil(step * SECOND_NS);
     let spans = (end.saturating_sub(count)..end)
         .map(|at| Span::ending((at + 1).saturating_mul(step * SECOND_NS), step * SECOND_NS));
@@ -98,7 +98,7 @@ pub fn lines(state: &State, width: usize, height: usize) -> Vec<Line<'static>> {
     );
     let marks = spans.iter().map(|span| {
         match (
-            span.overlaps(judged),
+            span.overlaps(selected),
             incidents.iter().any(|it| it.overlaps(*span)),
         ) {
             (true, _) => '^',

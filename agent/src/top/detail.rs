@@ -76,7 +76,7 @@ pub fn lines(summary: &Summary, width: usize) -> Vec<Line<'static>> {
         Line::raw(row(&file.name(), cells.each_ref().map(String::as_str)))
     });
     section(
-        row("Files", ["waited", "inserted", "read again"]),
+        row("Files", ["waited", "inserted", "refaulted"]),
         files.collect(),
     );
     let timed = |label: &str, ns, words: String| {

@@ -12,6 +12,7 @@ mod chart;
 mod detail;
 mod screen;
 mod state;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -33,16 +34,16 @@ use crate::observe::probes::Probes;
 use crate::observe::watch::Subject;
 use crate::observe::windows::{self, Pace, Wake, Watcher};
 
-const TICK: Duration = Duration::from_secs(1);
+const WINDOW: Duration = Duration::from_secs(1);
 /// How soon a signal or a new window is seen.
 const POLL: Duration = Duration::from_millis(100);
 /// The shortest poll for input. With a timeout of zero, crossterm does not check for any.
-const GLANCE: Duration = Duration::from_millis(1);
+const SHORTEST_POLL: Duration = Duration::from_millis(1);
 
 pub struct Feed {
     past: Past,
     live: Option<(About, Receiver<Result<Window>>)>,
-    looked: Instant,
+    refreshed: Instant,
 }
 
 impl Feed {
@@ -50,7 +51,7 @@ impl Feed {
         Self {
             past,
             live: None,
-            looked: Instant::now(),
+            refreshed: Instant::now(),
         }
     }
 
@@ -65,7 +66,7 @@ impl Feed {
             windows::collect(
                 &probes,
                 &Pace {
-                    every: TICK,
+                    every: WINDOW,
                     first_look: None,
                 },
                 &mut live,
@@ -89,8 +90,8 @@ impl Feed {
                 self.past.remember(about, window?)?;
                 has_grown = true;
             }
-        } else if self.past.is_folder() && self.looked.elapsed() >= TICK {
-            self.looked = Instant::now();
+        } else if self.past.is_folder() && self.refreshed.elapsed() >= WINDOW {
+            self.refreshed = Instant::now();
             has_grown = self.past.refresh().is_ok();
         }
         Ok(has_grown)
@@ -161,7 +162,7 @@ fn show(
             is_stale = true;
         }
         // Redraw only when no key is waiting: a held key repeats faster than periods can be read.
-        if is_stale && !event::poll(GLANCE)? {
+        if is_stale && !event::poll(SHORTEST_POLL)? {
             state.load(&feed.past)?;
             terminal.draw(|frame| screen::draw(frame, state))?;
             is_stale = false;

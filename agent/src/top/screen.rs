@@ -1,9 +1,7 @@
 //! Draws the state on a screen of any size.
 
-use std::cmp::Reverse;
-
 use pagestall_model::{Cause, units};
-use pagestall_view::summary::{Account, Shares, Summary, Who};
+use pagestall_view::summary::{Account, Shares, Summary};
 use pagestall_view::text::page::fit;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
@@ -12,23 +10,24 @@ use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 
 use super::state::{Page, State};
+use super::table::{processes, worst_finding};
 use super::{chart, detail};
 
 const HELP: &str = "\
-Up, Down      Choose a process, or scroll (also k, j)
-Enter         Its findings, waits, call sites and files; Esc goes back
-Left, Right   A column back or on (also h, l)
-PgUp, PgDn    Thirty columns (also H, L)
-Home, End     The oldest, and the newest, which is then followed (also g, G)
+Up, Down      Select a process, or scroll (also k, j)
+Enter         Show its findings, waits, call sites and files; Esc goes back
+Left, Right   Move one column back or forward (also h, l)
+PgUp, PgDn    Move thirty columns (also H, L)
+Home, End     Go to the oldest, or follow the newest (also g, G)
 Space         Stop following, or follow again
-p, n          The previous and the next incident
--, +          More and less time to a column
-c             Letters in place of colours, as with NO_COLOR
+p, n          Go to the previous or next incident
+-, +          Zoom out or in
+c             Use letters instead of colours, as with NO_COLOR
 q             Quit
 
-The chart has the mean number of active threads in each cause.
+The chart shows the mean number of active threads in each cause.
 Under it, ^ marks the time that the verdict and the table are about,
-and ! an incident. A column without even a _ has no record.";
+and ! marks an incident. A column without even a _ was not recorded.";
 
 pub fn draw(frame: &mut Frame, state: &mut State) {
     let [head, body, foot] = Layout::vertical([
@@ -79,11 +78,11 @@ fn heading(state: &State, summary: &Summary) -> String {
     if state.extent().is_none() {
         return "pagestall".to_owned();
     }
-    let (judged, count) = (state.judged(), state.incidents().len());
+    let (selected, count) = (state.selected(), state.incidents().len());
     format!(
         "{} to {}{}  {}  {}",
-        state.clock(judged.from, "%F %T"),
-        state.clock(judged.to, "%T %Z"),
+        state.clock(selected.from, "%F %T"),
+        state.clock(selected.to, "%T %Z"),
         if state.is_following() {
             " (newest)"
         } else {
@@ -95,26 +94,6 @@ fn heading(state: &State, summary: &Summary) -> String {
             .map(|it| it.host_name.to_string())
             .unwrap_or_default()
     )
-}
-
-fn worst_finding(summary: &Summary, who: &Who) -> Option<usize> {
-    summary.findings.iter().position(|it| {
-        it.sufferers
-            .iter()
-            .any(|it| it.pid == who.pid && it.name == who.name)
-    })
-}
-
-/// The processes in the table's order: those with a finding first, and then the most active.
-pub fn processes<'a>(summary: &Summary<'a>) -> Vec<Account<'a>> {
-    let mut all = Vec::from_iter(summary.processes());
-    all.sort_by_cached_key(|it| {
-        (
-            worst_finding(summary, &it.who).unwrap_or(usize::MAX),
-            Reverse(it.threads.active_ns.total()),
-        )
-    });
-    all
 }
 
 fn overview(
@@ -138,16 +117,19 @@ fn overview(
     let advice = summary.findings.first().map_or("", |it| &it.finding.advice);
     lines.extend(detail::wrapped("Try: ", advice, width));
     // The verdict gets a fixed number of lines, so that the chart does not move.
-    let told = (height / 5).clamp(1, 6);
-    if lines.len() > told {
-        lines[told - 1] = Line::raw(
-            fit(&lines[told - 1].to_string(), width.saturating_sub(2))
-                .trim_end()
-                .to_owned()
+    let verdict_lines = (height / 5).clamp(1, 6);
+    if lines.len() > verdict_lines {
+        lines[verdict_lines - 1] = Line::raw(
+            fit(
+                &lines[verdict_lines - 1].to_string(),
+                width.saturating_sub(2),
+            )
+            .trim_end()
+            .to_owned()
                 + " …",
         );
     }
-    lines.resize(told, Line::default());
+    lines.resize(verdict_lines, Line::default());
     if height >= 14 {
         lines.extend(chart::lines(state, width, (height * 9 / 20).min(20)));
     }

@@ -11,7 +11,7 @@ use pagestall_view::summary::Summary;
 
 /// Seconds to a column.
 const ZOOMS: [u64; 4] = [1, 10, 60, 600];
-const LEAST_JUDGED: u64 = 10;
+const LEAST_SELECTED_SECONDS: u64 = 10;
 /// How many seconds of history the chart keeps.
 const MOST_SECONDS: usize = 7 * 86_400;
 
@@ -39,6 +39,7 @@ pub struct State {
     pub period: Period,
     /// The selected row of the table.
     pub row: usize,
+    /// How far a page other than the overview is scrolled.
     pub scroll: usize,
     /// Why the last key did nothing.
     pub notice: &'static str,
@@ -87,14 +88,14 @@ impl State {
         ZOOMS[self.zoom]
     }
 
-    fn judged_ns(&self) -> u64 {
-        self.step().max(LEAST_JUDGED) * SECOND_NS
+    fn selected_ns(&self) -> u64 {
+        self.step().max(LEAST_SELECTED_SECONDS) * SECOND_NS
     }
 
-    pub fn judged(&self) -> Span {
+    pub fn selected(&self) -> Span {
         Span::ending(
             self.cursor.or(self.extent.map(|it| it.to)).unwrap_or(0),
-            self.judged_ns(),
+            self.selected_ns(),
         )
     }
 
@@ -145,16 +146,16 @@ impl State {
             Page::Process(selection) => selection.clone(),
             _ => Selection::default(),
         };
-        let wanted = Some((self.judged(), selection.describe()));
+        let wanted = Some((self.selected(), selection.describe()));
         if self.loaded != wanted {
-            self.period = past.period(self.judged(), selection, &mut |_| {})?;
+            self.period = past.period(self.selected(), selection, &mut |_| {})?;
             self.loaded = wanted;
         }
         Ok(())
     }
 
     pub fn begin_at(&mut self, wall_ns: u64) {
-        self.move_to(wall_ns.saturating_add(self.judged_ns()));
+        self.move_to(wall_ns.saturating_add(self.selected_ns()));
     }
 
     fn move_to(&mut self, end: u64) {
@@ -164,7 +165,7 @@ impl State {
 
     fn step_by(&mut self, columns: i64) {
         self.move_to(
-            self.judged()
+            self.selected()
                 .to
                 .saturating_add_signed(columns * (self.step() * SECOND_NS) as i64),
         );
@@ -172,11 +173,11 @@ impl State {
 
     /// Moves to the start of the next or previous incident, where its triggered profile is.
     fn jump(&mut self, forwards: bool) {
-        let (at, last) = (self.judged().to, self.extent.map_or(0, |it| it.to));
+        let (at, last) = (self.selected().to, self.extent.map_or(0, |it| it.to));
         let ends = self.incidents().iter().map(|it| {
             it.span
                 .to
-                .min(it.span.from.saturating_add(self.judged_ns()))
+                .min(it.span.from.saturating_add(self.selected_ns()))
                 .min(last)
         });
         let found = if forwards {
@@ -196,7 +197,7 @@ impl State {
 
     fn open_process(&mut self) {
         let summary = Summary::of(&self.period);
-        let Some(who) = super::screen::processes(&summary)
+        let Some(who) = super::table::processes(&summary)
             .into_iter()
             .nth(self.row)
             .map(|it| it.who)
@@ -233,7 +234,7 @@ impl State {
             PageDown | Char('L') => self.step_by(30),
             Home | Char('g') => self.begin_at(self.extent.map_or(0, |it| it.from)),
             End | Char('G') => self.cursor = None,
-            Char(' ') => self.cursor = self.is_following().then(|| self.judged().to),
+            Char(' ') => self.cursor = self.is_following().then(|| self.selected().to),
             Char('n') => self.jump(true),
             Char('p' | 'N') => self.jump(false),
             Char('-') => self.zoom = (self.zoom + 1).min(ZOOMS.len() - 1),

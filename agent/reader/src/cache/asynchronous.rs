@@ -65,8 +65,15 @@ impl Begun {
     }
 }
 
+impl AsyncReader {
+    /// Returns a reader that shares these rings and this window, behind `tenant`'s cache.
+    pub fn cached(&self, tenant: &Tenant) -> CachedReader {
+        CachedReader::new(self.clone(), tenant.clone())
+    }
+}
+
 impl CachedReader {
-    pub(crate) fn new(reader: AsyncReader, tenant: Tenant) -> Self {
+    fn new(reader: AsyncReader, tenant: Tenant) -> Self {
         Self(Arc::new(Inner {
             share: Budget::new(reader.0.window.arena.len() / 2),
             reader,

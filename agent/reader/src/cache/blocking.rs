@@ -54,13 +54,13 @@ impl Cached {
     fn refill(&mut self, source: &Source, requests: Requests) -> Result<()> {
         // Take many hits at a time, so that they share one check of the file and one counter
         // update.
-        let (mut looked, mut hits) = (None, 0);
+        let (mut checked, mut hits) = (None, 0);
         while self.has_room()
             && let Some(request) = self.held.take().or_else(|| requests.next())
         {
-            let version = match looked {
+            let version = match checked {
                 Some(version) => version,
-                None => *looked.insert(Version::for_caching(source, &self.window.planner)?),
+                None => *checked.insert(Version::for_caching(source, &self.window.planner)?),
             };
             let Some((found, bytes)) =
                 self.find(source, version, &request, self.turns.is_empty())?

@@ -157,11 +157,11 @@ fn other_format(head: &[u8]) -> &'static str {
     } else {
         "it does not begin with ARROW1"
     };
-    relative(head).unwrap_or(otherwise)
+    similar_format(head).unwrap_or(otherwise)
 }
 
 /// If `head` is the start of a format similar to an Arrow file, says which and how to convert it.
-pub fn relative(head: &[u8]) -> Option<&'static str> {
+pub fn similar_format(head: &[u8]) -> Option<&'static str> {
     Some(match head.split_at_checked(4)? {
         (b"PAR1" | b"PARE", _) => "it is Parquet, which is read by naming its columns",
         (b"FEA1", _) => "it is Feather v1; write it again as version 2",

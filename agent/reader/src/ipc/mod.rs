@@ -73,7 +73,7 @@ impl ArrowFile {
     /// If `source` is Parquet, Feather v1 or an Arrow stream, says which and how to convert it.
     pub fn look_alike(reader: &mut Reader, source: &Source) -> Result<Option<&'static str>, Error> {
         let head = footer::head(reader, source).map_err(|problem| problem.of(source))?;
-        Ok(footer::relative(&head))
+        Ok(footer::similar_format(&head))
     }
 
     /// Reads the metadata of `columns`, or of all for `None`, and the dictionaries that they use.

@@ -2,7 +2,7 @@
 
 use pagestall_model::seconds;
 
-use super::{Family, counter, gauge};
+use super::family::{Family, counter, gauge};
 use crate::daemon::totals::CgroupView;
 
 type Of = CgroupView;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use pagestall_model::{Figure, Loss, Origin};
 
-use super::{Family, counter, gauge, info};
+use super::family::{Family, counter, gauge, info};
 use crate::daemon::record::Counts;
 use crate::daemon::totals::Snapshot;
 
@@ -151,12 +151,12 @@ pub const DAEMON: &[Family<Of>] = &[
     counter::<Of>(
         "pagestall_record_looks_total",
         "Triggered profiles started.",
-        |all, out| out.if_known(recorded(all, |it| &it.looks)),
+        |all, out| out.if_known(recorded(all, |it| &it.profiles)),
     ),
     counter::<Of>(
         "pagestall_record_failed_looks_total",
         "Triggered profiles that failed. The daemon's log says why.",
-        |all, out| out.if_known(recorded(all, |it| &it.failed_looks)),
+        |all, out| out.if_known(recorded(all, |it| &it.failed_profiles)),
     ),
     // This comes last, so that it includes the time to encode all the others.
     gauge::<Of>(

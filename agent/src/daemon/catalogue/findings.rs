@@ -1,6 +1,6 @@
 //! Metrics of a group's current findings.
 
-use super::{Family, gauge};
+use super::family::{Family, gauge};
 use crate::daemon::totals::GroupView;
 
 type Of = GroupView;

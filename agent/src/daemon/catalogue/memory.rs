@@ -2,7 +2,7 @@
 
 use pagestall_model::{Counter, Direction, FaultKind, Figure, seconds};
 
-use super::{Family, Value, counter, gauge, histogram};
+use super::family::{Family, Value, counter, gauge, histogram};
 use crate::daemon::totals::GroupView;
 
 type Of = GroupView;

@@ -2,7 +2,7 @@
 
 use pagestall_model::{Behind, Cause, Counter, CpuIn, Figure, Preemptor, Queued, seconds};
 
-use super::{Family, counter, gauge};
+use super::family::{Family, counter, gauge};
 use crate::daemon::totals::GroupView;
 
 type Of = GroupView;

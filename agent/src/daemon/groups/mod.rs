@@ -133,10 +133,10 @@ impl Groups {
     pub fn add(&mut self, window: &Window) {
         let per_pid = self.grouping.per_pid;
         let elapsed = window.seconds();
-        let fade = Priority::fade(elapsed);
+        let decay = Priority::decay(elapsed);
         self.overflow.levels = Levels::default();
         for group in self.all.values_mut() {
-            group.priority.begin_window(elapsed, fade);
+            group.priority.begin_window(elapsed, decay);
             if let Some(place) = &mut group.place {
                 place.levels = Levels::default();
             }
@@ -173,17 +173,21 @@ impl Groups {
             }
         }
         let free = self.grouping.max_groups.saturating_sub(placed.len());
-        placed.sort_unstable_by(|a, b| b.priority.bar().total_cmp(&a.priority.bar()));
+        placed.sort_unstable_by(|a, b| {
+            b.priority
+                .score_to_displace()
+                .total_cmp(&a.priority.score_to_displace())
+        });
         if let (0, Some(weakest)) = (free, placed.last()) {
-            waiting.retain(|group| group.priority.clears(weakest.priority.bar()));
+            waiting.retain(|group| group.priority.exceeds(weakest.priority.score_to_displace()));
         }
-        waiting.sort_unstable_by(|a, b| b.priority.claim().total_cmp(&a.priority.claim()));
+        waiting.sort_unstable_by(|a, b| b.priority.score().total_cmp(&a.priority.score()));
         let any_admitted = !waiting.is_empty();
         for (rank, group) in waiting.into_iter().enumerate() {
             if rank < free {
                 group.admit();
-            } else if let Some(weakest) =
-                placed.pop_if(|weakest| group.priority.clears(weakest.priority.bar()))
+            } else if let Some(weakest) = placed
+                .pop_if(|weakest| group.priority.exceeds(weakest.priority.score_to_displace()))
             {
                 weakest.retire(&mut self.overflow);
                 group.admit();
@@ -200,18 +204,18 @@ impl Groups {
         for group in beyond_remembered(retired, |priority| priority.unseen) {
             group.retired = None;
         }
-        let is_spare = |group: &Group| {
+        let is_disposable = |group: &Group| {
             group.place.is_none() && group.retired.is_none() && !group.priority.is_alive()
         };
         // Keep the busiest of the exited groups, so that a short-lived process that keeps coming
         // back can add up enough work to earn a place.
-        let spare = self.all.values_mut().filter(|group| is_spare(group));
-        for group in beyond_remembered(spare, |priority| -priority.claim()) {
+        let disposable = self.all.values_mut().filter(|group| is_disposable(group));
+        for group in beyond_remembered(disposable, |priority| -priority.score()) {
             group.priority.unseen = f64::INFINITY;
         }
         let expiry = self.grouping.expire_after.as_secs_f64();
         self.all
-            .retain(|_, group| !is_spare(group) || group.priority.unseen <= expiry);
+            .retain(|_, group| !is_disposable(group) || group.priority.unseen <= expiry);
         self.all.shrink_to(self.all.len() * 2);
     }
 

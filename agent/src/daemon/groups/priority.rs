@@ -24,12 +24,12 @@ pub struct Priority {
 
 impl Priority {
     /// The factor by which past work decays in `elapsed` seconds.
-    pub fn fade(elapsed: f64) -> f64 {
+    pub fn decay(elapsed: f64) -> f64 {
         (-elapsed / HALF_LIFE).exp2()
     }
 
-    pub fn begin_window(&mut self, elapsed: f64, fade: f64) {
-        self.work *= fade;
+    pub fn begin_window(&mut self, elapsed: f64, decay: f64) {
+        self.work *= decay;
         // Above zero even for an empty window, since zero means "seen in this one".
         self.unseen += elapsed.max(f64::MIN_POSITIVE);
         self.alive = false;
@@ -50,16 +50,16 @@ impl Priority {
         self.unseen == 0.0
     }
 
-    pub fn claim(&self) -> f64 {
+    pub fn score(&self) -> f64 {
         self.work + if self.alive { ALIVE } else { 0.0 }
     }
 
     /// The score that another group must exceed to displace this one.
-    pub fn bar(&self) -> f64 {
-        self.claim() + self.work + MARGIN
+    pub fn score_to_displace(&self) -> f64 {
+        self.score() + self.work + MARGIN
     }
 
-    pub fn clears(&self, bar: f64) -> bool {
-        self.lived >= PROBATION && self.claim() > bar
+    pub fn exceeds(&self, score_to_displace: f64) -> bool {
+        self.lived >= PROBATION && self.score() > score_to_displace
     }
 }

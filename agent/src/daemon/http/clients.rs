@@ -22,17 +22,17 @@ struct Connection {
 /// The connections in order of arrival. This relies on a single-threaded runtime, where a new task
 /// cannot run before `admit` has registered it.
 pub struct Clients {
-    roster: Mutex<Roster>,
-    places: usize,
+    table: Mutex<Table>,
+    capacity: usize,
 }
 
 #[derive(Default)]
-struct Roster {
+struct Table {
     open: BTreeMap<u64, Connection>,
     arrivals: u64,
 }
 
-impl Roster {
+impl Table {
     fn close(&mut self, id: u64) {
         if let Some(connection) = self.open.remove(&id) {
             connection.task.abort();
@@ -43,41 +43,41 @@ impl Roster {
 impl Clients {
     pub fn new(free_descriptors: usize) -> Self {
         Self {
-            roster: Mutex::default(),
-            places: (free_descriptors.saturating_sub(RESERVE)).clamp(2, CONNECTIONS),
+            table: Mutex::default(),
+            capacity: (free_descriptors.saturating_sub(RESERVE)).clamp(2, CONNECTIONS),
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Roster> {
-        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn admit<F>(self: &Arc<Self>, converse: impl FnOnce(Client) -> F)
+    pub fn admit<F>(self: &Arc<Self>, serve_request: impl FnOnce(Client) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        if self.lock().open.len() >= self.places {
+        if self.lock().open.len() >= self.capacity {
             self.drop_one();
         }
         let id = self.lock().arrivals;
         let clients = self.clone();
         let connection = Connection {
-            task: tokio::spawn(converse(Client { id, clients })).abort_handle(),
+            task: tokio::spawn(serve_request(Client { id, clients })).abort_handle(),
             asked: false,
             response: Bytes::new(),
         };
-        let mut roster = self.lock();
-        roster.arrivals += 1;
-        roster.open.insert(id, connection);
+        let mut table = self.lock();
+        table.arrivals += 1;
+        table.open.insert(id, connection);
     }
 
     /// Closes a connection from the older half that has sent no request, or else the oldest. Those
     /// in the newer half may simply not have had time to send one.
     pub fn drop_one(&self) {
-        let mut roster = self.lock();
-        let older = roster.open.iter().take(roster.open.len().div_ceil(2));
+        let mut table = self.lock();
+        let older = table.open.iter().take(table.open.len().div_ceil(2));
         if let Some((&id, _)) = older.min_by_key(|(_, connection)| connection.asked) {
-            roster.close(id);
+            table.close(id);
         }
     }
 }
@@ -102,14 +102,14 @@ impl Client {
         if response.len() < 4096 {
             return;
         }
-        let mut roster = self.clients.lock();
-        if let Some(connection) = roster.open.get_mut(&self.id) {
+        let mut table = self.clients.lock();
+        if let Some(connection) = table.open.get_mut(&self.id) {
             connection.response = response.clone();
         }
         let mut kept = vec![response.as_ptr()];
         let mut backlog = 0;
         let mut laggards = Vec::new();
-        for (id, Connection { response, .. }) in roster.open.iter().rev() {
+        for (id, Connection { response, .. }) in table.open.iter().rev() {
             if response.is_empty() || kept.contains(&response.as_ptr()) {
                 continue;
             }
@@ -120,7 +120,7 @@ impl Client {
                 kept.push(response.as_ptr());
             }
         }
-        laggards.into_iter().for_each(|id| roster.close(id));
+        laggards.into_iter().for_each(|id| table.close(id));
     }
 }
 

@@ -44,7 +44,9 @@ pub async fn serve(listener: TcpListener, access: Access, collector: Handle) -> 
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                clients.admit(|client| greet(stream, client, access.clone(), collector.clone()));
+                clients.admit(|client| {
+                    serve_client(stream, client, access.clone(), collector.clone())
+                });
                 // Let the new task read its request before a flood of later connections can
                 // displace it.
                 task::yield_now().await;
@@ -64,11 +66,16 @@ fn free_descriptors() -> usize {
     (limit as usize).saturating_sub(open)
 }
 
-async fn greet(mut stream: TcpStream, client: Client, access: Arc<Access>, collector: Handle) {
+async fn serve_client(
+    mut stream: TcpStream,
+    client: Client,
+    access: Arc<Access>,
+    collector: Handle,
+) {
     const HANDSHAKE: u8 = 22;
     const NOT_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nthis port speaks TLS: use https://\n";
     let Some(config) = access.tls() else {
-        return converse(stream, client, &access, &collector).await;
+        return serve_request(stream, client, &access, &collector).await;
     };
     let handshake = async {
         let mut first = [0];
@@ -85,11 +92,11 @@ async fn greet(mut stream: TcpStream, client: Client, access: Arc<Access>, colle
         accepted.await.ok()
     };
     if let Ok(Some(stream)) = time::timeout(HEAD_TIME, handshake).await {
-        converse(stream, client, &access, &collector).await;
+        serve_request(stream, client, &access, &collector).await;
     }
 }
 
-async fn converse(
+async fn serve_request(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     client: Client,
     access: &Access,

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pagestall_model::Name;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+use crate::daemon::logging::say;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 const MOST_BYTES: u64 = 1 << 20;
 
 /// A file, with the flag that named it.
@@ -28,7 +30,7 @@ struct State<T, const N: usize> {
     value: Arc<T>,
     /// The contents at the last check, whether or not they were valid.
     found: Result<[Vec<u8>; N], String>,
-    looked: Instant,
+    checked: Instant,
 }
 
 impl<T, const N: usize> Reloaded<T, N> {
@@ -37,7 +39,7 @@ impl<T, const N: usize> Reloaded<T, N> {
         let state = Mutex::new(State {
             value: Arc::new(parse(&files, &contents)?),
             found: Ok(contents),
-            looked: Instant::now(),
+            checked: Instant::now(),
         });
         Ok(Self {
             files,
@@ -49,14 +51,14 @@ impl<T, const N: usize> Reloaded<T, N> {
     /// The last valid value. Invalid contents are ignored, since a renewal may be half done.
     pub fn current(&self) -> Arc<T> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if state.looked.elapsed() >= LOOK_EVERY {
-            state.looked = Instant::now();
+        if state.checked.elapsed() >= CHECK_EVERY {
+            state.checked = Instant::now();
             let found = read_all(&self.files).map_err(|error| format!("{error:#}"));
             if found != state.found {
                 let parsed = found.as_ref().map_err(String::clone).and_then(|contents| {
                     (self.parse)(&self.files, contents).map_err(|error| format!("{error:#}"))
                 });
-                crate::daemon::say(&match parsed {
+                say(&match parsed {
                     Ok(value) => {
                         state.value = Arc::new(value);
                         format!("reloaded {}", self.files[0])

@@ -8,12 +8,12 @@
 //! When a finding begins, [`profiles`] takes a triggered profile, which adds the files and call
 //! sites that ordinary windows lack.
 
+mod counts;
 mod profiles;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
@@ -25,48 +25,39 @@ use pagestall_model::{Name, Window};
 use pagestall_store::{Folder, Keep};
 use rustix::time::{ClockId, clock_gettime};
 
+pub use self::counts::Counts;
 use self::profiles::Profiles;
-use super::say;
+use super::logging::say;
 use crate::observe::watch::Subject;
 
-const TICK: Duration = Duration::from_secs(1);
-const LONGEST_TICK: Duration = Duration::from_secs(5);
+const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
+const LONGEST_WINDOW: Duration = Duration::from_secs(5);
 /// A window lasts this many times the CPU time of collecting it, within the bounds above. That
 /// keeps the whole daemon under 1% of a core.
-const STRETCH: u32 = 125;
+const WINDOW_PER_CPU_TIME: u32 = 125;
 /// How many windows may wait for the disk.
 const QUEUE: usize = 60;
-const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Plan {
     pub folder: PathBuf,
     pub keep: Keep,
     /// Extra flags for the `attribute` command of a triggered profile. `None` turns profiles off.
-    pub look_flags: Option<Vec<OsString>>,
-}
-
-#[derive(Default)]
-pub struct Counts {
-    pub written: AtomicU64,
-    pub dropped: AtomicU64,
-    pub bytes: AtomicU64,
-    pub looks: AtomicU64,
-    pub failed_looks: AtomicU64,
-    /// The number of the segment that is being written.
-    segment: AtomicU64,
+    pub profile_flags: Option<Vec<OsString>>,
 }
 
 pub struct Recorder {
     pub counts: Arc<Counts>,
     /// When the next window is to be recorded.
     pub due: Instant,
-    tick: Window,
+    /// The sum of the collections since the last recorded window.
+    pending: Window,
     /// The CPU time of a collection, smoothed.
-    cost: Duration,
+    overhead: Duration,
     queue: SyncSender<Window>,
     /// Wakes when the writer has ended.
     written: Receiver<()>,
-    looks: Option<Profiles>,
+    profiles: Option<Profiles>,
 }
 
 pub fn cpu_time() -> Duration {
@@ -80,12 +71,12 @@ impl Recorder {
         let mut folder = Folder::open(&plan.folder, plan.keep, Subject::Host.about())?;
         let (counts, shown) = (Arc::new(Counts::default()), Name::from_os(&plan.folder));
         let (shared, mut was_failing) = (counts.clone(), false);
-        let mut recorder = Self::with(counts.clone(), move |tick| {
-            let Some(tick) = tick else {
+        let mut recorder = Self::with(counts.clone(), move |window| {
+            let Some(window) = window else {
                 folder.close();
                 return true;
             };
-            let written = folder.append(tick);
+            let written = folder.append(window);
             match (
                 &written,
                 std::mem::replace(&mut was_failing, written.is_err()),
@@ -100,8 +91,8 @@ impl Recorder {
             shared.segment.store(folder.number(), Relaxed);
             written.is_ok()
         })?;
-        recorder.looks = plan
-            .look_flags
+        recorder.profiles = plan
+            .profile_flags
             .map(|flags| Profiles::new(plan.folder, plan.keep, flags, counts));
         Ok(recorder)
     }
@@ -112,12 +103,12 @@ impl Recorder {
         counts: Arc<Counts>,
         mut write: impl FnMut(Option<Window>) -> bool + Send + 'static,
     ) -> Result<Self> {
-        let ((queue, ticks), (writing, written)) =
+        let ((queue, windows), (writing, written)) =
             (mpsc::sync_channel(QUEUE), mpsc::channel::<()>());
         let shared = counts.clone();
         let writer = move || {
-            for tick in ticks {
-                let count = if write(Some(tick)) {
+            for window in windows {
+                let count = if write(Some(window)) {
                     &shared.written
                 } else {
                     &shared.dropped
@@ -133,41 +124,41 @@ impl Recorder {
             .context("cannot start the recorder's thread")?;
         Ok(Self {
             counts,
-            due: Instant::now() + TICK,
-            tick: Window::default(),
-            cost: Duration::ZERO,
+            due: Instant::now() + SHORTEST_WINDOW,
+            pending: Window::default(),
+            overhead: Duration::ZERO,
             queue,
             written,
-            looks: None,
+            profiles: None,
         })
     }
 
     /// Adds to the pending window, which scrapes may have split into several collections.
     pub fn add(&mut self, trimmed: &Window) {
-        self.tick.absorb(trimmed);
+        self.pending.absorb(trimmed);
     }
 
     /// Queues the pending window if it is due. `began` is this thread's CPU time before the last
     /// collection.
-    pub fn tend(&mut self, began: Duration, recent: impl FnOnce() -> Judgement) {
+    pub fn flush_if_due(&mut self, began: Duration, recent: impl FnOnce() -> Judgement) {
         let now = Instant::now();
         if now < self.due {
             return;
         }
-        if let Some(looks) = &mut self.looks {
-            looks.consider(&self.tick, recent);
+        if let Some(profiles) = &mut self.profiles {
+            profiles.consider(&self.pending, recent);
         }
         self.send();
-        self.cost = (self.cost * 7 + cpu_time().saturating_sub(began)) / 8;
-        let length = (self.cost * STRETCH).clamp(TICK, LONGEST_TICK);
+        self.overhead = (self.overhead * 7 + cpu_time().saturating_sub(began)) / 8;
+        let length = (self.overhead * WINDOW_PER_CPU_TIME).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
         self.due = Some(self.due + length)
             .filter(|it| *it > now + length / 2)
             .unwrap_or(now + length);
     }
 
     fn send(&mut self) {
-        let tick = std::mem::take(&mut self.tick);
-        if tick.duration_ns > 0 && self.queue.try_send(tick).is_err() {
+        let window = std::mem::take(&mut self.pending);
+        if window.duration_ns > 0 && self.queue.try_send(window).is_err() {
             self.counts.dropped.fetch_add(1, Relaxed);
         }
     }
@@ -176,9 +167,9 @@ impl Recorder {
     pub fn finish(mut self) {
         self.send();
         drop(self.queue);
-        let deadline = Instant::now() + LONGEST_FAREWELL;
-        if let Some(looks) = self.looks {
-            looks.finish(deadline);
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        if let Some(profiles) = self.profiles {
+            profiles.finish(deadline);
         }
         _ = self
             .written
@@ -191,21 +182,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_disk_that_is_stuck_costs_ticks_and_holds_nothing_up() {
+    fn a_stuck_disk_drops_windows_and_holds_nothing_up() {
         let ((entered, has_entered), (release, released)) =
             (mpsc::channel(), mpsc::channel::<()>());
         let write = move |_| entered.send(()).is_ok() && released.recv().is_err();
         let mut recorder = Recorder::with(Arc::default(), write).unwrap();
-        let mut tick = || {
+        let mut window = || {
             recorder.add(&Window {
                 duration_ns: 1,
                 ..Window::default()
             });
             recorder.send();
         };
-        tick();
+        window();
         has_entered.recv().unwrap();
-        (0..QUEUE + 7).for_each(|_| tick());
+        (0..QUEUE + 7).for_each(|_| window());
         assert_eq!(recorder.counts.dropped.load(Relaxed), 7);
 
         drop((release, recorder.queue));

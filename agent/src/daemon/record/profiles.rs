@@ -19,34 +19,35 @@ use pagestall_store::{Keep, profile_name};
 use rustix::fs::Mode;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit, umask};
 
-use super::{Counts, say};
+use super::counts::Counts;
+use crate::daemon::logging::say;
 
 const JUDGE_EVERY_NS: u64 = 3 * SECOND_NS / 2;
 /// How long before the same finding of the same group can trigger another profile.
-const AGAIN_AFTER_NS: u64 = 300 * SECOND_NS;
+const COOLDOWN_NS: u64 = 300 * SECOND_NS;
 /// The rate limit: one profile in this time, after a burst of up to `BURST`.
-const PACE_NS: u64 = 120 * SECOND_NS;
+const INTERVAL_NS: u64 = 120 * SECOND_NS;
 const BURST: u64 = 3;
 const MOST_PIDS: usize = 256;
 
 /// Decides when to take a profile, and of which processes. Times are from the steady clock.
 #[derive(Default)]
-struct Chooser {
+struct Trigger {
     /// When each finding of each group last triggered a profile.
-    looked: HashMap<(Kind, Name, Option<Name>), u64>,
+    last_triggered: HashMap<(Kind, Name, Option<Name>), u64>,
     /// When the rate limiter will allow a full burst again.
-    paid_at: u64,
+    refilled_at: u64,
 }
 
-impl Chooser {
-    fn can_afford(&self, now: u64) -> bool {
-        self.paid_at <= now + (BURST - 1) * PACE_NS
+impl Trigger {
+    fn is_allowed(&self, now: u64) -> bool {
+        self.refilled_at <= now + (BURST - 1) * INTERVAL_NS
     }
 
     /// The pids to profile: those of all groups that have a finding and are still busy in `window`.
     /// It is empty unless at least one of those findings is new.
-    fn choose(&mut self, now: u64, tick: &Window, recent: &Judgement) -> BTreeSet<u32> {
-        self.looked.retain(|_, at| now - *at < AGAIN_AFTER_NS);
+    fn choose(&mut self, now: u64, window: &Window, recent: &Judgement) -> BTreeSet<u32> {
+        self.last_triggered.retain(|_, at| now - *at < COOLDOWN_NS);
         let own = recent.window.processes.values().find(|it| it.watcher);
         let (mut pids, mut findings) = (BTreeSet::new(), Vec::new());
         for finding in &recent.findings {
@@ -55,13 +56,13 @@ impl Chooser {
             if own.is_some_and(|own| own.name == first.name) {
                 continue;
             }
-            let living = tick
+            let living = window
                 .processes
                 .iter()
                 .filter(|(_, it)| !it.exited && it.pid != 0);
             let is_member = |it: &Process| it.is_like(first);
             let members = living.clone().filter(|it| is_member(it.1));
-            if members.clone().map(|it| it.1.weight()).sum::<u64>() > tick.duration_ns / 100 {
+            if members.clone().map(|it| it.1.weight()).sum::<u64>() > window.duration_ns / 100 {
                 let culprit =
                     living.filter(|(id, it)| finding.culprit == Some(**id) && it.job.is_none());
                 let room = MOST_PIDS.saturating_sub(pids.len());
@@ -69,11 +70,15 @@ impl Chooser {
                 findings.push((finding.kind, first.name.clone(), first.cgroup.clone()));
             }
         }
-        if findings.iter().all(|it| self.looked.contains_key(it)) {
+        if findings
+            .iter()
+            .all(|it| self.last_triggered.contains_key(it))
+        {
             return BTreeSet::new();
         }
-        self.looked.extend(findings.into_iter().map(|it| (it, now)));
-        self.paid_at = self.paid_at.max(now) + PACE_NS;
+        self.last_triggered
+            .extend(findings.into_iter().map(|it| (it, now)));
+        self.refilled_at = self.refilled_at.max(now) + INTERVAL_NS;
         pids
     }
 }
@@ -83,7 +88,7 @@ pub struct Profiles {
     keep: Keep,
     flags: Vec<OsString>,
     counts: Arc<Counts>,
-    chooser: Chooser,
+    trigger: Trigger,
     judged_at: u64,
     running: Option<Child>,
 }
@@ -95,24 +100,24 @@ impl Profiles {
             keep,
             flags,
             counts,
-            chooser: Chooser::default(),
+            trigger: Trigger::default(),
             judged_at: 0,
             running: None,
         }
     }
 
-    pub fn consider(&mut self, tick: &Window, recent: impl FnOnce() -> Judgement) {
-        let now = tick.start.after(tick.duration_ns);
+    pub fn consider(&mut self, window: &Window, recent: impl FnOnce() -> Judgement) {
+        let now = window.start.after(window.duration_ns);
         if self.is_running()
             || now.steady_ns < self.judged_at + JUDGE_EVERY_NS
-            || !self.chooser.can_afford(now.steady_ns)
+            || !self.trigger.is_allowed(now.steady_ns)
         {
             return;
         }
         self.judged_at = now.steady_ns;
-        let pids = self.chooser.choose(now.steady_ns, tick, &recent());
+        let pids = self.trigger.choose(now.steady_ns, window, &recent());
         if !pids.is_empty() {
-            self.counts.looks.fetch_add(1, Relaxed);
+            self.counts.profiles.fetch_add(1, Relaxed);
             match self.start(&pids, now.wall_ns) {
                 Ok(child) => self.running = Some(child),
                 Err(error) => self.fail(&error.to_string()),
@@ -125,13 +130,15 @@ impl Profiles {
             self.counts.segment.load(Relaxed).max(1),
             wall_ns,
         ));
-        let mut look = Command::new(std::env::current_exe()?);
-        look.args(["attribute", "--duration=10s", "--output=/dev/null"])
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args(["attribute", "--duration=10s", "--output=/dev/null"])
             .args(&self.flags);
-        look.arg("--save").arg(std::path::absolute(file)?);
-        look.arg("--pid").args(pids.iter().map(u32::to_string));
+        command.arg("--save").arg(std::path::absolute(file)?);
+        command.arg("--pid").args(pids.iter().map(u32::to_string));
         // With `SUDO_UID` set, `attribute` would give the file to the user who ran sudo.
-        look.env_remove("SUDO_UID")
+        command
+            .env_remove("SUDO_UID")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::piped());
@@ -147,7 +154,7 @@ impl Profiles {
             )?)
         };
         // SAFETY: two system calls, and no allocation.
-        unsafe { look.pre_exec(confine) }.spawn()
+        unsafe { command.pre_exec(confine) }.spawn()
     }
 
     fn is_running(&mut self) -> bool {
@@ -171,8 +178,8 @@ impl Profiles {
     /// Counts a failure and lets the same findings trigger again, since the cause may only be that
     /// one target exited.
     fn fail(&mut self, why: &str) {
-        self.counts.failed_looks.fetch_add(1, Relaxed);
-        self.chooser.looked.clear();
+        self.counts.failed_profiles.fetch_add(1, Relaxed);
+        self.trigger.last_triggered.clear();
         say(&format!("a triggered profile failed: {why}"));
     }
 
@@ -211,30 +218,30 @@ mod tests {
         window
     }
 
-    fn seconds_of_looks(window: impl Fn(u64) -> (Window, Window)) -> Vec<u64> {
-        let mut chooser = Chooser::default();
+    fn seconds_of_profiles(windows_at: impl Fn(u64) -> (Window, Window)) -> Vec<u64> {
+        let mut trigger = Trigger::default();
         Vec::from_iter((0..700).filter(|at| {
-            let (now, (tick, recent)) = ((1000 + at) * SECOND_NS, window(*at));
+            let (now, (window, recent)) = ((1000 + at) * SECOND_NS, windows_at(*at));
             let mut judge = Judge::default();
             judge.add(&Trimmer::default().trim(&recent));
             let recent = judge.take(&Selection::default());
-            chooser.can_afford(now) && !chooser.choose(now, &tick, &recent).is_empty()
+            trigger.is_allowed(now) && !trigger.choose(now, &window, &recent).is_empty()
         }))
     }
 
     #[test]
-    fn looks_are_seldom_whatever_the_findings() {
+    fn profiles_are_rate_limited_whatever_the_findings() {
         assert_eq!(
-            seconds_of_looks(|_| (stalled("same"), stalled("same"))),
+            seconds_of_profiles(|_| (stalled("same"), stalled("same"))),
             [0, 300, 600]
         );
         let ever_new = |at: u64| (stalled(&at.to_string()), stalled(&at.to_string()));
         assert_eq!(
-            seconds_of_looks(ever_new),
+            seconds_of_profiles(ever_new),
             [0, 1, 2, 120, 240, 360, 480, 600]
         );
         assert_eq!(
-            seconds_of_looks(|_| (Window::default(), stalled("over"))),
+            seconds_of_profiles(|_| (Window::default(), stalled("over"))),
             [0; 0]
         );
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use pagestall_model::{Name, units};
 use tempfile::TempDir;
 
-use super::leftovers::{self, Claim};
+use super::leftovers::{self, FolderLock};
 
 const SUFFIX: &str = ".tmp";
 /// The name of each file in the folder starts with this.
@@ -17,7 +17,7 @@ const DEFAULT_BYTES: u64 = 1 << 30;
 /// Removes its files when dropped.
 pub struct Folder {
     directory: TempDir,
-    _claim: Claim,
+    _lock: FolderLock,
     pub files: Vec<PathBuf>,
 }
 
@@ -61,7 +61,7 @@ impl Folder {
             .tempdir_in(parent);
         let directory = directory.with_context(|| unusable(parent))?;
         Ok(Self {
-            _claim: Claim::on(directory.path()),
+            _lock: FolderLock::on(directory.path()),
             directory,
             files: Vec::new(),
         })
@@ -92,7 +92,7 @@ impl Folder {
 }
 
 /// Removes what killed runs made under `parent`, and nothing else. Returns the folders.
-pub fn clear_up(parent: &Path) -> Vec<PathBuf> {
+pub fn remove_leftovers(parent: &Path) -> Vec<PathBuf> {
     let mut folders = leftovers::abandoned(parent, |name| name.ends_with(SUFFIX));
     folders.retain(|folder| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 pub const PREFIX: &str = "pagestall-ab-";
 
 /// A lock on a folder. The kernel releases it when this process ends, even by SIGKILL.
-pub struct Claim {
+pub struct FolderLock {
     _lock: Option<File>,
 }
 
-impl Claim {
+impl FolderLock {
     /// A failure to lock is ignored: on such a file system no other run can lock the folder either,
     /// so none takes it for abandoned.
     pub fn on(folder: &Path) -> Self {

@@ -1,11 +1,16 @@
 //! Plans `ab --like`: scales another load down to this machine, and lists the remedies ("choices")
 //! to try on it. This module does no I/O.
 
+use std::time::Duration;
+
 use pagestall_diagnose::{Access, Shape};
 use pagestall_model::units;
 use pagestall_reader::{Advice, Method};
 
 use crate::trial::scan::Content;
+
+/// How long a trial of a choice may take. A thrashing one could need hours for a whole pass.
+pub const CHOICE_TIME: Duration = Duration::from_secs(1);
 
 const PAGE: u64 = 4096;
 const MOST_FILES: usize = 256;
@@ -16,7 +21,7 @@ const LEAST_CACHED: u64 = 8;
 /// A thread with this much cache does not lose its readahead before using it.
 const AMPLE_BYTES: u64 = 16 << 20;
 /// Random reads that a thread makes in one file before it turns to another.
-const STINT: u64 = 32;
+const READS_PER_VISIT: u64 = 32;
 
 /// One thing that the load's owner could do, such as adding memory or using fewer threads.
 #[derive(Clone, Debug, PartialEq)]
@@ -104,11 +109,11 @@ impl Like {
     }
 
     pub fn content(&self) -> Content {
-        let stints = self.here.threads.max(self.here.files.len()) as u64;
+        let visits = self.here.threads.max(self.here.files.len()) as u64;
         match self.here.random_bytes {
             Some(size) => Content::Scattered {
                 size,
-                every: (self.here.data_bytes() / stints / STINT).max(1),
+                every: (self.here.data_bytes() / visits / READS_PER_VISIT).max(1),
             },
             None => Content::Bytes,
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use pagestall_model::{Name, units};
 
-use super::leftovers::{self, Claim};
+use super::leftovers::{self, FolderLock};
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Hierarchy;
 
@@ -26,15 +26,15 @@ const V2_LIMITS: [&str; 6] = [
 const LEAF: &str = "-main";
 
 /// A cgroup with a memory limit. It is removed when dropped, so its processes must have ended.
-pub struct Pressure {
+pub struct MemoryCgroup {
     directory: PathBuf,
     limit_file: &'static str,
-    _claim: Claim,
+    _lock: FolderLock,
     /// This must be dropped after `directory` has been removed.
-    _aside: Option<Aside>,
+    _leaf: Option<TemporaryLeaf>,
 }
 
-impl Pressure {
+impl MemoryCgroup {
     pub fn new(limit: u64) -> Result<Self> {
         let root = Root::default();
         let hierarchy = Hierarchy::of(&root, "memory").context("no memory cgroups are mounted")?;
@@ -59,12 +59,12 @@ impl Pressure {
     }
 
     fn create(hierarchy: &Hierarchy, own: &Path, limit: u64) -> Result<Self> {
-        let (parent, aside) = if !hierarchy.v2 || limits_children(own) {
+        let (parent, leaf) = if !hierarchy.v2 || limits_children(own) {
             (own, None)
-        } else if let Some(aside) = Aside::new(own) {
-            (own, Some(aside))
+        } else if let Some(leaf) = TemporaryLeaf::new(own) {
+            (own, Some(leaf))
         } else {
-            (ancestor_with_room(hierarchy, own)?, None)
+            (usable_ancestor(hierarchy, own)?, None)
         };
         let directory = make(parent, "")?;
         let (limit_file, swap_file) = if hierarchy.v2 {
@@ -73,10 +73,10 @@ impl Pressure {
             ("memory.limit_in_bytes", "memory.swappiness")
         };
         let pressure = Self {
-            _claim: Claim::on(&directory),
+            _lock: FolderLock::on(&directory),
             directory,
             limit_file,
-            _aside: aside,
+            _leaf: leaf,
         };
         pressure.set_limit(limit)?;
         // Swapping would trade buffers for cache. The file is missing where there is no swap.
@@ -94,7 +94,7 @@ impl Pressure {
     }
 
     /// Whether its processes have ever reached the limit.
-    pub fn was_felt(&self) -> bool {
+    pub fn has_reached_limit(&self) -> bool {
         let (v1, v2) = (
             read(&self.directory, "memory.failcnt"),
             read(&self.directory, "memory.events"),
@@ -111,14 +111,14 @@ impl Pressure {
     }
 }
 
-impl Drop for Pressure {
+impl Drop for MemoryCgroup {
     fn drop(&mut self) {
         remove(&self.directory);
     }
 }
 
 /// Removes the cgroups of killed runs, wherever this run could make its own. Returns them.
-pub fn clear_up() -> Vec<PathBuf> {
+pub fn remove_leftovers() -> Vec<PathBuf> {
     let root = Root::default();
     let Some(hierarchy) = Hierarchy::of(&root, "memory") else {
         return Vec::new();
@@ -137,28 +137,28 @@ pub fn clear_up() -> Vec<PathBuf> {
 
 /// Under cgroup v2, a cgroup that has processes cannot limit its children's memory. If this process
 /// is the only one in its cgroup, it moves into a leaf until this value is dropped.
-struct Aside {
+struct TemporaryLeaf {
     own: PathBuf,
     leaf: PathBuf,
 }
 
-impl Aside {
+impl TemporaryLeaf {
     fn new(own: &Path) -> Option<Self> {
         let pid = std::process::id().to_string();
         if read(own, "cgroup.procs").trim() != pid {
             return None;
         }
-        let aside = Self {
+        let leaf = Self {
             own: own.into(),
             leaf: make(own, LEAF).ok()?,
         };
-        write(&aside.leaf, "cgroup.procs", &pid).ok()?;
+        write(&leaf.leaf, "cgroup.procs", &pid).ok()?;
         write(own, "cgroup.subtree_control", "+memory").ok()?;
-        Some(aside)
+        Some(leaf)
     }
 }
 
-impl Drop for Aside {
+impl Drop for TemporaryLeaf {
     fn drop(&mut self) {
         _ = write(&self.own, "cgroup.subtree_control", "-memory");
         _ = write(&self.own, "cgroup.procs", &std::process::id().to_string());
@@ -168,7 +168,7 @@ impl Drop for Aside {
 
 /// The nearest ancestor that can limit a new child's memory. It fails if a child there would escape
 /// a limit that applies to this process.
-fn ancestor_with_room<'a>(hierarchy: &Hierarchy, own: &'a Path) -> Result<&'a Path> {
+fn usable_ancestor<'a>(hierarchy: &Hierarchy, own: &'a Path) -> Result<&'a Path> {
     let visible = |it: &&Path| it.starts_with(&hierarchy.directory);
     for cgroup in own.ancestors().take_while(visible) {
         if limits_children(cgroup) {

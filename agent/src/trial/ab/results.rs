@@ -2,19 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use pagestall_model::units;
 use pagestall_reader::{Advice, Method};
 
-use super::Scenario;
 use super::like::{Choice, Like};
-use super::pod::Measured;
+use super::mode::IoMode;
+use super::protocol::Measured;
+use super::settings::Stage;
 use super::stats::Sample;
 use super::watch::Watched;
-use crate::trial::scan;
 
 pub struct Results {
     pub setup: Setup,
-    pub contests: Vec<Contest>,
+    pub comparisons: Vec<Comparison>,
     pub skipped: Vec<Skipped>,
     pub notes: Vec<String>,
     pub like: Option<Like>,
@@ -31,57 +30,20 @@ pub struct Setup {
     /// `None` means all columns.
     pub columns: Option<Vec<String>>,
     pub threads: usize,
-    pub pods: usize,
+    pub workers: usize,
 }
 
 pub struct Skipped {
-    pub part: Part,
+    pub stage: Stage,
     /// `None` if the whole stage was skipped.
-    pub reader: Option<Way>,
+    pub reader: Option<IoMode>,
     pub choice: Option<Choice>,
     pub reason: String,
 }
 
-/// One stage of a run, in which several entries are compared.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
-    Scenario(Scenario),
-    /// Pressure under one of several limits.
-    Sweep(u64),
-    /// The choices of `--like`.
-    Choices,
-}
-
-impl Part {
-    pub fn scenario(self) -> Scenario {
-        match self {
-            Self::Scenario(scenario) => scenario,
-            _ => Scenario::Pressure,
-        }
-    }
-
-    pub fn name(self) -> String {
-        match self {
-            Self::Scenario(scenario) => scenario.name().into(),
-            Self::Sweep(limit) => units::bytes(limit),
-            Self::Choices => "choices".into(),
-        }
-    }
-
-    /// How many passes over the files a trial makes. A single warm pass would mostly time the
-    /// filling of page tables, which an engine that keeps its mappings does only once. In a sweep,
-    /// a single pass would not show whether the data fits in memory.
-    pub fn passes(self) -> u64 {
-        match self {
-            Self::Scenario(Scenario::Warm) | Self::Sweep(_) => 3,
-            _ => 1,
-        }
-    }
-}
-
 /// The results of one stage. It has at least one entry.
-pub struct Contest {
-    pub part: Part,
+pub struct Comparison {
+    pub stage: Stage,
     pub memory: Option<Memory>,
     /// The bytes wanted, if they fit under the limit and no reader reached it. The stage then says
     /// nothing about memory pressure.
@@ -95,37 +57,9 @@ pub struct Memory {
     pub room_per_thread: u64,
 }
 
-/// How an entry reads or writes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
-    Read(Method),
-    Write { direct: bool },
-}
-
-impl Way {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Read(method) => method.name(),
-            Self::Write { direct: false } => "write-buffered",
-            Self::Write { direct: true } => "write-direct",
-        }
-    }
-
-    pub fn is_direct(self) -> bool {
-        match self {
-            Self::Read(method) => scan::options().is_direct(method),
-            Self::Write { direct } => direct,
-        }
-    }
-
-    pub fn is(self, method: Method) -> bool {
-        self == Self::Read(method)
-    }
-}
-
 /// One reader, writer or choice in one stage. In a finished stage it has at least one trial.
 pub struct Entry {
-    pub way: Way,
+    pub mode: IoMode,
     pub advice: Advice,
     pub choice: Option<Choice>,
     pub limit: Option<u64>,
@@ -133,10 +67,10 @@ pub struct Entry {
     /// The bytes per second that each advice reached in its pilot, or `None` if that did not
     /// finish.
     pub pilots: Vec<(Advice, Option<f64>)>,
-    pub trials: Vec<Record>,
+    pub trials: Vec<TrialResult>,
 }
 
-pub struct Record {
+pub struct TrialResult {
     pub measured: Measured,
     /// The share of the wanted bytes that was cached at the start.
     pub cached: Option<f64>,
@@ -144,9 +78,9 @@ pub struct Record {
 }
 
 impl Entry {
-    pub fn new(way: Way, limit: Option<u64>, window: usize) -> Self {
+    pub fn new(mode: IoMode, limit: Option<u64>, window: usize) -> Self {
         Self {
-            way,
+            mode,
             advice: Advice::Normal,
             choice: None,
             limit,
@@ -156,22 +90,22 @@ impl Entry {
         }
     }
 
-    pub fn skipped(&self, part: Part, reason: String) -> Skipped {
+    pub fn skipped(&self, stage: Stage, reason: String) -> Skipped {
         Skipped {
-            part,
-            reader: Some(self.way),
+            stage,
+            reader: Some(self.mode),
             choice: self.choice.clone(),
             reason,
         }
     }
 
     pub fn name(&self) -> &str {
-        (self.choice.as_ref()).map_or(self.way.name(), |it| &it.label)
+        (self.choice.as_ref()).map_or(self.mode.name(), |it| &it.label)
     }
 
     /// Entries are ranked by this, since trials that end after a fixed time do unequal work.
-    pub fn pace(&self) -> Sample {
-        self.sample(pace)
+    pub fn seconds_per_byte(&self) -> Sample {
+        self.sample(seconds_per_byte)
     }
 
     pub fn sample(&self, figure: impl Fn(&Measured) -> f64) -> Sample {
@@ -198,9 +132,12 @@ impl Entry {
     }
 
     /// The trial of median speed, whose counts and attribution the report shows.
-    pub fn typical(&self) -> &Record {
-        let median = self.pace().percentile(50);
-        let found = self.trials.iter().find(|it| pace(&it.measured) == median);
+    pub fn typical(&self) -> &TrialResult {
+        let median = self.seconds_per_byte().percentile(50);
+        let found = self
+            .trials
+            .iter()
+            .find(|it| seconds_per_byte(&it.measured) == median);
         found.unwrap_or(&self.trials[0])
     }
 
@@ -210,29 +147,33 @@ impl Entry {
     }
 
     pub fn beats(&self, other: &Self) -> bool {
-        self.pace().beats(&other.pace())
+        self.seconds_per_byte().beats(&other.seconds_per_byte())
     }
 
     /// How many times as fast as `other`.
     pub fn speedup(&self, other: &Self) -> f64 {
-        other.pace().median() / self.pace().median()
+        other.seconds_per_byte().median() / self.seconds_per_byte().median()
     }
 }
 
-fn pace(measured: &Measured) -> f64 {
+fn seconds_per_byte(measured: &Measured) -> f64 {
     measured.seconds / measured.bytes.max(1) as f64
 }
 
-impl Contest {
+impl Comparison {
     pub fn baseline(&self) -> &Entry {
-        let mmap = self.entries.iter().find(|it| it.way.is(Method::Mmap));
-        (mmap.filter(|_| self.part != Part::Choices)).unwrap_or(&self.entries[0])
+        let mmap = self.entries.iter().find(|it| it.mode.is(Method::Mmap));
+        (mmap.filter(|_| self.stage != Stage::Choices)).unwrap_or(&self.entries[0])
     }
 
     /// The fastest entry by median, followed by those that it does not beat beyond the noise.
     pub fn leaders(&self) -> Vec<&Entry> {
         let mut entries: Vec<_> = self.entries.iter().collect();
-        entries.sort_by(|a, b| a.pace().median().total_cmp(&b.pace().median()));
+        entries.sort_by(|a, b| {
+            a.seconds_per_byte()
+                .median()
+                .total_cmp(&b.seconds_per_byte().median())
+        });
         let fastest = entries[0];
         entries.retain(|entry| !fastest.beats(entry));
         entries

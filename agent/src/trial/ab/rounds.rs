@@ -5,17 +5,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::console::Console;
-use super::results::{Entry, Part, Record, Skipped};
-use super::trial::Unfinished;
+use super::errors::Unfinished;
+use super::results::{Entry, Skipped, TrialResult};
+use super::settings::Stage;
 
 /// Without `--repeats` there are `MOST` rounds, or as few as `FEWEST` once the stage has taken
 /// `TIME_BUDGET`.
 const MOST: usize = 5;
 const FEWEST: usize = 3;
-const HURRY: Duration = Duration::from_secs(25);
+const TIME_BUDGET: Duration = Duration::from_secs(25);
 
 pub struct Rounds<'a> {
-    part: Part,
+    stage: Stage,
     repeats: Option<usize>,
     start: Instant,
     console: &'a Console,
@@ -24,15 +25,15 @@ pub struct Rounds<'a> {
 impl<'a> Rounds<'a> {
     /// Starts the progress bar, with a step for each trial of the `entries` and `steps` more.
     pub fn begin(
-        part: Part,
+        stage: Stage,
         repeats: Option<usize>,
         entries: usize,
         steps: usize,
         console: &'a Console,
     ) -> Self {
-        console.begin(&part.name(), steps + repeats.unwrap_or(MOST) * entries);
+        console.begin(&stage.name(), steps + repeats.unwrap_or(MOST) * entries);
         Self {
-            part,
+            stage,
             repeats,
             start: Instant::now(),
             console,
@@ -44,10 +45,10 @@ impl<'a> Rounds<'a> {
         self,
         entries: &mut Vec<Entry>,
         skipped: &mut Vec<Skipped>,
-        mut measure: impl FnMut(&Entry) -> Result<Record>,
+        mut measure: impl FnMut(&Entry) -> Result<TrialResult>,
     ) -> Result<()> {
         for round in 0..self.repeats.unwrap_or(MOST) {
-            if self.repeats.is_none() && round >= FEWEST && self.start.elapsed() > HURRY {
+            if self.repeats.is_none() && round >= FEWEST && self.start.elapsed() > TIME_BUDGET {
                 break;
             }
             let mut turns: Vec<_> = entries.iter_mut().collect();
@@ -60,7 +61,7 @@ impl<'a> Rounds<'a> {
                     Ok(record) => entry.trials.push(record),
                     Err(error) => {
                         let reason = error.downcast::<Unfinished>()?.to_string();
-                        skipped.push(entry.skipped(self.part, reason));
+                        skipped.push(entry.skipped(self.stage, reason));
                         entry.trials.clear();
                     }
                 }

@@ -10,29 +10,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::console::Console;
-use super::pod::{Measured, Order, Reply, Task};
-use super::pressure::Pressure;
+use super::errors::Unfinished;
+use super::pressure::MemoryCgroup;
+use super::protocol::{Measured, ReadTask, Reply, Task};
 
 /// The hidden subcommand that workers run.
-pub const POD_COMMAND: &str = "ab-pod";
-
-/// A trial failed because of its reader, not because of the files or the host. Only that entry is
-/// skipped.
-#[derive(Debug, thiserror::Error)]
-pub enum Unfinished {
-    #[error("it does not fit under the limit, and was killed for memory; raise --memory-limit")]
-    OutOfMemory,
-    #[error("it ran out of time")]
-    OutOfTime,
-}
+pub const WORKER_COMMAND: &str = "ab-pod";
 
 /// The workers of one trial. They are killed when it is dropped.
 pub struct Trial<'a> {
-    pods: Vec<Child>,
+    workers: Vec<Child>,
     /// A worker's index with its reply, or with `None` once it has exited.
     replies: Receiver<(usize, Option<Reply>)>,
     /// How many workers have not yet answered the last message.
-    silent: usize,
+    unanswered: usize,
     results: Vec<Measured>,
     limited: bool,
     console: &'a Console,
@@ -41,38 +32,38 @@ pub struct Trial<'a> {
 impl<'a> Trial<'a> {
     /// Starts the workers of a reading trial, and returns when all are ready to [`go`](Self::go).
     pub fn prepare(
-        order: &Order,
-        pressure: Option<&Pressure>,
+        task: &ReadTask,
+        pressure: Option<&MemoryCgroup>,
         console: &'a Console,
     ) -> Result<Self> {
-        let task = |pod| {
-            Task::Read(Order {
-                pod,
-                ..order.clone()
+        let task_for = |worker| {
+            Task::Read(ReadTask {
+                worker,
+                ..task.clone()
             })
         };
-        Self::of((0..order.pods).map(task), pressure, console)
+        Self::of((0..task.workers).map(task_for), pressure, console)
     }
 
     /// Like [`prepare`](Self::prepare), with one worker for each of `tasks`.
     pub fn of(
         tasks: impl IntoIterator<Item = Task>,
-        pressure: Option<&Pressure>,
+        pressure: Option<&MemoryCgroup>,
         console: &'a Console,
     ) -> Result<Self> {
         let (sender, replies) = mpsc::channel();
         let mut trial = Self {
-            pods: Vec::new(),
+            workers: Vec::new(),
             replies,
-            silent: 0,
+            unanswered: 0,
             results: Vec::new(),
             limited: pressure.is_some(),
             console,
         };
-        for (pod, task) in tasks.into_iter().enumerate() {
+        for (worker, task) in tasks.into_iter().enumerate() {
             let mut child = Command::new("/proc/self/exe")
                 .arg0("pagestall")
-                .arg(POD_COMMAND)
+                .arg(WORKER_COMMAND)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 // A separate process group keeps Ctrl-C from the workers. `ab` ends them itself.
@@ -80,65 +71,65 @@ impl<'a> Trial<'a> {
                 .spawn()
                 .context("cannot start a trial's process")?;
             let (pid, output, sender) = (child.id(), child.stdout.take(), sender.clone());
-            trial.pods.push(child);
+            trial.workers.push(child);
             let lines = BufReader::new(output.context("no pipe")?).lines();
             std::thread::Builder::new().spawn(move || {
                 let replies = lines.map_while(|line| serde_json::from_str(&line.ok()?).ok());
                 for reply in replies.map(Some).chain([None]) {
-                    _ = sender.send((pod, reply));
+                    _ = sender.send((worker, reply));
                 }
             })?;
             if let Some(pressure) = pressure {
                 pressure.admit(pid)?;
             }
-            trial.tell(pod, &serde_json::to_string(&task)?);
+            trial.tell(worker, &serde_json::to_string(&task)?);
         }
         trial.wait(None)?;
         Ok(trial)
     }
 
     pub fn pids(&self) -> Vec<u32> {
-        self.pods.iter().map(Child::id).collect()
+        self.workers.iter().map(Child::id).collect()
     }
 
     /// Runs the trial to its end, or fails after `timeout`.
-    pub fn run(&mut self, patience: Option<Duration>) -> Result<Measured> {
+    pub fn run(&mut self, timeout: Option<Duration>) -> Result<Measured> {
         self.go();
-        let deadline = patience.map(|patience| Instant::now() + patience);
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
         ensure!(self.wait(deadline)?, Unfinished::OutOfTime);
         self.measured()
     }
 
     pub fn go(&mut self) {
-        for pod in 0..self.pods.len() {
-            self.tell(pod, "go");
+        for worker in 0..self.workers.len() {
+            self.tell(worker, "go");
         }
     }
 
     /// The workers' combined measurements. Call it after all have answered [`go`](Self::go).
     pub fn measured(&mut self) -> Result<Measured> {
-        let all = self.results.drain(..).reduce(Measured::beside);
+        let all = self.results.drain(..).reduce(Measured::combine);
         all.context("a trial gave no result")
     }
 
     /// Sends a line to a worker. A failed write means that it has exited, which `wait` reports.
-    fn tell(&mut self, pod: usize, line: &str) {
-        self.silent += 1;
-        if let Some(input) = &mut self.pods[pod].stdin {
+    fn tell(&mut self, worker: usize, line: &str) {
+        self.unanswered += 1;
+        if let Some(input) = &mut self.workers[worker].stdin {
             _ = writeln!(input, "{line}");
         }
     }
 
     /// Waits for every worker's answer. Returns false if `deadline` comes first.
     pub fn wait(&mut self, deadline: Option<Instant>) -> Result<bool> {
-        while self.silent > 0 {
+        while self.unanswered > 0 {
             let reply = self.replies.recv_timeout(Duration::from_millis(50));
             self.console.check()?;
             match reply {
                 Ok((_, Some(Reply::Ready))) => {}
                 Ok((_, Some(Reply::Done(measured)))) => self.results.push(*measured),
                 Ok((_, Some(Reply::Failed(message)))) => bail!(message),
-                Ok((pod, None)) => match self.pods[pod].wait()? {
+                Ok((worker, None)) => match self.workers[worker].wait()? {
                     status if self.limited && status.signal() == Some(libc::SIGKILL) => {
                         bail!(Unfinished::OutOfMemory)
                     }
@@ -149,7 +140,7 @@ impl<'a> Trial<'a> {
                 }
                 Err(_) => continue,
             }
-            self.silent -= 1;
+            self.unanswered -= 1;
         }
         Ok(true)
     }
@@ -157,11 +148,11 @@ impl<'a> Trial<'a> {
 
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
-        for pod in &mut self.pods {
-            _ = pod.kill();
+        for worker in &mut self.workers {
+            _ = worker.kill();
         }
-        for pod in &mut self.pods {
-            _ = pod.wait();
+        for worker in &mut self.workers {
+            _ = worker.wait();
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use pagestall_diagnose::{Finding, Judge, Judgement};
 use pagestall_model::{Process, Selection, Window};
 
-use super::pod::Measured;
+use super::protocol::Measured;
 use super::trial::Trial;
 use crate::observe::probes::{Options, Probes, Target};
 use crate::observe::windows::{self, Pace, Wake, Watcher};
@@ -52,15 +52,15 @@ impl Watch {
         let judge = &mut Judge::default();
         windows::collect(probes, &PACE, &mut Running { trial, judge })?;
 
-        let pods = Selection {
+        let workers = Selection {
             pids: trial.pids(),
             ..Selection::default()
         };
-        let Judgement { window, findings } = judge.take(&pods);
+        let Judgement { window, findings } = judge.take(&workers);
         let seen: Vec<_> = window
             .processes
             .values()
-            .filter(|it| pods.includes(it))
+            .filter(|it| workers.includes(it))
             .collect();
         let process = (!seen.is_empty()).then(|| Process::together(seen));
         let watched = process.map(|process| Watched {

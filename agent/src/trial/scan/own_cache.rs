@@ -15,7 +15,7 @@ pub struct OwnCache {
 
 impl OwnCache {
     /// Adds the statistics of another process.
-    pub fn beside(self, other: Self) -> Self {
+    pub fn combine(self, other: Self) -> Self {
         Self {
             hits: self.hits + other.hits,
             misses: self.misses + other.misses,

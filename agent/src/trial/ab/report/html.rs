@@ -5,7 +5,7 @@ use minijinja::Environment;
 use pagestall_model::units;
 use serde_json::{Value, json};
 
-use super::super::results::{Contest, Entry, Results};
+use super::super::results::{Comparison, Entry, Results};
 use super::super::stats::Sample;
 use super::sweep::Sweep;
 use super::{like, table};
@@ -18,7 +18,7 @@ pub fn html(results: &Results) -> Result<String> {
             None => vec![super::setup(&results.setup)],
         },
         "sweep": Sweep::of(results).map(|it| it.chart()),
-        "scenarios": Value::from_iter(results.contests.iter().map(scenario)),
+        "scenarios": Value::from_iter(results.comparisons.iter().map(scenario)),
         "not_run": super::not_run(&results.skipped),
         "caveats": super::caveats(results),
     });
@@ -26,28 +26,28 @@ pub fn html(results: &Results) -> Result<String> {
     Ok(Environment::new().render_named_str("page.html", include_str!("page.html"), page)?)
 }
 
-fn scenario(contest: &Contest) -> Value {
+fn scenario(comparison: &Comparison) -> Value {
     json!({
-        "name": contest.part.name(),
-        "id": contest.part.name().replace(' ', ""),
-        "choices": Value::from_iter(contest.entries.iter().filter(|it| it.choice.is_some()).map(|it| {
-            [like::meaning(it), like::gain(contest, it)]
+        "name": comparison.stage.name(),
+        "id": comparison.stage.name().replace(' ', ""),
+        "choices": Value::from_iter(comparison.entries.iter().filter(|it| it.choice.is_some()).map(|it| {
+            [like::meaning(it), like::gain(comparison, it)]
         })),
-        "verdict": super::verdict(contest),
-        "conditions": super::conditions(contest),
-        "winner": contest.winner().map(Entry::name),
-        "readers": table::heads(contest),
-        "speed": bars(contest, Entry::gb_per_second),
-        "cpu": bars(contest, Entry::cpu_per_gb),
-        "budget": budget(contest),
-        "rows": table::rows(contest),
-        "remarks": super::remarks(contest),
+        "verdict": super::verdict(comparison),
+        "conditions": super::conditions(comparison),
+        "winner": comparison.winner().map(Entry::name),
+        "readers": table::heads(comparison),
+        "speed": bars(comparison, Entry::gb_per_second),
+        "cpu": bars(comparison, Entry::cpu_per_gb),
+        "budget": budget(comparison),
+        "rows": table::rows(comparison),
+        "remarks": super::remarks(comparison),
     })
 }
 
 /// One bar for each entry, with lengths as shares of the chart's width.
-fn bars(contest: &Contest, figure: fn(&Entry) -> Sample) -> Value {
-    let samples: Vec<_> = contest.entries.iter().map(figure).collect();
+fn bars(comparison: &Comparison, figure: fn(&Entry) -> Sample) -> Value {
+    let samples: Vec<_> = comparison.entries.iter().map(figure).collect();
     let full = samples
         .iter()
         .map(Sample::max)
@@ -62,8 +62,8 @@ fn bars(contest: &Contest, figure: fn(&Entry) -> Sample) -> Value {
     }))
 }
 
-fn budget(contest: &Contest) -> Option<Value> {
-    let each = contest
+fn budget(comparison: &Comparison) -> Option<Value> {
+    let each = comparison
         .entries
         .iter()
         .map(|it| it.typical().watched.as_ref());
@@ -71,7 +71,7 @@ fn budget(contest: &Contest) -> Option<Value> {
         .map(|it| Some(&it?.process.usage))
         .collect::<Option<_>>()?;
     let full = usages.iter().map(|usage| usage.active_ns()).max()?;
-    let causes = table::causes(&contest.entries);
+    let causes = table::causes(&comparison.entries);
     let stacks = usages.iter().map(|usage| {
         let mut end = 0;
         let parts = Value::from_iter(causes.iter().map(|cause| {

@@ -5,21 +5,22 @@ use pagestall_view::json::process;
 use pagestall_view::summary::Accounts;
 use serde_json::{Value, json};
 
-use super::super::pod::Measured;
-use super::super::results::{Contest, Entry, Part, Results};
+use super::super::protocol::Measured;
+use super::super::results::{Comparison, Entry, Results};
+use super::super::settings::Stage;
 use super::like;
 use super::sweep::Sweep;
 
 pub fn json(results: &Results) -> Value {
-    let (setup, contests) = (&results.setup, results.contests.iter());
-    let entries = contests.clone().flat_map(|contest| {
-        let entries = contest.entries.iter();
-        entries.map(|entry| result(contest, entry))
+    let (setup, comparisons) = (&results.setup, results.comparisons.iter());
+    let entries = comparisons.clone().flat_map(|comparison| {
+        let entries = comparison.entries.iter();
+        entries.map(|entry| result(comparison, entry))
     });
     let skipped = results.skipped.iter().map(|skip| {
         json!({
-            "scenario": skip.part.scenario().name(),
-            "memory_limit_bytes": match skip.part { Part::Sweep(limit) => Some(limit), _ => None },
+            "scenario": skip.stage.scenario().name(),
+            "memory_limit_bytes": match skip.stage { Stage::Sweep(limit) => Some(limit), _ => None },
             "choice": skip.choice.as_ref().map(|it| it.key),
             "reader": skip.reader.map(|reader| reader.name()),
             "reason": skip.reason,
@@ -33,7 +34,7 @@ pub fn json(results: &Results) -> Value {
             "file_bytes": setup.file_bytes,
             "columns": setup.columns,
             "threads": setup.threads,
-            "pods": setup.pods,
+            "pods": setup.workers,
         },
         "like": results.like.as_ref().map(|it| json!({
             "who": it.given.seen.as_ref().map(|seen| &seen.who),
@@ -42,13 +43,13 @@ pub fn json(results: &Results) -> Value {
         })),
         "sweep": Sweep::of(results).map(|it| it.json()),
         "results": Value::from_iter(entries),
-        "verdicts": Value::from_iter(contests.map(verdict)),
+        "verdicts": Value::from_iter(comparisons.map(verdict)),
         "skipped": Value::from_iter(skipped),
         "caveats": super::caveats(results),
     })
 }
 
-fn result(contest: &Contest, entry: &Entry) -> Value {
+fn result(comparison: &Comparison, entry: &Entry) -> Value {
     let each = |figure: fn(&Measured) -> Value| {
         Value::from_iter(entry.trials.iter().map(|trial| figure(&trial.measured)))
     };
@@ -59,13 +60,13 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
     let watched = typical.watched.as_ref();
     let findings = watched.map(|it| Value::from_iter(it.findings.iter().map(|it| it.kind.key())));
     json!({
-        "scenario": contest.part.scenario().name(),
-        "reader": entry.way.name(),
+        "scenario": comparison.stage.scenario().name(),
+        "reader": entry.mode.name(),
         "choice": entry.choice.as_ref().map(|it| json!({
             "name": it.key,
             "threads": it.threads,
             "stands_for_limit_bytes": it.stands_for_bytes,
-            "speedup": entry.speedup(contest.baseline()),
+            "speedup": entry.speedup(comparison.baseline()),
         })),
         "checksum": entry.choice.is_none().then(|| format!("{:016x}", typical.measured.checksum)),
         "bytes": typical.measured.bytes,
@@ -85,7 +86,7 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
         })),
         "memory_limit_bytes": entry.limit,
         "window_bytes": entry.window,
-        "advice": entry.way.is(Method::MmapTuned).then(|| entry.advice.name()),
+        "advice": entry.mode.is(Method::MmapTuned).then(|| entry.advice.name()),
         "pilots": Value::from_iter(pilots),
         "fallbacks": entry.fallbacks(),
         "finding_kinds": findings,
@@ -93,19 +94,19 @@ fn result(contest: &Contest, entry: &Entry) -> Value {
     })
 }
 
-fn verdict(contest: &Contest) -> Value {
-    let (leaders, baseline) = (contest.leaders(), contest.baseline());
+fn verdict(comparison: &Comparison) -> Value {
+    let (leaders, baseline) = (comparison.leaders(), comparison.baseline());
     json!({
-        "scenario": contest.part.scenario().name(),
-        "memory_limit_bytes": contest.memory.map(|memory| memory.limit),
-        "winner": contest.winner().map(key),
+        "scenario": comparison.stage.scenario().name(),
+        "memory_limit_bytes": comparison.memory.map(|memory| memory.limit),
+        "winner": comparison.winner().map(key),
         "baseline": key(baseline),
         "speedup": leaders[0].speedup(baseline),
         "leaders": Value::from_iter(leaders.iter().map(|entry| key(entry))),
-        "summary": super::verdict(contest),
+        "summary": super::verdict(comparison),
     })
 }
 
 fn key(entry: &Entry) -> &'static str {
-    (entry.choice.as_ref()).map_or(entry.way.name(), |it| it.key)
+    (entry.choice.as_ref()).map_or(entry.mode.name(), |it| it.key)
 }

@@ -5,7 +5,7 @@ use pagestall_model::units::{self, bytes, plural};
 use serde_json::{Value, json};
 
 use super::super::like::Like;
-use super::super::results::{Contest, Entry};
+use super::super::results::{Comparison, Entry};
 
 fn words(shape: &Shape) -> String {
     let pattern = match (shape.random_bytes, shape.once) {
@@ -25,7 +25,9 @@ fn words(shape: &Shape) -> String {
             Access::MmapRandom => "through mmap with MADV_RANDOM",
             Access::Pread => "by pread",
         },
-        shape.room_bytes.map_or("plenty of memory".to_owned(), bytes),
+        shape
+            .room_bytes
+            .map_or("plenty of memory".to_owned(), bytes),
     )
 }
 
@@ -74,10 +76,10 @@ pub fn meaning(entry: &Entry) -> String {
 }
 
 /// If the `fastest` choice needs more memory, a sentence on the best choice that does not.
-pub fn without_more_memory(contest: &Contest, fastest: &Entry) -> Option<String> {
+pub fn without_more_memory(comparison: &Comparison, fastest: &Entry) -> Option<String> {
     let needs_more = |it: &Entry| it.choice.as_ref().is_some_and(|it| it.key == "more_memory");
-    let today = contest.baseline();
-    let gains = contest
+    let today = comparison.baseline();
+    let gains = comparison
         .entries
         .iter()
         .filter(|it| !needs_more(it) && it.beats(today));
@@ -86,15 +88,15 @@ pub fn without_more_memory(contest: &Contest, fastest: &Entry) -> Option<String>
         Some(best) => format!(
             " In today's memory, {} gains most: {}.",
             best.name(),
-            gain(contest, best)
+            gain(comparison, best)
         ),
         None => " In today's memory, no other choice gains.".to_owned(),
     })
 }
 
 /// The speed of `entry` relative to the first choice, which is the load as it runs today.
-pub fn gain(contest: &Contest, entry: &Entry) -> String {
-    let today = contest.baseline();
+pub fn gain(comparison: &Comparison, entry: &Entry) -> String {
+    let today = comparison.baseline();
     let is_clear = entry.beats(today) || today.beats(entry) || std::ptr::eq(entry, today);
     let times = match entry.speedup(today) {
         times @ 0.1.. => units::count((times * 10.0).round() / 10.0),

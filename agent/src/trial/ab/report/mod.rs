@@ -13,9 +13,9 @@ use pagestall_model::{Name, units};
 use pagestall_reader::Method;
 pub use text::text;
 
-use super::Scenario;
-use super::contest::CHOICE_TIME;
-use super::results::{Contest, Entry, Memory, Part, Record, Results, Setup, Skipped};
+use super::like::CHOICE_TIME;
+use super::results::{Comparison, Entry, Memory, Results, Setup, Skipped, TrialResult};
+use super::settings::{Scenario, Stage};
 
 fn setup(setup: &Setup) -> String {
     let files = if setup.generated {
@@ -31,7 +31,7 @@ fn setup(setup: &Setup) -> String {
         units::bytes(setup.file_bytes),
         units::bytes(setup.wanted_bytes),
         units::plural(setup.threads, "thread", "threads"),
-        units::plural(setup.pods, "process", "processes"),
+        units::plural(setup.workers, "process", "processes"),
     )
 }
 
@@ -43,18 +43,18 @@ pub fn memory(memory: Memory) -> String {
     )
 }
 
-fn conditions(contest: &Contest) -> String {
-    let trials = units::plural(contest.baseline().trials.len(), "trial", "trials");
-    let state = match (contest.memory, contest.part.passes()) {
-        _ if contest.part == Part::Choices => {
+fn conditions(comparison: &Comparison) -> String {
+    let trials = units::plural(comparison.baseline().trials.len(), "trial", "trials");
+    let state = match (comparison.memory, comparison.stage.passes()) {
+        _ if comparison.stage == Stage::Choices => {
             format!(
                 "up to {} a trial",
                 units::seconds(CHOICE_TIME.as_secs_f64())
             )
         }
-        (Some(memory), _) if contest.part.scenario() == Scenario::Write => format!(
+        (Some(memory), _) if comparison.stage.scenario() == Scenario::Write => format!(
             "{} written and made durable under a memory limit of {}",
-            units::bytes(contest.baseline().typical().measured.bytes),
+            units::bytes(comparison.baseline().typical().measured.bytes),
             units::bytes(memory.limit),
         ),
         (Some(limit), 1) => memory(limit),
@@ -65,19 +65,19 @@ fn conditions(contest: &Contest) -> String {
     format!("{state}; {trials} each")
 }
 
-fn verdict(contest: &Contest) -> String {
-    if let Some((wanted, memory)) = contest.without_pressure.zip(contest.memory) {
+fn verdict(comparison: &Comparison) -> String {
+    if let Some((wanted, memory)) = comparison.without_pressure.zip(comparison.memory) {
         return format!(
             "No verdict: there was no pressure, since the {} wanted fit under the limit of {}. Use more data, smaller batches or a lower --memory-limit.",
             units::bytes(wanted),
             units::bytes(memory.limit)
         );
     }
-    let (leaders, baseline) = (contest.leaders(), contest.baseline());
+    let (leaders, baseline) = (comparison.leaders(), comparison.baseline());
     let (fastest, base) = (leaders[0], baseline.name());
     let names: Vec<_> = leaders.iter().map(|it| it.name()).collect();
     let mut sentence = match names[..] {
-        _ if contest.entries.len() == 1 => return format!("Only {base} ran."),
+        _ if comparison.entries.len() == 1 => return format!("Only {base} ran."),
         _ if baseline.trials.len() == 1 => {
             let name = names[0];
             return format!("No winner: {name} was fastest, but one trial cannot show the noise.");
@@ -102,26 +102,30 @@ fn verdict(contest: &Contest) -> String {
             _ => format!("; {} ran {speed}", fastest.name()),
         };
     }
-    let more = match contest.part {
-        Part::Choices => like::without_more_memory(contest, fastest),
-        _ => direct_loses(contest, fastest),
+    let more = match comparison.stage {
+        Stage::Choices => like::without_more_memory(comparison, fastest),
+        _ => direct_loses(comparison, fastest),
     };
     sentence + "." + &more.unwrap_or_default()
 }
 
 /// A sentence for the case that a reader that uses the page cache beats all the direct readers.
-fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
-    let direct = contest.entries.iter();
-    let direct = direct.filter(|it| it.way.is_direct() && !it.way.is(Method::UringNaive));
-    let best = direct.min_by(|a, b| a.pace().median().total_cmp(&b.pace().median()))?;
+fn direct_loses(comparison: &Comparison, fastest: &Entry) -> Option<String> {
+    let direct = comparison.entries.iter();
+    let direct = direct.filter(|it| it.mode.is_direct() && !it.mode.is(Method::UringNaive));
+    let best = direct.min_by(|a, b| {
+        a.seconds_per_byte()
+            .median()
+            .total_cmp(&b.seconds_per_byte().median())
+    })?;
     fastest.beats(best).then(|| {
         let (loser, winner) = (best.name(), fastest.name());
         let ratio = fastest.speedup(best);
-        let has_cache = contest
+        let has_cache = comparison
             .entries
             .iter()
-            .any(|it| it.way.is(Method::UringCached));
-        let remedy = match contest.part.scenario() {
+            .any(|it| it.mode.is(Method::UringCached));
+        let remedy = match comparison.stage.scenario() {
             Scenario::Warm if !has_cache => " The reader uring-cached has a cache of its own.",
             _ => "",
         };
@@ -130,9 +134,9 @@ fn direct_loses(contest: &Contest, fastest: &Entry) -> Option<String> {
 }
 
 /// Each reader's worst finding, and the fallbacks that it had to use.
-fn remarks(contest: &Contest) -> Vec<String> {
+fn remarks(comparison: &Comparison) -> Vec<String> {
     let mut remarks = Vec::new();
-    for entry in &contest.entries {
+    for entry in &comparison.entries {
         let name = entry.name();
         let watched = entry.typical().watched.iter();
         let worst = watched.filter_map(|watched| watched.findings.first());
@@ -148,8 +152,8 @@ pub fn not_run(skipped: &[Skipped]) -> Vec<String> {
     for skip in skipped {
         let what = match (&skip.choice, skip.reader) {
             (Some(choice), _) => choice.label.clone(),
-            (None, Some(reader)) => format!("{} {}", reader.name(), skip.part.name()),
-            (None, None) => skip.part.name(),
+            (None, Some(reader)) => format!("{} {}", reader.name(), skip.stage.name()),
+            (None, None) => skip.stage.name(),
         };
         match groups.iter_mut().find(|(_, reason)| *reason == skip.reason) {
             Some((all, _)) => all.push(what),
@@ -162,18 +166,18 @@ pub fn not_run(skipped: &[Skipped]) -> Vec<String> {
 
 /// The limitations of this run.
 fn caveats(results: &Results) -> Vec<String> {
-    let entries = results.contests.iter().flat_map(|it| &it.entries);
+    let entries = results.comparisons.iter().flat_map(|it| &it.entries);
     let mut trials = entries.clone().flat_map(|entry| &entry.trials);
-    let writes = |contest: &Contest| contest.part.scenario() == Scenario::Write;
+    let writes = |comparison: &Comparison| comparison.stage.scenario() == Scenario::Write;
     let mut caveats: Vec<String> = Vec::new();
-    if !results.contests.iter().all(writes) {
+    if !results.comparisons.iter().all(writes) {
         caveats.extend([
             "Caches below the kernel, in a hypervisor, controller or drive, may serve cold reads."
                 .into(),
             "The query only sums and checksums; an engine that computes more gains less.".into(),
         ]);
     }
-    if results.contests.iter().any(writes) {
+    if results.comparisons.iter().any(writes) {
         caveats.push("Buffered writes also cost the kernel's flusher threads CPU time, which is not counted.".into());
     }
     if results.like.is_some() {
@@ -188,10 +192,11 @@ fn caveats(results: &Results) -> Vec<String> {
     });
     if trials.clone().any(|trial| trial.cached.is_none()) {
         caveats.push(
-            "The cache's state is unconfirmed: mincore reports only to a file's owner or writer.".into(),
+            "The cache's state is unconfirmed: mincore reports only to a file's owner or writer."
+                .into(),
         );
     }
-    let whole = |trial: &Record| (trial.watched.iter()).any(|it| it.window.is_complete());
+    let whole = |trial: &TrialResult| (trial.watched.iter()).any(|it| it.window.is_complete());
     if results.unwatched.is_none() && !trials.all(whole) {
         caveats.push("The probes lost events, so the attribution is incomplete.".into());
     }
@@ -207,7 +212,8 @@ fn caveats(results: &Results) -> Vec<String> {
         ));
     }
     if entries.clone().any(|entry| entry.seconds().median() < 0.02) {
-        caveats.push("Trials of under 20 ms mostly measure their own startup: use more data.".into());
+        caveats
+            .push("Trials of under 20 ms mostly measure their own startup: use more data.".into());
     }
     caveats
 }

@@ -4,7 +4,8 @@ use pagestall_model::units;
 use pagestall_view::text::page::bar;
 use serde_json::{Value, json};
 
-use super::super::results::{Contest, Entry, Part, Results};
+use super::super::results::{Comparison, Entry, Results};
+use super::super::settings::Stage;
 use super::table::figure;
 
 /// The least slowdown between two neighbouring limits that counts as a cliff.
@@ -13,18 +14,19 @@ const BAR_WIDTH: usize = 48;
 
 pub struct Sweep<'a> {
     /// In order of rising limit.
-    contests: Vec<(u64, &'a Contest)>,
+    comparisons: Vec<(u64, &'a Comparison)>,
     readers: Vec<&'a str>,
     fastest: f64,
 }
 
 impl<'a> Sweep<'a> {
     pub fn of(results: &'a Results) -> Option<Self> {
-        let contests = Vec::from_iter(results.contests.iter().filter_map(|it| match it.part {
-            Part::Sweep(limit) => Some((limit, it)),
-            _ => None,
-        }));
-        let entries = contests.iter().flat_map(|it| &it.1.entries);
+        let comparisons =
+            Vec::from_iter(results.comparisons.iter().filter_map(|it| match it.stage {
+                Stage::Sweep(limit) => Some((limit, it)),
+                _ => None,
+            }));
+        let entries = comparisons.iter().flat_map(|it| &it.1.entries);
         let mut readers = Vec::new();
         for name in entries.clone().map(Entry::name) {
             if !readers.contains(&name) {
@@ -32,16 +34,21 @@ impl<'a> Sweep<'a> {
             }
         }
         let fastest = entries.map(speed).fold(f64::MIN_POSITIVE, f64::max);
-        (contests.len() > 1).then_some(Self {
-            contests,
+        (comparisons.len() > 1).then_some(Self {
+            comparisons,
             readers,
             fastest,
         })
     }
 
     fn line(&self, reader: &str) -> Vec<(u64, Option<&'a Entry>)> {
-        let entry = |contest: &'a Contest| contest.entries.iter().find(|it| it.name() == reader);
-        Vec::from_iter(self.contests.iter().map(|(limit, it)| (*limit, entry(it))))
+        let entry =
+            |comparison: &'a Comparison| comparison.entries.iter().find(|it| it.name() == reader);
+        Vec::from_iter(
+            self.comparisons
+                .iter()
+                .map(|(limit, it)| (*limit, entry(it))),
+        )
     }
 
     /// The two limits between which `reader` loses most, and by what factor, if that is beyond the noise.
@@ -92,7 +99,7 @@ impl<'a> Sweep<'a> {
     /// The data for the HTML chart. Coordinates are shares of its size, and limits are evenly
     /// spaced.
     pub fn chart(&self) -> Value {
-        let x = |index: usize| index as f64 / (self.contests.len() - 1) as f64;
+        let x = |index: usize| index as f64 / (self.comparisons.len() - 1) as f64;
         let lines = self.readers.iter().map(|reader| {
             let points = self.line(reader).into_iter().enumerate();
             let points = points.filter_map(|(index, (limit, entry))| {
@@ -106,7 +113,7 @@ impl<'a> Sweep<'a> {
             });
             json!({"reader": reader, "points": Value::from_iter(points)})
         });
-        let ticks = self.contests.iter().enumerate();
+        let ticks = self.comparisons.iter().enumerate();
         let ticks = ticks.map(|(index, it)| json!({"x": x(index), "label": units::bytes(it.0)}));
         json!({
             "verdict": self.verdict(),
@@ -122,7 +129,7 @@ impl<'a> Sweep<'a> {
             Some(json!({"reader": reader, "low_bytes": low, "high_bytes": high, "slowdown": times}))
         });
         json!({
-            "limit_bytes": Value::from_iter(self.contests.iter().map(|it| it.0)),
+            "limit_bytes": Value::from_iter(self.comparisons.iter().map(|it| it.0)),
             "cliffs": Value::from_iter(cliffs),
             "summary": self.verdict(),
         })

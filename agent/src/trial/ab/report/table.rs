@@ -3,8 +3,8 @@
 use pagestall_model::{Cause, CpuIn, Direction, FaultKind, Figure, Usage, units};
 use serde::Serialize;
 
-use super::super::Scenario;
-use super::super::results::{Contest, Entry, Part};
+use super::super::results::{Comparison, Entry};
+use super::super::settings::{Scenario, Stage};
 use super::super::stats::Sample;
 use super::super::watch::Watched;
 
@@ -21,16 +21,16 @@ struct Table<'a> {
     rows: Vec<Row>,
 }
 
-pub fn heads(contest: &Contest) -> Vec<&str> {
-    contest.entries.iter().map(Entry::name).collect()
+pub fn heads(comparison: &Comparison) -> Vec<&str> {
+    comparison.entries.iter().map(Entry::name).collect()
 }
 
-pub fn rows(contest: &Contest) -> Vec<Row> {
+pub fn rows(comparison: &Comparison) -> Vec<Row> {
     let mut table = Table {
-        entries: &contest.entries,
+        entries: &comparison.entries,
         rows: Vec::new(),
     };
-    if contest.part == Part::Choices {
+    if comparison.stage == Stage::Choices {
         table.add("memory limit here", 0, |entry| {
             Some(entry.limit.map_or("none".into(), units::bytes))
         });
@@ -38,7 +38,7 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
             Some(entry.choice.as_ref()?.threads.to_string())
         });
     }
-    if contest.entries.iter().any(|it| !it.pilots.is_empty()) {
+    if comparison.entries.iter().any(|it| !it.pilots.is_empty()) {
         table.add("advice", 0, |entry| {
             let advice = (!entry.pilots.is_empty()).then(|| entry.advice.name());
             Some(advice.unwrap_or("").into())
@@ -46,10 +46,10 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
     }
     table.spread("GB/s", Entry::gb_per_second);
     table.spread("CPU seconds per GB", Entry::cpu_per_gb);
-    let writes = contest.part.scenario() == Scenario::Write;
+    let writes = comparison.stage.scenario() == Scenario::Write;
     for percent in [50, 95, 99]
         .into_iter()
-        .filter(|_| contest.part != Part::Choices && !writes)
+        .filter(|_| comparison.stage != Stage::Choices && !writes)
     {
         table.add(&format!("query p{percent}"), 0, |entry| {
             Some(units::seconds(entry.queries()?.percentile(percent)))
@@ -66,7 +66,7 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
     } else {
         table.add("read from storage", 0, from_storage);
     }
-    if contest
+    if comparison
         .entries
         .iter()
         .any(|it| it.typical().measured.cache.is_some())
@@ -91,7 +91,7 @@ pub fn rows(contest: &Contest) -> Vec<Row> {
     table.add("minor faults", 0, |it| {
         Some(count(it.typical().measured.minor_faults))
     });
-    if watched(&contest.entries).next().is_some() {
+    if watched(&comparison.entries).next().is_some() {
         table.probed("anonymous faults", Figure::AnonFaults, |it| {
             count(it.faults[FaultKind::Anon])
         });
@@ -165,9 +165,7 @@ impl Table<'_> {
     }
 
     fn budget(&mut self) {
-        self.time("active time", 0, |it| {
-            Some(it.process.usage.active_ns())
-        });
+        self.time("active time", 0, |it| Some(it.process.usage.active_ns()));
         for cause in causes(self.entries) {
             self.time(cause.key(), 1, |it| Some(it.process.usage.active_in(cause)));
             for part in CpuIn::ALL.into_iter().filter(|_| cause == Cause::OnCpu) {

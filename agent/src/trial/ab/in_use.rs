@@ -25,7 +25,7 @@ const STEP: u64 = 1 << 20;
 const FLUSH_STEPS: usize = 32;
 
 /// The files that are in use, by their index in `files`, each with a clause that says why.
-pub fn in_use(files: &[PathBuf]) -> BTreeMap<usize, String> {
+pub fn find(files: &[PathBuf]) -> BTreeMap<usize, String> {
     let mut search = Search::new(files);
     let namespace = fs::metadata("/proc/self/ns/pid");
     let mut sees_all = namespace.is_ok_and(|it| it.ino() == FIRST_NAMESPACE);
@@ -33,7 +33,7 @@ pub fn in_use(files: &[PathBuf]) -> BTreeMap<usize, String> {
     let pids = entries.filter_map(|it| it.file_name().to_str()?.parse::<u32>().ok());
     for pid in pids.filter(|pid| *pid != std::process::id()) {
         sees_all &= !search
-            .look_at(pid)
+            .search_process(pid)
             .is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
     }
     for (index, path) in files.iter().enumerate().filter(|_| !sees_all) {
@@ -85,7 +85,7 @@ impl Search {
         Self { wanted, found }
     }
 
-    fn look_at(&mut self, pid: u32) -> io::Result<()> {
+    fn search_process(&mut self, pid: u32) -> io::Result<()> {
         let process = PathBuf::from(format!("/proc/{pid}"));
         let name = Name::new(fs::read(process.join("comm"))?.trim_ascii_end());
         // On overlayfs and Btrfs, `maps` shows a different device than `stat`, so an equal file
@@ -138,12 +138,12 @@ fn mapping(line: &[u8]) -> Option<(u64, Option<u64>, &Path)> {
 
 /// Replaces those `files` that are in use with copies under `parent`. Returns the folder of the
 /// copies and a note for the report.
-pub fn spare(
+pub fn replace_with_copies(
     files: &mut [PathBuf],
     parent: &Path,
     console: &Console,
 ) -> Result<Option<(Folder, String)>> {
-    let used = in_use(files);
+    let used = find(files);
     let Some((first, why)) = used.first_key_value() else {
         return Ok(None);
     };

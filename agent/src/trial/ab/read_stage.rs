@@ -6,63 +6,59 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use pagestall_reader::{Advice, Method};
 
-use super::bench::Bench;
 use super::cache::{self, TOLERANCE};
 use super::console::Console;
-use super::like::{Choice, Like};
-use super::pod::Order;
-use super::pressure::Pressure;
-use super::results::{Contest, Entry, Memory, Part, Record, Skipped, Way};
+use super::errors::{CannotSetUp, Unfinished};
+use super::like::{CHOICE_TIME, Choice, Like};
+use super::mode::IoMode;
+use super::pressure::MemoryCgroup;
+use super::protocol::ReadTask;
+use super::report;
+use super::results::{Comparison, Entry, Memory, Skipped, TrialResult};
 use super::rounds::Rounds;
-use super::trial::{Trial, Unfinished};
+use super::settings::{Scenario, Settings, Stage};
+use super::trial::Trial;
 use super::watch::Watch;
-use super::{Scenario, Settings, report};
+use super::workload::Workload;
 use crate::trial::scan::{Content, Length};
 
-/// How long a trial of a choice may take. A thrashing one could need hours for a whole pass.
-pub const CHOICE_TIME: Duration = Duration::from_secs(1);
 const PILOT: Duration = Duration::from_millis(600);
 /// When a pilot is killed. A bad hint can hold a thread in one batch long after the pilot's end.
-const PILOT_PATIENCE: Duration = Duration::from_secs(2);
-
-/// This host cannot set the scenario up. The others may still run.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Impossible(pub String);
+const PILOT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Runner<'a> {
-    bench: &'a Bench,
+    workload: &'a Workload,
     console: &'a Console,
-    part: Part,
+    stage: Stage,
     like: Option<&'a Like>,
-    pressure: Option<Pressure>,
+    pressure: Option<MemoryCgroup>,
     /// The memory limit of every reader. With `--like`, each choice has its own instead.
     limit: Option<u64>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(
-        bench: &'a Bench,
-        part: Part,
+        workload: &'a Workload,
+        stage: Stage,
         settings: &Settings,
         like: Option<&'a Like>,
         console: &'a Console,
     ) -> Result<Self> {
-        let limit = match part {
-            Part::Scenario(Scenario::Pressure) => {
-                Some(bench.memory_limit(settings.memory_limits.first().copied())?)
+        let limit = match stage {
+            Stage::Scenario(Scenario::Pressure) => {
+                Some(workload.memory_limit(settings.memory_limits.first().copied())?)
             }
-            Part::Sweep(limit) => Some(limit),
+            Stage::Sweep(limit) => Some(limit),
             _ => None,
         };
         let choices = like.iter().flat_map(|it| &it.choices);
-        let limits = choices.filter_map(|it| it.room_bytes.map(|room| bench.limit_with(room)));
-        let pressure = limits.chain(limit).max().map(Pressure::new).transpose();
+        let limits = choices.filter_map(|it| it.room_bytes.map(|room| workload.limit_with(room)));
+        let pressure = limits.chain(limit).max().map(MemoryCgroup::new).transpose();
         let runner = Self {
-            pressure: pressure.map_err(|error| Impossible(format!("{error:#}")))?,
-            bench,
+            pressure: pressure.map_err(|error| CannotSetUp(format!("{error:#}")))?,
+            workload,
             console,
-            part,
+            stage,
             like,
             limit,
         };
@@ -76,7 +72,7 @@ impl<'a> Runner<'a> {
     fn memory(&self) -> Option<Memory> {
         self.limit.map(|limit| Memory {
             limit,
-            room_per_thread: self.bench.room_per_thread(limit),
+            room_per_thread: self.workload.room_per_thread(limit),
         })
     }
 
@@ -86,23 +82,23 @@ impl<'a> Runner<'a> {
         settings: &Settings,
         watch: &Watch,
         skipped: &mut Vec<Skipped>,
-    ) -> Result<Option<Contest>> {
-        let part = self.part;
+    ) -> Result<Option<Comparison>> {
+        let stage = self.stage;
         let mut entries = match self.like {
             Some(like) => Vec::from_iter(like.choices.iter().map(|it| self.entry_of(it))),
             None => Vec::from_iter(settings.readers.iter().map(|it| self.entry(*it))),
         };
         entries.retain(|entry| {
-            let obstacle = self.bench.obstacle(method_of(entry));
-            skipped.extend(obstacle.map(|reason| entry.skipped(part, reason.into())));
-            obstacle.is_none()
+            let refusal = self.workload.why_unavailable(method_of(entry));
+            skipped.extend(refusal.map(|reason| entry.skipped(stage, reason.into())));
+            refusal.is_none()
         });
         let pilots = entries.iter().filter(|it| is_piloted(it)).count() * Advice::ALL.len();
-        let rounds = Rounds::begin(part, settings.repeats, entries.len(), pilots, self.console);
+        let rounds = Rounds::begin(stage, settings.repeats, entries.len(), pilots, self.console);
         entries.iter_mut().try_for_each(|entry| self.tune(entry))?;
         rounds.run(&mut entries, skipped, |entry| self.measure(entry, watch))?;
-        Ok((!entries.is_empty()).then(|| Contest {
-            part,
+        Ok((!entries.is_empty()).then(|| Comparison {
+            stage,
             memory: self.memory(),
             without_pressure: self.without_pressure(),
             entries,
@@ -110,18 +106,22 @@ impl<'a> Runner<'a> {
     }
 
     fn without_pressure(&self) -> Option<u64> {
-        let (pressure, wanted) = (self.pressure.as_ref()?, self.bench.scan.bytes());
-        let is_meant = self.part == Part::Scenario(Scenario::Pressure);
-        (is_meant && wanted <= self.limit? && !pressure.was_felt()).then_some(wanted)
+        let (pressure, wanted) = (self.pressure.as_ref()?, self.workload.scan.bytes());
+        let is_meant = self.stage == Stage::Scenario(Scenario::Pressure);
+        (is_meant && wanted <= self.limit? && !pressure.has_reached_limit()).then_some(wanted)
     }
 
     pub fn entry(&self, method: Method) -> Entry {
-        Entry::new(Way::Read(method), self.limit, self.bench.window(self.limit))
+        Entry::new(
+            IoMode::Read(method),
+            self.limit,
+            self.workload.window(self.limit),
+        )
     }
 
     fn entry_of(&self, choice: &Choice) -> Entry {
-        let limit = choice.room_bytes.map(|room| self.bench.limit_with(room));
-        let threads = choice.threads.min(self.bench.threads);
+        let limit = choice.room_bytes.map(|room| self.workload.limit_with(room));
+        let threads = choice.threads.min(self.workload.threads);
         Entry {
             advice: choice.advice.unwrap_or(Advice::Normal),
             choice: Some(Choice {
@@ -129,7 +129,7 @@ impl<'a> Runner<'a> {
                 ..choice.clone()
             }),
             limit,
-            window: self.bench.window(limit),
+            window: self.workload.window(limit),
             ..self.entry(choice.method)
         }
     }
@@ -146,7 +146,7 @@ impl<'a> Runner<'a> {
             let best = finished.max_by(|a, b| a.1.total_cmp(&b.1));
             entry.advice = best.map_or(Advice::Normal, |(advice, _)| advice);
         }
-        if self.part.scenario() == Scenario::Warm && !entry.way.is_direct() {
+        if self.stage.scenario() == Scenario::Warm && !entry.mode.is_direct() {
             // An untimed pass lets this reader's readahead cache whatever else it would fetch.
             self.prepare(entry, None)?.0.run(None)?;
         }
@@ -156,7 +156,7 @@ impl<'a> Runner<'a> {
     fn pilot(&self, entry: &Entry) -> Result<Option<f64>> {
         (self.console).step(format!("pilot of mmap with {}", entry.advice.name()));
         let prepared = self.prepare(entry, Some(Length::AtMost(self.passes(), PILOT)));
-        match prepared.and_then(|(mut trial, _)| trial.run(Some(PILOT_PATIENCE))) {
+        match prepared.and_then(|(mut trial, _)| trial.run(Some(PILOT_TIMEOUT))) {
             Ok(measured) => Ok(Some(measured.bytes as f64 / measured.seconds)),
             Err(error) => error.downcast::<Unfinished>().map(|_| None),
         }
@@ -165,22 +165,22 @@ impl<'a> Runner<'a> {
     fn passes(&self) -> u64 {
         match self.like.map(|it| &it.here) {
             Some(shape) if !shape.once || shape.random_bytes.is_some() => u64::MAX,
-            _ => self.part.passes(),
+            _ => self.stage.passes(),
         }
     }
 
-    fn measure(&self, entry: &Entry, watch: &Watch) -> Result<Record> {
+    fn measure(&self, entry: &Entry, watch: &Watch) -> Result<TrialResult> {
         let length = (self.like).map(|_| Length::AtMost(self.passes(), CHOICE_TIME));
         let (mut trial, cached) = self.prepare(entry, length)?;
         let (measured, watched) = watch.run(&mut trial)?;
         ensure!(
-            length.is_some() || measured.checksum == self.bench.checksum,
+            length.is_some() || measured.checksum == self.workload.checksum,
             "{} got the checksum {:016x} where pread got {:016x}: is something writing to the files?",
-            entry.way.name(),
+            entry.mode.name(),
             measured.checksum,
-            self.bench.checksum,
+            self.workload.checksum,
         );
-        Ok(Record {
+        Ok(TrialResult {
             measured,
             cached,
             watched,
@@ -194,16 +194,16 @@ impl<'a> Runner<'a> {
         entry: &Entry,
         length: Option<Length>,
     ) -> Result<(Trial<'_>, Option<f64>)> {
-        let threads = (entry.choice.as_ref()).map_or(self.bench.threads, |it| it.threads);
-        let order = Order {
+        let threads = (entry.choice.as_ref()).map_or(self.workload.threads, |it| it.threads);
+        let task = ReadTask {
             length: length.unwrap_or(Length::Passes(self.passes())),
             window: entry.window,
             threads,
-            pods: self.bench.pods.min(threads),
-            quota: self.bench.quota(entry.limit),
-            fills_first: self.part.scenario() == Scenario::Warm
-                && entry.way.is(Method::UringCached),
-            ..self.bench.order(method_of(entry), entry.advice)
+            workers: self.workload.workers.min(threads),
+            quota: self.workload.quota(entry.limit),
+            fills_first: self.stage.scenario() == Scenario::Warm
+                && entry.mode.is(Method::UringCached),
+            ..self.workload.read_task(method_of(entry), entry.advice)
         };
         let pressure = self.pressure.as_ref().filter(|_| entry.limit.is_some());
         if let Some(like) = self.like {
@@ -211,14 +211,14 @@ impl<'a> Runner<'a> {
             if let Some((pressure, limit)) = pressure.zip(entry.limit) {
                 pressure.set_limit(limit)?;
             }
-            if !like.here.once && !entry.way.is_direct() {
+            if !like.here.once && !entry.mode.is_direct() {
                 self.fill_cache(pressure)?;
             }
-            let trial = Trial::prepare(&order, pressure, self.console)?;
-            return Ok((trial, cache::cached_share(&self.bench.scan)?));
+            let trial = Trial::prepare(&task, pressure, self.console)?;
+            return Ok((trial, cache::cached_share(&self.workload.scan)?));
         }
-        let trial = Trial::prepare(&order, pressure, self.console)?;
-        let cached = match self.part.scenario() {
+        let trial = Trial::prepare(&task, pressure, self.console)?;
+        let cached = match self.stage.scenario() {
             Scenario::Warm => self.warm_up()?,
             _ => self.cool_down()?,
         };
@@ -226,23 +226,23 @@ impl<'a> Runner<'a> {
     }
 
     /// Caches as much as the limit allows, as in an engine that has been running for a while.
-    fn fill_cache(&self, pressure: Option<&Pressure>) -> Result<()> {
-        let order = Order {
+    fn fill_cache(&self, pressure: Option<&MemoryCgroup>) -> Result<()> {
+        let task = ReadTask {
             content: Content::Bytes,
             window: 256 << 10,
             threads: 1,
-            pods: 1,
-            ..self.bench.order(Method::Pread, Advice::Normal)
+            workers: 1,
+            ..self.workload.read_task(Method::Pread, Advice::Normal)
         };
-        Trial::prepare(&order, pressure, self.console)?
+        Trial::prepare(&task, pressure, self.console)?
             .run(None)
             .map(drop)
     }
 
     fn cool_down(&self) -> Result<Option<f64>> {
-        let cached = cache::evict(&self.bench.scan)?;
+        let cached = cache::evict(&self.workload.scan)?;
         if let Some(share) = cached.filter(|share| *share >= TOLERANCE) {
-            Err(Impossible(format!(
+            Err(CannotSetUp(format!(
                 "{:.0}% of the data stays cached when evicted: the files are in memory (tmpfs) \
                  or another process is using them; try a copy on a disk",
                 share * 100.0
@@ -253,14 +253,14 @@ impl<'a> Runner<'a> {
 
     fn warm_up(&self) -> Result<Option<f64>> {
         let is_warm = |share: f64| share > 1.0 - TOLERANCE;
-        let mut cached = cache::cached_share(&self.bench.scan)?;
+        let mut cached = cache::cached_share(&self.workload.scan)?;
         if !cached.is_some_and(is_warm) {
-            let order = self.bench.order(Method::Pread, Advice::Normal);
-            Trial::prepare(&order, None, self.console)?.run(None)?;
-            cached = cache::cached_share(&self.bench.scan)?;
+            let task = self.workload.read_task(Method::Pread, Advice::Normal);
+            Trial::prepare(&task, None, self.console)?.run(None)?;
+            cached = cache::cached_share(&self.workload.scan)?;
         }
         if let Some(share) = cached.filter(|share| !is_warm(*share)) {
-            Err(Impossible(format!(
+            Err(CannotSetUp(format!(
                 "only {:.0}% of the data stays in the cache; try fewer or smaller files",
                 share * 100.0
             )))?;
@@ -271,12 +271,12 @@ impl<'a> Runner<'a> {
 
 fn is_piloted(entry: &Entry) -> bool {
     let is_given = entry.choice.as_ref().is_some_and(|it| it.advice.is_some());
-    entry.way.is(Method::MmapTuned) && !is_given
+    entry.mode.is(Method::MmapTuned) && !is_given
 }
 
 fn method_of(entry: &Entry) -> Method {
-    match entry.way {
-        Way::Read(method) => method,
-        Way::Write { .. } => unreachable!("a runner makes only readers"),
+    match entry.mode {
+        IoMode::Read(method) => method,
+        IoMode::Write { .. } => unreachable!("a runner makes only readers"),
     }
 }

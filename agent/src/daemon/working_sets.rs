@@ -6,13 +6,13 @@ use std::collections::VecDeque;
 use pagestall_diagnose::Fit;
 use pagestall_model::{Figure, LimitingCgroup, Name, SECOND_NS, Window};
 
-const SLICE_NS: u64 = 30 * SECOND_NS;
-const SLICES: usize = 10;
+const BUCKET_NS: u64 = 30 * SECOND_NS;
+const BUCKETS: usize = 10;
 
 #[derive(Default)]
-pub struct Fits {
+pub struct WorkingSets {
     /// Sums of about 30 seconds each, oldest first. They hold only reuse distances.
-    slices: VecDeque<Window>,
+    buckets: VecDeque<Window>,
     /// The reuse distances from the previous full-rate period. None are kept while the hooks are
     /// duty-cycled, so these are used until the current period has enough of its own.
     earlier: Window,
@@ -24,12 +24,12 @@ pub struct Sizes<'a> {
     earlier: &'a Window,
 }
 
-impl Fits {
+impl WorkingSets {
     pub fn add(&mut self, window: &Window) {
         if window.sources.governed.contains(&Figure::Inserts) {
-            if !self.slices.is_empty() {
+            if !self.buckets.is_empty() {
                 self.earlier = self.sizes().latest;
-                self.slices.clear();
+                self.buckets.clear();
             }
             return;
         }
@@ -38,19 +38,19 @@ impl Fits {
             reuse: window.reuse.clone(),
             ..Window::default()
         };
-        match self.slices.back_mut() {
-            Some(slice) if slice.duration_ns < SLICE_NS => slice.absorb(&window),
-            _ => self.slices.push_back(window),
+        match self.buckets.back_mut() {
+            Some(bucket) if bucket.duration_ns < BUCKET_NS => bucket.absorb(&window),
+            _ => self.buckets.push_back(window),
         }
-        if self.slices.len() > SLICES {
-            self.slices.pop_front();
+        if self.buckets.len() > BUCKETS {
+            self.buckets.pop_front();
             self.earlier = Window::default();
         }
     }
 
     pub fn sizes(&self) -> Sizes<'_> {
         let mut latest = Window::default();
-        self.slices.iter().for_each(|slice| latest.absorb(slice));
+        self.buckets.iter().for_each(|bucket| latest.absorb(bucket));
         Sizes {
             latest,
             earlier: &self.earlier,

@@ -11,10 +11,11 @@ use pagestall_reader::{Advice, Method, Options, Reader};
 
 use super::console::Console;
 use super::folder::Folder;
-use super::pod::Order;
+use super::protocol::ReadTask;
 use super::results::Setup;
+use super::settings::Settings;
 use super::trial::Trial;
-use super::{Settings, data, live};
+use super::{data, in_use};
 use crate::trial::scan::{self, Content, Length, Scan};
 
 const MIB: u64 = 1 << 20;
@@ -23,12 +24,12 @@ const ROOMY_WINDOWS: usize = 16 << 20;
 /// Kernel memory for one thread: its stack, its ring and its reads in flight.
 const KERNEL_PER_THREAD: u64 = 96 << 10;
 
-pub struct Bench {
+pub struct Workload {
     /// Opened only for the files' metadata. The workers do the reading.
     pub scan: Scan,
     pub content: Content,
     pub threads: usize,
-    pub pods: usize,
+    pub workers: usize,
     /// The checksum that every trial must produce.
     pub checksum: u64,
     /// Why io_uring cannot be used, if so.
@@ -43,29 +44,30 @@ pub struct Bench {
     _folder: Option<Folder>,
 }
 
-impl Bench {
+impl Workload {
     /// Uses the user's files, or generates Arrow files if none were named.
     pub fn new(settings: &Settings, console: &Console) -> Result<Self> {
-        let (content, threads, pods) = (settings.content.clone(), settings.threads, settings.pods);
+        let (content, threads, workers) =
+            (settings.content.clone(), settings.threads, settings.workers);
         if settings.files.is_empty() {
             if let Some(Content::Columns(names)) = &content {
                 data::check_columns(names)?;
             }
             let content = content.unwrap_or_else(|| Content::Columns(data::default_columns()));
             let folder = data::generate(&settings.directory, settings.size, console)?;
-            return Self::generated(folder, content, threads, pods, console);
+            return Self::generated(folder, content, threads, workers, console);
         }
         let content = content.unwrap_or(Content::Everything);
         // Open the originals before making any copy, so that errors and notes name the user's
         // files.
-        let mut bench = Self::open(settings.files.clone(), content.clone(), threads, pods)?;
+        let mut workload = Self::open(settings.files.clone(), content.clone(), threads, workers)?;
         if settings.evicts() {
-            let (mut files, mut notes) = (settings.files.clone(), bench.notes.clone());
+            let (mut files, mut notes) = (settings.files.clone(), workload.notes.clone());
             // Close the files, or this process would be found among their users.
-            drop(bench);
+            drop(workload);
             let copies = match settings.in_place {
                 true => None,
-                false => live::spare(&mut files, &settings.directory, console)?,
+                false => in_use::replace_with_copies(&mut files, &settings.directory, console)?,
             };
             if files.iter().any(|file| settings.files.contains(file)) {
                 console.say(
@@ -75,32 +77,32 @@ impl Bench {
             }
             let (_folder, note) = copies.unzip();
             notes.extend(note);
-            bench = Self {
+            workload = Self {
                 notes,
                 _folder,
-                ..Self::open(files, content, threads, pods)?
+                ..Self::open(files, content, threads, workers)?
             };
         }
-        bench.rehearse(console)
+        workload.calibrate(console)
     }
 
     pub fn generated(
         folder: Folder,
         content: Content,
         threads: usize,
-        pods: usize,
+        workers: usize,
         console: &Console,
     ) -> Result<Self> {
-        let bench = Self::open(folder.files.clone(), content, threads, pods)?;
-        let bench = Self {
+        let workload = Self::open(folder.files.clone(), content, threads, workers)?;
+        let workload = Self {
             is_generated: true,
             _folder: Some(folder),
-            ..bench
+            ..workload
         };
-        bench.rehearse(console)
+        workload.calibrate(console)
     }
 
-    fn open(files: Vec<PathBuf>, content: Content, threads: usize, pods: usize) -> Result<Self> {
+    fn open(files: Vec<PathBuf>, content: Content, threads: usize, workers: usize) -> Result<Self> {
         let mut small = Options::default();
         small.window = 4096;
         let no_uring = Reader::new(Method::Uring, &small).err();
@@ -112,7 +114,7 @@ impl Bench {
         let threads = threads.min(scan.part_count());
         Ok(Self {
             least_window: scan.least_window(&options),
-            pods: pods.min(threads),
+            workers: workers.min(threads),
             threads,
             notes: scan.notes(),
             scan,
@@ -127,16 +129,16 @@ impl Bench {
     }
 
     /// Makes one pass with `pread`, to learn the checksum and how much memory decoding takes.
-    fn rehearse(mut self, console: &Console) -> Result<Self> {
+    fn calibrate(mut self, console: &Console) -> Result<Self> {
         console.begin("checking", 1);
-        let mut order = self.order(Method::Pread, Advice::Normal);
-        order.window = self.least_window;
-        let measured = Trial::prepare(&order, None, console)?.run(None)?;
+        let mut task = self.read_task(Method::Pread, Advice::Normal);
+        task.window = self.least_window;
+        let measured = Trial::prepare(&task, None, console)?.run(None)?;
         self.checksum = measured.checksum;
-        let (threads, pods) = (self.threads as u64, self.pods as u64);
-        let beside_windows = (measured.private_bytes).saturating_sub(threads * order.window as u64);
+        let (threads, workers) = (self.threads as u64, self.workers as u64);
+        let beside_windows = (measured.private_bytes).saturating_sub(threads * task.window as u64);
         let page_tables = self.file_bytes() / 512;
-        let kernel = threads * KERNEL_PER_THREAD + pods * 2 * MIB + page_tables;
+        let kernel = threads * KERNEL_PER_THREAD + workers * 2 * MIB + page_tables;
         self.overhead = beside_windows * 3 / 2 + kernel;
         Ok(self)
     }
@@ -152,7 +154,7 @@ impl Bench {
                 _ => None,
             },
             threads: self.threads,
-            pods: self.pods,
+            workers: self.workers,
         }
     }
 
@@ -204,8 +206,8 @@ impl Bench {
     }
 
     /// The task of making one pass over the files without a memory limit.
-    pub fn order(&self, method: Method, advice: Advice) -> Order {
-        Order {
+    pub fn read_task(&self, method: Method, advice: Advice) -> ReadTask {
+        ReadTask {
             files: self.files.iter().map(Into::into).collect(),
             content: self.content.clone(),
             reader: method.name().into(),
@@ -216,13 +218,13 @@ impl Bench {
             fills_first: false,
             length: Length::Passes(1),
             threads: self.threads,
-            pods: self.pods,
-            pod: 0,
+            workers: self.workers,
+            worker: 0,
         }
     }
 
     /// Why `method` cannot run on this host, if so.
-    pub fn obstacle(&self, method: Method) -> Option<&str> {
+    pub fn why_unavailable(&self, method: Method) -> Option<&str> {
         (self.no_uring.as_deref()).filter(|_| method.name().starts_with("uring"))
     }
 }
