@@ -234,6 +234,12 @@ impl Groups {
         places.into_iter().map(show).collect()
     }
 
+    /// How many groups it keeps anything of.
+    #[cfg(test)]
+    pub fn remembered(&self) -> usize {
+        self.all.len()
+    }
+
     /// The cgroups of the groups that have totals, shown or not.
     pub fn cgroups(&self) -> HashSet<&Name> {
         let all = self.all.iter();

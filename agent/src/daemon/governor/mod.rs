@@ -20,6 +20,9 @@
 //! The governor only decides, from the windows alone, and reads no clock. The probes do the
 //! duty-cycling. Thread times are never sampled. See also `docs/daemon.md`.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 
 use pagestall_model::{Cause, Counter, Figure, Name, SECOND_NS, Usage, Window};
@@ -165,64 +168,5 @@ impl Governor {
             .filter(|it| it.1.is_duty_cycled)
             .map(|it| it.0)
             .collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The seconds of an hour after which it switches between full rate and duty-cycling.
-    fn changes(observed: impl Fn(u64) -> Observation) -> Vec<u64> {
-        let mut state = HookState::default();
-        Vec::from_iter((1..=3600).filter(|second| {
-            let before = state.is_duty_cycled;
-            state.step(SECOND_NS, observed(*second));
-            state.is_duty_cycled != before
-        }))
-    }
-
-    fn over(over_budget: bool) -> Observation {
-        Observation {
-            over_budget,
-            ..Observation::default()
-        }
-    }
-
-    #[test]
-    fn a_load_runs_at_full_rate_at_first_and_then_seldom() {
-        assert_eq!(changes(|_| over(true))[..4], [10, 210, 220, 420]);
-        assert_eq!(changes(|at| over(at <= 50)), [10, 60]);
-        assert_eq!(changes(|at| over(at % 300 < 9)), [0; 0]);
-    }
-
-    #[test]
-    fn an_unknown_working_set_prolongs_a_full_rate_period_and_a_new_thrash_begins_one() {
-        let measuring = |until| {
-            changes(move |at| Observation {
-                is_working_set_unknown: at < until,
-                ..over(true)
-            })
-        };
-        assert_eq!(measuring(45)[..2], [45, 945]);
-        assert_eq!(measuring(4000), [120, 2520, 2640]);
-        assert_eq!(
-            changes(|at| Observation {
-                is_new_thrash: at == 30,
-                ..over(true)
-            })[..3],
-            [10, 30, 40]
-        );
-    }
-
-    #[test]
-    fn full_rate_periods_take_a_small_share_whatever_happens() {
-        let changes = changes(|_| Observation {
-            over_budget: true,
-            is_new_thrash: true,
-            is_working_set_unknown: true,
-        });
-        let full_rate: u64 = changes[1..].chunks_exact(2).map(|it| it[1] - it[0]).sum();
-        assert!(changes[0] == 120 && full_rate <= 3600 / DRAIN_RATIO);
     }
 }

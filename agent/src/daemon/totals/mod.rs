@@ -1,5 +1,8 @@
 //! Everything that the daemon has accumulated, and the snapshot of it that one scrape gets.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
