@@ -55,7 +55,7 @@
 //! part of the arena, so nothing is copied. Requests of up to 16 KiB that follow one another in the
 //! file share a read.
 //!
-//! Depth is most of the speed. The reader looks ahead as far as its window and depth allow, and
+//! Speed comes from queue depth. The reader looks ahead as far as its window and depth allow, and
 //! refills the ring before it hands over a chunk, so the device works while the caller computes.
 //! Give each thread its own [`Reader`]; in async code use [`AsyncReader`].
 //!

@@ -91,7 +91,7 @@ impl Cache {
 /// One tenant's part of the cache, which no other tenant can evict. Clones share it.
 ///
 /// A [`Request`] is cached whole, and is a hit when the same ranges of the unchanged file are asked
-/// for again. One pass over much data does not push out what is used often. Reads of one request
+/// for again. One pass over much data does not evict what is used often. Reads of one request
 /// that overlap in time go to the disk once, among blocking readers and among async ones.
 ///
 /// A file counts as changed when its size, inode or change time differs. That is checked for each

@@ -148,13 +148,13 @@ impl TemporaryLeaf {
         if read(own, "cgroup.procs").trim() != pid {
             return None;
         }
-        let leaf = Self {
+        let this = Self {
             own: own.into(),
             leaf: make(own, LEAF).ok()?,
         };
-        write(&leaf.leaf, "cgroup.procs", &pid).ok()?;
+        write(&this.leaf, "cgroup.procs", &pid).ok()?;
         write(own, "cgroup.subtree_control", "+memory").ok()?;
-        Some(leaf)
+        Some(this)
     }
 }
 
