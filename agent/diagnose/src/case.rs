@@ -67,7 +67,7 @@ impl<'a> Case<'a> {
     /// Active time less futex waits, and less the io_uring waits that are only waits for work.
     fn active_less_futex_ns(&self) -> u64 {
         self.usage
-            .working_ns()
+            .active_less_futex_ns()
             .saturating_sub(self.idle_on_ring_ns())
     }
 

@@ -58,7 +58,7 @@ impl Measure {
 
 /// How each group's measures vary from window to window.
 #[derive(Default)]
-pub struct Ticks {
+pub struct Variation {
     selection: Selection,
     seconds: f64,
     /// The length in seconds, and the usage by group, of the window that is not yet in `sums`.
@@ -67,7 +67,7 @@ pub struct Ticks {
     sums: BTreeMap<Key, [[f64; 2]; Cause::COUNT + 2]>,
 }
 
-impl Ticks {
+impl Variation {
     pub fn of(selection: Selection) -> Self {
         Self {
             selection,
@@ -132,7 +132,7 @@ fn by_group<'a>(processes: impl Iterator<Item = &'a Process>) -> BTreeMap<Key, U
 
 pub struct Side {
     pub period: Period,
-    pub ticks: Ticks,
+    pub variation: Variation,
 }
 
 pub struct Comparison {
@@ -260,7 +260,7 @@ fn differs([a, b]: [f64; 2], least: f64, factor: f64) -> bool {
 
 fn group(judged: &[Judged; 2], keys: [Option<&Key>; 2]) -> Option<Group> {
     let (name, cgroup) = keys[1].or(keys[0])?.clone();
-    let rates = [0, 1].map(|at| judged[at].side.ticks.rates(keys[at]));
+    let rates = [0, 1].map(|at| judged[at].side.variation.rates(keys[at]));
     let active = rates
         .iter()
         .map(|it| it[..Cause::COUNT].iter().map(|it| it.0).sum());

@@ -121,7 +121,7 @@ impl Incidents {
     }
 
     /// Fills in the subjects of incidents from a triggered profile. Call it after the last window.
-    pub fn name_by(&mut self, profile: &Period) {
+    pub fn add_subjects_from(&mut self, profile: &Period) {
         self.judge();
         let explained = Explained::of(
             &profile.window,

@@ -131,7 +131,10 @@ mod tests {
         assert!((10.0..=12.0).contains(&sum.seconds()));
         assert_eq!(Vec::from_iter(sum.processes.keys()), [&ProcessId(1)]);
         let usage = &sum.processes[&ProcessId(1)].usage;
-        assert_eq!((usage.thread_ns, usage.working_ns()), (sum.duration_ns, 0));
+        assert_eq!(
+            (usage.thread_ns, usage.active_less_futex_ns()),
+            (sum.duration_ns, 0)
+        );
     }
 
     #[test]

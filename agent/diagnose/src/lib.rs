@@ -53,6 +53,6 @@ pub use self::incidents::{Incident, Incidents};
 pub use self::judge::{Judge, Judgement};
 pub use self::kinds::{Kind, Reason};
 pub use self::rules::throttled_ns;
-pub use self::shape::{Access, Seen, Shape};
+pub use self::shape::{Access, Observed, Shape};
 pub use self::verdict::{LeftOut, State};
 pub use self::wait::Wait;

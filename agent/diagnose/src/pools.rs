@@ -21,7 +21,7 @@ pub fn active<'a>(
         .map(|(id, process)| (*id, process));
     all.filter(move |(id, it)| {
         it.job.is_none()
-            && !it.is_the_rest()
+            && !it.is_remainder()
             && considered(it)
             && (it.usage.active_ns() > 0 || !explained.waits(*id).is_empty())
     })

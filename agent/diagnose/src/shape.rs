@@ -48,12 +48,12 @@ pub struct Shape {
     pub threads: usize,
     pub processes: usize,
     /// Present only if the shape was measured rather than typed.
-    pub seen: Option<Seen>,
+    pub seen: Option<Observed>,
 }
 
 /// The process from which a shape was measured.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Seen {
+pub struct Observed {
     /// Its name, escaped for a terminal.
     pub who: String,
     pub cpus: usize,
@@ -114,7 +114,7 @@ impl Shape {
             room_bytes: room.filter(|room| *room / 2 < data),
             threads,
             processes: (case.process.count() as usize).min(threads),
-            seen: Some(Seen {
+            seen: Some(Observed {
                 who: case.who(),
                 cpus: window.host.cpus as usize,
                 private_bytes,

@@ -26,7 +26,7 @@ keys! {
 /// The targets' busy descendants that were not watched.
 pub struct LeftOut {
     pub count: usize,
-    pub working_ns: u64,
+    pub active_less_futex_ns: u64,
     /// The pids of the targets that they descend from.
     pub pids: Vec<u32>,
 }
@@ -37,7 +37,7 @@ impl LeftOut {
             explained.window,
             Self {
                 count: 0,
-                working_ns: 0,
+                active_less_futex_ns: 0,
                 pids: Vec::new(),
             },
         );
@@ -46,14 +46,14 @@ impl LeftOut {
             let ancestor = process.ancestor.and_then(|it| window.processes.get(&it));
             if let Some(ancestor) = ancestor.filter(|it| considered(it)) {
                 left_out.count += process.count() as usize;
-                left_out.working_ns += process.usage.working_ns();
+                left_out.active_less_futex_ns += process.usage.active_less_futex_ns();
                 left_out.pids.push(ancestor.pid);
                 waited += explained.waits(*id).iter().map(|it| it.ns).sum::<u64>();
             }
         }
         left_out.pids.sort_unstable();
         left_out.pids.dedup();
-        (left_out.working_ns + waited > window.duration_ns / 500).then_some(left_out)
+        (left_out.active_less_futex_ns + waited > window.duration_ns / 500).then_some(left_out)
     }
 
     pub fn words(&self) -> String {
@@ -61,7 +61,7 @@ impl LeftOut {
             "{} had {} outside the watch, busy for {}: `pagestall attribute --tree --pid {}` includes them.",
             describe_pids(&self.pids),
             units::plural(self.count, "descendant", "descendants"),
-            units::nanos(self.working_ns),
+            units::nanos(self.active_less_futex_ns),
             Vec::from_iter(self.pids.iter().take(8).map(u32::to_string)).join(",")
         )
     }
@@ -87,7 +87,9 @@ pub fn without_findings(
         .map(|id| explained.idle_on_ring_ns(**id))
         .sum();
     usage.time_ns[Cause::IoUring] = usage.time_ns[Cause::IoUring].saturating_sub(idle);
-    if let Some(left_out) = left_out.filter(|it| it.working_ns >= usage.working_ns()) {
+    if let Some(left_out) =
+        left_out.filter(|it| it.active_less_futex_ns >= usage.active_less_futex_ns())
+    {
         return (
             State::Unseen,
             format!(
@@ -114,7 +116,7 @@ fn judge(
     duration: u64,
     site: impl Fn(&[Cause]) -> String,
 ) -> (State, String) {
-    let (ran, less_futex) = (usage.time_ns[Cause::OnCpu], usage.working_ns());
+    let (ran, less_futex) = (usage.time_ns[Cause::OnCpu], usage.active_less_futex_ns());
     let running = ran + usage.time_ns[Cause::RunQueue];
     // Threads that take turns may be contending for a lock, or may be a pool handing work on.
     let held = waits.iter().copied();
@@ -180,7 +182,7 @@ fn judge(
         (
             is_known,
             format!(
-                "{share} of active time went to {}{}",
+                "{share} of the time went to {}{}",
                 cause.key(),
                 site(&[cause])
             ),

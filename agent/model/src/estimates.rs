@@ -12,7 +12,7 @@ use pagestall_ledger::thread::FOLIO_ORDERS;
 use super::{Counter, Direction, FaultKind, Figure, Name, ProcessId, Usage, Window};
 
 /// A duty-cycled hook is attached for one part of the time in this many.
-pub const SLICES: u64 = 10;
+pub const DUTY_CYCLE_PARTS: u64 = 10;
 const HALF_LIFE_SECONDS: f64 = 2.0;
 /// How long the evidence of processes that read and insert nothing is kept.
 const KEPT_SECONDS: f64 = 600.0;
@@ -78,7 +78,8 @@ impl Evidence {
         // Reads that an I/O limit delayed are missing from `read_while_attached`.
         let unread = self.inserted - self.read_while_attached.max(cached * self.read);
         let inserted = cached * usage.block_bytes[Direction::Read] as f64
-            + ratio(unread.max(0.0), self.inserted) * (usage.inserted_bytes * SLICES) as f64;
+            + ratio(unread.max(0.0), self.inserted)
+                * (usage.inserted_bytes * DUTY_CYCLE_PARTS) as f64;
         let with_that = |sum: f64| (inserted * ratio(sum, self.inserted)).round() as u64;
         usage.inserted_bytes = inserted as u64;
         usage.folios = self.folios.map(with_that).into();
@@ -120,7 +121,11 @@ impl Estimator {
                 .or_default();
             let usage = &process.usage;
             match is_duty_cycled {
-                true => evidence.add(usage, sampled_reads.get(id).copied().unwrap_or(0), SLICES),
+                true => evidence.add(
+                    usage,
+                    sampled_reads.get(id).copied().unwrap_or(0),
+                    DUTY_CYCLE_PARTS,
+                ),
                 false => evidence.add(usage, usage.block_bytes[Direction::Read], 1),
             }
         }
@@ -140,8 +145,8 @@ impl Window {
     pub fn estimate_fault_kinds(&mut self) {
         if self.sources.governed.contains(&Figure::AnonFaults) {
             for faults in self.processes.values_mut().map(|it| &mut it.usage.faults) {
-                let missed =
-                    (faults[FaultKind::Unknown] * (SLICES - 1)).min(faults[FaultKind::Anon]);
+                let missed = (faults[FaultKind::Unknown] * (DUTY_CYCLE_PARTS - 1))
+                    .min(faults[FaultKind::Anon]);
                 faults[FaultKind::Unknown] += missed;
                 faults[FaultKind::Anon] -= missed;
             }

@@ -47,7 +47,7 @@ mod window;
 
 pub use cgroup::{CpuGroup, IoLimit, MemoryGroup};
 pub use entry::{About, Check, Entry, Total};
-pub use estimates::{Estimator, SLICES};
+pub use estimates::{DUTY_CYCLE_PARTS, Estimator};
 pub use evictions::{Eviction, Tenancy};
 pub use name::Name;
 pub use pagestall_ledger::awaited::{HolderWas, Turns, What};

@@ -184,7 +184,9 @@ impl Process {
     /// Adds the same process's next window.
     pub fn absorb(&mut self, later: &Self) {
         // A kernel worker is named after its last task. Keep that name while it is idle.
-        if later.job != Some(Job::Worker) || self.job == later.job && later.usage.working_ns() > 0 {
+        if later.job != Some(Job::Worker)
+            || self.job == later.job && later.usage.active_less_futex_ns() > 0
+        {
             self.name = later.name.clone();
             self.job = later.job;
         }
@@ -225,7 +227,7 @@ impl Process {
     pub fn weight(&self) -> u64 {
         let usage = &self.usage;
         let waited: u64 = self.waited.values().map(|it| it.ns).sum();
-        usage.working_ns() + waited + usage.inserted_bytes + usage.evicted_bytes
+        usage.active_less_futex_ns() + waited + usage.inserted_bytes + usage.evicted_bytes
     }
 
     /// The files that it used or waited for, some more than once.
@@ -310,7 +312,7 @@ impl Process {
     }
 
     /// Whether it only holds the totals of the processes that were trimmed from a record.
-    pub fn is_the_rest(&self) -> bool {
+    pub fn is_remainder(&self) -> bool {
         !self.exited && self.name.bytes() == OTHER_PROCESSES.as_bytes()
     }
 

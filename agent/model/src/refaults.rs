@@ -40,7 +40,7 @@ impl Window {
 
     /// Scales duty-cycled refaults to the kernel's count for each cgroup. The hooks see only a
     /// tenth of the time, so they are trusted for each process's share but not for the total.
-    pub fn scale_sliced_refaults(&mut self) {
+    pub fn scale_duty_cycled_refaults(&mut self) {
         if !self.sources.governed.contains(&Figure::Refaults)
             || self.sources.is_sampled(Figure::Refaults)
         {
@@ -178,7 +178,7 @@ mod tests {
             (process.cgroup, process.usage.inserted_bytes) = (Some(Name::new(path)), 400);
             process.usage[Counter::RefaultBytes] = seen;
         }
-        window.scale_sliced_refaults();
+        window.scale_duty_cycled_refaults();
         let scaled = window.processes.values();
         assert_eq!(
             Vec::from_iter(scaled.map(|it| it.usage[Counter::RefaultBytes])),

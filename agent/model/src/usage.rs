@@ -163,7 +163,7 @@ impl Usage {
 
     /// Active time less futex waits. Those repeat what their wakers were doing, so leaving them out
     /// counts each stall once.
-    pub fn working_ns(&self) -> u64 {
+    pub fn active_less_futex_ns(&self) -> u64 {
         self.time_ns.total() - self.time_ns[Cause::Idle] - self.time_ns[Cause::Futex]
     }
 

@@ -156,7 +156,9 @@ impl Window {
             (limited, _) => limited.is_none() && process.job.is_none(),
         };
         let sharers = self.processes.values().filter(shares_cache);
-        let working: u64 = sharers.map(|process| process.usage.working_ns()).sum();
+        let working: u64 = sharers
+            .map(|process| process.usage.active_less_futex_ns())
+            .sum();
         (working as f64 / self.duration_ns.max(1) as f64).max(1.0)
     }
 

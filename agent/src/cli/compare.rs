@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use jiff::ZonedDateTime;
-use pagestall_diagnose::compare::{self, Side, Ticks};
-use pagestall_store::Seen;
+use pagestall_diagnose::compare::{self, Side, Variation};
+use pagestall_store::Visited;
 use pagestall_view::compare::Changes;
 use pagestall_view::json;
 
@@ -69,14 +69,14 @@ pub fn run(args: Args) -> Result<()> {
         );
     }
     let side = |at: usize| {
-        let mut ticks = Ticks::of(selection.clone());
+        let mut variation = Variation::of(selection.clone());
         let period = Source::open(paths[at])?.period(spans[at], &selection, &mut |seen| {
-            if let Seen::Window(window) = seen {
-                ticks.add(window);
+            if let Visited::Window(window) = seen {
+                variation.add(window);
             }
         })?;
-        ticks.close();
-        anyhow::Ok(Side { period, ticks })
+        variation.close();
+        anyhow::Ok(Side { period, variation })
     };
     let sides = [side(0)?, side(1)?];
     // A process that is on only one side has started or exited, which is not an error.

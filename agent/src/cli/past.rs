@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use pagestall_model::{Name, Period, Selection, Span};
-use pagestall_store::{self as store, Past, Seen};
+use pagestall_store::{self as store, Past, Visited};
 
 use super::parse;
 
@@ -75,7 +75,7 @@ impl Source {
         &self,
         span: Span,
         selection: &Selection,
-        each: &mut dyn FnMut(Seen),
+        each: &mut dyn FnMut(Visited),
     ) -> Result<Period> {
         (self.past.period(span, selection.clone(), each)).map_err(|it| cannot_read(&self.path, it))
     }
@@ -84,7 +84,7 @@ impl Source {
         &self,
         span: Span,
         selection: &Selection,
-        each: &mut dyn FnMut(Seen),
+        each: &mut dyn FnMut(Visited),
     ) -> Result<Period> {
         let period = self.try_period(span, selection, each)?;
         if period.timeline.is_empty() {
@@ -136,7 +136,7 @@ pub fn ensure_selected(period: &Period) -> Result<()> {
         .window
         .detailed()
         .into_iter()
-        .filter(|it| !it.1.is_the_rest());
+        .filter(|it| !it.1.is_remainder());
     let watched = watched.map(
         |(_, process)| match (&period.selection.cgroup, &process.cgroup) {
             (Some(_), Some(cgroup)) => format!("{} in {cgroup}", process.name),

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
 use pagestall_diagnose::Incidents;
 use pagestall_model::{Name, Selection, Span};
-use pagestall_store::{self as store, Seen};
+use pagestall_store::{self as store, Visited};
 use pagestall_view::summary::LookBack;
 
 use super::past::{self, ProcessFilter, Source};
@@ -116,8 +116,8 @@ pub fn run(mut args: Args) -> Result<()> {
     };
     let mut incidents = Incidents::of(selection.clone());
     let period = source.period(span, &selection, &mut |seen| match seen {
-        Seen::Window(window) => incidents.add(window),
-        Seen::Profile(profile) => incidents.name_by(profile),
+        Visited::Window(window) => incidents.add(window),
+        Visited::Profile(profile) => incidents.add_subjects_from(profile),
     })?;
     past::ensure_selected(&period)?;
     let look_back = LookBack {

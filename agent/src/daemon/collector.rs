@@ -34,7 +34,7 @@ use crate::observe::windows::{self, Pace, Wake, Watcher};
 
 const PACE: Pace = Pace {
     every: Duration::from_secs(5),
-    first_look: None,
+    extra_snapshot_after: None,
 };
 /// Without a finished collection for this long, the daemon is stuck.
 const STUCK: Duration = Duration::from_secs(60);
@@ -188,7 +188,7 @@ impl Collector<'_> {
             return Ok(());
         };
         let sizes = LazyCell::new(|| self.totals.working_sets.sizes());
-        (self.probes).slice(governor.decide(window, |cgroup| sizes.is_settled(cgroup)))
+        (self.probes).set_duty_cycled(governor.decide(window, |cgroup| sizes.is_settled(cgroup)))
     }
 
     /// Answers `first`, and the scrapes that arrive soon after it, from one collection. This bounds

@@ -19,7 +19,7 @@ pub struct Pace {
     /// The longest window. Taking one also frees the kernel's tables, so keep it to a few seconds.
     pub every: Duration,
     /// An extra snapshot within the first window, to see a short process's memory while it lives.
-    pub first_look: Option<Duration>,
+    pub extra_snapshot_after: Option<Duration>,
 }
 
 /// Why a wait for the next window is over.
@@ -47,10 +47,10 @@ pub trait Watcher {
 
 pub fn collect(probes: &Probes, pace: &Pace, watcher: &mut impl Watcher) -> Result<()> {
     let began = Instant::now();
-    let (mut due, mut first_look) = (began + pace.every, pace.first_look);
+    let (mut due, mut extra_snapshot_after) = (began + pace.every, pace.extra_snapshot_after);
     let mut so_far: Option<Window> = None;
     loop {
-        let extra_at = first_look.take().map(|after| began + after);
+        let extra_at = extra_snapshot_after.take().map(|after| began + after);
         let wake = watcher.wait(extra_at.unwrap_or(due))?;
         let window = match wake {
             Wake::Due | Wake::Early => probes.snapshot(),

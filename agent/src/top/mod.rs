@@ -67,7 +67,7 @@ impl Feed {
                 &probes,
                 &Pace {
                     every: WINDOW,
-                    first_look: None,
+                    extra_snapshot_after: None,
                 },
                 &mut live,
             )

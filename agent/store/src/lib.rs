@@ -50,6 +50,6 @@ pub use error::Error;
 pub use folder::{Folder, Keep};
 pub use limits::Limit;
 pub use names::profile_name;
-pub use past::{Past, Seen};
+pub use past::{Past, Visited};
 pub use reader::read;
 pub use writer::Writer;

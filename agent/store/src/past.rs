@@ -42,7 +42,7 @@ enum Place {
 }
 
 /// A window or a triggered profile, as it is passed to the caller while a period is built.
-pub enum Seen<'a> {
+pub enum Visited<'a> {
     Window(&'a Window),
     Profile(&'a Period),
 }
@@ -247,14 +247,14 @@ impl Past {
         &self,
         span: Span,
         selection: Selection,
-        each: &mut dyn FnMut(Seen),
+        each: &mut dyn FnMut(Visited),
     ) -> Result<Period, Error> {
         let (mut period, mut guard) = (
             Period::of(selection),
             MemoryGuard::within(MAX_REPORT_MEMORY),
         );
         let extras = self.windows(span, &mut |window| {
-            each(Seen::Window(&window));
+            each(Visited::Window(&window));
             period.add_window(&window);
             guard.check(&period, window.heap_bytes())
         })?;
@@ -307,7 +307,7 @@ impl Past {
 
     /// Sums the triggered profiles in `span`. An unreadable one is skipped, since it holds only
     /// detail.
-    fn profiles(&self, span: Span, each: &mut dyn FnMut(Seen)) -> Profiles {
+    fn profiles(&self, span: Span, each: &mut dyn FnMut(Visited)) -> Profiles {
         let (mut profiles, mut total) = (Profiles::default(), 0_u64);
         for part in self.profiles.iter().filter(|it| it.covers.overlaps(span)) {
             let Ok(profile) = part
@@ -323,7 +323,7 @@ impl Past {
                 .map(|it| it.usage.thread_ns.max(it.weight()));
             total = time.fold(total, u64::saturating_add);
             if Span::of(&profile.window).overlaps(span) && total < u64::MAX / 8 {
-                each(Seen::Profile(&profile));
+                each(Visited::Profile(&profile));
                 profiles.add(profile);
             }
         }

@@ -258,7 +258,7 @@ fn text_and_html_show_the_figures_and_keep_names_as_text() {
             "query p99",
             "CPU seconds per GB",
             "on_cpu",
-            "cannot see",
+            "Limitations",
         ] {
             assert!(page.contains(words), "no {words} in {page}");
         }

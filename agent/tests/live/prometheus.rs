@@ -153,7 +153,7 @@ fn the_ab_panels_flip(prometheus: &Prometheus, [mmap, uring]: [f64; 2]) {
         panel.expect(title).text("targets.0.expr")
     };
     let side = |title, time, name| prometheus.value(query(title), time, "name", name);
-    for title in ["Working threads", "Disk reads", "CPU time per GB from disk"] {
+    for title in ["Active threads", "Disk reads", "CPU time per GB from disk"] {
         for (time, on, off) in [
             (mmap, "ab-mmap", "ab-uring"),
             (uring, "ab-uring", "ab-mmap"),
@@ -162,7 +162,7 @@ fn the_ab_panels_flip(prometheus: &Prometheus, [mmap, uring]: [f64; 2]) {
             assert!(on > 0.0 && off < on / 50.0, "{title}: {on} and {off}");
         }
     }
-    for title in ["Page cache inserts", "Read again"] {
+    for title in ["Page cache inserts", "Refaults"] {
         let (before, after) = (side(title, mmap, "ab-mmap"), side(title, uring, "ab-uring"));
         assert!(
             before > 1e6 && after < before / 50.0,

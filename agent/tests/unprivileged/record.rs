@@ -89,11 +89,14 @@ fn periods_that_meet_add_up_to_the_whole() {
 fn a_healthy_period_has_no_finding_and_says_what_it_cannot_know() {
     let last = run(report(&saved::record()).args(["--last=3s"])).expect_code(0);
     mentions(&last.stderr, &["the record stops at"]);
-    mentions(&last.stdout, &["Busy, not stalled", "no closer look"]);
+    mentions(
+        &last.stdout,
+        &["Busy, not stalled", "no triggered profile was taken"],
+    );
     let refused =
         run(report(&saved::record()).args(["--last=3s", "--folded=-", "--output=/dev/null"]))
             .expect_code(1);
-    mentions(&refused.stderr, &["no closer look"]);
+    mentions(&refused.stderr, &["no triggered profile was taken"]);
 }
 
 #[test]

@@ -114,7 +114,7 @@ fn other_files_are_refused_with_the_remedy() {
         .join(&b"\r\n"[..]);
     let made: [(&[u8], &str); 6] = [
         (b"", "empty"),
-        (&bytes[..30], "no window in it is whole"),
+        (&bytes[..30], "no window in it is intact"),
         (&shown(&sample(), "json").into_bytes(), "--save"),
         (b"\x1f\x8b\x08\0", "unpack it"),
         (&as_text, "as binary"),

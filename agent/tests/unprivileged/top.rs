@@ -48,7 +48,7 @@ fn keys_lead_from_incident_to_incident_and_into_a_process() {
 
     top.resize(130, 40);
     top.press("n");
-    top.shows(&["it keeps reading again what was just evicted.", "q quit"]);
+    top.shows(&["it keeps rereading evicted pages.", "q quit"]);
     wait_for("the last line", || {
         top.screen()
             .rows(0, 130)

@@ -87,7 +87,7 @@ fn outline(summary: &Summary) -> Value {
         "state": summary.state.key(),
         "verdict": summary.verdict,
         "left_out": summary.left_out.as_ref().map(|it| json!({
-            "ancestors": it.pids, "process_count": it.count, "working_seconds": seconds(it.working_ns),
+            "ancestors": it.pids, "process_count": it.count, "working_seconds": seconds(it.active_less_futex_ns),
         })),
         "findings": list(&summary.findings, finding),
         "not_judged": list(&summary.not_judged, |it| json!({"kind": it.kind.key(), "why": it.why})),

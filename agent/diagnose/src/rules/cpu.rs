@@ -88,7 +88,7 @@ fn like_processes_by_cpu_time(case: &Case) -> u64 {
 fn starved(case: &Case) -> Option<(Reason, u64)> {
     let (usage, ran) = (case.usage, case.time(Cause::OnCpu));
     let throttled = throttled_ns(case.window, case.process);
-    if at_least(throttled, 20, usage.working_ns())
+    if at_least(throttled, 20, usage.active_less_futex_ns())
         && at_least(throttled, 50, case.time(Cause::RunQueue))
     {
         return Some((Reason::Quota, throttled));
@@ -99,7 +99,7 @@ fn starved(case: &Case) -> Option<(Reason, u64)> {
     let plain = usage.queued_ns[Queued::Plain].min(queued);
     // If paging keeps the CPUs busy, the run queue is only a symptom.
     let is_paging = thrashes(case) || at_least(case.paging_cpu_ns(), 50, ran);
-    if is_paging || !at_least(plain, 30, usage.working_ns()) {
+    if is_paging || !at_least(plain, 30, usage.active_less_futex_ns()) {
         return None;
     }
     // Threads that hand one CPU back and forth wait often, but never long.

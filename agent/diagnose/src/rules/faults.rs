@@ -77,7 +77,7 @@ fn cold_words(case: &Case, figures: &mut Figures) -> Wording {
         figures.share(
             "working_share",
             cold_ns(case).unwrap_or(0),
-            usage.working_ns()
+            usage.active_less_futex_ns()
         ),
     );
     if case.window.sources.has(Figure::Inserts) {

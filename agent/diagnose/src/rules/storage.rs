@@ -101,7 +101,7 @@ fn waited(case: &Case, figures: &mut Figures, ns: u64, what: &str) -> String {
         figures.share(
             "working_share",
             ns,
-            case.usage.working_ns() + behind_ns(case)
+            case.usage.active_less_futex_ns() + behind_ns(case)
         ),
     )
 }

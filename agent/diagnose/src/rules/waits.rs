@@ -70,7 +70,7 @@ fn mmap_lock_words(case: &Case, figures: &mut Figures) -> Wording {
             figures.share(
                 "working_share",
                 case.time(Cause::MmapLock),
-                case.usage.working_ns()
+                case.usage.active_less_futex_ns()
             )
         ),
         advice: format!(
@@ -114,7 +114,7 @@ fn dirty_words(case: &Case, figures: &mut Figures) -> Wording {
         "It was paused {} times, for {}: {} of active time less futex waits.",
         figures.count("waits", case.usage.waits[Cause::DirtyThrottle]),
         figures.nanos("waited_seconds", held),
-        figures.share("working_share", held, case.usage.working_ns()),
+        figures.share("working_share", held, case.usage.active_less_futex_ns()),
     );
     if case.window.sources.has(Figure::BlockBytes) {
         let written = figures.bytes("writeback_bytes", case.window.writeback_bytes());

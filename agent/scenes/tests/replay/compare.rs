@@ -2,26 +2,26 @@
 
 use std::path::Path;
 
-use pagestall_diagnose::compare::{Side, Ticks, compare};
+use pagestall_diagnose::compare::{Side, Variation, compare};
 use pagestall_model::{Selection, Span};
 use pagestall_scenes::scene;
-use pagestall_store::{Past, Seen};
+use pagestall_store::{Past, Visited};
 use pagestall_testkit::check::mentions;
 use pagestall_testkit::json::Json;
 use pagestall_testkit::workload::Workload;
 use pagestall_view::compare::Changes;
 
 fn side(file: &Path) -> Side {
-    let (past, mut ticks) = (Past::open(file).unwrap(), Ticks::default());
+    let (past, mut variation) = (Past::open(file).unwrap(), Variation::default());
     let period = past.period(Span::ALL, Selection::default(), &mut |seen| {
-        if let Seen::Window(window) = seen {
-            ticks.add(window);
+        if let Visited::Window(window) = seen {
+            variation.add(window);
         }
     });
-    ticks.close();
+    variation.close();
     Side {
         period: period.unwrap(),
-        ticks,
+        variation,
     }
 }
 

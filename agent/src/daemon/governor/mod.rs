@@ -27,7 +27,7 @@ use std::collections::BTreeSet;
 
 use pagestall_model::{Cause, Counter, Figure, Name, SECOND_NS, Usage, Window};
 
-use crate::observe::probes::Costly;
+use crate::observe::probes::HookGroup;
 
 /// The overhead of calling a hook, before it does any work.
 const CALL_NS: u64 = 90;
@@ -119,7 +119,7 @@ impl Governor {
         &mut self,
         window: &Window,
         is_sized: impl Fn(&Name) -> bool,
-    ) -> BTreeSet<Costly> {
+    ) -> BTreeSet<HookGroup> {
         let all = Usage::sum(window.processes.values().map(|it| &it.usage));
         // Allow at least the budget of one busy CPU, since a quiet host has time to spare.
         let busy_ns = all.time_ns[Cause::OnCpu].max(window.duration_ns);
@@ -160,8 +160,8 @@ impl Governor {
         };
         self.faults.step(window.duration_ns, observed);
         let states = [
-            (Costly::PageCache, &self.page_cache),
-            (Costly::Faults, &self.faults),
+            (HookGroup::PageCache, &self.page_cache),
+            (HookGroup::Faults, &self.faults),
         ];
         states
             .into_iter()

@@ -100,7 +100,7 @@ fn with_faults(mut window: Window, faults: u64) -> Window {
 /// The seconds of five minutes after which the page cache hooks, and the fault hooks, switch
 /// between full rate and duty-cycling. Like the probes, it marks each window's estimated figures.
 fn switches(is_sized: bool, window_at: impl Fn(u64) -> Window) -> [Vec<u64>; 2] {
-    let (mut governor, mut duty_cycled) = (Governor::default(), BTreeSet::<Costly>::new());
+    let (mut governor, mut duty_cycled) = (Governor::default(), BTreeSet::<HookGroup>::new());
     let mut switches = [Vec::new(), Vec::new()];
     for second in 1..=300 {
         let mut window = window_at(second);
@@ -110,7 +110,7 @@ fn switches(is_sized: bool, window_at: impl Fn(u64) -> Window) -> [Vec<u64>; 2] 
             .copied()
             .collect();
         let next = governor.decide(&window, |_| is_sized);
-        for (hooks, seconds) in [Costly::PageCache, Costly::Faults]
+        for (hooks, seconds) in [HookGroup::PageCache, HookGroup::Faults]
             .iter()
             .zip(&mut switches)
         {

@@ -36,7 +36,7 @@ impl Priority {
     }
 
     pub fn add(&mut self, process: &Process, elapsed: f64) {
-        self.work += seconds(process.usage.working_ns());
+        self.work += seconds(process.usage.active_less_futex_ns());
         self.lived += seconds(process.usage.thread_ns).min(elapsed);
         self.unseen = 0.0;
         self.alive |= !process.exited;

@@ -8,7 +8,7 @@ use pagestall_ledger::records::{Handle, OpenRecord};
 use pagestall_ledger::tables::{EvictionKey, FileKey, batch, column, extra};
 use pagestall_ledger::thread::Record;
 use pagestall_model::{
-    Estimator, Eviction, Figure, FileId, ProcessId, SLICES, Table, Tenancy, Window,
+    DUTY_CYCLE_PARTS, Estimator, Eviction, Figure, FileId, ProcessId, Table, Tenancy, Window,
 };
 
 use super::cgroups::Cgroups;
@@ -101,7 +101,7 @@ impl Cache {
     ) {
         self.fill_extras(window, readings.extras);
         let is_duty_cycled = window.sources.governed.contains(&Figure::Inserts);
-        let scale = if is_duty_cycled { SLICES } else { 1 };
+        let scale = if is_duty_cycled { DUTY_CYCLE_PARTS } else { 1 };
         self.fill_uses(window, readings.uses, scale);
         let [filed, others] = readings.evictions;
         let grown = [

@@ -9,21 +9,21 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use pagestall_ledger::config::REQUEST_STRIDE;
 use pagestall_ledger::mix;
-use pagestall_model::{Figure, SLICES};
+use pagestall_model::{DUTY_CYCLE_PARTS, Figure};
 
 use super::programs::Programs;
 
 const CYCLE_NS: u64 = 1_000_000_000;
-const SAMPLING_PERIOD_NS: u64 = CYCLE_NS / SLICES;
+const SAMPLING_PERIOD_NS: u64 = CYCLE_NS / DUTY_CYCLE_PARTS;
 
 /// A group of hooks that are duty-cycled together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Costly {
+pub enum HookGroup {
     PageCache,
     Faults,
 }
 
-impl Costly {
+impl HookGroup {
     pub const ALL: [Self; 2] = [Self::PageCache, Self::Faults];
 
     fn hooks(self) -> &'static [&'static str] {
@@ -72,7 +72,7 @@ impl Schedule {
 }
 
 pub struct DutyCycle {
-    pub duty_cycled: BTreeSet<Costly>,
+    pub duty_cycled: BTreeSet<HookGroup>,
     schedule: Schedule,
     began: Instant,
 }
@@ -90,25 +90,25 @@ impl DutyCycle {
         self.began.elapsed().as_nanos() as u64
     }
 
-    pub fn set(&mut self, programs: &mut Programs, duty_cycled: BTreeSet<Costly>) -> Result<()> {
+    pub fn set(&mut self, programs: &mut Programs, duty_cycled: BTreeSet<HookGroup>) -> Result<()> {
         if self.duty_cycled.is_empty() {
             self.schedule = Schedule::default();
             self.schedule.end_sampling(self.now());
         }
         self.duty_cycled = duty_cycled;
-        let share = |costly, one_in: u64| match self.duty_cycled.contains(&costly) {
+        let share = |group, one_in: u64| match self.duty_cycled.contains(&group) {
             true => 1.0 / one_in as f64,
             false => 1.0,
         };
         for hook in programs.hooks.iter_mut().filter(|it| it.off.is_none()) {
-            let group = Costly::ALL
+            let group = HookGroup::ALL
                 .into_iter()
                 .find(|it| it.hooks().contains(&hook.name));
             hook.duty = match (hook.name, group) {
                 ("request_start" | "request_done", _) => {
-                    share(Costly::PageCache, REQUEST_STRIDE.into())
+                    share(HookGroup::PageCache, REQUEST_STRIDE.into())
                 }
-                (_, group) => group.map_or(1.0, |it| share(it, SLICES)),
+                (_, group) => group.map_or(1.0, |it| share(it, DUTY_CYCLE_PARTS)),
             };
         }
         self.apply(programs, self.schedule.sampling_since.is_some())
@@ -135,7 +135,7 @@ impl DutyCycle {
     }
 
     fn apply(&self, programs: &mut Programs, in_sampling_period: bool) -> Result<()> {
-        let is_duty_cycled = self.duty_cycled.contains(&Costly::PageCache);
+        let is_duty_cycled = self.duty_cycled.contains(&HookGroup::PageCache);
         let mut map = programs.switches()?;
         let mut switches = map.get(&0, 0)?;
         (switches.is_duty_cycled, switches.in_sampling_period) = (
@@ -143,11 +143,11 @@ impl DutyCycle {
             (is_duty_cycled && in_sampling_period).into(),
         );
         map.set(0, switches, 0)?;
-        for costly in Costly::ALL {
-            for name in costly.hooks() {
+        for group in HookGroup::ALL {
+            for name in group.hooks() {
                 programs.set_attached(
                     name,
-                    in_sampling_period || !self.duty_cycled.contains(&costly),
+                    in_sampling_period || !self.duty_cycled.contains(&group),
                 )?;
             }
         }
@@ -172,7 +172,7 @@ mod tests {
             attached += now - began;
             places.insert(began % CYCLE_NS / SAMPLING_PERIOD_NS);
         }
-        assert!((attached as f64 * SLICES as f64 / now as f64 - 1.0).abs() < 0.005);
+        assert!((attached as f64 * DUTY_CYCLE_PARTS as f64 / now as f64 - 1.0).abs() < 0.005);
         assert!(places.len() >= 9);
     }
 }

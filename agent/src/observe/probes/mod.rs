@@ -55,7 +55,7 @@ use pagestall_model::{Hook, Table, Window};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-pub use self::duty_cycle::Costly;
+pub use self::duty_cycle::HookGroup;
 pub use self::options::{Options, Stacks, Target, Tuning};
 use self::snapshots::Snapshots;
 pub use self::waits::{StackFeed, WaitRecords, awaited};
@@ -155,7 +155,7 @@ impl Probes {
 
     /// Duty-cycles these groups of hooks, whose figures then become estimates, and runs the others
     /// at full rate. Call it between windows.
-    pub fn slice(&self, duty_cycled: BTreeSet<Costly>) -> Result<()> {
+    pub fn set_duty_cycled(&self, duty_cycled: BTreeSet<HookGroup>) -> Result<()> {
         lock(&self.snapshots).set_duty_cycled(duty_cycled)
     }
 

@@ -19,7 +19,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::cache::{Cache, Readings};
 use super::cgroups::Cgroups;
-use super::duty_cycle::{Costly, DutyCycle};
+use super::duty_cycle::{DutyCycle, HookGroup};
 use super::files::Files;
 use super::gather::Gather;
 use super::hooks::EPOLL_CALL;
@@ -164,12 +164,12 @@ impl Snapshots {
     }
 
     /// Duty-cycles these groups of hooks from now on. Call it just after a snapshot.
-    pub fn set_duty_cycled(&mut self, duty_cycled: BTreeSet<Costly>) -> Result<()> {
+    pub fn set_duty_cycled(&mut self, duty_cycled: BTreeSet<HookGroup>) -> Result<()> {
         if duty_cycled == self.duty_cycle.duty_cycled {
             return Ok(());
         }
         self.pages.pause(
-            duty_cycled.contains(&Costly::PageCache),
+            duty_cycled.contains(&HookGroup::PageCache),
             &mut self.gather.cgroups,
         );
         let before = self.duty_cycle.duty_cycled.clone();
@@ -234,7 +234,7 @@ impl Snapshots {
         Ok(begun)
     }
 
-    fn take_with(&mut self, duty_cycled: &BTreeSet<Costly>) -> Result<Window> {
+    fn take_with(&mut self, duty_cycled: &BTreeSet<HookGroup>) -> Result<Window> {
         if self.trimmed.elapsed() > TRIM_EVERY {
             sys::trim_heap();
             self.trimmed = Instant::now();
@@ -268,7 +268,7 @@ impl Snapshots {
         self.fill_remote_waits(&mut window);
         let (programs, cgroups) = (&mut self.programs, &self.gather.cgroups);
         (self.cache).fill(&mut window, cache, programs, cgroups, &self.files);
-        window.scale_sliced_refaults();
+        window.scale_duty_cycled_refaults();
         self.waits.fill(waits, &mut window, &mut self.programs);
         // The snapshot has named the files of the open waits.
         self.drain_events();

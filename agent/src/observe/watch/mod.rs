@@ -33,7 +33,7 @@ use super::windows::{self, Pace, Wake, Watcher};
 
 const PACE: Pace = Pace {
     every: Duration::from_secs(1),
-    first_look: Some(Duration::from_millis(200)),
+    extra_snapshot_after: Some(Duration::from_millis(200)),
 };
 
 pub struct Plan {

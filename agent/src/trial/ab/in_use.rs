@@ -16,6 +16,7 @@ use pagestall_reader::{Method, Options, Reader, Source};
 
 use super::console::Console;
 use super::folder::{self, Folder};
+use crate::observe::host::proc::parse_maps;
 
 /// The inode of the first PID namespace, which sees every process.
 const FIRST_NAMESPACE: u64 = 0xefff_fffc;
@@ -100,8 +101,10 @@ impl Search {
             }
         };
         let maps = fs::read(process.join("maps"))?;
-        for (inode, device, path) in maps.split(|it| *it == b'\n').filter_map(mapping) {
-            note(inode, device, path, "mapped");
+        for mapping in parse_maps(&maps) {
+            let device = libc::makedev(mapping.device.0, mapping.device.1);
+            let path = Path::new(OsStr::from_bytes(mapping.path.bytes()));
+            note(mapping.inode, Some(device), path, "mapped");
         }
         for entry in fs::read_dir(process.join("fd"))?.flatten() {
             // Unlike a `stat` of the file itself, reading `fdinfo` cannot hang on a dead mount.
@@ -122,18 +125,6 @@ impl Search {
         }
         Ok(())
     }
-}
-
-/// The inode, device and path in a line of `maps`.
-fn mapping(line: &[u8]) -> Option<(u64, Option<u64>, &Path)> {
-    let mut fields = line.splitn(6, |it| *it == b' ').skip(3);
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let (major, minor) = text()?.split_once(':')?;
-    let inode = text()?.parse().ok()?;
-    let number = |hex| u32::from_str_radix(hex, 16).ok();
-    let device = number(major).zip(number(minor));
-    let path = Path::new(OsStr::from_bytes(fields.next()?.trim_ascii_start()));
-    Some((inode, device.map(|it| libc::makedev(it.0, it.1)), path))
 }
 
 /// Replaces those `files` that are in use with copies under `parent`. Returns the folder of the

@@ -151,7 +151,7 @@ fn scaled(given: &Shape, scale: f64, cpus: usize) -> Shape {
 
 #[cfg(test)]
 mod tests {
-    use pagestall_diagnose::Seen;
+    use pagestall_diagnose::Observed;
 
     use super::*;
 
@@ -189,7 +189,7 @@ mod tests {
             here(shape(1024, 1 << 20, 2048, 1024)),
             "mmap,files=256,data=1G,room=128M,threads=64"
         );
-        let seen = Some(Seen {
+        let seen = Some(Observed {
             who: String::new(),
             cpus: 64,
             private_bytes: 0,
@@ -206,7 +206,7 @@ mod tests {
     #[test]
     fn limits_are_in_the_real_loads_terms() {
         let mut given = shape(1, 10_240, 1024, 1);
-        given.seen = Some(Seen {
+        given.seen = Some(Observed {
             who: String::new(),
             cpus: 2,
             private_bytes: 3072 * MIB,

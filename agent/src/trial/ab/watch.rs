@@ -14,7 +14,7 @@ use crate::observe::windows::{self, Pace, Wake, Watcher};
 /// Windows are long, because taking one uses CPU time that the trial needs.
 const PACE: Pace = Pace {
     every: Duration::from_secs(2),
-    first_look: None,
+    extra_snapshot_after: None,
 };
 
 /// One trial as the probes saw it.

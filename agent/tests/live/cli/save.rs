@@ -16,6 +16,7 @@ use rustix::process::Signal;
 use super::{open_directory, unprivileged};
 
 #[test]
+#[ignore = "waits for a timer: cargo xtask test slow"]
 fn anybody_gets_from_the_file_just_what_the_live_run_gave() {
     let (_turn, scratch, directory) = (serial(), Scratch::new(), open_directory());
     let cgroup = Cgroup::memory(Some(32));

@@ -246,7 +246,7 @@ fn beyond_loopback_with_neither_it_warns() {
             daemon
                 .stderr
                 .so_far()
-                .contains("warning: whoever can reach"),
+                .contains("warning: anyone who can reach"),
             warns
         );
     }

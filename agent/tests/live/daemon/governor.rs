@@ -51,7 +51,7 @@ fn a_lasting_thrash_is_estimated_and_marked_unless_it_is_to_be_exact() {
             percent,
         );
         near(
-            "read again",
+            "refaults",
             rise("page_cache_refault_bytes_total"),
             refaults,
             percent,

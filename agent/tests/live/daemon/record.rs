@@ -50,7 +50,7 @@ fn a_thrash_that_ended_is_found_after_the_daemon_was_killed() {
             .success()
             .then(|| Json::parse(&finished.stdout))
     };
-    wait_for("a closer look", || {
+    wait_for("a triggered profile", || {
         wait_until_risen(&daemon, "record_ticks_total", 1.0);
         recorded().filter(|it| {
             it.at("where")
@@ -98,6 +98,7 @@ fn a_thrash_that_ended_is_found_after_the_daemon_was_killed() {
 }
 
 #[test]
+#[ignore = "waits for a timer: cargo xtask test slow"]
 fn a_kill_loses_no_tick_that_was_written_and_a_second_daemon_must_wait_for_it() {
     let (_turn, scratch) = (serial(), Scratch::new());
     let mut first = env::pagestall();
@@ -133,6 +134,7 @@ fn a_kill_loses_no_tick_that_was_written_and_a_second_daemon_must_wait_for_it() 
 }
 
 #[test]
+#[ignore = "waits for a timer: cargo xtask test slow"]
 fn a_full_disk_costs_ticks_and_nothing_else() {
     let (_turn, scratch) = (serial(), Scratch::new());
     let mounts = Mounts::new(
@@ -154,7 +156,7 @@ fn a_full_disk_costs_ticks_and_nothing_else() {
             .process
             .stderr
             .so_far()
-            .matches("ticks are dropped: No space")
+            .matches("windows are dropped: No space")
             .count(),
         1
     );
@@ -187,7 +189,8 @@ fn bad_settings_are_refused_and_an_empty_one_turns_it_off() {
 }
 
 #[test]
-fn the_size_that_fits_is_a_gauge_and_is_recorded() {
+#[ignore = "waits for a timer: cargo xtask test slow"]
+fn the_working_set_is_a_gauge_and_is_recorded() {
     let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(48)));
     let (folder, data) = (scratch.join("record"), scratch.cold_file("data", 96));
     let daemon = recording(env::pagestall(), &folder);

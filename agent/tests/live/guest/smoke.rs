@@ -13,8 +13,8 @@ use pagestall_testkit::{env, guest_only};
 fn has_no_place(reason: &str) -> bool {
     let reasons = [
         "this kernel has no ",
-        "not needed beside ",
-        "of no use without ",
+        "not needed when function probes are on",
+        "not useful without ",
     ];
     reasons.iter().any(|it| reason.starts_with(it))
 }

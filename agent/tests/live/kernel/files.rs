@@ -187,7 +187,7 @@ fn advice_and_truncation_are_not_eviction() {
         2.0,
     );
     within(
-        "read again",
+        "refaults",
         file("advised", "advised").number("inserted_bytes"),
         (16 * MIB) as f64..,
     );

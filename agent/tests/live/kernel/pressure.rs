@@ -1,4 +1,4 @@
-//! Under a memory limit: what is evicted, what is read again, and who is to blame.
+//! Under a memory limit: what is evicted, what refaults, and who is to blame.
 
 use std::sync::LazyLock;
 

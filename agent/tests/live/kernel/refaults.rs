@@ -1,4 +1,4 @@
-//! "Read again" against `memory.stat`, for loads whose evictions began before the probes did.
+//! Refaults against `memory.stat`, for loads whose evictions began before the probes did.
 //! With `--nocapture` this prints the table of the manual.
 
 use std::fs;
