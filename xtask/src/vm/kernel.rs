@@ -49,6 +49,8 @@ pub struct Kernel {
     pub modules: Vec<PathBuf>,
     /// Its configuration is at hand, and rules out fentry.
     pub lacks_function_probes: bool,
+    /// The same for the memory controller of cgroup v1, which is optional from Linux 6.11.
+    pub lacks_cgroup_v1: bool,
 }
 
 impl Kernel {
@@ -84,7 +86,8 @@ impl Kernel {
         let config = fs::read_to_string(image.with_file_name(config));
         Ok(Self {
             name,
-            lacks_function_probes: config.is_ok_and(|config| !config.contains(FENTRY)),
+            lacks_function_probes: config.as_ref().is_ok_and(|it| !it.contains(FENTRY)),
+            lacks_cgroup_v1: config.is_ok_and(|it| it.contains("CONFIG_MEMCG_V1 is not set")),
             image,
             modules: MODULES.iter().filter_map(find).collect(),
         })

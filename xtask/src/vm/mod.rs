@@ -117,8 +117,16 @@ pub fn test(args: &Args, results: &mut Results) -> Result<()> {
     let guests = passes
         .iter()
         .flat_map(|pass| kernels.iter().map(move |kernel| (kernel, pass)));
+    // Nobody runs such a kernel under cgroup v1, so there is nothing to test.
+    let guests = Vec::from_iter(
+        guests.filter(|(kernel, pass)| !(kernel.lacks_cgroup_v1 && pass.kind == Kind::CgroupV1)),
+    );
+    ensure!(
+        !guests.is_empty(),
+        "these kernels are built without cgroup v1: add --kernel 6.1"
+    );
     let results = Mutex::new(results);
-    let queue = Mutex::new(guests);
+    let queue = Mutex::new(guests.into_iter());
     let next = || interrupt::check().ok().and(queue.lock().ok()?.next());
     let work = |cpu| {
         guest::stay_on(cpu).expect("an allowed CPU can be chosen");
