@@ -80,11 +80,16 @@ fn a_killed_run_leaves_its_windows() {
 #[test]
 fn a_file_that_cannot_be_written_costs_no_report() {
     let _turn = serial();
+    let blocked = Workload::new("block").ready();
     let finished = Attribute::json()
-        .args(["--duration=0.1", "--pid=1", "--save=/dev/full"])
+        .pids([&blocked])
+        .args(["--duration=0.1", "--save=/dev/full"])
         .run();
     let finished = finished.expect_code(1);
-    mentions(&finished.stderr, &["cannot save", "/dev/full", "room"]);
+    mentions(
+        &finished.stderr,
+        &["cannot save", "/dev/full", "free space"],
+    );
     assert_eq!(Json::parse(&finished.stdout).at("schema"), 1);
 }
 

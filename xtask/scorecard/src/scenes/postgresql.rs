@@ -127,7 +127,7 @@ fn start(play: &Play, cgroup: Option<&Cgroup>, settings: &str) -> Server {
     cluster.start(cgroup, settings)
 }
 
-/// [`bench`], watching all of the server's processes.
+/// [`bench()`], watching all of the server's processes.
 fn bench_tree(stage: &Stage, server: &Server, script: &str) -> f64 {
     bench(
         stage,
