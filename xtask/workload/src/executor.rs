@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -27,6 +27,9 @@ pub struct Executor {
     /// Each task's pause between reads; with none, the workers never run out of work
     #[arg(long, default_value_t = 0)]
     pause_ms: u64,
+    /// Pause for as long as each read took, so that reads are half of a task's time on any disk
+    #[arg(long, conflicts_with = "pause_ms")]
+    half_time: bool,
     /// Read on the blocking pool, as one should, instead of on the workers
     #[arg(long)]
     spawn_blocking: bool,
@@ -76,6 +79,7 @@ impl Service {
                 let outcome = service.file.read_exact_at(&mut block, offset);
                 outcome.map(|()| block)
             };
+            let began = Instant::now();
             block = if self.options.spawn_blocking {
                 tokio::task::spawn_blocking(read).await??
             } else {
@@ -83,6 +87,7 @@ impl Service {
             };
             reads += 1;
             match self.options.pause_ms {
+                0 if self.options.half_time => tokio::time::sleep(began.elapsed()).await,
                 0 => tokio::task::yield_now().await,
                 pause => tokio::time::sleep(Duration::from_millis(pause)).await,
             }

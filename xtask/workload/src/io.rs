@@ -28,6 +28,9 @@ pub struct Read {
     /// Bypass the page cache
     #[arg(long)]
     direct: bool,
+    /// Have the kernel read only what is asked for
+    #[arg(long)]
+    no_readahead: bool,
     /// Read through io_uring
     #[arg(long)]
     ring: bool,
@@ -42,6 +45,9 @@ pub struct Read {
 impl Read {
     pub fn run(self, run: &mut Run) -> Result<Value> {
         let mut file = sys::open(&self.file, self.direct)?;
+        if self.no_readahead {
+            rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
+        }
         let length = file.seek(SeekFrom::End(0))?;
         let length = self.mib.map_or(length, |mib| (mib * MIB) as u64);
         let block = sys::buffer(self.block_kib << 10)?;

@@ -30,7 +30,7 @@ fn executor_stall() {
     let service =
         |name: &str, options: &str| cold(name, &format!("executor --block-kib 8192 {options}"), 64);
     for (name, load) in [
-        ("waits/light-executor", "--tasks 1 --pause-ms 20"),
+        ("waits/light-executor", "--tasks 1 --half-time"),
         ("waits/busy-executor", "--tasks 8"),
     ] {
         service(name, load).is(kind[0]);

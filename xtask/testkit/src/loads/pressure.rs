@@ -67,18 +67,24 @@ fn until_refaulted(cgroup: &Cgroup, mib: u64) {
 /// A streaming reader beside a small tenant, "engine", until `mib` have refaulted.
 pub fn neighbours(scratch: &Scratch, attribute: Attribute, mib: u64) -> Scene {
     let cgroup = Cgroup::memory(Some(LIMIT_MIB));
-    // Mapped pages in steady use are safe from a reader as slow as an emulated one.
-    let tenant = if env::in_guest() {
-        "read --pause-ms 200"
+    // Mapped pages in steady use are safe from a reader as slow as an emulated one, so there the tenant
+    // reads, in small requests so that refaults cost it time on any disk. The pauses keep what the
+    // backup reads during one of its passes above the limit, and below the 256 MiB after which the
+    // kernel forgets an eviction.
+    let (tenant, backup) = if env::in_guest() {
+        (
+            "read --no-readahead --block-kib 32 --pause-ms 2",
+            "read --pause-ms 4",
+        )
     } else {
-        "scan --random --advice random --work-micros 2000"
+        ("scan --random --advice random --work-micros 2000", "read")
     };
     let table = scratch.cold_file("table", 12);
     let cast = Cast::new([
         ("engine", Workload::new(tenant).arg(&table).inside(&cgroup)),
         (
             "backup",
-            Workload::new("read")
+            Workload::new(backup)
                 .arg(scratch.sparse_file("archive", 1 << 16))
                 .inside(&cgroup),
         ),
