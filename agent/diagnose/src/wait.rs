@@ -9,7 +9,7 @@ use pagestall_model::{Cause, HolderWas, Name, ProcessId, Turns, What};
 #[derive(Clone, Debug, Default)]
 pub struct Wait {
     pub what: What,
-    /// A path, or the like of "pipe:[123]" or "a row lock".
+    /// A path, or the like of `pipe:[123]` or "a row lock".
     pub object: Option<Name>,
     pub descriptor: Option<u32>,
     pub function: Option<Name>,
