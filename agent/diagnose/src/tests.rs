@@ -269,3 +269,33 @@ fn the_manual_has_every_kind() {
         assert!(manual.contains(&format!("`{}`", kind.key())), "{kind:?}");
     }
 }
+
+#[test]
+fn a_futex_wait_is_lost_to_syncs_only_if_they_lasted_long_enough() {
+    use pagestall_model::{Awaited, HolderWas, Waited, What};
+    // One wait of four seconds, ended by a thread that had just synced.
+    let beside_syncs_of = |sync_ns| {
+        let mut engine = named("engine");
+        engine.usage.time_ns[Cause::OnCpu] = 8 * SECOND;
+        engine.usage.time_ns[Cause::DiskIo] = sync_ns;
+        engine.usage.time_ns[Cause::Futex] = 4 * SECOND;
+        for (what, holder_was, ns) in [
+            (What::Sync, HolderWas::Unknown, sync_ns),
+            (What::Futex, HolderWas::Syncing, 4 * SECOND),
+        ] {
+            let awaited = Awaited {
+                what,
+                holder_was,
+                ..Awaited::default()
+            };
+            engine.waited.insert(awaited, Waited { ns, count: 1 });
+        }
+        findings(&window([engine]), |_| true)
+    };
+    assert!(beside_syncs_of(SECOND / 100).is_empty());
+    let found = beside_syncs_of(4 * SECOND);
+    assert_eq!(
+        (found[0].reason, found[0].seconds_lost),
+        (Some(Reason::Sync), 8.0)
+    );
+}

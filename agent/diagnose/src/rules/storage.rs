@@ -9,7 +9,7 @@ use crate::arithmetic::at_least;
 use crate::case::Case;
 use crate::evidence::{in_function, label, lacks};
 use crate::paging::thrashes;
-use crate::wait::{Wait, longest_by};
+use crate::wait::longest_by;
 use crate::{Figures, Reason};
 
 pub const DISK: Rule = Rule {
@@ -33,7 +33,19 @@ fn reached_limit<'a>(case: &Case<'a>) -> Option<&'a IoLimit> {
 
 /// The time that threads waited for another thread that was itself waiting for storage.
 fn behind_ns(case: &Case) -> u64 {
-    case.waited(|it| matches!(it.behind, Some(What::Sync | What::Read)))
+    case.waited(|it| it.behind == Some(What::Read)) + behind_syncs_ns(case)
+}
+
+/// The part of that behind syncs. A futex wait is marked whole by what its waker did last, so an idle
+/// thread that a syncing one happens to wake is marked too. The process's own syncs cannot explain
+/// even half of a wait that is over twice as long as all of them together.
+fn behind_syncs_ns(case: &Case) -> u64 {
+    let synced = case.waited(|it| it.what == What::Sync);
+    case.waited(|it| {
+        let is_foreign = it.holder.is_some_and(|id| !case.members.contains(&id));
+        it.behind == Some(What::Sync)
+            && (it.is_latch || is_foreign || it.ns / it.count.max(1) <= 2 * synced)
+    })
 }
 
 /// All its time waiting for storage. A wait on an io_uring counts only while its own block requests
@@ -61,15 +73,16 @@ fn disk(case: &Case) -> Option<u64> {
     .then_some(lost)
 }
 
-fn is_sync(wait: &Wait) -> bool {
-    wait.charged_to() == What::Sync
+/// Its time in syncs, and behind those of other threads.
+fn sync_ns(case: &Case) -> u64 {
+    case.waited(|it| it.what == What::Sync) + behind_syncs_ns(case)
 }
 
 /// Whether syncs make up most of its storage waits. Writes to the synced file count too, since a
 /// log that is written with O_DIRECT and then synced waits twice for each commit.
 fn is_by_syncs(case: &Case) -> bool {
     let (synced, log) = (
-        case.waited(is_sync),
+        sync_ns(case),
         longest_by(case.waits().filter(|it| it.what == What::Sync), |it| {
             Some(&it.object)
         }),
@@ -169,7 +182,7 @@ fn limited(case: &Case, limit: &IoLimit, figures: &mut Figures) -> Wording {
 
 fn sync(case: &Case, figures: &mut Figures) -> Wording {
     let own = || case.waits().filter(|it| it.what == What::Sync);
-    let (lost, slept) = (case.waited(is_sync), own().map(|it| it.ns).sum::<u64>());
+    let (lost, slept) = (sync_ns(case), own().map(|it| it.ns).sum::<u64>());
     let subject = longest_by(own(), |it| it.object.clone());
     let (count, place) = (
         case.usage[Counter::Syncs],
