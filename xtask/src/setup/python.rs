@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
@@ -16,6 +17,9 @@ pub fn interpreter() -> Result<PathBuf> {
 
 /// The same in `venv`, which the interpreter `base` makes if need be.
 pub fn interpreter_in(venv: &Path, base: &str) -> Result<PathBuf> {
+    // Stages run side by side, and on a new machine each would make the environment.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let requirements = paths::root().join("xtask/requirements.txt");
     let wanted = paths::read(&requirements)?;
     let (python, stamp) = (venv.join("bin/python"), venv.join("requirements.txt"));
