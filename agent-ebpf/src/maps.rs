@@ -103,9 +103,12 @@ pub static BLOCK: HashMap<BlockKey, BlockTotals> = HashMap::with_max_entries(1, 
 #[map]
 pub static WAITS: HashMap<WaitKey, WaitTotals> = HashMap::with_max_entries(1, 0);
 #[map]
+pub static COARSE_WAITS: HashMap<WaitKey, WaitTotals> = HashMap::with_max_entries(1, 0);
+#[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::COUNT as u32, 0);
 #[map]
-static FULL_UNTIL: PerCpuArray<u64> = PerCpuArray::with_max_entries(Table::Waits as u32 + 1, 0);
+static FULL_UNTIL: PerCpuArray<u64> =
+    PerCpuArray::with_max_entries(Table::CoarseWaits as u32 + 1, 0);
 #[map]
 static SCRATCH: PerCpuArray<Scratch> =
     PerCpuArray::with_max_entries(ScratchUser::Sample as u32 + 1, 0);
@@ -125,6 +128,7 @@ pub enum Table {
     Preemptors,
     Block,
     Waits,
+    CoarseWaits,
 }
 
 impl Table {
@@ -134,8 +138,8 @@ impl Table {
             Self::Files | Self::Extras | Self::Evictions | Self::OtherEvictions => Loss::Files,
             Self::Preemptors => Loss::Preemptors,
             Self::Block => Loss::BlockLatency,
-            Self::Waits if config!(settings.stacks) != 0 => Loss::Stacks,
-            Self::Waits => Loss::Waits,
+            Self::Waits | Self::CoarseWaits if config!(settings.stacks) != 0 => Loss::Stacks,
+            Self::Waits | Self::CoarseWaits => Loss::Waits,
         }
     }
 }
@@ -198,13 +202,23 @@ fn insert<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) {
     };
 }
 
-/// The entry for `key`, zeroed if new. When the table is full, counts a loss.
+/// The entry for `key`, zeroed if new, unless the table is full.
 #[inline(always)]
-pub fn entry<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) -> Option<&'static mut V> {
-    let found = value_mut(map.get_ptr_mut(key)).or_else(|| {
+pub fn entry_if_room<K, V: Default>(
+    map: &HashMap<K, V>,
+    table: Table,
+    key: &K,
+) -> Option<&'static mut V> {
+    value_mut(map.get_ptr_mut(key)).or_else(|| {
         insert(map, table, key);
         value_mut(map.get_ptr_mut(key))
-    });
+    })
+}
+
+/// Like [`entry_if_room`], but counts a loss when the table is full.
+#[inline(always)]
+pub fn entry<K, V: Default>(map: &HashMap<K, V>, table: Table, key: &K) -> Option<&'static mut V> {
+    let found = entry_if_room(map, table, key);
     if found.is_none() {
         lose(table.loss());
     }

@@ -1,4 +1,4 @@
-//! Sends the paths of the files that targets use, and lists the files that each process has open.
+//! Sends the paths of the files that targets use or that any thread waits for, and lists the files that each process has open.
 
 use core::ffi::c_void;
 use core::mem::offset_of;
@@ -23,15 +23,15 @@ const MAX_DEPTH: usize = 256;
 const MAPPINGS_SEARCHED: u64 = 15;
 
 /// The programs that look up paths. One can be preempted by another, but none runs twice at once on
-/// one CPU, so each has its own slot in [`PATHS`].
+/// one CPU, so each has its own slot in [`PATHS`]. The daemon has only the first two.
 #[derive(Clone, Copy)]
 pub enum PathSlot {
+    Switch,
+    Snapshot,
     Insert,
     FileFault,
     FaultAround,
     FaultEntry,
-    Switch,
-    Snapshot,
     Agent,
 }
 

@@ -13,6 +13,9 @@
 //! then scaled up to [`TICK_NS`], so the totals are unbiased. Waits that are not stalls, such as a
 //! server's wait for input, are skipped unless stacks are wanted.
 //!
+//! Thousands of processes that wake one another make more keys than [`WAITS`] holds. What does not fit
+//! goes to [`COARSE_WAITS`] without its waker and most objects, so the time of each kind of wait stays whole.
+//!
 //! The notes on a wait must not leak into the next one, so [`end`] clears them with [`forget`].
 
 use pagestall_ledger::awaited::{BRIEF_NS, Turns, WaitInfo, What};
@@ -27,7 +30,9 @@ use pagestall_ledger::thread::{Thread, Waker};
 use crate::config::{config, is_target, reread};
 use crate::global::{checked, global};
 use crate::kernel::{Arguments, Task};
-use crate::maps::{ScratchUser, Table, WAITS, add_shared, entry, scratch, thread_of};
+use crate::maps::{
+    COARSE_WAITS, ScratchUser, Table, WAITS, add_shared, entry, entry_if_room, scratch, thread_of,
+};
 use crate::paths::{self, PathSlot};
 use crate::stacks;
 
@@ -191,14 +196,19 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, path_slot: PathSlo
         };
         object.what = if is_mutex { What::Mutex } else { What::Futex } as u32;
     }
-    if matches!(what, What::Futex | What::Semaphore) && is_target(thread) {
+    if matches!(what, What::Futex | What::Semaphore) {
         object.file.inode = first;
     }
     if what == What::Retry {
         first = thread.marks.refused.into();
     }
+    // Naming every file that the host reads or writes would cost too much, so for other processes than
+    // the targets that is done only where a snapshot finds the wait under way.
+    let is_skipped = matches!(what, What::Read | What::Write)
+        && matches!(path_slot, PathSlot::Switch)
+        && !is_target(thread);
     // The arguments of a poll do not show which descriptor it waited for.
-    if !what.is_on_file() || waker.drained != 0 || what != What::Pipe && !is_target(thread) {
+    if !what.is_on_file() || waker.drained != 0 || is_skipped {
         return;
     }
     let Some(file) = task.file(first) else { return };
@@ -207,11 +217,9 @@ fn identify(task: Task, thread: &Thread, object: &mut Object, path_slot: PathSlo
         object.descriptor = first as u32 + 1;
         object.what += u32::from(inode.is_socket());
     }
-    if is_target(thread) {
-        object.file = inode.id();
-        if inode.has_path() {
-            paths::announce_open(file, thread.record.identity.pid, path_slot);
-        }
+    object.file = inode.id();
+    if inode.has_path() {
+        paths::announce_open(file, thread.record.identity.pid, path_slot);
     }
 }
 
@@ -266,7 +274,14 @@ global! {
         let length = (slept + queued).max(1);
         let is_whole = sampling::is_taken(key.stack) || length >= TICK_NS;
         let scaled = |amount: u64| if is_whole { amount } else { amount * TICK_NS / length };
-        let totals = entry(&WAITS, Table::Waits, &key)?;
+        let totals = entry_if_room(&WAITS, Table::Waits, &key).or_else(|| {
+            key.holder = 0;
+            // A process has few locks on files, but may have thousands of other objects.
+            if key.cause != Cause::KernelLock as u32 {
+                (key.object.file, key.object.descriptor) = Default::default();
+            }
+            entry(&COARSE_WAITS, Table::CoarseWaits, &key)
+        })?;
         add_shared(&mut totals[waited::ASLEEP_NS], scaled(slept));
         add_shared(&mut totals[waited::QUEUED_NS], scaled(queued));
         add_shared(&mut totals[waited::PARKED_NS], scaled(parked));

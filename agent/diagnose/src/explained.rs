@@ -225,20 +225,16 @@ fn waits(
     }
 
     let first_by_kernel = waits.len();
-    for (all, is_open) in [(&process.waited, false), (&process.waiting, true)] {
-        for (awaited, waited) in all.iter().filter(|(it, _)| !is_by_stack(it.what)) {
-            let sites = sites
-                .get(&(awaited.what, awaited.object))
-                .into_iter()
-                .flatten();
-            waits.push(Wait {
-                function: sites
-                    .max_by_key(|(_, ns)| **ns)
-                    .and_then(|(site, _)| site.clone()),
-                is_open,
-                ..new(awaited, waited)
-            });
-        }
+    let by_kernel = process.waits(window.duration_ns).into_iter();
+    for wait in by_kernel.filter(|it| !is_by_stack(it.awaited.what)) {
+        let sites = sites.get(&(wait.awaited.what, wait.awaited.object));
+        waits.push(Wait {
+            function: (sites.into_iter().flatten())
+                .max_by_key(|(_, ns)| **ns)
+                .and_then(|(site, _)| site.clone()),
+            is_open: wait.is_open,
+            ..new(&wait.awaited, &wait.waited)
+        });
     }
     scale_to_ledger(&mut waits[first_by_kernel..], process);
     name_spun_locks(&mut waits);
@@ -247,8 +243,8 @@ fn waits(
     waits
 }
 
-/// Scales waits down to the ledger's time for their cause. A wait that began before the window is
-/// reported at its full length, so the sum can exceed the window.
+/// Scales waits down to the ledger's time for their cause. Short waits are sampled, and older files
+/// have a wait that began before the window at its full length, so the sum can exceed that time.
 fn scale_to_ledger(waits: &mut [Wait], process: &Process) {
     let times = &process.usage.time_ns;
     let group = |it: &Wait| {

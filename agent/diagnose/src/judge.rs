@@ -146,7 +146,11 @@ mod tests {
             judge.slide(trimmer.trim(&churn));
         }
         let sum = judge.judge(&Selection::default()).window;
-        assert!(sum.processes.len() <= 6 * 513, "{}", sum.processes.len());
+        assert!(
+            sum.processes.len() <= 6 * Trimmer::MOST_ENTRIES,
+            "{}",
+            sum.processes.len()
+        );
         assert_eq!(
             sum.processes[&ProcessId(1)].usage.thread_ns,
             sum.duration_ns

@@ -4,7 +4,7 @@
 //! thread names are dropped. Totals never change, and neither does what a [`Selection`] picks.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use pagestall_ledger::tables::OUTSIDER;
 
@@ -133,22 +133,12 @@ impl Bounds {
 /// process.
 fn redirect(sum: &mut Window, moved: &HashMap<ProcessId, ProcessId>) {
     let kept: HashSet<_> = sum.processes.keys().copied().collect();
-    let rekey = |amounts: &mut BTreeMap<ProcessId, u64>| {
-        let stale = Vec::from_iter(amounts.extract_if(.., |id, _| !kept.contains(id)));
-        for (id, amount) in stale {
-            *amounts
-                .entry(moved.get(&id).copied().unwrap_or(ProcessId(OUTSIDER)))
-                .or_default() += amount;
-        }
+    let home = |id| match moved.get(&id) {
+        _ if kept.contains(&id) => id,
+        Some(group) => *group,
+        None => ProcessId(OUTSIDER),
     };
-    for process in sum.processes.values_mut() {
-        rekey(&mut process.evicted_by);
-        rekey(&mut process.preempted_by);
-        process
-            .files
-            .values_mut()
-            .for_each(|file| rekey(&mut file.evicted_by));
-    }
+    sum.processes.values_mut().for_each(|it| it.redirect(home));
     sum.drop_unused_cgroups();
 }
 

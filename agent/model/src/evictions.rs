@@ -35,6 +35,7 @@ struct Tie {
     /// Bytes that it found cached or refaulted. They decay over time.
     used: f32,
     open: bool,
+    has_loaded: bool,
 }
 
 impl Tie {
@@ -104,7 +105,7 @@ impl Tenancy {
         if bytes > 0
             && let Some(tie) = self.tie(file, process)
         {
-            tie.loaded += bytes;
+            (tie.loaded, tie.has_loaded) = (tie.loaded + bytes, true);
             *self.untied.entry(process).or_default() -= bytes.cast_signed();
         }
     }
@@ -251,6 +252,8 @@ impl Tenancy {
         let alone = [(eviction.reclaimer, 1.0)];
         let delegated = eviction.reclaimer == ProcessId(BACKGROUND) && !self.demand.is_empty();
         let culprits = if delegated { &self.demand[..] } else { &alone };
+        let ties = self.ties.get(&eviction.file).map_or(&[][..], Vec::as_slice);
+        let loads = |id| ties.iter().any(|tie| tie.process == id && tie.has_loaded);
         let mut charged = 0;
         for &(victim, bytes) in victims {
             let Some(process) = window.processes.get_mut(&victim) else {
@@ -267,6 +270,8 @@ impl Tenancy {
                 *process.evicted_by.entry(culprit).or_default() += bytes;
                 if let Some(file) = &mut file {
                     *file.evicted_by.entry(culprit).or_default() += bytes;
+                } else if culprit != victim && loads(culprit) {
+                    *process.shared_evictions.entry(culprit).or_default() += bytes;
                 }
             }
         }

@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use pagestall_ledger::keys;
 
 use super::usage::additive;
-use super::{FileId, Name, ProcessId, Usage, WaitedFor, cut_waits};
+use super::{FileId, Name, ProcessId, Usage, WaitedFor, What, cut_waits};
 
 /// The name of a process that stands for many which are not listed separately.
 pub(super) const OTHER_PROCESSES: &str = "(other processes)";
@@ -50,6 +50,8 @@ pub struct Process {
     pub cpu_cgroup: Option<Name>,
     /// Keys of [`super::Window::io_limits`], if it waited for storage under any.
     pub io_limits: Vec<Name>,
+    /// It is not saved.
+    pub parent: Option<ProcessId>,
     /// The detailed process that it descends from, if it is not detailed itself.
     pub ancestor: Option<ProcessId>,
     /// Its files, thread names, preemptors and stacks were recorded.
@@ -59,6 +61,9 @@ pub struct Process {
     pub exited: bool,
     /// How many other processes have been added to it.
     pub others: u32,
+    /// In a trimmed window, how many members of a [pool](super::pool) the window before had counted,
+    /// in any entry. For a single process it is 1 if that window had it in the pool.
+    pub counted_before: u32,
     /// The most threads seen at once.
     pub threads: u32,
     /// The most threads seen at once that wait behind faults again and again.
@@ -71,17 +76,21 @@ pub struct Process {
     pub usage: Usage,
     /// The bytes evicted from its files, by the process whose demand caused that.
     pub evicted_by: BTreeMap<ProcessId, u64>,
+    /// The part of that which was of files that the evicting process reads too. It is filled only
+    /// where `files` is not.
+    pub shared_evictions: BTreeMap<ProcessId, u64>,
     /// Time waited for FUSE and network file systems, by mount point where that is known.
     pub remote_ns: BTreeMap<Name, u64>,
     /// The time that its block requests took, by the keys of [`super::Window::disks`].
     pub disk_ns: BTreeMap<u32, u64>,
-    /// The waits that ended, at their full length. Their objects are known only if it is detailed.
+    /// The waits that ended, at their full length. [`Self::waits`] gives their parts in the window.
     pub waited: WaitedFor,
-    /// The waits under way at the end of the window, with their length so far. This and the fields
-    /// below are filled only for a detailed process.
+    /// The waits under way at the end of the window, with their length so far.
     pub waiting: WaitedFor,
+    /// By how much the waits under way were longer at the end of the window than at its start.
+    pub waiting_growth_ns: BTreeMap<What, i64>,
     /// The file names of its program and libraries. It is empty in windows in which they were not
-    /// read.
+    /// read. This and the fields below are filled only for a detailed process.
     pub programs: Vec<Name>,
     pub by_thread_name: BTreeMap<Name, Box<ThreadGroup>>,
     /// Its run-queue time by preemptor, in nanoseconds. Its own threads are left out.
@@ -194,11 +203,11 @@ impl Process {
         self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
         self.detailed |= later.detailed;
         self.watcher |= later.watcher;
-        // A pool of short-lived processes has different members in each window, so they add up.
-        self.others = match later.pid {
-            0 if self.exited && later.exited => self.others.saturating_add(later.count()),
-            _ => self.others.max(later.others),
-        };
+        if later.is_pool() {
+            self.count_newcomers(later);
+        } else {
+            self.others = self.others.max(later.others);
+        }
         self.exited = later.exited;
         self.ancestor = later.ancestor.or(self.ancestor);
         self.waiting.clear();
@@ -226,7 +235,8 @@ impl Process {
     /// nanosecond, so that a sleeping victim of evictions scores too.
     pub fn weight(&self) -> u64 {
         let usage = &self.usage;
-        let waited: u64 = self.waited.values().map(|it| it.ns).sum();
+        let ended: u64 = self.waited.values().map(|it| it.ns).sum();
+        let waited = ended.saturating_add_signed(self.waiting_growth_ns.values().sum());
         usage.active_less_futex_ns() + waited + usage.inserted_bytes + usage.evicted_bytes
     }
 
@@ -275,6 +285,8 @@ impl Process {
             .reduce(level);
         self.usage += &other.usage;
         add_all(&mut self.evicted_by, &other.evicted_by);
+        add_all(&mut self.shared_evictions, &other.shared_evictions);
+        add_all(&mut self.waiting_growth_ns, &other.waiting_growth_ns);
         add_all(&mut self.preempted_by, &other.preempted_by);
         add_all(&mut self.remote_ns, &other.remote_ns);
         add_all(&mut self.disk_ns, &other.disk_ns);

@@ -1,13 +1,15 @@
 //! Adds the detail of triggered profiles to a period from the daemon's record.
 //!
-//! The record has totals for all of the period, but no files, wait objects or stacks. Triggered
-//! profiles have those, but for only part of the time. Waits and stacks are therefore scaled to the
+//! The record has totals for all of the period, but no files or stacks, and the objects of only
+//! some waits. Triggered profiles have those, but for only part of the time. Waits and stacks are therefore scaled to the
 //! period's totals, while files keep the figures that the profiles measured.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
+use super::waited::scaled;
 use super::{
-    Awaited, Cause, Detail, Period, Process, ProcessId, Stack, Waited, WaitedFor, What, Window,
+    Awaited, Cause, Detail, Period, Process, ProcessId, Stack, WaitInWindow, Waited, What, Window,
 };
 
 /// How many files are kept for each process in each profile.
@@ -51,10 +53,32 @@ impl Profiles {
             count: self.count,
             ns: self.window.duration_ns,
         };
-        for (id, seen) in self.window.processes {
-            let id = period.resolve(id);
+        // The record may have a profiled process only as a member of a pool.
+        let pools = self
+            .window
+            .processes
+            .iter()
+            .map(|(id, it)| (*id, it.pool_id()));
+        let pools = BTreeMap::from_iter(pools);
+        let home = |period: &Period, id| {
+            let mut homes = [id].into_iter().chain(pools.get(&id).copied());
+            let found = homes.find_map(|it| {
+                Some(period.resolve(it)).filter(|it| period.window.processes.contains_key(it))
+            });
+            found.unwrap_or(id)
+        };
+        let mut by_home = BTreeMap::<_, Process>::new();
+        for (id, mut seen) in self.window.processes {
+            seen.redirect(|other| home(period, other));
+            match by_home.entry(home(period, id)) {
+                Entry::Occupied(sum) => sum.into_mut().add_other(&seen),
+                Entry::Vacant(place) => _ = place.insert(seen),
+            }
+        }
+        let durations = [period.window.duration_ns, self.window.duration_ns];
+        for (id, seen) in by_home {
             if let Some(process) = period.window.processes.get_mut(&id) {
-                add_detail(seen, process);
+                add_detail(seen, process, durations);
             }
         }
         period.window.files.extend(self.window.files);
@@ -65,7 +89,7 @@ impl Profiles {
         if self.count > 0 {
             self.stacks
                 .iter_mut()
-                .for_each(|it| it.process = period.resolve(it.process));
+                .for_each(|it| it.process = home(period, it.process));
             period.stacks = Some(self.stacks);
             period
                 .about
@@ -76,13 +100,10 @@ impl Profiles {
     }
 }
 
-fn scaled(amount: u64, to: u64, from: u64) -> u64 {
-    (amount as f64 * to as f64 / from.max(1) as f64) as u64
-}
-
-/// Copies one process's detail from the profiles. Its waits keep the period's totals, split in the
-/// proportions that the profiles saw.
-fn add_detail(seen: Process, process: &mut Process) {
+/// Copies one process's detail from the profiles. The kinds of wait whose objects the record lacks
+/// keep the period's totals, split in the proportions that the profiles saw.
+fn add_detail(seen: Process, process: &mut Process, [period_ns, profiled_ns]: [u64; 2]) {
+    let (recorded, mut named) = (process.waits(period_ns), seen.waits(profiled_ns));
     for (file, usage) in &seen.files {
         *process.files.entry(*file).or_default() += usage;
     }
@@ -94,13 +115,23 @@ fn add_detail(seen: Process, process: &mut Process) {
         .collect();
     (process.programs, process.mapped_bytes) = (seen.programs, seen.mapped_bytes);
 
-    let mut named = seen.waited;
-    for (awaited, waited) in &seen.waiting {
-        *named.entry(*awaited).or_default() += waited;
+    let unnamed = by_what(recorded.iter().filter(|it| it.awaited.object.is_none()));
+    let whole = by_what(&recorded);
+    named.retain(|it| {
+        let ns = |sums: &BTreeMap<_, Waited>| sums.get(&it.awaited.what).map_or(0, |it| it.ns);
+        2 * ns(&unnamed) >= ns(&whole)
+    });
+    let part = by_what(&named);
+    for waits in [&mut process.waited, &mut process.waiting] {
+        waits.retain(|it, _| !part.contains_key(&it.what));
     }
-    let (whole, part) = (by_what(&process.waited), by_what(&named));
-    process.waited.retain(|it, _| !part.contains_key(&it.what));
-    for (awaited, waited) in named {
+    process
+        .waiting_growth_ns
+        .retain(|it, _| !part.contains_key(it));
+    for WaitInWindow {
+        awaited, waited, ..
+    } in named
+    {
         let (to, from) = (
             whole.get(&awaited.what).unwrap_or(&part[&awaited.what]),
             &part[&awaited.what],
@@ -109,15 +140,15 @@ fn add_detail(seen: Process, process: &mut Process) {
             ns: scaled(waited.ns, to.ns, from.ns),
             count: scaled(waited.count, to.count, from.count),
         };
-        process.waited.insert(awaited, waited);
+        *process.waited.entry(awaited).or_default() += &waited;
     }
 }
 
-fn by_what(waits: &WaitedFor) -> BTreeMap<What, Waited> {
+fn by_what<'a>(waits: impl IntoIterator<Item = &'a WaitInWindow>) -> BTreeMap<What, Waited> {
     let mut sums = BTreeMap::<_, Waited>::new();
-    waits
-        .iter()
-        .for_each(|(awaited, waited)| *sums.entry(awaited.what).or_default() += waited);
+    for wait in waits {
+        *sums.entry(wait.awaited.what).or_default() += &wait.waited;
+    }
     sums
 }
 
@@ -150,7 +181,7 @@ impl Period {
             let process = &self.window.processes[id];
             let named = what
                 .filter(|it| it.is_named())
-                .and_then(|it| by_what(&process.waited).remove(&it));
+                .and_then(|it| by_what(&process.waits(self.window.duration_ns)).remove(&it));
             let wanted = named.map(|it| it.ns).or(what.map(|_| *sum));
             (
                 (*id, *cause, *what),

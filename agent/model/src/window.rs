@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{
     Counter, CpuGroup, File, FileId, IoLimit, LimitingCgroup, Loss, MemoryGroup, Moment, Name,
-    Process, ProcessId, ReuseDistances, Sources, Tally, seconds,
+    Process, ProcessId, ReuseDistances, Sources, Tally, pool, seconds,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,7 +38,7 @@ pub struct Window {
     pub sources: Sources,
     /// Every process that lived in the window, detailed or not.
     pub processes: BTreeMap<ProcessId, Process>,
-    /// The files that the detailed processes used.
+    /// The files that the detailed processes used, and those that any process waited for.
     pub files: BTreeMap<FileId, File>,
     pub memory: BTreeMap<Name, MemoryGroup>,
     pub reuse: BTreeMap<LimitingCgroup, ReuseDistances>,
@@ -67,14 +67,26 @@ impl Window {
                     .or_insert_with(|| value.clone());
             }
         }
-        if self.duration_ns == 0 {
+        let is_first = self.duration_ns == 0;
+        if is_first {
             self.start = later.start;
         }
         self.duration_ns += later.duration_ns;
         self.host = later.host.clone();
         self.sources.absorb(&later.sources);
         self.losses += &later.losses;
-        merge(&mut self.processes, &later.processes, Process::absorb);
+        // The entries that it has come first, so that a pool has its newcomers before it loses any.
+        let mut new = Vec::new();
+        for (id, process) in &later.processes {
+            match self.processes.get_mut(id) {
+                Some(earlier) => earlier.absorb(process),
+                None if is_first => _ = self.processes.insert(*id, process.clone()),
+                None => new.push((*id, process)),
+            }
+        }
+        for (id, process) in new {
+            pool::insert(&mut self.processes, id, process.clone());
+        }
         merge(&mut self.files, &later.files, File::clone_from);
         merge(&mut self.memory, &later.memory, MemoryGroup::absorb);
         merge(&mut self.reuse, &later.reuse, ReuseDistances::absorb);

@@ -1,7 +1,7 @@
 //! The collector: the thread that owns the probes and all the daemon's totals.
 //!
-//! It takes a window from the probes every five seconds, whenever the recorder is due, and for each
-//! scrape. Each window goes to the [`Governor`], the [`Recorder`] and the [`Totals`]. Windows
+//! It takes a window from the probes every five seconds, whenever the recorder is due, for each
+//! scrape, and sooner in a storm of forks. Each window goes to the [`Governor`], the [`Recorder`] and the [`Totals`]. Windows
 //! follow each other without gaps or overlap, so the totals do not depend on how often it is
 //! scraped.
 //!
@@ -36,6 +36,8 @@ const PACE: Pace = Pace {
     every: Duration::from_secs(5),
     extra_snapshot_after: None,
 };
+/// How often it checks for a storm of forks, whose processes take memory until they are trimmed.
+const CHECK_EVERY: Duration = Duration::from_millis(250);
 /// Without a finished collection for this long, the daemon is stuck.
 const STUCK: Duration = Duration::from_secs(60);
 /// A response is reused for four times as long as it took to make, within these bounds.
@@ -148,31 +150,40 @@ struct Collector<'a> {
 impl Watcher for Collector<'_> {
     fn wait(&mut self, due: Instant) -> Result<Wake> {
         let until = self.recorder.as_ref().map_or(due, |it| it.due.min(due));
-        let received =
-            (self.incoming).recv_timeout(until.saturating_duration_since(Instant::now()));
+        let (received, is_early) = loop {
+            let left = until.saturating_duration_since(Instant::now());
+            match self.incoming.recv_timeout(left.min(CHECK_EVERY)) {
+                Err(RecvTimeoutError::Timeout)
+                    if left > CHECK_EVERY && !self.probes.is_crowded() => {}
+                received => break (received, until < due || left > CHECK_EVERY),
+            }
+        };
         (self.woken, self.cpu_at_waking) = (Instant::now(), record::cpu_time());
         Ok(match received {
             Ok(scrape) => {
                 self.waiting_scrape = Some(scrape);
                 Wake::Early
             }
-            Err(RecvTimeoutError::Timeout) if until < due => Wake::Early,
+            Err(RecvTimeoutError::Timeout) if is_early => Wake::Early,
             Err(RecvTimeoutError::Timeout) => Wake::Due,
             Err(RecvTimeoutError::Disconnected) => Wake::Stop,
         })
     }
 
     fn take(&mut self, window: Result<Window>) -> Result<()> {
+        let mut latest = Window::default();
         let result = window.and_then(|window| {
-            let governed = self.govern(&window);
-            let trimmed = self.trimmer.trim(&window);
+            latest = window;
+            let governed = self.govern(&latest);
+            let trimmed = self.trimmer.trim(&latest);
             self.recorder.iter_mut().for_each(|it| it.add(&trimmed));
-            self.totals.add(window, trimmed);
+            self.totals.add(&mut latest, trimmed);
             governed
         });
         if let Some(recorder) = &mut self.recorder {
-            recorder.flush_if_due(self.cpu_at_waking, || self.totals.recent());
+            recorder.flush_if_due(self.cpu_at_waking, &latest, || self.totals.recent());
         }
+        drop(latest);
         let result = result.map_err(|error| format!("cannot collect: {error:#}"));
         self.note(&result);
         if let Some(scrape) = self.waiting_scrape.take() {

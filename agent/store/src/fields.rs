@@ -110,10 +110,12 @@ fields!(Process {
     sums {
         "usage": usage,
         "evicted_by": evicted_by,
+        "shared_evictions": shared_evictions,
         "remote_ns": remote_ns,
         "disk_ns": disk_ns,
         "waited": waited,
         "waiting": waiting,
+        "waiting_growth_ns": waiting_growth_ns,
         "thread_names": by_thread_name,
         "preempted_by": preempted_by,
         "files": files,
@@ -131,12 +133,13 @@ fields!(Process {
         "watcher": watcher,
         "exited": exited,
         "others": others,
+        "counted_before": counted_before,
         "threads": threads,
         "convoy_threads": convoy_threads,
         "private_bytes": private_bytes,
         "mapped_bytes": mapped_bytes,
     }
-    apart { dropped_files, }
+    apart { dropped_files, parent, }
 });
 
 fields!(ThreadGroup {

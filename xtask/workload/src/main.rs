@@ -5,6 +5,7 @@
 
 mod calls;
 mod cpu;
+mod crowd;
 mod durable;
 mod executor;
 mod faults;
@@ -85,6 +86,7 @@ enum Workload {
     Files(files::Files),
     Fuse(fuse::Fuse),
     Spawn(processes::Spawn),
+    Crowd(crowd::Crowd),
     ThreadExec(processes::ThreadExec),
     Executor(executor::Executor),
     Log(output::Log),
@@ -142,6 +144,7 @@ fn main() -> Result<()> {
         Workload::Files(workload) => workload.run(run),
         Workload::Fuse(workload) => workload.run(run),
         Workload::Spawn(workload) => workload.run(run),
+        Workload::Crowd(workload) => workload.run(run),
         Workload::ThreadExec(workload) => workload.run(run),
         Workload::Executor(workload) => workload.run(run),
         Workload::Log(workload) => workload.run(run),

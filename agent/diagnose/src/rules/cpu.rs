@@ -52,7 +52,13 @@ fn preempted_ns(case: &Case) -> (u64, u64) {
     let named: u64 = case.process.preempted_by.values().sum();
     let alike = match named {
         0 => like_processes_by_cpu_time(case),
-        _ => named - neighbours(case).iter().map(|it| it.1).sum::<u64>(),
+        // Among thousands of processes only some pairs are named, so those are taken as a sample.
+        _ => scaled(
+            named - neighbours(case).iter().map(|it| it.1).sum::<u64>(),
+            (by_kind.total() - by_kind[Preemptor::SameProcess] - by_kind[Preemptor::IdleCpu])
+                .max(named),
+            named,
+        ),
     };
     let own = by_kind[Preemptor::SameProcess] + alike;
     // Waking an idle CPU takes time too, but more CPUs would not help.
@@ -67,17 +73,18 @@ fn preempted_ns(case: &Case) -> (u64, u64) {
 /// Estimates the time preempted by like processes from their share of the host's CPU time. This is
 /// for windows that do not name preemptors, such as the daemon's.
 fn like_processes_by_cpu_time(case: &Case) -> u64 {
-    let (mut alike, mut others) = (Vec::new(), 0);
+    let (mut alike, mut largest, mut others) = (0, 0, 0);
     for process in case.window.processes.values().filter(|it| it.job.is_none()) {
         let ran = process.usage.time_ns[Cause::OnCpu];
         if process.is_like(case.process) {
-            alike.push(ran);
+            alike += ran;
+            largest = largest.max(ran / u64::from(process.count()));
         } else {
             others += ran;
         }
     }
     // Leave out the largest, which stands for the process itself.
-    let alike = alike.iter().sum::<u64>() - alike.iter().max().unwrap_or(&0);
+    alike -= largest;
     scaled(
         case.usage.preemptor_ns[Preemptor::OtherProcess],
         alike,

@@ -19,13 +19,10 @@ pub struct Key {
 impl Key {
     pub fn of(process: &Process, per_pid: bool) -> Self {
         let kernel = process.job.is_some();
-        let name = process.name.bytes();
         Self {
-            name: match name.iter().position(|byte| kernel && *byte == b'/') {
-                // Drop the suffix of `kworker/7:2` and the like, of which a large host has
-                // thousands.
-                Some(slash) => Name::new(&name[..slash]),
-                None => process.name.clone(),
+            name: match kernel {
+                true => Name::new(process.group_name()),
+                false => process.name.clone(),
             },
             cgroup: process.cgroup.clone().unwrap_or_default(),
             pid: Some(process.pid).filter(|pid| per_pid && !kernel && *pid != 0),

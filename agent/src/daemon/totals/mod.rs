@@ -79,12 +79,12 @@ impl Totals {
 
     /// Adds a window. Counters use all of `window`, while findings use `trimmed`, so that they
     /// agree with those from the record.
-    pub fn add(&mut self, mut window: Window, trimmed: Window) {
+    pub fn add(&mut self, window: &mut Window, trimmed: Window) {
         window.settle_refaults();
         self.losses += &window.losses;
-        self.groups.add(&window);
-        self.cgroups.add(&window, &self.groups.cgroups());
-        self.working_sets.add(&window);
+        self.groups.add(window);
+        self.cgroups.add(window, &self.groups.cgroups());
+        self.working_sets.add(window);
         self.judge.slide(trimmed);
     }
 

@@ -44,7 +44,7 @@ impl Daemon {
         window.start = window.start.after(self.seconds * SECOND_NS);
         self.seconds += 1;
         let trimmed = self.trimmer.trim(&window);
-        self.totals.add(window, trimmed);
+        self.totals.add(&mut window, trimmed);
 
         let text = encode(
             Arc::new(self.totals.snapshot(Health::default())),
@@ -124,7 +124,10 @@ fn ten_thousand_names_are_capped_counted_and_keep_nobody_out() {
         assert!(daemon.totals.groups.remembered() <= CAP + 1024 + 1);
         assert!(daemon.totals.groups.cgroups().len() <= CAP + 1);
         // Findings keep the busiest 256 processes of each window, and one for the rest.
-        assert!(daemon.totals.recent().window.processes.len() <= second as usize * 256 + 1);
+        assert!(
+            daemon.totals.recent().window.processes.len()
+                <= second as usize * Trimmer::MOST_ENTRIES
+        );
     }
 }
 

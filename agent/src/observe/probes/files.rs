@@ -15,6 +15,9 @@ use crate::observe::host::Root;
 
 /// Beyond this many names, the least recently used are forgotten.
 const MAX_NAMES: usize = 32_768;
+/// Without targets, a name is forgotten after this many rounds without use. Nothing else would show
+/// that the file has been renamed, as a recycled segment of a log is.
+const UNUSED_ROUNDS: u64 = 8;
 
 const NOT_SENT: &str = "its path was not captured";
 const NO_NAME: &str = "it is not linked in any directory";
@@ -40,10 +43,15 @@ pub struct Files {
     /// The file whose name has just been asked for.
     pub asking: Option<FileId>,
     round: u64,
+    has_targets: bool,
 }
 
 impl Files {
-    pub fn new(root: &Root, sent: aya::maps::HashMap<MapData, FileId, u8>) -> Self {
+    pub fn new(
+        root: &Root,
+        sent: aya::maps::HashMap<MapData, FileId, u8>,
+        has_targets: bool,
+    ) -> Self {
         Self {
             mounts: Mounts::new(root),
             maps: Maps::new(root),
@@ -53,6 +61,7 @@ impl Files {
             newly_named: HashSet::new(),
             asking: None,
             round: 0,
+            has_targets,
         }
     }
 
@@ -194,12 +203,17 @@ impl Files {
     }
 
     fn forget(&mut self) {
-        if self.named.len() <= MAX_NAMES {
+        let is_crowded = self.named.len() > MAX_NAMES;
+        if self.has_targets && !is_crowded {
             return;
         }
         let mut by_age = Vec::from_iter(self.named.iter().map(|(id, named)| (named.round, *id)));
         by_age.sort_unstable();
-        for (_, id) in &by_age[..by_age.len() - MAX_NAMES * 3 / 4] {
+        let old = match is_crowded {
+            true => by_age.len() - MAX_NAMES * 3 / 4,
+            false => by_age.partition_point(|(round, _)| round + UNUSED_ROUNDS < self.round),
+        };
+        for (_, id) in &by_age[..old] {
             self.named.remove(id);
             // This fails harmlessly if the kernel side has already dropped the entry.
             _ = self.sent.remove(id);

@@ -1,6 +1,7 @@
 //! Gathers threads' records into the window that is under way.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::iter::successors;
 
 use pagestall_ledger::clock::{Found, Wait};
 use pagestall_ledger::records::{ThreadRecord, kind};
@@ -20,8 +21,6 @@ pub struct Gather {
     pub suspects_executor: bool,
     /// Time waited for FUSE and network file systems in this round, by process and device.
     pub remote_ns: HashMap<(ProcessId, u32), u64>,
-    /// Each process's parent, as seen in this round.
-    parents: HashMap<ProcessId, ProcessId>,
     root: Root,
     page_bytes: u64,
     /// Each process's private memory when last seen.
@@ -35,7 +34,6 @@ impl Gather {
             threads: Threads::new(page_bytes, other_faults),
             cgroups,
             remote_ns: HashMap::new(),
-            parents: HashMap::new(),
             suspects_executor: false,
             root: root.clone(),
             page_bytes,
@@ -74,7 +72,7 @@ impl Gather {
                 process.name = Name::new(name);
             }
             process.job = job(identity.class, name);
-            self.parents.insert(id, ProcessId(identity.parent));
+            process.parent = Some(ProcessId(identity.parent));
             self.cgroups
                 .place(id, identity.memory_cgroup, identity.cpu_cgroup);
         }
@@ -115,7 +113,7 @@ impl Gather {
         let mut window = std::mem::take(&mut self.window);
         self.threads.end_round();
         self.cgroups.fill(&mut window);
-        note_ancestors(&mut window, &std::mem::take(&mut self.parents));
+        note_ancestors(&mut window);
         self.private_bytes.retain(|id, _| {
             window
                 .processes
@@ -148,17 +146,22 @@ impl Gather {
     }
 }
 
-fn note_ancestors(window: &mut Window, parents: &HashMap<ProcessId, ProcessId>) {
+fn note_ancestors(window: &mut Window) {
     const GENERATIONS: usize = 32;
-    let detailed = window.processes.iter().filter(|(_, it)| it.detailed);
-    let detailed: HashSet<_> = detailed.map(|(id, _)| *id).collect();
-    let is_left_out = |it: &Process| !detailed.is_empty() && !it.detailed && !it.watcher;
-    for (id, process) in window.processes.iter_mut().filter(|it| is_left_out(it.1)) {
-        let line = std::iter::successors(Some(id), |it| parents.get(it));
-        process.ancestor = line
-            .take(GENERATIONS)
-            .find(|it| detailed.contains(it))
-            .copied();
+    let all = &mut window.processes;
+    if !all.values().any(|it| it.detailed) {
+        return;
+    }
+    let left_out = all.iter().filter(|(_, it)| !it.detailed && !it.watcher);
+    let ancestors = Vec::from_iter(left_out.map(|(id, _)| {
+        let mut line = successors(Some(*id), |it| all.get(it)?.parent).take(GENERATIONS);
+        (
+            *id,
+            line.find(|it| all.get(it).is_some_and(|it| it.detailed)),
+        )
+    }));
+    for (id, ancestor) in ancestors {
+        all.entry(id).and_modify(|it| it.ancestor = ancestor);
     }
 }
 

@@ -35,6 +35,7 @@ const HIDDEN_SYMBOLS: &str =
 pub struct Sizes {
     pub table: u32,
     pub preemptors: u32,
+    pub named_files: u32,
     pub processes: u32,
     pub request_buckets: u32,
     pub stacks: u32,
@@ -51,6 +52,7 @@ impl Sizes {
         Self {
             table,
             preemptors: if detailed { table } else { 1 },
+            named_files: table.div_ceil(if detailed { 1 } else { 4 }),
             processes: table.div_ceil(4),
             request_buckets: table.div_ceil(in_flight::WAYS as u32),
             stacks,
@@ -61,6 +63,10 @@ impl Sizes {
             },
             ring_bytes: if detailed { 8 << 20 } else { 2 << 20 },
         }
+    }
+
+    pub fn coarse_waits(self) -> u32 {
+        self.waits.div_ceil(2)
     }
 }
 
@@ -283,7 +289,8 @@ fn create(options: &Options, config: &Config, direct: Option<Direct>) -> Result<
     };
     let mut loader = EbpfLoader::new();
     if matches!(options.target, Target::Nobody) {
-        loader.map_max_entries("PATHS", 1);
+        // The slots for the objects of waits.
+        loader.map_max_entries("PATHS", 2);
     }
     if options.stacks.is_some() {
         loader.map_max_entries("STACKS", sizes.ring_bytes);
@@ -305,8 +312,9 @@ fn create(options: &Options, config: &Config, direct: Option<Direct>) -> Result<
         .map_max_entries("BLOCK", sizes.processes)
         .map_max_entries("EXTRAS", sizes.processes)
         .map_max_entries("PREEMPTORS", sizes.preemptors)
-        .map_max_entries("NAMED_FILES", sizes.preemptors)
+        .map_max_entries("NAMED_FILES", sizes.named_files)
         .map_max_entries("WAITS", sizes.waits)
+        .map_max_entries("COARSE_WAITS", sizes.coarse_waits())
         .load(&object)
         .map_err(|error| refusal("maps", &error))
 }

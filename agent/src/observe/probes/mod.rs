@@ -35,6 +35,7 @@ mod rate_limiter;
 mod requests;
 mod reuse;
 mod snapshots;
+mod stack_feed;
 mod sys;
 mod syscalls;
 mod tables;
@@ -58,10 +59,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::duty_cycle::HookGroup;
 pub use self::options::{Options, Stacks, Target, Tuning};
 use self::snapshots::Snapshots;
-pub use self::waits::{StackFeed, WaitRecords, awaited};
+pub use self::stack_feed::StackFeed;
+pub use self::waits::{WaitRecords, awaited};
 use crate::observe::host::Root;
 
 const LISTEN_EVERY: Duration = Duration::from_millis(250);
+const CROWDED: usize = 1024;
 
 /// Attached probes. Dropping this, or the end of the process, removes them from the kernel.
 pub struct Probes {
@@ -157,6 +160,12 @@ impl Probes {
     /// at full rate. Call it between windows.
     pub fn set_duty_cycled(&self, duty_cycled: BTreeSet<HookGroup>) -> Result<()> {
         lock(&self.snapshots).set_duty_cycled(duty_cycled)
+    }
+
+    /// Whether so many processes have exited that the window under way should be taken early, to
+    /// bound its memory.
+    pub fn is_crowded(&self) -> bool {
+        lock(&self.snapshots).gather.window.processes.len() >= CROWDED
     }
 
     pub fn hooks(&self) -> Vec<Hook> {

@@ -29,10 +29,11 @@ use super::options::{Options, Target};
 use super::programs::Programs;
 use super::requests::Requests;
 use super::reuse::Pages;
+use super::stack_feed::StackFeed;
 use super::sys;
 use super::tables::Counters;
 use super::threads::advance;
-use super::waits::{StackFeed, Waits};
+use super::waits::Waits;
 use crate::observe::host::Root;
 
 /// How long the hook on every system call stays attached, to find a runtime's busy workers calling
@@ -93,6 +94,7 @@ impl Snapshots {
         } else {
             FaultKind::Unknown
         };
+        let has_targets = !matches!(options.target, Target::Nobody);
         let mut stack_feed = None;
         if options.stacks.is_some() {
             stack_feed = Some(StackFeed {
@@ -106,7 +108,7 @@ impl Snapshots {
             gather: Gather::new(root, cgroups, page_bytes, other_faults),
             ring: programs.take_map("EVENTS")?.try_into()?,
             pages: Pages::new(root, programs.take_map("PAGES")?.try_into()?, page_bytes),
-            waits: Waits::new(root, &mut programs, sizes.waits)?,
+            waits: Waits::new(root, &mut programs, sizes)?,
             limits: Limits::new(root),
             stack_feed,
             warnings: EbpfLogger::init(&mut programs.ebpf).ok(),
@@ -125,7 +127,11 @@ impl Snapshots {
             requests: Requests::new(programs.take_map("REQUESTS")?.try_into()?),
             losses: programs.take_map("LOSSES")?.try_into()?,
             reported_losses: [0; Loss::COUNT],
-            files: Files::new(root, programs.take_map("NAMED_FILES")?.try_into()?),
+            files: Files::new(
+                root,
+                programs.take_map("NAMED_FILES")?.try_into()?,
+                has_targets,
+            ),
             followed: match &options.target {
                 Target::Cgroup(cgroup) => Some((cgroup.directory.clone(), cgroup.id)),
                 _ => None,
@@ -143,7 +149,7 @@ impl Snapshots {
                 } else {
                     size_of::<Probed>()
                 },
-            detailed: !matches!(options.target, Target::Nobody) && root.has_own_proc(),
+            detailed: has_targets && root.has_own_proc(),
             start: now(),
             begun: None,
             trimmed: Instant::now(),
@@ -243,7 +249,7 @@ impl Snapshots {
         // Read the tables before the threads. A batch that is flushed in between is then reported
         // one round late, instead of being counted twice.
         let mut cache = self.cache.read(&self.programs)?;
-        let waits = self.waits.read()?;
+        self.waits.open.clear();
         // Drain again, or a thread that has just exited would have its last second charged to the
         // next window.
         self.drain_events();
@@ -251,6 +257,8 @@ impl Snapshots {
         let clock = self
             .read_threads(&mut cache)
             .context("cannot take a snapshot of the threads")?;
+        // This table is read last, so that it has all the waits of a process that has exited.
+        let waits = self.waits.read()?;
 
         let mut window = self.gather.finish(self.detailed);
         window.start = std::mem::replace(&mut self.start, end);
@@ -371,7 +379,7 @@ impl Snapshots {
         if self.detailed {
             tables.push(self.preemptors.table.status());
         }
-        tables.push(self.waits.status());
+        tables.extend(self.waits.tables());
         tables
     }
 }

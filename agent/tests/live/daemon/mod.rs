@@ -1,6 +1,7 @@
 //! `pagestall daemon`, where the kernel's version does not matter.
 
 pub mod access;
+mod agreement;
 mod figures;
 mod governor;
 mod groups;
