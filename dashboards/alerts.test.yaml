@@ -321,6 +321,36 @@ tests:
               description: a loses exits events, so its figures are too low.
               runbook_url: docs/runbook.md#pagestalllosingevents
 
+  - name: a recorder that keeps failing fires; one slow write or one failed profile does not
+    interval: 1m
+    input_series:
+      - series: 'pagestall_record_dropped_ticks_total{instance="a"}'
+        values: 0+60x20
+      - series: 'pagestall_record_dropped_ticks_total{instance="b"}'
+        values: 0x8 5x12
+      - series: 'pagestall_record_failed_looks_total{instance="a"}'
+        values: 0x8 3x12
+      - series: 'pagestall_record_failed_looks_total{instance="b"}'
+        values: 0x8 1x12
+    alert_rule_test:
+      - {alertname: PagestallNotRecording, eval_time: 9m, exp_alerts: []}
+      - alertname: PagestallNotRecording
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: A pagestall daemon cannot write its record.
+              description: a drops windows, so there will be no report on this time.
+              runbook_url: docs/runbook.md#pagestallnotrecording
+      - alertname: PagestallProfilesFail
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: A pagestall daemon's triggered profiles fail.
+              description: Reports on the incidents of a will lack files and functions.
+              runbook_url: docs/runbook.md#pagestallprofilesfail
+
   - name: a sampler that is off fires; function probes that are off do not
     interval: 1m
     input_series:

@@ -207,6 +207,25 @@ groups:
           description: "{{ $labels.instance }} loses {{ $labels.kind }} events, so its figures are too low."
           runbook_url: docs/runbook.md#pagestalllosingevents
 
+      - alert: PagestallNotRecording
+        expr: rate(pagestall_record_dropped_ticks_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A pagestall daemon cannot write its record.
+          description: "{{ $labels.instance }} drops windows, so there will be no report on this time."
+          runbook_url: docs/runbook.md#pagestallnotrecording
+
+      - alert: PagestallProfilesFail
+        expr: increase(pagestall_record_failed_looks_total[30m]) > 2
+        labels:
+          severity: warning
+        annotations:
+          summary: A pagestall daemon's triggered profiles fail.
+          description: "Reports on the incidents of {{ $labels.instance }} will lack files and functions."
+          runbook_url: docs/runbook.md#pagestallprofilesfail
+
       - alert: PagestallNoCpuSplit
         expr: max by (job, instance) (pagestall_hook_up{hook="sample"}) == 0
         for: 10m

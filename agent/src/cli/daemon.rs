@@ -137,8 +137,8 @@ fn profile_flags(args: &Args) -> Vec<OsString> {
         .iter()
         .map(|it| ["--disable-hook".into(), it.into()]);
     let btf = args.tuning.btf.iter().map(|it| ["--btf".into(), it.into()]);
-    let tracepoints = (!args.function_probes).then(|| "--tracepoints-only".into());
-    hooks.chain(btf).flatten().chain(tracepoints).collect()
+    let functions = args.function_probes.then(|| "--function-probes".into());
+    hooks.chain(btf).flatten().chain(functions).collect()
 }
 
 /// The addresses that a `--listen` value resolves to, in order of preference.

@@ -24,6 +24,7 @@ mod report;
 mod scan_args;
 mod shape;
 mod top;
+mod triggered_profile;
 mod usage;
 mod views;
 mod when;
@@ -61,6 +62,8 @@ enum Command {
     Ab(ab::Args),
     #[command(name = crate::trial::ab::WORKER_COMMAND, hide = true)]
     AbWorker,
+    #[command(name = crate::daemon::PROFILE_COMMAND, hide = true)]
+    TriggeredProfile(triggered_profile::Args),
     /// Print the manual page
     Man(manual::ManArgs),
     /// Print a completion script for a shell
@@ -81,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Man(args) => manual::man(&args, Cli::command()).map(done),
         Command::Completions(args) => manual::completions(&args, Cli::command()).map(done),
         Command::Ab(args) => ab::run(args).map(done),
+        Command::TriggeredProfile(args) => triggered_profile::run(args).map(done),
         Command::AbWorker => crate::trial::ab::worker::main().map(done),
     };
     result.unwrap_or_else(|error| {

@@ -30,7 +30,7 @@ use anyhow::{Context, Result, anyhow};
 pub use groups::Grouping;
 pub use http::Access;
 use logging::say;
-pub use record::Plan as Recording;
+pub use record::{PROFILE_COMMAND, Plan as Recording};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::observe::probes::{Options, Probes};

@@ -3,9 +3,13 @@
 //! Windows are appended to a segment, which is an ordinary saved file of at most ten minutes. The
 //! oldest segments are deleted whole, together with their triggered profiles. A lock on the folder
 //! keeps a second daemon out.
+//!
+//! Recording goes on if the folder or a segment is moved or deleted, and on a full disk, where the
+//! oldest segments make room for new ones.
 
 use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
@@ -14,12 +18,14 @@ use anyhow::{Context, Result, bail};
 use pagestall_model::{About, Entry, Moment, Name, SECOND_NS, Window};
 use rustix::fs::{Access, Advice, AtFlags, accessat, fadvise};
 
-use super::Writer;
 use super::names::{self, RecordFile, SEGMENT_NS};
+use super::{Error, Writer};
 
 const SYNC_EVERY_NS: u64 = 60 * SECOND_NS;
 /// Prune between segments too, since triggered profiles also grow the folder.
 const PRUNE_EVERY_NS: u64 = 10 * SECOND_NS;
+/// A segment may grow to this size however small the record is.
+const SMALLEST_SEGMENT: u64 = 128 << 10;
 
 /// How long a record is kept, and how large it may grow.
 #[derive(Clone, Copy)]
@@ -40,6 +46,9 @@ impl Keep {
 }
 
 pub struct Folder {
+    /// The path that was asked for.
+    home: PathBuf,
+    /// Where it is now. That differs only if it was moved, and no new one could be made.
     path: PathBuf,
     /// The open folder, which holds the lock.
     handle: File,
@@ -50,6 +59,8 @@ pub struct Folder {
     segment: Option<Segment>,
     /// The size of all files before the newest segment, and of that segment's triggered profiles.
     bytes: (u64, u64),
+    /// The size of the record when the disk was found full, until a whole segment fits again.
+    bytes_when_full: Option<u64>,
     syncing: Option<JoinHandle<()>>,
 }
 
@@ -70,6 +81,7 @@ impl Folder {
         let handle =
             lock(path).with_context(|| format!("cannot record in {}", Name::from_os(path)))?;
         Ok(Self {
+            home: path.to_owned(),
             path: path.to_owned(),
             handle,
             keep,
@@ -80,8 +92,13 @@ impl Folder {
             number: names::list(path)?.last().map_or(0, |it| it.number),
             segment: None,
             bytes: (0, 0),
+            bytes_when_full: None,
             syncing: None,
         })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn number(&self) -> u64 {
@@ -95,13 +112,20 @@ impl Folder {
     /// Appends a window. A failed write is rolled back, and the next window starts a new segment.
     pub fn append(&mut self, window: Window) -> Result<()> {
         let (start, end) = (window.start, window.start.after(window.duration_ns));
-        if self
-            .segment
-            .as_ref()
-            .is_some_and(|it| self.is_over(it, start))
-        {
+        if (self.segment.as_ref()).is_some_and(|it| self.is_over(it, start)) {
             self.close();
+            self.bytes_when_full = None;
         }
+        let entry = Entry::Window(window.into());
+        loop {
+            match self.write(&entry, start, end) {
+                Err(error) if is_out_of_space(&error) && self.make_room() => {}
+                written => return written,
+            }
+        }
+    }
+
+    fn write(&mut self, window: &Entry, start: Moment, end: Moment) -> Result<()> {
         let mut segment = match self.segment.take() {
             Some(segment) => segment,
             None => self.begin(start)?,
@@ -112,8 +136,8 @@ impl Folder {
                 ..self.about.clone()
             })
         });
-        let mut entries = about.into_iter().chain([Entry::Window(window.into())]);
-        if let Err(error) = entries.try_for_each(|it| segment.writer.write(&it)) {
+        let mut entries = about.iter().chain([window]);
+        if let Err(error) = entries.try_for_each(|it| segment.writer.write(it)) {
             self.undo(&segment);
             return Err(error.into());
         }
@@ -139,30 +163,24 @@ impl Folder {
         let lasted = next.steady_ns.saturating_sub(segment.start.steady_ns);
         // A segment's name must tell which times it holds, so a step of the clock ends it.
         let was_clock_set = segment.start.after(lasted).wall_ns.abs_diff(next.wall_ns) > SECOND_NS;
-        let was_removed = segment
-            .writer
-            .file()
-            .metadata()
-            .is_ok_and(|it| it.nlink() == 0);
-        let is_full = segment.bytes + self.bytes.1 >= self.keep.segment_bytes();
-        lasted >= self.keep.segment_ns() || is_full || was_clock_set || was_removed
+        let was_moved = !is_at(segment.writer.file(), &segment.path);
+        // Making room on a full disk deletes whole segments, so none may be most of the record.
+        let is_full = segment.bytes + self.bytes.1 >= self.keep.segment_bytes()
+            || segment.bytes >= (self.bytes.0 / 4).max(SMALLEST_SEGMENT);
+        lasted >= self.keep.segment_ns() || is_full || was_clock_set || was_moved
     }
 
     /// Starts a new segment. An existing one is never reopened, because its end may be torn.
     fn begin(&mut self, start: Moment) -> Result<Segment> {
-        if self.handle.metadata()?.nlink() == 0 {
-            self.handle = lock(&self.path)?;
-        }
+        self.find_folder()?;
         let path = self
             .path
             .join(names::segment_name(self.number + 1, start.wall_ns));
         self.number += 1;
-        self.prune(start.wall_ns)?;
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&path)?;
+        let mut options = File::options();
+        let options = options.write(true).create_new(true).mode(0o600);
+        let file = self.prune(start.wall_ns).and_then(|()| options.open(&path));
+        let file = file.inspect_err(|_| self.number -= 1)?;
         Ok(Segment {
             writer: Writer::by_minute(file, start),
             path,
@@ -172,6 +190,41 @@ impl Folder {
             synced: start.steady_ns,
             pruned: start.steady_ns,
         })
+    }
+
+    /// Makes a new folder if this one was moved or deleted. Where that is not allowed, it follows the
+    /// one that was moved.
+    fn find_folder(&mut self) -> Result<()> {
+        self.path.clone_from(&self.home);
+        if is_at(&self.handle, &self.home) {
+            return Ok(());
+        }
+        match lock(&self.home) {
+            Ok(handle) => {
+                let newest = names::list(&self.home)?.last().map_or(0, |it| it.number);
+                (self.handle, self.number) = (handle, self.number.max(newest));
+            }
+            Err(error) => {
+                let moved = fs::read_link(format!("/proc/self/fd/{}", self.handle.as_raw_fd()));
+                self.path = moved
+                    .ok()
+                    .filter(|it| is_at(&self.handle, it))
+                    .ok_or(error)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the oldest segment, and returns whether it did. Another program may take all the space
+    /// that is freed, and the record is what shows which, so half of it is always kept.
+    fn make_room(&mut self) -> bool {
+        let all = names::list(&self.path).unwrap_or_default();
+        let Some(oldest) = all.chunk_by(|a, b| a.number == b.number).next() else {
+            return false;
+        };
+        let [bytes, freed] = [&all[..], oldest].map(|it| it.iter().map(size).sum::<u64>());
+        let when_full = *self.bytes_when_full.get_or_insert(bytes);
+        bytes - freed >= when_full / 2 && oldest.iter().all(|it| fs::remove_file(&it.path).is_ok())
     }
 
     fn undo(&mut self, segment: &Segment) {
@@ -210,7 +263,6 @@ impl Folder {
     /// fill.
     fn prune(&mut self, now: u64) -> io::Result<()> {
         let all = names::list(&self.path)?;
-        let size = |it: &RecordFile| it.path.metadata().map_or(0, |it| it.len());
         let (mut age, mut later, mut is_gone) = (0_u64, now, false);
         self.bytes = (0, 0);
         for files in all.chunk_by(|a, b| a.number == b.number).rev() {
@@ -243,6 +295,24 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+fn size(file: &RecordFile) -> u64 {
+    file.path.metadata().map_or(0, |it| it.len())
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    let [open, named] =
+        [file.metadata(), path.metadata()].map(|it| it.ok().map(|it| (it.dev(), it.ino())));
+    open.is_some() && open == named
+}
+
+fn is_out_of_space(error: &anyhow::Error) -> bool {
+    let error = match error.downcast_ref() {
+        Some(Error::Io(error)) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    error.is_some_and(|it| matches!(it.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }
 
 /// Creates the folder if need be, and locks it. Only its owner may read it, as it names every

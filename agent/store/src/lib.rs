@@ -40,6 +40,7 @@ mod frame;
 mod limits;
 mod names;
 mod past;
+mod profile;
 mod reader;
 mod records;
 #[cfg(test)]
@@ -51,5 +52,6 @@ pub use folder::{Folder, Keep};
 pub use limits::Limit;
 pub use names::profile_name;
 pub use past::{Past, Visited};
+pub use profile::save_profile;
 pub use reader::read;
 pub use writer::Writer;

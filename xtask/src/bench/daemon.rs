@@ -88,6 +88,13 @@ impl Daemon {
         Ok(total)
     }
 
+    /// The most that it has had resident, and its maps in the kernel. The ring buffers are in both.
+    pub fn peak_mib(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let kib = status.lines().find_map(|line| field(line, "VmHWM:"));
+        Ok(kib.context("no VmHWM")? as f64 / 1024.0 + maps_mib(self.pid())?)
+    }
+
     /// Its resident memory, and its maps in the kernel.
     pub fn mib(&self) -> Result<[f64; 2]> {
         let mut bytes = 0;

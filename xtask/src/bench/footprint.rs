@@ -1,9 +1,11 @@
-//! The daemon on a host with many threads, and how soon `attribute` is ready.
+//! The daemon on a host with many threads or processes, and how soon `attribute` is ready.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use pagestall_testkit::workload::Gated;
+use serde_json::Value;
 
 use super::Bench;
 use super::child::{self};
@@ -59,6 +61,59 @@ pub fn threads(bench: &Bench, report: &mut Report) -> Result<()> {
     report.notes.push(format!(
         "With 10,000 threads the daemon has {resident} MiB resident and {maps} MiB in its maps."
     ));
+    Ok(())
+}
+
+pub fn crowds(bench: &Bench, report: &mut Report) -> Result<()> {
+    const MOST_MIB: f64 = 100.0;
+    let lock = bench.scratch.path().join("lock");
+    let locking = format!("--sleep-micros 100 --lock {}", lock.display());
+    let light = "--compute-micros 50 --sleep-micros 200000";
+    for (what, load, copies) in [
+        (
+            "2,000 processes that compute",
+            format!("crowd --workers 2000 {light}"),
+            1,
+        ),
+        (
+            "2,000 processes that contend for a lock",
+            format!("crowd --workers 2000 {locking}"),
+            1,
+        ),
+        ("a storm of forks", "spawn".to_owned(), super::cpus()),
+        (
+            "a storm of forks, each with a new name",
+            "spawn --unique".to_owned(),
+            super::cpus(),
+        ),
+    ] {
+        let [runs] = bench.in_turns([()], |()| {
+            let daemon = Daemon::recording(bench)?;
+            let loads = Vec::from_iter((0..copies).map(|_| child::gated(bench.workload(&load))));
+            loads.iter().for_each(Gated::go);
+            // Long enough to fill the judge, and scraped as Prometheus might.
+            for _ in 0..4 {
+                thread::sleep(Duration::from_secs(5));
+                daemon::scrape(daemon.address)?;
+            }
+            let truths = loads.iter().map(|it| it.stop().0);
+            let rate = |it: Value| Some(it["children"].as_f64()? / it["seconds"].as_f64()?);
+            let forks = truths.filter_map(rate).sum::<f64>();
+            Ok([daemon.peak_mib()?, forks])
+        })?;
+        let [mib, forks] = [0, 1].map(|at| Samples::from_iter(runs.iter().map(|it| it[at])));
+        report.lines.push(Line {
+            what: format!("Daemon's peak memory, maps included: {what}"),
+            ours: mib.show("MiB"),
+            beside: if forks.median() > 0.0 {
+                forks.show("forks/s")
+            } else {
+                String::new()
+            },
+            reach: format!("under {MOST_MIB} MiB"),
+            holds: runs.iter().all(|it| it[0] < MOST_MIB),
+        });
+    }
     Ok(())
 }
 

@@ -79,6 +79,8 @@ enum Row {
     Pgbench,
     /// The daemon's memory and scrape time with 1,000 and 10,000 threads
     Threads,
+    /// The recording daemon's memory with 2,000 busy processes, and in storms of forks
+    Crowds,
     /// attribute, from start to ready
     Startup,
     /// What stacks cost attribute, and their depth, beside perf and offcputime
@@ -206,6 +208,7 @@ pub fn run(args: &Args) -> Result<()> {
             Row::Scan => scan::run(&bench, &mut report),
             Row::Pgbench => postgresql::run(&bench, &mut report),
             Row::Threads => footprint::threads(&bench, &mut report),
+            Row::Crowds => footprint::crowds(&bench, &mut report),
             Row::Startup => footprint::startup(&bench, &mut report),
             Row::Stacks => stacks::run(&bench, &mut report),
             Row::Growth => growth::run(&bench, &mut report),

@@ -10,6 +10,7 @@
 
 mod counts;
 mod profiles;
+mod trigger;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,11 +22,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use pagestall_diagnose::Judgement;
-use pagestall_model::{Name, Window};
+use pagestall_model::{Name, Trimmer, Window};
 use pagestall_store::{Folder, Keep};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use self::counts::Counts;
+pub use self::profiles::COMMAND as PROFILE_COMMAND;
 use self::profiles::Profiles;
 use super::logging::say;
 use crate::observe::watch::Subject;
@@ -42,7 +44,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Plan {
     pub folder: PathBuf,
     pub keep: Keep,
-    /// Extra flags for the `attribute` command of a triggered profile. `None` turns profiles off.
+    /// Extra flags for the command that takes a triggered profile. `None` turns profiles off.
     pub profile_flags: Option<Vec<OsString>>,
 }
 
@@ -70,6 +72,7 @@ impl Recorder {
     pub fn start(plan: Plan) -> Result<Self> {
         let mut folder = Folder::open(&plan.folder, plan.keep, Subject::Host.about())?;
         let (counts, shown) = (Arc::new(Counts::default()), Name::from_os(&plan.folder));
+        counts.set_place(folder.path(), folder.number());
         let (shared, mut was_failing) = (counts.clone(), false);
         let mut recorder = Self::with(counts.clone(), move |window| {
             let Some(window) = window else {
@@ -88,12 +91,12 @@ impl Recorder {
                 _ => {}
             }
             shared.bytes.store(folder.bytes(), Relaxed);
-            shared.segment.store(folder.number(), Relaxed);
+            shared.set_place(folder.path(), folder.number());
             written.is_ok()
         })?;
         recorder.profiles = plan
             .profile_flags
-            .map(|flags| Profiles::new(plan.folder, plan.keep, flags, counts));
+            .map(|flags| Profiles::new(plan.keep, flags, counts));
         Ok(recorder)
     }
 
@@ -136,17 +139,23 @@ impl Recorder {
     /// Adds to the pending window, which scrapes may have split into several collections.
     pub fn add(&mut self, trimmed: &Window) {
         self.pending.absorb(trimmed);
+        Trimmer::bound(&mut self.pending);
     }
 
     /// Queues the pending window if it is due. `began` is this thread's CPU time before the last
-    /// collection.
-    pub fn flush_if_due(&mut self, began: Duration, recent: impl FnOnce() -> Judgement) {
+    /// collection, and `latest` is that collection's window, untrimmed.
+    pub fn flush_if_due(
+        &mut self,
+        began: Duration,
+        latest: &Window,
+        recent: impl FnOnce() -> Judgement,
+    ) {
         let now = Instant::now();
         if now < self.due {
             return;
         }
         if let Some(profiles) = &mut self.profiles {
-            profiles.consider(&self.pending, recent);
+            profiles.consider(&self.pending, latest, recent);
         }
         self.send();
         self.overhead = (self.overhead * 7 + cpu_time().saturating_sub(began)) / 8;

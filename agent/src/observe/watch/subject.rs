@@ -79,6 +79,16 @@ impl Subject {
         Ok(Self::Processes { living, tree })
     }
 
+    pub fn survivors(pids: &[u32], tree: bool) -> Result<Option<Self>> {
+        let mut living = Vec::new();
+        for pid in pids {
+            if let Ok(Self::Processes { living: one, .. }) = Self::processes(&[*pid], tree) {
+                living.extend(one);
+            }
+        }
+        Ok((!living.is_empty()).then_some(Self::Processes { living, tree }))
+    }
+
     pub fn unit(unit: &str) -> Result<Self> {
         Self::within(lookup::unit(&Root::default(), unit)?)
     }

@@ -230,13 +230,30 @@ fn it_stays_within_its_size_and_age_and_leaves_other_files_alone() {
 }
 
 #[test]
-fn a_folder_that_is_removed_is_made_again() {
+fn recording_goes_on_when_the_folder_or_its_files_are_moved_or_deleted() {
     let place = TempDir::new().unwrap();
-    let path = place.path().join("record");
+    let [path, saved] = ["record", "saved"].map(|it| place.path().join(it));
     let mut folder = open(&path, AMPLE, "a");
+    let count = |path| windows(&read(path, None));
     write(&mut folder, 0..5, 1, EPOCH);
     fs::remove_dir_all(&path).unwrap();
     write(&mut folder, 5..8, 1, EPOCH);
-    assert_eq!(windows(&read(&path, None)), 3);
+    assert_eq!(count(&path), 3);
+
+    fs::rename(&path, &saved).unwrap();
+    write(&mut folder, 8..10, 1, EPOCH);
+    assert_eq!([count(&saved), count(&path)], [3, 2]);
     assert!(Folder::open(&path, AMPLE, About::default()).is_err());
+
+    let segment = names::list(&path).unwrap().remove(0).path;
+    fs::rename(&segment, saved.join(segment.file_name().unwrap())).unwrap();
+    write(&mut folder, 10..14, 1, EPOCH);
+    assert_eq!([count(&saved), count(&path)], [5, 4]);
+
+    // No new folder can be made there, so it follows the old one, also into later segments.
+    let moved = place.path().join("moved");
+    fs::rename(&path, &moved).unwrap();
+    fs::write(&path, "").unwrap();
+    write(&mut folder, 14..1400, 1, EPOCH);
+    assert_eq!(count(&moved), 1390);
 }

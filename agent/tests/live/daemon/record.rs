@@ -1,12 +1,14 @@
 //! `--record`: what happened is there afterwards.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use pagestall_testkit::attribute::Attribute;
 use pagestall_testkit::cgroup::Cgroup;
 use pagestall_testkit::check::{mentions, near, within};
+use pagestall_testkit::commands::json_of;
 use pagestall_testkit::daemon::Daemon;
 use pagestall_testkit::files::Scratch;
 use pagestall_testkit::json::Json;
@@ -17,13 +19,13 @@ use pagestall_testkit::workload::Workload;
 use pagestall_testkit::{env, serial};
 use rustix::process::Signal;
 
-fn recording(mut command: std::process::Command, folder: &Path) -> Daemon {
+pub fn recording(mut command: std::process::Command, folder: &Path) -> Daemon {
     command.env("PAGESTALL_RECORD", folder);
     Daemon::under(command, "")
 }
 
 /// Until a counter has risen by `more`. Returns it.
-fn wait_until_risen(daemon: &Daemon, counter: &str, more: f64) -> f64 {
+pub fn wait_until_risen(daemon: &Daemon, counter: &str, more: f64) -> f64 {
     let wanted = daemon.scrape().sum(counter, &[]) + more;
     wait_for(counter, || {
         Some(daemon.scrape().sum(counter, &[])).filter(|it| *it >= wanted)
@@ -214,4 +216,60 @@ fn the_working_set_is_a_gauge_and_is_recorded() {
         f64::from(96 << 20),
         15.0,
     );
+}
+
+#[test]
+#[ignore = "waits for a timer: cargo xtask test slow"]
+fn on_a_full_disk_the_oldest_segments_make_room_but_never_all_of_them() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let mounts = Mounts::new(
+        scratch.path(),
+        "mkdir disk && mount -t tmpfs -o size=1M none disk",
+    );
+    let folder = scratch.join("disk/record");
+    let reached = mounts.reach(&folder);
+    fs::create_dir(&reached).unwrap();
+    let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+    let old = Vec::from_iter((1..=8).map(|it| reached.join(format!("{it:06}-{now}.pagestall"))));
+    old.iter()
+        .for_each(|it| fs::write(it, [0; 128 << 10]).unwrap());
+    let left = || Vec::from_iter(old.iter().map(|it| it.exists()));
+
+    let daemon = recording(mounts.command(env::binary()), &folder);
+    wait_until_risen(&daemon, "record_ticks_total", 2.0);
+    assert_eq!(daemon.scrape().sum("record_dropped_ticks_total", &[]), 0.0);
+    assert_eq!(left(), [false, true, true, true, true, true, true, true]);
+
+    // Another program takes all the space that there is, again and again.
+    let mut filler = fs::File::create(reached.with_file_name("filler")).unwrap();
+    wait_for("the recorder to give up", || {
+        while filler.write_all(&[0; 4096]).is_ok() {}
+        (daemon.scrape().sum("record_dropped_ticks_total", &[]) >= 2.0).then_some(())
+    });
+    assert_eq!(left(), [false, false, false, false, true, true, true, true]);
+}
+
+#[test]
+#[ignore = "waits for a timer: cargo xtask test slow"]
+fn a_profile_succeeds_though_targets_exit_the_binary_is_gone_and_the_record_is_small() {
+    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(None));
+    let (folder, binary) = (scratch.join("record"), scratch.join("pagestall"));
+    fs::copy(env::binary(), &binary).unwrap();
+    let mut command = std::process::Command::new(&binary);
+    command.env("PAGESTALL_KEEP_SIZE", "1M");
+    let daemon = recording(command, &folder);
+    fs::remove_file(binary).unwrap();
+    let _bystanders = Workload::new("crowd --workers 1000 --sleep-micros 900000").start();
+    let workers = Workload::new("crowd --workers 40 --turns 1 --sleep-micros 2000 --lock");
+    let _workers = workers.arg(scratch.join("lock")).inside(&cgroup).start();
+
+    let past = wait_for("a triggered profile", || {
+        wait_until_risen(&daemon, "record_ticks_total", 1.0);
+        let log = daemon.process.stderr.so_far();
+        assert!(!log.contains("failed"), "{log}");
+        let past = json_of(report(&folder).args(["--cgroup", cgroup.path()]));
+        (past.number("closer_looks.count") > 0.0).then_some(past)
+    });
+    assert_eq!(past.text("where.0.what"), "file_lock");
+    mentions(past.text("where.0.function"), &["crowd"]);
 }

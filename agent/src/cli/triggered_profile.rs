@@ -1,0 +1,51 @@
+//! The hidden subcommand with which the daemon takes a triggered profile. It measures as `attribute`
+//! does, but goes on if some targets have exited, and makes its file fit the record.
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use pagestall_model::Name;
+
+use crate::observe::probes::{Options, Stacks, Tuning};
+use crate::observe::watch::{self, Plan, Signals, Subject};
+
+const DURATION: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    file: PathBuf,
+    pids: Vec<u32>,
+    #[arg(long)]
+    most_bytes: u64,
+    #[arg(long)]
+    function_probes: bool,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    // It was started through a link, after which the kernel has named it.
+    let program = std::env::args_os().next().unwrap_or_default();
+    let name = Path::new(&program).file_name().unwrap_or_default();
+    rustix::thread::set_name(&CString::new(name.as_bytes())?)?;
+
+    let mut signals = Signals::catch()?;
+    let subject =
+        Subject::survivors(&args.pids, false)?.context("all of its targets had exited")?;
+    let plan = Plan {
+        options: Options {
+            function_probes: args.function_probes,
+            stacks: Some(Stacks::Copied),
+            tuning: args.tuning,
+            ..Options::detailed(subject.target())
+        },
+        subject,
+        duration: Some(DURATION),
+    };
+    let (period, _) = watch::watch(plan, &mut signals, &mut |_| {})?;
+    pagestall_store::save_profile(period, &args.file, args.most_bytes)
+        .with_context(|| format!("cannot write {}", Name::from_os(&args.file)))
+}
