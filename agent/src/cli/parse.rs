@@ -22,9 +22,14 @@ fn with_leading_zero(text: &str) -> String {
 /// Parses `5`, `5s`, `1.5m` or `1m 30s`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = &with_leading_zero(text.trim());
+    if may_be_months(text) {
+        let [minutes, months] = ["min", "months"].map(|unit| text.replace('M', unit));
+        return Err(format!(
+            "M could mean minutes or months: write {minutes:?} or {months:?}"
+        ));
+    }
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        // humantime reads `M` as months, which nobody means here.
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -34,6 +39,44 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             "expected a duration above zero and under a year, such as 5, 500ms, 10s or 1.5m"
                 .to_owned()
         })
+}
+
+/// Whether `text` has the unit `M`, which is months to systemd and Grafana, and minutes to someone
+/// who types in capitals. Beside only hours and seconds, as in `1H30M`, it can only be minutes.
+fn may_be_months(text: &str) -> bool {
+    let units = text.split(|c: char| !c.is_alphabetic());
+    let (capital_m, others): (Vec<_>, Vec<_>) =
+        units.filter(|it| !it.is_empty()).partition(|it| *it == "M");
+    let is_clock_unit = |unit: &&str| ["H", "h", "S", "s"].contains(unit);
+    !capital_m.is_empty() && (others.is_empty() || !others.iter().all(is_clock_unit))
+}
+
+/// Parses `--keep`. Whatever is older gets deleted, so a value must leave no doubt about its unit.
+pub fn keep(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok() && duration(text).is_ok() {
+        return Err(format!(
+            "it needs a unit: write {text}d for days, {text}h for hours or {text}s for seconds"
+        ));
+    }
+    duration(text).map_err(|why| match size(text) {
+        Ok(1..) => format!("{why}; a size belongs in --keep-size"),
+        _ => why,
+    })
+}
+
+/// Parses the size in `--keep-size`, where `30m` may be a duration that was meant for `--keep`.
+pub fn size_to_keep(text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    let is_duration = text.parse::<f64>().is_err() && duration(text).is_ok();
+    match (size(text), is_duration) {
+        (Ok(_), true) => Err(format!(
+            "m could mean megabytes or minutes: write {:?} for a size, or give a duration to --keep",
+            text.to_uppercase()
+        )),
+        (Err(why), true) => Err(format!("{why}; a duration belongs in --keep")),
+        (size, false) => size,
+    }
 }
 
 /// Parses `4096`, `512MiB`, `2G` or `1.5GB`. As in cgroup files, a bare `K`, `M` or `G` is a power
@@ -102,11 +145,41 @@ mod tests {
             (" 5 s", 5000),
             ("1.5m", 90_000),
             ("1M30S", 90_000),
+            ("1H30M", 5_400_000),
+            ("500MS", 500),
+            ("3 MIN", 180_000),
         ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
         for text in ["", "0", "0s", "-1", "nan", "inf", "1e30", "soon", "5x"] {
             assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_capital_m_is_refused_and_both_offers_are_read() {
+        for text in ["3M", "3 M", "1.5M", "1M 15d", "1M 2d 3h"] {
+            let why = duration(text).unwrap_err();
+            let offers = Vec::from_iter(why.split('"').skip(1).step_by(2));
+            let [minutes, months] = [0, 1].map(|at| duration(offers[at]).unwrap());
+            assert!(months - minutes > Duration::from_secs(30 * 86_400), "{why}");
+        }
+    }
+
+    #[test]
+    fn the_bounds_of_a_record_are_read_when_their_units_are_clear() {
+        for (text, seconds) in [("24h", 86_400), ("30m", 1800), ("7D", 604_800), ("90s", 90)] {
+            assert_eq!(keep(text), Ok(Duration::from_secs(seconds)), "{text}");
+        }
+        for (text, bytes) in [
+            ("1G", 1 << 30),
+            ("1M", 1 << 20),
+            ("2g", 2 << 30),
+            ("30mb", 30_000_000),
+            ("512Mi", 512 << 20),
+            ("2097152", 2 << 20),
+        ] {
+            assert_eq!(size_to_keep(text), Ok(bytes), "{text}");
         }
     }
 
