@@ -21,6 +21,7 @@ mod top;
 mod trial;
 
 fn main() -> std::process::ExitCode {
+    observe::host::open_files::raise_limit();
     pagestall_reader::ipc::silence_decoder_panics();
     cli::main()
 }

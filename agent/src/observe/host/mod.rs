@@ -13,6 +13,7 @@
 pub mod capabilities;
 pub mod cgroup;
 pub mod mounts;
+pub mod open_files;
 pub mod proc;
 pub mod storage;
 pub mod sudo;

@@ -2,16 +2,17 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use pagestall_model::Name;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::Signals;
+use super::living::Living;
+use crate::observe::host::open_files;
 use crate::observe::host::sudo::Invoker;
 
 #[derive(Debug, thiserror::Error)]
@@ -50,7 +51,7 @@ impl Child {
         if let Some(user) = Invoker::find() {
             run_as(&mut command, user);
         }
-        let open_files = crate::observe::probes::original_open_file_limit();
+        let open_files = open_files::original_limit();
         // SAFETY: one system call. A program that uses select() relies on the lower limit.
         unsafe {
             command.pre_exec(move || {
@@ -70,8 +71,8 @@ impl Child {
         })
     }
 
-    pub fn exit_handle(&self) -> Result<OwnedFd> {
-        pidfd_open(self.pid, PidfdFlags::empty()).context("cannot wait for the command")
+    pub fn living(&self) -> Result<Living> {
+        Living::among(&[self.pid.as_raw_pid() as u32]).context("cannot wait for the command")
     }
 
     /// If it has just exited, the kernel's totals for it and the descendants that it waited for.
@@ -112,7 +113,7 @@ impl Child {
                     _ = kill_process(self.pid, signal);
                 }
             }
-            let mut living = vec![self.exit_handle()?];
+            let mut living = self.living()?;
             signals.wait(
                 Instant::now() + Duration::from_secs(1),
                 Some(&mut living),

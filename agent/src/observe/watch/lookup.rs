@@ -1,11 +1,12 @@
 //! Finds targets by process name, systemd unit or container id.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pagestall_model::{Name, container};
+use rustix::io::Errno;
 
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::{Cgroup, Hierarchy};
@@ -26,7 +27,7 @@ pub fn named(root: &Root, wanted: &Name) -> Result<Vec<u32>> {
         [b'/', ..] => text.rsplit(|byte| *byte == b'/').next().unwrap_or(text),
         _ => text,
     };
-    let mut all = root.named_processes();
+    let mut all = named_processes(root).context("cannot list the processes in /proc")?;
     all.retain(|(pid, ..)| *pid != std::process::id());
     let fitting = all.iter().filter(|(_, name, program)| {
         name.bytes() == &text[..text.len().min(NAME_BYTES)]
@@ -38,6 +39,47 @@ pub fn named(root: &Root, wanted: &Name) -> Result<Vec<u32>> {
         bail!("no process is named {wanted}{hint}; `ps -eo pid,comm` lists the names");
     }
     Ok(pids)
+}
+
+/// Every process, with its name and that of its program's file.
+fn named_processes(root: &Root) -> io::Result<Vec<(u32, Name, Option<Name>)>> {
+    let (mut all, mut denied) = (Vec::new(), 0);
+    for entry in fs::read_dir(root.join("proc"))? {
+        let path = entry?.path();
+        let Some(pid) = path.file_name().and_then(|it| it.to_str()?.parse().ok()) else {
+            continue;
+        };
+        let name = match read_unless_gone(&path.join("comm")) {
+            Ok(Some(name)) => Name::new(name.strip_suffix(b"\n").unwrap_or(&name)),
+            Ok(None) => continue,
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                denied += 1;
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        let program = fs::read_link(path.join("exe")).ok();
+        let program = program.as_deref().and_then(Path::file_name).map(|file| {
+            // The file is marked as deleted once an upgrade has replaced it.
+            let file = file.as_encoded_bytes();
+            Name::new(file.strip_suffix(b" (deleted)").unwrap_or(file))
+        });
+        all.push((pid, name, program));
+    }
+    if denied > 0 {
+        log::warn!("/proc hides the names of {denied} processes; use sudo to search those too");
+    }
+    Ok(all)
+}
+
+/// Reads a file of a process or a cgroup. `None` means that its owner no longer exists.
+fn read_unless_gone(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    fs::read(path)
+        .map(Some)
+        .or_else(|error| match Errno::from_io_error(&error) {
+            Some(Errno::NOENT | Errno::SRCH | Errno::NODEV) => Ok(None),
+            _ => Err(error),
+        })
 }
 
 /// Suggests the names in `known` that contain `wanted` or are contained in it, ignoring case. The
@@ -147,12 +189,16 @@ pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
 }
 
 /// The processes in `cgroup` and its descendants.
-pub fn members(cgroup: &Cgroup) -> Vec<u32> {
-    let read = |it: &Path| fs::read_to_string(it.join("cgroup.procs")).unwrap_or_default();
+pub fn members(cgroup: &Cgroup) -> Result<Vec<u32>> {
+    let mut pids = BTreeSet::new();
     let all = cgroup.hierarchy.directories().into_values();
-    let listed = String::from_iter(
-        all.filter(|it| it.starts_with(&cgroup.directory))
-            .map(|it| read(&it)),
-    );
-    listed.lines().filter_map(|it| it.parse().ok()).collect()
+    for directory in all.filter(|it| it.starts_with(&cgroup.directory)) {
+        let path = directory.join("cgroup.procs");
+        let listed = read_unless_gone(&path)
+            .with_context(|| format!("cannot read {}", Name::from_os(&path)))?
+            .unwrap_or_default();
+        let listed = String::from_utf8_lossy(&listed);
+        pids.extend(listed.lines().filter_map(|it| it.parse::<u32>().ok()));
+    }
+    Ok(pids.into_iter().collect())
 }

@@ -1,14 +1,16 @@
 //! Waiting for time, for exits and for signals, all at once.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
+
+use super::living::Living;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -36,25 +38,20 @@ impl Signals {
     pub fn wait(
         &mut self,
         until: Instant,
-        mut living: Option<&mut Vec<OwnedFd>>,
+        mut living: Option<&mut Living>,
         tick: &mut dyn FnMut(),
     ) -> Result<bool> {
         loop {
             self.received = self.delivery.pending().last().or(self.received);
-            if let Some(living) = &mut living {
-                living.retain(|exit| !is_readable(exit.as_fd()));
-            }
-            if self.received.is_some() || living.as_ref().is_some_and(|living| living.is_empty()) {
+            if self.received.is_some() || living.as_mut().is_some_and(|it| it.have_all_exited()) {
                 return Ok(true);
             }
             let Some(left) = until.checked_duration_since(Instant::now()) else {
                 return Ok(false);
             };
             tick();
-            let exits = living
-                .iter()
-                .flat_map(|living| living.iter().map(AsFd::as_fd));
-            let all = exits.chain([self.delivery.get_read().as_fd()]);
+            let exit = living.iter().filter_map(|it| it.next_exit());
+            let all = exit.chain([self.delivery.get_read().as_fd()]);
             let mut waiting: Vec<_> = all
                 .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
                 .collect();
@@ -64,13 +61,6 @@ impl Signals {
             }
         }
     }
-}
-
-pub fn is_readable(fd: BorrowedFd) -> bool {
-    poll(
-        &mut [PollFd::from_borrowed_fd(fd, PollFlags::IN)],
-        Some(&Timespec::default()),
-    ) == Ok(1)
 }
 
 fn is_ignored(signal: i32) -> bool {

@@ -1,13 +1,12 @@
 //! What to watch.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pagestall_model::{About, Name, describe_pids};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::{lookup, signals};
+use super::living::Living;
+use super::lookup;
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::Cgroup;
 use crate::observe::probes::Target;
@@ -15,8 +14,7 @@ use crate::observe::probes::Target;
 pub enum Subject {
     Host,
     Processes {
-        /// Each with a descriptor that becomes readable at its exit.
-        living: Vec<(u32, OwnedFd)>,
+        living: Living,
         /// With the descendants that they already have.
         tree: bool,
     },
@@ -39,21 +37,14 @@ impl Subject {
             .collect();
         pids.sort_unstable();
         pids.dedup();
-        let open = |pid: u32| {
-            let handle = Pid::from_raw(pid.try_into().ok()?)
-                .map(|pid| pidfd_open(pid, PidfdFlags::empty()))?
-                .ok()?;
-            Some((pid, handle)).filter(|(_, handle)| !signals::is_readable(handle.as_fd()))
-        };
-        let missing = |pid| {
-            anyhow!(
+        let living = Living::among(&pids)?;
+        let running = living.pids();
+        if let Some(pid) = pids.iter().find(|it| running.binary_search(it).is_err()) {
+            bail!(
                 "no process has pid {pid} in this PID namespace: find its pid with `pgrep -l NAME`"
-            )
-        };
-        pids.into_iter()
-            .map(|pid| open(pid).ok_or_else(|| missing(pid)))
-            .collect::<Result<_>>()
-            .map(|living| Self::Processes { living, tree })
+            );
+        }
+        Ok(Self::Processes { living, tree })
     }
 
     pub fn cgroup(path: &std::path::Path) -> Result<Self> {
@@ -65,17 +56,14 @@ impl Subject {
 
     /// The processes of that name, or whose program's file has it.
     pub fn named(name: &Name, tree: bool) -> Result<Self> {
-        let mut living = Vec::new();
-        for pid in lookup::named(&Root::default(), name)? {
-            // One may have ended meanwhile.
-            if let Ok(Self::Processes { living: one, .. }) = Self::processes(&[pid], tree) {
-                living.extend(one);
-            }
-        }
-        ensure!(
-            !living.is_empty(),
-            "every process named {name} has just exited"
-        );
+        let pids = lookup::named(&Root::default(), name)?;
+        Self::found(&pids, tree, &format!("named {name}"))
+    }
+
+    /// The processes that a search found, less any that have exited since.
+    fn found(pids: &[u32], tree: bool, what: &str) -> Result<Self> {
+        let living = Living::among(pids)?;
+        ensure!(!living.pids().is_empty(), "every process {what} has exited");
         Ok(Self::Processes { living, tree })
     }
 
@@ -106,7 +94,8 @@ impl Subject {
             .iter()
             .any(|it| it.starts_with("name="))
         {
-            return Self::processes(&lookup::members(&cgroup), true);
+            let what = format!("in {}", cgroup.hierarchy.path_of(&cgroup.directory));
+            return Self::found(&lookup::members(&cgroup)?, true, &what);
         }
         Ok(Self::Cgroup(cgroup))
     }
@@ -117,8 +106,8 @@ impl Subject {
             Self::Processes {
                 living,
                 tree: false,
-            } => Target::Pids(pids(living)),
-            Self::Processes { living, tree: true } => Target::Trees(pids(living)),
+            } => Target::Pids(living.pids()),
+            Self::Processes { living, tree: true } => Target::Trees(living.pids()),
             Self::Cgroup(cgroup) => Target::Cgroup(cgroup.clone()),
             Self::Command { .. } => Target::Children,
         }
@@ -142,7 +131,7 @@ impl Subject {
         match self {
             Self::Host => "the whole host".to_owned(),
             Self::Processes { living, tree } => {
-                describe_pids(&pids(living)) + if *tree { " with descendants" } else { "" }
+                describe_pids(&living.pids()) + if *tree { " with descendants" } else { "" }
             }
             Self::Cgroup(cgroup) => {
                 format!("cgroup {}", cgroup.hierarchy.path_of(&cgroup.directory))
@@ -156,8 +145,4 @@ impl Subject {
             }
         }
     }
-}
-
-fn pids(processes: &[(u32, OwnedFd)]) -> Vec<u32> {
-    processes.iter().map(|(pid, _)| *pid).collect()
 }

@@ -124,6 +124,20 @@ fn it_inherits_input_and_nothing_of_the_probes() {
 }
 
 #[test]
+fn it_gets_the_limit_on_open_files_that_we_raise_for_ourselves() {
+    let _turn = serial();
+    let mut limited = std::process::Command::new("prlimit");
+    limited
+        .arg("--nofile=300:900")
+        .arg(pagestall_testkit::env::binary());
+    let attribute = Attribute::under(limited).args(["attribute", "--output=/dev/null"]);
+    let script =
+        "for it in $$ $PPID; do prlimit --pid $it --nofile --raw --noheadings -o SOFT,HARD; done";
+    let said = shell(attribute, script).run().expect_code(0).stdout;
+    assert_eq!(said, "300 900\n900 900\n");
+}
+
+#[test]
 fn ctrl_c_reaches_the_command_and_still_gives_the_report() {
     let _turn = serial();
     let script = "trap 'exit 9' INT; echo begun; while :; do sleep 0.1; done";
