@@ -1,10 +1,10 @@
 //! Where a report goes: standard output, or a file.
 
 use std::collections::HashSet;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +12,9 @@ use pagestall_model::Name;
 use tempfile::NamedTempFile;
 
 use crate::observe::host::sudo::Invoker;
+
+/// Reports and saved files name other users' processes and files, so only their owner may read them.
+const PRIVATE: u32 = 0o600;
 
 /// The destination of a report. Open it before the work, so that a bad path wastes no measurement.
 /// An existing file keeps its content until the new content is complete, and a new file is removed
@@ -36,7 +39,11 @@ impl Output {
         let Some(path) = path.filter(|path| *path != Path::new("-")) else {
             return Ok(output);
         };
-        let created = File::create_new(path);
+        let created = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(PRIVATE)
+            .open(path);
         output.remove = created.is_ok();
         let file = created
             .or_else(|error| match error.kind() {
@@ -93,7 +100,11 @@ impl Output {
                 1 => new.persist(&path).err().map(|error| error.file),
                 _ => Some(new),
             };
-            new.map_or(Ok(()), |new| fs::copy(new.path(), path).map(drop))
+            let (Some(new), Some((old, _))) = (new, &output.file) else {
+                return Ok(());
+            };
+            set_access(old, &old.metadata()?);
+            fs::copy(new.path(), path).map(drop)
         };
         Ok(replace(&mut self).map_err(|error| self.named(error))?)
     }
@@ -103,7 +114,9 @@ impl Output {
             return Ok(());
         };
         let metadata = old.metadata()?;
-        if metadata.is_file() && metadata.len() > 0 {
+        if metadata.is_file() && metadata.len() == 0 {
+            set_access(old, &metadata);
+        } else if metadata.is_file() {
             match temporary_next_to(path, &metadata) {
                 Ok(replacement) => self.replacement = Some(replacement),
                 Err(error)
@@ -115,7 +128,10 @@ impl Output {
                     return Err(error);
                 }
                 // We may be allowed to write the file but not its folder, so overwrite it in place.
-                Err(_) => old.set_len(0)?,
+                Err(_) => {
+                    old.set_len(0)?;
+                    set_access(old, &metadata);
+                }
             }
         }
         self.begun = true;
@@ -130,7 +146,7 @@ impl Output {
     }
 }
 
-/// A new file in the folder of the one at `path`, with the same owner and permissions.
+/// A new file in the folder of the one at `path`, to take its place.
 fn temporary_next_to(path: &Path, old: &fs::Metadata) -> io::Result<(NamedTempFile, PathBuf)> {
     let path = path.canonicalize()?;
     let folder = path.parent().unwrap_or(&path);
@@ -138,9 +154,24 @@ fn temporary_next_to(path: &Path, old: &fs::Metadata) -> io::Result<(NamedTempFi
         .prefix("pagestall-")
         .suffix(".part")
         .tempfile_in(folder)?;
-    _ = fchown(&new, Some(old.uid()), Some(old.gid()));
-    _ = new.as_file().set_permissions(old.permissions());
+    set_access(new.as_file(), old);
     Ok((new, path))
+}
+
+/// Gives `file` the owner and permissions of the file that it replaces, which may have been shared
+/// with a group on purpose. If that one was open to everyone, as most files are by default, `file`
+/// is made private. Errors are ignored, since some file systems have no owners.
+fn set_access(file: &File, old: &fs::Metadata) {
+    let is_public = old.mode() & 0o007 != 0;
+    // Behind sudo is a user who could read root's public file, and must be able to read this one.
+    let user = Invoker::find().filter(|_| is_public && old.uid() == 0);
+    let (uid, gid) = user.map_or((old.uid(), old.gid()), |it| (it.uid, it.gid));
+    _ = fchown(file, Some(uid), Some(gid));
+    _ = file.set_permissions(Permissions::from_mode(if is_public {
+        PRIVATE
+    } else {
+        old.mode()
+    }));
 }
 
 /// For output that is streamed and then ended with [`Output::finish`]. Once any of it has been

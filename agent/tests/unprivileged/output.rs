@@ -2,12 +2,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
 
 use pagestall_testkit::check::mentions;
 use pagestall_testkit::files::{Scratch, files_in};
 use pagestall_testkit::process::run;
-use pagestall_testkit::saved;
 use pagestall_testkit::saved::{report, shown};
+use pagestall_testkit::{env, saved};
 
 #[test]
 fn a_file_that_is_replaced_keeps_its_links_and_its_mode() {
@@ -42,4 +43,27 @@ fn two_outputs_cannot_be_one_file() {
         &String::from_utf8_lossy(&ended.unwrap().stderr),
         &["different file"],
     );
+}
+
+#[test]
+fn every_output_is_private_whether_it_is_new_or_was_public() {
+    let (scratch, saved) = (Scratch::new(), saved::file("programs/mutex-asleep"));
+    let flags = ["output", "flamegraph", "folded", "pprof"];
+    let write_all = || {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"umask 0; exec "$@""#, "sh"]);
+        shell.arg(env::binary()).arg("report").arg(&saved);
+        shell.args(flags.map(|it| format!("--{it}={it}")));
+        run(shell.current_dir(scratch.path())).expect_code(0);
+        flags.map(|it| scratch.join(it).metadata().unwrap().permissions().mode() & 0o777)
+    };
+    assert_eq!(write_all(), [0o600; 4]);
+
+    // An empty file and one with two names are written in place.
+    fs::write(scratch.join("folded"), "").unwrap();
+    fs::hard_link(scratch.join("pprof"), scratch.join("link")).unwrap();
+    for flag in flags {
+        fs::set_permissions(scratch.join(flag), Permissions::from_mode(0o644)).unwrap();
+    }
+    assert_eq!(write_all(), [0o600; 4]);
 }

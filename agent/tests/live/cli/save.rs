@@ -1,6 +1,7 @@
 //! `attribute --save`, and `report` on what it saved.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use pagestall_testkit::attribute::Attribute;
 use pagestall_testkit::cgroup::Cgroup;
@@ -13,7 +14,7 @@ use pagestall_testkit::serial;
 use pagestall_testkit::workload::Workload;
 use rustix::process::Signal;
 
-use super::{open_directory, unprivileged};
+use super::{NOBODY, open_directory, unprivileged};
 
 #[test]
 #[ignore = "waits for a timer: cargo xtask test slow"]
@@ -42,6 +43,7 @@ fn anybody_gets_from_the_file_just_what_the_live_run_gave() {
         let watching = attribute.saving(&path("saved")).watch();
         watching.wait_for_windows(1);
         let live = watching.stop();
+        std::os::unix::fs::chown(path("saved"), Some(NOBODY), None).unwrap();
 
         let (mut report, _home) = unprivileged();
         report
@@ -58,6 +60,28 @@ fn anybody_gets_from_the_file_just_what_the_live_run_gave() {
                 ["live", "later"].map(|side| fs::read(path(&format!("{side}.{flag}"))).unwrap());
             assert!(!live.is_empty() && live == later, "{flag}");
         }
+    }
+}
+
+#[test]
+fn under_sudo_every_file_is_the_users_alone() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    // One replaces a file of root's that anybody could read.
+    fs::write(scratch.join("output"), "earlier").unwrap();
+    fs::set_permissions(scratch.join("output"), fs::Permissions::from_mode(0o644)).unwrap();
+    let flags = ["save", "output", "flamegraph", "folded", "pprof"];
+    let blocked = Workload::new("block").ready();
+    let attribute = Attribute::text().pids([&blocked]).args(["--duration=0.1"]);
+    let mut attribute = attribute.args(flags.map(|it| format!("--{it}={it}")));
+    let id = NOBODY.to_string();
+    attribute
+        .0
+        .envs([("SUDO_UID", &id), ("SUDO_GID", &id)])
+        .current_dir(scratch.path());
+    attribute.run().expect_code(0);
+    for flag in flags {
+        let file = scratch.join(flag).metadata().unwrap();
+        assert_eq!((file.uid(), file.mode() & 0o777), (NOBODY, 0o600), "{flag}");
     }
 }
 
