@@ -28,10 +28,10 @@ impl Args {
                 files.push(path.to_owned());
                 continue;
             }
-            let listed = fs::read_dir(path)
+            let mut listed: Vec<_> = fs::read_dir(path)
+                .and_then(|entries| entries.map(|it| Ok(it?.path())).collect())
                 .with_context(|| format!("cannot list {}", Name::from_os(path)))?;
-            let mut listed = Vec::from_iter(listed.flatten().map(|it| it.path()));
-            listed.retain(|it| it.extension().is_some_and(|it| it == "toml"));
+            listed.retain(|it| is_description(it));
             listed.sort();
             files.extend(listed);
         }
@@ -42,6 +42,13 @@ impl Args {
         engines::install(files.iter().map(read).collect::<Result<_>>()?);
         Ok(())
     }
+}
+
+/// Hidden files are left out, since editors and macOS keep theirs under names such as `.#ours.toml`
+/// and `._ours.toml`.
+fn is_description(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    !name.starts_with(b".") && name.to_ascii_lowercase().ends_with(b".toml")
 }
 
 fn read(path: &Path) -> Result<Engine> {

@@ -50,6 +50,23 @@ fn a_users_file_names_the_engine_its_lock_and_its_setting() {
 }
 
 #[test]
+fn hidden_files_and_those_of_editors_are_skipped() {
+    let scratch = Scratch::new();
+    fs::write(scratch.join("Ours.TOML"), OWN).unwrap();
+    for name in ["._ours.toml", ".ours.toml.swp", "#ours.toml#", "ours.toml~"] {
+        fs::write(scratch.join(name), b"\0\x05\x16\x07\xff").unwrap();
+    }
+    // Emacs locks a file with a link that leads nowhere.
+    std::os::unix::fs::symlink("me@host.42", scratch.join(".#ours.toml")).unwrap();
+    let mut command = report(&saved::file("programs/mutex-asleep"));
+    command
+        .args(["--format=json", "--engines"])
+        .arg(scratch.path());
+    let report = Json::parse(&run(&mut command).expect_code(0).stdout);
+    assert_eq!(report.text("processes.0.engine"), "ours");
+}
+
+#[test]
 fn a_mistake_in_it_is_named() {
     for (right, wrong, words) in [
         (
@@ -63,6 +80,8 @@ fn a_mistake_in_it_is_named() {
             ["\"locks\"", "lock_contention"],
         ),
         ("object =", "objects =", ["line 9", "objects"]),
+        ("object =", "object\u{a0}=", ["line 9", "no-break spaces"]),
+        ("Raise `shards`.", "", ["advice", "empty text"]),
     ] {
         let refused = with(OWN.replace(right, wrong).as_bytes())
             .expect_code(1)

@@ -1,13 +1,15 @@
 //! What is known about particular engines: how to recognise each, what its waits mean, and what to
 //! advise. Each engine is one TOML file in this folder, and `docs/engines.md` describes the format.
 
+mod patterns;
+
 use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use pagestall_model::{Keys, Name};
-use serde::{Deserialize, Deserializer};
-use wildmatch::WildMatch;
+use serde::Deserialize;
 
+pub use self::patterns::{Patterns, TaskPatterns};
 use super::{Kind, Reason};
 
 /// If a process matches several, the earliest gives its name, and its advice is tried first.
@@ -74,9 +76,9 @@ pub struct Engine {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Marks {
-    pub processes: Patterns,
+    pub processes: TaskPatterns,
     pub libraries: Patterns,
-    pub threads: Patterns,
+    pub threads: TaskPatterns,
     pub files: Patterns,
     pub functions: Patterns,
 }
@@ -123,46 +125,36 @@ struct Advice {
     text: String,
 }
 
-/// Names, in which `*` stands for anything.
-#[derive(Debug, Default)]
-pub struct Patterns(Vec<WildMatch>);
-
-impl<'de> Deserialize<'de> for Patterns {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let texts = Vec::<String>::deserialize(input)?;
-        Ok(Self(
-            texts.iter().map(|it| WildMatch::new(it.trim())).collect(),
-        ))
-    }
-}
-
-impl Patterns {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|pattern| pattern.matches(name))
-    }
-
-    pub fn has_any<'a>(&self, names: impl IntoIterator<Item = &'a Name>) -> bool {
-        !self.is_empty() && names.into_iter().any(|it| self.has(&it.text()))
-    }
-}
-
 impl Engine {
     pub fn parse(text: &str) -> Result<Self> {
         let inert = |text: &str| text.replace(|c| c != '\n' && Name::is_unsafe(c), " ");
-        let mut engine: Self =
-            toml::from_str(text).map_err(|it| anyhow!(inert(it.to_string().trim_end())))?;
+        let mut engine: Self = toml::from_str(text).map_err(|error| {
+            // Text from a web page has these, and the error shows them as if they were spaces.
+            let line = error
+                .span()
+                .and_then(|at| text.get(..at.start))
+                .map(|it| it.matches('\n').count());
+            let hint = match line.and_then(|it| text.lines().nth(it)) {
+                Some(line) if line.contains('\u{a0}') => {
+                    "; the line has no-break spaces, so type its spaces again"
+                }
+                _ => "",
+            };
+            anyhow!("{}{hint}", inert(error.to_string().trim_end()))
+        })?;
         ensure!(!engine.name.trim().is_empty(), "its name is empty");
         for advice in &engine.advice {
+            ensure!(
+                !advice.text.trim().is_empty(),
+                "an advice has an empty text"
+            );
             check::<Kind>("kind", advice.kind.as_deref())?;
             check::<Reason>("reason", advice.reason.as_deref())?;
         }
         // Reports print these without escaping, so remove control characters here.
         let objects = engine.waits.iter_mut().filter_map(|it| it.object.as_mut());
-        let texts = engine.advice.iter_mut().map(|it| &mut it.text);
+        let texts =
+            (engine.advice.iter_mut()).flat_map(|it| it.object.iter_mut().chain([&mut it.text]));
         for text in objects.chain(texts).chain([&mut engine.name]) {
             *text = Vec::from_iter(inert(text).split_whitespace()).join(" ");
         }

@@ -1,10 +1,12 @@
 //! Targets by the names that people know them by.
 
-use std::process::Command;
+use std::collections::BTreeSet;
+use std::process::{Command, Stdio};
 
 use pagestall_testkit::attribute::Attribute;
 use pagestall_testkit::cgroup::Cgroup;
 use pagestall_testkit::check::mentions;
+use pagestall_testkit::files::Scratch;
 use pagestall_testkit::json::Json;
 use pagestall_testkit::process::Running;
 use pagestall_testkit::workload::Workload;
@@ -78,6 +80,85 @@ fn a_name_takes_all_who_have_it_however_long_it_is() {
         &["--name", &name[..12].to_uppercase()],
         &["no process is named", &name[..15]],
     );
+}
+
+#[test]
+fn an_engine_is_recognised_by_a_name_that_the_kernel_cuts() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let name = "analytics-engine-server";
+    let (target, file) = (
+        Workload::new("block").named(name).start(),
+        scratch.join("ours.toml"),
+    );
+    let text = format!("name = 'ours'\nrecognised_by.processes = ['{name}']");
+    std::fs::write(&file, text).unwrap();
+    let report = report(&[
+        "--pid",
+        &target.pid().to_string(),
+        "--engines",
+        file.to_str().unwrap(),
+    ]);
+    assert_eq!(report.text("processes.0.name"), &name[..15]);
+    assert_eq!(report.at("processes.0.engine"), "ours");
+}
+
+#[test]
+fn more_targets_than_descriptors_are_watched_until_the_last_exits() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    // The probes themselves take descriptors for each hook and each CPU.
+    let limit = 160 + 2 * std::thread::available_parallelism().unwrap().get();
+    let name = format!("many-{}", std::process::id());
+    std::os::unix::fs::symlink("/bin/cat", scratch.join(&name)).unwrap();
+    // Each ends with its input.
+    let start = |_| {
+        Command::new(scratch.join(&name))
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
+    let mut cats = Vec::from_iter((0..limit + 20).map(start));
+    let all = BTreeSet::from_iter(cats.iter().map(|it| it.id()));
+    let listed = Vec::from_iter(all.iter().map(u32::to_string)).join(",");
+    let watches = [["--name", &name], ["--pid", &listed]].map(|target| {
+        let mut limited = Command::new("prlimit");
+        limited
+            .arg(format!("--nofile={limit}:{limit}"))
+            .arg(env::binary());
+        let attribute = Attribute::under(limited).args(["attribute", "--format=json"]);
+        attribute.args(target).watch()
+    });
+    let last = cats.remove(cats.len() / 2);
+    for mut cat in cats.into_iter().chain([last]) {
+        cat.wait().unwrap();
+    }
+    for watching in watches {
+        let report = Json::parse(&watching.running.finish().expect_code(0).stdout);
+        let mut processes = report.list("processes");
+        processes.retain(|it| it.at("exited") == true);
+        let exited = BTreeSet::from_iter(processes.iter().map(|it| it.number("pid") as u32));
+        assert_eq!(exited, all);
+    }
+}
+
+#[test]
+fn a_want_of_descriptors_is_not_taken_for_a_missing_process() {
+    let _turn = serial();
+    let name = format!("here-{}", std::process::id());
+    let target = Workload::new("block").named(&name).start();
+    for flags in [["--name", &name], ["--pid", &target.pid().to_string()]] {
+        // Standard streams and the signals' sockets take five.
+        for limit in 5..8 {
+            let mut limited = Command::new("prlimit");
+            limited
+                .arg(format!("--nofile={limit}:{limit}"))
+                .arg(env::binary());
+            let failed = Attribute::under(limited)
+                .args(["attribute"])
+                .args(flags)
+                .run();
+            mentions(&failed.expect_code(1).stderr, &["Too many open files"]);
+        }
+    }
 }
 
 #[test]
