@@ -57,16 +57,16 @@ pub struct Source {
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
-        let real = if path == Path::new("-") {
-            Path::new("/dev/stdin")
-        } else {
-            path
-        };
-        let past = Past::open(real).map_err(|it| cannot_read(path, it))?;
+        let past = Past::open(real(path)).map_err(|it| cannot_read(path, it))?;
         Ok(Self {
             path: path.to_owned(),
             past,
         })
+    }
+
+    /// Whether it can be read only once.
+    pub fn is_pipe(&self) -> bool {
+        !self.past.is_folder() && !real(&self.path).is_file()
     }
 
     /// Like [`period`](Self::period), but a `span` without windows gives an empty timeline, not an
@@ -110,6 +110,14 @@ impl Source {
         };
         let [first, last] = extent.ends().map(|it| it.to_the_second());
         anyhow!("{path} has nothing {asked}; it runs from {first} to {last}{damage}")
+    }
+}
+
+fn real(path: &Path) -> &Path {
+    if path == Path::new("-") {
+        Path::new("/dev/stdin")
+    } else {
+        path
     }
 }
 

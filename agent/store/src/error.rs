@@ -12,6 +12,8 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("it is empty; make one with `pagestall attribute --save FILE`")]
     Empty,
+    #[error("it is an archive or a compressed file ({0}); unpack it first")]
+    Packed(&'static str),
     #[error("{0}")]
     OtherKind(&'static str),
     #[error(
@@ -22,6 +24,11 @@ pub enum Error {
     NothingWhole,
     #[error("it holds no record; `pagestall daemon --record DIR` makes one")]
     NoRecord,
+    #[error(
+        "it mixes two records, which cannot be added up: {} and {}; copy each host's record into a \
+         folder of its own (`pagestall report FILE` names the host of a file)", .0[0], .0[1]
+    )]
+    TwoRecords([String; 2]),
     #[error("{}; choose a shorter period or fewer processes", .0.describe())]
     TooLarge(Limit),
 }

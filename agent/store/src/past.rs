@@ -1,7 +1,7 @@
 //! Reads any span of time from a record's folder, a saved file, or windows in memory.
 
-use std::collections::VecDeque;
-use std::fs::File;
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -10,9 +10,11 @@ use pagestall_model::{
 };
 
 use super::codec::Stored;
+use super::hosts::{self, Segment};
 use super::limits::{Limit, MAX_REPORT_MEMORY, MAX_TOTAL};
-use super::names::{self, SEGMENT_NS};
+use super::names::{self, RecordFile, SEGMENT_NS};
 use super::reader::{Entries, MAX_DAMAGE_NOTES, MemoryGuard};
+use super::records::PACKED;
 use super::{Error, Writer};
 
 /// The longest that a triggered profile lasts, including its start-up.
@@ -21,6 +23,8 @@ const PROFILE_NS: u64 = 30 * SECOND_NS;
 const LEAST_GAP_NS: u64 = 5 * SECOND_NS;
 /// The most live windows kept in memory, and the most bytes that they may take.
 const MOST_IN_MEMORY: (usize, usize) = (3600, 64 << 20);
+/// A segment's first entry, which says who wrote it, lies within this many bytes.
+const ABOUT_BYTES: u64 = 4096;
 
 #[derive(Default)]
 pub struct Past {
@@ -34,6 +38,8 @@ struct Part {
     place: Place,
     /// An upper bound on the time that it covers.
     covers: Span,
+    /// Its number, if it is in a record.
+    number: u64,
 }
 
 enum Place {
@@ -51,6 +57,8 @@ pub enum Visited<'a> {
 #[derive(Default)]
 pub struct Extras {
     about: Option<About>,
+    /// The boot ids in the files that were opened.
+    boots: BTreeSet<Name>,
     /// Stacks and checks.
     others: Vec<Entry>,
     pub damage: Vec<String>,
@@ -67,14 +75,46 @@ impl Part {
         })
     }
 
-    fn note(&self, damage: impl std::fmt::Display) -> String {
+    fn name(&self) -> Name {
         match &self.place {
-            Place::File(path) => format!(
-                "{}: {damage}",
-                Name::from_os(path.file_name().unwrap_or_default())
-            ),
-            Place::Memory(_) => damage.to_string(),
+            Place::File(path) => Name::from_os(path.file_name().unwrap_or_default()),
+            Place::Memory(_) => Name::default(),
         }
+    }
+
+    fn note(&self, damage: impl std::fmt::Display) -> String {
+        format!("{}: {damage}", self.name())
+    }
+
+    /// From the start of its oldest window to the end of its newest.
+    fn extent(&self) -> Option<Span> {
+        let mut found = None::<Span>;
+        let mut entries = Entries::open(self.open().ok()?, Span::ALL).ok()?;
+        while let Ok(Some(entry)) = entries.next() {
+            if let Entry::Window(window) = entry {
+                found = Some(found.map_or(Span::of(&window), |it| it.with(Span::of(&window))));
+            }
+        }
+        found
+    }
+
+    /// `None` if it does not say who wrote it.
+    fn segment(&self) -> Option<Segment<'_>> {
+        let about_within = |bytes| {
+            let mut entries = Entries::open(self.open().ok()?.take(bytes), Span::ALL).ok()?;
+            loop {
+                if let Entry::About(about) = entries.next().ok()?? {
+                    return Some(about);
+                }
+            }
+        };
+        Some(Segment {
+            number: self.number,
+            file: self.name(),
+            // The entry is repeated, in case the first is damaged.
+            about: about_within(ABOUT_BYTES).or_else(|| about_within(u64::MAX))?,
+            extent: Box::new(|| self.extent()),
+        })
     }
 }
 
@@ -88,6 +128,7 @@ impl Past {
             past.parts.push_back(Part {
                 place: Place::File(path.to_owned()),
                 covers: Span::ALL,
+                number: 0,
             });
         }
         if past.parts.is_empty() {
@@ -106,10 +147,12 @@ impl Past {
         let Some(folder) = &self.folder else {
             return Ok(());
         };
-        let (profiles, segments): (Vec<_>, Vec<_>) = names::list(folder)?
-            .into_iter()
-            .partition(|it| it.is_profile);
-        let part = |it: names::RecordFile| Part {
+        let mut files = [names::list(folder)?, packed_segments(folder)?].concat();
+        files.sort();
+        let (profiles, segments): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|it| it.is_profile);
+        let part = |it: RecordFile| Part {
+            number: it.number,
             covers: Span {
                 from: it.start_ns,
                 to: it
@@ -141,6 +184,7 @@ impl Past {
         self.parts.push_back(Part {
             place: Place::Memory(bytes),
             covers,
+            number: 0,
         });
         let size = |it: &Part| {
             if let Place::Memory(bytes) = &it.place {
@@ -159,20 +203,20 @@ impl Past {
 
     /// From the start of the oldest window to the end of the newest.
     pub fn extent(&self) -> Option<Span> {
-        let found = |part: &Part| {
-            let mut found = None::<Span>;
-            let mut entries = Entries::open(part.open().ok()?, Span::ALL).ok()?;
-            while let Ok(Some(entry)) = entries.next() {
-                if let Entry::Window(window) = entry {
-                    found = Some(found.map_or(Span::of(&window), |it| it.with(Span::of(&window))));
-                }
-            }
-            found
-        };
         Some(Span {
-            from: self.parts.iter().find_map(found)?.from,
-            to: self.parts.iter().rev().find_map(found)?.to,
+            from: self.parts.iter().find_map(Part::extent)?.from,
+            to: self.parts.iter().rev().find_map(Part::extent)?.to,
         })
+    }
+
+    /// Fails if `span` has segments of several hosts.
+    fn ensure_one_host(&self, span: Span) -> Result<(), Error> {
+        let parts = self.parts.iter().filter(|it| it.covers.overlaps(span));
+        if !self.is_folder() || parts.clone().nth(1).is_none() {
+            return Ok(());
+        }
+        let numbers = self.parts.iter().map(|it| it.number).collect();
+        hosts::ensure_one(&Vec::from_iter(parts.filter_map(Part::segment)), &numbers)
     }
 
     /// Calls `each` with the windows of `span`, in the order in which they were written. Their
@@ -182,6 +226,7 @@ impl Past {
         span: Span,
         each: &mut dyn FnMut(Window) -> Result<(), Error>,
     ) -> Result<Extras, Error> {
+        self.ensure_one_host(span)?;
         let (mut extras, mut clock, mut total) = (Extras::default(), JoinedClock::default(), 0);
         for part in self.parts.iter().filter(|it| it.covers.overlaps(span)) {
             let mut refusal = None;
@@ -191,6 +236,7 @@ impl Past {
                     match entry {
                         Entry::About(about) => {
                             clock.boot = about.boot_id.clone();
+                            extras.boots.insert(about.boot_id.clone());
                             extras.about = Some(about);
                         }
                         Entry::Window(mut window) => {
@@ -297,7 +343,8 @@ impl Past {
             });
         }
         if self.is_folder() {
-            self.profiles(span, each).add_detail_to(&mut period);
+            self.profiles(span, &extras.boots, each)
+                .add_detail_to(&mut period);
         } else if is_part && period.stacks.is_some() {
             period.detail = Detail::PartOfWatch;
             period.fit_stacks();
@@ -306,8 +353,13 @@ impl Past {
     }
 
     /// Sums the triggered profiles in `span`. An unreadable one is skipped, since it holds only
-    /// detail.
-    fn profiles(&self, span: Span, each: &mut dyn FnMut(Visited)) -> Profiles {
+    /// detail. So is one from none of `boots`, which describes another host's processes.
+    fn profiles(
+        &self,
+        span: Span,
+        boots: &BTreeSet<Name>,
+        each: &mut dyn FnMut(Visited),
+    ) -> Profiles {
         let (mut profiles, mut total) = (Profiles::default(), 0_u64);
         for part in self.profiles.iter().filter(|it| it.covers.overlaps(span)) {
             let Ok(profile) = part
@@ -316,6 +368,10 @@ impl Past {
             else {
                 continue;
             };
+            let boot = profile.about.as_ref().map(|it| &it.boot_id);
+            if !boots.is_empty() && boot.is_some_and(|it| !boots.contains(it)) {
+                continue;
+            }
             let time = profile
                 .window
                 .processes
@@ -329,6 +385,20 @@ impl Past {
         }
         profiles
     }
+}
+
+/// The segments that are in `folder` only in compressed form. They are listed with the others, so
+/// that a report says why their time is missing.
+fn packed_segments(folder: &Path) -> Result<Vec<RecordFile>, Error> {
+    let packed = |path: PathBuf| {
+        path.extension()
+            .filter(|it| PACKED.iter().any(|packed| *it == packed.0))?;
+        let unpacked = names::parse(path.with_extension(""))?;
+        (!unpacked.is_profile && !unpacked.path.exists() && path.is_file())
+            .then_some(RecordFile { path, ..unpacked })
+    };
+    let entries = fs::read_dir(folder)?.flatten();
+    Ok(entries.filter_map(|it| packed(it.path())).collect())
 }
 
 /// Puts the windows of several boots on one monotonic clock.

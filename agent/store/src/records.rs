@@ -2,6 +2,8 @@
 
 use std::io::Read;
 
+use infer::archive;
+
 use super::Error;
 use super::frame::{self, HEADER_BYTES, Header, VERSION};
 use super::limits::{Limit, MAX_RECORD_BYTES};
@@ -9,6 +11,20 @@ use super::limits::{Limit, MAX_RECORD_BYTES};
 /// A file with no header within this many bytes of its start is not a saved file.
 const SEARCHED_BYTES: u64 = 1 << 20;
 const READ_BYTES: usize = 64 << 10;
+/// Archives and compressed files, by their usual extension.
+pub const PACKED: [(&str, infer::Matcher); 11] = [
+    ("tar", archive::is_tar),
+    ("gz", archive::is_gz),
+    ("xz", archive::is_xz),
+    ("zst", archive::is_zst),
+    ("zip", archive::is_zip),
+    ("bz2", archive::is_bz2),
+    ("lz4", archive::is_lz4),
+    ("lz", archive::is_lz),
+    ("7z", archive::is_7z),
+    ("rar", archive::is_rar),
+    ("cpio", archive::is_cpio),
+];
 
 pub struct Record {
     pub offset: u64,
@@ -39,6 +55,10 @@ impl<R: Read> Records<R> {
             checked_in_vain: 0,
         };
         let start = records.peek(SEARCHED_BYTES as usize)?;
+        // An archive may hold our records as they are, and would pass for a damaged file.
+        if let Some(kind) = packing(start) {
+            return Err(Error::Packed(kind));
+        }
         if (0..start.len()).any(|at| Header::parse(&start[at..]).is_some()) {
             return Ok(records);
         }
@@ -118,14 +138,17 @@ impl<R: Read> Records<R> {
     }
 }
 
+/// The kind of archive or compressed file that begins with `start`, if it is one.
+fn packing(start: &[u8]) -> Option<&'static str> {
+    let start = &start[..start.len().min(READ_BYTES)];
+    let (kind, _) = PACKED.iter().find(|(_, fits)| fits(start))?;
+    (!start.starts_with(&frame::MARKER)).then_some(kind)
+}
+
 /// Recognises the kinds of file that are often given by mistake, and says what to do about each.
 fn other_kind(start: &[u8]) -> &'static str {
     let text = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start);
     match text.trim_ascii_start() {
-        [0x1f, 0x8b, ..]
-        | [0x28, 0xb5, 0x2f, 0xfd, ..]
-        | [0xfd, b'7', b'z', ..]
-        | [b'P', b'K', ..] => "it is compressed or an archive; unpack it first",
         [b'{' | b'<', ..] | [b'V', b'e', b'r', b'd', b'i', b'c', b't', ..] => {
             "it looks like a finished report, which cannot be read back; save the measurements with \
              `pagestall attribute --save FILE`"

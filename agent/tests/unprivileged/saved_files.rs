@@ -139,6 +139,43 @@ fn other_files_are_refused_with_the_remedy() {
 }
 
 #[test]
+fn an_archive_is_refused_by_every_command_however_it_arrives() {
+    let scratch = Scratch::new();
+    fs::copy(sample(), scratch.join("saved")).unwrap();
+    let shell = |script: &str| {
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", script])
+            .arg(pagestall_testkit::env::binary());
+        run(shell.current_dir(scratch.path()))
+    };
+    // A compressor stores as they are the bytes that it cannot shrink, which leaves ours visible.
+    let stored = |magic: &[u8]| [magic, &fs::read(sample()).unwrap()].concat();
+    for (kind, magic) in [
+        ("gz", &b"\x1f\x8b\x08\0"[..]),
+        ("xz", b"\xfd7zXZ\0"),
+        ("zst", b"\x28\xb5\x2f\xfd"),
+        ("zip", b"PK\x03\x04"),
+        ("bz2", b"BZh91AY&SY"),
+    ] {
+        fs::write(scratch.join(kind), stored(magic)).unwrap();
+    }
+    shell("tar cf tar saved").expect_code(0);
+    for kind in ["tar", "gz", "xz", "zst", "zip", "bz2"] {
+        for command in ["report", "compare saved", "top"] {
+            for script in [
+                format!(r#""$0" {command} {kind}"#),
+                format!(r#"cat {kind} | "$0" {command} -"#),
+            ] {
+                let finished = shell(&script).expect_code(1);
+                mentions(&finished.stderr, &[&format!("({kind})"), "unpack it first"]);
+                assert_eq!(finished.stdout, "");
+            }
+        }
+    }
+}
+
+#[test]
 fn the_saved_file_is_never_overwritten_by_its_report() {
     let scratch = Scratch::new();
     fs::copy(sample(), scratch.join("saved")).unwrap();
