@@ -10,6 +10,7 @@
 
 mod ab;
 mod attribute;
+mod calendar;
 mod compare;
 mod daemon;
 mod doctor;

@@ -22,7 +22,8 @@ use super::{output, parse, views};
 #[derive(clap::Args)]
 #[command(
     after_help = "It needs no privilege, and gives the same report on any machine. Given a folder and no period, \
-    it lists the incidents.\n\nA TIME is 14:05 (the most recent, in local time), \"2026-03-01 14:05\", RFC 3339, \"10m ago\", or @ followed by Unix seconds."
+    it lists the incidents.\n\nA TIME is 14:05 (the most recent, in local time), \"2026-03-01 14:05\", RFC 3339, \"10m ago\", now-1h, \
+    Unix seconds or milliseconds, or a time copied from `date`, a log or an alert."
 )]
 pub struct Args {
     /// A file from `attribute --save`, - for standard input, or the folder of `daemon --record`

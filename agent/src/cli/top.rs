@@ -8,9 +8,12 @@ use jiff::ZonedDateTime;
 use pagestall_model::Span;
 
 use super::past::{self, Source};
+use super::usage::misuse;
 use super::when::{self, When};
 use crate::observe::probes::{Options, Probes, Target, Tuning};
 use crate::top::{self, Feed, State};
+
+const NOT_A_PIPE: &str = "top needs a file or a folder, and not a pipe";
 
 #[derive(clap::Args)]
 #[command(after_help = "With a file or a folder it needs no privilege. Press ? for the keys.")]
@@ -38,13 +41,18 @@ pub fn run(args: Args) -> Result<()> {
         Some(path) => {
             ensure!(
                 path.is_dir() || path.is_file() || !path.exists(),
-                "top needs a file or a folder, and not a pipe"
+                NOT_A_PIPE
             );
+            let from = args
+                .from
+                .map(|it| it.wall_ns(&now, None).unwrap_or_else(|why| misuse(&why)));
             let source = Source::open(path)?;
             let damage = state
                 .catch_up(&source.past)
                 .map_err(|it| past::cannot_read(path, it))?;
-            let from = args.from.and_then(|it| it.wall_ns(&now, None));
+            // Standard input has been read once, which names an archive as such, but a pipe cannot
+            // be read again.
+            ensure!(!source.is_pipe(), NOT_A_PIPE);
             let wanted = Span {
                 from: from.unwrap_or(0),
                 ..Span::ALL

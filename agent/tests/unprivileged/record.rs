@@ -6,7 +6,7 @@ use std::process::Command;
 use pagestall_testkit::browser::evaluate;
 use pagestall_testkit::check::{fits_one_screen, mentions, near};
 use pagestall_testkit::env;
-use pagestall_testkit::files::Scratch;
+use pagestall_testkit::files::{Scratch, files_in};
 use pagestall_testkit::json::Json;
 use pagestall_testkit::process::run;
 use pagestall_testkit::saved::{self, report, shown};
@@ -140,6 +140,81 @@ fn mistakes_are_answered() {
                 .stderr,
             &[words],
         );
+    }
+}
+
+#[test]
+fn a_compressed_segment_is_named_unless_it_has_been_unpacked() {
+    let scratch = Scratch::new();
+    for file in files_in(&saved::record()) {
+        fs::copy(&file, scratch.join(file.file_name().unwrap())).unwrap();
+    }
+    let mut segments = files_in(scratch.path());
+    segments.retain(|it| it.to_string_lossy().ends_with("Z.pagestall"));
+    run(Command::new("gzip").arg("--keep").args(&segments)).expect_code(0);
+    let whole = Json::parse(&shown(scratch.path(), "json"));
+    assert_eq!(whole.at("damage"), &serde_json::json!([]));
+    assert_eq!(whole.at("window_seconds"), json(&[]).at("window_seconds"));
+
+    segments.iter().for_each(|it| fs::remove_file(it).unwrap());
+    let refused = run(&mut report(scratch.path())).expect_code(1);
+    mentions(&refused.stderr, &["Z.pagestall.gz", "unpack it first"]);
+}
+
+#[test]
+fn a_pasted_time_gives_the_same_period() {
+    let clean = json(&["--from=2026-12-29T04:49:00Z"]);
+    for text in [
+        "1798519740000",
+        "2026-12-29 04:49:00.000 +0000 UTC",
+        "2026-12-29 13:49",
+        "2026-12-29T05:49:00[Europe/Paris]",
+        "Tue Dec 29 04:49:00 UTC 2026",
+        "20261229T044900Z",
+    ] {
+        let mut command = report(&saved::record());
+        command
+            .env("TZ", "JST-9")
+            .args(["--format=json", "--from", text]);
+        let pasted = Json::parse(&run(&mut command).expect_code(0).stdout);
+        assert_eq!(pasted.at("from"), clean.at("from"), "{text}");
+    }
+}
+
+#[test]
+fn every_command_refuses_a_time_that_occurred_twice() {
+    for flags in [
+        &["report", "--from=2026-10-25 02:30"][..],
+        &["top", "--from=2026-10-25 02:30"],
+        &["compare", "--before=..2026-10-25 02:30", "--after=.."],
+    ] {
+        let mut command = env::pagestall();
+        command.env("TZ", "CET-1CEST,M3.5.0,M10.5.0/3").args(flags);
+        let refused = run(command.arg(saved::record())).expect_code(2);
+        mentions(&refused.stderr, &["02:30:00+02:00", "02:30:00+01:00"]);
+    }
+}
+
+#[test]
+fn a_doubtful_bound_is_refused_before_the_daemon_starts() {
+    for (flag, value, words) in [
+        ("keep", "3M", ["3min", "3months"]),
+        ("keep", "500M", ["500min", "--keep-size"]),
+        ("keep", "2G", ["a duration", "--keep-size"]),
+        ("keep", "7", ["7d", "7h"]),
+        ("keep-size", "30m", ["30M", "to --keep"]),
+        ("keep-size", "7d", ["a size", "in --keep"]),
+        ("expire-after", "3M", ["3min", "3months"]),
+    ] {
+        let variable = format!("PAGESTALL_{}", flag.to_uppercase().replace('-', "_"));
+        let (mut by_flag, mut by_variable) = (env::pagestall(), env::pagestall());
+        by_flag.args(["daemon", &format!("--{flag}={value}")]);
+        by_variable.arg("daemon").env(variable, value);
+        for mut command in [by_flag, by_variable] {
+            // If the value were taken, this would stop the daemon, with status 1.
+            let refused = run(command.arg("--engines=/no/such.toml")).expect_code(2);
+            mentions(&refused.stderr, &words);
+        }
     }
 }
 
