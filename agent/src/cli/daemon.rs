@@ -73,7 +73,7 @@ pub struct Args {
     record: Option<OsString>,
 
     /// How long the record is kept
-    #[arg(long, env = "PAGESTALL_KEEP", value_name = "DURATION", default_value = "24h", value_parser = parse::duration)]
+    #[arg(long, env = "PAGESTALL_KEEP", value_name = "DURATION", default_value = "24h", value_parser = parse::keep)]
     keep: Duration,
 
     /// The maximum size of the record
@@ -125,7 +125,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn keep_size(text: &str) -> Result<u64, String> {
-    let enough = Some(parse::size(text)?).filter(|it| *it >= 1 << 20);
+    let enough = Some(parse::size_to_keep(text)?).filter(|it| *it >= 1 << 20);
     enough.ok_or_else(|| "expected 1M or more, such as 500M or 2G".to_owned())
 }
 

@@ -65,18 +65,12 @@ pub fn keep(text: &str) -> Result<Duration, String> {
     })
 }
 
-/// Parses the size in `--keep-size`, where `30m` may be a duration that was meant for `--keep`.
+/// Parses the size in `--keep-size`.
 pub fn size_to_keep(text: &str) -> Result<u64, String> {
-    let text = text.trim();
-    let is_duration = text.parse::<f64>().is_err() && duration(text).is_ok();
-    match (size(text), is_duration) {
-        (Ok(_), true) => Err(format!(
-            "m could mean megabytes or minutes: write {:?} for a size, or give a duration to --keep",
-            text.to_uppercase()
-        )),
-        (Err(why), true) => Err(format!("{why}; a duration belongs in --keep")),
-        (size, false) => size,
-    }
+    size(text).map_err(|why| match duration(text) {
+        Ok(_) => format!("{why}; a duration belongs in --keep"),
+        Err(_) => why,
+    })
 }
 
 /// Parses `4096`, `512MiB`, `2G` or `1.5GB`. As in cgroup files, a bare `K`, `M` or `G` is a power
@@ -175,6 +169,7 @@ mod tests {
             ("1G", 1 << 30),
             ("1M", 1 << 20),
             ("2g", 2 << 30),
+            ("500m", 500 << 20),
             ("30mb", 30_000_000),
             ("512Mi", 512 << 20),
             ("2097152", 2 << 20),

@@ -33,8 +33,7 @@ pub fn run(args: Args) -> Result<()> {
     rustix::thread::set_name(&CString::new(name.as_bytes())?)?;
 
     let mut signals = Signals::catch()?;
-    let subject =
-        Subject::survivors(&args.pids, false)?.context("all of its targets had exited")?;
+    let subject = Subject::found(&args.pids, false, "to be profiled")?;
     let plan = Plan {
         options: Options {
             function_probes: args.function_probes,

@@ -37,6 +37,7 @@ mod error;
 mod fields;
 mod folder;
 mod frame;
+mod hosts;
 mod limits;
 mod names;
 mod past;

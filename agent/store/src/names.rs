@@ -34,7 +34,7 @@ pub fn profile_name(number: u64, start_ns: u64) -> String {
     name(number, start_ns, "-look")
 }
 
-fn parse(path: PathBuf) -> Option<RecordFile> {
+pub fn parse(path: PathBuf) -> Option<RecordFile> {
     let stem = path.file_name()?.to_str()?.strip_suffix(".pagestall")?;
     let (number, time) = stem.strip_suffix("-look").unwrap_or(stem).split_once('-')?;
     let start = jiff::civil::DateTime::strptime(TIME, time).ok()?;

@@ -17,3 +17,4 @@ mod released;
 mod report;
 mod saved_files;
 mod top;
+mod two_hosts;

@@ -152,24 +152,6 @@ impl Root {
         words(&modes).find_map(|it| Some(Name::new(it.strip_prefix(b"[")?.strip_suffix(b"]")?)))
     }
 
-    /// Every process, with its name and that of its program's file.
-    pub fn named_processes(&self) -> Vec<(u32, Name, Option<Name>)> {
-        let entries = fs::read_dir(self.join("proc"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let named = |entry: fs::DirEntry| {
-            let pid = entry.file_name().to_str()?.parse().ok()?;
-            let program = fs::read_link(entry.path().join("exe")).ok();
-            let program = program
-                .as_deref()
-                .and_then(|it| it.file_name())
-                .map(Name::from_os);
-            Some((pid, self.long_name(pid)?, program))
-        };
-        entries.filter_map(named).collect()
-    }
-
     /// For how many clock ticks a hypervisor has kept this host's CPUs from running.
     pub fn stolen_ticks(&self) -> Option<u64> {
         number(words(&self.read("proc/stat")?).nth(8)?)

@@ -47,14 +47,13 @@ mod waits;
 use std::collections::BTreeSet;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use pagestall_model::{Hook, Table, Window};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::duty_cycle::HookGroup;
 pub use self::options::{Options, Stacks, Target, Tuning};
@@ -80,7 +79,6 @@ impl Probes {
     /// On return every thread has a running ledger, and the first window has begun.
     pub fn start(options: Options) -> Result<Self> {
         let root = Root::default();
-        raise_open_file_limit();
         let loaded = load::load(&options, &root)?;
         let why_not_copy = loaded.copying_can_freeze.then_some(copying::WHY_NOT);
         let mut snapshots = Snapshots::new(loaded, options, &root)?;
@@ -203,22 +201,4 @@ impl Drop for Probes {
 
 fn lock(snapshots: &Mutex<Snapshots>) -> MutexGuard<'_, Snapshots> {
     snapshots.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The limit on open files as it was before the probes raised it.
-pub fn original_open_file_limit() -> Rlimit {
-    static ORIGINAL: OnceLock<Rlimit> = OnceLock::new();
-    *ORIGINAL.get_or_init(|| getrlimit(Resource::Nofile))
-}
-
-/// Sampling takes two descriptors for each CPU, and stacks one for each mapped program.
-fn raise_open_file_limit() {
-    let limit = original_open_file_limit();
-    _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    );
 }

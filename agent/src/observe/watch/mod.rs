@@ -10,19 +10,20 @@
 //! therefore gives the same report as the live run.
 
 mod command;
+mod living;
 mod lookup;
 mod progress;
 mod reconcile;
 mod signals;
 mod subject;
 
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use pagestall_model::{About, Entry, Period, Window};
 
 pub use self::command::{CannotStart, Child};
+use self::living::Living;
 use self::progress::Progress;
 use self::reconcile::Reconciler;
 pub use self::signals::Signals;
@@ -84,10 +85,10 @@ pub fn watch(
             stdout_to_stderr,
         } => {
             let child = watch.child.insert(Child::start(&words, stdout_to_stderr)?);
-            watch.living = Some(vec![child.exit_handle()?]);
+            watch.living = Some(child.living()?);
         }
         Subject::Processes { living, .. } => {
-            watch.living = Some(living.into_iter().map(|(_, exit)| exit).collect());
+            watch.living = Some(living);
         }
         Subject::Host | Subject::Cgroup(_) => {}
     }
@@ -126,8 +127,8 @@ struct Watch<'a> {
     duration: Option<Duration>,
     signals: &'a mut Signals,
     child: Option<Child>,
-    /// Descriptors that become readable at the exits that end the watch.
-    living: Option<Vec<OwnedFd>>,
+    /// The processes whose last exit ends the watch.
+    living: Option<Living>,
     progress: Progress,
     reconciler: Reconciler,
     stacks: Option<StackLog>,

@@ -61,20 +61,10 @@ impl Subject {
     }
 
     /// The processes that a search found, less any that have exited since.
-    fn found(pids: &[u32], tree: bool, what: &str) -> Result<Self> {
+    pub fn found(pids: &[u32], tree: bool, what: &str) -> Result<Self> {
         let living = Living::among(pids)?;
         ensure!(!living.pids().is_empty(), "every process {what} has exited");
         Ok(Self::Processes { living, tree })
-    }
-
-    pub fn survivors(pids: &[u32], tree: bool) -> Result<Option<Self>> {
-        let mut living = Vec::new();
-        for pid in pids {
-            if let Ok(Self::Processes { living: one, .. }) = Self::processes(&[*pid], tree) {
-                living.extend(one);
-            }
-        }
-        Ok((!living.is_empty()).then_some(Self::Processes { living, tree }))
     }
 
     pub fn unit(unit: &str) -> Result<Self> {

@@ -25,7 +25,6 @@ pub use input::{Content, Input};
 pub use own_cache::{OwnCache, Readers, quota_in};
 use pagestall_reader::{Method, Options, Reader, Source};
 pub use run::{Length, Outcome, Timing, cpu_seconds};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// The open files of a scan, divided into parts for threads.
 pub struct Scan {
@@ -60,7 +59,6 @@ impl Scan {
         options: &Options,
         threads: usize,
     ) -> Result<Self> {
-        allow_many_files();
         let mut small = Options::default();
         small.window = 256 << 10;
         let mut reader = Reader::new(method, &small)?;
@@ -138,12 +136,4 @@ fn cut(inputs: &[Input], threads: usize) -> Vec<Part> {
         before += share;
     }
     parts
-}
-
-/// Raises the limit on open files, since every input stays open, some twice. A failure is ignored,
-/// because opening one file too many gives a clear error.
-fn allow_many_files() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
 }
