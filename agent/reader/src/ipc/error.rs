@@ -54,7 +54,8 @@ pub enum Problem {
     Corrupt(String),
 
     #[error(
-        "claims {size} for {what}, over the limit of {limit}: corrupt, or needs smaller batches"
+        "claims {size} for {what}, over the limit of {limit}; if that is right, write it again in \
+         smaller parts"
     )]
     #[non_exhaustive]
     TooLarge {
@@ -73,6 +74,9 @@ pub enum Problem {
 
     #[error("cannot be read as Parquet: {0}")]
     NotParquet(&'static str),
+
+    #[error("needs a feature that is not supported: {0}")]
+    Unsupported(String),
 }
 
 /// The `known` names that are nearest to `name`, and all of them if they are few.
@@ -102,6 +106,13 @@ fn hint(name: &str, known: &[String]) -> String {
     format!("{guess} nearest of {} columns are {nearest:?}", known.len())
 }
 
+/// Arrow's messages quote names from the file, and some run to several lines.
+pub(crate) fn one_line(message: impl fmt::Display) -> String {
+    let message = message.to_string();
+    let line = message.lines().next().unwrap_or_default().chars().take(300);
+    line.map(|c| if c.is_control() { '?' } else { c }).collect()
+}
+
 impl Problem {
     pub(crate) fn of(self, source: &Source) -> Error {
         Error {
@@ -110,11 +121,13 @@ impl Problem {
         }
     }
 
-    /// Arrow's messages quote names from the file, and some run to several lines.
     pub(crate) fn corrupt(why: impl fmt::Display) -> Self {
-        let why = why.to_string();
-        let line = why.lines().next().unwrap_or_default().chars().take(300);
-        Self::Corrupt(line.map(|c| if c.is_control() { '?' } else { c }).collect())
+        Self::Corrupt(one_line(why))
+    }
+
+    /// For a file that may well be valid.
+    pub(crate) fn unsupported(why: impl fmt::Display) -> Self {
+        Self::Unsupported(one_line(why))
     }
 
     pub(crate) fn check_limit(what: &'static str, size: u64, limit: u64) -> Result<(), Self> {
@@ -128,6 +141,13 @@ impl Problem {
 #[doc(hidden)]
 impl From<arrow_schema::ArrowError> for Problem {
     fn from(error: arrow_schema::ArrowError) -> Self {
-        Self::corrupt(error)
+        use arrow_schema::ArrowError::*;
+        match error {
+            NotYetImplemented(_)
+            | OffsetOverflowError(_)
+            | DictionaryKeyOverflowError
+            | RunEndIndexOverflowError => Self::unsupported(error),
+            _ => Self::corrupt(error),
+        }
     }
 }

@@ -1,16 +1,18 @@
 //! What a schema's types mean for the layout of a batch.
 
 use std::collections::HashMap;
+use std::slice;
+use std::sync::Arc;
 
 use arrow_ipc::FieldNode;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use super::Problem;
 
-/// The indices of the fields called `names`, in that order and each once.
-pub fn choose(fields: &Fields, names: Option<&[&str]>) -> Result<Vec<usize>, Problem> {
+/// The indices of the columns in `all` that are called `names`, in that order and each once.
+pub fn choose(all: &[&str], names: Option<&[&str]>) -> Result<Vec<usize>, Problem> {
     let Some(names) = names else {
-        return Ok((0..fields.len()).collect());
+        return Ok((0..all.len()).collect());
     };
     let mut chosen = Vec::new();
     for (position, &name) in names.iter().enumerate() {
@@ -18,11 +20,11 @@ pub fn choose(fields: &Fields, names: Option<&[&str]>) -> Result<Vec<usize>, Pro
             continue;
         }
         let before = chosen.len();
-        chosen.extend((0..fields.len()).filter(|&index| fields[index].name() == name));
+        chosen.extend((0..all.len()).filter(|&index| all[index] == name));
         if chosen.len() == before {
             return Err(Problem::UnknownColumn {
                 name: name.into(),
-                known: fields.iter().map(|field| field.name().clone()).collect(),
+                known: all.iter().map(|&name| name.into()).collect(),
             });
         }
     }
@@ -42,26 +44,59 @@ pub fn children(data_type: &DataType) -> Vec<&FieldRef> {
     }
 }
 
-fn array_count(data_type: &DataType) -> usize {
-    1 + children(data_type)
-        .into_iter()
-        .map(|it| array_count(it.data_type()))
-        .sum::<usize>()
+/// `data_type` with each of its [`children`] replaced, in order.
+pub fn with_children(
+    data_type: &DataType,
+    mut replace: impl FnMut(&FieldRef) -> FieldRef,
+) -> DataType {
+    use DataType::*;
+    match data_type {
+        List(item) => List(replace(item)),
+        LargeList(item) => LargeList(replace(item)),
+        ListView(item) => ListView(replace(item)),
+        LargeListView(item) => LargeListView(replace(item)),
+        FixedSizeList(item, size) => FixedSizeList(replace(item), *size),
+        Map(entries, is_sorted) => Map(replace(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(replace).collect()),
+        Union(fields, mode) => Union(
+            fields.iter().map(|(id, it)| (id, replace(it))).collect(),
+            *mode,
+        ),
+        RunEndEncoded(ends, values) => RunEndEncoded(replace(ends), replace(values)),
+        other => other.clone(),
+    }
 }
 
-/// Makes nullable the columns that have nulls among a batch's `nodes`. pyarrow writes such files.
+/// Makes nullable the fields, at any depth, that have nulls among a batch's `nodes`. pyarrow writes
+/// such files.
 pub fn allow_nulls(fields: &mut Fields, nodes: &[FieldNode]) {
-    let mut at = 0;
-    for index in 0..fields.len() {
-        let field = &fields[index];
-        let has_nulls = nodes[at].null_count() > 0 && !field.data_type().is_null();
-        at += array_count(field.data_type());
-        if has_nulls && !field.is_nullable() {
-            let mut all = fields.to_vec();
-            std::sync::Arc::make_mut(&mut all[index]).set_nullable(true);
-            *fields = all.into();
-        }
+    if nodes.iter().any(|it| it.null_count() > 0) {
+        let nodes = &mut nodes.iter();
+        *fields = fields.iter().map(|it| with_nulls(it, 0, nodes)).collect();
     }
+}
+
+/// `field` may have up to `excused` nulls without being nullable, as those of its parent.
+fn with_nulls(field: &FieldRef, excused: i64, nodes: &mut slice::Iter<FieldNode>) -> FieldRef {
+    use DataType::*;
+    let nulls = nodes.next().map_or(0, FieldNode::null_count);
+    let excuses = match field.data_type() {
+        Struct(_) => nulls,
+        FixedSizeList(_, size) => nulls.saturating_mul((*size).into()),
+        Map(..) | Union(..) | RunEndEncoded(..) => i64::MAX,
+        _ => 0,
+    };
+    let data_type = with_children(field.data_type(), |it| with_nulls(it, excuses, nodes));
+    let nullable = field.is_nullable() || nulls > excused && !data_type.is_null();
+    if (nullable, &data_type) == (field.is_nullable(), field.data_type()) {
+        return field.clone();
+    }
+    Arc::new(
+        (**field)
+            .clone()
+            .with_data_type(data_type)
+            .with_nullable(nullable),
+    )
 }
 
 fn value_type(field: &Field) -> &DataType {

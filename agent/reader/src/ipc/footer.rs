@@ -4,18 +4,20 @@ use std::ops::Range;
 
 use arrow_ipc::Message;
 use arrow_schema::Schema;
-use flatbuffers::{Vector, VerifierOptions};
+use flatbuffers::{ErrorTraceDetail, InvalidFlatbuffer, Vector, VerifierOptions};
 
 use super::schema::{self, Unsupported};
 use super::{MAX_METADATA_BYTES, Problem};
 use crate::{Reader, Request, Source};
 
 pub const MAGIC: &[u8] = b"ARROW1";
-const CONTINUATION: &[u8] = &[0xff; 4];
+pub const CONTINUATION: &[u8] = &[0xff; 4];
 /// The magic and its padding.
 const HEAD: u64 = 8;
 /// The footer's length and the magic.
 const TAIL: u64 = 10;
+/// How many keys and values of the custom metadata may be binary. Each costs a pass over the footer.
+pub const MOST_BINARY_VALUES: usize = 100;
 
 /// Where a message lies. Blocks are inside the file and do not overlap.
 pub struct Block {
@@ -46,7 +48,9 @@ impl Footer {
         if len > end - HEAD {
             return Err(Problem::corrupt("its footer is longer than the file"));
         }
-        Self::parse(&fetch(reader, source, end - len..end)?, end - len)
+        let mut bytes = fetch(reader, source, end - len..end)?;
+        blank_binary_values(&mut bytes);
+        Self::parse(&bytes, end - len)
     }
 
     fn parse(bytes: &[u8], data_end: u64) -> Result<Self, Problem> {
@@ -54,8 +58,7 @@ impl Footer {
         if !schema.endianness().equals_to_target_endianness() {
             return Err(Problem::BigEndian);
         }
-        let (narrowed, unsupported) = schema::narrowed(schema, bytes)?;
-        let schema = schema::convert(root(&narrowed)?.1)?;
+        let (schema, unsupported) = schema::read(bytes, |bytes| Ok(root(bytes)?.1))?;
         let dictionaries = blocks(footer.dictionaries(), data_end)?;
         let batches = blocks(footer.recordBatches(), data_end)?;
 
@@ -76,12 +79,66 @@ impl Footer {
 
 fn root(bytes: &[u8]) -> Result<(arrow_ipc::Footer<'_>, arrow_ipc::Schema<'_>), Problem> {
     let footer = arrow_ipc::root_as_footer_with_opts(&verifier(bytes), bytes)
-        .map_err(|error| Problem::corrupt(format_args!("bad footer: {error}")))?;
+        .map_err(|error| refused("footer", &error))?;
     let schema = footer.schema();
     Ok((
         footer,
         schema.ok_or_else(|| Problem::corrupt("its footer has no schema"))?,
     ))
+}
+
+/// The schema in the message `bytes`.
+#[cfg(feature = "parquet")]
+pub fn message_schema(bytes: &[u8]) -> Result<arrow_ipc::Schema<'_>, Problem> {
+    let message = arrow_ipc::root_as_message_with_opts(&verifier(bytes), bytes);
+    let schema = message
+        .map_err(|error| refused("schema", &error))?
+        .header_as_schema();
+    schema.ok_or_else(|| Problem::corrupt("a schema is missing"))
+}
+
+/// Puts question marks over custom metadata that is not text. pyarrow writes any bytes there.
+fn blank_binary_values(footer: &mut [u8]) {
+    for _ in 0..MOST_BINARY_VALUES {
+        let error = arrow_ipc::root_as_footer_with_opts(&verifier(footer), footer).err();
+        let Some(place) = error.as_ref().and_then(binary_value) else {
+            return;
+        };
+        footer[place].fill(b'?');
+    }
+}
+
+/// The key or value of custom metadata that `error` refuses because it is not text.
+fn binary_value(error: &InvalidFlatbuffer) -> Option<Range<usize>> {
+    let InvalidFlatbuffer::Utf8Error {
+        range, error_trace, ..
+    } = error
+    else {
+        return None;
+    };
+    let is_custom = |step: &ErrorTraceDetail| match step {
+        ErrorTraceDetail::TableField { field_name, .. } => field_name == "custom_metadata",
+        _ => false,
+    };
+    error_trace
+        .as_ref()
+        .iter()
+        .any(is_custom)
+        .then(|| range.clone())
+}
+
+/// Tells the verifier's own limits from damage.
+fn refused(part: &str, error: &InvalidFlatbuffer) -> Problem {
+    use InvalidFlatbuffer::*;
+    match error {
+        TooManyTables | ApparentSizeTooLarge | DepthLimitReached => Problem::unsupported(
+            format_args!("its {part} has too many columns, or nests them too deeply"),
+        ),
+        _ if binary_value(error).is_some() => {
+            Problem::unsupported(format_args!("its {part} has metadata that is not text"))
+        }
+        _ => Problem::corrupt(format_args!("bad {part}: {error}")),
+    }
 }
 
 fn blocks(listed: Option<Vector<arrow_ipc::Block>>, end: u64) -> Result<Vec<Block>, Problem> {
@@ -121,7 +178,7 @@ pub fn headers(
             let bytes = bytes.strip_prefix(CONTINUATION).unwrap_or(bytes);
             let bytes = bytes.get(4..).unwrap_or_default();
             let message = arrow_ipc::root_as_message_with_opts(&verifier(bytes), bytes)
-                .map_err(|error| Problem::corrupt(format_args!("bad batch header: {error}")))?;
+                .map_err(|error| refused("batch header", &error))?;
             visit(message, &blocks[index].body)?;
         }
     }

@@ -67,7 +67,7 @@ impl Layout {
             is_slice: false,
         };
         if layout.bytes() > body.end - body.start {
-            return Err(Problem::corrupt("a batch's buffers overlap"));
+            return Err(Problem::unsupported("a batch's buffers overlap"));
         }
         Ok(layout)
     }

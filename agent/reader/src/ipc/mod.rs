@@ -28,12 +28,12 @@
 //! array, and 4 GiB after decompression for a batch's chosen columns or for all their dictionaries.
 
 mod decode;
-mod error;
+pub(crate) mod error;
 pub(crate) mod fields;
 pub(crate) mod footer;
 pub(crate) mod guard;
 mod layout;
-mod schema;
+pub(crate) mod schema;
 mod slice;
 
 use std::collections::HashMap;
@@ -45,6 +45,7 @@ pub use error::{Error, Problem};
 use footer::Footer;
 pub use guard::silence_decoder_panics;
 use layout::Layout;
+use schema::Unsupported;
 
 use crate::{Chunk, Reader, Request, Source};
 
@@ -57,10 +58,7 @@ pub(crate) const MAX_VALUES: u64 = 1 << 32;
 /// Threads may share it, each with its own [`Reader`].
 pub struct ArrowFile {
     source: Source,
-    schema: SchemaRef,
-    batches: Vec<Layout>,
-    dictionaries: HashMap<i64, arrow_array::ArrayRef>,
-    dictionary_requests: Vec<Request>,
+    columns: ArrowColumns,
 }
 
 impl ArrowFile {
@@ -79,57 +77,21 @@ impl ArrowFile {
     /// Reads the metadata of `columns`, or of all for `None`, and the dictionaries that they use.
     ///
     /// Batches have the columns in the order named. A name that the file has twice chooses both.
-    /// A column that holds nulls is nullable, whatever the file's schema says.
+    /// A field that holds nulls is nullable, whatever the file's schema says.
     pub fn open(
         reader: &mut Reader,
         source: &Source,
         columns: Option<&[&str]>,
     ) -> Result<Self, Error> {
-        Self::load(reader, source, columns).map_err(|problem| problem.of(source))
-    }
-
-    fn load(reader: &mut Reader, source: &Source, names: Option<&[&str]>) -> Result<Self, Problem> {
-        let footer = Footer::read(reader, source)?;
-        let all = footer.schema.fields();
-        let chosen = fields::choose(all, names)?;
-        if let Some(unsupported) = footer
-            .unsupported
-            .iter()
-            .find(|it| chosen.contains(&it.column))
-        {
-            return Err(Problem::UnsupportedColumn {
-                name: all[unsupported.column].name().clone(),
-                cause: unsupported.cause.clone(),
-            });
-        }
-        let mut schema = footer.schema.project(&chosen)?;
-
-        let mut batches = Vec::new();
-        footer::headers(reader, source, &footer.batches, |message, body| {
-            let header = message.header_as_record_batch();
-            let header = header.ok_or_else(|| Problem::corrupt("a record batch is missing"))?;
-            let layout = Layout::new(header, message.version(), body, all, &chosen)?;
-            fields::allow_nulls(&mut schema.fields, &layout.arrays.nodes);
-            for slice in slice::split(layout, schema.fields()) {
-                slice.check_size()?;
-                batches.push(slice);
-            }
-            Ok(())
-        })?;
-        let (dictionaries, dictionary_requests) =
-            decode::dictionaries(reader, source, &footer.dictionaries, &schema)?;
         Ok(Self {
+            columns: ArrowColumns::open(reader, source, columns)?,
             source: source.clone(),
-            schema: Arc::new(schema),
-            batches,
-            dictionaries,
-            dictionary_requests,
         })
     }
 
     /// The schema of the chosen columns.
     pub fn schema(&self) -> &SchemaRef {
-        &self.schema
+        self.columns.schema()
     }
 
     /// Yields every batch in order.
@@ -148,7 +110,7 @@ impl ArrowFile {
     /// How many batches there are to [`request`](Self::request) and [`decode`](Self::decode): the
     /// two halves of [`read`](Self::read), for async code or to spread a file over threads.
     pub fn batch_count(&self) -> usize {
-        self.batches.len()
+        self.columns.batch_count()
     }
 
     /// The bytes that batch `index` needs.
@@ -157,7 +119,7 @@ impl ArrowFile {
     ///
     /// If there is no such batch.
     pub fn request(&self, index: usize) -> Request {
-        self.batches[index].request()
+        self.columns.request(index)
     }
 
     /// Makes batch `index` from the answer to its [`request`](Self::request).
@@ -166,6 +128,85 @@ impl ArrowFile {
     ///
     /// If there is no such batch, or `chunk` answers another request.
     pub fn decode(&self, index: usize, chunk: Chunk) -> Result<RecordBatch, Error> {
+        self.columns.decode(&self.source, index, chunk)
+    }
+
+    /// The bytes that [`open`](Self::open) made the dictionaries from.
+    pub fn dictionary_requests(&self) -> &[Request] {
+        self.columns.dictionary_requests()
+    }
+}
+
+/// An [`ArrowFile`] that does not keep its file open, for a table of more files than can be open at
+/// once.
+pub struct ArrowColumns {
+    schema: SchemaRef,
+    batches: Vec<Layout>,
+    dictionaries: HashMap<i64, arrow_array::ArrayRef>,
+    dictionary_requests: Vec<Request>,
+}
+
+impl ArrowColumns {
+    /// As [`ArrowFile::open`].
+    pub fn open(
+        reader: &mut Reader,
+        source: &Source,
+        columns: Option<&[&str]>,
+    ) -> Result<Self, Error> {
+        Self::load(reader, source, columns).map_err(|problem| problem.of(source))
+    }
+
+    fn load(reader: &mut Reader, source: &Source, names: Option<&[&str]>) -> Result<Self, Problem> {
+        let footer = Footer::read(reader, source)?;
+        let all = footer.schema.fields();
+        let chosen = fields::choose(&Vec::from_iter(all.iter().map(|it| &**it.name())), names)?;
+        Unsupported::check(&footer.unsupported, &footer.schema, &chosen)?;
+        let mut schema = footer.schema.project(&chosen)?;
+
+        let mut batches = Vec::new();
+        footer::headers(reader, source, &footer.batches, |message, body| {
+            let header = message.header_as_record_batch();
+            let header = header.ok_or_else(|| Problem::corrupt("a record batch is missing"))?;
+            let layout = Layout::new(header, message.version(), body, all, &chosen)?;
+            fields::allow_nulls(&mut schema.fields, &layout.arrays.nodes);
+            for slice in slice::split(layout, schema.fields()) {
+                slice.check_size()?;
+                batches.push(slice);
+            }
+            Ok(())
+        })?;
+        let (dictionaries, dictionary_requests) =
+            decode::dictionaries(reader, source, &footer.dictionaries, &schema)?;
+        Ok(Self {
+            schema: Arc::new(schema),
+            batches,
+            dictionaries,
+            dictionary_requests,
+        })
+    }
+
+    /// As [`ArrowFile::schema`].
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// As [`ArrowFile::batch_count`].
+    pub fn batch_count(&self) -> usize {
+        self.batches.len()
+    }
+
+    /// As [`ArrowFile::request`].
+    pub fn request(&self, index: usize) -> Request {
+        self.batches[index].request()
+    }
+
+    /// As [`ArrowFile::decode`]. `source` is the same file, which may have been opened again.
+    pub fn decode(
+        &self,
+        source: &Source,
+        index: usize,
+        chunk: Chunk,
+    ) -> Result<RecordBatch, Error> {
         decode::batch(
             &self.batches[index],
             chunk,
@@ -174,12 +215,12 @@ impl ArrowFile {
         )
         .map_err(|problem| {
             // Under mmap, a file that was cut short looks like corrupt data.
-            let cause = self.source.verify().err();
-            cause.map_or(problem, Problem::from).of(&self.source)
+            let cause = source.verify().err();
+            cause.map_or(problem, Problem::from).of(source)
         })
     }
 
-    /// The bytes that [`open`](Self::open) made the dictionaries from.
+    /// As [`ArrowFile::dictionary_requests`].
     pub fn dictionary_requests(&self) -> &[Request] {
         &self.dictionary_requests
     }

@@ -1,4 +1,4 @@
-//! The footer's schema, also where it has a type that arrow does not know.
+//! A schema in Arrow's own encoding, also where it has a type that arrow does not know.
 
 use arrow_ipc::{Int, Type};
 use arrow_schema::Schema;
@@ -11,9 +11,31 @@ pub struct Unsupported {
     pub cause: String,
 }
 
+impl Unsupported {
+    /// Fails if one of `all` is among the `chosen` columns of `schema`.
+    pub fn check(all: &[Self], schema: &Schema, chosen: &[usize]) -> Result<(), Problem> {
+        match all.iter().find(|it| chosen.contains(&it.column)) {
+            None => Ok(()),
+            Some(it) => Err(Problem::UnsupportedColumn {
+                name: schema.field(it.column).name().clone(),
+                cause: it.cause.clone(),
+            }),
+        }
+    }
+}
+
+/// Reads the schema that `find` locates in the flatbuffer `bytes`.
+pub fn read(
+    bytes: &[u8],
+    find: fn(&[u8]) -> Result<arrow_ipc::Schema<'_>, Problem>,
+) -> Result<(Schema, Vec<Unsupported>), Problem> {
+    let (narrowed, unsupported) = narrowed(find(bytes)?, bytes)?;
+    Ok((convert(find(&narrowed)?)?, unsupported))
+}
+
 /// Turns integers of a width that arrow lacks, such as Polars' Int128, into 64-bit ones, in a copy
-/// of the footer's `bytes`. Their arrays are laid out alike, so the columns beside them can be found.
-pub fn narrowed(
+/// of `bytes`. Their arrays are laid out alike, so the columns beside them can be found.
+fn narrowed(
     schema: arrow_ipc::Schema,
     bytes: &[u8],
 ) -> Result<(Vec<u8>, Vec<Unsupported>), Problem> {
@@ -41,8 +63,10 @@ pub fn narrowed(
     Ok((copy, unsupported))
 }
 
-pub fn convert(schema: arrow_ipc::Schema) -> Result<Schema, Problem> {
-    let schema = arrow_ipc::convert::try_fb_to_schema(schema)?;
+fn convert(schema: arrow_ipc::Schema) -> Result<Schema, Problem> {
+    let schema = arrow_ipc::convert::try_fb_to_schema(schema);
+    // The flatbuffer is sound, so this may be a type that a later format allows.
+    let schema = schema.map_err(Problem::unsupported)?;
     schema
         .fields()
         .iter()
