@@ -15,6 +15,7 @@ use super::scan_args::{Columns, Trimmed, cpus, method, up_to};
 use super::usage::misuse;
 use super::{parse, shape};
 use crate::trial::ab::{self, Console, Scenario, Settings, report};
+use crate::trial::scan::{Allowance, Listing};
 
 /// Engines run more threads than CPUs to hide the wait in faults, and share the cache among them.
 const LEAST_DEFAULT_THREADS: usize = 32;
@@ -22,8 +23,8 @@ const MOST_LIMITS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files to read. They are never written, but are evicted from the page cache, or copied if in
-    /// use [default: generated files]
+    /// Files or folders to read. They are never written, but are evicted from the page cache, or
+    /// copied if in use [default: generated files]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Imitate a load on generated data and compare remedies for it. Give a saved file, or the
@@ -111,10 +112,11 @@ fn is_among(path: &PathBuf, files: &[PathBuf]) -> bool {
 pub fn run(args: Args) -> Result<()> {
     let default_threads = cpus().max(LEAST_DEFAULT_THREADS).max(args.pods);
     let threads = args.threads.unwrap_or(default_threads);
+    let Listing { files, notes } = Listing::of(&args.files)?;
     if args.pods > threads {
         misuse("--pods cannot exceed --threads, which are split over the worker processes");
     } else if (args.output.as_ref())
-        .is_some_and(|path| is_among(path, &args.files) || is_among(path, args.like.as_slice()))
+        .is_some_and(|path| is_among(path, &files) || is_among(path, args.like.as_slice()))
     {
         misuse("--output names one of the files to read, which the report would overwrite");
     }
@@ -148,14 +150,19 @@ pub fn run(args: Args) -> Result<()> {
             Method::Uring,
         ],
     };
+    let readers = chosen(&args.readers, readers);
+    // Every reader must have the same number of threads, so the most demanding one decides.
+    let fitting = |&it: &Method| Allowance::new(it, threads, 1).threads * args.pods;
+    let allowed = readers.iter().map(fitting).fold(threads, usize::min);
     let settings = Settings {
-        files: args.files,
+        files,
+        notes,
         directory: args.dir,
         size: args.size,
         content: args.columns.content(),
-        readers: chosen(&args.readers, readers),
+        readers,
         scenarios,
-        threads,
+        threads: allowed,
         workers: args.pods,
         repeats: args.repeats,
         memory_limits,
@@ -165,6 +172,11 @@ pub fn run(args: Args) -> Result<()> {
     };
     // Catch signals before creating anything, so that an interrupt always leads to a clean-up.
     let console = Console::new()?;
+    if allowed < threads {
+        console.say(&format!(
+            "too few open files are allowed (ulimit -Hn) for {threads} threads, so at most {allowed} run"
+        ));
+    }
     if args.generate_only {
         return ab::generate(&settings, &console);
     } else if let Some(phase) = args.toggle {

@@ -13,15 +13,15 @@ use super::output::Output;
 use super::parse;
 use super::scan_args::{Columns, advice, cpus, method, up_to};
 use super::usage::misuse;
-use crate::trial::scan::{self, Content, Length, Readers, Scan};
+use crate::trial::scan::{self, Allowance, Content, Length, Listing, Readers, Scan};
 use crate::trial::{self};
 
 const MIB: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files to read. Arrow IPC files (Feather v2) are decoded, as are Parquet files with
-    /// --columns; others are read as bytes
+    /// Files or folders to read. Arrow IPC files (Feather v2) are decoded, as are Parquet files
+    /// with --columns; others are read as bytes
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The method of reading
@@ -143,8 +143,20 @@ pub fn run(args: Args) -> Result<()> {
         _ if options.is_direct(method) => Method::Uring,
         _ => Method::Pread,
     };
-    let scan = Scan::open(&args.files, &content, for_metadata, &options, threads)?;
+    let Listing { files, notes } = Listing::of(&args.files)?;
+    let allowed = Allowance::new(method, threads, options.depth);
+    let scan = Scan::open(
+        &files,
+        &content,
+        for_metadata,
+        &options,
+        threads,
+        allowed.files,
+    )?;
     let threads = threads.min(scan.part_count());
+    let shortfalls = allowed.fallbacks(threads, options.depth, files.len());
+    let threads = threads.min(allowed.threads);
+    options.depth = allowed.depth;
     if args.window.is_none() {
         options.window = default_window(threads, scan.least_window(&options));
     }
@@ -157,6 +169,8 @@ pub fn run(args: Args) -> Result<()> {
     let length = args.duration.map_or(passes, Length::AtLeastOnePass);
     let mut outcome = scan.run(&mut readers.make(&options, threads)?, length, &|_| {})?;
     outcome.cache = readers.cache();
+    outcome.fallbacks.extend(shortfalls);
+    outcome.notes.extend(notes);
     let output = Output::open(None)?;
     match args.format {
         Format::Text => output.write(&scan::report::text(method, &outcome)),

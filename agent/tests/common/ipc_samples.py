@@ -82,11 +82,14 @@ def write(path: Path, tables: list[pa.Table], **options: object) -> None:
             writer.write_table(table)
 
 
-def totals(column: pa.ChunkedArray) -> dict[str, float]:
+def totals(column: pa.ChunkedArray) -> dict[str, float | str]:
     """What `read` should report."""
     if pa.types.is_string(column.type):
         return {"nulls": column.null_count}
-    return {"nulls": column.null_count, "sum": compute.sum(column).as_py()}
+    total = sum(column.drop_null().to_pylist())
+    if total >= 2**64:
+        return {"nulls": column.null_count, "sum": float(total), "exact_sum": str(total)}
+    return {"nulls": column.null_count, "sum": total}
 
 
 def write_odd(odd: Path) -> None:

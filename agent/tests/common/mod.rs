@@ -4,7 +4,9 @@
 pub mod released;
 
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt8Array};
@@ -15,6 +17,7 @@ use pagestall_testkit::env;
 use pagestall_testkit::files::{Scratch, chill, pattern};
 use pagestall_testkit::process::{PATIENCE, run};
 use proptest::test_runner::{Config, RngSeed};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 pub fn options() -> Options {
@@ -57,6 +60,14 @@ pub fn samples() -> Scratch {
     let script = include_str!("ipc_samples.py");
     run(env::python().args(["-c", script]).arg(scratch.path())).expect_code(0);
     scratch
+}
+
+/// Sets both the soft and the hard limit of the child.
+pub fn with_limit(command: &mut Command, resource: Resource, amount: u64) -> &mut Command {
+    let (current, maximum) = (Some(amount), Some(amount));
+    let limit = move || Ok(setrlimit(resource, Rlimit { current, maximum })?);
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(limit) }
 }
 
 pub fn write_batch(path: &Path, batch: &RecordBatch) {

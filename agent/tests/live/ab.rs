@@ -11,10 +11,10 @@ use pagestall_testkit::files::{Scratch, files_in};
 use pagestall_testkit::json::Json;
 use pagestall_testkit::process::{Running, run, wait_for};
 use pagestall_testkit::{MIB, commands, env, serial};
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal};
 use serde_json::json;
 
-use crate::common::{wide_batch, write_batch};
+use crate::common::{wide_batch, with_limit, write_batch};
 
 const READERS: [&str; 4] = ["mmap", "mmap-tuned", "pread", "uring"];
 
@@ -150,6 +150,33 @@ fn pods_share_the_work_on_a_users_files_and_leave_them_as_they_were() {
     assert_eq!(uring.at("bytes"), alone.at("bytes"));
     assert!(uring.number("attribution.block_io.read_bytes") >= alone.number("bytes"));
     assert!(files.each_ref().map(state) == before);
+}
+
+#[test]
+fn a_folder_may_hold_more_files_than_the_hard_limit_allows() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let table = scratch.join("table");
+    let mut in_use = Vec::new();
+    for day in 0..80 {
+        let path = table.join(format!("day={day}/part-0"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        write_batch(&path, &wide_batch(1000));
+        in_use.push(fs::File::open(path).unwrap());
+    }
+    let alone = json_of(&mut commands::read(&table, "--columns c1"));
+    let flags = "--columns c1 --scenarios cold --repeats 1 --no-attribution --readers";
+    let mut command = ab(&scratch, flags);
+    command.arg("mmap,uring,tokio-fs").arg(&table);
+    let report = json_of(with_limit(&mut command, Resource::Nofile, 64));
+    assert_eq!(report.at("setup.files"), 80);
+    for reader in ["mmap", "uring", "tokio-fs"] {
+        let result = result(&report, "cold", reader);
+        assert_eq!(result.at("checksum"), alone.at("checksum"));
+        assert!(!result.at("fallbacks").to_string().contains("threads run"));
+    }
+    let mut onto_data = ab(&scratch, "--output");
+    onto_data.arg(table.join("day=7/part-0")).arg(&table);
+    assert_fails(&mut onto_data, 2, &["overwrite"]);
 }
 
 #[test]

@@ -16,5 +16,6 @@ mod record;
 mod released;
 mod report;
 mod saved_files;
+mod tables;
 mod top;
 mod two_hosts;

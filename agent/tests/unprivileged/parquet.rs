@@ -4,14 +4,16 @@ use std::fs;
 
 use pagestall_reader::parquet::ParquetFile;
 use pagestall_reader::{Method, Options, Reader, Source};
-use pagestall_testkit::commands::{json_of, read};
+use pagestall_testkit::commands::{assert_fails, json_of, read};
 use pagestall_testkit::files::files_in;
 use pagestall_testkit::json::Json;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::TestRunner;
+use rustix::process::Resource;
 
-use crate::common::{samples, seeded};
+use crate::common::{samples, seeded, with_limit};
+use crate::tables::tables;
 
 const ALL: &str = "name,unit price,wraps,small,id";
 
@@ -61,4 +63,66 @@ fn damage_gives_an_error_or_rows_and_never_a_crash() {
     });
     outcome.unwrap();
     assert!(errors.get() > 300);
+}
+
+#[test]
+fn what_expands_hugely_is_read_in_bounded_memory() {
+    let tables = tables("expanding");
+    let files = files_in(tables.path());
+    assert_eq!(files.len(), 9);
+    for file in files {
+        let rows = file.to_str().unwrap().rsplit('-').next().unwrap();
+        let rows: u64 = rows.parse().unwrap();
+        // The whole column takes 200 MB or more.
+        let mut command = read(&file, "--columns v,id --threads 1 --window 1M");
+        let report = json_of(with_limit(&mut command, Resource::Data, 160 << 20));
+        assert_eq!(report.at("rows"), rows, "{file:?}");
+        assert_eq!(
+            report.at("columns.id.sum"),
+            rows * (rows - 1) / 2,
+            "{file:?}"
+        );
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_a_page_with_a_checksum_is_an_error() {
+    const VALUE: u64 = 0x1122_3344_5566_7788;
+    let tables = tables("checksums");
+    let files = files_in(tables.path());
+    assert_eq!(files.len(), 4);
+    for file in files {
+        let sound = json_of(&mut read(&file, "--columns v"));
+        assert_eq!(sound.at("columns.v.sum"), VALUE + 3);
+        let mut bytes = fs::read(&file).unwrap();
+        let at = bytes.windows(8).position(|it| it == VALUE.to_le_bytes());
+        bytes[at.unwrap()] ^= 1;
+        fs::write(&file, bytes).unwrap();
+        let words = [r#"is corrupt: in column "v""#, "checksum"];
+        assert_fails(&mut read(&file, "--columns id,v"), 1, &words);
+    }
+}
+
+#[test]
+fn a_valid_file_is_never_called_corrupt() {
+    let tables = tables("unusual");
+    let files = files_in(&tables.join("readable"));
+    assert_eq!(files.len(), 12);
+    for file in files {
+        let report = json_of(&mut read(&file, "--columns v,id"));
+        assert_eq!(report.at("columns.id.sum"), 255 * 128, "{file:?}");
+        assert_eq!(report.at("columns.v.nulls"), 1, "{file:?}");
+    }
+    for (name, cause) in [
+        ("int128", "holds 128-bit integers"),
+        ("int128-nested", "holds 128-bit integers"),
+        ("encrypted", "is encrypted"),
+        ("lzo", "is compressed with LZO"),
+    ] {
+        let file = tables.join("refused").join(name);
+        let report = json_of(&mut read(&file, "--columns id"));
+        assert_eq!(report.at("columns.id.sum"), 255 * 128, "{name}");
+        let words = format!(r#"has a column "v" that {cause}"#);
+        assert_fails(&mut read(&file, "--columns id,v"), 1, &[&words]);
+    }
 }

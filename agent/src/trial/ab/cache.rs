@@ -60,12 +60,12 @@ pub fn cached_share(scan: &Scan) -> Result<Option<f64>> {
 }
 
 fn residency(file: &File, input: &Input) -> io::Result<Option<Vec<u8>>> {
-    let (user, path) = (rustix::process::geteuid(), input.source.path());
+    let (user, path) = (rustix::process::geteuid(), &input.file.path);
     let ours = user.is_root() || file.metadata()?.uid() == user.as_raw();
     if !ours && rustix::fs::access(path, Access::WRITE_OK).is_err() {
         return Ok(None);
     }
-    let len = input.source.size() as usize;
+    let len = input.file.size as usize;
     let map = memmap2::MmapOptions::new()
         .len(len)
         .map_raw_read_only(file)?;
@@ -78,7 +78,7 @@ fn residency(file: &File, input: &Input) -> io::Result<Option<Vec<u8>>> {
 }
 
 fn with_file<T>(input: &Input, action: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
-    let path = input.source.path();
+    let path = &input.file.path;
     let result = File::open(path).and_then(|file| action(&file));
     result.with_context(|| {
         format!(

@@ -149,21 +149,24 @@ pub fn replace_with_copies(
         "{} is in use ({why}){others}",
         Name::from_os(&files[*first])
     );
-    let sources = used.keys().map(|index| Source::open(&files[*index]));
-    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    let sizes = used
+        .keys()
+        .map(|index| Source::open(&files[*index]).map(|it| it.size()));
+    let bytes = sizes.sum::<Result<u64, _>>()?;
     let remedy = "pass --in-place to evict it all the same, which will slow its users,";
-    let mut folder = Folder::new(parent, sources.iter().map(Source::size).sum(), remedy)
+    let mut folder = Folder::new(parent, bytes, remedy)
         .with_context(|| format!("{notice}, and cannot be copied"))?;
     console.say(&format!(
         "{notice}, so ab measures on a copy and leaves it alone"
     ));
-    console.begin("copying", sources.len());
+    console.begin("copying", used.len());
     let mut note = format!("{notice}, so a copy was measured");
     let device = |path: &Path| path.metadata().map(|it| it.dev()).ok();
     if device(parent) != device(&files[*first]) {
         note += ", on another file system (choose one with --dir)";
     }
-    for source in &sources {
+    for index in used.keys() {
+        let source = &Source::open(&files[*index])?;
         let name = Name::from_os(source.path());
         console.step(name.to_string());
         let copied = folder.add("").map_err(Into::into);

@@ -34,6 +34,8 @@ impl Scenario {
 pub struct Settings {
     /// When empty, `size` bytes are generated under `directory`.
     pub files: Vec<PathBuf>,
+    /// What the report should say of `files`.
+    pub notes: Vec<String>,
     pub directory: PathBuf,
     pub size: Option<u64>,
     pub content: Option<Content>,

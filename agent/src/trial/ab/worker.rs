@@ -15,7 +15,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use super::mode::IoMode;
 use super::protocol::{Measured, ReadTask, Reply, Task};
 use super::writer;
-use crate::trial::scan::{self, Length, Readers, Scan, Timing};
+use crate::trial::scan::{self, Allowance, Length, Readers, Scan, Timing};
 
 pub fn main() -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -42,10 +42,21 @@ fn read(task: &ReadTask) -> Result<()> {
     options.advice = find(Advice::ALL, Advice::name, &task.advice)?;
     let files: Vec<_> = task.files.iter().map(PathBuf::from).collect();
     let for_metadata = find(Method::ALL, Method::name, &task.metadata_reader)?;
-    let mut scan = Scan::open(&files, &task.content, for_metadata, &options, task.threads)?;
+    let threads = (task.worker..task.threads).step_by(task.workers).len();
+    let allowed = Allowance::new(method, threads, options.depth);
+    let mut scan = Scan::open(
+        &files,
+        &task.content,
+        for_metadata,
+        &options,
+        task.threads,
+        allowed.files,
+    )?;
     scan.keep_share(task.worker, task.workers);
-    let threads = (task.worker..task.threads).step_by(task.workers);
-    let threads = threads.len().min(scan.part_count());
+    let threads = threads.min(scan.part_count());
+    let shortfalls = allowed.fallbacks(threads, options.depth, files.len());
+    let threads = threads.min(allowed.threads);
+    options.depth = allowed.depth;
     let readers = Readers::new(method, || task.quota / task.workers as u64)?;
     if task.fills_first {
         scan.run(
@@ -73,7 +84,7 @@ fn read(task: &ReadTask) -> Result<()> {
             checksum: outcome.checksum,
             query_seconds: Vec::from_iter(spans.map(|(start, end)| (end - start).as_secs_f64())),
             cache: readers.cache().map(|cache| cache.since(filled)),
-            fallbacks: outcome.fallbacks,
+            fallbacks: outcome.fallbacks.into_iter().chain(shortfalls).collect(),
             ..Measured::default()
         })
     })

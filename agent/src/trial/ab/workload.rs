@@ -25,7 +25,7 @@ const ROOMY_WINDOWS: usize = 16 << 20;
 const KERNEL_PER_THREAD: u64 = 96 << 10;
 
 pub struct Workload {
-    /// Opened only for the files' metadata. The workers do the reading.
+    /// Only the files' metadata, with no file open. The workers do the reading.
     pub scan: Scan,
     pub content: Content,
     pub threads: usize,
@@ -61,15 +61,14 @@ impl Workload {
         // Open the originals before making any copy, so that errors and notes name the user's
         // files.
         let mut workload = Self::open(settings.files.clone(), content.clone(), threads, workers)?;
+        workload.notes.extend_from_slice(&settings.notes);
         if settings.evicts() {
             let (mut files, mut notes) = (settings.files.clone(), workload.notes.clone());
-            // Close the files, or this process would be found among their users.
-            drop(workload);
             let copies = match settings.in_place {
                 true => None,
                 false => in_use::replace_with_copies(&mut files, &settings.directory, console)?,
             };
-            if files.iter().any(|file| settings.files.contains(file)) {
+            if files.iter().zip(&settings.files).any(|(a, b)| a == b) {
                 console.say(
                     "ab only reads your files, but it will evict them from the page cache before each \
                      cold trial: other users of them will slow down",
@@ -108,7 +107,7 @@ impl Workload {
         let no_uring = Reader::new(Method::Uring, &small).err();
         let no_uring = no_uring.map(|error| error.to_string());
         let (method, options) = (metadata_reader(&no_uring), scan::options());
-        let scan = Scan::open(&files, &content, method, &options, threads)?;
+        let scan = Scan::open(&files, &content, method, &options, threads, 0)?;
         check_distinct(&files)?;
         ensure!(scan.bytes() > 0, "the files hold no data to read");
         let threads = threads.min(scan.part_count());
@@ -159,7 +158,7 @@ impl Workload {
     }
 
     fn file_bytes(&self) -> u64 {
-        self.scan.inputs.iter().map(|it| it.source.size()).sum()
+        self.scan.inputs.iter().map(|it| it.file.size).sum()
     }
 
     /// Checks the limit that was `asked` for. The default is just enough for the windows, so a

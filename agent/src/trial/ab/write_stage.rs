@@ -123,7 +123,14 @@ fn clear(files: &[PathBuf]) -> Result<()> {
 /// The checksum of what is on the disk.
 fn read_back(files: &[PathBuf]) -> Result<u64> {
     let (method, options) = (Method::PreadDirect, scan::options());
-    let scan = Scan::open(files, &Content::Bytes, method, &options, files.len())?;
+    let scan = Scan::open(
+        files,
+        &Content::Bytes,
+        method,
+        &options,
+        files.len(),
+        files.len(),
+    )?;
     let mut readers = Reader::for_threads(method, &options, files.len())?;
     Ok(scan.run(&mut readers, Length::Passes(1), &|_| {})?.checksum)
 }

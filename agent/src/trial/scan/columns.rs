@@ -9,16 +9,14 @@ use pagestall_reader::ipc::arrow_schema::{DataType, Schema};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sum {
-    Signed(i64),
-    Unsigned(u64),
+    Integer(i128),
     Float(f64),
 }
 
 impl Sum {
     fn as_float(self) -> f64 {
         match self {
-            Self::Signed(sum) => sum as f64,
-            Self::Unsigned(sum) => sum as f64,
+            Self::Integer(sum) => sum as f64,
             Self::Float(sum) => sum,
         }
     }
@@ -27,11 +25,7 @@ impl Sum {
     fn plus(self, other: Self) -> Self {
         use Sum::*;
         match (self, other) {
-            (Signed(a), Signed(b)) => Signed(a.wrapping_add(b)),
-            (Unsigned(a), Unsigned(b)) => Unsigned(a.wrapping_add(b)),
-            (Signed(a), Unsigned(b)) | (Unsigned(b), Signed(a)) => {
-                Signed(a.wrapping_add_unsigned(b))
-            }
+            (Integer(a), Integer(b)) => Integer(a + b),
             (a, b) => Float(a.as_float() + b.as_float()),
         }
     }
@@ -47,10 +41,8 @@ pub struct Totals {
 impl Totals {
     /// The totals of a column without rows.
     pub fn empty(data_type: &DataType) -> Self {
-        let sum = if data_type.is_signed_integer() {
-            Some(Sum::Signed(0))
-        } else if data_type.is_unsigned_integer() {
-            Some(Sum::Unsigned(0))
+        let sum = if data_type.is_integer() {
+            Some(Sum::Integer(0))
         } else {
             data_type.is_floating().then_some(Sum::Float(0.0))
         };
@@ -59,23 +51,21 @@ impl Totals {
 
     pub fn of(array: &dyn Array) -> Self {
         let sum = match array.data_type() {
-            DataType::Int8 => Some(signed::<Int8Type>(array)),
-            DataType::Int16 => Some(signed::<Int16Type>(array)),
-            DataType::Int32 => Some(signed::<Int32Type>(array)),
-            DataType::Int64 => Some(signed::<Int64Type>(array)),
-            DataType::UInt8 => Some(unsigned::<UInt8Type>(array)),
-            DataType::UInt16 => Some(unsigned::<UInt16Type>(array)),
-            DataType::UInt32 => Some(unsigned::<UInt32Type>(array)),
-            DataType::UInt64 => Some(unsigned::<UInt64Type>(array)),
+            DataType::Int8 => Some(narrow::<Int8Type>(array)),
+            DataType::Int16 => Some(narrow::<Int16Type>(array)),
+            DataType::Int32 => Some(narrow::<Int32Type>(array)),
+            DataType::Int64 => Some(wide::<Int64Type>(array, |it| it as u64, 1 << 63)),
+            DataType::UInt8 => Some(narrow::<UInt8Type>(array)),
+            DataType::UInt16 => Some(narrow::<UInt16Type>(array)),
+            DataType::UInt32 => Some(narrow::<UInt32Type>(array)),
+            DataType::UInt64 => Some(wide::<UInt64Type>(array, |it| it, 0)),
             DataType::Float16 => Some(float::<Float16Type>(array)),
             DataType::Float32 => Some(float::<Float32Type>(array)),
             DataType::Float64 => Some(float::<Float64Type>(array)),
             _ => None,
         };
-        let nulls = match array.data_type() {
-            DataType::Null => array.len(),
-            _ => array.null_count(),
-        } as u64;
+        // Dictionaries, runs and unions keep nulls among their values.
+        let nulls = array.logical_null_count() as u64;
         Self { nulls, sum }
     }
 
@@ -118,16 +108,54 @@ fn fold<T: ArrowPrimitiveType, S: Default>(
     }
 }
 
-fn signed<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &dyn Array) -> Sum {
-    Sum::Signed(fold::<T, i64>(array, |sum, run| {
-        sum.wrapping_add(lanes(run, i64::wrapping_add))
+/// The most values that are added in 64 bits. Neither 32-bit values nor halves can overflow in it.
+const BLOCK: usize = 1 << 30;
+
+fn narrow<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &dyn Array) -> Sum {
+    Sum::Integer(fold::<T, i128>(array, |sum, run| {
+        let blocks = run.chunks(BLOCK);
+        blocks.fold(sum, |sum, it| {
+            sum + i128::from(lanes(it, i64::wrapping_add))
+        })
     }))
 }
 
-fn unsigned<T: ArrowPrimitiveType<Native: Into<u64>>>(array: &dyn Array) -> Sum {
-    Sum::Unsigned(fold::<T, u64>(array, |sum, run| {
-        sum.wrapping_add(lanes(run, u64::wrapping_add))
+/// The exact sum of 64-bit integers. `bias` is what must be added to one to make it unsigned.
+fn wide<T: ArrowPrimitiveType>(
+    array: &dyn Array,
+    bits: impl Fn(T::Native) -> u64,
+    bias: u64,
+) -> Sum {
+    Sum::Integer(fold::<T, i128>(array, |sum, run| {
+        run.chunks(BLOCK).fold(sum, |sum, block| {
+            let biased = sum_unsigned(block.iter().map(|&it| bits(it) ^ bias));
+            sum + biased - i128::from(bias) * block.len() as i128
+        })
     }))
+}
+
+fn sum_unsigned(values: impl Iterator<Item = u64>) -> i128 {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn avx2(values: impl Iterator<Item = u64>) -> i128 {
+            by_halves(values)
+        }
+        // SAFETY: the CPU has AVX2.
+        return unsafe { avx2(values) };
+    }
+    by_halves(values)
+}
+
+/// Recovers the carries from the sum of the upper halves. Unlike 128-bit additions, it vectorises.
+#[inline(always)]
+fn by_halves(values: impl Iterator<Item = u64>) -> i128 {
+    let (mut wrapped, mut upper) = (0_u64, 0_u64);
+    for value in values {
+        wrapped = wrapped.wrapping_add(value);
+        upper = upper.wrapping_add(value >> 32);
+    }
+    (i128::from(upper) << 32) + i128::from(wrapped.wrapping_sub(upper << 32))
 }
 
 fn float<T: ArrowPrimitiveType<Native: Into<f64>>>(array: &dyn Array) -> Sum {

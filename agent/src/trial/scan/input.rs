@@ -1,12 +1,14 @@
 //! Presents one input file as a numbered list of read requests.
 
 use anyhow::{Result, anyhow};
-use pagestall_reader::ipc::{ArrowFile, RecordBatch, SchemaRef};
-use pagestall_reader::parquet::ParquetFile;
+use pagestall_reader::ipc::{ArrowColumns, ArrowFile, Error, Problem, RecordBatch, SchemaRef};
+use pagestall_reader::parquet::{ParquetColumns, ParquetFile};
 use pagestall_reader::{Chunk, Reader, Request, Source};
 use serde::{Deserialize, Serialize};
 
 use super::checksum::mix;
+use super::file::InputFile;
+use super::table::is_partition_key;
 
 const PAGE: u64 = 4096;
 
@@ -31,7 +33,7 @@ pub enum Content {
 }
 
 pub struct Input {
-    pub source: Source,
+    pub file: InputFile,
     /// Why the file is read as bytes, if the user may have expected columns.
     pub note: Option<String>,
     shape: Shape,
@@ -42,25 +44,31 @@ pub struct Input {
 enum Shape {
     Sequential { step: u64 },
     Random { size: u64, count: u64, seed: u64 },
-    Arrow(ArrowFile),
-    Parquet(ParquetFile),
+    Arrow(ArrowColumns),
+    Parquet(ParquetColumns),
 }
 
 impl Input {
     /// Reads the file's metadata. A file that is read as plain bytes gets requests of `step` bytes.
-    pub fn open(source: Source, content: &Content, step: u64, reader: &mut Reader) -> Result<Self> {
-        let mut note = None;
+    pub fn open(
+        file: InputFile,
+        content: &Content,
+        step: u64,
+        reader: &mut Reader,
+    ) -> Result<Self> {
+        let (source, mut note) = (file.source()?, None);
         let shape = match *content {
             Content::Columns(ref names) => {
                 let names: Vec<_> = names.iter().map(String::as_str).collect();
-                if ParquetFile::recognises(reader, &source)? {
-                    Shape::Parquet(ParquetFile::open(reader, &source, Some(&names))?)
+                let shape = if ParquetFile::recognises(reader, &source)? {
+                    ParquetColumns::open(reader, &source, Some(&names)).map(Shape::Parquet)
                 } else {
-                    Shape::Arrow(ArrowFile::open(reader, &source, Some(&names))?)
-                }
+                    ArrowColumns::open(reader, &source, Some(&names)).map(Shape::Arrow)
+                };
+                shape.map_err(explain)?
             }
             Content::Everything if ArrowFile::recognises(reader, &source)? => {
-                let file = ArrowFile::open(reader, &source, None);
+                let file = ArrowColumns::open(reader, &source, None);
                 Shape::Arrow(file.map_err(|error| anyhow!("{error} (--raw reads it as bytes)"))?)
             }
             Content::Everything => {
@@ -83,7 +91,7 @@ impl Input {
             },
         };
         Ok(Self {
-            source,
+            file,
             note,
             shape,
             repeats: !matches!(content, Content::Scattered { .. }),
@@ -103,14 +111,15 @@ impl Input {
     /// a file that is read as bytes.
     pub fn decode(
         &self,
+        source: &Source,
         index: usize,
         chunk: Chunk,
         mut take: impl FnMut(RecordBatch),
     ) -> Result<()> {
         match &self.shape {
-            Shape::Arrow(file) => take(file.decode(index, chunk)?),
+            Shape::Arrow(file) => take(file.decode(source, index, chunk)?),
             Shape::Parquet(file) => file
-                .decode(index, chunk)
+                .decode(source, index, chunk)
                 .try_for_each(|it| it.map(&mut take))?,
             _ => {}
         }
@@ -119,7 +128,7 @@ impl Input {
 
     pub fn request_count(&self) -> u64 {
         match &self.shape {
-            Shape::Sequential { step } => self.source.size().div_ceil(*step),
+            Shape::Sequential { step } => self.file.size.div_ceil(*step),
             Shape::Random { count, .. } => *count,
             Shape::Arrow(file) => file.batch_count() as u64,
             Shape::Parquet(file) => file.row_group_count() as u64,
@@ -138,7 +147,7 @@ impl Input {
     }
 
     fn request(&self, index: u64) -> Request {
-        let end = self.source.size();
+        let end = self.file.size;
         let block = |index: u64, size: u64| (index * size..end.min((index + 1) * size)).into();
         match self.shape {
             Shape::Sequential { step } => block(index, step),
@@ -168,8 +177,7 @@ impl Input {
             Shape::Sequential { step } => step,
             Shape::Random { .. } if self.request_count() == 0 => 0,
             Shape::Random { size, .. } => {
-                size.min(self.source.size()).next_multiple_of(PAGE)
-                    + u64::from(size % PAGE != 0) * PAGE
+                size.min(self.file.size).next_multiple_of(PAGE) + u64::from(size % PAGE != 0) * PAGE
             }
             Shape::Arrow(_) | Shape::Parquet(_) => {
                 let footprints = self.requests().map(|request| footprint(&request, max_gap));
@@ -182,12 +190,24 @@ impl Input {
     /// block.
     pub fn bytes(&self) -> u64 {
         match self.shape {
-            Shape::Sequential { .. } => self.source.size(),
+            Shape::Sequential { .. } => self.file.size,
             Shape::Random { size, count, .. } => size.saturating_mul(count),
             Shape::Arrow(_) | Shape::Parquet(_) => {
                 self.requests().map(|request| bytes_of(&request)).sum()
             }
         }
+    }
+}
+
+/// Says so if the column that a file lacks is one of its partition keys.
+fn explain(error: Error) -> anyhow::Error {
+    match error.problem() {
+        Problem::UnknownColumn { name, .. } if is_partition_key(name, error.path()) => anyhow!(
+            "{name:?} is a partition key: its value is in the path {:?} and not in the file, so \
+             there is nothing to read; leave it out of --columns",
+            error.path()
+        ),
+        _ => error.into(),
     }
 }
 

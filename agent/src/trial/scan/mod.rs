@@ -11,22 +11,28 @@
 
 pub mod checksum;
 mod columns;
+mod descriptors;
+mod file;
 mod input;
 mod own_cache;
 pub mod report;
 mod run;
+mod table;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::Result;
 pub use columns::{Sum, Totals};
+pub use descriptors::Allowance;
+use file::InputFile;
 pub use input::{Content, Input};
 pub use own_cache::{OwnCache, Readers, quota_in};
-use pagestall_reader::{Method, Options, Reader, Source};
+use pagestall_reader::{Method, Options, Reader};
 pub use run::{Length, Outcome, Timing, cpu_seconds};
+pub use table::Listing;
 
-/// The open files of a scan, divided into parts for threads.
+/// The files of a scan, divided into parts for threads.
 pub struct Scan {
     pub inputs: Vec<Input>,
     /// In the files' order.
@@ -51,20 +57,27 @@ pub fn options() -> Options {
 }
 
 impl Scan {
-    /// Opens the files and reads their metadata by `method`.
+    /// Opens the files and reads their metadata by `method`. Only the first `kept` stay open.
     pub fn open(
         paths: &[PathBuf],
         content: &Content,
         method: Method,
         options: &Options,
         threads: usize,
+        kept: usize,
     ) -> Result<Self> {
         let mut small = Options::default();
         small.window = 256 << 10;
         let mut reader = Reader::new(method, &small)?;
         let step = options.read_size.min(options.window) as u64;
-        let open = |path| Input::open(Source::open(path)?, content, step, &mut reader);
-        let inputs = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let mut inputs = Vec::new();
+        for path in paths {
+            let mut input = Input::open(InputFile::open(path)?, content, step, &mut reader)?;
+            if inputs.len() >= kept {
+                input.file.close();
+            }
+            inputs.push(input);
+        }
         let parts = cut(&inputs, threads);
         Ok(Self { inputs, parts })
     }

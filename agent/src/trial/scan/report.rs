@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use pagestall_model::{Name, units};
 use pagestall_reader::Method;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 use super::{Outcome, Sum};
 
@@ -26,12 +26,16 @@ pub fn json(method: Method, outcome: &Outcome) -> Value {
     if let Some(rows) = outcome.rows {
         let columns = outcome.columns.iter().map(|(name, totals)| {
             let mut column = json!({"nulls": totals.nulls});
-            if let Some(sum) = totals.sum {
-                column["sum"] = match sum {
-                    Sum::Signed(sum) => sum.into(),
-                    Sum::Unsigned(sum) => sum.into(),
-                    Sum::Float(sum) => sum.into(),
-                };
+            match totals.sum {
+                Some(Sum::Integer(sum)) => match Number::from_i128(sum) {
+                    Some(number) => column["sum"] = number.into(),
+                    None => {
+                        column["sum"] = (sum as f64).into();
+                        column["exact_sum"] = sum.to_string().into();
+                    }
+                },
+                Some(Sum::Float(sum)) => column["sum"] = sum.into(),
+                None => {}
             }
             (name.clone(), column)
         });
@@ -62,8 +66,17 @@ pub fn text(method: Method, outcome: &Outcome) -> String {
             units::bytes(cache.quota_bytes),
         );
     }
-    for fallback in &outcome.fallbacks {
-        _ = writeln!(text, "fallback: {fallback}");
+    // There may be one for each of thousands of files, so only the first few of a kind are shown.
+    let fallbacks = Vec::from_iter(&outcome.fallbacks);
+    for alike in fallbacks.chunk_by(|a, b| a.split('"').next() == b.split('"').next()) {
+        let (shown, rest) = alike.split_at(alike.len().min(3));
+        for fallback in shown {
+            _ = writeln!(text, "fallback: {fallback}");
+        }
+        if !rest.is_empty() {
+            let files = units::plural(rest.len(), "more file", "more files");
+            _ = writeln!(text, "fallback: likewise for {files}");
+        }
     }
     for note in &outcome.notes {
         _ = writeln!(text, "note: {note}");
@@ -82,8 +95,7 @@ pub fn text(method: Method, outcome: &Outcome) -> String {
     );
     for (name, (_, totals)) in names.iter().zip(&outcome.columns) {
         let sum = match totals.sum {
-            Some(Sum::Signed(sum)) => sum.to_string(),
-            Some(Sum::Unsigned(sum)) => sum.to_string(),
+            Some(Sum::Integer(sum)) => sum.to_string(),
             Some(Sum::Float(sum)) => format!("{sum:?}"),
             None => "-".to_owned(),
         };

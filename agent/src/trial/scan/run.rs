@@ -56,7 +56,7 @@ struct Found {
     bytes: u64,
     checksum: u64,
     rows: u64,
-    /// Ordered by batch, then by column. Adding them in this order makes sums of floats independent
+    /// Ordered by request, then by column. Adding them in this order makes sums of floats independent
     /// of the number of threads.
     totals: Vec<Totals>,
 }
@@ -169,7 +169,7 @@ impl Run<'_> {
                 self.found[index].get_or_init(|| found).checksum == checksum
                     || !self.scan.inputs[file].repeats,
                 "{:?} changed between two passes over it",
-                self.scan.inputs[file].source.path()
+                self.scan.inputs[file].file.path
             );
         }
     }
@@ -177,8 +177,9 @@ impl Run<'_> {
     /// Returns whether it reached the part's end.
     fn read(&self, reader: &mut Reader, part: &Part, pass: u64, found: &mut Found) -> Result<bool> {
         let input = &self.scan.inputs[part.file];
+        let source = &input.file.source()?;
         if part.requests.start == 0 {
-            for chunk in reader.read(&input.source, input.dictionary_requests().to_vec()) {
+            for chunk in reader.read(source, input.dictionary_requests().to_vec()) {
                 found.absorb(part.file, &chunk?);
             }
         }
@@ -186,13 +187,18 @@ impl Run<'_> {
             .requests
             .clone()
             .map(|index| input.request_in(pass, index));
-        for (count, chunk) in reader.read(&input.source, requests).enumerate() {
+        for (count, chunk) in reader.read(source, requests).enumerate() {
             let chunk = chunk?;
             found.absorb(part.file, &chunk);
-            input.decode(part.requests.start as usize + count, chunk, |batch| {
+            let (index, first) = (part.requests.start as usize + count, found.totals.len());
+            input.decode(source, index, chunk, |batch| {
                 found.rows += batch.num_rows() as u64;
-                let columns = batch.columns().iter();
-                found.totals.extend(columns.map(|array| Totals::of(array)));
+                for (column, array) in batch.columns().iter().enumerate() {
+                    match found.totals.get_mut(first + column) {
+                        Some(totals) => totals.add(Totals::of(array)),
+                        None => found.totals.push(Totals::of(array)),
+                    }
+                }
             })?;
             if self.is_over(pass) {
                 return Ok(false);

@@ -146,21 +146,17 @@ fn bad_input_is_named_with_its_cause() {
     let fifo = samples.join("fifo");
     rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, 0o600.into()).unwrap();
     fs::write(samples.join("empty"), "").unwrap();
+    fs::create_dir(samples.join("no-data")).unwrap();
     fs::write(samples.join("cut"), b"ARROW1\0\0 and no more than that").unwrap();
     for (name, flags, cause) in [
         ("missing", "", "No such file"),
-        ("good", "", "directory"),
+        ("no-data", "", "directory without data files"),
         ("fifo", "", "pipe"),
         ("/proc/self/status", "", "its size"),
         ("cut", "", "cut short"),
         ("empty", "--columns id", "is empty"),
         ("odd/int128", "", r#""huge" that holds 128-bit integers"#),
         ("odd/int128", "--columns nested", r#""nested" that holds"#),
-        (
-            "odd/nulls",
-            "--columns lists",
-            r#"in column "lists": Invalid argument error: non-nullable"#,
-        ),
         ("other/stream", "--columns id", "Arrow stream"),
         ("other/feather-v1", "--columns id", "Feather v1"),
         (
@@ -203,6 +199,7 @@ fn odd_files_give_the_columns_that_can_be_had() {
         json_of(&mut read("nulls", "--columns id")).at("columns.id.nulls"),
         1
     );
+    assert_eq!(json_of(&mut read("nulls", "--columns lists")).at("rows"), 4);
     let sum = |sum| json!({"nulls": 0, "sum": sum});
     let distinct = json!({"id": sum(6), "id#3": sum(7), "id#2": sum(8)});
     assert_eq!(json_of(&mut read("repeats", "")).at("columns"), &distinct);
