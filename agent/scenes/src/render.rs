@@ -18,9 +18,13 @@ pub fn text(file: &Path) -> String {
 }
 
 pub fn json(file: &Path) -> String {
+    json_of(&Summary::of(&period(file)))
+}
+
+pub fn json_of(summary: &Summary) -> String {
     use pagestall_view::json::{Report, write};
     let mut bytes = Vec::new();
-    write(&Report(&Summary::of(&period(file))), &mut bytes).unwrap();
+    write(&Report(summary), &mut bytes).unwrap();
     String::from_utf8(bytes).unwrap()
 }
 

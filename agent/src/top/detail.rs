@@ -2,44 +2,32 @@
 
 use pagestall_model::Cause;
 use pagestall_model::units::{self, bytes, nanos};
-use pagestall_view::summary::{Shares, Summary, Weight};
-use pagestall_view::text::page::fit;
+use pagestall_view::summary::{Shares, Summary, Weight, not_measured};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
+use super::lines::Wrapper;
+
 const MOST_ROWS: usize = 12;
 
-/// Wraps `text` to `width`, indented after `lead`. An empty text gives no lines.
-pub fn wrapped(lead: &str, text: &str, width: usize) -> Vec<Line<'static>> {
-    let indent = " ".repeat(lead.chars().count());
-    let options = textwrap::Options::new(width.max(indent.len() + 1))
-        .initial_indent(lead)
-        .subsequent_indent(&indent);
-    let lines = textwrap::wrap(
-        text,
-        options.word_splitter(textwrap::WordSplitter::NoHyphenation),
-    );
-    Vec::from_iter(
-        lines
-            .into_iter()
-            .filter(|_| !text.is_empty())
-            .map(|it| Line::raw(it.into_owned())),
-    )
-}
-
 pub fn lines(summary: &Summary, width: usize) -> Vec<Line<'static>> {
+    let wrapper = Wrapper::new(summary, width);
+    let wrapped = |lead: &str, text: &str| wrapper.wrapped(lead, text);
     if summary.process_count() == 0 {
-        return wrapped(
-            "",
-            "There is no record of that process at this time.",
-            width,
-        );
+        return wrapped("", "There is no record of that process at this time.");
     }
     let (all, active) = (&summary.all, &summary.all.threads.active_ns);
     let cgroup = all.cgroup.as_ref().map(|it| format!(" in {it}"));
-    let mut lines = vec![Line::raw(format!("{}{}", all.who, cgroup.unwrap_or_default())).bold()];
+    let host = summary.about.map(|it| format!(" on {}", it.host_name));
+    let title = format!(
+        "{}{}{}",
+        all.who,
+        cgroup.unwrap_or_default(),
+        host.unwrap_or_default()
+    );
+    let mut lines = Vec::from_iter(wrapped("", &title).into_iter().map(Line::bold));
     if summary.findings.is_empty() {
-        lines.extend(wrapped("", &summary.verdict, width));
+        lines.extend(wrapped("", &summary.verdict));
     }
     let causes = Shares::of(Cause::ALL.map(|it| (it.key(), active[it])), active.total());
     lines.extend(wrapped(
@@ -49,53 +37,64 @@ pub fn lines(summary: &Summary, width: usize) -> Vec<Line<'static>> {
             nanos(active.total()),
             causes.list(Cause::COUNT)
         ),
-        width,
     ));
 
-    let mut section = |title: String, rows: Vec<Line<'static>>| {
-        if !rows.is_empty() {
-            lines.extend([Line::raw(title).underlined()].into_iter().chain(rows));
-        }
+    let mut section =
+        |title: Vec<Line<'static>>, rows: Vec<Line<'static>>, why_none: Option<&str>| {
+            let rows = match why_none {
+                Some(why) if rows.is_empty() => wrapped("", &not_measured(why)),
+                _ => rows,
+            };
+            if !rows.is_empty() {
+                lines.extend(title.into_iter().map(Line::underlined).chain(rows));
+            }
+        };
+    let row = |name: &str, [waited, inserted, refaulted]: [&str; 3]| {
+        wrapper.row(name, &format!("{waited:>9}{inserted:>11}{refaulted:>11}"))
     };
-    let name = width.saturating_sub(31);
-    let row = |file: &str, cells: [&str; 3]| {
-        format!(
-            "{}{:>9}{:>11}{:>11}",
-            fit(file, name),
-            cells[0],
-            cells[1],
-            cells[2]
-        )
-    };
-    let files = all.files.iter().take(MOST_ROWS / 2).map(|file| {
-        let cells = [
-            file.wait_ns.show(nanos),
-            file.cache.inserted_bytes.show(bytes),
-            file.cache.refault_bytes.show(bytes),
-        ];
-        Line::raw(row(&file.name(), cells.each_ref().map(String::as_str)))
-    });
+    let files = all
+        .files
+        .list()
+        .iter()
+        .take(MOST_ROWS / 2)
+        .flat_map(|file| {
+            let cells = [
+                file.wait_ns.show(nanos),
+                file.cache.inserted_bytes.show(bytes),
+                file.cache.refault_bytes.show(bytes),
+            ];
+            row(
+                &(file.name() + &file.tag_words()),
+                cells.each_ref().map(String::as_str),
+            )
+        });
     section(
         row("Files", ["waited", "inserted", "refaulted"]),
         files.collect(),
+        summary.why_no_files(),
     );
     let timed = |label: &str, ns, words: String| {
-        wrapped(&format!("{label:<12}{:>8}  ", nanos(ns)), &words, width)
+        let time = format!("~{}", nanos(ns));
+        // The lead is shown only beside some text.
+        wrapped(&format!("{label:<12}{time:>8}  "), &(words + " "))
     };
     let waits = summary.stalls().take(MOST_ROWS).flat_map(|it| {
-        let words = it
-            .words(Some(all.who.pid))
-            .into_iter()
-            .chain([format!("×{}", units::count(it.count as f64))]);
+        let count = it.counted().map(|it| format!("×{it}"));
+        let words = it.words(Some(all.who.pid)).into_iter().chain(count);
         timed(it.what.key(), it.ns, Vec::from_iter(words).join(", "))
     });
-    section("Waited for".to_owned(), waits.collect());
-    let sites = summary
-        .sites
-        .iter()
-        .take(MOST_ROWS / 3)
-        .flat_map(|it| timed(it.label(), it.ns, it.function.to_string()));
-    section("Where".to_owned(), sites.collect());
+    section(
+        wrapped("", "Waited for"),
+        waits.collect(),
+        all.waited_for.why_missing(),
+    );
+    let sites = summary.sites.list().iter().take(MOST_ROWS / 3);
+    let sites = sites.flat_map(|it| timed(it.label(), it.ns, it.function.to_string()));
+    section(
+        wrapped("", "Where"),
+        sites.collect(),
+        summary.sites.why_missing(),
+    );
     for found in &summary.findings {
         let finding = &found.finding;
         let words = [
@@ -109,11 +108,12 @@ pub fn lines(summary: &Summary, width: usize) -> Vec<Line<'static>> {
             units::seconds(finding.seconds_lost)
         );
         section(
-            title,
+            wrapped("", &title),
             words
                 .into_iter()
-                .flat_map(|(lead, text)| wrapped(lead, text, width))
+                .flat_map(|(lead, text)| wrapped(lead, text))
                 .collect(),
+            None,
         );
     }
     for caveat in summary
@@ -121,11 +121,7 @@ pub fn lines(summary: &Summary, width: usize) -> Vec<Line<'static>> {
         .iter()
         .filter(|it| it.weight > Weight::Minor)
     {
-        lines.extend(wrapped(
-            &format!("{}: ", caveat.heading),
-            &caveat.text,
-            width,
-        ));
+        lines.extend(wrapped(&format!("{}: ", caveat.heading), &caveat.text));
     }
     lines
 }

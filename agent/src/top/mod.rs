@@ -10,6 +10,7 @@
 
 mod chart;
 mod detail;
+mod lines;
 mod screen;
 mod state;
 mod table;

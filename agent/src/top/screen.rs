@@ -2,13 +2,14 @@
 
 use pagestall_model::{Cause, units};
 use pagestall_view::summary::{Account, Shares, Summary};
-use pagestall_view::text::page::fit;
+use pagestall_view::text::wrap::{padded, width_of};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 
+use super::lines::Wrapper;
 use super::state::{Page, State};
 use super::table::{processes, worst_finding};
 use super::{chart, detail};
@@ -60,7 +61,10 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
             )
         }
     };
-    frame.render_widget(Paragraph::new(heading(state, &summary)).reversed(), head);
+    frame.render_widget(
+        Paragraph::new(heading(state, &summary, width)).reversed(),
+        head,
+    );
     frame.render_widget(Paragraph::new(lines), body);
     frame.render_widget(
         Paragraph::new(if state.notice.is_empty() {
@@ -74,13 +78,13 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
     (state.row, state.scroll) = (row, scroll);
 }
 
-fn heading(state: &State, summary: &Summary) -> String {
+fn heading(state: &State, summary: &Summary, width: usize) -> String {
     if state.extent().is_none() {
         return "pagestall".to_owned();
     }
     let (selected, count) = (state.selected(), state.incidents().len());
-    format!(
-        "{} to {}{}  {}  {}",
+    let heading = format!(
+        "{} to {}{}  {}",
         state.clock(selected.from, "%F %T"),
         state.clock(selected.to, "%T %Z"),
         if state.is_following() {
@@ -89,11 +93,14 @@ fn heading(state: &State, summary: &Summary) -> String {
             ""
         },
         units::plural(count, "incident", "incidents"),
-        summary
-            .about
-            .map(|it| it.host_name.to_string())
-            .unwrap_or_default()
-    )
+    );
+    // Rather than cut the host's name, leave it to the page of a process.
+    let with_host = summary
+        .about
+        .map(|it| format!("{heading}  {}", it.host_name));
+    with_host
+        .filter(|it| width_of(it) <= width)
+        .unwrap_or(heading)
 }
 
 fn overview(
@@ -108,27 +115,12 @@ fn overview(
         (_, 0) => "There is no record of this time.",
         _ => &summary.verdict,
     };
-    let mut lines = Vec::from_iter(
-        detail::wrapped("", verdict, width)
-            .into_iter()
-            .take(3)
-            .map(Line::bold),
-    );
-    let advice = summary.findings.first().map_or("", |it| &it.finding.advice);
-    lines.extend(detail::wrapped("Try: ", advice, width));
     // The verdict gets a fixed number of lines, so that the chart does not move.
-    let verdict_lines = (height / 5).clamp(1, 6);
-    if lines.len() > verdict_lines {
-        lines[verdict_lines - 1] = Line::raw(
-            fit(
-                &lines[verdict_lines - 1].to_string(),
-                width.saturating_sub(2),
-            )
-            .trim_end()
-            .to_owned()
-                + " …",
-        );
-    }
+    let (wrapper, verdict_lines) = (Wrapper::new(summary, width), (height / 5).clamp(1, 6));
+    let verdict = wrapper.shortened("", verdict, verdict_lines.min(3));
+    let mut lines = Vec::from_iter(verdict.into_iter().map(Line::bold));
+    let advice = summary.findings.first().map_or("", |it| &it.finding.advice);
+    lines.extend(wrapper.shortened("Try: ", advice, verdict_lines - lines.len()));
     lines.resize(verdict_lines, Line::default());
     if height >= 14 {
         lines.extend(chart::lines(state, width, (height * 9 / 20).min(20)));
@@ -137,10 +129,10 @@ fn overview(
     let row = |cells: [&str; 5]| {
         format!(
             "{} {:>7} {:>7}  {} {}",
-            fit(cells[0], 18),
+            padded(cells[0], 18),
             cells[1],
             cells[2],
-            fit(cells[3], 21),
+            padded(cells[3], 21),
             cells[4]
         )
     };
@@ -169,7 +161,11 @@ fn overview(
         let mut texts = (0..=3)
             .rev()
             .map(|most| row([&name, &pid, &mean, finding, &causes.list(most)]));
-        let line = Line::raw(texts.find(|it| it.chars().count() <= width).unwrap_or(name));
+        let line = Line::raw(
+            texts
+                .find(|it| width_of(it.trim_end()) <= width)
+                .unwrap_or(name),
+        );
         if at == chosen { line.bold() } else { line }
     }));
     lines

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use jiff::tz::TimeZone;
 use pagestall_diagnose::{Incident, Incidents};
-use pagestall_model::{Cause, Period, SECOND_NS, Selection, Span, Usage, Window};
+use pagestall_model::{Cause, Period, SECOND_NS, Selection, Span, Tally, Window};
 use pagestall_store::{Error, Past};
 use pagestall_view::summary::Summary;
 
@@ -121,7 +121,8 @@ impl State {
         self.extent = Some(self.extent.map_or(span, |it| it.with(span)));
         self.incidents.add(window);
         let watched = window.processes.values().filter(|it| it.detailed);
-        let active = Usage::sum(watched.map(|it| &it.usage)).active();
+        let mut active = Tally::default();
+        watched.for_each(|it| active += &it.usage.active());
         for second in (span.from / SECOND_NS..span.to.div_ceil(SECOND_NS)).take(3600) {
             let within = span.to.min((second + 1).saturating_mul(SECOND_NS))
                 - span.from.max(second * SECOND_NS);

@@ -61,6 +61,47 @@ fn keys_lead_from_incident_to_incident_and_into_a_process() {
 }
 
 #[test]
+fn a_long_path_is_whole_or_else_runs_on_from_edge_to_edge() {
+    let mut command = env::pagestall();
+    command.arg("top").arg(saved::file("views/many-services"));
+    let top = Terminal::start(command);
+    top.shows(&["fault_convoy", "q quit"]);
+    let folder = "a-very-long-directory-name-".repeat(6);
+    let path = format!(
+        "/var/tmp/scenes/many-services/{folder}/{}-",
+        "file".repeat(30)
+    );
+    // The first process with a file is the fifth.
+    top.press("jjjj\r");
+    top.shows(&["Files", "Esc back"]);
+    wait_for("the path in pieces", || {
+        String::from_iter(top.screen().rows(0, 80))
+            .contains(&path)
+            .then_some(())
+    });
+    top.resize(330, 40);
+    wait_for("the path on one row", || {
+        top.screen().rows(0, 330).find(|it| it.starts_with(&path))
+    });
+}
+
+#[test]
+fn a_process_without_a_profile_has_unknown_files_and_call_sites() {
+    let top = over_the_sample("");
+    top.press("g");
+    top.shows(&["Busy, not stalled", ">engine"]);
+    top.press("\r");
+    let screen = top.shows(&["Files", "Where", "Detail:", "Esc back"]);
+    assert_eq!(
+        screen
+            .contents()
+            .matches("Not measured: no triggered profile")
+            .count(),
+        2
+    );
+}
+
+#[test]
 fn without_colour_each_cause_has_a_letter() {
     let top = over_the_sample("1");
     top.press("pp");

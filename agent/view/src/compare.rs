@@ -5,10 +5,13 @@ use pagestall_diagnose::{Finding, Kind};
 use pagestall_model::{Cause, Name, seconds, units};
 use serde_json::{Map, Value, json};
 
-use super::text::page::{Page, fit};
+use super::summary::names_of;
+use super::text::page::{Page, WIDTH};
+use super::text::wrap::{Names, width_of};
 use super::{html, json};
 
 const TEXT_GROUPS: usize = 6;
+const LABEL_WIDTH: usize = 68;
 const MOST_GROUPS: usize = 200;
 /// A cause with fewer threads on both sides gets no row.
 const LEAST_SHOWN: f64 = 0.005;
@@ -79,9 +82,13 @@ fn sentence(group: &Group) -> String {
         };
         format!("{} went from {before} to {after}{unit}", label(measure))
     });
-    let site = group.site.iter().map(|(site, _, [before, after])| {
-        format!("waits in {site} grew from {before:.2} to {after:.2} threads")
-    });
+    let site =
+        group.site.iter().map(
+            |(site, _, [before, after])| match group.is_site_known_before {
+                true => format!("waits in {site} grew from {before:.2} to {after:.2} threads"),
+                false => format!("waits in {site} take {after:.2} threads"),
+            },
+        );
     match Vec::from_iter(site.chain(changes).take(2)).join(", and ") {
         facts if facts.is_empty() => format!("{} {lead}.", group.name),
         facts => format!("{} {lead}: {facts}.", group.name),
@@ -114,12 +121,12 @@ fn rows(group: &Group) -> Vec<Row> {
     let others =
         others.map(|&(measure, rates)| row(label(measure).to_owned(), measure, rates, true));
     let site = group.site.iter().map(|(site, cause, rates)| {
-        row(
-            format!("{} in {site}", cause.key()),
-            Measure::Paging,
-            *rates,
-            true,
-        )
+        let label = format!("{} in {site}", cause.key());
+        let mut row = row(label, Measure::Paging, *rates, group.is_site_known_before);
+        if !group.is_site_known_before {
+            row.figures[0] = "n/a".to_owned();
+        }
+        row
     });
     causes.chain(others).chain(site).collect()
 }
@@ -169,6 +176,27 @@ impl Changes<'_> {
         })
     }
 
+    /// The measures and findings that either side lacks the figures for, or nothing.
+    fn not_compared(&self) -> String {
+        let measures = self.comparison.not_measured.iter().map(|it| label(*it));
+        let kinds = self.comparison.not_judged.iter().map(|it| it.key());
+        match Vec::from_iter(measures.chain(kinds)).join(", ") {
+            all if all.is_empty() => all,
+            all => format!("{all}. One of the periods, or both, did not measure enough."),
+        }
+    }
+
+    fn names(&self) -> Names {
+        let mut names = Names::default();
+        for Side { period, .. } in self.sides {
+            names_of(period).for_each(|it| names.add(it));
+            names.add_escaped(period.about.as_ref().map_or("", |it| &it.scope));
+        }
+        let sites = self.shown(TEXT_GROUPS).flat_map(|it| &it.site);
+        sites.for_each(|it| names.add(&it.0));
+        names
+    }
+
     /// The groups that changed. The first group is shown even if it did not.
     fn shown(&self, most: usize) -> impl Iterator<Item = &Group> {
         let groups = self.comparison.groups.iter().enumerate();
@@ -179,26 +207,24 @@ impl Changes<'_> {
     }
 
     pub fn text(&self) -> String {
-        let (mut page, [before, after]) = (Page::default(), self.described());
+        let (mut page, [before, after]) = (Page::keeping(self.names()), self.described());
         page.item("Verdict", &self.verdict());
         page.item("Before", &before);
         page.item("After", &after);
-        let line = |label: &str, [before, after, change]: [&str; 3]| {
-            format!("{}{before:>12}{after:>12}  {change}", fit(label, 68))
-        };
+        let cells =
+            |[before, after, change]: [&str; 3]| format!("{before:>12}{after:>12}  {change}");
         for group in self.shown(TEXT_GROUPS) {
             page.gap();
-            page.line(&line(&heading(group), ["before", "after", ""]));
-            for Row {
-                label,
-                figures,
-                change,
-            } in rows(group)
-            {
-                page.line(&line(
-                    &format!("  {label}"),
-                    [&figures[0], &figures[1], change],
-                ));
+            let (title, columns) = (heading(group), cells(["before", "after", ""]));
+            if width_of(&title) > WIDTH {
+                page.indented("", &title);
+                page.row("", LABEL_WIDTH, &columns);
+            } else {
+                page.row(&title, LABEL_WIDTH, &columns);
+            }
+            for row in rows(group) {
+                let cells = cells([&row.figures[0], &row.figures[1], row.change]);
+                page.row(&format!("  {}", row.label), LABEL_WIDTH, &cells);
             }
             page.item("  gained", &titles(&group.gained));
             page.item("  try", group.gained.first().map_or("", |it| &it.advice));
@@ -214,6 +240,7 @@ impl Changes<'_> {
                 String::new()
             },
         );
+        page.indented("Not compared: ", &self.not_compared());
         page.item(
             "Figures",
             "are mean numbers of threads. Only those marked up or down are significant changes.",
@@ -234,7 +261,8 @@ impl Changes<'_> {
                 "findings_lost": keys(&group.lost),
                 "threads": Map::from_iter(group.threads.map(|(cause, rates)| (cause.key().to_owned(), pair(rates)))),
                 "grown_wait": group.site.as_ref().map(|(site, cause, rates)| {
-                    json!({"function": site.text(), "cause": cause.key(), "threads": pair(*rates)})
+                    let before = group.is_site_known_before.then_some(rates[0]);
+                    json!({"function": site.text(), "cause": cause.key(), "threads": {"before": before, "after": rates[1]}})
                 }),
             })
         };
@@ -246,6 +274,8 @@ impl Changes<'_> {
                 "complete": period.gaps.is_empty() && period.damage.is_empty() && period.window.is_complete(),
             })
         });
+        let measures = self.comparison.not_measured.iter().map(|it| key(*it));
+        let not_compared = measures.chain(self.comparison.not_judged.iter().map(|it| it.key()));
         let kinds = |of| Vec::from_iter(self.comparison.kinds(of).into_iter().map(Kind::key));
         json!({
             "schema": 1,
@@ -253,6 +283,7 @@ impl Changes<'_> {
             "changed": self.comparison.has_changed(),
             "findings_gained": kinds(|it| &it.gained),
             "findings_lost": kinds(|it| &it.lost),
+            "not_compared": Vec::from_iter(not_compared),
             "before": before,
             "after": after,
             "groups": Value::from_iter(self.comparison.groups.iter().take(MOST_GROUPS).map(group)),
@@ -290,6 +321,7 @@ impl Changes<'_> {
         let page = json!({
             "verdict": self.verdict(),
             "worse": !self.comparison.kinds(|it| &it.gained).is_empty(),
+            "not_compared": self.not_compared(),
             "sides": self.described(),
             "groups": Value::from_iter(self.shown(MOST_GROUPS).map(group)),
         });

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use pagestall_diagnose::{Curve, Figures, Incident, Number, Reason};
 use pagestall_model::{
     Cause, Detail, Figure, Histogram, HolderWas, Job, Keys, Moment, Name, Tally, What, seconds,
+    units,
 };
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
@@ -75,9 +76,6 @@ impl Serialize for Processes<'_> {
 /// The whole report except for the processes.
 fn outline(summary: &Summary) -> Value {
     let (about, origins) = (summary.about, &summary.origins);
-    let missing = origins
-        .iter()
-        .filter_map(|(it, origin)| Some((it, origin.why_missing()?)));
     json!({
         "schema": 1,
         "from": time(summary.start),
@@ -99,6 +97,9 @@ fn outline(summary: &Summary) -> Value {
         },
         "clock_steps": summary.clock_steps,
         "processes": null,
+        "preemptors": list(&summary.preemptors.parts, |(name, ns)| json!({
+            "name": name, "seconds": seconds(*ns), "share": units::share(*ns, summary.preemptors.whole),
+        })),
         "host": {
             "name": about.map(|about| about.host_name.text()),
             "kernel": about.map(|about| about.kernel.text()),
@@ -117,14 +118,14 @@ fn outline(summary: &Summary) -> Value {
         })),
         "estimated": estimated(summary),
         "sources": object(origins, |(figure, origin)| (figure.key(), json!(origin.known()))),
-        "unavailable": object(missing, |(figure, why)| (figure.key(), why.into())),
+        "unavailable": object(summary.unavailable(), |(key, why)| (key, why.into())),
         "stacks": summary.stacks.as_ref().map(|stacks| json!({
             "cut_short": stacks.cut_short(Side::OffCpu),
             "on_cpu_cut_short": stacks.cut_short(Side::OnCpu),
             "unwound": stacks.unwound,
             "notices": list(&stacks.notices, |it| it.join(" ").into()),
         })),
-        "where": summary.stacks.as_ref().map(|_| list(&summary.sites, |site| json!({
+        "where": summary.sites.known().map(|sites| list(sites, |site| json!({
             "function": site.function.text(),
             "library": site.library.as_ref().map(Name::text),
             "callers": list(&site.callers, |it| it.text().into()),
@@ -168,13 +169,7 @@ fn incident(look_back: &LookBack, incident: &Incident) -> Value {
 
 fn estimated(summary: &Summary) -> Vec<&'static str> {
     let mut keys = vec!["futex_behind", "preempted_by", "memory.private_bytes"];
-    keys.extend(
-        summary
-            .stacks
-            .as_ref()
-            .filter(|it| it.unwound)
-            .map(|_| "where"),
-    );
+    keys.extend(summary.sites.known().map(|_| "where"));
     keys.extend((!summary.curves.is_empty()).then_some("memory_curves"));
     for (figure, origin) in &summary.origins {
         if let Measured::Estimate(_) = origin {
@@ -239,7 +234,7 @@ pub fn process(account: &Account) -> Value {
         "on_cpu_samples": account.samples.known(),
         "run_queue_after": times(&account.queued_after_ns),
         "run_queue_behind": times(&account.queued_behind_ns),
-        "preempted_by": others(&account.preempted_by, "seconds", |ns| seconds(ns).into()),
+        "preempted_by": account.preempted_by.known().map(|it| others(it, "seconds", |ns| seconds(ns).into())),
         "cpu_limit": account.quota.map(|(cgroup, limit)| json!({
             "cgroup": cgroup.text(),
             "quota_cpus": limit.quota_cpus,
@@ -247,7 +242,7 @@ pub fn process(account: &Account) -> Value {
             "throttled_periods": limit.throttled_periods,
         })),
         "memory": {
-            "private_bytes": account.private_bytes,
+            "private_bytes": account.private_bytes.known(),
             "mapped_bytes": account.mapped_bytes,
             "cgroup": account.memory_limit.map(|memory_limit| json!({
                 "limit_bytes": memory_limit.group.limit_bytes,
@@ -261,13 +256,14 @@ pub fn process(account: &Account) -> Value {
             })),
         },
         "evicted_by": cache.evicted_by.known().map(evictors),
-        "files": list(account.files.iter().take(MAX_FILES), file),
-        "files_omitted": account.files.len().saturating_sub(MAX_FILES) + account.dropped_files,
+        "files": account.files.known().map(|it| list(it.iter().take(MAX_FILES), file)),
+        "files_omitted": account.files.known().map(|it| account.file_count() - it.len().min(MAX_FILES)),
         "threads": list(&account.by_thread_name, |(name, threads)| json!({
             "name": name.text(),
             "count": threads.count,
             "thread_seconds": seconds(threads.thread_ns),
             "seconds": times(&threads.time_ns),
+            "parked_seconds": seconds(threads.parked_ns),
             "faults": {"major": threads.major_faults, "minor": threads.minor_faults},
         })),
         "functions": {
@@ -304,7 +300,7 @@ fn waited_for(all: &[WaitedFor]) -> Value {
                 "holder": holder.map(|who| json!({"pid": who.pid, "name": who.name.text()})),
                 "holder_was": it.holder_was.map(HolderWas::key),
                 "behind": it.behind.map(What::key),
-                "spin_share": pagestall_model::units::share(it.spin_ns, it.ns),
+                "spin_share": units::share(it.spin_ns, it.ns),
             })
         },
     )
@@ -319,6 +315,7 @@ fn file(account: &FileAccount) -> Value {
         "why_no_path": file.why_no_path,
         "device": format!("{major}:{minor}"),
         "inode": account.id.inode,
+        "generation": account.id.generation,
         "size_bytes": file.size_bytes,
         "deleted": file.deleted,
         "code": file.code,

@@ -1,29 +1,14 @@
 //! Comparisons of scenes. The command `compare` has more tests, in `agent/tests/unprivileged`.
 
-use std::path::Path;
-
-use pagestall_diagnose::compare::{Side, Variation, compare};
-use pagestall_model::{Selection, Span};
+use pagestall_diagnose::compare::compare;
+use pagestall_model::Span;
 use pagestall_scenes::scene;
-use pagestall_store::{Past, Visited};
 use pagestall_testkit::check::mentions;
 use pagestall_testkit::json::Json;
 use pagestall_testkit::workload::Workload;
 use pagestall_view::compare::Changes;
 
-fn side(file: &Path) -> Side {
-    let (past, mut variation) = (Past::open(file).unwrap(), Variation::default());
-    let period = past.period(Span::ALL, Selection::default(), &mut |seen| {
-        if let Visited::Window(window) = seen {
-            variation.add(window);
-        }
-    });
-    variation.close();
-    Side {
-        period: period.unwrap(),
-        variation,
-    }
-}
+use crate::views::side;
 
 #[test]
 fn a_wait_that_grew_is_named_where_no_rule_fires() {
@@ -35,7 +20,7 @@ fn a_wait_that_grew_is_named_where_no_rule_fires() {
         })
     });
     assert!(sides.iter().all(|it| it.report.list("findings").is_empty()));
-    let sides = &sides.each_ref().map(|it| side(&it.file));
+    let sides = &sides.each_ref().map(|it| side(&it.file, Span::ALL));
     let changes = Changes {
         sides,
         comparison: &compare(sides),

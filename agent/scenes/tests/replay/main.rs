@@ -2,6 +2,7 @@
 //! `pagestall_scenes` crate explains how a scene works.
 
 mod advice;
+mod agreement;
 mod compare;
 mod curves;
 mod engine;
@@ -9,7 +10,10 @@ mod faults;
 mod healthy;
 mod html;
 mod in_a_guest;
+mod not_measured;
 mod page_cache;
 mod pyarrow;
 mod text;
+mod views;
 mod waits;
+mod whole_names;

@@ -39,7 +39,8 @@ fn many_processes_long_paths_and_many_findings_still_fit() {
         watch(stage.attribute().pids(&workloads), &workloads);
     });
     assert_eq!(saved.report.list("processes").len(), 24);
-    mentions(&saved.text, &["more in --format json", "…"]);
+    let path = format!("-name-/{}-", "file".repeat(30));
+    mentions(&saved.text, &["more in --format json", &path]);
 }
 
 #[test]

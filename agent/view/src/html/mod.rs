@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::flame;
 use super::summary::{
-    Found, LookBack, Measured, Side, Site, Summary, WaitedFor, Weight, incident_words,
+    Found, LookBack, Measured, Side, Site, Summary, WaitedFor, Weight, incident_words, not_measured,
 };
 
 /// Lists of other processes end after this many.
@@ -52,11 +52,13 @@ pub fn render(summary: &Summary) -> anyhow::Result<String> {
         "curves": curve::charts(&summary.curves),
         "activity": tables::activity(summary),
         "processes": tables::processes(summary),
-        "threads": tables::threads(all),
-        "files": tables::files(all),
+        "threads": tables::threads(summary),
+        "files": tables::files(summary),
         "flame": summary.stacks.as_ref().map(|it| [Side::OffCpu, Side::OnCpu].map(|side| flame::render(it, side, &summary.scope))),
-        "sites": Value::from_iter(summary.sites.iter().take(MAX_SITES).map(site)),
+        "sites": Value::from_iter(summary.sites.list().iter().take(MAX_SITES).map(site)),
         "waited_for": Value::from_iter(summary.stalls().take(MAX_SITES).map(waited_for)),
+        "no_sites": summary.sites.why_missing().map(not_measured),
+        "no_waits": all.waited_for.why_missing().map(not_measured),
         "caveats": caveats(summary),
         "looks_back": summary.look_back.is_some(),
         "incidents": summary.look_back.map(incidents),
@@ -126,7 +128,7 @@ fn waited_for(it: &WaitedFor) -> Value {
     json!({
         "what": it.what.key(),
         "words": it.words(None).join(", "),
-        "count": units::count(it.count as f64),
+        "count": it.counted().unwrap_or_default(),
         "time": units::nanos(it.ns),
     })
 }

@@ -1,11 +1,11 @@
 //! Memory, I/O, processes, threads and files.
 
-use pagestall_model::{Histogram, units};
+use pagestall_model::{Detail, Histogram, units};
 use serde_json::{Value, json};
 
 use super::time::stacked;
 use super::{MAX_NAMED, bytes, plain, shown, width};
-use crate::summary::{self, Account, Amounts, Measured, Shares, Summary, Threads};
+use crate::summary::{self, Amounts, Measured, Shares, Summary, Taken, Threads, not_measured};
 
 const MAX_ROWS: usize = 25;
 const MAX_LIMITS: usize = 3;
@@ -20,23 +20,44 @@ pub fn memory(summary: &Summary) -> Value {
         let group = memory_limit.group;
         let whole = group.limit_bytes.unwrap_or(summary.host.memory_bytes);
         let exact = |amount| bytes(Measured::Exact(amount));
-        let unread = Measured::Missing("their mappings could not be read");
+        let taken = memory_limit
+            .taken()
+            .into_iter()
+            .map(|(kind, amount)| match kind {
+                Taken::Private => ("Private memory", "private", "anon_fault", amount),
+                Taken::Shared => ("Shared memory and tmpfs", "shared", "kernel_lock", amount),
+                Taken::Both => (
+                    "Private and shared memory",
+                    "private and shared",
+                    "anon_fault",
+                    amount,
+                ),
+            });
+        let room = (
+            "Left for page cache",
+            "left for cache",
+            "disk_io",
+            group.cache_room_bytes,
+        );
+        let parts = Vec::from_iter(taken.chain([room]));
+        let busy = units::count(memory_limit.busy_threads);
+        let facts = parts.iter().map(|it| json!([it.0, exact(it.3)])).chain([
+            json!([
+                format!("Left for each busy thread ({busy} on average)"),
+                exact(memory_limit.per_busy_thread_bytes())
+            ]),
+            json!(["Files mapped, summed over processes", bytes(*mapped)]),
+        ]);
+        let bar = parts.iter().map(|(_, legend, colour, amount)| {
+            json!({"legend": legend, "colour": colour, "width": width(*amount, whole)})
+        });
         json!({
             "title": match &group.limited_by {
                 Some(cgroup) => format!("{} limit on {cgroup}", units::bytes(whole)),
                 None => format!("No cgroup limit; the host has {}", units::bytes(whole)),
             },
-            "private": width(group.private_bytes, whole),
-            "room": width(group.cache_room_bytes, whole),
-            "facts": [
-                ["Private memory", exact(group.private_bytes)],
-                ["Left for page cache", exact(group.cache_room_bytes)],
-                [
-                    format!("Left for each busy thread ({} on average)", units::count(memory_limit.busy_threads)),
-                    exact(memory_limit.per_busy_thread_bytes()),
-                ],
-                ["Files mapped, summed over processes", bytes(mapped.map_or(unread, Measured::Exact))],
-            ],
+            "parts": Value::from_iter(bar),
+            "facts": Value::from_iter(facts),
         })
     });
     table(memory_limits, MAX_LIMITS)
@@ -49,12 +70,17 @@ pub fn activity(summary: &Summary) -> Value {
     let mut facts = vec![
         ("Major faults", counted(all.threads.major_faults)),
         ("Minor faults", counted(all.threads.minor_faults)),
-        ("Sleeps in faults", plain(latency(all.fault_waits))),
+        ("Sleeps in faults", timed(&all.fault_waits)),
         ("Voluntary switches", counted(all.voluntary_switches)),
         ("Involuntary switches", counted(all.involuntary_switches)),
         ("Evicted from its files", bytes(all.cache.evicted_bytes)),
         ("Written to disk", bytes(all.block.write_bytes)),
-        ("Disk requests", shown(all.block.latency, latency)),
+        (
+            "Disk requests",
+            shown(all.block.requests(), |count| {
+                latency(count, all.block.latency.known())
+            }),
+        ),
     ];
     if let more @ 1.. = summary.unclaimed_evicted_bytes {
         facts.push((
@@ -66,7 +92,7 @@ pub fn activity(summary: &Summary) -> Value {
         ("handle_mm_fault", &all.handle_mm_fault),
         ("filemap_fault", &all.filemap_fault),
     ] {
-        facts.extend(times.known().map(|it| (function, plain(latency(*it)))));
+        facts.extend(times.known().map(|it| (function, timed(it))));
     }
     if let Some(inserts) = all.inserts.known() {
         let text = format!(
@@ -85,11 +111,16 @@ pub fn activity(summary: &Summary) -> Value {
     json!(facts)
 }
 
-fn latency(histogram: Histogram) -> String {
-    match summary::latency(&histogram) {
-        Some(latency) => format!("{}, {latency}", units::count(histogram.count() as f64)),
-        None => "none".to_owned(),
+fn latency(count: u64, histogram: Option<&Histogram>) -> String {
+    match (count, histogram.and_then(summary::latency)) {
+        (0, None) => "none".to_owned(),
+        (_, None) => format!("{}, not timed", units::count(count as f64)),
+        (_, Some(latency)) => format!("{}, {latency}", units::count(count as f64)),
     }
+}
+
+fn timed(histogram: &Histogram) -> Value {
+    plain(latency(histogram.count(), Some(histogram)))
 }
 
 fn time_row(name: String, threads: &Threads, longest: u64) -> Value {
@@ -114,24 +145,27 @@ pub fn processes(summary: &Summary) -> Value {
             longest.unwrap_or(0),
         );
         row["exited"] = process.exited.into();
-        row["private"] = units::bytes(process.private_bytes).into();
+        row["private"] = bytes(process.private_bytes);
         row["inserted"] = bytes(process.cache.inserted_bytes);
         row
     });
     table(rows, MAX_ROWS)
 }
 
-pub fn threads(all: &Account) -> Value {
-    let groups = &all.by_thread_name;
+pub fn threads(summary: &Summary) -> Value {
+    let groups = &summary.all.by_thread_name;
     let longest = groups.first().map_or(0, |(_, it)| it.active_ns.total());
     let rows = groups
         .iter()
         .map(|(name, it)| time_row(name.to_string(), it, longest));
-    table(rows, MAX_ROWS)
+    let mut table = table(rows, MAX_ROWS);
+    table["missing"] = summary.why_no_thread_names().map(not_measured).into();
+    table
 }
 
-pub fn files(all: &Account) -> Value {
-    let rows = all.files.iter().map(|file| {
+pub fn files(summary: &Summary) -> Value {
+    let all = &summary.all;
+    let rows = all.files.list().iter().map(|file| {
         json!({
             "path": file.name(),
             "tags": Value::from_iter(file.tags()),
@@ -146,12 +180,21 @@ pub fn files(all: &Account) -> Value {
         })
     });
     let mut table = table(rows, MAX_ROWS);
-    table["more"] = (all.files.len().saturating_sub(MAX_ROWS) + all.dropped_files).into();
-    table["evictors"] = evictors(&all.cache.evicted_by).into();
+    table["more"] = (all.file_count() - all.files.list().len().min(MAX_ROWS)).into();
+    let none = "No fault on a file, read into the page cache or eviction was seen";
+    table["otherwise"] = match (summary.why_no_files(), summary.detail) {
+        (Some(why), _) => not_measured(why),
+        (None, Detail::Profiles { .. }) => format!("{none} during the triggered profiles."),
+        (None, _) => format!("{none}."),
+    }
+    .into();
+    table["evictors"] = evictors(&all.cache.evicted_by);
     table
 }
 
-fn evictors(amounts: &Measured<Amounts>) -> String {
-    let shares = amounts.known().map(Shares::of_processes);
-    shares.unwrap_or_default().list(MAX_NAMED)
+fn evictors(amounts: &Measured<Amounts>) -> Value {
+    let shares = amounts
+        .known()
+        .map(|it| Shares::of_processes(it).list(MAX_NAMED));
+    json!({"text": shares.as_deref().unwrap_or("n/a"), "missing": amounts.why_missing()})
 }

@@ -42,18 +42,13 @@ fn bars(bars: impl IntoIterator<Item = Bar>, whole: u64) -> Value {
     bars.into_iter().map(view).collect()
 }
 
-fn split(parts: impl IntoIterator<Item = Bar>) -> Value {
-    let parts = Vec::from_iter(parts);
-    let whole = parts.iter().map(|bar| bar.ns).sum();
-    bars(parts, whole)
-}
-
 fn of_cause((cause, ns): (Cause, u64)) -> Bar {
     bar(cause.key(), cause.key(), cause.meaning(), ns)
 }
 
 pub fn budget(all: &Account) -> Value {
-    split(all.threads.active_ns.entries().map(of_cause))
+    let active = &all.threads.active_ns;
+    bars(active.entries().map(of_cause), active.total())
 }
 
 pub fn excluded(all: &Account) -> Value {
@@ -71,7 +66,10 @@ pub fn excluded(all: &Account) -> Value {
 }
 
 pub fn futex(all: &Account) -> Value {
-    split(all.futex_stalls().map(of_cause))
+    bars(
+        all.futex_stalls().map(of_cause),
+        all.threads.active_ns[Cause::Futex],
+    )
 }
 
 pub fn cpu(all: &Account) -> Value {
@@ -95,14 +93,14 @@ pub fn cpu(all: &Account) -> Value {
         .known()
         .map(|it| units::plural(*it as usize, "sample", "samples"));
     json!({
-        "bars": split(places.map(part)),
+        "bars": bars(places.map(part), all.threads.active_ns[Cause::OnCpu]),
         "missing": all.on_cpu_ns.why_missing(),
         "samples": samples.unwrap_or_default(),
     })
 }
 
 pub fn queued(all: &Account) -> Value {
-    split(all.queued_after_ns.entries().map(|(key, ns)| {
+    let parts = all.queued_after_ns.entries().map(|(key, ns)| {
         let (colour, label) = match key {
             Queued::Plain => ("run_queue", "ordinary work"),
             Queued::WokenFromFault => ("file_fault", "woken from a fault"),
@@ -110,7 +108,8 @@ pub fn queued(all: &Account) -> Value {
             Queued::PreemptedInReclaim => ("reclaim", "preempted in reclaim"),
         };
         bar(colour, label, "", ns)
-    }))
+    });
+    bars(parts, all.threads.active_ns[Cause::RunQueue])
 }
 
 /// Their preemptors, and the quotas that throttled them.

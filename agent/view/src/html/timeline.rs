@@ -4,11 +4,12 @@ use pagestall_diagnose::Incident;
 use pagestall_model::{Cause, Interval, Moment, seconds, units};
 use serde_json::{Value, json};
 
-use crate::summary::Summary;
+use crate::summary::{Measured, Summary};
 
 /// A longer window gets several seconds to a column.
 const MAX_COLUMNS: usize = 240;
 const TICKS: usize = 10;
+const NO_RECORD: &str = "no record";
 
 pub fn chart(summary: &Summary) -> Value {
     let columns = columns(summary.timeline);
@@ -31,8 +32,11 @@ pub fn chart(summary: &Summary) -> Value {
     let threads = |interval: &Interval, ns| units::share(ns, interval.duration_ns);
     let most = columns.iter().map(|c| threads(c, c.active_ns.total()));
     let top = round_up(most.fold(0.0, f64::max));
-    let stacks = columns.iter().zip(is_gap).map(|(column, is_gap)| {
-        let mut tip = span(column) + if is_gap { "\nno record" } else { "" };
+    let stacks = columns.iter().zip(&is_gap).map(|(column, &is_gap)| {
+        let mut tip = span(column);
+        if is_gap {
+            tip += &format!("\n{NO_RECORD}");
+        }
         let active = Cause::ALL.into_iter().filter(|c| column.active_ns[*c] > 0);
         let parts = Value::from_iter(active.map(|cause| {
             let threads = threads(column, column.active_ns[cause]);
@@ -61,20 +65,21 @@ pub fn chart(summary: &Summary) -> Value {
     let bytes = |rate: f64| units::bytes(rate as u64) + "/s";
     let strip = |label,
                  colour,
-                 missing: Option<&str>,
+                 total: Measured<u64>,
                  amount: &dyn Fn(&Interval) -> u64,
                  unit: fn(f64) -> String| {
         let rate = |interval: &Interval| units::share(amount(interval), interval.duration_ns) * 1e9;
+        let shown = |rate| total.mark(rate > 0.0).to_owned() + &unit(rate);
         let peak = columns.iter().map(rate).fold(0.0, f64::max);
         json!({
             "label": label,
             "colour": colour,
-            "missing": missing,
-            "peak": unit(peak),
-            "columns": Value::from_iter(columns.iter().map(|column| json!({
+            "missing": total.why_missing(),
+            "peak": shown(peak),
+            "columns": Value::from_iter(columns.iter().zip(&is_gap).map(|(column, is_gap)| json!({
                 "grow": grow(column),
                 "height": height(rate(column), peak),
-                "tip": format!("{}\n{}", span(column), unit(rate(column))),
+                "tip": format!("{}\n{}", span(column), if *is_gap { NO_RECORD.to_owned() } else { shown(rate(column)) }),
             }))),
         })
     };
@@ -83,28 +88,36 @@ pub fn chart(summary: &Summary) -> Value {
     let incidents = summary.look_back.filter(|it| !it.incidents.is_empty());
     let incidents = incidents.map(|it| {
         let lost = |interval: &Interval| lost_ns(&it.incidents, summary.start, interval);
-        strip("lost in incidents", "lost", None, &lost, |ns| {
-            format!("{:.1} threads", ns / 1e9)
-        })
+        strip(
+            "lost in incidents",
+            "lost",
+            Measured::Exact(0),
+            &lost,
+            |ns| format!("{:.1} threads", ns / 1e9),
+        )
     });
     let traffic = [
         strip(
             "into the cache",
             "disk_io",
-            cache.inserted_bytes.why_missing(),
+            cache.inserted_bytes,
             &|s| s.inserted_bytes,
             bytes,
         ),
         strip(
             "evicted",
             "reclaim",
-            cache.evicted_bytes.why_missing(),
+            cache.evicted_bytes,
             &|s| s.evicted_bytes,
             bytes,
         ),
-        strip("page faults", "file_fault", None, &|s| s.faults, |rate| {
-            units::count(rate) + "/s"
-        }),
+        strip(
+            "page faults",
+            "file_fault",
+            Measured::Exact(0),
+            &|s| s.faults,
+            |rate| units::count(rate) + "/s",
+        ),
     ];
     json!({
         "top": units::count(top),

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use pagestall_model::{
     Behind, Cause, Counter, CpuGroup, CpuIn, Direction, FaultKind, Figure, File, FileId, FileUsage,
-    Histogram, MemoryGroup, Name, Preemptor, Process, ProcessId, Queued, Tally, Usage, Window,
+    Histogram, Name, Preemptor, Process, ProcessId, Queued, Tally, Usage, Window,
 };
 
-use super::{Amounts, Measured, WaitedFor, Who};
+use super::unmeasured::{NO_PROFILE, is_profiled};
+use super::{Amounts, Measured, MemoryLimit, WaitedFor, Who};
 
 pub struct Account<'a> {
     pub who: Who,
@@ -29,7 +30,7 @@ pub struct Account<'a> {
     pub samples: Measured<'a, u64>,
     pub queued_after_ns: Tally<Queued, { Queued::COUNT }>,
     pub queued_behind_ns: Tally<Preemptor, { Preemptor::COUNT }>,
-    pub preempted_by: Amounts,
+    pub preempted_by: Measured<'a, Amounts>,
     pub quota: Option<(&'a Name, &'a CpuGroup)>,
     pub faults_by_kind: [(FaultKind, Measured<'a, u64>); FaultKind::COUNT],
     pub fault_waits: Histogram,
@@ -37,11 +38,11 @@ pub struct Account<'a> {
     /// Each size of folio that it inserted, and how many.
     pub folios: Measured<'a, Vec<(u64, u64)>>,
     pub block: Block<'a>,
-    pub private_bytes: u64,
+    pub private_bytes: Measured<'a, u64>,
     pub mapped_bytes: Option<u64>,
     pub memory_limit: Option<MemoryLimit<'a>>,
     /// Those that cost most first.
-    pub files: Vec<FileAccount<'a>>,
+    pub files: Measured<'a, Vec<FileAccount<'a>>>,
     /// The number of files that it used beyond those in `files`.
     pub dropped_files: usize,
     pub handle_mm_fault: Measured<'a, Histogram>,
@@ -51,6 +52,7 @@ pub struct Account<'a> {
 }
 
 /// Some threads' time and faults.
+#[derive(Default)]
 pub struct Threads {
     pub count: u32,
     pub thread_ns: u64,
@@ -78,13 +80,6 @@ pub struct Block<'a> {
     pub latency: Measured<'a, Histogram>,
 }
 
-/// The memory under a process's tightest limit.
-#[derive(Clone, Copy)]
-pub struct MemoryLimit<'a> {
-    pub group: &'a MemoryGroup,
-    pub busy_threads: f64,
-}
-
 pub struct FileAccount<'a> {
     pub id: FileId,
     pub file: File,
@@ -106,6 +101,8 @@ pub struct Accounts<'a> {
     window: &'a Window,
     /// Keyed by the limiting cgroup, and cached because each takes a pass over all processes.
     busy_threads: BTreeMap<&'a Option<Name>, f64>,
+    /// The window is from the daemon's record, which has detail only from triggered profiles.
+    pub(super) is_record: bool,
 }
 
 impl<'a> Accounts<'a> {
@@ -118,6 +115,7 @@ impl<'a> Accounts<'a> {
         Self {
             window,
             busy_threads,
+            is_record: false,
         }
     }
 
@@ -126,10 +124,7 @@ impl<'a> Accounts<'a> {
         let sources = &window.sources;
         let (futex_behind_ns, futex_pending_ns) = usage.futex_split();
         let names = process.by_thread_name.iter();
-        let mut by_thread_name: Vec<_> = names
-            .map(|(name, group)| (name.clone(), Threads::of(group.threads, &group.usage)))
-            .collect();
-        by_thread_name.sort_by_key(|(_, threads)| Reverse(threads.active_ns.total()));
+        let groups = names.map(|(name, it)| (name.clone(), Threads::of(it.threads, &it.usage)));
         let folios = usage.folios_by_size(window.host.page_bytes);
         let inserts = Inserts {
             count: usage.functions.inserts,
@@ -137,6 +132,7 @@ impl<'a> Accounts<'a> {
             lost_races: usage.functions.insert_races,
         };
         let files = process.ranked_files().into_iter();
+        let no_detail = self.why_no_detail(process);
         Account {
             who: Who::of(process),
             engine: None,
@@ -144,7 +140,7 @@ impl<'a> Accounts<'a> {
             cgroup: process.cgroup.clone(),
             exited: process.exited,
             threads: Threads::of(process.threads, usage),
-            by_thread_name,
+            by_thread_name: most_active_first(groups),
             waits: usage.waits,
             voluntary_switches: usage.voluntary_switches,
             involuntary_switches: usage.involuntary_switches,
@@ -159,7 +155,7 @@ impl<'a> Accounts<'a> {
             samples: self.measured(Figure::CpuSplit, usage.samples.total()),
             queued_after_ns: usage.queued_ns,
             queued_behind_ns: usage.preemptor_ns,
-            preempted_by: self.amounts(&process.preempted_by),
+            preempted_by: Measured::unless(no_detail, self.amounts(&process.preempted_by)),
             quota: self.quota(process),
             faults_by_kind: FaultKind::ALL.map(|kind| {
                 let figure = match kind {
@@ -179,15 +175,63 @@ impl<'a> Accounts<'a> {
             ),
             folios: self.measured(Figure::Inserts, folios.filter(|it| it.1 > 0).collect()),
             block: self.block(usage),
-            private_bytes: process.private_bytes,
+            private_bytes: match process.private_bytes {
+                0 if process.is_remainder() => {
+                    Measured::Missing("it is not kept for quiet processes")
+                }
+                bytes => Measured::Estimate(bytes),
+            },
             mapped_bytes: process.mapped_bytes,
             memory_limit: self.memory_limit(process),
-            files: files.map(|(id, used)| self.file(id, used)).collect(),
+            files: Measured::unless(
+                no_detail,
+                files.map(|(id, used)| self.file(id, used)).collect(),
+            ),
             dropped_files: process.dropped_file_count(),
             handle_mm_fault: self.measured(Figure::FaultFunctions, usage.functions.handle_mm_fault),
             filemap_fault: self.measured(Figure::FaultFunctions, usage.functions.filemap_fault),
             inserts: self.measured(Figure::InsertFunction, inserts),
             counters: Counter::ALL.map(|it| (it, Measured::counter(sources, it, usage[it]))),
+        }
+    }
+
+    /// The account of `processes`, whose sum is `all`. What is parked is decided for each process,
+    /// so that the total is the sum of the rows below it.
+    pub(super) fn together(&self, all: &Process, processes: &[&Process]) -> Account<'a> {
+        let mut account = Account {
+            threads: Threads::default(),
+            futex_behind_ns: Tally::default(),
+            futex_pending_ns: 0,
+            ..self.account(all)
+        };
+        let mut groups = BTreeMap::<_, Threads>::new();
+        for process in processes {
+            let (behind, pending) = process.usage.futex_split();
+            account.futex_behind_ns += &behind;
+            account.futex_pending_ns += pending;
+            account.threads.add(process.threads, &process.usage);
+            for (name, group) in &process.by_thread_name {
+                groups
+                    .entry(name.clone())
+                    .or_default()
+                    .add(group.threads, &group.usage);
+            }
+        }
+        account.by_thread_name = most_active_first(groups);
+        account
+    }
+
+    /// Why the files and preemptors of `process` are unknown.
+    pub(super) fn why_no_detail(&self, process: &Process) -> Option<&'static str> {
+        (self.is_record && !is_profiled(process)).then_some(NO_PROFILE)
+    }
+
+    pub(super) fn mapped_bytes(&self, processes: &[&Process]) -> Measured<'a, u64> {
+        let known = processes.iter().filter_map(|it| it.mapped_bytes);
+        match known.reduce(u64::saturating_add) {
+            Some(bytes) => Measured::Exact(bytes),
+            None if self.is_record => Measured::Missing(NO_PROFILE),
+            None => Measured::Missing("their mappings could not be read"),
         }
     }
 
@@ -257,6 +301,11 @@ impl<'a> Accounts<'a> {
 }
 
 impl Account<'_> {
+    /// How many files it used, also those that are not listed.
+    pub fn file_count(&self) -> usize {
+        self.files.list().len() + self.dropped_files
+    }
+
     /// The futex waits that were not parked, by what the waker was doing.
     pub fn futex_stalls(&self) -> impl Iterator<Item = (Cause, u64)> {
         let stalls = self
@@ -267,17 +316,27 @@ impl Account<'_> {
     }
 }
 
+fn most_active_first(groups: impl IntoIterator<Item = (Name, Threads)>) -> Vec<(Name, Threads)> {
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(_, threads)| Reverse(threads.active_ns.total()));
+    groups
+}
+
 impl Threads {
     fn of(count: u32, usage: &Usage) -> Self {
-        Self {
-            count,
-            thread_ns: usage.thread_ns,
-            time_ns: usage.time_ns,
-            active_ns: usage.active(),
-            parked_ns: usage.parked_ns(),
-            major_faults: usage.major_faults,
-            minor_faults: usage.minor_faults,
-        }
+        let mut threads = Self::default();
+        threads.add(count, usage);
+        threads
+    }
+
+    fn add(&mut self, count: u32, usage: &Usage) {
+        self.count = self.count.saturating_add(count);
+        self.thread_ns += usage.thread_ns;
+        self.time_ns += &usage.time_ns;
+        self.active_ns += &usage.active();
+        self.parked_ns += usage.parked_ns();
+        self.major_faults += usage.major_faults;
+        self.minor_faults += usage.minor_faults;
     }
 
     pub fn excluded_ns(&self) -> u64 {
@@ -285,9 +344,15 @@ impl Threads {
     }
 }
 
-impl MemoryLimit<'_> {
-    pub fn per_busy_thread_bytes(&self) -> u64 {
-        (self.group.cache_room_bytes as f64 / self.busy_threads) as u64
+impl Block<'_> {
+    /// The requests in both directions. Fewer may have been timed.
+    pub fn requests(&self) -> Measured<'_, u64> {
+        let writes = self.write_requests.known().copied().unwrap_or(0);
+        match self.read_requests {
+            Measured::Exact(reads) => Measured::Exact(reads + writes),
+            Measured::Estimate(reads) => Measured::Estimate(reads + writes),
+            missing => missing,
+        }
     }
 }
 
@@ -301,6 +366,11 @@ impl FileAccount<'_> {
             Some(path) => path.to_string(),
             None => format!("inode {} on {major}:{minor}", self.id.inode),
         }
+    }
+
+    /// Its tags as they follow its name, such as " (deleted)".
+    pub fn tag_words(&self) -> String {
+        self.tags().map(|it| format!(" ({it})")).collect()
     }
 
     pub fn tags(&self) -> impl Iterator<Item = &'static str> {

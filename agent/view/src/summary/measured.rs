@@ -27,10 +27,23 @@ impl<'a, T> Measured<'a, T> {
         }
     }
 
+    /// `value`, unless there is a reason why it is missing.
+    pub fn unless(why_missing: Option<&'a str>, value: T) -> Self {
+        why_missing.map_or(Self::Exact(value), Self::Missing)
+    }
+
     pub fn known(&self) -> Option<&T> {
         match self {
             Self::Exact(value) | Self::Estimate(value) => Some(value),
             Self::Missing(_) => None,
+        }
+    }
+
+    /// What goes before a number that is worked out from it: `~` for an estimate above zero.
+    pub fn mark(&self, is_above_zero: bool) -> &'static str {
+        match self {
+            Self::Estimate(_) if is_above_zero => "~",
+            _ => "",
         }
     }
 
@@ -42,13 +55,20 @@ impl<'a, T> Measured<'a, T> {
     }
 }
 
+impl<T> Measured<'_, Vec<T>> {
+    /// The entries that are known. A view must not take an empty list for none: see
+    /// [`Self::why_missing`].
+    pub fn list(&self) -> &[T] {
+        self.known().map_or(&[], Vec::as_slice)
+    }
+}
+
 impl<T: Copy + Default + PartialEq> Measured<'_, T> {
     /// Formats it with `words`. A non-zero estimate gets a `~`, and a missing figure is "n/a".
     pub fn show(&self, words: impl Fn(T) -> String) -> String {
-        match *self {
-            Self::Estimate(value) if value != T::default() => format!("~{}", words(value)),
-            Self::Exact(value) | Self::Estimate(value) => words(value),
-            Self::Missing(_) => "n/a".to_owned(),
+        match self.known() {
+            Some(value) => self.mark(*value != T::default()).to_owned() + &words(*value),
+            None => "n/a".to_owned(),
         }
     }
 }

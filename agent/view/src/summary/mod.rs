@@ -3,21 +3,27 @@
 
 mod account;
 mod caveats;
+mod limits;
 mod look_back;
 mod measured;
+mod memory;
+mod names;
 mod shares;
 mod sites;
 mod stacks;
+mod unmeasured;
 mod waited;
 mod who;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-pub use account::{Account, Accounts, FileAccount, MemoryLimit, Threads};
+pub use account::{Account, Accounts, FileAccount, Threads};
 pub use caveats::{Caveat, Weight};
 pub use look_back::{LookBack, incident_words};
 pub use measured::Measured;
+pub use memory::{MemoryLimit, Taken};
+pub use names::of_period as names_of;
 use pagestall_diagnose::{self as diagnose, Curve, Explained, Finding, LeftOut, NotJudged, State};
 use pagestall_model::{
     About, Cause, Check, CpuGroup, Detail, Figure, Gap, Histogram, Host, Interval, Loss, Moment,
@@ -52,7 +58,7 @@ pub struct Summary<'a> {
     /// Their quotas that throttled, the worst first.
     pub quotas: Vec<(&'a Name, &'a CpuGroup)>,
     /// Their memory limits, the tightest first, with the bytes that they map under each.
-    pub memory_limits: Vec<(MemoryLimit<'a>, Option<u64>)>,
+    pub memory_limits: Vec<(MemoryLimit<'a>, Measured<'a, u64>)>,
     /// What more memory would do under each limit that evicts their pages.
     pub curves: Vec<Curve>,
     /// Whether only their own demand for memory evicted their pages.
@@ -63,7 +69,7 @@ pub struct Summary<'a> {
     pub timeline: &'a [Interval],
     pub stacks: Option<Stacks<'a>>,
     /// The stalls, and then the hottest functions.
-    pub sites: Vec<Site>,
+    pub sites: Measured<'a, Vec<Site>>,
     /// Each figure's source, by its key.
     pub origins: [(Figure, Measured<'a, &'static str>); Figure::COUNT],
     pub is_governed: bool,
@@ -75,6 +81,7 @@ pub struct Summary<'a> {
     pub detail: Detail,
     pub clock_steps: usize,
     pub look_back: Option<&'a LookBack>,
+    period: &'a Period,
     accounts: Accounts<'a>,
     explained: Explained<'a>,
     ranked: Vec<(ProcessId, &'a Process)>,
@@ -101,7 +108,8 @@ impl<'a> Summary<'a> {
             worst_first(&mut selected, &diagnosis.findings);
         }
         let ranked: Vec<_> = selected.iter().map(|(_, process)| *process).collect();
-        let (accounts, all) = (Accounts::of(window), Process::together(ranked.clone()));
+        let (mut accounts, all) = (Accounts::of(window), Process::together(ranked.clone()));
+        accounts.is_record = unmeasured::is_record(period);
         let who = |id: &ProcessId| window.processes.get(id).map(Who::of);
         let found = |finding: Finding| Found {
             sufferers: finding.processes.iter().filter_map(who).collect(),
@@ -112,9 +120,17 @@ impl<'a> Summary<'a> {
             |id: &ProcessId| !whole_host && window.processes.get(id).is_some_and(is_selected);
         let losses = window.losses.entries();
         let waits = selected.iter().flat_map(|(id, _)| explained.waits(*id));
-        let mut account = accounts.account(&all);
+        let mut account = accounts.together(&all, &ranked);
         account.waited_for = accounts.measured(Figure::Waits, waited::list(window, waits));
-        victims_first(&mut account.files, window, diagnosis.findings.first());
+        if let Measured::Exact(files) = &mut account.files {
+            victims_first(files, window, diagnosis.findings.first());
+        }
+        let no_stacks = (period.stacks.is_none()).then_some("there are no stacks of this period");
+        let sites = sites::of(&explained, &selected);
+        let no_sites = accounts
+            .why_no_detail(&all)
+            .or(no_stacks)
+            .filter(|_| sites.is_empty());
         let unwound = about.is_some_and(|it| it.unwound);
         let stacks = (period.stacks.as_ref())
             .map(|it| Stacks::of(it, &selected, unwound, &diagnosis.verdict));
@@ -131,12 +147,12 @@ impl<'a> Summary<'a> {
             state: diagnosis.state,
             verdict: diagnosis.verdict,
             left_out: diagnosis.left_out,
-            sites: sites::of(&explained, &selected),
+            sites: Measured::unless(no_sites, sites),
             findings: diagnosis.findings.into_iter().map(found).collect(),
             not_judged: diagnosis.not_judged,
             preemptors: preemptors(&accounts, &all, throttled(window, &ranked), is_own),
             quotas: quotas(&accounts, &ranked),
-            memory_limits: memory_limits(&accounts, &ranked),
+            memory_limits: limits::of(&accounts, &ranked),
             curves: Curve::all(window, &ranked),
             evict_themselves: all.evicted_by.keys().all(is_own),
             unclaimed_evicted_bytes: unclaimed(window, &ranked),
@@ -160,6 +176,7 @@ impl<'a> Summary<'a> {
             clock_steps: period.clock_steps,
             look_back: None,
             all: account,
+            period,
             accounts,
             explained,
             ranked: selected,
@@ -226,7 +243,7 @@ impl<'a> Summary<'a> {
 
     /// The waits that are stalls and are large enough to show, longest first.
     pub fn stalls(&self) -> impl Iterator<Item = &WaitedFor> {
-        let all = self.all.waited_for.known().map_or(&[][..], Vec::as_slice);
+        let all = self.all.waited_for.list();
         let least = (self.all.threads.active_ns.total() / 50).max(self.duration_ns / 100);
         all.iter().filter(move |it| it.is_stall && it.ns >= least)
     }
@@ -241,6 +258,11 @@ impl<'a> Summary<'a> {
             .into_iter()
             .collect()
     }
+}
+
+/// The words for a list or a figure that is missing for this reason.
+pub fn not_measured(why: &str) -> String {
+    format!("Not measured: {why}.")
 }
 
 /// Such as "mean 4.0 ms, p99 under 33 ms", or `None` for an empty histogram.
@@ -302,7 +324,18 @@ fn preemptors(
         .extract_if(.., |id, _| is_own(id))
         .map(|it| it.1)
         .sum();
+    // A record names other processes only for the time of its triggered profiles.
+    let seen = held[Preemptor::SameProcess]
+        + held[Preemptor::IdleCpu]
+        + own
+        + others.values().sum::<u64>();
+    let unrecorded = if accounts.is_record {
+        whole.saturating_sub(seen)
+    } else {
+        0
+    };
     let unnamed = [
+        ("unrecorded processes".to_owned(), unrecorded),
         ("itself".to_owned(), held[Preemptor::SameProcess] + own),
         ("no one (idle CPU)".to_owned(), held[Preemptor::IdleCpu]),
     ];
@@ -333,32 +366,4 @@ fn quotas<'a>(accounts: &Accounts<'a>, processes: &[&Process]) -> Vec<(&'a Name,
         .collect();
     quotas.sort_by_key(|(_, quota)| Reverse(quota.throttled_ns));
     quotas
-}
-
-/// One entry for each memory limit, with the bytes mapped under it. Cgroups under one limit share
-/// it.
-fn memory_limits<'a>(
-    accounts: &Accounts<'a>,
-    processes: &[&Process],
-) -> Vec<(MemoryLimit<'a>, Option<u64>)> {
-    let mut by_limit = BTreeMap::new();
-    for process in processes {
-        let Some(memory_limit) = accounts.memory_limit(process) else {
-            continue;
-        };
-        let (least, mapped) = by_limit
-            .entry(&memory_limit.group.limited_by)
-            .or_insert((memory_limit, None));
-        if memory_limit.group.cache_room_bytes < least.group.cache_room_bytes {
-            *least = memory_limit;
-        }
-        *mapped = mapped
-            .iter()
-            .copied()
-            .chain(process.mapped_bytes)
-            .reduce(u64::saturating_add);
-    }
-    let mut memory_limits = Vec::from_iter(by_limit.into_values());
-    memory_limits.sort_by_key(|(memory_limit, _)| memory_limit.group.cache_room_bytes);
-    memory_limits
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use pagestall_diagnose::Wait;
-use pagestall_model::{HolderWas, Name, ProcessId, What, Window};
+use pagestall_model::{HolderWas, Name, ProcessId, What, Window, units};
 
 use super::Who;
 
@@ -96,15 +96,25 @@ impl WaitedFor {
     /// among the holders of the others.
     pub fn by_holder(&self) -> Vec<(Option<&Who>, u64, u64)> {
         let seen: u64 = self.holders.iter().map(|it| it.1).sum();
-        let part = |whole: u64, ns: u64| (whole as f64 * ns as f64 / seen as f64).round() as u64;
-        match seen {
-            0 => vec![(None, self.ns, self.count)],
-            _ => (self
-                .holders
-                .iter()
-                .map(|(who, ns)| (Some(who), part(self.ns, *ns), part(self.count, *ns))))
-            .collect(),
+        if seen == 0 {
+            return vec![(None, self.ns, self.count)];
         }
+        // Round the running total and not each part, so that the parts add up.
+        let up_to = |whole: u64, ns: u64| {
+            ((u128::from(whole) * u128::from(ns) + u128::from(seen / 2)) / u128::from(seen)) as u64
+        };
+        let mut so_far = 0;
+        Vec::from_iter(self.holders.iter().map(|(who, ns)| {
+            let before = so_far;
+            so_far += ns;
+            let part = |whole| up_to(whole, so_far) - up_to(whole, before);
+            (Some(who), part(self.ns), part(self.count))
+        }))
+    }
+
+    /// The number of waits, or `None` if they were not counted, as spinning is not.
+    pub fn counted(&self) -> Option<String> {
+        (self.count > 0).then(|| units::count(self.count as f64))
     }
 
     /// The parts of its description, such as "/srv/a.lock", "held by backup (77)" and "in commit",

@@ -5,7 +5,7 @@ use pagestall_model::Histogram;
 use pagestall_model::units::{self, bytes, nanos};
 
 use super::page::Page;
-use crate::summary::{Account, Measured, Shares, Summary, latency};
+use crate::summary::{Account, Measured, Shares, Summary, Taken, latency};
 
 pub fn write(page: &mut Page, summary: &Summary) {
     let all = &summary.all;
@@ -102,11 +102,9 @@ fn evictors(summary: &Summary) -> String {
     else {
         return String::new();
     };
-    let judgement = if summary
-        .findings
-        .iter()
-        .any(|it| it.finding.kind == Kind::NoisyNeighbour)
-    {
+    let found = summary.findings.iter().map(|it| it.finding.kind);
+    let mut possible = found.chain(summary.not_judged.iter().map(|it| it.kind));
+    let judgement = if possible.any(|it| it == Kind::NoisyNeighbour) {
         ""
     } else if summary.evict_themselves {
         "its own demand for memory, no culprit: "
@@ -124,9 +122,8 @@ fn block_io(summary: &Summary) -> String {
         throughput(summary, block.write_bytes)
     );
     if let Some(latency) = block.latency.known().and_then(latency) {
-        let requests = [&block.read_requests, &block.write_requests];
-        let requests: u64 = requests.into_iter().filter_map(Measured::known).sum();
-        text += &format!("; requests {}, {latency}", units::count(requests as f64));
+        let requests = block.requests().show(|it| units::count(it as f64));
+        text += &format!("; requests {requests}, {latency}");
     }
     if let Some(written) = summary.writeback_bytes.known().filter(|it| **it >= 1 << 20) {
         text += &format!("; writeback on the host {}", bytes(*written));
@@ -135,40 +132,35 @@ fn block_io(summary: &Summary) -> String {
 }
 
 fn memory(summary: &Summary) -> String {
-    let mut memory_limits = summary
-        .memory_limits
-        .iter()
-        .map(|(memory_limit, _)| memory_limit);
-    let limits =
-        match memory_limits.find(|it| !summary.whole_host || it.group.limit_bytes.is_none()) {
-            Some(memory_limit) => format!(
-                "{}, {}, left for cache {} ({} per busy thread)",
-                match memory_limit.group.limit_bytes {
-                    Some(limit) => format!("limit {}", bytes(limit)),
-                    None => format!("host {}", bytes(summary.host.memory_bytes)),
-                },
-                match (
-                    memory_limit.group.private_bytes,
-                    memory_limit.group.shared_bytes
-                ) {
-                    (all, Some(shared)) if shared > all / 10 => {
-                        format!(
-                            "private {}, shared {}",
-                            bytes(all.saturating_sub(shared)),
-                            bytes(shared)
-                        )
-                    }
-                    (all, _) => format!("private {}", bytes(all)),
-                },
+    let (limits, mapped) = match summary.main_memory_limit() {
+        Some((memory_limit, mapped)) => {
+            let whole = match memory_limit.group.limit_bytes {
+                Some(limit) => format!("limit {}", bytes(limit)),
+                None => format!("host {}", bytes(summary.host.memory_bytes)),
+            };
+            let taken = memory_limit.taken().into_iter().map(|(kind, amount)| {
+                let label = match kind {
+                    Taken::Private => "private",
+                    Taken::Shared => "shared",
+                    Taken::Both => "private and shared",
+                };
+                format!("{label} {}", bytes(amount))
+            });
+            let limits = format!(
+                "{whole}, {}, left for cache {} ({} per busy thread)",
+                Vec::from_iter(taken).join(", "),
                 bytes(memory_limit.group.cache_room_bytes),
                 bytes(memory_limit.per_busy_thread_bytes())
-            ),
-            None => format!(
-                "private {}, limit n/a (no memory cgroup to read)",
-                bytes(summary.all.private_bytes)
-            ),
-        };
-    let mapped = summary.all.mapped_bytes.map_or("n/a".to_owned(), bytes);
+            );
+            (limits, mapped.known().copied())
+        }
+        None => {
+            let private = summary.all.private_bytes.show(bytes);
+            let limits = format!("private {private}, limit n/a (no memory cgroup to read)");
+            (limits, summary.all.mapped_bytes)
+        }
+    };
+    let mapped = mapped.map_or("n/a".to_owned(), bytes);
     let locks = if summary.host.per_vma_locks {
         "yes"
     } else {

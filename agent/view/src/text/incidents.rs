@@ -2,7 +2,8 @@
 
 use pagestall_model::units;
 
-use super::page::{Page, WIDTH, fit};
+use super::page::{Page, WIDTH};
+use super::wrap::{own_line, width_of};
 use crate::summary::{LookBack, incident_words};
 
 pub fn write(page: &mut Page, look_back: &LookBack, most: usize) {
@@ -34,18 +35,17 @@ pub fn write(page: &mut Page, look_back: &LookBack, most: usize) {
             &lost,
             "",
         ]);
-        let (room, mut line) = (WIDTH - lead.chars().count(), incident.finding.title());
-        let mut lead = Some(lead);
-        let mut put = |text: &str| {
-            page.line(&(lead.take().unwrap_or(" ".repeat(WIDTH - room)) + &fit(text, room)))
-        };
+        let (indent, mut line) = (width_of(&lead), lead + &incident.finding.title());
         for words in incident_words(incident) {
             match format!("{line}, {words}") {
-                longer if longer.chars().count() <= room => line = longer,
-                _ => put(&std::mem::replace(&mut line, words)),
+                longer if width_of(&longer) <= WIDTH => line = longer,
+                _ => page.line(&std::mem::replace(
+                    &mut line,
+                    own_line(&words, indent, WIDTH),
+                )),
             }
         }
-        put(&line);
+        page.line(&line);
     }
     page.gap();
     page.line("For a report of the worst one, run:");

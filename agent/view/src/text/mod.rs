@@ -6,12 +6,14 @@ mod facts;
 mod incidents;
 pub mod page;
 mod tables;
+pub mod wrap;
 
 use std::collections::BTreeSet;
 
 use pagestall_model::units::{self, plural};
 
 use self::page::Page;
+use self::wrap::Names;
 use super::summary::{Found, LookBack, Summary, Weight};
 
 const SCREEN_LINES: usize = 46;
@@ -27,10 +29,19 @@ const BRIEF_FINDINGS: usize = 4;
 const MOST_SITES: usize = 4;
 const LISTED_INCIDENTS: usize = 30;
 
+/// The names that the sentences of `summary` may mention.
+pub fn names(summary: &Summary) -> Names {
+    let mut names = Names::default();
+    summary.names().for_each(|it| names.add(&it));
+    names.add_escaped(summary.about.map_or("", |it| &it.scope));
+    names
+}
+
 pub fn render(summary: &Summary) -> String {
-    let mut text = String::new();
+    let (mut page, mut text) = (Page::keeping(names(summary)), String::new());
     for (findings, rows) in LENGTHS {
-        text = compose(summary, findings, rows);
+        compose(&mut page, summary, findings, rows);
+        text = page.finish();
         if text.lines().count() <= SCREEN_LINES {
             break;
         }
@@ -38,8 +49,7 @@ pub fn render(summary: &Summary) -> String {
     text
 }
 
-fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String {
-    let mut page = Page::default();
+fn compose(page: &mut Page, summary: &Summary, shown_findings: [usize; 2], rows: usize) {
     let count = summary.process_count();
     page.item("Verdict", &summary.verdict);
     page.item(
@@ -58,11 +68,11 @@ fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String
     );
     page.item("", &summary.when_and_where());
     if let Some(list) = summary.look_back.filter(|it| it.is_list) {
-        incidents::write(&mut page, list, LISTED_INCIDENTS);
-        caveats(&mut page, summary);
-        return page.finish();
+        incidents::write(page, list, LISTED_INCIDENTS);
+        caveats(page, summary);
+        return;
     }
-    findings(&mut page, summary, shown_findings);
+    findings(page, summary, shown_findings);
     // List incidents only if there is no finding or one was brief. Otherwise they repeat the
     // findings.
     let is_telling = |it: &&LookBack| {
@@ -73,28 +83,27 @@ fn compose(summary: &Summary, shown_findings: [usize; 2], rows: usize) -> String
                 .any(|it| it.span.ns() < summary.duration_ns / 3)
     };
     if let Some(look_back) = summary.look_back.filter(is_telling) {
-        incidents::write(&mut page, look_back, rows.clamp(1, 3));
+        incidents::write(page, look_back, rows.clamp(1, 3));
     }
     if count > 0 {
         if summary.whole_host {
-            tables::processes(&mut page, summary, rows + 2);
+            tables::processes(page, summary, rows + 2);
         }
-        budget::write(&mut page, summary);
-        tables::waited_for(&mut page, summary, rows.clamp(1, MOST_SITES));
-        tables::sites(&mut page, summary, rows.clamp(1, MOST_SITES));
-        facts::write(&mut page, summary);
-        tables::files(&mut page, &summary.all, rows.max(1));
+        budget::write(page, summary);
+        tables::waited_for(page, summary, rows.clamp(1, MOST_SITES));
+        tables::sites(page, summary, rows.clamp(1, MOST_SITES));
+        facts::write(page, summary);
+        tables::files(page, summary, rows.max(1));
         if !summary.whole_host && rows > 0 {
             if !summary.all.by_thread_name.is_empty() {
-                tables::threads(&mut page, &summary.all, rows);
+                tables::threads(page, &summary.all, rows);
             }
             if count > 1 {
-                tables::processes(&mut page, summary, rows);
+                tables::processes(page, summary, rows);
             }
         }
     }
-    caveats(&mut page, summary);
-    page.finish()
+    caveats(page, summary);
 }
 
 fn findings(page: &mut Page, summary: &Summary, [advised, most]: [usize; 2]) {

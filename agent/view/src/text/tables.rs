@@ -1,10 +1,12 @@
 //! The waits, call sites, files, thread names and processes that matter most.
 
 use pagestall_model::units::{self, bytes, nanos};
-use textwrap::core::display_width;
 
-use super::page::{MARGIN, Page, WIDTH, fit};
-use crate::summary::{Account, FileAccount, Measured, Shares, Site, Summary, Threads};
+use super::page::{Page, WIDTH};
+use super::wrap::{MARGIN, own_line, width_of};
+use crate::summary::{
+    Account, FileAccount, Measured, Shares, Site, Summary, Threads, not_measured,
+};
 
 fn heading(title: &str, shown: usize, all: usize) -> String {
     if shown < all {
@@ -24,25 +26,29 @@ fn matters(file: &FileAccount) -> bool {
     costs.into_iter().any(|cost| reaches(cost, 1)) || reaches(file.faults, 1000)
 }
 
-pub fn files(page: &mut Page, all: &Account, rows: usize) {
+/// Says that the list with this heading was not measured, if there is a reason for that.
+fn missing(page: &mut Page, heading: &str, why: Option<&str>) {
+    page.item(heading, &why.map(not_measured).unwrap_or_default());
+}
+
+pub fn files(page: &mut Page, summary: &Summary, rows: usize) {
     const NAME: usize = 54;
-    let files = Vec::from_iter(all.files.iter().filter(|file| matters(file)));
+    let all = &summary.all;
+    let files = all.files.list().iter().filter(|file| matters(file));
+    let files = Vec::from_iter(files.take(rows));
     if files.is_empty() {
-        return;
+        return missing(page, "Files", summary.why_no_files());
     }
-    let row = |name: &str, cells: [&str; 5]| {
-        let [faults, waited, inserted, evicted, refaults] = cells;
-        format!(
-            "{}{faults:>7}{waited:>8}{inserted:>10}{evicted:>10}{refaults:>11}",
-            fit(name, NAME)
-        )
+    let row = |[faults, waited, inserted, evicted, refaults]: [&str; 5]| {
+        format!("{faults:>7}{waited:>8}{inserted:>10}{evicted:>10}{refaults:>11}")
     };
     page.gap();
-    page.line(&row(
-        &heading("Files", rows, files.len() + all.dropped_files),
-        ["faults", "waited", "inserted", "evicted", "refaults"],
-    ));
-    for file in files.iter().take(rows) {
+    page.row(
+        &heading("Files", files.len(), all.file_count()),
+        NAME,
+        &row(["faults", "waited", "inserted", "evicted", "refaults"]),
+    );
+    for file in files {
         let cells = [
             file.faults.show(|faults| units::count(faults as f64)),
             file.wait_ns.show(nanos),
@@ -50,15 +56,19 @@ pub fn files(page: &mut Page, all: &Account, rows: usize) {
             file.cache.evicted_bytes.show(bytes),
             file.cache.refault_bytes.show(bytes),
         ];
-        let name = file
-            .tags()
-            .fold(file.name(), |name, tag| format!("{name} ({tag})"));
-        let name = format!("  {}", fit(&name, NAME - 2));
-        page.line(&row(&name, cells.each_ref().map(String::as_str)));
+        let cells = row(cells.each_ref().map(String::as_str));
+        let (name, tags) = (format!("  {}", file.name()), file.tag_words());
+        if width_of(&name) + tags.len() > WIDTH {
+            page.line(&name);
+            page.row(&format!("   {tags}"), NAME, &cells);
+        } else {
+            page.row(&(name + &tags), NAME, &cells);
+        }
     }
 }
 
-/// Writes a row of four cells and then as many of `parts` as fit. The first part is cut if need be.
+/// Writes a row of four cells and then as many of `parts` as fit. If even the first does not, they
+/// go on the next line.
 fn listed(
     page: &mut Page,
     cells: [&str; 4],
@@ -70,25 +80,28 @@ fn listed(
         "{heading:MARGIN$}{label:<14}{:>8}{figure:>7}  ",
         format!("~{time}")
     );
-    let (room, mut parts) = (WIDTH - display_width(&lead), parts.into_iter());
-    let mut text = fit(&parts.next().unwrap_or_default(), room)
-        .trim_end()
-        .to_owned();
+    let mut parts = parts.into_iter();
+    let first = parts.next().unwrap_or_default();
+    let mut line = format!("{lead}{first}");
+    if width_of(&line) > WIDTH {
+        page.line(&lead);
+        line = own_line(&first, MARGIN + 2, WIDTH);
+    }
     for part in parts {
-        match format!("{text}{between}{part}") {
-            longer if display_width(&longer) <= room => text = longer,
+        match format!("{line}{between}{part}") {
+            longer if width_of(&longer) <= WIDTH => line = longer,
             _ => break,
         }
     }
-    page.line(&(lead + &text));
+    page.line(&line);
 }
 
 pub fn waited_for(page: &mut Page, summary: &Summary, rows: usize) {
+    missing(page, "Waited for", summary.all.waited_for.why_missing());
     let own = Some(summary.all.who.pid).filter(|_| summary.process_count() == 1);
     for (index, it) in summary.stalls().take(rows).enumerate() {
         let heading = if index == 0 { "Waited for" } else { "" };
-        let count = format!("×{}", units::count(it.count as f64));
-        let count = if it.count == 0 { "" } else { &count };
+        let count = &it.counted().map(|it| format!("×{it}")).unwrap_or_default();
         listed(
             page,
             [heading, it.what.key(), &nanos(it.ns), count],
@@ -99,10 +112,12 @@ pub fn waited_for(page: &mut Page, summary: &Summary, rows: usize) {
 }
 
 pub fn sites(page: &mut Page, summary: &Summary, rows: usize) {
+    missing(page, "Where", summary.sites.why_missing());
     let is_sizeable =
         |it: &&Site| it.ns >= it.whole_ns / 100 && it.ns >= summary.duration_ns / 1000;
     for (index, site) in summary
         .sites
+        .list()
         .iter()
         .filter(is_sizeable)
         .take(rows)
@@ -118,11 +133,11 @@ pub fn sites(page: &mut Page, summary: &Summary, rows: usize) {
         let names = [&site.function].into_iter().chain(&site.callers);
         listed(page, cells, names.map(ToString::to_string), " ← ");
     }
-    let missing = summary
+    let remedy = summary
         .stacks
         .as_ref()
         .and_then(|it| it.missing_names.as_ref());
-    page.item("Names", missing.map_or("", String::as_str));
+    page.item("Names", remedy.map_or("", String::as_str));
 }
 
 pub fn threads(page: &mut Page, all: &Account, rows: usize) {
@@ -154,22 +169,19 @@ pub fn processes(page: &mut Page, summary: &Summary, rows: usize) {
 
 const BUDGET_NAME: usize = 28;
 
-fn budget_row(name: &str, second: &str, active: &str, idle: &str) -> String {
-    format!(
-        "{}{second:>8}{active:>9}{idle:>9}  ",
-        fit(name, BUDGET_NAME)
-    )
+fn budget_cells(second: &str, active: &str, idle: &str) -> String {
+    format!("{second:>8}{active:>9}{idle:>9}  ")
 }
 
 fn budget_heading(page: &mut Page, title: &str, second: &str) {
     page.gap();
-    page.line(&(budget_row(title, second, "active", "idle") + "where the active time went"));
+    let cells = budget_cells(second, "active", "idle") + "where the active time went";
+    page.row(title, BUDGET_NAME, &cells);
 }
 
 fn budget(page: &mut Page, name: &str, second: &str, threads: &Threads) {
     let active = threads.active_ns.total();
-    let name = format!("  {}", fit(name, BUDGET_NAME - 2));
-    let lead = budget_row(&name, second, &nanos(active), &nanos(threads.excluded_ns()));
+    let cells = budget_cells(second, &nanos(active), &nanos(threads.excluded_ns()));
     let causes = threads
         .active_ns
         .entries()
@@ -177,5 +189,9 @@ fn budget(page: &mut Page, name: &str, second: &str, threads: &Threads) {
     let causes = Shares::of(causes, active);
     let mut lists = (1..=3).rev().map(|most| causes.list(most));
     let fitting = lists.find(|text| text.len() <= WIDTH - BUDGET_NAME - 28);
-    page.line(&(lead + &fitting.unwrap_or_default()));
+    page.row(
+        &format!("  {name}"),
+        BUDGET_NAME,
+        &(cells + &fitting.unwrap_or_default()),
+    );
 }
