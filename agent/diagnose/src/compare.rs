@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pagestall_model::{
-    Cause, Counter, CpuIn, Name, Period, Process, Selection, Usage, Window, seconds,
+    Cause, Counter, CpuIn, Figure, Name, Period, Process, Selection, Usage, Window, seconds,
 };
 
 use super::{Explained, Finding, Kind, diagnose};
@@ -42,6 +42,16 @@ impl Measure {
             .into_iter()
             .map(Self::Threads)
             .chain([Self::Paging, Self::Refaults])
+    }
+
+    /// Whether both sides measured it. Otherwise one side's zero would look like a change.
+    fn is_known(self, sides: [&Side; 2]) -> bool {
+        let figure = match self {
+            Self::Threads(_) => return true,
+            Self::Paging => Figure::CpuSplit,
+            Self::Refaults => Figure::Refaults,
+        };
+        sides.iter().all(|it| it.period.window.sources.has(figure))
     }
 
     /// The amount in thread seconds, or in bytes. Idle and parked time count as zero.
@@ -138,6 +148,10 @@ pub struct Side {
 pub struct Comparison {
     /// The most changed first.
     pub groups: Vec<Group>,
+    /// The measures that either side lacks.
+    pub not_measured: Vec<Measure>,
+    /// The kinds of finding that either side lacks the figures for.
+    pub not_judged: BTreeSet<Kind>,
 }
 
 /// One name and cgroup in both periods. Each pair holds the value before and the value after.
@@ -153,6 +167,8 @@ pub struct Group {
     pub lost: Vec<Finding>,
     /// The call site whose waits grew most, in mean threads.
     pub site: Option<(Name, Cause, [f64; 2])>,
+    /// False if the earlier period has the group but not its stacks.
+    pub is_site_known_before: bool,
     /// The sum of the differences over all causes, in mean threads.
     pub size: f64,
 }
@@ -181,6 +197,7 @@ struct Judged<'a> {
     side: &'a Side,
     usage: BTreeMap<Key, Usage>,
     findings: BTreeMap<Key, Vec<Finding>>,
+    not_judged: BTreeSet<Kind>,
     /// Threads off the CPU, by call site.
     sites: BTreeMap<Key, BTreeMap<(Name, Cause), f64>>,
 }
@@ -189,13 +206,15 @@ impl<'a> Judged<'a> {
     fn of(side: &'a Side) -> Self {
         let (period, window) = (&side.period, &side.period.window);
         let explained = Explained::of(window, period.stacks.as_deref().unwrap_or_default());
+        let diagnosis = diagnose(&explained, |it| period.selection.judges(it));
         let mut judged = Self {
             side,
             usage: by_group(period.selected().into_iter().map(|it| it.1)),
             findings: BTreeMap::new(),
+            not_judged: diagnosis.not_judged.iter().map(|it| it.kind).collect(),
             sites: BTreeMap::new(),
         };
-        for finding in diagnose(&explained, |it| period.selection.judges(it)).findings {
+        for finding in diagnosis.findings {
             let first = &window.processes[&finding.processes[0]];
             judged.findings.entry(key(first)).or_default().push(finding);
         }
@@ -251,7 +270,13 @@ pub fn compare(sides: &[Side; 2]) -> Comparison {
         )
     };
     groups.sort_by(|a, b| rank(b).cmp(&rank(a)).then(b.size.total_cmp(&a.size)));
-    Comparison { groups }
+    Comparison {
+        groups,
+        not_measured: Measure::all()
+            .filter(|it| !it.is_known(sides.each_ref()))
+            .collect(),
+        not_judged: &judged[0].not_judged | &judged[1].not_judged,
+    }
 }
 
 fn differs([a, b]: [f64; 2], least: f64, factor: f64) -> bool {
@@ -270,6 +295,7 @@ fn group(judged: &[Judged; 2], keys: [Option<&Key>; 2]) -> Option<Group> {
     for (measure, (before, after)) in Measure::all().zip(rates[0].into_iter().zip(rates[1])) {
         let (means, change) = ([before.0, after.0], (after.0 - before.0).abs());
         let is_large = match measure {
+            _ if !measure.is_known([judged[0].side, judged[1].side]) => false,
             Measure::Refaults => differs(means, LEAST_BYTES_A_SECOND, LEAST_LOOSE_FACTOR),
             _ => differs(means, least, LEAST_FACTOR),
         };
@@ -319,7 +345,13 @@ fn group(judged: &[Judged; 2], keys: [Option<&Key>; 2]) -> Option<Group> {
         is_there: keys.map(|it| it.is_some()),
         threads: Cause::ALL.map(|cause| (cause, [threads(0, cause), threads(1, cause)])),
         gained: only_in(1),
-        lost: only_in(0),
+        // A finding is not gone just because the later period could not be judged.
+        lost: Vec::from_iter(
+            only_in(0)
+                .into_iter()
+                .filter(|it| !judged[1].not_judged.contains(&it.kind)),
+        ),
+        is_site_known_before: keys[0].is_none() || sites[0].is_some(),
         changes,
         site,
         size,

@@ -53,13 +53,18 @@ impl Case<'_> {
         let shared = group
             .shared_bytes
             .filter(|it| at_least(*it, 10, group.private_bytes));
-        let own = group.private_bytes.saturating_sub(shared.unwrap_or(0));
+        let own = group
+            .private_bytes
+            .saturating_sub(group.shared_bytes.unwrap_or(0));
         let takers = match shared {
             Some(shared) => format!(
                 "Shared memory and tmpfs take {}, and private memory {},",
                 figures.bytes("shared_bytes", shared),
                 units::bytes(own)
             ),
+            None if group.shared_bytes.is_none() => {
+                format!("Private and shared memory take {}", units::bytes(own))
+            }
             None => format!("Private memory takes {}", units::bytes(own)),
         };
         figures.bytes("private_bytes", group.private_bytes);

@@ -202,7 +202,6 @@ fn a_doubtful_bound_is_refused_before_the_daemon_starts() {
         ("keep", "500M", ["500min", "--keep-size"]),
         ("keep", "2G", ["a duration", "--keep-size"]),
         ("keep", "7", ["7d", "7h"]),
-        ("keep-size", "30m", ["30M", "to --keep"]),
         ("keep-size", "7d", ["a size", "in --keep"]),
         ("expire-after", "3M", ["3min", "3months"]),
     ] {

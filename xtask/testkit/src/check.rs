@@ -117,7 +117,13 @@ pub fn inert(text: &str) {
 
 #[track_caller]
 pub fn fits_one_screen(text: &str) {
-    let widest = text.lines().map(|line| line.chars().count()).max();
+    // A name or a command is never broken, so on a line of its own it may be of any length.
+    let is_alone = |line: &str| {
+        !line.contains(' ')
+            || line.starts_with('`') && line.trim_end_matches(['.', ',', ';', ':']).ends_with('`')
+    };
+    let lines = text.lines().filter(|line| !is_alone(line.trim_start()));
+    let widest = lines.map(|line| line.chars().count()).max();
     assert!(widest <= Some(100), "{widest:?} columns:\n{text}");
     let lines = text.lines().count();
     assert!((5..=48).contains(&lines), "{lines} lines:\n{text}");

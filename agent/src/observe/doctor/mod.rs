@@ -2,9 +2,9 @@
 
 mod checks;
 
-use std::fmt::Write;
-
-use pagestall_model::{Figure, Hook, Sources};
+use pagestall_model::{Figure, Hook, Name, Sources};
+use pagestall_view::text::page::Page;
+use pagestall_view::text::wrap::Names;
 use serde_json::{Map, Value, json};
 
 use self::checks::Check;
@@ -17,9 +17,13 @@ pub struct Examination {
     checks: Vec<Check>,
     hooks: Vec<Hook>,
     sources: Sources,
+    /// The path of `--btf`, which the text must keep whole.
+    names: Names,
 }
 
 pub fn examine(options: Options) -> Examination {
+    let mut names = Names::default();
+    (options.tuning.btf.iter()).for_each(|it| names.add(&Name::from_os(it)));
     let tried = Probes::start(options).and_then(|probes| Ok((probes.hooks(), probes.snapshot()?)));
     let loaded = match &tried {
         Ok(_) => Check::passed(
@@ -48,6 +52,7 @@ pub fn examine(options: Options) -> Examination {
         checks,
         hooks,
         sources: window.sources,
+        names,
     }
 }
 
@@ -57,15 +62,9 @@ impl Examination {
     }
 
     pub fn text(&self) -> String {
-        let mut text = format!("Linux {}\n\n", self.kernel);
-        let mut line = |lead: String, rest: &str| {
-            let indent = " ".repeat(lead.len());
-            let options = textwrap::Options::new(100)
-                .initial_indent(&lead)
-                .subsequent_indent(&indent);
-            let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-            _ = writeln!(text, "{}", textwrap::fill(rest, options).trim_end());
-        };
+        let mut page = Page::keeping(self.names.clone());
+        page.line(&format!("Linux {}", self.kernel));
+        page.gap();
         let mark = |fine: bool| if fine { "ok" } else { "no" };
         for check in &self.checks {
             let remedy = check
@@ -73,15 +72,16 @@ impl Examination {
                 .as_ref()
                 .map(|remedy| format!(": {remedy}"))
                 .unwrap_or_default();
-            line(
-                format!("{}  {:<18}", mark(check.remedy.is_none()), check.name),
+            page.indented(
+                &format!("{}  {:<18}", mark(check.remedy.is_none()), check.name),
                 &format!("{}{remedy}", check.found),
             );
         }
         if self.hooks.is_empty() {
-            return text;
+            return page.finish();
         }
-        line(String::new(), "\nFigures");
+        page.gap();
+        page.line("Figures");
         for (figure, source) in &self.sources.origins {
             let missing = format!(
                 "n/a: {}",
@@ -90,12 +90,13 @@ impl Examination {
             let from = source
                 .key()
                 .map_or(missing, |key| format!("from {}", key.replace('_', " ")));
-            line(
-                format!("{}  {:<30}", mark(source.key().is_some()), figure.key()),
+            page.indented(
+                &format!("{}  {:<30}", mark(source.key().is_some()), figure.key()),
                 &from,
             );
         }
-        line(String::new(), "\nHooks");
+        page.gap();
+        page.line("Hooks");
         let mut by_state = std::collections::BTreeMap::<_, Vec<_>>::new();
         for hook in &self.hooks {
             by_state
@@ -105,12 +106,12 @@ impl Examination {
         }
         for (off, names) in by_state {
             let why = off.map(|reason| format!(": {reason}")).unwrap_or_default();
-            line(
-                if off.is_some() { "off " } else { "on  " }.to_owned(),
+            page.indented(
+                if off.is_some() { "off " } else { "on  " },
                 &format!("{}{why}", names.join(", ")),
             );
         }
-        text
+        page.finish()
     }
 
     pub fn json(&self) -> Value {

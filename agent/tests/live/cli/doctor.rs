@@ -74,6 +74,14 @@ fn its_text_fits_one_screen() {
 }
 
 #[test]
+fn a_long_path_with_spaces_stays_on_one_line() {
+    let path = format!("/{}vmlinux", "no such folder/".repeat(8));
+    let finished = process::run(env::pagestall().args(["doctor", "--btf", &path]));
+    let text = finished.expect_code(1).stdout;
+    assert!(text.contains(&path), "{text}");
+}
+
+#[test]
 fn without_privileges_it_says_how_to_get_them() {
     let (mut command, _directory) = unprivileged();
     let text = process::run(command.arg("doctor")).expect_code(1).stdout;
