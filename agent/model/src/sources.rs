@@ -72,9 +72,25 @@ impl Sources {
         figure == Figure::Evictions || self.is_sampled(figure) || self.governed.contains(&figure)
     }
 
+    /// Adds the sources of a later window. A figure that either lacks is unknown for the two together,
+    /// as when the daemon was restarted with another hook turned off.
     pub fn absorb(&mut self, later: &Self) {
         let mut earlier = std::mem::replace(self, later.clone());
         self.governed.append(&mut earlier.governed);
+        // A sum that has no window yet has no origins.
+        if earlier.origins.is_empty()
+            || earlier.origins == self.origins && earlier.counters == self.counters
+        {
+            return;
+        }
+        self.counters.retain(|it| earlier.counters.contains(it));
+        self.origins
+            .retain(|it, _| earlier.origins.contains_key(it));
+        let missing = earlier
+            .origins
+            .into_iter()
+            .filter(|it| matches!(it.1, Origin::Missing(_)));
+        self.origins.extend(missing);
     }
 }
 
@@ -97,4 +113,22 @@ pub struct Table {
     pub name: &'static str,
     pub entries: u64,
     pub capacity: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_that_part_of_a_period_lacks_is_unknown_for_all_of_it() {
+        let all = Sources::new(Figure::ALL.map(|it| (it, Origin::Tracepoints)));
+        let mut some = all.clone();
+        some.origins
+            .insert(Figure::Inserts, Origin::Missing("off".to_owned()));
+        for order in [[&all, &some], [&some, &all]] {
+            let mut sum = Sources::default();
+            order.into_iter().for_each(|it| sum.absorb(it));
+            assert_eq!(sum, some);
+        }
+    }
 }
