@@ -13,6 +13,8 @@
 //! User stacks are walked by frame pointers. If the agent asked for it, their bytes are also copied
 //! for unwinding in user space.
 
+use core::ffi::c_void;
+
 use aya_ebpf::bindings::{
     BPF_F_USER_STACK, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
 };
@@ -27,7 +29,7 @@ use pagestall_ledger::{mix, opaque};
 
 use crate::config::{config, is_target};
 use crate::global::{checked, global};
-use crate::kernel::{self, Arguments, Task};
+use crate::kernel::{self, Arguments, Task, TaskAt};
 use crate::maps::{Scratch, ScratchUser, scratch};
 
 /// If this ring is full, the stack is dropped and its wait is recorded under its site.
@@ -122,6 +124,20 @@ pub fn find_waiting(arguments: Arguments, task: Task, thread: &mut Thread) {
     {
         thread.record.stack = stack.id;
     }
+}
+
+/// Tells the agent whether it can read a thread's stack from outside. It is never attached: the
+/// agent runs it with the `task`, `registers_at`, `ip` and `sp` of a [`StackRecord`]. The lowest bit
+/// of the result says that the thread still rests there, and the others are
+/// [`TaskAt::mmap_lock_holder`].
+// aya's attribute for raw tracepoints would discard the result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn thread_state(ctx: *mut c_void) -> u32 {
+    let arguments = Arguments(ctx);
+    let (task, registers) = (TaskAt(arguments.number::<0>()), arguments.number::<1>());
+    let rests = task.rests_at(registers, arguments.number::<2>(), arguments.number::<3>());
+    task.mmap_lock_holder() | u32::from(rests)
 }
 
 /// Captures the stack of an on-CPU sample, whose kernel frames are already in `scratch`.

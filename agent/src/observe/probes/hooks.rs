@@ -90,10 +90,12 @@ pub const OPTIONAL: &[&[Spec]] = &[
     &[spec("new_cgroup", Attach::Tracepoint, &["cgroup_mkdir"], &[])],
     &[spec("open_files", Attach::Iterator, &["task_file"], &[])],
     &[spec("path", Attach::Agent, &["on demand"], &[])],
+    &[spec(THREAD_STATE, Attach::Agent, &["on demand"], &[])],
     &[spec(EPOLL_CALL, Attach::Tracepoint, &["sys_enter"], &[])],
 ];
 
 pub const BOOK_EVICTIONS: &str = "book_evictions";
+pub const THREAD_STATE: &str = "thread_state";
 /// Loaded with the others, but attached only on demand.
 pub const EPOLL_CALL: &str = "epoll_call";
 

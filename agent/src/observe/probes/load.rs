@@ -162,7 +162,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
                 probes_refused.clone()
             } else if first.name == "sample" && landmarks.is_none() {
                 Some(HIDDEN_SYMBOLS.to_owned())
-            } else if [hooks::EPOLL_CALL, "path"].contains(&first.name)
+            } else if [hooks::EPOLL_CALL, hooks::THREAD_STATE, "path"].contains(&first.name)
                 && matches!(options.target, Target::Nobody)
                 || first.name == "runnable" && !needs_runnable
             {

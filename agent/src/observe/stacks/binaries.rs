@@ -7,7 +7,7 @@ use std::fs::{File, Metadata};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use pagestall_model::Name;
@@ -15,6 +15,7 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
 
 use super::elf::{Elf, Tables};
+use super::image::{self, Read};
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
 
@@ -22,6 +23,8 @@ const MAX_OPEN: u64 = 1024;
 /// The memory for all unwind tables together. Once it is used up, code in further files is walked
 /// by frame pointers.
 const TABLE_BYTES: u64 = 48 << 20;
+/// The memory for the copies of files that cannot be opened.
+const COPY_BYTES: u64 = 32 << 20;
 const VDSO: &[u8] = b"[vdso]";
 
 pub struct Binaries {
@@ -30,6 +33,7 @@ pub struct Binaries {
     index: HashMap<((u32, u32), u64, Name), u32>,
     descriptors_left: u64,
     table_bytes_left: u64,
+    copy_bytes_left: u64,
 }
 
 #[derive(Default)]
@@ -56,6 +60,7 @@ impl Binaries {
             index: HashMap::new(),
             descriptors_left: MAX_OPEN.min(limit / 6),
             table_bytes_left: if with_tables { TABLE_BYTES } else { 0 },
+            copy_bytes_left: if with_tables { COPY_BYTES } else { 0 },
         }
     }
 
@@ -67,8 +72,9 @@ impl Binaries {
         &mut self.all[binary as usize]
     }
 
-    /// The number of the file behind `task`'s `mapping`, which is opened if it can be.
-    pub fn hold(&mut self, root: &Root, task: u32, mapping: &Mapping) -> u32 {
+    /// The number of the file behind `task`'s `mapping`. If the file cannot be opened, what the
+    /// process has loaded of it is copied with `read`.
+    pub fn hold(&mut self, root: &Root, task: u32, mapping: &Mapping, read: impl Read) -> u32 {
         let path = mapping.file_path();
         let key = (mapping.device, mapping.inode, Name::new(path));
         let number = *self.index.entry(key).or_insert_with(|| {
@@ -89,7 +95,11 @@ impl Binaries {
         binary.file = match path {
             // A 32-bit process has a different vDSO from ours.
             VDSO if mapping.addresses.start >> 32 != 0 => own_vdso(root),
-            _ => open(root, task, mapping, Path::new(OsStr::from_bytes(path))),
+            _ => open(root, task, mapping, Path::new(OsStr::from_bytes(path))).or_else(|| {
+                let bytes = image::rebuild(&root.maps(task)?, mapping, read, self.copy_bytes_left)?;
+                self.copy_bytes_left = self.copy_bytes_left.saturating_sub(bytes.len() as u64);
+                OpenFile::in_memory(&bytes)
+            }),
         };
         if let Some(OpenFile(file, _)) = &binary.file {
             self.descriptors_left -= 1;
@@ -114,6 +124,13 @@ impl OpenFile {
         let metadata = place.metadata().ok();
         let metadata = metadata.filter(|it| it.is_file() && is_wanted(it))?;
         Some(Self(File::open(path_of(&place)).ok()?, metadata))
+    }
+
+    fn in_memory(bytes: &[u8]) -> Option<Self> {
+        let mut file = File::from(memfd_create("binary", MemfdFlags::CLOEXEC).ok()?);
+        file.write_all(bytes).ok()?;
+        let metadata = file.metadata().ok()?;
+        Some(Self(file, metadata))
     }
 
     /// Where to read it, unless it has been overwritten since it was opened.
@@ -161,11 +178,8 @@ fn debug_file(root: &Root, task: u32, build_id: &[u8]) -> Option<OpenFile> {
 fn own_vdso(root: &Root) -> Option<OpenFile> {
     let maps = root.maps(std::process::id())?;
     let addresses = &maps.iter().find(|it| it.path.bytes() == VDSO)?.addresses;
-    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    let memory = File::open(root.join("proc/self/mem")).ok()?;
-    memory.read_exact_at(&mut bytes, addresses.start).ok()?;
-    let mut file = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
-    file.write_all(&bytes).ok()?;
-    let metadata = file.metadata().ok()?;
-    Some(OpenFile(file, metadata))
+    let length = (addresses.end - addresses.start) as usize;
+    // SAFETY: the kernel keeps it mapped, readable and unchanged. `/proc/self/mem` would not do,
+    // since it is closed to a binary that has its capabilities from setcap.
+    OpenFile::in_memory(unsafe { std::slice::from_raw_parts(addresses.start as *const u8, length) })
 }

@@ -7,13 +7,15 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use framehop::{
-    CacheNative, Error, ExplicitModuleSectionInfo, FrameAddress, MayAllocateDuringUnwind, Module,
-    UnwindRegsNative, Unwinder, UnwinderNative,
+    Error, ExplicitModuleSectionInfo, FrameAddress, MayAllocateDuringUnwind, Module, Unwinder,
+    UnwinderNative,
 };
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, UnwindSection};
-use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_LOAD};
+use object::elf::{ELF_NOTE_GNU, EM_AARCH64, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache};
+
+use super::signing;
 
 /// Headers and notes beyond this size are damaged.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -23,6 +25,7 @@ pub struct Elf {
     /// The file offsets of each executable segment, and the address at which it is linked.
     code: Vec<(Range<u64>, u64)>,
     pub build_id: Vec<u8>,
+    is_arm64: bool,
     /// `.eh_frame` and `.eh_frame_hdr`.
     sections: [Option<Section>; 2],
 }
@@ -41,6 +44,7 @@ impl Elf {
         let Ok(header) = FileHeader64::<LE>::parse(data) else {
             return elf;
         };
+        elf.is_arm64 = header.e_machine(LE) == EM_AARCH64;
         for segment in header.program_headers(LE, data).unwrap_or_default() {
             let (offset, size) = segment.file_range(LE);
             if segment.p_type(LE) == PT_LOAD && segment.p_flags(LE) & PF_X != 0 {
@@ -77,7 +81,11 @@ impl Elf {
     }
 
     /// Reads its unwind tables if they fit in `bytes_left`, and subtracts their size from it.
-    pub fn tables(&self, file: &File, bytes_left: &mut u64) -> Option<Tables> {
+    pub fn tables<U: ForArchitecture>(
+        &self,
+        file: &File,
+        bytes_left: &mut u64,
+    ) -> Option<Tables<U>> {
         let length = file.metadata().ok()?.len();
         let mut read = |section: Option<Section>| {
             let section = section.filter(|it| it.size <= length.min(*bytes_left))?;
@@ -90,7 +98,10 @@ impl Elf {
                 bytes,
             ))
         };
-        let (frames_at, frames) = read(self.sections[0])?;
+        let (frames_at, mut frames) = read(self.sections[0])?;
+        if self.is_arm64 {
+            signing::remove_marks(Arc::get_mut(&mut frames)?);
+        }
         let (index_at, index) = read(self.sections[1]).unzip();
         let bases = BaseAddresses::default()
             .set_eh_frame(frames_at.start)
@@ -104,7 +115,7 @@ impl Elf {
             eh_frame_hdr: index.clone(),
             ..Default::default()
         };
-        let mut tables = Tables {
+        let mut tables = Tables::<U> {
             index: index.map(|index| (index, frames, bases)),
             ..Tables::default()
         };
@@ -114,23 +125,28 @@ impl Elf {
     }
 }
 
-type Bytes = Arc<[u8]>;
+pub type Bytes = Arc<[u8]>;
+
+/// One of framehop's unwinders, of which each reads the tables of one architecture.
+pub trait ForArchitecture: Unwinder<Module = Module<Bytes>, Cache: Default> + Default {}
+
+impl<U: Unwinder<Module = Module<Bytes>, Cache: Default> + Default> ForArchitecture for U {}
 
 /// One file's unwind tables. They use the file's link-time addresses, so that all processes can
 /// share them. The default value has no tables, and follows frame pointers.
 #[derive(Default)]
-pub struct Tables {
-    unwinder: UnwinderNative<Bytes, MayAllocateDuringUnwind>,
-    cache: CacheNative<MayAllocateDuringUnwind>,
+pub struct Tables<U: ForArchitecture = UnwinderNative<Bytes, MayAllocateDuringUnwind>> {
+    unwinder: U,
+    cache: U::Cache,
     index: Option<(Bytes, Bytes, BaseAddresses)>,
 }
 
-impl Tables {
+impl<U: ForArchitecture> Tables<U> {
     /// Moves `registers` to the caller, and gives the return address; `None` where there is none.
     pub fn step(
         &mut self,
         at: FrameAddress,
-        registers: &mut UnwindRegsNative,
+        registers: &mut U::UnwindRegs,
         read: &mut impl FnMut(u64) -> Result<u64, ()>,
     ) -> Result<Option<u64>, Error> {
         (self.unwinder).unwind_frame(at, registers, &mut self.cache, read)

@@ -9,6 +9,7 @@ use pagestall_ledger::records::StackRecord;
 use pagestall_model::Runtime;
 
 use super::binaries::Binaries;
+use super::memory::Memory;
 use super::perf_map::PerfMap;
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
@@ -39,6 +40,7 @@ pub enum Place {
 pub struct Locator {
     /// `None` if `/proc` belongs to another PID namespace.
     pub root: Option<Root>,
+    pub memory: Memory,
     pub binaries: Binaries,
     pub perf_maps: Vec<((u64, u64), PerfMap)>,
     /// By process and image.
@@ -59,9 +61,10 @@ struct Space {
 }
 
 impl Locator {
-    pub fn new(with_tables: bool) -> Self {
+    pub fn new(with_tables: bool, memory: Memory) -> Self {
         Self {
             root: Some(Root::default()).filter(Root::has_own_proc),
+            memory,
             binaries: Binaries::new(with_tables),
             perf_maps: Vec::new(),
             spaces: HashMap::new(),
@@ -91,7 +94,7 @@ impl Locator {
         let space = space.or_default();
         if space.find(address).is_none() && !space.unmapped.contains(&address) {
             let allowance = Duration::from_millis(50) + self.started.elapsed() / 200;
-            if is_certain || self.reading < allowance {
+            if (is_certain || self.reading < allowance) && self.memory.is_reachable(record) {
                 let (began, before) = (Instant::now(), space.code.len());
                 space.read(root, record.pid);
                 if space.find(address).is_none() {
@@ -111,9 +114,15 @@ impl Locator {
         let at = space.find(address)?;
         let (mapping, binary) = &mut space.code[at];
         if !is_generated(mapping) {
+            // Opening a mapped file takes the process's `mmap_lock` too.
+            if binary.is_none() && !self.memory.is_reachable(record) {
+                return Some(Place::Unknown);
+            }
             return Some(Place::File {
-                binary: *binary
-                    .get_or_insert_with(|| self.binaries.hold(root, space.task, mapping)),
+                binary: *binary.get_or_insert_with(|| {
+                    let read = |address, length| self.memory.read(record, address, length);
+                    self.binaries.hold(root, space.task, mapping, read)
+                }),
                 offset: (mapping.offset).wrapping_add(address - mapping.addresses.start),
             });
         }

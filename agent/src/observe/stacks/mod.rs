@@ -10,19 +10,26 @@
 //! more time in a cause than its ledger does.
 //!
 //! Memory is bounded: when there are too many stacks, the smallest are dropped and their time is
-//! left without a stack. Reading a target's memory or files can block, so [`StackLog::finish`]
+//! left without a stack. Reading a target's files, or memory that is swapped out, can block, so [`StackLog::finish`]
 //! gives up on the background thread after a timeout.
 
+#[cfg(any(target_arch = "aarch64", test))]
+mod arm64;
 mod binaries;
 mod elf;
+mod image;
 mod locate;
+mod memory;
 mod perf_map;
+mod signing;
 mod symbols;
 #[cfg(test)]
 mod tests;
 mod times;
 mod traces;
 mod unwind;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 
 use std::io::{self, PipeWriter};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -30,6 +37,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use memory::Memory;
 use pagestall_model::{Period, Stack};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use symbols::Symbols;
@@ -38,7 +46,7 @@ use traces::Traces;
 
 use super::probes::{StackFeed, WaitRecords};
 
-/// Reading a target's mappings or programs can block for as long as the target does.
+/// Reading a target's programs can block for as long as their file system does.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 const INTERVAL: Timespec = Timespec {
     tv_sec: 0,
@@ -60,8 +68,9 @@ impl StackLog {
         let ((waits, received), (done, result)) = (mpsc::channel::<WaitRecords>(), mpsc::channel());
         let (stopped, stop) = io::pipe()?;
         let max_named = MAX_NAMED.max(feed.max_stacks / 4);
+        let memory = Memory::new(std::mem::take(&mut feed.threads));
         let work = move || {
-            let mut traces = Traces::new(feed.copied, feed.max_stacks);
+            let mut traces = Traces::new(feed.reads_sleepers, feed.max_stacks, memory);
             let mut times = Times::new(feed.sample_ns, feed.max_stacks);
             loop {
                 let mut waiting = [

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 
 use super::binaries::Binaries;
-use super::elf::Elf;
+use super::elf::{Elf, Tables};
 use super::*;
 use crate::observe::host::Root;
 use crate::observe::host::proc::Mapping;
@@ -39,6 +39,8 @@ fn record(id: u64, cause: Cause, frames: &[u64]) -> StackRecord {
             ..Registers::default()
         },
         top: 0,
+        task: 0,
+        registers_at: 0,
         pid: std::process::id(),
         tid: 0,
         cause: cause as u32,
@@ -63,7 +65,10 @@ fn finish(
     for (cause, ns) in ledger {
         process.usage.time_ns[*cause] = *ns;
     }
-    let (mut traces, mut times) = (Traces::new(false, 100), Times::new(10, 100));
+    let (mut traces, mut times) = (
+        Traces::new(false, 100, Memory::new(Default::default())),
+        Times::new(10, 100),
+    );
     for record in records {
         times.add_stack(record, traces.add(record, &[]));
     }
@@ -184,7 +189,7 @@ fn only_the_mapped_regular_file_is_read() {
             inode: path.metadata().unwrap().ino() + other_inode,
             path: Name::from_os(path),
         };
-        binaries.hold(&Root::default(), std::process::id(), &mapping)
+        binaries.hold(&Root::default(), std::process::id(), &mapping, |_, _| None)
     };
     let held = [hold(&fifo, 0), hold(&file, 1), hold(&file, 0)];
     assert_eq!(hold(&file, 0), held[2]);
@@ -202,6 +207,41 @@ fn only_the_mapped_regular_file_is_read() {
     assert_eq!(readable(), [false; 3]);
 }
 
+#[test]
+fn a_library_that_is_copied_from_memory_has_what_its_file_has() {
+    let (root, pid) = (Root::default(), std::process::id());
+    let maps = root.maps(pid).unwrap();
+    let is_libc = |it: &&Mapping| it.executable && it.file_name().starts_with(b"libc.");
+    let mapping = maps.iter().find(is_libc).unwrap();
+    // No file is found for a path that leads nowhere, at addresses that `map_files` does not have.
+    let gone = Mapping {
+        addresses: mapping.addresses.start..mapping.addresses.end - 1,
+        path: Name::new("/nowhere/libc.so.6"),
+        ..mapping.clone()
+    };
+    let (mut binaries, mut memory) = (Binaries::new(true), Memory::new(Default::default()));
+    let thread = record(1, Cause::Idle, &[first()]);
+    let held = [
+        binaries.hold(&root, pid, mapping, |_, _| None),
+        binaries.hold(&root, pid, &gone, |at, length| {
+            memory.read(&thread, at, length)
+        }),
+    ];
+    let length = mapping.addresses.end - mapping.addresses.start;
+    let offsets = (mapping.offset..mapping.offset + length).step_by(997);
+    let [opened, copied] = held.map(|it| {
+        let binary = binaries.get(it);
+        let tables = binary.tables.as_ref().unwrap();
+        let starts = offsets
+            .clone()
+            .map(|it| tables.function_start(binary.elf.address(it)?));
+        let names = symbols::file_names(binary, &offsets.clone().collect());
+        (&binary.elf.build_id, Vec::from_iter(starts), names)
+    });
+    assert!(opened.2.len() > 100 && !opened.0.is_empty());
+    assert_eq!(opened, copied);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 200,
@@ -216,7 +256,7 @@ proptest! {
         let (root, mut binaries) = (Root::default(), Binaries::new(true));
         let maps = root.maps(std::process::id()).unwrap();
         let mapping = maps.iter().find(|it| it.path.bytes() == b"[vdso]").unwrap();
-        let number = binaries.hold(&root, std::process::id(), mapping);
+        let number = binaries.hold(&root, std::process::id(), mapping, |_, _| None);
         let binary = binaries.get_mut(number);
         prop_assert!(binary.tables.is_some());
         let held = binary.file.as_mut().unwrap();
@@ -225,8 +265,17 @@ proptest! {
             std::os::unix::fs::FileExt::write_at(&held.0, &[byte], u64::from(at) % length).unwrap();
         }
         held.1 = held.0.metadata().unwrap();
+        let loaded = std::fs::read(held.path().unwrap()).unwrap();
+        let read = |at: u64, most: u64| {
+            let rest = loaded.get(at.checked_sub(mapping.addresses.start)? as usize..)?;
+            Some(rest[..rest.len().min(most as usize)].to_vec())
+        };
+        let maps = [Mapping { inode: 1, ..mapping.clone() }];
+        let copy = image::rebuild(&maps, &maps[0], read, 1 << 20);
+        prop_assert!(copy.is_none_or(|it| it.len() < 2 << 20));
         let elf = Elf::read(&held.0);
-        let (offsets, mut tables) = ((0..length).step_by(61), elf.tables(&held.0, &mut (1 << 20)));
+        let offsets = (0..length).step_by(61);
+        let mut tables: Option<Tables> = elf.tables(&held.0, &mut (1 << 20));
         for address in offsets.clone().filter_map(|it| elf.address(it)) {
             let Some(tables) = &mut tables else { break };
             let mut registers = framehop::UnwindRegsNative::new(address, 4096, 8192);

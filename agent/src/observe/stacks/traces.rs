@@ -1,16 +1,14 @@
 //! The stacks that have been seen, as a tree of calls.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
-use pagestall_ledger::records::{MAX_STACK_BYTES, STACK_PIECE, StackRecord, origin};
+use pagestall_ledger::records::{StackRecord, origin};
 use pagestall_model::Name;
 
 use super::elf::Tables;
 use super::locate::{Locator, Place};
+use super::memory::Memory;
 use super::unwind::{Walk, unwind};
-use crate::observe::host::Root;
 
 /// How many nodes the call tree may have for each stack that may be kept.
 const CALLS_PER_STACK: usize = 3;
@@ -54,9 +52,9 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn new(unwinds: bool, max_stacks: usize) -> Self {
+    pub fn new(unwinds: bool, max_stacks: usize, memory: Memory) -> Self {
         Self {
-            locator: Locator::new(unwinds),
+            locator: Locator::new(unwinds, memory),
             unwinds,
             plain: Tables::default(),
             calls: vec![(0, Place::Unknown)],
@@ -114,8 +112,8 @@ impl Traces {
         let bytes = if record.origin == origin::THREAD {
             bytes
         } else {
-            let root = self.locator.root.as_ref().filter(|_| self.unwinds);
-            read = root.and_then(|root| read_sleeper(root, record));
+            let memory = Some(&mut self.locator.memory).filter(|_| self.unwinds);
+            read = memory.and_then(|it| it.stack_of_sleeper(record));
             match &read {
                 Some(bytes) => bytes,
                 None => return (vec![innermost], End::Unread),
@@ -149,20 +147,4 @@ impl Traces {
 fn call_sites(frames: &[u64]) -> impl Iterator<Item = u64> {
     let used = frames.iter().take_while(|address| **address != 0);
     (used.enumerate()).map(|(depth, address)| address - u64::from(depth > 0))
-}
-
-/// The stack of a thread that a snapshot found waiting, if it still is where it was.
-fn read_sleeper(root: &Root, record: &StackRecord) -> Option<Vec<u8>> {
-    let (registers, thread) = (
-        record.registers,
-        format!("proc/{}/task/{}", record.pid, record.tid),
-    );
-    let start = registers.sp & !(STACK_PIECE - 1);
-    let length = record.top.checked_sub(start).unwrap_or(MAX_STACK_BYTES);
-    let mut bytes = vec![0; length.min(MAX_STACK_BYTES) as usize];
-    let memory = File::open(root.join(&thread).join("mem")).ok()?;
-    let read = memory.read_at(&mut bytes, start).ok()?;
-    bytes.truncate(read);
-    let is_there = root.sleeps_at(record.pid, record.tid) == Some((registers.sp, registers.ip));
-    is_there.then_some(bytes)
 }

@@ -1,11 +1,16 @@
 //! Walks a copy of a user stack.
 
 use framehop::{FrameAddress, UnwindRegsNative};
-use pagestall_ledger::records::{Registers, STACK_PIECE, StackRecord};
+use pagestall_ledger::records::{STACK_PIECE, StackRecord};
 use pagestall_model::Runtime;
 
+#[cfg(target_arch = "aarch64")]
+use super::arm64 as arch;
 use super::elf::Tables;
 use super::locate::{Locator, Place};
+use super::memory::CopiedStack;
+#[cfg(target_arch = "x86_64")]
+use super::x86_64 as arch;
 
 const MAX_FRAMES: usize = 512;
 
@@ -17,20 +22,6 @@ pub struct Walk {
     pub is_whole: bool,
 }
 
-/// A copy of the stack. It starts at the stack pointer, rounded down to [`STACK_PIECE`].
-#[derive(Clone, Copy)]
-struct Memory<'a> {
-    start: u64,
-    bytes: &'a [u8],
-}
-
-impl Memory<'_> {
-    fn word(&self, address: u64) -> Option<u64> {
-        let at = usize::try_from(address.checked_sub(self.start)?).ok()?;
-        Some(u64::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?))
-    }
-}
-
 /// Unwinds a copied stack. `plain` follows frame pointers, and is used for code without unwind
 /// tables.
 pub fn unwind(
@@ -40,7 +31,7 @@ pub fn unwind(
     bytes: &[u8],
 ) -> Walk {
     let start = record.registers.sp & !(STACK_PIECE - 1);
-    let (memory, mut walk) = (Memory { start, bytes }, Walk::default());
+    let (memory, mut walk) = (CopiedStack { start, bytes }, Walk::default());
     let mut registers = arch::native(record.registers);
     let mut at = FrameAddress::InstructionPointer(record.registers.ip);
     let mut is_certain = true;
@@ -78,6 +69,7 @@ pub fn unwind(
         match next
             .ok()
             .flatten()
+            .map(arch::code_address)
             .and_then(FrameAddress::from_return_address)
         {
             Some(caller) => at = caller,
@@ -114,7 +106,7 @@ fn leave_trampoline(
     record: &StackRecord,
     place: Place,
     registers: &mut UnwindRegsNative,
-    memory: Memory,
+    memory: CopiedStack,
 ) -> Option<u64> {
     let (Place::Generated { map, .. }, sp) = (place, registers.sp()) else {
         return None;
@@ -129,73 +121,4 @@ fn leave_trampoline(
     };
     registers.set_sp(sp + 16);
     Some(caller)
-}
-
-#[cfg(target_arch = "x86_64")]
-mod arch {
-    use super::{Memory, Registers, UnwindRegsNative};
-
-    pub fn native(registers: Registers) -> UnwindRegsNative {
-        UnwindRegsNative::new(registers.ip, registers.sp, registers.fp)
-    }
-
-    pub fn frame_pointer(registers: &UnwindRegsNative) -> u64 {
-        registers.bp()
-    }
-
-    pub fn with_frame_pointer(mut registers: UnwindRegsNative, value: u64) -> UnwindRegsNative {
-        registers.set_bp(value);
-        registers
-    }
-
-    /// The registers that a signal interrupted, if a `ucontext_t` is at `sp`. It is recognised by
-    /// its segment registers.
-    pub fn interrupted(sp: u64, memory: Memory) -> Option<Registers> {
-        let word = |index: u64| memory.word(sp.checked_add(8 * index)?);
-        if word(23)? != 0x002b_0000_0000_0033 || word(0)? > 0xff || word(1)? != 0 {
-            return None;
-        }
-        Some(Registers {
-            fp: word(15)?,
-            sp: word(20)?,
-            ip: word(21)?,
-            lr: 0,
-        })
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-mod arch {
-    use framehop::aarch64::PtrAuthMask;
-
-    use super::{Memory, Registers, UnwindRegsNative};
-
-    pub fn native(registers: Registers) -> UnwindRegsNative {
-        let mask = PtrAuthMask::from_max_known_address((1 << 48) - 1);
-        UnwindRegsNative::new_with_ptr_auth_mask(mask, registers.lr, registers.sp, registers.fp)
-    }
-
-    pub fn frame_pointer(registers: &UnwindRegsNative) -> u64 {
-        registers.fp()
-    }
-
-    pub fn with_frame_pointer(mut registers: UnwindRegsNative, value: u64) -> UnwindRegsNative {
-        registers.set_fp(value);
-        registers
-    }
-
-    /// The registers that a signal interrupted, if a signal frame is at `sp`. It is recognised by
-    /// the header of its floating-point state.
-    pub fn interrupted(sp: u64, memory: Memory) -> Option<Registers> {
-        let word = |index: u64| memory.word(sp.checked_add(8 * index)?);
-        if word(74)? != 0x0000_0210_4650_8001 || word(16)? != 0 || word(17)? != 0 {
-            return None;
-        }
-        Some(Registers {
-            fp: word(68)?,
-            lr: word(69)?,
-            sp: word(70)?,
-            ip: word(71)?,
-        })
-    }
 }

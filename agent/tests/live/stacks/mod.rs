@@ -2,6 +2,7 @@
 
 mod engines;
 mod folded;
+mod service;
 mod unwinding;
 
 use std::fs;
