@@ -342,6 +342,7 @@ tests:
               summary: A pagestall daemon cannot write its record.
               description: a drops windows, so there will be no report on this time.
               runbook_url: docs/runbook.md#pagestallnotrecording
+      - {alertname: PagestallProfilesFail, eval_time: 7m, exp_alerts: []}
       - alertname: PagestallProfilesFail
         eval_time: 20m
         exp_alerts:

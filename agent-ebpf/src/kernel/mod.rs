@@ -47,7 +47,7 @@ pub use memory::{address, copy, per_cpu_offset, read_counter};
 pub use path::{climb, describe, guess_name, step};
 pub use storage::{Folio, Inode};
 pub use task::{Ancestor, Task};
-pub use user_stack::read_piece;
+pub use user_stack::{TaskAt, read_piece};
 
 #[inline(always)]
 pub fn now() -> u64 {

@@ -88,6 +88,7 @@ pub struct Layout {
     pub mm_owner: u32,
     pub mm_start_stack: u32,
     pub mm_lock_count: u32,
+    pub mm_lock_owner: u32,
     /// Points to the first waiter for `mmap_lock`.
     pub mm_lock_waiters: u32,
     /// This and the next are controller numbers, not offsets.

@@ -214,6 +214,9 @@ pub struct StackRecord {
     pub registers: Registers,
     /// The address at which the thread's frames end; zero if that is unknown or too far to copy.
     pub top: u64,
+    /// The kernel addresses of the task and of its saved registers, for the `thread_state` hook.
+    pub task: u64,
+    pub registers_at: u64,
     /// In the agent's PID namespace.
     pub pid: u32,
     pub tid: u32,

@@ -1,6 +1,6 @@
 //! Symbolised stacks, and how to find the call site in one.
 
-use super::{Awaited, Cause, Name, ProcessId};
+use super::{Awaited, Cause, Name, ProcessId, short_name};
 
 /// The outermost frame of a user stack that ends before its thread's start.
 pub const CUT_SHORT: &str = "[cut short]";
@@ -115,56 +115,6 @@ fn is_plumbing(name: &str) -> bool {
     }
 }
 
-/// A function's name without types: those of its arguments, its result, its trait and its generics.
-pub fn short_name(name: &Name) -> String {
-    let text = name.text().replace("(anonymous namespace)::", "");
-    // Placeholders, and the functions of Python, JavaScript and Go, have no types to remove.
-    let has_line = text
-        .rsplit_once(':')
-        .is_some_and(|(_, it)| it.parse::<u32>().is_ok());
-    let is_script = has_line || text.starts_with("py::") || text.contains('/');
-    if text.starts_with('[') || is_script || text.contains(".(*") {
-        return text;
-    }
-    // Rust's `<Type as Trait>::method` keeps its type.
-    let (mut short, mut depth, mut in_type) = (String::new(), 0_usize, text.starts_with('<'));
-    let mut rest = &text[usize::from(in_type)..];
-    while let Some(c) = rest.chars().next() {
-        let is_operator = depth == 0 && short.ends_with("operator");
-        let mut used = c.len_utf8();
-        match c {
-            _ if is_operator && rest.starts_with("()") => (short, used) = (short + "()", 2),
-            '<' | '>' | '-' | '=' if is_operator => {
-                used = rest.len() - rest.trim_start_matches(['<', '>', '-', '=']).len();
-                short += &rest[..used];
-            }
-            '-' if rest.starts_with("->") => used = 2,
-            '>' if depth == 0 => in_type = false,
-            ' ' if depth == 0 && in_type && rest.starts_with(" as ") => {
-                (depth, in_type) = (1, false)
-            }
-            '<' | '(' => {
-                depth += 1;
-                short.truncate(short.trim_end_matches("::").len());
-            }
-            '>' | ')' => depth = depth.saturating_sub(1),
-            _ if depth == 0 => short.push(c),
-            _ => {}
-        }
-        rest = &rest[used..];
-    }
-    let short = short
-        .split(" [clone")
-        .next()
-        .unwrap_or_default()
-        .replace(" const", "");
-    let is_qualified = |word: &&str| word.contains([':', '.']);
-    let words = || short.split_whitespace().rev();
-    let word = words().find(is_qualified).or_else(|| words().next());
-    let word = word.map(|it| it.trim_start_matches(['&', '*']));
-    word.filter(|it| !it.is_empty()).unwrap_or(&text).to_owned()
-}
-
 /// A language runtime whose functions have names only in a perf map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runtime {
@@ -205,44 +155,6 @@ impl Runtime {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_short_name_has_no_types() {
-        for (long, short) in [
-            ("ProcSleep", "ProcSleep"),
-            (
-                "db::Impl::Delay(unsigned long, db::Options const&) const",
-                "db::Impl::Delay",
-            ),
-            (
-                "void db::(anonymous namespace)::run<std::pair<int, int> >(int) [clone .cold]",
-                "db::run",
-            ),
-            (
-                "db::Impl::Get(int)::{lambda()#1}::operator()() const",
-                "db::Impl::Get::{lambda#1}::operator()",
-            ),
-            ("db::Key::operator<(db::Key const&)", "db::Key::operator<"),
-            ("db::Key::~Key()", "db::Key::~Key"),
-            ("<std::time::Instant>::now", "std::time::Instant::now"),
-            (
-                "<app::Scan<u8> as core::iter::Iterator>::next",
-                "app::Scan::next",
-            ),
-            (
-                "app::run::<fn() -> u8>::{closure#0}",
-                "app::run::{closure#0}",
-            ),
-            ("void org.app.Index.merge(int, long)", "org.app.Index.merge"),
-            ("py::<module>:/srv/app.py", "py::<module>:/srv/app.py"),
-            ("JS:*churn [eval]:2:23", "JS:*churn [eval]:2:23"),
-            ("main.(*Server).Serve", "main.(*Server).Serve"),
-            ("[libfoo.so]", "[libfoo.so]"),
-            ("<>", "<>"),
-        ] {
-            assert_eq!(short_name(&Name::new(long)), short);
-        }
-    }
 
     #[test]
     fn the_call_site_is_the_first_frame_of_the_programs_own() {

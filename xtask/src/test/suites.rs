@@ -32,6 +32,7 @@ impl<'a> Suites<'a> {
     }
 
     pub fn unit(&self, results: &mut Results) -> Result<()> {
+        apt::provide(&[("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")])?;
         let programs = self.built.unit_tests.iter();
         all(programs.map(|it| self.without_root(it, &[], results)))
     }

@@ -12,6 +12,7 @@
 
 pub mod capabilities;
 pub mod cgroup;
+pub mod maps_reader;
 pub mod mounts;
 pub mod open_files;
 pub mod proc;

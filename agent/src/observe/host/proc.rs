@@ -93,15 +93,6 @@ impl Root {
         Some(now.saturating_sub(Duration::from_millis(millis)))
     }
 
-    /// The stack and instruction pointers of a thread that is not running.
-    pub fn sleeps_at(&self, pid: u32, tid: u32) -> Option<(u64, u64)> {
-        let text = self.read(format!("proc/{pid}/task/{tid}/syscall"))?;
-        let [.., sp, ip] = Vec::from_iter(words(&text))[..] else {
-            return None;
-        };
-        Some((hex(sp.strip_prefix(b"0x")?)?, hex(ip.strip_prefix(b"0x")?)?))
-    }
-
     /// A process's name. For a kernel worker, unlike the 15 bytes that the probes see, it includes
     /// the work queue.
     pub fn long_name(&self, pid: u32) -> Option<Name> {

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::cgroup::{Cgroup, Hierarchy};
+use super::maps_reader::MapsReader;
 use super::proc::{Meminfo, Stat, parse_maps, parse_stat};
 use super::{Root, mounts};
 
@@ -30,6 +31,24 @@ fn host_with(files: &[(&str, &[u8])]) -> (tempfile::TempDir, Root) {
         fs::write(path, content).unwrap();
     }
     (directory, root)
+}
+
+#[test]
+fn a_process_whose_mappings_never_come_holds_up_no_other() {
+    let (_directory, root) = host_with(&[("proc/1/stat", STAT), ("proc/2/maps", MAPS)]);
+    rustix::fs::mkfifoat(
+        rustix::fs::CWD,
+        root.join("proc/1/maps"),
+        rustix::fs::Mode::RWXU,
+    )
+    .unwrap();
+    let mut reader = MapsReader::new(&root);
+    assert!(reader.read(vec![1, 2]).is_empty());
+    let mut later = std::iter::repeat_with(|| reader.read(vec![1, 2]))
+        .take(100)
+        .flatten();
+    let (pid, mappings) = later.next().unwrap();
+    assert_eq!((pid, mappings.unwrap()[0].inode), (2, 42));
 }
 
 #[test]

@@ -175,6 +175,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         mm_start_stack: one("mm_struct.start_stack")?,
         mm_owner: maybe("mm_struct.owner"),
         mm_lock_count: fields.need(&["mm_struct.mmap_lock.count", "mm_struct.mmap_lock"])?,
+        mm_lock_owner: maybe("mm_struct.mmap_lock.owner"),
         mm_lock_waiters: fields.need(&[
             "mm_struct.mmap_lock.wait_list",
             "mm_struct.mmap_lock.first_waiter",

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use pagestall_model::{FileId, Name, ProcessId, Window, is_system_library};
 
 use crate::observe::host::Root;
+use crate::observe::host::maps_reader::MapsReader;
+use crate::observe::host::proc::Mapping;
 
 /// Reading a process's maps takes its `mmap_lock`. So only this many are read in a round, and each
 /// process is read less often as it ages.
@@ -23,6 +25,7 @@ pub struct Mapped {
 
 pub struct Maps {
     root: Root,
+    reader: MapsReader,
     own_proc: bool,
     /// Keyed by the low 32 bits of the inode number, because `/proc` shows no generation, and
     /// overlayfs changes the device and the high bits.
@@ -35,6 +38,7 @@ impl Maps {
     pub fn new(root: &Root) -> Self {
         Self {
             root: root.clone(),
+            reader: MapsReader::new(root),
             own_proc: root.has_own_proc(),
             files: HashMap::new(),
             ages: HashMap::new(),
@@ -60,13 +64,21 @@ impl Maps {
             let (age, is_due) = self.ages.entry(id).or_default();
             *age += 1;
             *is_due |= *age <= 4 || age.is_power_of_two();
-            if due.len() < MAPS_PER_ROUND && std::mem::take(is_due) {
-                due.push((id, process.pid));
+            if due.len() < MAPS_PER_ROUND && *is_due {
+                due.push((process.pid, id));
             }
         }
-        for (id, pid) in due {
-            if let Some(((bytes, programs), process)) =
-                self.read_one(id, pid).zip(window.processes.get_mut(&id))
+        let (pids, ids) = (
+            Vec::from_iter(due.iter().map(|it| it.0)),
+            HashMap::<_, _>::from_iter(due),
+        );
+        for (pid, mappings) in self.reader.read(pids) {
+            let id = ids[&pid];
+            self.ages
+                .entry(id)
+                .and_modify(|(_, is_due)| *is_due = false);
+            if let Some((bytes, programs)) = mappings.and_then(|it| self.note(id, pid, it))
+                && let Some(process) = window.processes.get_mut(&id)
             {
                 (process.mapped_bytes, process.programs) = (Some(bytes), programs);
             }
@@ -75,11 +87,16 @@ impl Maps {
 
     /// Returns how many bytes of files the process has mapped, and the names of its program and
     /// libraries.
-    fn read_one(&mut self, id: ProcessId, pid: u32) -> Option<(u64, Vec<Name>)> {
+    fn note(
+        &mut self,
+        id: ProcessId,
+        pid: u32,
+        mappings: Vec<Mapping>,
+    ) -> Option<(u64, Vec<Name>)> {
         let foreign =
             self.root.namespace(pid, "mnt").ok()? != self.root.namespace("self", "mnt").ok()?;
         let (mut bytes, mut programs) = (0, Vec::new());
-        for mapping in self.root.maps(pid)?.into_iter().filter(|it| it.inode != 0) {
+        for mapping in mappings {
             bytes += mapping.addresses.end - mapping.addresses.start;
             let mut new = Mapped {
                 device: mapping.device,

@@ -41,6 +41,7 @@ mod syscalls;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod thread_states;
 mod threads;
 mod waits;
 
@@ -59,6 +60,7 @@ pub use self::duty_cycle::HookGroup;
 pub use self::options::{Options, Stacks, Target, Tuning};
 use self::snapshots::Snapshots;
 pub use self::stack_feed::StackFeed;
+pub use self::thread_states::ThreadStates;
 pub use self::waits::{WaitRecords, awaited};
 use crate::observe::host::Root;
 

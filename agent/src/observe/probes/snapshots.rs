@@ -25,13 +25,14 @@ use super::gather::Gather;
 use super::hooks::EPOLL_CALL;
 use super::limits::Limits;
 use super::load::{Loaded, Sizes};
-use super::options::{Options, Target};
+use super::options::{Options, Stacks, Target};
 use super::programs::Programs;
 use super::requests::Requests;
 use super::reuse::Pages;
 use super::stack_feed::StackFeed;
 use super::sys;
 use super::tables::Counters;
+use super::thread_states::ThreadStates;
 use super::threads::advance;
 use super::waits::Waits;
 use crate::observe::host::Root;
@@ -100,6 +101,8 @@ impl Snapshots {
             stack_feed = Some(StackFeed {
                 ring: programs.take_map("STACKS")?.try_into()?,
                 copied: settings.copy_stacks != 0,
+                reads_sleepers: options.stacks != Some(Stacks::FramePointers),
+                threads: ThreadStates::new(&programs)?,
                 sample_ns: programs.sample_period_ns * u64::from(settings.sample_stride),
                 max_stacks: sizes.stacks as usize,
             });

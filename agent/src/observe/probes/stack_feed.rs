@@ -6,12 +6,16 @@ use aya::maps::{MapData, RingBuf};
 use pagestall_ledger::records::StackRecord;
 
 use super::sys;
+use super::thread_states::ThreadStates;
 
 /// The stream of captured stacks. Its descriptor becomes readable when some need prompt handling.
 pub struct StackFeed {
     pub(super) ring: RingBuf<MapData>,
     /// Whether user stacks are to be unwound.
     pub copied: bool,
+    /// Whether the stacks of waiting threads are to be read from outside, which freezes no kernel.
+    pub reads_sleepers: bool,
+    pub threads: ThreadStates,
     /// The CPU time for which a sample stands.
     pub sample_ns: u64,
     pub max_stacks: usize,

@@ -1,7 +1,7 @@
 //! Conversions of plain data, and the `bpf(2)` commands that aya lacks.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya::Pod;
 
@@ -53,10 +53,19 @@ pub fn run_once(program: &[u64]) -> io::Result<u32> {
     ];
     // SAFETY: the addresses are of that many instructions and of a string; the descriptor is new.
     let loaded = unsafe { OwnedFd::from_raw_fd(bpf(PROG_LOAD, &mut attributes)?) };
-    let mut run = [loaded.as_raw_fd().cast_unsigned(), 0];
-    // SAFETY: the kernel writes only the result, after the descriptor.
-    unsafe { bpf(PROG_TEST_RUN, &mut run) }?;
-    Ok(run[1])
+    run(loaded.as_fd(), &[])
+}
+
+/// Runs a raw tracepoint program in this thread, and returns its result.
+pub fn run(program: BorrowedFd, arguments: &[u64]) -> io::Result<u32> {
+    let mut attributes = [0; 8];
+    attributes[0] = program.as_raw_fd() as u64;
+    if !arguments.is_empty() {
+        (attributes[5], attributes[6]) = (size_of_val(arguments) as u64, arguments.as_ptr() as u64);
+    }
+    // SAFETY: the context has that size. The kernel writes only the result, after the descriptor.
+    unsafe { bpf(PROG_TEST_RUN, &mut attributes) }?;
+    Ok((attributes[0] >> 32) as u32)
 }
 
 /// The attributes of the batch commands.
