@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
@@ -12,6 +11,8 @@ use std::sync::Arc;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::leftovers::{self, interim_name};
+
 pub struct Draft {
     pub file: Arc<File>,
     folder: File,
@@ -19,11 +20,6 @@ pub struct Draft {
     /// A temporary name, used just before the final rename or where the file system has no unnamed
     /// files.
     interim: Option<String>,
-}
-
-/// `object_store` leaves names that end in `#` and digits out of its listings.
-fn interim_name() -> String {
-    format!(".draft#{}", RandomState::new().hash_one(()))
 }
 
 impl Draft {
@@ -35,18 +31,25 @@ impl Draft {
         let refusal = "it is a folder, pipe or device; name an ordinary file";
         let name = name.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, refusal))?;
         let folder = File::open(Path::new(".").join(path).parent().unwrap_or(path))?;
+        // A write does not depend on it.
+        let _ = leftovers::sweep(&folder);
         let permissions = old.map(|old| old.permissions().mode() & 0o777);
         let mode = Mode::from_raw_mode(permissions.unwrap_or(0o666));
         let flags = OFlags::WRONLY | OFlags::CLOEXEC;
         let (file, interim) = match fs::openat(&folder, ".", flags | OFlags::TMPFILE, mode) {
-            Err(Errno::OPNOTSUPP) => {
+            Err(Errno::OPNOTSUPP) => loop {
                 let (interim, flags) = (interim_name(), flags | OFlags::CREATE | OFlags::EXCL);
-                (fs::openat(&folder, &interim, flags, mode)?, Some(interim))
-            }
-            unnamed => (unnamed?, None),
+                let file = File::from(fs::openat(&folder, &interim, flags, mode)?);
+                leftovers::protect(&file);
+                // A sweep may have come before the lock.
+                if fs::statat(&folder, &interim, AtFlags::empty()).err() != Some(Errno::NOENT) {
+                    break (file, Some(interim));
+                }
+            },
+            unnamed => (unnamed?.into(), None),
         };
         let draft = Self {
-            file: Arc::new(file.into()),
+            file: Arc::new(file),
             folder,
             name: name.into(),
             interim,
@@ -71,12 +74,15 @@ impl Draft {
             None => match link_as(name) {
                 Err(Errno::EXIST) if replace => {
                     let interim = interim_name();
+                    leftovers::protect(&self.file);
                     link_as(interim.as_ref())?;
                     fs::renameat(folder, &*self.interim.insert(interim), folder, name)?;
                 }
                 linked => linked?,
             },
         }
+        // The lock would stand in the way of whoever locks the finished file.
+        let _ = self.file.unlock();
         // Sync both: the link count is the file's metadata, and the name is the folder's.
         self.file.sync_all()?;
         folder.sync_all()?;

@@ -2,15 +2,17 @@
 //! io_uring hands such writes to threads too, and because threads work where it is refused.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{io, mem};
 
+use super::space::Space;
 use crate::arena::{Arena, Lease};
 
 const HELPERS: usize = 3;
+/// A writer that leaves a thread idle for this long is too slow to gain by reserved space.
+const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Helpers {
@@ -27,14 +29,20 @@ struct Helper {
 }
 
 impl Helper {
-    fn start(file: Arc<File>) -> io::Result<Self> {
+    fn start(space: Arc<Space>) -> io::Result<Self> {
         let ((orders, ordered), (answer, answers)) =
             (mpsc::channel::<(Lease, u64)>(), mpsc::channel());
         let thread = thread::Builder::new()
             .name("direct-write".into())
             .spawn(move || {
-                for (buffer, offset) in ordered {
-                    let written = file.write_all_at(buffer.bytes(), offset);
+                let after_pause = |why| {
+                    if why == mpsc::RecvTimeoutError::Timeout {
+                        space.give_back();
+                    }
+                    ordered.recv()
+                };
+                while let Ok((buffer, offset)) = ordered.recv_timeout(PAUSE).or_else(after_pause) {
+                    let written = space.write(buffer.bytes(), offset);
                     drop(buffer);
                     let _ = answer.send(written);
                 }
@@ -53,10 +61,10 @@ impl Helper {
 
 impl Helpers {
     /// Hands `buffer` over to be written at `offset`, and replaces it with a free one.
-    pub fn swap(&mut self, file: &Arc<File>, buffer: &mut Lease, offset: u64) -> io::Result<()> {
+    pub fn swap(&mut self, space: &Arc<Space>, buffer: &mut Lease, offset: u64) -> io::Result<()> {
         let len = buffer.bytes().len();
         if self.threads.len() < HELPERS {
-            self.threads.push_front(Helper::start(file.clone())?);
+            self.threads.push_front(Helper::start(space.clone())?);
         } else {
             self.threads[0].wait()?;
         }

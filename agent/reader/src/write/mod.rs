@@ -2,22 +2,23 @@
 
 mod draft;
 mod helpers;
+mod leftovers;
+mod space;
 
 use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use draft::Draft;
 use helpers::Helpers;
-use rustix::fs::{Advice, FallocateFlags, OFlags};
+use rustix::fs::{Advice, OFlags};
+use space::Space;
 
 use crate::arena::{Arena, Lease, PAGE};
 use crate::{Error, Result, direct};
 
 const BUFFER: usize = 2 << 20;
-/// Space is reserved ahead by as much as is written, up to this.
-const MOST_RESERVED: u64 = 256 << 20;
 
 /// Writes a new file from start to end, bypassing the page cache. It leaves no dirty pages, so
 /// there is no writeback to wait for and no other data is evicted.
@@ -25,6 +26,9 @@ const MOST_RESERVED: u64 = 256 << 20;
 /// Until [`finish`](Self::finish) returns, the path holds either what it held before or the whole
 /// new file, even after an error, a full disk, `kill -9` or a loss of power. A writer uses at most
 /// 10 MiB, and three threads that write while the caller continues.
+///
+/// For speed it reserves disk space ahead, at most a hundredth of what is free. It gives that back
+/// after a second's pause, or as soon as another writer of this process needs it.
 ///
 /// ```no_run
 /// use std::io::Write;
@@ -38,11 +42,11 @@ pub struct Writer {
     path: PathBuf,
     helpers: Helpers,
     draft: Draft,
+    space: Arc<Space>,
     buffer: Lease,
     filled: usize,
     /// The file offset of the buffer's first byte.
     offset: u64,
-    reserved: u64,
     /// After one failure the file has a gap, so all that follows fails too.
     failure: Option<io::ErrorKind>,
     fallbacks: Vec<String>,
@@ -51,6 +55,8 @@ pub struct Writer {
 impl Writer {
     /// Starts the file that will be at `path`. It inherits the permissions of a file that it
     /// replaces. A symbolic link is itself replaced.
+    ///
+    /// It also removes the temporary files that crashed writers have left in that folder.
     ///
     /// # Errors
     ///
@@ -64,12 +70,13 @@ impl Writer {
         Ok(Self {
             path: path.into(),
             helpers: Helpers::default(),
+            // Only direct writes gain by reserving.
+            space: Space::new(draft.file.clone(), refusal.is_none()),
             draft,
             // Start with small pages, since many files are small.
             buffer: Arena::single(BUFFER, false)?,
             filled: 0,
             offset: 0,
-            reserved: 0,
             failure: None,
             fallbacks: Vec::from_iter(refusal.map(sentence)),
         })
@@ -113,16 +120,10 @@ impl Writer {
     }
 
     fn send(&mut self) -> io::Result<()> {
-        let (file, end) = (&self.draft.file, self.offset + BUFFER as u64);
-        if end > self.reserved {
-            // Reserve space, because writes that extend a file run one at a time. They still work
-            // if this fails.
-            self.reserved = end + end.min(MOST_RESERVED);
-            let len = self.reserved - self.offset;
-            let _ = rustix::fs::fallocate(file, FallocateFlags::empty(), self.offset, len);
-        }
-        self.helpers.swap(file, &mut self.buffer, self.offset)?;
-        (self.offset, self.filled) = (end, 0);
+        self.space.claim_and_reserve(self.offset, BUFFER as u64);
+        self.helpers
+            .swap(&self.space, &mut self.buffer, self.offset)?;
+        (self.offset, self.filled) = (self.offset + BUFFER as u64, 0);
         Ok(())
     }
 
@@ -138,9 +139,10 @@ impl Writer {
         let file = &self.draft.file;
         let tail = &mut self.buffer.bytes_mut()[..self.filled.next_multiple_of(PAGE)];
         tail[self.filled..].fill(0);
-        file.write_all_at(tail, self.offset)?;
+        self.space.claim(self.offset + tail.len() as u64);
+        self.space.write(tail, self.offset)?;
         self.helpers.wait()?;
-        file.set_len(self.offset + self.filled as u64)?;
+        self.space.cut(self.offset + self.filled as u64)?;
         file.sync_all()?;
         // Truncating the padding went through the page cache, so drop that page.
         let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);

@@ -6,8 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use pagestall_reader::{Error, Writer};
+use pagestall_testkit::commands::refusing;
 use pagestall_testkit::files::{Scratch, cached_bytes, files_in, pattern};
-use pagestall_testkit::process::Running;
+use pagestall_testkit::process::{Running, run};
 use pagestall_testkit::{MIB, env, serial};
 
 #[test]
@@ -106,4 +107,26 @@ fn after_kill_9_the_file_is_one_whole_version() {
             .iter()
             .for_each(|it| _ = version(it, len));
     }
+}
+
+#[test]
+fn the_next_writer_in_a_folder_removes_the_drafts_of_dead_writers_and_no_others() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let [path, in_use, other] = ["file", ".draft#1", ".draft#notes"].map(|it| scratch.join(it));
+    for path in [&path, &in_use, &other] {
+        fs::write(path, "old").unwrap();
+    }
+    // As a writer holds it on a file system that has no unnamed files.
+    let lock = fs::File::open(&in_use).unwrap();
+    lock.lock().unwrap();
+    // This one gets as far as a writer that is killed between its link and its rename.
+    let mut dying = std::process::Command::new(env::workload());
+    dying.args(["replace", "--bytes", "5"]).arg(&path);
+    refusing(&mut dying, libc::SYS_renameat, libc::EIO);
+    run(refusing(&mut dying, libc::SYS_unlinkat, libc::EIO)).expect_code(1);
+    assert_eq!(files_in(scratch.path()).len(), 4);
+
+    let new = scratch.join("new");
+    Writer::create(&new).unwrap().finish().unwrap();
+    assert_eq!(files_in(scratch.path()), [in_use, other, path, new]);
 }
