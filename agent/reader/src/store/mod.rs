@@ -41,7 +41,7 @@ const PIECES_AHEAD: usize = 4;
 /// [`fallbacks`](Self::fallbacks) and when it is displayed.
 ///
 /// Each get looks the path up again, so a replaced or changed file is never served stale. Up to 64
-/// files stay open; one that another program deletes keeps its space until it drops out of those.
+/// files stay open; one that another program deletes or replaces is closed within a second.
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,
@@ -68,7 +68,7 @@ impl Store {
             local: Arc::new(LocalFileSystem::new_with_prefix(&root)?.with_fsync(true)),
             root: root.as_ref().into(),
             reader,
-            open: Arc::default(),
+            open: OpenFiles::new()?,
             write_fallbacks: Fallbacks::default(),
         })
     }

@@ -1,34 +1,46 @@
 //! Keeps files open, since setting one up for direct reads can take a trial read.
 
 use std::fs::Metadata;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+use std::{io, thread};
 
 use object_store::Result;
 
 use crate::cache::Version;
-use crate::{Error, Source};
+use crate::{Error, Source, lock};
 
 /// How many files stay open. Each takes two descriptors.
 const MOST: usize = 64;
+/// How long a file that another program has deleted or replaced may keep its disk space.
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(1);
+
+/// The open files of every store. One thread sweeps them, for as long as the list is not empty.
+static SWEPT: Mutex<Vec<Weak<OpenFiles>>> = Mutex::new(Vec::new());
 
 pub struct OpenFiles(quick_cache::sync::Cache<PathBuf, (Source, Version)>);
 
-impl Default for OpenFiles {
-    fn default() -> Self {
-        Self(quick_cache::sync::Cache::new(MOST))
-    }
-}
-
 impl OpenFiles {
+    pub fn new() -> crate::Result<Arc<Self>> {
+        let (this, mut swept) = (
+            Arc::new(Self(quick_cache::sync::Cache::new(MOST))),
+            lock(&SWEPT),
+        );
+        if swept.is_empty() {
+            let builder = thread::Builder::new().name("store-sweep".into());
+            (builder.spawn(sweep)).map_err(Error::system("start a thread"))?;
+        }
+        swept.push(Arc::downgrade(&this));
+        Ok(this)
+    }
+
     /// The file that is at `path` now.
     pub async fn get(&self, path: PathBuf) -> Result<(Source, Metadata)> {
-        if let Some((source, version)) = self.0.get(&path) {
-            // An open file's path is in the kernel's memory, so this does not wait for a disk.
-            match path.metadata() {
-                Ok(metadata) if Version::of(&metadata) == version => return Ok((source, metadata)),
-                _ => self.close(&path),
-            }
+        if let Some((source, version)) = self.0.get(&path)
+            && let Some(metadata) = self.check(&path, version)
+        {
+            return Ok((source, metadata));
         }
         let (source, metadata) = tokio::task::spawn_blocking(|| open(path)).await??;
         self.0.insert(
@@ -38,8 +50,37 @@ impl OpenFiles {
         Ok((source, metadata))
     }
 
+    /// Returns an open file's metadata if `path` still has that version, and else closes the file.
+    fn check(&self, path: &Path, version: Version) -> Option<Metadata> {
+        // An open file's path is in the kernel's memory, so this does not wait for a disk.
+        let metadata = path.metadata().ok().filter(|it| Version::of(it) == version);
+        if metadata.is_none() {
+            self.close(path);
+        }
+        metadata
+    }
+
     pub fn close(&self, path: &Path) {
         self.0.remove(path);
+    }
+}
+
+fn sweep() {
+    loop {
+        thread::sleep(BETWEEN_SWEEPS);
+        let stores = {
+            let mut swept = lock(&SWEPT);
+            swept.retain(|it| it.strong_count() > 0);
+            if swept.is_empty() {
+                return;
+            }
+            swept.clone()
+        };
+        for files in stores.iter().filter_map(Weak::upgrade) {
+            for (path, (_, version)) in files.0.iter() {
+                files.check(&path, version);
+            }
+        }
     }
 }
 
