@@ -1,9 +1,10 @@
 //! The store against `object_store`'s own suite, and against files that change under it.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt, integration as suite, path::Path};
@@ -119,4 +120,51 @@ async fn a_large_object_is_streamed_and_listed_as_it_is_got() {
     );
     let pieces: Vec<_> = got.into_stream().try_collect().await.unwrap();
     assert!(pieces.len() == 10 && pieces.concat() == bytes);
+}
+
+#[tokio::test]
+async fn what_is_got_during_a_direct_overwrite_is_not_served_after_it() {
+    const LEN: usize = 16 << 20;
+    let (store, _, folder) = store();
+    let (location, path) = (Path::from("file"), folder.path().join("file"));
+    store.put(&location, vec![0; LEN].into()).await.unwrap();
+    let last = async || {
+        let range = LEN as u64 - 1..LEN as u64;
+        store.get_range(&location, range).await.unwrap()[0]
+    };
+    for round in 1..=40 {
+        let mut options = fs::File::options();
+        let file = options.write(true).custom_flags(libc::O_DIRECT).open(&path);
+        let writing = std::thread::spawn(move || {
+            let bytes = vec![round; LEN + 4096];
+            let aligned = &bytes[bytes.as_ptr().align_offset(4096)..][..LEN];
+            file.unwrap().write_all_at(aligned, 0).unwrap();
+        });
+        while !writing.is_finished() {
+            last().await;
+        }
+        writing.join().unwrap();
+        assert_eq!(last().await, round);
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_another_program_deletes_is_closed() {
+    let (store, _, folder) = store();
+    let (location, path) = (Path::from("file"), folder.path().join("file"));
+    fs::write(&path, "0000").unwrap();
+    store.get_range(&location, 0..4).await.unwrap();
+    let folder = folder.path().canonicalize().unwrap();
+    let is_open = || {
+        let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let mut files = descriptors.flat_map(|it| it.path().read_link());
+        files.any(|it| it.starts_with(&folder))
+    };
+    assert!(is_open());
+    fs::remove_file(&path).unwrap();
+    let start = Instant::now();
+    while is_open() {
+        assert!(start.elapsed() < Duration::from_secs(30), "it stays open");
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }

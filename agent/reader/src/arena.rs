@@ -1,6 +1,7 @@
 //! Page-aligned memory, leased out in runs of whole pages.
 
-use std::ops::Range;
+use std::mem;
+use std::ops::{Deref, Range};
 use std::sync::{Arc, Mutex};
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
@@ -23,6 +24,48 @@ enum Free {
     /// The free runs, sorted and never adjacent.
     Few(Vec<Range<usize>>),
     Heap(Heap),
+    /// No more is leased, and memory goes back to the kernel as it is released.
+    Retired {
+        leased: usize,
+        /// Runs that are released and still resident. They wait until they outweigh the leased
+        /// ones, so that dropping many leases takes few system calls.
+        released: Vec<Range<usize>>,
+        released_bytes: usize,
+    },
+}
+
+/// The right to lease from an arena. Once it is dropped, the leases that are left keep at most
+/// twice their own size resident, instead of the whole arena.
+pub struct Owner(pub Arc<Arena>);
+
+impl Deref for Owner {
+    type Target = Arc<Arena>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let mut free = lock(&self.free);
+        let leased = match &mut *free {
+            Free::Few(runs) => {
+                runs.iter().for_each(|run| self.discard(run.clone()));
+                self.len() - runs.iter().map(Range::len).sum::<usize>()
+            }
+            Free::Heap(heap) => {
+                heap.free_runs().for_each(|run| self.discard(run));
+                heap.leased()
+            }
+            Free::Retired { .. } => return,
+        };
+        *free = Free::Retired {
+            leased,
+            released: Vec::new(),
+            released_bytes: 0,
+        };
+    }
 }
 
 impl Arena {
@@ -115,6 +158,7 @@ impl Arena {
         let start = match &mut *lock(&self.free) {
             Free::Few(free) => take_lowest(free, len),
             Free::Heap(heap) => heap.take(len, |run| self.discard(run)),
+            Free::Retired { .. } => None,
         }?;
         Some(Lease {
             arena: self.clone(),
@@ -128,7 +172,7 @@ impl Arena {
         let (start, end) = (run.start.next_multiple_of(page), run.end - run.end % page);
         if start < end {
             // Otherwise the kernel would fill the hole again to make a huge page.
-            let _ = self.memory.advise(Advice::NoHugePage);
+            let _ = (self.memory).advise_range(Advice::NoHugePage, self.span.start, self.len());
             let advice = UncheckedAdvice::DontNeed;
             // SAFETY: whole pages that are in no lease.
             let _ = unsafe { (self.memory).unchecked_advise_range(advice, start, end - start) };
@@ -139,6 +183,20 @@ impl Arena {
         match &mut *lock(&self.free) {
             Free::Few(free) => put_back(free, run),
             Free::Heap(heap) => heap.give(run),
+            Free::Retired {
+                leased,
+                released,
+                released_bytes,
+            } => {
+                (*leased, *released_bytes) = (*leased - run.len(), *released_bytes + run.len());
+                put_back(released, run);
+                if *released_bytes >= *leased {
+                    *released_bytes = 0;
+                    mem::take(released)
+                        .into_iter()
+                        .for_each(|run| self.discard(run));
+                }
+            }
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::arena::{Arena, Lease};
-use super::budget::Budget;
+use super::budget::{Budget, Grant};
 use super::lanes::Lanes;
 use super::plan::Plan;
-use super::pool::Pool;
+use super::pool::{Job, Pool};
 use super::ring::Ring;
 use super::{Chunk, Error, Method, Options, Request, Result, Source};
 
@@ -17,6 +17,9 @@ use super::{Chunk, Error, Method, Options, Request, Result, Source};
 ///
 /// [`Options::window`] is a hard limit on the bytes in flight, over all rings. Further reads wait
 /// their turn without memory, and one that is larger than the limit runs alone.
+///
+/// A read that has been polled once runs to its end unless it is dropped, so a future that nobody
+/// polls holds up no other. Its answer counts as a chunk that the caller keeps.
 ///
 /// ```no_run
 /// use pagestall_reader::{AsyncReader, Options, Source};
@@ -34,7 +37,10 @@ pub(super) struct Inner {
     pub window: Pool,
     pub lanes: Lanes,
     pub in_flight: Budget,
+    /// Counts the uncached reads in flight whose memory is the window's, and so may come free.
+    in_window: Budget,
     /// Reads that wait for memory queue on this lock, so that small ones cannot starve a large one.
+    /// As with a [`Budget`], only spawned tasks may wait for it.
     line: tokio::sync::Mutex<()>,
 }
 
@@ -85,6 +91,7 @@ impl AsyncReader {
         Ok(Self(Arc::new(Inner {
             lanes: Lanes::new(ring, &window, depth)?,
             in_flight: Budget::new(window.arena.len()),
+            in_window: Budget::new(window.arena.len()),
             window,
             line: tokio::sync::Mutex::new(()),
         })))
@@ -97,12 +104,13 @@ impl AsyncReader {
     pub async fn read(&self, source: &Source, request: Request) -> Result<Chunk> {
         let Inner { window, lanes, .. } = &*self.0;
         let plan = window.planner.plan(source, request)?;
-        let pending = {
-            let _first_in_line = self.0.line.lock().await;
-            let lease = self.room(&plan).await?;
-            let mut job = window.job(source, plan, lease);
-            job.grant = Some(self.0.in_flight.take(job.plan.len).await);
-            lanes.start(job)
+        let pending = match self.0.admit_at_once(source, plan) {
+            Ok(job) => lanes.start(job),
+            Err(plan) => {
+                let (inner, source) = (self.0.clone(), source.clone());
+                let admit = async move { Ok(inner.lanes.start(inner.admit(&source, plan).await?)) };
+                lanes.spawn(admit).finish().await?
+            }
         };
         pending.await
     }
@@ -111,16 +119,46 @@ impl AsyncReader {
     pub fn fallbacks(&self) -> Vec<String> {
         self.0.window.planner.fallbacks.list()
     }
+}
 
+impl Inner {
+    /// Gives the plan back if it would have to wait.
+    fn admit_at_once(&self, source: &Source, plan: Plan) -> std::result::Result<Job, Plan> {
+        if let Ok(_first_in_line) = self.line.try_lock()
+            && let Some(lease) = self.window.arena.lease(plan.len)
+            && let Some(grant) = self.in_flight.try_take(plan.len)
+        {
+            return Ok(self.job(source, plan, lease, grant));
+        }
+        Err(plan)
+    }
+
+    async fn admit(&self, source: &Source, plan: Plan) -> Result<Job> {
+        let _first_in_line = self.line.lock().await;
+        let lease = self.room(&plan).await?;
+        let grant = self.in_flight.take(plan.len).await;
+        Ok(self.job(source, plan, lease, grant))
+    }
+
+    fn job(&self, source: &Source, plan: Plan, lease: Lease, grant: Grant) -> Job {
+        let is_in_window = lease.is_from(&self.window.arena);
+        let counted = is_in_window
+            .then(|| self.in_window.try_take(plan.len))
+            .flatten();
+        let mut job = self.window.job(source, plan, lease);
+        job.grants = [Some(grant), counted];
+        job
+    }
+
+    /// Waits only for reads that came through the line, since cached ones may never pause.
     async fn room(&self, plan: &Plan) -> Result<Lease> {
-        let Inner { window, lanes, .. } = &*self.0;
         let mut stuck = false;
         loop {
-            let turn = lanes.next_turn();
-            if let Some(lease) = window.lease(plan, stuck)? {
+            let turn = self.lanes.next_turn();
+            if let Some(lease) = self.window.lease(plan, stuck)? {
                 return Ok(lease);
             }
-            stuck = lanes.is_idle();
+            stuck = self.in_window.is_unused() || !self.lanes.has_rings();
             if stuck {
                 // Tasks whose reads have just finished may be about to drop their chunks.
                 tokio::task::yield_now().await;

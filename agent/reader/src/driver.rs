@@ -13,6 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
+use super::budget::Grants;
 use super::pool::Job;
 use super::ring::{Ring, Ticket};
 use super::{Chunk, Error, Result, lock};
@@ -65,7 +66,7 @@ impl Driver {
     pub fn start(&self, mut job: Job) -> Pending {
         let mut state = lock(&self.0.state);
         if state.stopped.is_some() {
-            job.grant = None;
+            job.grants = Grants::default();
         }
         let ticket = state.ring.start(job);
         drop(state);
@@ -74,12 +75,6 @@ impl Driver {
             shared: self.0.clone(),
             ticket: Some(ticket),
         }
-    }
-
-    /// Whether no read is under way, so that waiting for a turn would free no memory.
-    pub fn is_idle(&self) -> bool {
-        let state = lock(&self.0.state);
-        state.ring.is_idle() || state.stopped.is_some()
     }
 }
 

@@ -48,6 +48,16 @@ impl Heap {
         }
     }
 
+    pub fn leased(&self) -> usize {
+        self.leased
+    }
+
+    /// Cold runs are included, since a huge page can make part of one resident.
+    pub fn free_runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let runs = self.warm.by_start.iter().chain(&self.cold.by_start);
+        runs.map(|(start, len)| *start..start + len)
+    }
+
     pub fn give(&mut self, run: Range<usize>) {
         self.leased -= run.len();
         self.warm.add(run);

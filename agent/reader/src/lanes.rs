@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
-use tokio::task::JoinError;
+use tokio::task::{JoinError, JoinHandle};
 
 use super::driver::Driver;
 use super::pool::{Job, Pool};
@@ -15,7 +15,7 @@ use super::ring::Ring;
 use super::{Chunk, Error, Result, pread};
 
 pub struct Lanes {
-    pub runtime: Handle,
+    runtime: Handle,
     /// `None` where io_uring is refused.
     first: Option<Driver>,
     /// Each is set up by its first read, and is `None` if that failed.
@@ -77,10 +77,17 @@ impl Lanes {
         }
     }
 
-    /// Whether no read is under way, so that waiting for a turn would free no memory.
-    pub fn is_idle(&self) -> bool {
-        let others = self.others.iter().filter_map(|it| it.get()?.as_ref());
-        self.first.iter().chain(others).all(Driver::is_idle)
+    /// Runs the part of a read that waits for its turn. The runtime polls it even while the read's
+    /// caller does not, so its place in a queue and what it is granted hold nobody up.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Task<T> {
+        Task(self.runtime.spawn(work))
+    }
+
+    pub fn has_rings(&self) -> bool {
+        self.first.is_some()
     }
 
     /// Ready after the first turn of any ring that follows this call.
@@ -89,6 +96,24 @@ impl Lanes {
     }
 }
 
+/// Dropping it cancels the task.
+pub struct Task<T>(JoinHandle<Result<T>>);
+
+impl<T> Task<T> {
+    pub async fn finish(mut self) -> Result<T> {
+        (&mut self.0).await.map_err(task_failed)?
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
 pub fn task_failed(error: JoinError) -> Error {
-    Error::system("run a read task")(io::Error::other(error))
+    Error::system("run a read task")(match error.is_cancelled() {
+        true => io::Error::other("its runtime has shut down"),
+        false => io::Error::other(error),
+    })
 }

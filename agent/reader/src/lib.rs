@@ -93,6 +93,7 @@ mod mapping;
 mod mmap;
 mod naive;
 mod options;
+mod overwrites;
 #[cfg(feature = "parquet")]
 pub mod parquet;
 mod plan;
@@ -230,8 +231,9 @@ impl Reader {
 
     /// Yields one chunk for each request, in their order. The first error ends the iteration.
     ///
-    /// Run it to its end before trusting the bytes: the last step checks that the file has not
-    /// shrunk meanwhile.
+    /// It takes requests ahead of the chunks that it yields, and a chunk holds every write that had
+    /// ended when its request was taken. A file that shrinks is an error. The mmap methods may
+    /// yield zeros first, and report it only in the last step.
     ///
     /// # Panics
     ///

@@ -1,6 +1,7 @@
 //! A first port to io_uring that loses to mmap. Each of its mistakes is marked.
 
 use super::arena::Arena;
+use super::budget::Grants;
 use super::chunk::Memory;
 use super::options::GIB;
 use super::pool::{Fallbacks, Job, Planner};
@@ -21,6 +22,7 @@ impl Naive {
                 max_gap: 0,
                 // Mistake: a whole column is one read.
                 read_size: GIB,
+                assume_no_overwrites: false,
                 fallbacks: fallbacks.clone(),
             },
         })
@@ -39,7 +41,7 @@ impl Backend for Naive {
             // Mistake: fresh memory, which the kernel must fault in, zero and pin.
             lease: Arena::single(plan.len, false)?,
             plan,
-            grant: None,
+            grants: Grants::default(),
         });
         // Mistake: the thread waits while the device reads, then the device while it decodes.
         let mut chunk = loop {

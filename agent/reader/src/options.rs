@@ -117,6 +117,10 @@ pub struct Options {
     pub buffered: bool,
     /// For [`Method::MmapTuned`]. By default [`Advice::WillNeed`].
     pub advice: Advice,
+    /// Your promise that files are only appended to or replaced, and never overwritten in place
+    /// while they are read. A [`Tenant`](super::Tenant) then also caches files for which the kernel
+    /// cannot rule out a write in progress. Off by default.
+    pub assume_no_overwrites: bool,
     mmap_allowed: bool,
 }
 
@@ -129,6 +133,7 @@ impl Default for Options {
             max_gap: 16 << 10,
             buffered: false,
             advice: Advice::WillNeed,
+            assume_no_overwrites: false,
             mmap_allowed: false,
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use super::arena::{Arena, Lease};
-use super::budget::Grant;
+use super::arena::{Arena, Lease, Owner};
+use super::budget::Grants;
 use super::chunk::Memory;
 use super::direct::Direct;
 use super::plan::{Plan, Progress, Read, Shape};
@@ -13,6 +13,9 @@ use super::{Chunk, Options, Request, Requests, Result, Source, lock};
 
 /// Buffered reads need no alignment, but data that is decoded in place does.
 const CACHE_LINE: usize = 64;
+
+/// The list of fallbacks must not grow with every file that a server ever reads.
+const MOST_FILES_NAMED: usize = 100;
 
 /// The fallbacks so far: what was asked for and not granted, as sentences.
 #[derive(Clone, Default)]
@@ -26,6 +29,17 @@ impl Fallbacks {
         }
     }
 
+    /// Adds a sentence that names a file which is read through the page cache.
+    fn add_about_file(&self, sentence: &str) {
+        let all = lock(&self.0);
+        let fits = all.len() < MOST_FILES_NAMED || all.contains(sentence);
+        drop(all);
+        self.add(match fits {
+            true => sentence,
+            false => "no direct I/O on further files: read through the page cache",
+        });
+    }
+
     pub fn list(&self) -> Vec<String> {
         lock(&self.0).iter().cloned().collect()
     }
@@ -37,6 +51,7 @@ pub struct Planner {
     pub direct: bool,
     pub max_gap: usize,
     pub read_size: usize,
+    pub assume_no_overwrites: bool,
     pub fallbacks: Fallbacks,
 }
 
@@ -46,7 +61,7 @@ impl Planner {
         let align = match self.direct.then(|| source.direct()) {
             Some(Direct::Granted { align, .. }) => *align,
             Some(Direct::Refused(sentence)) => {
-                self.fallbacks.add(sentence);
+                self.fallbacks.add_about_file(sentence);
                 CACHE_LINE
             }
             None => CACHE_LINE,
@@ -67,7 +82,7 @@ pub struct Job {
     pub plan: Plan,
     pub lease: Lease,
     /// Its part of the limits on bytes in flight, until the kernel has answered.
-    pub grant: Option<Grant>,
+    pub grants: Grants,
 }
 
 impl Job {
@@ -93,7 +108,7 @@ impl Job {
 
 #[derive(Clone)]
 pub struct Pool {
-    pub arena: Arc<Arena>,
+    pub arena: Arc<Owner>,
     pub planner: Planner,
 }
 
@@ -103,9 +118,13 @@ impl Pool {
             direct,
             max_gap: options.max_gap,
             read_size: options.read_size,
+            assume_no_overwrites: options.assume_no_overwrites,
             fallbacks: Fallbacks::default(),
         };
-        Self { arena, planner }
+        Self {
+            arena: Arc::new(Owner(arena)),
+            planner,
+        }
     }
 
     /// Leases memory for `plan`. `stuck` means that no read is under way that could free some, in
@@ -129,7 +148,7 @@ impl Pool {
             direct: self.planner.direct,
             plan,
             lease,
-            grant: None,
+            grants: Grants::default(),
         }
     }
 

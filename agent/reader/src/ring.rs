@@ -26,6 +26,7 @@ use io_uring::{IoUring, opcode};
 use slab::Slab;
 
 use super::arena::Arena;
+use super::budget::Grants;
 use super::plan::Read;
 use super::pool::{Job, Pool};
 use super::{Chunk, Error, Result};
@@ -102,7 +103,7 @@ impl Ring {
         arena.prefault();
         // SAFETY: `registered` keeps the memory mapped for as long as the ring exists.
         match unsafe { self.ring.submitter().register_buffers(&[arena.iovec()]) } {
-            Ok(()) => self.registered = Some(arena.clone()),
+            Ok(()) => self.registered = Some(arena.0.clone()),
             Err(error) => window.planner.fallbacks.add(&format!(
                 "no registered buffers ({error}): reads take more CPU \
                  (raise `ulimit -l` above the windows of all threads together)"
@@ -221,7 +222,7 @@ impl Ring {
         if entry.open == 0 && entry.abandoned {
             self.entries.remove(ticket);
         } else if entry.open == 0 {
-            entry.job.grant = None;
+            entry.job.grants = Grants::default();
             self.finished.extend(entry.waker.take());
         }
     }
@@ -264,7 +265,7 @@ impl Ring {
     /// wait for a grant fail instead of hanging.
     pub fn return_grants(&mut self) {
         for (_, entry) in &mut self.entries {
-            entry.job.grant = None;
+            entry.job.grants = Grants::default();
         }
     }
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::direct::Direct;
 use super::mapping::Mapping;
+use super::overwrites::{Doubt, Overwrites};
 use super::{Advice, Error, Request, Result, lock};
 
 /// An open file or block device, for any number of readers and threads. Clones are cheap.
@@ -21,6 +22,7 @@ struct Inner {
     size: u64,
     file: File,
     direct: OnceLock<Direct>,
+    overwrites: Overwrites,
     mappings: Mutex<Vec<(Advice, Arc<Mapping>)>>,
 }
 
@@ -54,6 +56,7 @@ impl Source {
             size,
             file,
             direct: OnceLock::new(),
+            overwrites: Overwrites::new(),
             mappings: Mutex::default(),
         }))
     }
@@ -81,6 +84,15 @@ impl Source {
         self.0
             .direct
             .get_or_init(|| Direct::open(self.path(), self.file(), self.size(), reopen))
+    }
+
+    /// Succeeds if every write that left the change time `changed_ns` has ended.
+    pub(super) fn rule_out_writes(
+        &self,
+        changed_ns: i64,
+        now_ns: i64,
+    ) -> std::result::Result<(), Doubt> {
+        (self.0.overwrites).rule_out(self.file(), || self.reopen(0), changed_ns, now_ns)
     }
 
     /// The descriptor to read from, and the alignment that it demands.

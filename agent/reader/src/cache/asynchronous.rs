@@ -4,14 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::task::JoinHandle;
 
 use super::key::{Key, Version};
 use super::spill::Spill;
 use super::{Entry, Tenant};
 use crate::arena::Lease;
 use crate::budget::Budget;
-use crate::lanes::task_failed;
+use crate::lanes::Task;
 use crate::{AsyncReader, Chunk, Request, Result, Source};
 
 /// A full window may only hold answers whose callers are still in the runtime's queues. They get this
@@ -44,23 +43,15 @@ struct Inner {
 
 enum Begun {
     Hit(Chunk),
-    Miss(Task),
-}
-
-/// A miss runs as a task of its own, since others may wait for it while its caller is not polled.
-struct Task(JoinHandle<Result<Chunk>>);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    /// It runs as a task of its own, since others may wait for it while its caller is not polled.
+    Miss(Task<Chunk>),
 }
 
 impl Begun {
     async fn finish(self) -> Result<Chunk> {
         match self {
             Self::Hit(chunk) => Ok(chunk),
-            Self::Miss(mut task) => (&mut task.0).await.map_err(task_failed)?,
+            Self::Miss(task) => task.finish().await,
         }
     }
 }
@@ -89,9 +80,6 @@ impl CachedReader {
     }
 
     /// Reads the ranges at the same time, with no copy. Each is cached by itself.
-    ///
-    /// Of a call for 8 MiB or more, those that the cache has no room for may share blocks of 32 MiB. A
-    /// block is freed with the last of its answers.
     pub async fn read_ranges(&self, source: &Source, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let version = self.version(source)?;
         let lengths = ranges.iter().map(|it| it.end.saturating_sub(it.start));
@@ -143,7 +131,7 @@ impl CachedReader {
             let entry = inner.fetch_once(&source, &key, &request, &spill).await?;
             Ok(entry.answer(request))
         };
-        Ok(Begun::Miss(Task(self.0.reader.0.lanes.runtime.spawn(miss))))
+        Ok(Begun::Miss(self.0.reader.0.lanes.spawn(miss)))
     }
 }
 
@@ -181,11 +169,11 @@ impl Inner {
         let reader = &self.reader.0;
         let plan = reader.window.planner.plan(source, request)?;
         let len = plan.len;
-        let _share = self.share.take(len).await;
+        let share = self.share.take(len).await;
         let grant = reader.in_flight.take(len).await;
         let lease = self.room(len, to_keep, spill).await?;
         let mut job = reader.window.job(source, plan, lease);
-        job.grant = Some(grant);
+        job.grants = [Some(grant), Some(share)];
         self.tenant.count_miss(len);
         reader.lanes.start(job).await
     }

@@ -24,8 +24,8 @@ pub struct Cached {
     /// How many of `turns` are not hits.
     waiting: usize,
     bytes_in_flight: usize,
-    /// A request that has been taken but is waiting for memory.
-    held: Option<Request>,
+    /// Requests that have been taken and not yet looked up.
+    taken: VecDeque<Request>,
 }
 
 impl Cached {
@@ -38,7 +38,7 @@ impl Cached {
             turns: VecDeque::new(),
             waiting: 0,
             bytes_in_flight: 0,
-            held: None,
+            taken: VecDeque::new(),
         })
     }
 
@@ -55,9 +55,16 @@ impl Cached {
         // Take many hits at a time, so that they share one check of the file and one counter
         // update.
         let (mut checked, mut hits) = (None, 0);
-        while self.has_room()
-            && let Some(request) = self.held.take().or_else(|| requests.next())
-        {
+        while self.has_room() {
+            if self.taken.is_empty() {
+                // The check must follow the requests, since a write may have ended before any of
+                // them was made.
+                self.taken.extend(requests.take(self.depth));
+                checked = None;
+            }
+            let Some(request) = self.taken.pop_front() else {
+                break;
+            };
             let version = match checked {
                 Some(version) => version,
                 None => *checked.insert(Version::for_caching(source, &self.window.planner)?),
@@ -65,7 +72,7 @@ impl Cached {
             let Some((found, bytes)) =
                 self.find(source, version, &request, self.turns.is_empty())?
             else {
-                self.held = Some(request);
+                self.taken.push_front(request);
                 break;
             };
             hits += u64::from(!matches!(found, Found::Own(_)));
@@ -152,7 +159,8 @@ impl Backend for Cached {
                 while flight.drive(&self.tenant).is_none() {}
             }
         }
-        (self.held, self.waiting, self.bytes_in_flight) = (None, 0, 0);
+        self.taken.clear();
+        (self.waiting, self.bytes_in_flight) = (0, 0);
     }
 }
 

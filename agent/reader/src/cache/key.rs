@@ -14,8 +14,8 @@ use crate::{Request, Result, Source};
 
 const NANOS: i64 = 1_000_000_000;
 
-/// Differs after any change to a file's contents. The change time, unlike the modification time,
-/// cannot be set back.
+/// Differs once any change to a file's contents has begun. The change time, unlike the modification
+/// time, cannot be set back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Version {
     device: u64,
@@ -41,16 +41,28 @@ impl Version {
         let metadata = source.file().metadata();
         let metadata = metadata.map_err(|cause| source.failed(0, cause))?;
         if !metadata.is_file() {
-            let path = source.path();
-            (planner.fallbacks).add(&format!(
-                "{path:?} is a device, whose changes do not show: not cached"
-            ));
+            let sentence = format!(
+                "{:?} is a device, whose changes do not show: not cached",
+                source.path()
+            );
+            planner.fallbacks.add(&sentence);
             return Ok(None);
         }
         // Data that goes through the page cache would be cached twice.
         let is_direct = planner.direct && matches!(source.direct(), Direct::Granted { .. });
-        let version = Self::of(&metadata);
-        Ok((is_direct && version.is_settled(nanos(now.tv_sec, now.tv_nsec))).then_some(version))
+        let (version, now_ns) = (Self::of(&metadata), nanos(now.tv_sec, now.tv_nsec));
+        if !is_direct || !version.is_settled(now_ns) {
+            return Ok(None);
+        }
+        if !planner.assume_no_overwrites
+            && let Err(doubt) = source.rule_out_writes(version.changed_ns, now_ns)
+        {
+            if let Some(sentence) = doubt.sentence() {
+                planner.fallbacks.add(sentence);
+            }
+            return Ok(None);
+        }
+        Ok(Some(version))
     }
 
     /// Whether the change time is in the past. Until the clock that stamps files has advanced,

@@ -8,7 +8,7 @@
 //! Invariants:
 //!
 //! - A changed file is not served stale, because its version is part of the key and is checked for
-//!   each read.
+//!   each read. A version is used only once its writes have ended ([`crate::overwrites`]).
 //! - An evicted entry's memory stays valid until its last chunk is dropped.
 //! - A tenant's arena never holds more than its quota and a sixteenth. A miss that does not fit is
 //!   read into other memory, and is not kept.
@@ -34,7 +34,7 @@ pub(crate) use key::Version;
 use key::{Key, List};
 use quick_cache::{OptionsBuilder, Weighter};
 
-use crate::arena::Arena;
+use crate::arena::{Arena, Owner};
 use crate::chunk::Memory;
 use crate::{Chunk, Error, Request, Result, lock};
 
@@ -76,7 +76,8 @@ impl Cache {
         lock(&self.0).get(name).cloned()
     }
 
-    /// Removes a tenant. Its memory is freed once its readers and chunks are dropped too.
+    /// Removes a tenant. Its memory is freed once its readers and clones are dropped too, except for
+    /// the chunks that callers keep.
     pub fn remove(&self, name: &str) -> Option<Tenant> {
         lock(&self.0).remove(name)
     }
@@ -95,14 +96,21 @@ impl Cache {
 /// that overlap in time go to the disk once, among blocking readers and among async ones.
 ///
 /// A file counts as changed when its size, inode or change time differs. That is checked for each
-/// read. Block devices, and files that cannot be read with O_DIRECT, are not cached.
+/// read, so no write that has ended is missed. Block devices, and files that cannot be read with
+/// O_DIRECT, are not cached.
+///
+/// A file is cached only once the kernel has confirmed, by granting a lease for an instant, that
+/// nobody has it open for writing. That takes owning the file or `CAP_LEASE`, and a file system with
+/// leases. Other files are read from the disk each time, and the reader's fallbacks say so, unless
+/// you set [`Options::assume_no_overwrites`](crate::Options::assume_no_overwrites).
 #[derive(Clone)]
 pub struct Tenant(Arc<Inner>);
 
 struct Inner {
     entries: quick_cache::sync::Cache<Key, Entry, ByBytes>,
-    memory: Arc<Arena>,
     flights: Flights,
+    /// Dropped after the entries, so that their memory is returned in one piece.
+    memory: Owner,
     quota_bytes: u64,
     hits: AtomicU64,
     misses: AtomicU64,
@@ -150,7 +158,7 @@ impl Tenant {
         let (hasher, lifecycle) = Default::default();
         Ok(Self(Arc::new(Inner {
             entries: quick_cache::sync::Cache::with_options(options, ByBytes, hasher, lifecycle),
-            memory: Arena::heap((quota_bytes + quota_bytes / SLACK) as usize)?,
+            memory: Owner(Arena::heap((quota_bytes + quota_bytes / SLACK) as usize)?),
             flights: Flights::default(),
             quota_bytes,
             hits: AtomicU64::new(0),

@@ -81,3 +81,10 @@ fn direct_writes_that_fill_the_disk_leave_the_old_file() {
         std::process::Command::new(program)
     });
 }
+
+#[test]
+#[ignore = "needs a guest: cargo xtask vm"]
+fn the_cache_keeps_nothing_that_was_read_during_an_overwrite() {
+    let _turn = guest_only();
+    crate::reader::overwrites::overwrite_in_every_way();
+}

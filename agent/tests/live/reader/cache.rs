@@ -19,20 +19,20 @@ use tokio::task::JoinSet;
 
 use crate::common::{blocks, finish, holds, one_thread, patterned};
 
-fn reader_of(tenant: &Tenant) -> Reader {
+pub fn reader_of(tenant: &Tenant) -> Reader {
     Reader::cached(tenant, &Options::default(), 1)
         .unwrap()
         .remove(0)
 }
 
-fn async_reader(runtime: &Runtime, tenant: &Tenant) -> CachedReader {
+pub fn async_reader(runtime: &Runtime, tenant: &Tenant) -> CachedReader {
     let _context = runtime.enter();
     AsyncReader::new(&Options::default())
         .unwrap()
         .cached(tenant)
 }
 
-fn workers() -> Runtime {
+pub fn workers() -> Runtime {
     Builder::new_multi_thread()
         .worker_threads(4)
         .enable_all()
@@ -41,7 +41,7 @@ fn workers() -> Runtime {
 }
 
 /// A file that was changed within the clock's present tick is not cached yet.
-fn settled(scratch: &Scratch, len: u64) -> (Source, Vec<u8>) {
+pub fn settled(scratch: &Scratch, len: u64) -> (Source, Vec<u8>) {
     let (source, bytes) = patterned(scratch, len);
     let tenant = Tenant::new(MIB).unwrap();
     wait_for("the file to be cached", || {
@@ -197,16 +197,17 @@ fn a_changed_file_is_never_served_stale_however_soon_or_slyly() {
         };
         chunk.unwrap().into_bytes().remove(0)
     };
-    let file = File::options().write(true).open(source.path()).unwrap();
-    let time = file.metadata().unwrap().modified().unwrap();
+    let time = source.path().metadata().unwrap().modified().unwrap();
     for round in 0..300 {
         // Some changes come after a hit, and the rest as fast as they can.
         let hits = tenant.stats().hits;
         while round % 15 == 0 && tenant.stats().hits == hits {
             first_word(round);
         }
+        let file = File::options().write(true).open(source.path()).unwrap();
         file.write_all_at(&round.to_le_bytes(), 0).unwrap();
         file.set_modified(time).unwrap();
+        drop(file);
         assert_eq!(first_word(round), round.to_le_bytes()[..]);
     }
 }
@@ -352,4 +353,24 @@ fn the_command_sizes_its_cache_to_the_limit() {
         (none.at("cache.resident_bytes"), none.at("checksum")),
         (&0.into(), roomy.at("checksum"))
     );
+}
+
+#[test]
+fn a_small_answer_that_is_kept_keeps_no_block_window_or_cache_resident() {
+    let (_turn, scratch, runtime) = (serial(), Scratch::new(), one_thread());
+    let (source, bytes) = settled(&scratch, 48 * MIB);
+    let resident = || counter("/proc/self/status", "RssAnon:") as u64 * 1024;
+    let (before, tenant) = (resident(), Tenant::new(12 * MIB).unwrap());
+    let reader = async_reader(&runtime, &tenant);
+    // The answers fill the cache, then the window, and then most of a shared block.
+    let ranges = Vec::from_iter((0..768).map(|it| it << 16..(it + 1) << 16));
+    let answers = finish(&runtime, reader.read_ranges(&source, &ranges)).unwrap();
+    assert!(resident() > before + 40 * MIB);
+    let kept = Vec::from_iter(answers.into_iter().enumerate().step_by(100));
+    drop((reader, tenant, runtime));
+    let grown = resident().saturating_sub(before);
+    assert!(grown < 4 * MIB, "{grown}");
+    for (index, answer) in kept {
+        assert!(answer == bytes[index << 16..][..1 << 16]);
+    }
 }

@@ -6,5 +6,8 @@ mod blocking;
 mod cache;
 mod command;
 pub mod limits;
+pub mod overwrites;
+mod space;
+mod stalls;
 mod window;
 mod writer;
