@@ -56,7 +56,12 @@ impl Readers {
 
     pub fn make(&self, options: &Options, count: usize) -> Result<Vec<Reader>> {
         Ok(match &self.tenant {
-            Some(tenant) => Reader::cached(tenant, options, count),
+            Some(tenant) => {
+                // The cache is what is measured, whoever owns the file. The mmap readers assume as much.
+                let mut options = options.clone();
+                options.assume_no_overwrites = true;
+                Reader::cached(tenant, &options, count)
+            }
             None => Reader::for_threads(self.method, options, count),
         }?)
     }
