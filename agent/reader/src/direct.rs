@@ -81,7 +81,11 @@ fn fills_cache(file: &File, size: u64) -> bool {
     let Some(offset) = samples.find(|&offset| is_cached(file, offset) == Some(false)) else {
         return false;
     };
-    let read = Arena::single(PAGE, false).map(|mut lease| file.read_at(lease.bytes_mut(), offset));
+    let read = Arena::single(PAGE, false).map(|mut lease| {
+        // btrfs reads through the page cache if the buffer has yet to be faulted in.
+        lease.bytes_mut().fill(0);
+        file.read_at(lease.bytes_mut(), offset)
+    });
     matches!(read, Ok(Ok(_))) && is_cached(file, offset) == Some(true)
 }
 
