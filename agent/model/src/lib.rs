@@ -45,6 +45,7 @@ mod trim;
 pub mod units;
 mod usage;
 mod waited;
+mod waits_in_window;
 mod window;
 
 pub use cgroup::{CpuGroup, IoLimit, MemoryGroup};
@@ -74,5 +75,6 @@ pub use tally::{Histogram, Tally};
 pub use time::{Moment, SECOND_NS, seconds};
 pub use trim::Trimmer;
 pub use usage::{FunctionTimes, Usage};
-pub use waited::{Awaited, WaitInWindow, Waited, WaitedFor, cut_waits};
+pub use waited::{Awaited, Waited, WaitedFor, cut_waits};
+pub use waits_in_window::WaitInWindow;
 pub use window::{Disk, Host, Window};

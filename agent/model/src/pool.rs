@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Name, Process, ProcessId, Window};
+use super::{Name, Process, ProcessId};
 
 impl Process {
     /// The name of its group. For a kernel thread that lacks the suffix of `kworker/7:2` and the
@@ -66,31 +66,6 @@ impl Process {
                 *waits.entry(awaited).or_default() += &waited;
             }
         }
-    }
-}
-
-impl Window {
-    /// Moves these processes into the pools of their groups. Returns the pool of each.
-    pub fn pool(
-        &mut self,
-        ids: impl IntoIterator<Item = ProcessId>,
-    ) -> BTreeMap<ProcessId, ProcessId> {
-        let mut homes = BTreeMap::new();
-        for id in ids {
-            let Some(process) = self.processes.remove(&id) else {
-                continue;
-            };
-            let home = process.pool_id();
-            let pool = match self.processes.remove(&home) {
-                Some(pool) => pool.pooled_with(process),
-                None => Process { pid: 0, ..process },
-            };
-            self.processes.insert(home, pool);
-            homes.insert(id, home);
-        }
-        let home = |id| homes.get(&id).copied().unwrap_or(id);
-        self.processes.values_mut().for_each(|it| it.redirect(home));
-        homes
     }
 }
 

@@ -61,7 +61,7 @@ pub struct Process {
     pub exited: bool,
     /// How many other processes have been added to it.
     pub others: u32,
-    /// In a trimmed window, how many members of a [pool](super::pool) the window before had counted,
+    /// In a trimmed window, how many members of a [pool](Self::is_pool) the window before had counted,
     /// in any entry. For a single process it is 1 if that window had it in the pool.
     pub counted_before: u32,
     /// The most threads seen at once.

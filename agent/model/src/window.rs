@@ -95,6 +95,29 @@ impl Window {
         merge(&mut self.disks, &later.disks, Disk::clone_from);
     }
 
+    /// Moves these processes into the pools of their groups. Returns the pool of each.
+    pub fn pool(
+        &mut self,
+        ids: impl IntoIterator<Item = ProcessId>,
+    ) -> BTreeMap<ProcessId, ProcessId> {
+        let mut homes = BTreeMap::new();
+        for id in ids {
+            let Some(process) = self.processes.remove(&id) else {
+                continue;
+            };
+            let home = process.pool_id();
+            let pool = match self.processes.remove(&home) {
+                Some(pool) => pool.pooled_with(process),
+                None => Process { pid: 0, ..process },
+            };
+            self.processes.insert(home, pool);
+            homes.insert(id, home);
+        }
+        let home = |id| homes.get(&id).copied().unwrap_or(id);
+        self.processes.values_mut().for_each(|it| it.redirect(home));
+        homes
+    }
+
     pub fn drop_unused_cgroups(&mut self) {
         let all = || self.processes.values();
         let paths =

@@ -59,6 +59,7 @@ impl<'a> Suites<'a> {
     }
 
     pub fn live(&self, results: &mut Results) -> Result<()> {
+        apt::provide(&[("mkfs.ext4", "e2fsprogs")])?;
         self.with_root(build::LIVE, &[], "", results)
     }
 

@@ -15,7 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Errors and limits are those of [`ipc`](crate::ipc), with a row group's stored bytes or one
+//! Errors and limits are those of [`ipc`], with a row group's stored bytes or one
 //! decoded row for a batch. A page that has a checksum is checked against it.
 //!
 //! A batch has at most 8,192 rows, and fewer where they are large, so that memory use does not
