@@ -47,6 +47,7 @@ impl Machine {
     pub fn run(
         &self,
         kernel: &Kernel,
+        numa_nodes: u32,
         contents: &Contents,
         job: &str,
         on_line: impl FnMut(&str),
@@ -56,6 +57,7 @@ impl Machine {
         let dir = tempfile::tempdir_in(guests)?;
         let mut qemu = self
             .qemu(dir.path())
+            .args(self.topology(numa_nodes).split(' '))
             .args(drives::create(dir.path())?)
             .arg("-kernel")
             .arg(&kernel.image)
@@ -73,6 +75,18 @@ impl Machine {
         bail!("{error}; its console ends:\n{}", console_tail(dir.path()))
     }
 
+    /// Two CPUs and the memory. With several NUMA nodes, each has a CPU and an equal share of it.
+    fn topology(&self, nodes: u32) -> String {
+        let mib = self.memory / nodes;
+        let node = |id| {
+            format!(
+                " -object memory-backend-ram,id=node{id},size={mib}M -numa node,cpus={id},memdev=node{id}"
+            )
+        };
+        let split = String::from_iter((0..nodes).filter(|_| nodes > 1).map(node));
+        format!("-smp 2,sockets={nodes} -m {}{split}", mib * nodes)
+    }
+
     fn qemu(&self, dir: &Path) -> Command {
         let options = format!("{} {}", BOOT_OPTIONS.join(" "), self.arch.boot_options());
         let mut qemu = command(self.arch.qemu().0);
@@ -80,8 +94,7 @@ impl Machine {
             .args(["-display", "none", "-nic", "none"])
             // With a thread per CPU, QEMU 7.2 runs stale translations of code that the kernel
             // patches to attach a hook, and the guest dies of a stray int3.
-            .args(["-accel", "tcg,thread=single", "-smp", "2"])
-            .args(["-m", &self.memory.to_string()])
+            .args(["-accel", "tcg,thread=single"])
             .args(["-serial", "file:console"])
             .args(self.arch.hardware().split(' '))
             .args(["-append", &options])

@@ -179,7 +179,7 @@ fn boot(
     let job = format!("{}\n{}\n", pass.kind.preparation(), pass.script);
     let started = Instant::now();
     let mut results = Results::default();
-    let result = machine.run(kernel, contents, &job, |line| {
+    let result = machine.run(kernel, pass.kind.numa_nodes(), contents, &job, |line| {
         match recording::keep(line) {
             Ok(true) => {}
             Ok(false) => println!("{label} {line}"),

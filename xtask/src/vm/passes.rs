@@ -21,6 +21,8 @@ pub enum Kind {
     Tracepoints,
     /// The module `guest_v1`, under cgroup v1 alone
     CgroupV1,
+    /// The module `guest::numa`, on two NUMA nodes
+    Numa,
     /// Only if it is asked for: `guest::smoke`, which `machine` includes
     Smoke,
 }
@@ -39,10 +41,19 @@ impl Kind {
     /// Shell commands that prepare the guest.
     pub fn preparation(self) -> String {
         match self {
-            Self::Machine | Self::Functions | Self::Smoke => CGROUP_V2.to_owned(),
+            Self::Machine | Self::Functions | Self::Numa | Self::Smoke => CGROUP_V2.to_owned(),
             Self::Tracepoints => format!("{CGROUP_V2}; export PAGESTALL_TRACEPOINTS_ONLY=1"),
             Self::CgroupV1 => CGROUP_V1.to_owned(),
         }
+    }
+
+    pub fn numa_nodes(self) -> u32 {
+        if self == Self::Numa { 2 } else { 1 }
+    }
+
+    fn runs(self, test: &str) -> bool {
+        test.starts_with(self.module())
+            && (self == Self::Numa || !test.starts_with(Self::Numa.module()))
     }
 
     fn module(self) -> &'static str {
@@ -50,6 +61,7 @@ impl Kind {
             Self::Machine => "guest::",
             Self::Functions | Self::Tracepoints => "kernel::",
             Self::CgroupV1 => "guest_v1::",
+            Self::Numa => "guest::numa::",
             Self::Smoke => "guest::smoke::",
         }
     }
@@ -88,6 +100,7 @@ pub fn of_tests(args: &Args, listing: &str, filters: &[String]) -> Vec<Pass> {
             Kind::Functions,
             Kind::Tracepoints,
             Kind::CgroupV1,
+            Kind::Numa,
         ],
     };
     let capture = if args.nocapture { "--nocapture" } else { "" };
@@ -103,7 +116,7 @@ pub fn of_tests(args: &Args, listing: &str, filters: &[String]) -> Vec<Pass> {
             ),
             None => (
                 build::LIVE.to_owned(),
-                select(listing, |name| name.starts_with(kind.module()), filters),
+                select(listing, |name| kind.runs(name), filters),
             ),
         };
         let (variable, value) = UNSTABLE;
@@ -125,12 +138,12 @@ mod tests {
 
     #[test]
     fn a_filter_narrows_the_modules_of_a_pass() {
-        let listing = "guest::swap_in: test\nhtml::swap: test\nkernel::sleep: test\n\n3 tests\n";
+        let listing = "guest::swap_in: test\nhtml::swap: test\nkernel::sleep: test\nguest::numa::swap: test\n\n4 tests\n";
         let swap = ["swap".to_owned()];
-        let of =
-            |kind: Kind, filters| select(listing, |name| name.starts_with(kind.module()), filters);
+        let of = |kind: Kind, filters| select(listing, |name| kind.runs(name), filters);
         assert_eq!(of(Kind::Functions, &[]), ["kernel::sleep"]);
         assert_eq!(of(Kind::Machine, &swap), ["guest::swap_in"]);
+        assert_eq!(of(Kind::Numa, &swap), ["guest::numa::swap"]);
         assert!(of(Kind::Tracepoints, &swap).is_empty());
     }
 }
