@@ -15,8 +15,8 @@ use crate::kernel::{Arguments, Cgroup, Folio, InodeAt, Task};
 use crate::maps::{
     EVICTIONS, FILES, OTHER_EVICTIONS, Table, add_shared, entry, thread_of, value_mut,
 };
-use crate::page_cache::{bytes, visit_watched};
-use crate::reuse;
+use crate::page_cache::bytes;
+use crate::{reuse, watched};
 
 /// `evict` runs with interrupts off, so `book_evictions` never finds a batch half written.
 #[map]
@@ -55,7 +55,7 @@ pub fn evict(ctx: BtfTracePointContext) {
     }
     let (order, mut random) = (folio.order(), 0);
     batch.pages += 1 << order;
-    visit_watched(folio, batch.digest, order, |slot, watched, _| {
+    watched::visit(folio, batch.digest, order, |slot, watched, _| {
         (*slot, random) = (watched.fingerprint, watched.fingerprint);
         reuse::send_eviction(batch.key.cgroup, watched.slot, watched.fingerprint);
     });

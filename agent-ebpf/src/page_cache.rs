@@ -6,8 +6,8 @@
 //! Any other folio flushes that batch, and is counted in the thread's ledger and in its batch for
 //! the file.
 //!
-//! Refaults come from the kernel's per-cgroup counter where it can be read, and otherwise from a
-//! function probe or from a sample of watched pages. See [`refault`].
+//! Refaults come from the kernel's per-cgroup counter and from a function probe, where there are
+//! such, and the rest from a sample of watched pages. See [`pagestall_ledger::refault`].
 //!
 //! Each page is counted exactly once. To keep that true, [`flush`] must run before a thread leaves
 //! the CPU. If that switch was missed, the next thread to flush the batch charges it to the process
@@ -18,22 +18,19 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::count;
 use pagestall_ledger::counter::Counter;
 use pagestall_ledger::cpu_inserts::{BatchOwner, CpuInserts};
-use pagestall_ledger::refault::Watched;
 use pagestall_ledger::tables::{batch, column, extra};
 use pagestall_ledger::thread::Thread;
-use pagestall_ledger::{count, refault};
 
 use crate::config::config;
 use crate::cpu::Cpu;
 use crate::global::{checked, global};
 use crate::kernel::{self, Arguments, Folio, Task};
-use crate::maps::{
-    EVICTED, EXTRAS, FILES, SWITCHES, Table, add_shared, entry, thread_of, value_mut,
-};
+use crate::maps::{EXTRAS, FILES, Table, add_shared, entry, thread_of};
 use crate::paths::PathSlot;
-use crate::{cpu, files, reuse};
+use crate::{cpu, files, watched};
 
 #[btf_tracepoint]
 pub fn insert(ctx: BtfTracePointContext) {
@@ -57,7 +54,7 @@ pub fn insert(ctx: BtfTracePointContext) {
     );
     let (file, order) = (inode.id(), folio.order());
     let is_another = thread.record.batches[batch::INSERTS].file != file;
-    if is_another || thread.marks.refaults.pages >= refault::MAX_TALLY_PAGES {
+    if is_another || thread.marks.refaults.is_full() {
         close_tally(thread);
     }
     count(&mut thread.record.counters.folios, order);
@@ -72,23 +69,15 @@ pub fn insert(ctx: BtfTracePointContext) {
     files::open::<{ batch::INSERTS }>(thread, inode, file, PathSlot::Insert)[0] +=
         bytes(1 << order);
 
-    let mut pages = 0;
-    visit_watched(folio, file.digest(), order, |slot, watched, weight| {
-        if *slot == watched.fingerprint {
-            *slot = 0;
-            pages += weight;
-        }
-        reuse::send_insert(folio.charged_to(), watched.slot, watched.fingerprint);
-    });
-    if pages != 0
-        && SWITCHES
-            .get(0)
-            .is_some_and(|switches| switches.has_refault_probe == 0)
-    {
-        count_return(thread, pages);
+    let returned = watched::note_insert(folio, inode, file.digest(), order);
+    if returned != 0 {
+        close_tally(thread);
+        thread.add(Counter::ReturnedBytes, bytes(returned.into()));
     }
     tally(task, thread, 1 << order);
-    if order == 0 {
+    thread.marks.refaults.returned = returned as u16;
+    // A page that has returned must stay alone in its tally, so no batch follows it.
+    if order == 0 && returned == 0 {
         let key = thread.record.file_key(file);
         cpu.inserts
             .open(inode.batch_owner(task), key, folio.index() + 1);
@@ -130,7 +119,7 @@ global! {
         thread.record.batches[batch::INSERTS].values[0] += bytes(pages);
         thread.marks.next_index = on_cpu.next as u32;
         if thread.marks.refaults.pages != 0 {
-            thread.marks.refaults.pages += pages;
+            thread.marks.refaults.pages += pages as u32;
         }
         None
     }
@@ -144,12 +133,9 @@ fn kernel_counts_refaults() -> bool {
 /// Adds an insert to the thread's refault tally. If it is a refault, the kernel counts it just
 /// after this hook.
 #[inline(always)]
-fn tally(task: Task, thread: &mut Thread, pages: u64) {
-    if !kernel_counts_refaults() {
-        return;
-    }
+fn tally(task: Task, thread: &mut Thread, pages: u32) {
     let tally = &mut thread.marks.refaults;
-    if tally.pages == 0 {
+    if tally.pages == 0 && kernel_counts_refaults() {
         tally.counter = cpu::own_copy(task.refault_counter());
         tally.before = kernel::read_counter(tally.counter);
     }
@@ -160,48 +146,29 @@ fn tally(task: Task, thread: &mut Thread, pages: u64) {
 /// file.
 #[inline(always)]
 fn close_tally(thread: &mut Thread) {
+    if thread.marks.refaults.pages != 0 {
+        record_refaults(thread);
+    }
+}
+
+global! {
+    fn record_refaults(thread: *mut Thread) -> u32 {
+        let thread = checked(thread)?;
+        let tally = &mut thread.marks.refaults;
+        let now = if kernel_counts_refaults() { kernel::read_counter(tally.counter) } else { 0 };
+        let (reported, estimated) = tally.close(now);
+        thread.add(Counter::RefaultBytes, bytes(reported + estimated));
+        thread.add(Counter::EstimatedRefaultBytes, bytes(estimated));
+        thread.record.batches[batch::INSERTS].values[1] += bytes(reported + estimated);
+        None
+    }
+}
+
+/// Notes that a function probe found the latest insert, of so many `pages`, to be a refault.
+#[inline(always)]
+pub fn note_refault(thread: &mut Thread, pages: u16) {
     let tally = &mut thread.marks.refaults;
-    if tally.pages != 0 {
-        let pages = tally.close(kernel::read_counter(tally.counter));
-        count_refault(thread, pages);
-    }
-}
-
-#[inline(always)]
-fn count_refault(thread: &mut Thread, pages: u64) {
-    thread.add(Counter::RefaultBytes, bytes(pages));
-    thread.record.batches[batch::INSERTS].values[1] += bytes(pages);
-}
-
-/// Records that `pages` of the latest insert were seen to be evicted earlier. They count as
-/// refaults unless the kernel's own counter is in use.
-#[inline(always)]
-pub fn count_return(thread: &mut Thread, pages: u64) {
-    thread.add(Counter::ReturnedBytes, bytes(pages));
-    if !kernel_counts_refaults() {
-        count_refault(thread, pages);
-    }
-}
-
-/// Calls `visit` for each watched page in `folio`, with the page's slot in [`EVICTED`] and the
-/// number of pages that it represents.
-#[inline(always)]
-pub fn visit_watched(
-    folio: Folio,
-    digest: u64,
-    order: usize,
-    mut visit: impl FnMut(&mut u32, Watched, u64),
-) {
-    let (index, pages) = (folio.index(), 1 << order);
-    let (runs, weight) = refault::runs_and_weight(pages);
-    for nth in 0..runs {
-        // The kernel rounds an array's elements up to eight bytes, so each holds two slots.
-        if let Some(page) = refault::watched(digest, index, pages, nth)
-            && let Some(pair) = value_mut(EVICTED.get_ptr_mut(page.slot / 2))
-        {
-            visit(&mut pair[page.slot as usize % 2], page, weight);
-        }
-    }
+    tally.probed = tally.probed.wrapping_add(pages);
 }
 
 #[inline(always)]

@@ -5,12 +5,11 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEU
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
 use pagestall_ledger::cause::Loss;
-use pagestall_ledger::classify::call;
 use pagestall_ledger::opaque;
 use pagestall_ledger::records::{PAGE_RING_BYTES, PageRecord, page};
 
 use crate::global::global;
-use crate::kernel::{Cgroup, Task};
+use crate::kernel::Cgroup;
 use crate::maps::lose;
 
 #[map]
@@ -25,10 +24,8 @@ global! {
         None
     }
 
-    /// A page that is read in during a write system call is reported as written.
-    fn send_insert(charged_to: u64, slot: u32, fingerprint: u32) -> u32 {
-        let is_written = Task::current().entry().call() == call::WRITE;
-        let kind = if is_written { page::WRITTEN } else { page::READ };
+    fn send_insert(charged_to: u64, slot: u32, fingerprint: u32, is_written: u32) -> u32 {
+        let kind = if is_written != 0 { page::WRITTEN } else { page::READ };
         send(Cgroup::of_charge(charged_to).id(), slot, fingerprint, kind);
         None
     }

@@ -121,3 +121,46 @@ impl Inode {
         InodeAt(address(self.0))
     }
 }
+
+impl InodeAt {
+    /// Whether the kernel has a shadow entry for the page at `index`, which shows that reclaim evicted
+    /// it.
+    #[inline(always)]
+    pub fn has_shadow(self, index: u64) -> bool {
+        // An XArray tags an entry in its low bits. A small internal entry is the number of the slot
+        // that holds a large folio's entry, and a large one points to a node.
+        const VALUE: u64 = 1;
+        const INTERNAL: u64 = 2;
+        const SLOTS: u64 = 64;
+        const MAX_STEPS: usize = 8;
+        if at!(mapping_pages) == ABSENT || at!(xa_slots) == ABSENT {
+            return false;
+        }
+        let mut entry: u64 = peek(peek(self.0, at!(inode_mapping)), at!(mapping_pages));
+        let (mut node, mut rest) = (0, index);
+        for _ in 0..MAX_STEPS {
+            if entry & 3 != INTERNAL {
+                break;
+            }
+            let mut slot = entry >> 2;
+            if entry > 4096 {
+                node = entry - INTERNAL;
+                let shift = peek::<u8>(node, at!(xa_shift)) % 64;
+                (slot, rest) = (rest >> shift, rest & ((1 << shift) - 1));
+            }
+            if slot >= SLOTS {
+                return false;
+            }
+            entry = peek(node + 8 * slot, at!(xa_slots));
+        }
+        node != 0 && entry & VALUE != 0
+    }
+
+    /// Whether `task` holds its lock for writing, as it does during a buffered write.
+    #[inline(always)]
+    pub fn is_locked_by(self, task: Task) -> bool {
+        const NOT_SPINNABLE: u64 = 2;
+        at!(inode_lock_owner) != ABSENT
+            && peek::<u64>(self.0, at!(inode_lock_owner)) & !NOT_SPINNABLE == task.address()
+    }
+}

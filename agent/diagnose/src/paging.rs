@@ -23,19 +23,9 @@ impl Case<'_> {
         self.cpu(CpuIn::Fault) + self.cpu(CpuIn::PageCacheInsert) + self.cpu(CpuIn::Reclaim)
     }
 
-    /// Refaults (pages reread after eviction), in bytes. This is the kernel's count, unless the
-    /// probes saw over twice as much return: before Linux 6.5, MGLRU counts only the most recently
-    /// evicted pages.
+    /// Refaults (pages reread after eviction), in bytes.
     pub fn refault_bytes(&self) -> u64 {
-        let (counted, seen) = (
-            self.usage[Counter::RefaultBytes],
-            self.usage[Counter::ReturnedBytes],
-        );
-        if seen / 2 > counted {
-            seen.min(self.usage.inserted_bytes)
-        } else {
-            counted
-        }
+        self.usage[Counter::RefaultBytes]
     }
 
     /// All the time that went to getting file pages into memory.

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 
 use pagestall_ledger::thread::FOLIO_ORDERS;
 
+use super::unreported::Unreported;
 use super::{Counter, Direction, FaultKind, Figure, Name, ProcessId, Usage, Window};
 
 /// A duty-cycled hook is attached for one part of the time in this many.
@@ -18,9 +19,10 @@ const HALF_LIFE_SECONDS: f64 = 2.0;
 const KEPT_SECONDS: f64 = 600.0;
 const MOST_KINDS: usize = 4096;
 /// The counters that the insertion hook also maintains.
-const COUNTERS: [Counter; 4] = [
+const COUNTERS: [Counter; 5] = [
     Counter::RefaultBytes,
     Counter::ReturnedBytes,
+    Counter::EstimatedRefaultBytes,
     Counter::SequentialBytes,
     Counter::Seeks,
 ];
@@ -34,9 +36,7 @@ struct Evidence {
     read: f64,
     counters: [f64; COUNTERS.len()],
     folios: [f64; FOLIO_ORDERS],
-    /// The share of insertions that were of evicted pages, as of the last full-rate period. It
-    /// cannot be measured while duty-cycled, because most evictions are then missed.
-    returned: Option<f64>,
+    unreported: Unreported,
     idle_seconds: f64,
 }
 
@@ -57,6 +57,7 @@ impl Evidence {
             .chain(&mut self.counters)
             .chain(&mut self.folios);
         sums.for_each(|sum| *sum *= kept);
+        self.unreported.decay(seconds);
         self.idle_seconds += seconds;
     }
 
@@ -67,13 +68,11 @@ impl Evidence {
         self.read += usage.block_bytes[Direction::Read] as f64;
         (self.counters.iter_mut().zip(COUNTERS)).for_each(|(sum, it)| *sum += scaled(usage[it]));
         (self.folios.iter_mut().zip(usage.folios.0)).for_each(|(sum, it)| *sum += scaled(it));
+        self.unreported.add(usage);
         self.idle_seconds = 0.0;
-        if scale == 1 && self.inserted > 0.0 {
-            self.returned = Some(self.counters[1] / self.inserted);
-        }
     }
 
-    fn complete(&self, usage: &mut Usage, kernel_counts_refaults: bool) {
+    fn complete(&self, usage: &mut Usage) {
         let cached = ratio(self.inserted, self.read_while_attached.max(self.inserted));
         // Reads that an I/O limit delayed are missing from `read_while_attached`.
         let unread = self.inserted - self.read_while_attached.max(cached * self.read);
@@ -84,12 +83,6 @@ impl Evidence {
         usage.inserted_bytes = inserted as u64;
         usage.folios = self.folios.map(with_that).into();
         (COUNTERS.into_iter().zip(self.counters)).for_each(|(it, sum)| usage[it] = with_that(sum));
-        if let Some(share) = self.returned {
-            usage[Counter::ReturnedBytes] = (inserted * share) as u64;
-        }
-        if !kernel_counts_refaults {
-            usage[Counter::RefaultBytes] = usage[Counter::ReturnedBytes];
-        }
     }
 }
 
@@ -131,10 +124,29 @@ impl Estimator {
         }
         for (_, process) in readers.into_iter().filter(|_| is_duty_cycled) {
             let evidence = &self.0[&(process.name.clone(), process.cgroup.clone())];
-            evidence.complete(
-                &mut process.usage,
-                !window.sources.is_sampled(Figure::Refaults),
-            );
+            evidence.complete(&mut process.usage);
+        }
+    }
+
+    /// Gives each process its best figure for refaults. Call it after [`Self::estimate`], once the
+    /// window has its files and cgroups.
+    pub fn complete_refaults(&mut self, window: &mut Window) {
+        window.scale_duty_cycled_refaults();
+        let has_targets = window.processes.values().any(|it| it.detailed);
+        for process in window.processes.values_mut() {
+            if process.usage.inserted_bytes > 0
+                && let Some(evidence) = self
+                    .0
+                    .get_mut(&(process.name.clone(), process.cgroup.clone()))
+            {
+                evidence
+                    .unreported
+                    .complete(process, window.host.page_bytes);
+            }
+            if process.usage[Counter::EstimatedRefaultBytes] > 0 && process.detailed == has_targets
+            {
+                window.sources.inferred.insert(Figure::Refaults);
+            }
         }
     }
 }

@@ -5,7 +5,9 @@
 //! it missed are given to a process only on evidence: either that process was seen to refault, or
 //! the others in its cgroup did not read enough to account for the total.
 
-use super::{Counter, Figure, MemoryGroup, Name, Process, Window};
+use pagestall_ledger::refault::STRIDE;
+
+use super::{Counter, Figure, MemoryGroup, Name, Process, Usage, Window};
 
 /// A shortfall below this share of the cgroup's count is put down to sampling error.
 const LEAST_MISSED: f64 = 0.1;
@@ -24,6 +26,11 @@ fn is_counted(process: &Process, path: &Name, group: &MemoryGroup) -> bool {
     }
 }
 
+/// The refaults that the kernel reported, as opposed to those that were estimated.
+pub(super) fn reported(usage: &Usage) -> u64 {
+    usage[Counter::RefaultBytes].saturating_sub(usage[Counter::EstimatedRefaultBytes])
+}
+
 impl Window {
     /// The refaults of the cgroup at `path` that are not attributed to any process.
     pub fn unclaimed_refaults(&self, path: &Name) -> u64 {
@@ -38,16 +45,17 @@ impl Window {
         group.refault_bytes.unwrap_or(0).saturating_sub(claimed)
     }
 
-    /// Scales duty-cycled refaults to the kernel's count for each cgroup. The hooks see only a
-    /// tenth of the time, so they are trusted for each process's share but not for the total.
-    pub fn scale_duty_cycled_refaults(&mut self) {
+    /// Scales the duty-cycled refaults that the kernel reported to its count for each cgroup. The
+    /// hooks see only a tenth of the time, so they are trusted for each process's share but not for
+    /// the total.
+    pub(super) fn scale_duty_cycled_refaults(&mut self) {
         if !self.sources.governed.contains(&Figure::Refaults)
             || self.sources.is_sampled(Figure::Refaults)
         {
             return;
         }
         let mut refaulting = Vec::from_iter(self.processes.values_mut());
-        refaulting.retain(|it| it.usage[Counter::RefaultBytes] > 0);
+        refaulting.retain(|it| reported(&it.usage) > 0);
         // Deepest first, so that a parent only shares out what its children have not.
         for (path, group) in self.memory.iter().rev() {
             let Some(total) = group.refault_bytes else {
@@ -58,12 +66,13 @@ impl Window {
                 .filter(|it| is_counted(it, path, group));
             let (own, below): (Vec<_>, Vec<_>) =
                 counted.partition(|it| it.cgroup.as_ref() == Some(path));
-            let [seen, claimed]: [u64; 2] = [&own, &below]
-                .map(|all| all.iter().map(|it| it.usage[Counter::RefaultBytes]).sum());
+            let [seen, claimed]: [u64; 2] =
+                [&own, &below].map(|all| all.iter().map(|it| reported(&it.usage)).sum());
             let scale = (total.saturating_sub(claimed) as f64 / seen as f64).min(MOST_SCALE);
             for usage in own.into_iter().map(|it| &mut it.usage) {
-                let scaled = (usage[Counter::RefaultBytes] as f64 * scale) as u64;
-                usage[Counter::RefaultBytes] = scaled.min(usage.inserted_bytes);
+                let scaled = (reported(usage) as f64 * scale) as u64;
+                usage[Counter::RefaultBytes] =
+                    scaled.min(usage.inserted_bytes) + usage[Counter::EstimatedRefaultBytes];
             }
         }
     }
@@ -71,6 +80,13 @@ impl Window {
     /// Attributes the refaults that sampling missed. Call it once, when the window has all its
     /// processes.
     pub fn settle_refaults(&mut self) {
+        if !self
+            .sources
+            .counters
+            .contains(&Counter::EstimatedRefaultBytes)
+        {
+            self.raise_to_samples();
+        }
         if !self.sources.is_sampled(Figure::Refaults) {
             return;
         }
@@ -107,11 +123,26 @@ impl Window {
             }
         }
     }
+
+    /// A file from an older release has the kernel's count and the sample side by side. The sample is
+    /// the better figure where it is higher by more than three times its standard error.
+    fn raise_to_samples(&mut self) {
+        let sample_bytes = STRIDE as f64 * self.host.page_bytes as f64;
+        for process in self.processes.values_mut() {
+            let usage = &process.usage;
+            let sampled = usage[Counter::ReturnedBytes].min(usage.inserted_bytes);
+            let missed = sampled.saturating_sub(usage[Counter::RefaultBytes]);
+            if missed as f64 > 3.0 * (sampled as f64 * sample_bytes).sqrt() {
+                raise(process, sampled);
+                self.sources.inferred.insert(Figure::Refaults);
+            }
+        }
+    }
 }
 
 /// Raises a process's refaults towards `to`. Each of its files gains in proportion to its
 /// insertions that were not yet counted as refaults.
-fn raise(process: &mut Process, to: u64) {
+pub(super) fn raise(process: &mut Process, to: u64) {
     let usage = &mut process.usage;
     let unexplained = usage
         .inserted_bytes

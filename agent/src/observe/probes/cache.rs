@@ -103,6 +103,7 @@ impl Cache {
         let is_duty_cycled = window.sources.governed.contains(&Figure::Inserts);
         let scale = if is_duty_cycled { DUTY_CYCLE_PARTS } else { 1 };
         self.fill_uses(window, readings.uses, scale);
+        self.estimator.complete_refaults(window);
         let [filed, others] = readings.evictions;
         let grown = [
             self.evictions.growth(filed),

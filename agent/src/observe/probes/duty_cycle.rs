@@ -134,21 +134,27 @@ impl DutyCycle {
         ))
     }
 
+    /// The reads of a sampling period are compared with its inserts, and attaching a hook takes time.
+    /// So the period is announced just after `insert` is attached, and ends just before it is detached.
     fn apply(&self, programs: &mut Programs, in_sampling_period: bool) -> Result<()> {
         let is_duty_cycled = self.duty_cycled.contains(&HookGroup::PageCache);
-        let mut map = programs.switches()?;
-        let mut switches = map.get(&0, 0)?;
-        (switches.is_duty_cycled, switches.in_sampling_period) = (
-            is_duty_cycled.into(),
-            (is_duty_cycled && in_sampling_period).into(),
-        );
-        map.set(0, switches, 0)?;
+        let announce = |programs: &mut Programs, in_sampling_period: bool| {
+            let mut map = programs.switches()?;
+            let mut switches = map.get(&0, 0)?;
+            switches.is_duty_cycled = is_duty_cycled.into();
+            switches.in_sampling_period = (is_duty_cycled && in_sampling_period).into();
+            anyhow::Ok(map.set(0, switches, 0)?)
+        };
+        if !in_sampling_period {
+            announce(programs, false)?;
+        }
         for group in HookGroup::ALL {
+            let is_on = in_sampling_period || !self.duty_cycled.contains(&group);
             for name in group.hooks() {
-                programs.set_attached(
-                    name,
-                    in_sampling_period || !self.duty_cycled.contains(&group),
-                )?;
+                programs.set_attached(name, is_on)?;
+                if in_sampling_period && *name == "insert" {
+                    announce(programs, true)?;
+                }
             }
         }
         Ok(())

@@ -101,19 +101,23 @@ pub fn loads_agree(scratch: &Scratch) {
             .sum();
         let [a, b, c] = [counted, reported, exported].map(|bytes| bytes / MIB as f64);
         println!("| {load} | {a:.1} | {b:.1} | {c:.1} |");
-        rows.push((load, counted, [reported, exported]));
+        // Every process but the first-time reader has read its files before.
+        let rereaders = names.iter().filter(|name| **name != "newcomer");
+        let reread = rereaders.map(|name| scene.process(name).number("page_cache.inserted_bytes"));
+        let truth = if counts_old_evictions() {
+            counted
+        } else {
+            reread.sum()
+        };
+        rows.push((load, truth, [reported, exported]));
     }
     // The kernel's count lags by a batch of pages on each CPU.
     let lag = (64 * env::cpus().len() as u64 * env::page_bytes()) as f64;
-    for (load, counted, ours) in rows {
-        within(
-            load,
-            counted,
-            (if counts_old_evictions() { 8 * MIB } else { 0 }) as f64..,
-        );
-        let slack = 0.3 * counted + lag;
+    for (load, truth, ours) in rows {
+        within(load, truth, (8 * MIB) as f64..);
+        let slack = 0.3 * truth + lag;
         ours.into_iter()
-            .for_each(|it| within(load, it, counted - slack..=counted + slack));
+            .for_each(|it| within(load, it, truth - slack..=truth + slack));
     }
 
     let newcomer = scene.process("newcomer");
