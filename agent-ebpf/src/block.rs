@@ -1,8 +1,12 @@
 //! Block I/O, charged to the thread that submits it.
+//!
+//! A bio that an I/O limit holds back passes no tracepoint until a kernel worker issues it, and by
+//! then it names only its cgroup. Such *deferred* requests are counted and timed by cgroup, and the
+//! agent divides them among the cgroup's processes.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, map};
-use aya_ebpf::maps::Array;
+use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::BtfTracePointContext;
 use pagestall_ledger::cause::{Direction, Loss};
 use pagestall_ledger::classify::fact;
@@ -22,6 +26,10 @@ const BIOS_SEARCHED: usize = 8;
 
 #[map]
 static REQUESTS: Array<Bucket> = Array::with_max_entries(1, 0);
+/// The number of deferred requests, by I/O cgroup and direction.
+#[map]
+static DEFERRED: HashMap<u64, [u64; Direction::COUNT]> =
+    HashMap::with_max_entries(in_flight::DEFERRING_CGROUPS, 0);
 
 /// Counts the bytes of a bio. A bio that an I/O limit delayed is queued by a kernel worker and not
 /// by its submitter, so reads and direct writes are also taken from the task's own I/O counters,
@@ -59,17 +67,26 @@ pub fn bio_queue(ctx: BtfTracePointContext) {
 /// every kernel.
 #[btf_tracepoint]
 pub fn request_start(ctx: BtfTracePointContext) {
-    let bio = Bio(Arguments(ctx.as_ptr()).pointer::<0>());
-    let (Some(direction), Some(thread)) = (bio.direction(), thread_of(Task::current())) else {
+    let (bio, task) = (Bio(Arguments(ctx.as_ptr()).pointer::<0>()), Task::current());
+    let Some(direction) = bio.direction().filter(|_| bio.bytes() != 0) else {
         return;
     };
-    if bio.bytes() == 0 {
+    // Buffered writes belong to the thread that writes them out.
+    let (process, deferred) = if task.may_issue_deferred_io()
+        && (direction == Direction::Read || bio.is_direct_write())
+        && let Some(cgroup) = bio.foreign_cgroup(task)
+    {
+        count_deferred(cgroup, direction as u64);
+        (cgroup, direction as u32 + 1)
+    } else if let Some(thread) = thread_of(task) {
+        count(
+            &mut thread.record.counters.block_requests,
+            direction as usize,
+        );
+        (thread.record.identity.process, 0)
+    } else {
         return;
-    }
-    count(
-        &mut thread.record.counters.block_requests,
-        direction as usize,
-    );
+    };
     let is_duty_cycled = SWITCHES.get(0).is_some_and(|it| it.is_duty_cycled != 0);
     if is_duty_cycled && !kernel::random().is_multiple_of(REQUEST_STRIDE) {
         return;
@@ -81,8 +98,9 @@ pub fn request_start(ctx: BtfTracePointContext) {
             1
         },
         key: BlockKey {
-            process: thread.record.identity.process,
+            process,
             disk: bio.disk(),
+            deferred,
         },
         submitted_at: kernel::now(),
         sector: bio.sector(),
@@ -107,6 +125,11 @@ pub fn request_done(ctx: BtfTracePointContext) {
 }
 
 global! {
+    fn count_deferred(cgroup: u64, direction: u64) -> u32 {
+        add_shared(entry(&DEFERRED, Table::Block, &cgroup)?.get_mut(direction as usize)?, 1);
+        None
+    }
+
     fn finish_request(bio: u64, sector: u64) -> u32 {
         let request = bucket(bio)?.take(bio, add_and_read)?;
         let now = kernel::now();

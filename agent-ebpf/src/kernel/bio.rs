@@ -1,8 +1,11 @@
 //! Reads `struct bio`, the kernel's unit of block I/O.
 
 use pagestall_ledger::cause::Direction;
+use pagestall_ledger::config::ABSENT;
 
+use super::cgroup::Cgroup;
 use super::memory::{Pointer, load, peek};
+use super::task::Task;
 
 #[derive(Clone, Copy)]
 pub struct Bio(pub Pointer);
@@ -39,9 +42,20 @@ impl Bio {
 
     /// The device number of the whole disk, in the kernel's encoding.
     #[inline(always)]
-    pub fn disk(self) -> u64 {
+    pub fn disk(self) -> u32 {
         let disk: Pointer = load(load(self.0, at!(bio_device)), at!(device_disk));
-        (load::<u32>(disk, at!(disk_major)) << 20 | load::<u32>(disk, at!(disk_minor))).into()
+        load::<u32>(disk, at!(disk_major)) << 20 | load::<u32>(disk, at!(disk_minor))
+    }
+
+    /// The id of the I/O cgroup that it is charged to, unless that is `task`'s own.
+    #[inline(always)]
+    pub fn foreign_cgroup(self, task: Task) -> Option<u64> {
+        if at!(bio_group) == ABSENT {
+            return None;
+        }
+        let group: Pointer = load(self.0, at!(bio_group));
+        let css: u64 = peek(group as u64, at!(io_group_css));
+        (css != 0 && css != task.css(at!(io_controller))).then(|| Cgroup::of_css(css).id())
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ impl Cgroup {
     }
 
     #[inline(always)]
-    fn of_css(css: u64) -> Self {
+    pub(super) fn of_css(css: u64) -> Self {
         Self::at(peek(css, at!(css_cgroup)))
     }
 
@@ -77,7 +77,7 @@ impl Cgroup {
 impl Task {
     /// The address of its `cgroup_subsys_state` for the controller numbered `controller`.
     #[inline(always)]
-    fn css(self, controller: u32) -> u64 {
+    pub(super) fn css(self, controller: u32) -> u64 {
         peek(
             self.peek(at!(task_cgroups)),
             at!(css_set_subsys) + controller * 8,
@@ -101,9 +101,9 @@ impl Task {
         stats + u64::from(at!(stats_refaults))
     }
 
-    /// The ids of its memory and CPU cgroups; zero without that controller.
+    /// The ids of its memory, CPU and I/O cgroups; zero without that controller.
     #[inline(always)]
-    pub fn cgroup_ids(self) -> (u64, u64) {
+    pub fn cgroup_ids(self) -> (u64, u64, u64) {
         let id = |controller| {
             if controller == ABSENT {
                 0
@@ -111,6 +111,10 @@ impl Task {
                 self.cgroup(controller).id()
             }
         };
-        (id(at!(memory_controller)), id(at!(cpu_controller)))
+        (
+            id(at!(memory_controller)),
+            id(at!(cpu_controller)),
+            id(at!(io_controller)),
+        )
     }
 }

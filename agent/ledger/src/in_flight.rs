@@ -7,6 +7,8 @@ use super::mix;
 use super::tables::BlockKey;
 
 pub const WAYS: usize = 8;
+/// The most I/O cgroups that can have requests issued by kernel workers between two snapshots.
+pub const DEFERRING_CGROUPS: u32 = 1024;
 /// A request this old is taken to be lost: its completion was missed, or its device is gone.
 const LIFE_NS: u64 = 120_000_000_000;
 

@@ -63,7 +63,7 @@ impl Hierarchy {
     }
 
     /// The directory of the cgroup at `path`, as `/proc/PID/cgroup` spells it.
-    pub fn directory_of(&self, path: &Path) -> Option<PathBuf> {
+    fn directory_of(&self, path: &Path) -> Option<PathBuf> {
         Some(
             self.directory
                 .join(Path::new("/").join(path).strip_prefix(&self.top).ok()?),
@@ -81,7 +81,7 @@ impl Hierarchy {
     }
 
     /// The path in the line of `/proc/PID/cgroup` that is this hierarchy's, with that line's number.
-    pub(super) fn membership<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a Path)> {
+    fn membership<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a Path)> {
         lines(text).find_map(|line| {
             let mut fields = line.trim_ascii().splitn(3, |byte| *byte == b':');
             let (id, names) = (
@@ -118,6 +118,22 @@ impl Hierarchy {
         // In a cgroup namespace, that path is relative to the namespace's root, which may not be
         // the mount's root.
         (named.filter(has_us)).or_else(|| self.directories().into_values().find(has_us))
+    }
+
+    /// The directory of a cgroup that `/proc/PID/cgroup` shows outside this process's cgroup
+    /// namespace, with a `path` that begins with `/..`.
+    fn directory_outside_namespace(&self, root: &Root, path: &Path) -> Option<PathBuf> {
+        let path = path
+            .strip_prefix("/")
+            .ok()
+            .filter(|it| it.starts_with(".."))?;
+        let depth = self
+            .membership(&root.read("proc/self/cgroup")?)?
+            .1
+            .iter()
+            .count()
+            .checked_sub(1)?;
+        Some(self.own_directory(root)?.ancestors().nth(depth)?.join(path))
     }
 
     pub fn counts_refaults(&self) -> bool {
@@ -308,10 +324,9 @@ impl Cgroup {
                     .chain(&all);
                 candidates.find_map(|hierarchy| {
                     let line = hierarchy.membership(path.as_os_str().as_bytes());
-                    at(
-                        hierarchy,
-                        hierarchy.directory_of(line.map_or(path, |it| it.1))?,
-                    )
+                    let path = line.map_or(path, |it| it.1);
+                    let outside = hierarchy.directory_outside_namespace(root, path);
+                    at(hierarchy, outside.or_else(|| hierarchy.directory_of(path))?)
                 })
             })
     }

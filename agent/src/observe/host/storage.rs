@@ -50,14 +50,6 @@ impl Root {
 }
 
 impl Hierarchy {
-    /// The directory of the cgroup that `pid` is in.
-    pub fn directory_of_process(&self, root: &Root, pid: u32) -> Option<std::path::PathBuf> {
-        self.directory_of(
-            self.membership(&root.read(format!("proc/{pid}/cgroup"))?)?
-                .1,
-        )
-    }
-
     /// The I/O limits that bind `directory`, each with its use since the cgroup was made.
     pub fn io_limits(&self, directory: &Path) -> Vec<IoLimit> {
         let mut limits = Vec::new();

@@ -173,6 +173,7 @@ fn in_a_namespace_our_cgroup_is_not_the_top_of_the_hosts_tree() {
         ),
         ("proc/self/cgroup", b"0::/\n"),
         ("cg/cgroup.procs", b"1\n"),
+        ("cg/other/db/cgroup.procs", b"2\n"),
         (
             "cg/pod/app/cgroup.procs",
             std::process::id().to_string().as_bytes(),
@@ -180,6 +181,13 @@ fn in_a_namespace_our_cgroup_is_not_the_top_of_the_hosts_tree() {
     ]);
     let own = Hierarchy::of(&root, "memory").unwrap().own_directory(&root);
     assert_eq!(own, Some(root.join("cg/pod/app")));
+    for text in ["/other/db", "/../../other/db", "0::/../../other/db\n"] {
+        let found = Cgroup::find(&root, Path::new(text)).expect(text);
+        assert_eq!(
+            found.hierarchy.path_of(&found.directory),
+            Name::new("/other/db")
+        );
+    }
 }
 
 /// Real lines with pieces cut out and junk or huge numbers put in.

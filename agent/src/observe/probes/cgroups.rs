@@ -1,4 +1,7 @@
 //! Maps the cgroup ids that the kernel side reports to paths, limits and counters.
+//!
+//! An id is the same everywhere, whereas `/proc/PID/cgroup` gives paths relative to the reader's
+//! cgroup namespace.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -8,7 +11,8 @@ use std::path::PathBuf;
 
 use aya::maps::{MapData, RingBuf};
 use pagestall_ledger::records::CgroupRecord;
-use pagestall_model::{CpuGroup, Name, ProcessId, Window};
+use pagestall_ledger::thread::Identity;
+use pagestall_model::{CpuGroup, IoLimit, Name, ProcessId, Window};
 
 use super::rate_limiter::RateLimiter;
 use super::sys;
@@ -127,35 +131,57 @@ pub struct Cgroups {
     root: Root,
     memory: Tree,
     cpu: Tree,
-    /// Each process's memory and CPU cgroup in this round.
-    members: HashMap<ProcessId, (u64, u64)>,
+    /// `None` if the I/O controller shares the memory controller's tree, as it does under v2.
+    io: Option<Tree>,
+    /// Each process's memory, CPU and I/O cgroup in this round.
+    members: HashMap<ProcessId, [u64; 3]>,
+    /// Each process's I/O cgroup in the window that was filled last.
+    io_cgroups: BTreeMap<ProcessId, u64>,
 }
 
 impl Cgroups {
     pub fn new(root: &Root, ring: RingBuf<MapData>) -> Self {
+        let mount = |controller| Hierarchy::of(root, controller).map(|it| it.directory);
         Self {
             ring,
             root: root.clone(),
             memory: Tree::new(root, "memory"),
             cpu: Tree::new(root, "cpu"),
+            io: (mount("blkio") != mount("memory")).then(|| Tree::new(root, "blkio")),
             members: HashMap::new(),
+            io_cgroups: BTreeMap::new(),
         }
+    }
+
+    fn trees(&mut self) -> impl Iterator<Item = &mut Tree> {
+        [&mut self.memory, &mut self.cpu]
+            .into_iter()
+            .chain(&mut self.io)
+    }
+
+    fn io_tree(&mut self) -> &mut Tree {
+        self.io.as_mut().unwrap_or(&mut self.memory)
     }
 
     /// Reads the reports of new cgroups.
     pub fn drain(&mut self) {
         for _ in 0..MADE_BETWEEN_WALKS {
-            let Some(event) = self.ring.next() else { break };
-            let new = sys::from_prefix(&event);
-            self.memory.note_new(&new);
-            self.cpu.note_new(&new);
+            let Some(new) = self.ring.next().map(|it| sys::from_prefix(&it)) else {
+                break;
+            };
+            self.trees().for_each(|tree| tree.note_new(&new));
         }
     }
 
     /// Notes a process's cgroups. The ids are resolved at once, while a short-lived cgroup still
     /// exists.
-    pub fn place(&mut self, process: ProcessId, memory: u64, cpu: u64) {
-        let is_new = self.members.insert(process, (memory, cpu)) != Some((memory, cpu));
+    pub fn place(&mut self, process: ProcessId, identity: &Identity) {
+        let ids @ [memory, cpu, _] = [
+            identity.memory_cgroup,
+            identity.cpu_cgroup,
+            identity.io_cgroup,
+        ];
+        let is_new = self.members.insert(process, ids) != Some(ids);
         if is_new && (self.memory.lacks(memory) || self.cpu.lacks(cpu)) {
             self.drain();
             self.memory.search(memory);
@@ -172,13 +198,37 @@ impl Cgroups {
         found.map_or(Vec::new(), |(all, it)| all.reached_limits(&it.directory))
     }
 
+    /// The id of the I/O cgroup of a process in the window that was filled last.
+    pub fn io_cgroup(&self, process: ProcessId) -> Option<u64> {
+        self.io_cgroups.get(&process).copied()
+    }
+
+    /// That window's processes in the I/O cgroup `id`.
+    pub fn io_members(&self, id: u64) -> impl Iterator<Item = ProcessId> {
+        let members = self.io_cgroups.iter().filter(move |it| *it.1 == id);
+        members.map(|it| *it.0)
+    }
+
+    /// The I/O limits that bind the cgroup `id`, each with its use since its own cgroup was made.
+    pub fn io_limits(&mut self, id: u64) -> Vec<IoLimit> {
+        let tree = self.io_tree();
+        tree.search(id);
+        let found = tree.living(id);
+        found.map_or(Vec::new(), |(all, it)| all.io_limits(&it.directory))
+    }
+
     /// Sets each process's cgroups, and adds those cgroups' figures to `window`.
     pub fn fill(&mut self, window: &mut Window) {
         let host = self.root.meminfo();
         window.host.memory_bytes = host.total;
         let mut limits: HashMap<u64, Option<Name>> = HashMap::new();
         let mut read = HashSet::new();
-        for (id, (memory, cpu)) in std::mem::take(&mut self.members) {
+        self.io_cgroups = self
+            .members
+            .iter()
+            .map(|(id, [.., io])| (*id, *io))
+            .collect();
+        for (id, [memory, cpu, _]) in std::mem::take(&mut self.members) {
             let Some(process) = window.processes.get_mut(&id) else {
                 continue;
             };
@@ -195,8 +245,7 @@ impl Cgroups {
                 .or_insert_with(|| self.cpu_limit(cpu, &mut window.cpu_limits));
             process.cpu_cgroup = limit.clone();
         }
-        self.memory.forget_removed();
-        self.cpu.forget_removed();
+        self.trees().for_each(Tree::forget_removed);
     }
 
     fn cpu_limit(&mut self, id: u64, limits: &mut BTreeMap<Name, CpuGroup>) -> Option<Name> {

@@ -184,6 +184,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         ])?,
         memory_controller: controller("memory_cgrp_id"),
         cpu_controller: controller("cpu_cgrp_id"),
+        io_controller: controller("io_cgrp_id"),
         css_set_subsys: one("css_set.subsys")?,
         css_set_default: one("css_set.dfl_cgrp")?,
         css_cgroup: one("cgroup_subsys_state.cgroup")?,
@@ -212,6 +213,12 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
             .folio_order()
             .context("its BTF does not show a folio's order")?,
         mapping_host: one("address_space.host")?,
+        mapping_pages: maybe("address_space.i_pages.xa_head"),
+        xa_shift: maybe("xa_node.shift"),
+        xa_slots: match btf.array_length("xa_node.slots") {
+            Some(64) => maybe("xa_node.slots"),
+            _ => ABSENT,
+        },
         mapping_vmas: one("address_space.i_mmap")?,
         rb_left: one("rb_node.rb_left")?,
         rb_right: one("rb_node.rb_right")?,
@@ -223,6 +230,7 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         inode_nlink: one("inode.i_nlink")?,
         inode_size: one("inode.i_size")?,
         inode_lock: fields.need(&["inode.i_rwsem.count", "inode.i_rwsem"])?,
+        inode_lock_owner: maybe("inode.i_rwsem.owner"),
         inode_dentry: one("inode.i_dentry")?,
         super_dev: one("super_block.s_dev")?,
         super_magic: one("super_block.s_magic")?,
@@ -264,6 +272,8 @@ pub fn resolve(btf: &Btf) -> Result<Layout> {
         bio_size: one("bio.bi_iter.bi_size")?,
         bio_sector: one("bio.bi_iter.bi_sector")?,
         bio_next: one("bio.bi_next")?,
+        bio_group: maybe("bio.bi_blkg"),
+        io_group_css: maybe("blkcg_gq.blkcg"),
         request_bio: one("request.bio")?,
         switch_has_state: (btf.tracepoint_arguments("sched_switch") > Some(3)).into(),
         dirty_pause_argument: btf

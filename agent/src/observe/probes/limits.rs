@@ -6,18 +6,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use pagestall_model::{Cause, Name, Usage, Window};
 
+use super::cgroups::Cgroups;
 use crate::observe::host::Root;
-use crate::observe::host::cgroup::Hierarchy;
 
-/// The most processes whose cgroup is looked up in one round.
-const MAX_PROCESSES: usize = 64;
+/// The most cgroups whose limits are read in one round.
+const MAX_CGROUPS: usize = 64;
 /// How long a limit's last count is remembered.
 const MEMORY_NS: u64 = 60_000_000_000;
 
 pub struct Limits {
     root: Root,
-    /// `None` if there is no I/O controller, or if `/proc` belongs to another PID namespace.
-    hierarchy: Option<Hierarchy>,
     /// Each limit's last count, and when that was read.
     counts: HashMap<Name, (u64, u64)>,
 }
@@ -26,13 +24,12 @@ impl Limits {
     pub fn new(root: &Root) -> Self {
         Self {
             root: root.clone(),
-            hierarchy: Hierarchy::of(root, "blkio").filter(|_| root.has_own_proc()),
             counts: HashMap::new(),
         }
     }
 
-    pub fn fill(&mut self, window: &mut Window) {
-        self.fill_io_limits(window);
+    pub fn fill(&mut self, window: &mut Window, cgroups: &mut Cgroups) {
+        self.fill_io_limits(window, cgroups);
         let processes = window.processes.values();
         let of_requests = processes.clone().flat_map(|it| it.disk_ns.keys().copied());
         let read = processes
@@ -48,24 +45,22 @@ impl Limits {
         window.host.huge_pages = self.root.huge_pages().unwrap_or_default();
     }
 
-    fn fill_io_limits(&mut self, window: &mut Window) {
-        let Some(hierarchy) = &self.hierarchy else {
-            return;
-        };
+    fn fill_io_limits(&mut self, window: &mut Window, cgroups: &mut Cgroups) {
         let now = window.start.steady_ns + window.duration_ns;
         let waited =
             |it: &Usage| Usage::blocked_on_storage(&it.time_ns) + it.time_ns[Cause::IoUring];
-        let waiters = window.processes.values_mut();
+        let waiters = window.processes.iter_mut();
         let mut waiters =
-            Vec::from_iter(waiters.filter(|it| it.job.is_none() && waited(&it.usage) > 0));
-        waiters.sort_by_key(|it| Reverse((it.detailed, waited(&it.usage))));
+            Vec::from_iter(waiters.filter(|(_, it)| it.job.is_none() && waited(&it.usage) > 0));
+        waiters.sort_by_key(|(_, it)| Reverse((it.detailed, waited(&it.usage))));
         let mut keys = HashMap::new();
-        for process in waiters.into_iter().take(MAX_PROCESSES) {
-            let Some(directory) = hierarchy.directory_of_process(&self.root, process.pid) else {
+        for (id, process) in waiters {
+            let has_room = |it: &u64| keys.len() < MAX_CGROUPS || keys.contains_key(it);
+            let Some(cgroup) = cgroups.io_cgroup(*id).filter(has_room) else {
                 continue;
             };
-            let keys = keys.entry(directory).or_insert_with_key(|directory| {
-                let limits = hierarchy.io_limits(directory).into_iter();
+            let keys = keys.entry(cgroup).or_insert_with(|| {
+                let limits = cgroups.io_limits(cgroup).into_iter();
                 Vec::from_iter(limits.map(|mut limit| {
                     let key = Name::new(format!(
                         "{} {} {}",

@@ -5,6 +5,8 @@ mod daemon;
 mod degraded;
 mod machine;
 mod memory;
+mod namespace;
+mod numa;
 mod reader;
 mod smoke;
 mod sources;

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use pagestall_testkit::cast::{Cast, Scene};
+use pagestall_testkit::cgroup::Cgroup;
 use pagestall_testkit::check::{self, sum, within};
 use pagestall_testkit::files::Scratch;
 use pagestall_testkit::workload::Workload;
@@ -250,5 +251,46 @@ fn writes_are_the_writers_or_the_flushers() {
         "writeback",
         scene().report.number("host.writeback_bytes"),
         0.98 * written..,
+    );
+}
+
+#[test]
+fn requests_that_a_limit_holds_back_are_the_submitters() {
+    let (_turn, scratch) = (serial(), Scratch::new());
+    let (reads, writes) = (
+        Cgroup::reads(50, scratch.path()),
+        Cgroup::writes(10, scratch.path()),
+    );
+    let reader = Workload::new("read --direct --block-kib 16 --passes 1");
+    let cast = Cast::new([
+        (
+            "reader",
+            reader.arg(scratch.cold_file("old", 1)).inside(&reads),
+        ),
+        (
+            "bystander",
+            Workload::new("touch --faults 100").inside(&reads),
+        ),
+        (
+            "writer",
+            Workload::new("write --direct --mib 8")
+                .arg(scratch.join("new"))
+                .inside(&writes),
+        ),
+    ]);
+    let scene = cast.play(|cast| cast.run(&["reader", "bystander", "writer"]));
+    scene.agrees("reader", "block_io.read_requests", "reads", 2.0);
+    // Some hosts' kernels now and then skip the hook at a completion.
+    let percent = if env::in_guest() { 2.0 } else { 25.0 };
+    scene.agrees("reader", "block_io.latency.count", "reads", percent);
+    assert_eq!(
+        scene.process("bystander").number("block_io.read_requests"),
+        0.0
+    );
+    // A device may split each of the writes.
+    within(
+        "writes",
+        scene.process("writer").number("block_io.write_requests"),
+        8.0..,
     );
 }
