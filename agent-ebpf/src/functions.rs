@@ -110,6 +110,6 @@ pub fn refault(ctx: FEntryContext) {
     if folio.inode().is_some()
         && let Some(thread) = thread_of(Task::current())
     {
-        page_cache::count_return(thread, 1 << folio.order());
+        page_cache::note_refault(thread, 1 << folio.order());
     }
 }

@@ -204,7 +204,11 @@ fn describe(task: Task, thread: &mut Thread) {
     let identity = &mut thread.record.identity;
     task.read_names(&mut identity.name, &mut identity.process_name);
     (identity.class, identity.parent) = (task.class() as u8, task.parent().process_key());
-    (identity.memory_cgroup, identity.cpu_cgroup) = task.cgroup_ids();
+    (
+        identity.memory_cgroup,
+        identity.cpu_cgroup,
+        identity.io_cgroup,
+    ) = task.cgroup_ids();
     if config!(settings.target) == target::CGROUP {
         let cgroup = task.cgroup(config!(settings.target_controller));
         let wanted = SWITCHES.get(0).map_or(0, |switches| switches.target_cgroup);

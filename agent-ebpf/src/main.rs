@@ -48,6 +48,7 @@ mod sched;
 mod sleep;
 mod stacks;
 mod waits;
+mod watched;
 
 /// The kernel offers its tracing helpers only to programs with a GPL-compatible licence.
 #[unsafe(link_section = "license")]

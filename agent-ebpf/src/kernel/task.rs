@@ -13,6 +13,7 @@ const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_WQ_WORKER: u32 = 0x20;
 const PF_KSWAPD: u32 = 0x2_0000;
+const PF_LOCAL_THROTTLE: u32 = 0x10_0000;
 const PF_KTHREAD: u32 = 0x20_0000;
 
 pub(super) const RWSEM_HAS_WAITERS: u64 = 0x2;
@@ -118,6 +119,13 @@ impl Task {
     #[inline(always)]
     pub fn is_kernel_worker(self) -> bool {
         self.flags() & PF_WQ_WORKER != 0
+    }
+
+    /// Whether it is a kernel worker other than a loop device's, whose I/O repeats what was submitted
+    /// to that device.
+    #[inline(always)]
+    pub fn may_issue_deferred_io(self) -> bool {
+        self.flags() & (PF_WQ_WORKER | PF_LOCAL_THROTTLE) == PF_WQ_WORKER
     }
 
     /// Flushers are the kernel workers that batch their writes.

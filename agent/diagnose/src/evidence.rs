@@ -2,7 +2,7 @@
 //!
 //! A `_note` is a whole sentence with a leading space, or empty, so that it can always be appended.
 
-use pagestall_model::{Cause, Counter, CpuIn, Direction, Figure, FileId, Process, Window, units};
+use pagestall_model::{Cause, CpuIn, Direction, Figure, FileId, Process, Window, units};
 
 use super::Figures;
 use super::arithmetic::{MIB, at_least};
@@ -93,11 +93,10 @@ impl Case<'_> {
 
     /// "about " if [`Self::refault_bytes`] is an estimate, and otherwise nothing.
     pub fn refault_qualifier(&self) -> &'static str {
-        let is_counted = self.refault_bytes() == self.usage[Counter::RefaultBytes];
-        if is_counted && !self.window.sources.is_estimate(Figure::Refaults) {
-            ""
-        } else {
+        if self.window.sources.is_estimate(Figure::Refaults) {
             "about "
+        } else {
+            ""
         }
     }
 }

@@ -180,7 +180,9 @@ fn thrash_that_the_kernel_does_not_count_is_found_by_what_the_probes_saw() {
     let mut process = thrasher("engine", 4 * GIB, &[(10, 4 * GIB)]);
     process.usage[Counter::ReturnedBytes] =
         std::mem::take(&mut process.usage[Counter::RefaultBytes]);
-    assert_eq!(kinds(&window([process])), [Kind::PageCacheThrash]);
+    let mut window = window([process]);
+    window.settle_refaults();
+    assert_eq!(kinds(&window), [Kind::PageCacheThrash]);
 }
 
 #[test]

@@ -91,9 +91,10 @@ pub struct Layout {
     pub mm_lock_owner: u32,
     /// Points to the first waiter for `mmap_lock`.
     pub mm_lock_waiters: u32,
-    /// This and the next are controller numbers, not offsets.
+    /// This and the next two are controller numbers, not offsets.
     pub memory_controller: u32,
     pub cpu_controller: u32,
+    pub io_controller: u32,
     pub css_set_subsys: u32,
     pub css_set_default: u32,
     pub css_cgroup: u32,
@@ -118,6 +119,10 @@ pub struct Layout {
     pub folio_head: Bit,
     pub folio_order: u32,
     pub mapping_host: u32,
+    /// The root of its tree of pages.
+    pub mapping_pages: u32,
+    pub xa_shift: u32,
+    pub xa_slots: u32,
     /// The root of its tree of VMAs.
     pub mapping_vmas: u32,
     pub rb_left: u32,
@@ -130,6 +135,7 @@ pub struct Layout {
     pub inode_nlink: u32,
     pub inode_size: u32,
     pub inode_lock: u32,
+    pub inode_lock_owner: u32,
     pub inode_dentry: u32,
     pub super_dev: u32,
     pub super_magic: u32,
@@ -172,6 +178,8 @@ pub struct Layout {
     pub bio_size: u32,
     pub bio_sector: u32,
     pub bio_next: u32,
+    pub bio_group: u32,
+    pub io_group_css: u32,
     pub request_bio: u32,
     /// Whether `sched_switch` passes the state in which the thread left.
     pub switch_has_state: u32,
@@ -234,12 +242,11 @@ pub struct Switches {
     pub target_cgroup: u64,
     /// Facts that hold for every sleep, from [`super::classify::fact`].
     pub facts: u32,
-    /// Nonzero if a function probe reports refaults, so that the watched pages need not count them.
-    pub has_refault_probe: u32,
     /// Nonzero while the governor has the `insert` and `evict` hooks duty-cycled.
     pub is_duty_cycled: u32,
     /// Nonzero during a sampling period, when those duty-cycled hooks are attached.
     pub in_sampling_period: u32,
+    pub padding: u32,
 }
 
 /// While the page cache hooks are duty-cycled, one block request in this many is timed.

@@ -18,7 +18,7 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Inserted into the page cache again after an eviction, as `memory.stat` counts it.
+    /// Inserted into the page cache again after an eviction.
     RefaultBytes = "refault_bytes", Some(Figure::Refaults);
     /// Inserted again after an eviction that the probes know of, whether or not the kernel counts it.
     ReturnedBytes = "returned_bytes", Some(Figure::Evictions);
@@ -41,6 +41,9 @@ counters! {
     HugePageSamples = "huge_page_samples", Some(Figure::CpuSplit);
     /// On-CPU samples in copy-on-write faults.
     CopyOnWriteSamples = "copy_on_write_samples", Some(Figure::CpuSplit);
+    /// The part of the refaults that the kernel did not report, estimated from the sample of evicted
+    /// pages.
+    EstimatedRefaultBytes = "estimated_refault_bytes", Some(Figure::Refaults);
 }
 
 keys! {

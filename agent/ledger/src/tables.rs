@@ -94,8 +94,11 @@ pub struct PreemptorKey {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BlockKey {
+    /// The id of an I/O cgroup instead, if `deferred` is set.
     pub process: u64,
-    pub disk: u64,
+    pub disk: u32,
+    /// For requests that a kernel worker issued for a cgroup, their direction plus one.
+    pub deferred: u32,
 }
 
 /// A process's completed block requests by latency bucket, then their total nanoseconds.

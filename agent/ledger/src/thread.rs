@@ -35,6 +35,7 @@ pub struct Identity {
     pub parent: u64,
     pub memory_cgroup: u64,
     pub cpu_cgroup: u64,
+    pub io_cgroup: u64,
     /// The process's id in the agent's PID namespace.
     pub pid: u32,
     /// With the clock's `born`, tells threads apart. An exec does not change it.

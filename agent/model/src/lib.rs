@@ -43,6 +43,7 @@ mod tally;
 mod time;
 mod trim;
 pub mod units;
+mod unreported;
 mod usage;
 mod waited;
 mod waits_in_window;

@@ -32,6 +32,8 @@ pub struct Sources {
     pub counters: BTreeSet<Counter>,
     /// Figures that are partly estimated, because the daemon's governor duty-cycled their hooks.
     pub governed: BTreeSet<Figure>,
+    /// Figures that are usually counted, but of which a part had to be inferred.
+    pub inferred: BTreeSet<Figure>,
 }
 
 impl Sources {
@@ -42,7 +44,7 @@ impl Sources {
         Self {
             origins: origins.into(),
             counters: Counter::ALL.into(),
-            governed: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -69,7 +71,10 @@ impl Sources {
 
     pub fn is_estimate(&self, figure: Figure) -> bool {
         // The kernel says only which file lost pages, and not whose they were.
-        figure == Figure::Evictions || self.is_sampled(figure) || self.governed.contains(&figure)
+        figure == Figure::Evictions
+            || self.is_sampled(figure)
+            || self.governed.contains(&figure)
+            || self.inferred.contains(&figure)
     }
 
     /// Adds the sources of a later window. A figure that either lacks is unknown for the two together,
@@ -77,6 +82,7 @@ impl Sources {
     pub fn absorb(&mut self, later: &Self) {
         let mut earlier = std::mem::replace(self, later.clone());
         self.governed.append(&mut earlier.governed);
+        self.inferred.append(&mut earlier.inferred);
         // A sum that has no window yet has no origins.
         if earlier.origins.is_empty()
             || earlier.origins == self.origins && earlier.counters == self.counters

@@ -67,6 +67,10 @@ pub struct Args {
     #[arg(long, env = "PAGESTALL_EXACT", value_parser = BoolishValueParser::new())]
     exact: bool,
 
+    /// The cost of calling a hook that the governor assumes. It is far higher under emulation
+    #[arg(long, hide = true, default_value_t = daemon::CALL_NS, value_parser = clap::value_parser!(u64).range(..=1_000_000))]
+    hook_call_ns: u64,
+
     /// Record a window every second in this folder, for `report`, `top` and `compare`. An empty
     /// value turns recording off
     #[arg(long, env = "PAGESTALL_RECORD", value_name = "DIR")]
@@ -121,7 +125,8 @@ pub fn run(args: Args) -> Result<()> {
     };
     // Function probes run for each of those events anyway, so duty-cycling would save little.
     let is_governed = !args.exact && !args.function_probes;
-    daemon::run(listener, access, probes, grouping, recording, is_governed)
+    let governor = is_governed.then(|| daemon::Governor::new(args.hook_call_ns));
+    daemon::run(listener, access, probes, grouping, recording, governor)
 }
 
 fn keep_size(text: &str) -> Result<u64, String> {

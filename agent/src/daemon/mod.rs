@@ -27,6 +27,7 @@ mod working_sets;
 use std::net::TcpListener;
 
 use anyhow::{Context, Result, anyhow};
+pub use governor::{CALL_NS, Governor};
 pub use groups::Grouping;
 pub use http::Access;
 use logging::say;
@@ -42,7 +43,7 @@ pub fn run(
     probes: Options,
     grouping: Grouping,
     recording: Option<Recording>,
-    is_governed: bool,
+    governor: Option<Governor>,
 ) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -66,7 +67,7 @@ pub fn run(
                 "CPU time is not split, so fault storms and contention go unseen: {why}"
             ));
         }
-        let (collector, thread, ended) = collector::spawn(probes, grouping, recorder, is_governed.then(Default::default))?;
+        let (collector, thread, ended) = collector::spawn(probes, grouping, recorder, governor)?;
         let address = listener.local_addr()?;
         if access.is_open() && !address.ip().to_canonical().is_loopback() {
             say(&format!(

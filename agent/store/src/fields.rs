@@ -103,6 +103,7 @@ fields!(Sources {
         "figures": origins,
         "counters": counters,
         "governed": governed,
+        "inferred": inferred,
     }
 });
 

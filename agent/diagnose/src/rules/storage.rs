@@ -49,7 +49,7 @@ fn behind_syncs_ns(case: &Case) -> u64 {
 }
 
 /// All its time waiting for storage. A wait on an io_uring counts only while its own block requests
-/// were in flight. Under an I/O limit a kernel worker submits the requests, so all such waits
+/// were in flight. Under an I/O limit they also wait before they are issued, so all such waits
 /// count, as do faults and dirty throttling.
 fn storage_ns(case: &Case) -> u64 {
     let on_ring = case

@@ -71,7 +71,7 @@ pub const DAEMON: &[Family<Of>] = &[
     .by(&["hook"]),
     gauge::<Of>(
         "pagestall_estimated",
-        "1 for a figure that has been an estimate in the last ten seconds, either because it always is or because the governor duty-cycles its hooks.",
+        "1 for a figure that has been an estimate in the last ten seconds, because it always is, because the governor duty-cycles its hooks, or because a part of it had to be inferred.",
         |all, out| {
             for figure in Figure::ALL.into_iter().filter(|it| all.sources.has(*it)) {
                 out.add([figure.key()], u64::from(all.sources.is_estimate(figure)));

@@ -23,14 +23,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pagestall_model::{Cause, Counter, Figure, Name, SECOND_NS, Usage, Window};
 
 use crate::observe::probes::HookGroup;
 
 /// The overhead of calling a hook, before it does any work.
-const CALL_NS: u64 = 90;
+pub const CALL_NS: u64 = 90;
 /// Each set of hooks may take one part in this many of the host's busy CPU time.
 const BUDGET: u64 = 200;
 /// How long hooks stay at full rate while over budget: usually, and at most while a working set is
@@ -104,8 +104,9 @@ impl HookState {
     }
 }
 
-#[derive(Default)]
 pub struct Governor {
+    /// The overhead of calling a hook.
+    call_ns: u64,
     page_cache: HookState,
     faults: HookState,
     /// The cgroups that have thrashed at full rate since the excess was last zero.
@@ -113,6 +114,15 @@ pub struct Governor {
 }
 
 impl Governor {
+    pub fn new(call_ns: u64) -> Self {
+        Self {
+            call_ns,
+            page_cache: HookState::default(),
+            faults: HookState::default(),
+            seen: BTreeSet::new(),
+        }
+    }
+
     /// Returns the hooks to duty-cycle after `window`. `is_sized` says whether a cgroup's working
     /// set is known.
     pub fn decide(
@@ -123,24 +133,28 @@ impl Governor {
         let all = Usage::sum(window.processes.values().map(|it| &it.usage));
         // Allow at least the budget of one busy CPU, since a quiet host has time to spare.
         let busy_ns = all.time_ns[Cause::OnCpu].max(window.duration_ns);
-        let is_over = |runs: u64| runs * CALL_NS * BUDGET > busy_ns;
+        let call_ns = self.call_ns;
+        let is_over = |runs: u64| runs * call_ns * BUDGET > busy_ns;
         let evicted = window
             .memory
             .values()
             .filter_map(|it| it.evicted_bytes)
             .sum::<u64>();
         let least = (THRASH_BYTES_PER_SECOND * window.seconds()) as u64;
-        let thrashing = window
-            .processes
-            .values()
-            .filter(|it| it.usage[Counter::RefaultBytes] > least / 64);
-        let mut thrashing = BTreeSet::from_iter(thrashing.filter_map(|it| it.cgroup.as_ref()));
-        thrashing.retain(|it| {
-            window
-                .memory
-                .get(it)
-                .is_some_and(|it| it.refault_bytes > Some(least))
+        let mut refaults = BTreeMap::<_, u64>::new();
+        for process in window.processes.values() {
+            if let (Some(cgroup), bytes @ 1..) =
+                (&process.cgroup, process.usage[Counter::RefaultBytes])
+            {
+                *refaults.entry(cgroup).or_default() += bytes;
+            }
+        }
+        // The kernel's count misses some refaults, and the processes' figures may be samples.
+        refaults.retain(|cgroup, bytes| {
+            let counted = window.memory.get(*cgroup).and_then(|it| it.refault_bytes);
+            *bytes > least || *bytes > least / 64 && counted > Some(least)
         });
+        let thrashing = Vec::from_iter(refaults.into_keys());
 
         let was_duty_cycled = window.sources.governed.contains(&Figure::Inserts);
         let observed = Observation {

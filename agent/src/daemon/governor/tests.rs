@@ -100,7 +100,7 @@ fn with_faults(mut window: Window, faults: u64) -> Window {
 /// The seconds of five minutes after which the page cache hooks, and the fault hooks, switch
 /// between full rate and duty-cycling. Like the probes, it marks each window's estimated figures.
 fn switches(is_sized: bool, window_at: impl Fn(u64) -> Window) -> [Vec<u64>; 2] {
-    let (mut governor, mut duty_cycled) = (Governor::default(), BTreeSet::<HookGroup>::new());
+    let (mut governor, mut duty_cycled) = (Governor::new(CALL_NS), BTreeSet::<HookGroup>::new());
     let mut switches = [Vec::new(), Vec::new()];
     for second in 1..=300 {
         let mut window = window_at(second);
@@ -183,4 +183,17 @@ fn the_fault_hooks_are_governed_separately() {
         switches(true, storm_during_a_thrash),
         [vec![10, 210, 220], vec![40, 80]]
     );
+}
+
+#[test]
+fn a_thrash_that_the_kernel_does_not_count_is_measured_at_full_rate_too() {
+    let uncounted = |_| {
+        let mut window = thrashing(&["/db"], HEAVY);
+        window
+            .memory
+            .values_mut()
+            .for_each(|it| it.refault_bytes = Some(0));
+        window
+    };
+    assert_eq!(switches(false, uncounted), [vec![120], vec![]]);
 }

@@ -73,8 +73,7 @@ impl Gather {
             }
             process.job = job(identity.class, name);
             process.parent = Some(ProcessId(identity.parent));
-            self.cgroups
-                .place(id, identity.memory_cgroup, identity.cpu_cgroup);
+            self.cgroups.place(id, identity);
         }
         process.exited &= stamp.kind != kind::LIVE;
         process.detailed |= identity.target != 0;

@@ -188,9 +188,7 @@ pub fn load(options: &Options, root: &Root) -> Result<Loaded> {
             } else {
                 0
             },
-            has_refault_probe: hooks::is_on(&programs.hooks, "refault").into(),
-            is_duty_cycled: 0,
-            in_sampling_period: 0,
+            ..Switches::default()
         };
         programs.switches()?.set(0, switches, 0)?;
         if let Some(landmarks) = landmarks {

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
-use pagestall_ledger::latency::BUCKETS;
 use pagestall_ledger::records::{Handle, Probed, ThreadRecord, kind};
-use pagestall_ledger::tables::{BlockKey, PreemptorKey};
+use pagestall_ledger::tables::PreemptorKey;
 use pagestall_model::{
     self as model, FaultKind, Figure, FileId, Host, Loss, Moment, Origin, ProcessId, Sources,
     Window,
@@ -57,7 +56,6 @@ pub struct Snapshots {
     duty_cycle: DutyCycle,
     limits: Limits,
     preemptors: Counters<PreemptorKey, 1>,
-    block: Counters<BlockKey, { BUCKETS + 1 }>,
     requests: Requests,
     losses: PerCpuArray<MapData, u64>,
     reported_losses: [u64; Loss::COUNT],
@@ -122,12 +120,7 @@ impl Snapshots {
                 programs.take_map("PREEMPTORS")?,
                 sizes.preemptors,
             )?,
-            block: Counters::new(
-                "block_latency",
-                programs.take_map("BLOCK")?,
-                sizes.processes,
-            )?,
-            requests: Requests::new(programs.take_map("REQUESTS")?.try_into()?),
+            requests: Requests::new(&mut programs, sizes)?,
             losses: programs.take_map("LOSSES")?.try_into()?,
             reported_losses: [0; Loss::COUNT],
             files: Files::new(
@@ -279,13 +272,13 @@ impl Snapshots {
         self.fill_remote_waits(&mut window);
         let (programs, cgroups) = (&mut self.programs, &self.gather.cgroups);
         (self.cache).fill(&mut window, cache, programs, cgroups, &self.files);
-        window.scale_duty_cycled_refaults();
         self.waits.fill(waits, &mut window, &mut self.programs);
         // The snapshot has named the files of the open waits.
         self.drain_events();
         self.name_files(&mut window);
         self.fill_tables(&mut window)?;
-        self.limits.fill(&mut window);
+        self.requests.fill(&mut window, &self.gather.cgroups)?;
+        self.limits.fill(&mut window, &mut self.gather.cgroups);
         self.fill_losses(&mut window)?;
         self.pages.fill(&mut window, &mut self.gather.cgroups);
         self.maintain(clock)?;
@@ -337,14 +330,6 @@ impl Snapshots {
                 waiter.preempted_by.insert(ProcessId(key.preemptor), ns);
             }
         }
-        let reading = self.block.read()?;
-        for (key, [counts @ .., sum_ns]) in self.block.growth(reading) {
-            if let Some(process) = window.processes.get_mut(&ProcessId(key.process)) {
-                let counts = counts.into();
-                process.usage.block_latency += &model::Histogram { counts, sum_ns }.into();
-                process.disk_ns.insert(key.disk as u32, sum_ns);
-            }
-        }
         Ok(())
     }
 
@@ -378,7 +363,7 @@ impl Snapshots {
 
     pub fn tables(&self) -> Vec<model::Table> {
         let mut tables = Vec::from(self.cache.tables());
-        tables.extend([self.block.table.status(), self.requests.status()]);
+        tables.extend(self.requests.tables());
         if self.detailed {
             tables.push(self.preemptors.table.status());
         }
