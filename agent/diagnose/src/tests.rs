@@ -2,8 +2,8 @@
 //! pooled and worded.
 
 use pagestall_model::{
-    Cause, Counter, CpuIn, FaultKind, Figure, Name, Origin, Preemptor, Process, ProcessId, Queued,
-    Window,
+    Cause, Counter, CpuIn, Eviction, FaultKind, Figure, FileId, Name, Origin, Preemptor, Process,
+    ProcessId, Queued, Tenancy, Trimmer, Window,
 };
 
 use super::apply::findings;
@@ -127,15 +127,71 @@ fn without_files_a_like_process_is_a_culprit_only_for_what_it_reads_anew() {
             thrasher(name, 10 * GIB, &[(11, 10 * GIB)]),
         ];
         processes[1].usage[Counter::RefaultBytes] = refault_bytes;
-        let mut window = window(processes);
-        (window.processes.values_mut()).for_each(|it| it.detailed = false);
-        let found = findings(&window, |_| true);
+        let found = findings(&Trimmer::default().trim(&window(processes)), |_| true);
         assert!(!found.is_empty());
         found.iter().find_map(|it| it.culprit)
     };
     assert_eq!(culprit("engine", 9 * GIB), None);
     assert_eq!(culprit("engine", 0), Some(ProcessId(11)));
     assert_eq!(culprit("other", 9 * GIB), Some(ProcessId(11)));
+}
+
+#[test]
+fn in_the_daemon_a_neighbour_is_no_culprit_if_it_reads_the_same_file() {
+    let culprit = |read_by_neighbour| {
+        let file = |inode| FileId {
+            inode,
+            ..FileId::default()
+        };
+        let (engine, neighbour) = (ProcessId(10), ProcessId(11));
+        let mut processes = [thrasher("engine", GIB, &[]), named("neighbour")];
+        (
+            processes[0].usage.evicted_bytes,
+            processes[1].usage.inserted_bytes,
+        ) = (0, 10 * GIB);
+        let (mut window, mut tenancy) = (window(processes), Tenancy::default());
+        (window.processes.values_mut()).for_each(|it| it.detailed = false);
+        tenancy.note_use(file(1), engine, GIB);
+        tenancy.note_load(file(read_by_neighbour), neighbour, 10 * GIB);
+        let eviction = Eviction {
+            file: file(1),
+            cgroup: None,
+            reclaimer: neighbour,
+            bytes: GIB,
+        };
+        tenancy.settle(&mut window, &[eviction]);
+        findings(&Trimmer::default().trim(&window), |_| true)[0].culprit
+    };
+    assert_eq!([culprit(1), culprit(2)], [None, Some(ProcessId(11))]);
+}
+
+#[test]
+fn a_crowd_is_judged_alike_whether_or_not_it_is_trimmed() {
+    // They take turns on the CPUs with short waits, or they evict one another's pages.
+    let worker = |_| {
+        let mut worker = named("worker");
+        let usage = &mut worker.usage;
+        (usage.time_ns[Cause::OnCpu], usage.time_ns[Cause::RunQueue]) =
+            (SECOND / 100, SECOND / 100);
+        (
+            usage.queued_ns[Queued::Plain],
+            usage.preemptor_ns[Preemptor::OtherProcess],
+        ) = (SECOND / 100, SECOND / 100);
+        usage.voluntary_switches = 20;
+        worker
+    };
+    let reader = |n: u64| {
+        let mut reader = thrasher("reader", GIB, &[(10 + (n + 500) % 1000, GIB)]);
+        reader.usage[Counter::RefaultBytes] = GIB / 3;
+        reader
+    };
+    for (crowd, wanted) in [
+        (window((0..1000).map(worker)), vec![]),
+        (window((0..1000).map(reader)), vec![Kind::PageCacheThrash]),
+    ] {
+        assert_eq!(kinds(&crowd), wanted);
+        assert_eq!(kinds(&Trimmer::default().trim(&crowd)), wanted);
+    }
 }
 
 #[test]

@@ -167,13 +167,23 @@ fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     let (ours, theirs) = (case.usage, &other.usage);
     let new_demand = |usage: &Usage| demand(usage).saturating_sub(usage[Counter::RefaultBytes]);
     let wants_new = at_least(new_demand(theirs), 50, demand(theirs));
+    let is_sibling = other.is_like(case.process);
     // Without per-file figures, a like process that mostly refaults is assumed to share its files.
-    if !case.process.detailed && other.is_like(case.process) && !wants_new {
+    if case.process.files.is_empty() && is_sibling && !wants_new {
         return None;
     }
-    let greedier = demand(theirs)
+    // The pool of its own group is no greedier for having more members.
+    let each = |bytes| {
+        bytes
+            / if is_sibling {
+                u64::from(other.count())
+            } else {
+                1
+            }
+    };
+    let greedier = each(demand(theirs))
         >= demand(ours).saturating_mul(3) / u64::from(case.process.count())
-        || wants_new && new_demand(theirs) >= new_demand(ours).saturating_mul(3);
+        || wants_new && each(new_demand(theirs)) >= new_demand(ours).saturating_mul(3);
     // A process that reads the same files loads pages for both, so it is not to blame.
     let reads = |file| {
         other
@@ -183,6 +193,7 @@ fn culprit<'a>(case: &Case<'a>) -> Option<(ProcessId, &'a Process, u64)> {
     };
     let shared = case.process.files.iter().filter(|(file, _)| reads(file));
     let shared: u64 = shared.map(|(_, file)| file.counts.evicted_bytes).sum();
+    let shared = shared.max(case.process.shared_evictions.get(id).copied().unwrap_or(0));
     let guilty = at_least(*evicted, 50, ours.evicted_bytes)
         && greedier
         && !at_least(shared, 50, ours.evicted_bytes);
