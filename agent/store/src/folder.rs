@@ -24,8 +24,9 @@ use super::{Error, Writer};
 const SYNC_EVERY_NS: u64 = 60 * SECOND_NS;
 /// Prune between segments too, since triggered profiles also grow the folder.
 const PRUNE_EVERY_NS: u64 = 10 * SECOND_NS;
-/// A segment may grow to this size however small the record is.
+/// A segment may grow to this size, and last this long, however small the record is.
 const SMALLEST_SEGMENT: u64 = 128 << 10;
+const SHORTEST_SEGMENT_NS: u64 = 120 * SECOND_NS;
 
 /// How long a record is kept, and how large it may grow.
 #[derive(Clone, Copy)]
@@ -166,7 +167,8 @@ impl Folder {
         let was_moved = !is_at(segment.writer.file(), &segment.path);
         // Making room on a full disk deletes whole segments, so none may be most of the record.
         let is_full = segment.bytes + self.bytes.1 >= self.keep.segment_bytes()
-            || segment.bytes >= (self.bytes.0 / 4).max(SMALLEST_SEGMENT);
+            || segment.bytes >= (self.bytes.0 / 4).max(SMALLEST_SEGMENT)
+                && lasted >= SHORTEST_SEGMENT_NS;
         lasted >= self.keep.segment_ns() || is_full || was_clock_set || was_moved
     }
 

@@ -32,7 +32,7 @@ struct Measured {
     daemon_ns: f64,
     scan_ns: f64,
     seconds: f64,
-    /// The daemon's bytes inserted and refaulted, over the kernel's.
+    /// The daemon's bytes inserted and refaulted, over those read from disk, which are all rereads.
     accuracy: [f64; 2],
     findings: BTreeSet<String>,
 }
@@ -63,9 +63,6 @@ fn set_up(bench: &Bench) -> Result<Setup> {
         limit_mib: number(&trial, "/results/0/memory_limit_bytes")? as u64 >> 20,
     })
 }
-
-/// In the labels of the scan under the limit.
-const GROUP: &str = "pagestall-bench";
 
 pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     let setup = set_up(bench)?;
@@ -135,7 +132,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     for (index, what) in ["inserted", "refaulted"].into_iter().enumerate() {
         report.lines.push(Line {
-            what: format!("Governed bytes {what}, over the kernel's"),
+            what: format!("Governed bytes {what}, over those reread"),
             ours: all(duty_cycled, &|it| it.accuracy[index]).show("x"),
             beside: format!(
                 "`--exact` {}",
@@ -156,7 +153,7 @@ pub fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         ours: findings(duty_cycled),
         beside: findings(exact),
         reach: "the same".to_owned(),
-        holds: findings(duty_cycled) == findings(exact),
+        holds: !findings(exact).is_empty() && findings(duty_cycled) == findings(exact),
     });
     let note = "Each measurement of the mmap scan includes one scrape.";
     report.notes.push(note.to_owned());
@@ -173,8 +170,11 @@ fn measure(bench: &Bench, daemon: &Daemon, read: &mut Command, limit: &Cgroup) -
     // Or the scrape would be answered from the one before.
     std::thread::sleep(std::time::Duration::from_millis(400));
     let before = Metrics::scrape(daemon.address)?;
-    let kernel = || anyhow::Ok([bytes_from_disk()?, limit.refault_bytes()]);
-    let (hooks, daemon_ns, counted) = (Clocks::of(daemon.pid())?, daemon.cpu_ns()?, kernel()?);
+    let (hooks, daemon_ns, counted) = (
+        Clocks::of(daemon.pid())?,
+        daemon.cpu_ns()?,
+        bytes_from_disk()?,
+    );
     let (start, mut scan_ns) = (Instant::now(), 0.0);
     // Long enough for findings to be made from this alone.
     while start.elapsed() < bench.each * 5 {
@@ -182,15 +182,14 @@ fn measure(bench: &Bench, daemon: &Daemon, read: &mut Command, limit: &Cgroup) -
     }
     let after = Metrics::scrape(daemon.address)?;
     let hooks = Clocks::of(daemon.pid())?.since(&hooks);
-    let (daemon_ns, now) = (daemon.cpu_ns()? - daemon_ns, kernel()?);
-    let accuracy = [(0, "inserted"), (1, "refault")].map(|(index, name)| {
+    let (daemon_ns, now) = (daemon.cpu_ns()? - daemon_ns, bytes_from_disk()?);
+    let accuracy = ["inserted", "refault"].map(|name| {
         let metric = format!("pagestall_page_cache_{name}_bytes_total");
-        (after.sum(&metric, GROUP) - before.sum(&metric, GROUP)) / (now[index] - counted[index])
+        (after.sum(&metric, limit.path()) - before.sum(&metric, limit.path())) / (now - counted)
     });
-    let found = after
-        .0
-        .iter()
-        .filter(|it| it.0.starts_with("pagestall_finding{") && it.0.contains(GROUP) && *it.1 > 0.0);
+    let found = after.0.iter().filter(|it| {
+        it.0.starts_with("pagestall_finding{") && it.0.contains(limit.path()) && *it.1 > 0.0
+    });
     let kind = |series: &str| {
         Some(
             series
