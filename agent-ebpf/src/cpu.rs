@@ -21,6 +21,8 @@ pub struct Run {
     pub ns: u64,
     /// A [`pagestall_ledger::cause::Preemptor`].
     pub class: u64,
+    /// Its [`group`](pagestall_ledger::thread::Identity::group), or zero if it has no ledger.
+    pub group: u64,
 }
 
 #[repr(C)]

@@ -209,6 +209,7 @@ fn describe(task: Task, thread: &mut Thread) {
         identity.cpu_cgroup,
         identity.io_cgroup,
     ) = task.cgroup_ids();
+    identity.update_group();
     if config!(settings.target) == target::CGROUP {
         let cgroup = task.cgroup(config!(settings.target_controller));
         let wanted = SWITCHES.get(0).map_or(0, |switches| switches.target_cgroup);

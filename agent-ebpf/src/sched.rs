@@ -21,6 +21,7 @@ use pagestall_ledger::awaited::BRIEF_NS;
 use pagestall_ledger::cause::{Behind, Cause, Loss, Preemptor, Queued};
 use pagestall_ledger::classify::{call, state};
 use pagestall_ledger::config::ABSENT;
+use pagestall_ledger::counter::Counter;
 use pagestall_ledger::records::kind;
 use pagestall_ledger::tables::{OUTSIDER, PreemptorKey};
 use pagestall_ledger::thread::Thread;
@@ -77,7 +78,7 @@ fn times(arguments: Arguments, cpu: &mut Cpu) -> (u64, u64) {
 fn leave(arguments: Arguments, cpu: &mut Cpu) {
     let task = Task(arguments.pointer::<1>());
     let Some(thread) = thread_of(task) else {
-        cpu.last.process = OUTSIDER;
+        (cpu.last.process, cpu.last.group) = (OUTSIDER, 0);
         cpu.last.class = task.class() as u64;
         return;
     };
@@ -86,6 +87,7 @@ fn leave(arguments: Arguments, cpu: &mut Cpu) {
     let run = &mut cpu.last;
     run.process = thread.record.identity.process;
     run.class = thread.record.identity.class.into();
+    run.group = thread.record.identity.group.into();
 
     if !thread.record.clock.may_leave() {
         repair::arrival(task, thread, run.ended_at);
@@ -200,6 +202,9 @@ fn blame_preemptor(thread: &mut Thread, run: &Run, ns: u64) {
         run.class
     };
     add(&mut thread.record.counters.preemptor_ns, class as usize, ns);
+    if run.process != waiter && run.group == u64::from(thread.record.identity.group) {
+        thread.add(Counter::SiblingNs, ns);
+    }
     if is_target(thread) && run.process != waiter && reread(&run.class) != Preemptor::IdleCpu as u64
     {
         record_preemptor(waiter, run.process, ns);

@@ -42,6 +42,10 @@ impl<'a> Case<'a> {
         }
     }
 
+    pub fn is_pooled(&self) -> bool {
+        self.pooled
+    }
+
     /// Applies a condition on absolute size to a pool only. A process alone always passes, since it
     /// may be one of many small ones.
     pub fn pool_meets(&self, condition: bool) -> bool {

@@ -168,7 +168,7 @@ fn in_the_daemon_a_neighbour_is_no_culprit_if_it_reads_the_same_file() {
 #[test]
 fn a_crowd_is_judged_alike_whether_or_not_it_is_trimmed() {
     // They take turns on the CPUs with short waits, or they evict one another's pages.
-    let worker = |_| {
+    let worker = |n: u64| {
         let mut worker = named("worker");
         let usage = &mut worker.usage;
         (usage.time_ns[Cause::OnCpu], usage.time_ns[Cause::RunQueue]) =
@@ -178,6 +178,16 @@ fn a_crowd_is_judged_alike_whether_or_not_it_is_trimmed() {
             usage.preemptor_ns[Preemptor::OtherProcess],
         ) = (SECOND / 100, SECOND / 100);
         usage.voluntary_switches = 20;
+        // By chance, one in ten is mostly preempted by something else.
+        let preemptor = if n.is_multiple_of(10) {
+            5
+        } else {
+            10 + (n + 1) % 1000
+        };
+        worker.usage[Counter::SiblingNs] = u64::from(preemptor != 5) * SECOND / 100;
+        worker
+            .preempted_by
+            .insert(ProcessId(preemptor), SECOND / 100);
         worker
     };
     let reader = |n: u64| {
@@ -185,11 +195,14 @@ fn a_crowd_is_judged_alike_whether_or_not_it_is_trimmed() {
         reader.usage[Counter::RefaultBytes] = GIB / 3;
         reader
     };
-    for (crowd, wanted) in [
+    for (mut crowd, wanted) in [
         (window((0..1000).map(worker)), vec![]),
         (window((0..1000).map(reader)), vec![Kind::PageCacheThrash]),
     ] {
         assert_eq!(kinds(&crowd), wanted);
+        assert_eq!(kinds(&Trimmer::default().trim(&crowd)), wanted);
+        // The daemon does not name preemptors.
+        (crowd.processes.values_mut()).for_each(|it| it.preempted_by.clear());
         assert_eq!(kinds(&Trimmer::default().trim(&crowd)), wanted);
     }
 }

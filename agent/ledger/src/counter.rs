@@ -44,6 +44,8 @@ counters! {
     /// The part of the refaults that the kernel did not report, estimated from the sample of evicted
     /// pages.
     EstimatedRefaultBytes = "estimated_refault_bytes", Some(Figure::Refaults);
+    /// The run-queue time behind other processes that have the same name and cgroup.
+    SiblingNs = "preempted_by_siblings_ns", None;
 }
 
 keys! {

@@ -21,7 +21,7 @@ use super::counter::Counter;
 use super::history::{History, Totals};
 use super::refault::Tally;
 use super::tables::{FileId, FileKey};
-use super::{add, count, latency};
+use super::{add, count, latency, mix};
 
 /// Folio sizes are counted by order, up to this one.
 pub const FOLIO_ORDERS: usize = 14;
@@ -51,7 +51,17 @@ pub struct Identity {
     pub forked: u8,
     /// Nonzero once it has been seen in epoll.
     pub polls: u8,
-    pub padding: [u8; 4],
+    /// A digest of its process's name and memory cgroup.
+    pub group: u32,
+}
+
+impl Identity {
+    /// Call it when the name or the cgroup may have changed.
+    #[inline(always)]
+    pub fn update_group(&mut self) {
+        let name = u128::from_ne_bytes(self.process_name);
+        self.group = mix(mix(self.memory_cgroup, name as u64), (name >> 64) as u64) as u32;
+    }
 }
 
 #[repr(C)]

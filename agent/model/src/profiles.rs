@@ -21,6 +21,8 @@ const MOST_STACKS: usize = 1 << 16;
 pub struct Profiles {
     window: Window,
     stacks: Vec<Stack>,
+    /// The pool of each profiled process and of those that it blames.
+    pools: BTreeMap<ProcessId, ProcessId>,
     count: usize,
     unwound: bool,
 }
@@ -28,6 +30,14 @@ pub struct Profiles {
 impl Profiles {
     pub fn add(&mut self, mut profile: Period) {
         let window = &mut profile.window;
+        for (id, process) in window.processes.iter().filter(|it| it.1.detailed) {
+            let holders = process.waited.keys().filter_map(|it| it.holder);
+            let named = holders
+                .chain(process.preempted_by.keys().copied())
+                .chain([*id]);
+            (self.pools)
+                .extend(named.filter_map(|id| Some((id, window.processes.get(&id)?.pool_id()))));
+        }
         window.processes.retain(|_, it| it.detailed);
         for process in window.processes.values_mut() {
             process.keep_costliest_files(FILES);
@@ -54,12 +64,7 @@ impl Profiles {
             ns: self.window.duration_ns,
         };
         // The record may have a profiled process only as a member of a pool.
-        let pools = self
-            .window
-            .processes
-            .iter()
-            .map(|(id, it)| (*id, it.pool_id()));
-        let pools = BTreeMap::from_iter(pools);
+        let pools = &self.pools;
         let home = |period: &Period, id| {
             let mut homes = [id].into_iter().chain(pools.get(&id).copied());
             let found = homes.find_map(|it| {

@@ -113,9 +113,21 @@ impl Window {
             self.processes.insert(home, pool);
             homes.insert(id, home);
         }
+        self.redirect(&homes);
+        homes
+    }
+
+    /// Removes these processes. What refers to one is pointed at its group's pool, which another
+    /// window may have.
+    pub fn forget(&mut self, ids: impl IntoIterator<Item = ProcessId>) {
+        let pool_of = |id| Some((id, self.processes.remove(&id)?.pool_id()));
+        let homes = BTreeMap::from_iter(ids.into_iter().filter_map(pool_of));
+        self.redirect(&homes);
+    }
+
+    fn redirect(&mut self, homes: &BTreeMap<ProcessId, ProcessId>) {
         let home = |id| homes.get(&id).copied().unwrap_or(id);
         self.processes.values_mut().for_each(|it| it.redirect(home));
-        homes
     }
 
     pub fn drop_unused_cgroups(&mut self) {

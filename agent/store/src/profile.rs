@@ -81,11 +81,7 @@ fn shrink(window: &mut Window, stacks: &mut [Stack]) -> bool {
         .unwrap_or(0);
     match files.max(targets.len()).max(others.len()) {
         0 | 1 => return false,
-        most if most == others.len() => {
-            others[..most / 2]
-                .iter()
-                .for_each(|id| _ = window.processes.remove(id));
-        }
+        most if most == others.len() => window.forget(others.into_iter().take(most / 2)),
         most if most == targets.len() => {
             let homes = window.pool(targets.into_iter().take(most / 2));
             for stack in stacks {

@@ -120,6 +120,7 @@ pub fn fits_one_screen(text: &str) {
     // A name or a command is never broken, so on a line of its own it may be of any length.
     let is_alone = |line: &str| {
         !line.contains(' ')
+            || line.starts_with('/') && !line.contains("  ")
             || line.starts_with('`') && line.trim_end_matches(['.', ',', ';', ':']).ends_with('`')
     };
     let lines = text.lines().filter(|line| !is_alone(line.trim_start()));

@@ -1,12 +1,13 @@
 //! The rule about waiting for a CPU.
 
-use pagestall_model::{Cause, Preemptor, Process, ProcessId, Queued, Window};
+use pagestall_model::{Cause, Counter, Preemptor, Process, ProcessId, Queued, Window};
 
 use super::rule::{Rule, Wording};
 use crate::arithmetic::{at_least, scaled};
 use crate::case::Case;
 use crate::evidence::label;
 use crate::paging::thrashes;
+use crate::pools::{least_lost_ns, together};
 use crate::{Figures, Reason};
 
 pub const STARVED: Rule = Rule {
@@ -15,7 +16,7 @@ pub const STARVED: Rule = Rule {
         Some((Reason::Quota, _)) => 5,
         _ => 1,
     },
-    ..Rule::new(|case| Some(starved(case)?.1), words)
+    ..Rule::new(lost, words)
 };
 
 /// The part of a process's run-queue time during which its cgroup was throttled.
@@ -51,16 +52,13 @@ fn preempted_ns(case: &Case) -> (u64, u64) {
     let by_kind = &case.usage.preemptor_ns;
     let named: u64 = case.process.preempted_by.values().sum();
     let alike = match named {
-        0 => like_processes_by_cpu_time(case),
-        // Among thousands of processes only some pairs are named, so those are taken as a sample.
-        _ => scaled(
-            named - neighbours(case).iter().map(|it| it.1).sum::<u64>(),
-            (by_kind.total() - by_kind[Preemptor::SameProcess] - by_kind[Preemptor::IdleCpu])
-                .max(named),
-            named,
-        ),
+        0 if !case.window.sources.counters.contains(&Counter::SiblingNs) => {
+            like_processes_by_cpu_time(case)
+        }
+        _ => named - neighbours(case).iter().map(|it| it.1).sum::<u64>(),
     };
-    let own = by_kind[Preemptor::SameProcess] + alike;
+    // The daemon names no preemptor, and among thousands of processes `attribute` names only some.
+    let own = by_kind[Preemptor::SameProcess] + alike.max(case.usage[Counter::SiblingNs]);
     // Waking an idle CPU takes time too, but more CPUs would not help.
     (
         own,
@@ -71,7 +69,7 @@ fn preempted_ns(case: &Case) -> (u64, u64) {
 }
 
 /// Estimates the time preempted by like processes from their share of the host's CPU time. This is
-/// for windows that do not name preemptors, such as the daemon's.
+/// for records of older releases, which neither name nor count them.
 fn like_processes_by_cpu_time(case: &Case) -> u64 {
     let (mut alike, mut largest, mut others) = (0, 0, 0);
     for process in case.window.processes.values().filter(|it| it.job.is_none()) {
@@ -134,6 +132,25 @@ fn starved(case: &Case) -> Option<(Reason, u64)> {
     };
     (mean_wait >= 1_000_000 && at_least(plain, least, ran))
         .then_some((Reason::Oversubscribed, plain))
+}
+
+/// Run-queue time is spread unevenly by chance, so some members of any crowd pass the test. Members
+/// that each lost little therefore count only if their whole group is starved in the same way.
+fn lost(case: &Case) -> Option<u64> {
+    let (reason, lost) = starved(case)?;
+    let each = lost / u64::from(case.process.count());
+    if !case.is_pooled() || reason == Reason::Quota || each >= least_lost_ns(case.window) {
+        return Some(lost);
+    }
+    let alike = case
+        .window
+        .processes
+        .iter()
+        .filter(|(_, it)| it.is_like(case.process));
+    let members = Vec::from_iter(alike.map(|(id, _)| *id));
+    let group = together(case.window, &members);
+    let (of_group, _) = starved(&Case::pooled(case.explained, &members, &group))?;
+    (of_group == reason).then_some(lost)
 }
 
 fn words(case: &Case, figures: &mut Figures) -> Wording {

@@ -56,6 +56,8 @@ pub struct Snapshots {
     duty_cycle: DutyCycle,
     limits: Limits,
     preemptors: Counters<PreemptorKey, 1>,
+    /// The preemptors of processes that began too late to be in the last window.
+    early_preemptors: Vec<(PreemptorKey, [u64; 1])>,
     requests: Requests,
     losses: PerCpuArray<MapData, u64>,
     reported_losses: [u64; Loss::COUNT],
@@ -121,6 +123,7 @@ impl Snapshots {
                 sizes.preemptors,
             )?,
             requests: Requests::new(&mut programs, sizes)?,
+            early_preemptors: Vec::new(),
             losses: programs.take_map("LOSSES")?.try_into()?,
             reported_losses: [0; Loss::COUNT],
             files: Files::new(
@@ -325,9 +328,17 @@ impl Snapshots {
 
     fn fill_tables(&mut self, window: &mut Window) -> Result<()> {
         let reading = self.preemptors.read()?;
-        for (key, [ns]) in self.preemptors.growth(reading) {
+        let grown = self.preemptors.growth(reading);
+        let early = grown
+            .iter()
+            .filter(|it| !window.processes.contains_key(&ProcessId(it.0.waiter)));
+        let early = std::mem::replace(&mut self.early_preemptors, early.copied().collect());
+        for (key, [ns]) in early.into_iter().chain(grown) {
             if let Some(waiter) = window.processes.get_mut(&ProcessId(key.waiter)) {
-                waiter.preempted_by.insert(ProcessId(key.preemptor), ns);
+                *waiter
+                    .preempted_by
+                    .entry(ProcessId(key.preemptor))
+                    .or_default() += ns;
             }
         }
         Ok(())
