@@ -34,14 +34,6 @@ impl Waited {
     pub(super) fn at_most(&self, duration_ns: u64) -> u64 {
         self.ns.min(self.count.max(1).saturating_mul(duration_ns))
     }
-
-    /// This many waits, taking `to` for each `from` of their time.
-    pub(super) fn scaled(&self, to: u64, from: u64) -> Self {
-        Self {
-            ns: scaled(self.ns, to, from),
-            count: self.count,
-        }
-    }
 }
 
 pub(super) fn scaled(amount: u64, to: u64, from: u64) -> u64 {

@@ -1,5 +1,6 @@
 //! The part of a process's waits that lies within a window.
 
+use super::waited::scaled;
 use super::{Awaited, Process, Waited};
 
 /// Like waits of a process, for the part of their time that lies within a window.
@@ -31,7 +32,7 @@ impl Process {
             }
             let ns = ended.saturating_add_signed(growth);
             for wait in all.iter_mut().filter(|it| it.awaited.what == what) {
-                wait.waited = wait.waited.scaled(ns, seen);
+                wait.waited.ns = scaled(wait.waited.ns, ns, seen);
             }
             // The waiters have moved to other entries of a trimmed window, and left only their time.
             if seen == 0 {

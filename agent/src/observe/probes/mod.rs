@@ -20,6 +20,7 @@ mod cgroups;
 mod copying;
 mod direct;
 mod duty_cycle;
+mod early;
 mod files;
 mod gather;
 mod hooks;

@@ -19,6 +19,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::cache::{Cache, Readings};
 use super::cgroups::Cgroups;
 use super::duty_cycle::{DutyCycle, HookGroup};
+use super::early::Early;
 use super::files::Files;
 use super::gather::Gather;
 use super::hooks::EPOLL_CALL;
@@ -56,8 +57,7 @@ pub struct Snapshots {
     duty_cycle: DutyCycle,
     limits: Limits,
     preemptors: Counters<PreemptorKey, 1>,
-    /// The preemptors of processes that began too late to be in the last window.
-    early_preemptors: Vec<(PreemptorKey, [u64; 1])>,
+    early_preemptors: Early<(PreemptorKey, [u64; 1])>,
     requests: Requests,
     losses: PerCpuArray<MapData, u64>,
     reported_losses: [u64; Loss::COUNT],
@@ -123,7 +123,7 @@ impl Snapshots {
                 sizes.preemptors,
             )?,
             requests: Requests::new(&mut programs, sizes)?,
-            early_preemptors: Vec::new(),
+            early_preemptors: Early::default(),
             losses: programs.take_map("LOSSES")?.try_into()?,
             reported_losses: [0; Loss::COUNT],
             files: Files::new(
@@ -279,7 +279,7 @@ impl Snapshots {
         // The snapshot has named the files of the open waits.
         self.drain_events();
         self.name_files(&mut window);
-        self.fill_tables(&mut window)?;
+        self.fill_preemptors(&mut window)?;
         self.requests.fill(&mut window, &self.gather.cgroups)?;
         self.limits.fill(&mut window, &mut self.gather.cgroups);
         self.fill_losses(&mut window)?;
@@ -326,21 +326,18 @@ impl Snapshots {
         window.files = self.files.describe(window);
     }
 
-    fn fill_tables(&mut self, window: &mut Window) -> Result<()> {
+    fn fill_preemptors(&mut self, window: &mut Window) -> Result<()> {
         let reading = self.preemptors.read()?;
         let grown = self.preemptors.growth(reading);
-        let early = grown
-            .iter()
-            .filter(|it| !window.processes.contains_key(&ProcessId(it.0.waiter)));
-        let early = std::mem::replace(&mut self.early_preemptors, early.copied().collect());
-        for (key, [ns]) in early.into_iter().chain(grown) {
-            if let Some(waiter) = window.processes.get_mut(&ProcessId(key.waiter)) {
-                *waiter
-                    .preempted_by
-                    .entry(ProcessId(key.preemptor))
-                    .or_default() += ns;
-            }
-        }
+        self.early_preemptors.add_to(
+            window,
+            &grown,
+            |it| it.0.waiter,
+            |waiter, (key, [ns])| {
+                let preemptor = ProcessId(key.preemptor);
+                *waiter.preempted_by.entry(preemptor).or_default() += ns;
+            },
+        );
         Ok(())
     }
 

@@ -21,6 +21,7 @@ use pagestall_model::{
 use self::holders::Holders;
 pub use self::key::{WaitRecords, awaited};
 use self::known_locks::KnownLocks;
+use super::early::Early;
 use super::load::Sizes;
 use super::programs::Programs;
 use super::tables::Counters;
@@ -41,8 +42,7 @@ pub struct Waits {
     pub open: WaitRecords,
     /// The total length of those, by process and kind.
     open_ns: HashMap<(ProcessId, What), u64>,
-    /// The ended waits of processes that began too late to be in the last window.
-    early: WaitRecords,
+    early: Early<(WaitKey, WaitTotals)>,
     holders: Holders,
     known_locks: KnownLocks,
 }
@@ -58,7 +58,7 @@ impl Waits {
             ended: Vec::new(),
             open: Vec::new(),
             open_ns: HashMap::new(),
-            early: Vec::new(),
+            early: Early::default(),
             holders: Holders::new(root),
             known_locks: KnownLocks::default(),
         })
@@ -112,16 +112,12 @@ impl Waits {
         self.holders
             .find(retries.chain(stuck).map(|it| &mut it.0), window, programs);
 
-        let is_early = |key: &WaitKey| !window.processes.contains_key(&ProcessId(key.process));
-        let early = ended.iter().filter(|it| is_early(&it.0)).copied().collect();
-        for (key, totals) in std::mem::replace(&mut self.early, early)
-            .iter()
-            .chain(&ended)
-        {
-            if let Some(process) = window.processes.get_mut(&ProcessId(key.process)) {
-                add(&mut process.waited, key, totals);
-            }
-        }
+        (self.early).add_to(
+            window,
+            &ended,
+            |it| it.0.process,
+            |process, (key, totals)| add(&mut process.waited, key, totals),
+        );
         ended.retain(|(key, _)| key.stack != 0);
         // A wait may have ended since its thread was read, and a stack must be counted only once.
         let stacks = ended.iter().map(|it| it.0.stack);
