@@ -2,8 +2,8 @@
 //! share.
 
 use pagestall_model::{
-    Cause, Counter, CpuIn, Disk, FaultKind, Figure, File, FileId, Name, Process, ProcessId, Usage,
-    Window,
+    Cause, Counter, CpuIn, Disk, FaultKind, Figure, File, FileId, Name, Pod, Process, ProcessId,
+    Usage, Window,
 };
 
 use crate::arithmetic::at_least;
@@ -137,7 +137,7 @@ fn bytes_in(sizes_and_counts: impl IntoIterator<Item = (u64, u64)>) -> u64 {
     sizes_and_counts.into_iter().fold(0, add)
 }
 
-/// A process's name in a sentence: "engine (pid 7)", or "engine (4 processes)".
+/// A process's name in a sentence: "engine (pid 7)", or "engine (4 processes in shop/db-0)".
 pub fn label(process: &Process) -> String {
     label_all([process])
 }
@@ -146,9 +146,12 @@ pub fn label(process: &Process) -> String {
 pub fn label_all<'a>(processes: impl IntoIterator<Item = &'a Process>) -> String {
     let processes = Vec::from_iter(processes);
     let count: u64 = processes.iter().map(|it| u64::from(it.count())).sum();
+    let first_pod = processes.first().and_then(|it| it.pod.as_ref());
+    let pod =
+        Pod::suffix(first_pod.filter(|_| processes.iter().all(|it| it.pod.as_ref() == first_pod)));
     match processes[..] {
         [] => "another process".to_owned(),
-        [only] if count == 1 => format!("{} (pid {})", only.name, only.pid),
-        [first, ..] => format!("{} ({count} processes)", first.name),
+        [only] if count == 1 => format!("{} (pid {}{pod})", only.name, only.pid),
+        [first, ..] => format!("{} ({count} processes{pod})", first.name),
     }
 }

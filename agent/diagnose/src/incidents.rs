@@ -7,29 +7,68 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use pagestall_model::{
-    Cause, CpuIn, Name, Period, Process, ProcessId, SECOND_NS, Selection, Span, Window,
+    Cause, CpuIn, Name, Period, Pod, Process, ProcessId, SECOND_NS, Selection, Span, Window,
 };
 
 use super::arithmetic::at_least;
 use super::diagnosis::findings;
+use super::owner::subject_words;
 use super::thresholds::{BEFORE_END_NS, INCIDENT_PAUSE_NS, JUDGED_NS, NOTABLE};
 use super::{Explained, Explanation, Finding, Judge, Judgement, Kind};
 
 /// When there are twice this many incidents, only this many of the worst are kept.
 const MOST: usize = 5000;
 
+#[derive(Clone)]
 pub struct Incident {
     pub span: Span,
     pub name: Name,
     pub cgroup: Option<Name>,
+    pub pod: Option<Pod>,
     pub seconds_lost: f64,
     /// The finding of its worst ten seconds. A triggered profile may have [refined](Incidents::refine_by) it.
     pub finding: Finding,
     pub pids: Vec<u32>,
-    pub culprit: Option<(u32, Name)>,
+    pub culprit: Option<Culprit>,
+}
+
+#[derive(Clone)]
+pub struct Culprit {
+    pub pid: u32,
+    pub name: Name,
+    pub pod: Option<Pod>,
 }
 
 impl Incident {
+    /// The incident of one finding in `window`, which lasts as long as the window.
+    pub fn of(finding: Finding, window: &Window) -> Self {
+        let first = &window.processes[&finding.processes[0]];
+        let pids = finding.processes.iter().map(|id| window.processes[id].pid);
+        let culprit = finding.culprit.and_then(|id| window.processes.get(&id));
+        Self {
+            span: (finding.at_ns).map_or(Span::of(window), |at| Span::ending(at, SECOND_NS)),
+            name: first.name.clone(),
+            cgroup: first.cgroup.clone(),
+            pod: first.pod.clone(),
+            seconds_lost: finding.seconds_lost,
+            pids: pids.filter(|pid| *pid != 0).collect(),
+            culprit: culprit.map(|it| Culprit {
+                pid: it.pid,
+                name: it.name.clone(),
+                pod: it.pod.clone(),
+            }),
+            finding,
+        }
+    }
+
+    /// Its subject, for people.
+    pub fn subject(&self) -> Option<String> {
+        Some(subject_words(
+            self.finding.subject.as_ref()?,
+            self.pod.as_ref(),
+        ))
+    }
+
     pub fn worst_first(&self, other: &Self) -> Ordering {
         (other.finding.is_kill().cmp(&self.finding.is_kill()))
             .then(other.seconds_lost.total_cmp(&self.seconds_lost))
@@ -106,18 +145,11 @@ impl Incidents {
             if !reported.insert((&first.name, &first.cgroup, finding.kind == Kind::Killed)) {
                 continue;
             }
-            let pids = finding.processes.iter().map(|id| sum.processes[id].pid);
-            let culprit = finding.culprit.and_then(|id| sum.processes.get(&id));
+            let busy = busy_span(&windows, &finding.processes).filter(|_| finding.at_ns.is_none());
+            let incident = Incident::of(finding, &sum);
             self.note(Incident {
-                span: (finding.at_ns.map(|at| Span::ending(at, SECOND_NS)))
-                    .or_else(|| busy_span(&windows, &finding.processes))
-                    .unwrap_or(Span::of(&sum)),
-                name: first.name.clone(),
-                cgroup: first.cgroup.clone(),
-                seconds_lost: finding.seconds_lost,
-                pids: pids.filter(|pid| *pid != 0).collect(),
-                culprit: culprit.map(|it| (it.pid, it.name.clone())),
-                finding,
+                span: busy.unwrap_or(incident.span),
+                ..incident
             });
         }
         if self.found.len() > 2 * MOST {
@@ -149,37 +181,21 @@ impl Incidents {
         }
     }
 
-    /// Adds what a triggered profile shows of the incidents around it: their subjects, and the names of the
-    /// waits that only stacks tell apart. Call it after the last window.
+    /// [Refines](Refinement) the incidents by a triggered profile. Call it after the last window.
     pub fn refine_by(&mut self, profile: &Period) {
         self.judge();
-        let (window, span) = (&profile.window, Span::of(&profile.window));
-        let explained = Explained::of(window, profile.stacks.as_deref().unwrap_or_default());
-        let findings = findings(&explained, |it| it.detailed);
-        for incident in &mut self.found {
-            let is_near = incident.span.widened(INCIDENT_PAUSE_NS).overlaps(span);
-            let mut of_group = findings.iter().filter(|it| {
-                let first = &window.processes[&it.processes[0]];
-                is_near && (&first.name, &first.cgroup) == (&incident.name, &incident.cgroup)
-            });
-            let (worst, own) = (of_group.clone().next(), &mut incident.finding);
-            if let Some(same) = of_group.find(|it| (it.kind, it.reason) == (own.kind, own.reason)) {
-                // Without a profile, a spill's folder may be only its mount point.
-                let subject = own
-                    .subject
-                    .take()
-                    .filter(|_| own.kind != Kind::Spill || same.subject.is_none());
-                own.subject = subject.or(same.subject.clone());
-            } else if let Some(worst) = worst
-                && incident.span.overlaps(span)
-                && [own.kind, worst.kind].into_iter().all(is_told_by_stacks)
-            {
-                *own = Finding {
-                    seconds_lost: own.seconds_lost,
-                    ..worst.clone()
-                };
-            }
-        }
+        let refinement = Refinement::of(profile);
+        self.found.iter_mut().for_each(|it| refinement.apply(it));
+    }
+
+    /// Removes the incidents that no window from `now_ns` on can prolong.
+    pub fn take_ended(&mut self, now_ns: u64) -> Vec<Incident> {
+        let has_ended = |it: &mut Incident| {
+            // The second case is that of a clock that was set back.
+            let reach = it.span.widened(INCIDENT_PAUSE_NS);
+            reach.to < now_ns || reach.from > now_ns
+        };
+        self.found.extract_if(.., has_ended).collect()
     }
 
     /// The incidents, in order of their start to within ten seconds.
@@ -190,6 +206,61 @@ impl Incidents {
     pub fn finish(mut self) -> Vec<Incident> {
         self.judge();
         self.found
+    }
+}
+
+/// What a triggered profile shows of the incidents around it: their subjects, and the names of the waits
+/// that only stacks tell apart.
+pub struct Refinement {
+    span: Span,
+    /// Worst first.
+    found: Vec<Incident>,
+}
+
+impl Refinement {
+    pub fn of(profile: &Period) -> Self {
+        let window = &profile.window;
+        let explained = Explained::of(window, profile.stacks.as_deref().unwrap_or_default());
+        let findings = findings(&explained, |it| it.detailed).into_iter();
+        Self {
+            span: Span::of(window),
+            found: findings.map(|it| Incident::of(it, window)).collect(),
+        }
+    }
+
+    pub fn is_near(&self, incident: &Incident) -> bool {
+        incident.span.widened(INCIDENT_PAUSE_NS).overlaps(self.span)
+    }
+
+    pub fn apply(&self, incident: &mut Incident) {
+        if !self.is_near(incident) {
+            return;
+        }
+        let group = (&incident.name, &incident.cgroup);
+        let mut of_group = self
+            .found
+            .iter()
+            .filter(|it| (&it.name, &it.cgroup) == group);
+        let (worst, own) = (of_group.clone().next(), &mut incident.finding);
+        if let Some(same) = of_group.find(|it| it.finding.title() == own.title()) {
+            // Without a profile, a spill's folder may be only its mount point.
+            let subject = &same.finding.subject;
+            if own.subject.is_none() || own.kind == Kind::Spill && subject.is_some() {
+                own.subject.clone_from(subject);
+            }
+            incident.culprit = incident.culprit.take().or(same.culprit.clone());
+        } else if let Some(worst) = worst
+            && incident.span.overlaps(self.span)
+            && [own.kind, worst.finding.kind]
+                .into_iter()
+                .all(is_told_by_stacks)
+        {
+            *own = Finding {
+                seconds_lost: own.seconds_lost,
+                ..worst.finding.clone()
+            };
+            incident.culprit.clone_from(&worst.culprit);
+        }
     }
 }
 

@@ -2,9 +2,10 @@
 //!
 //! A command goes in backticks and must work exactly as printed, because live scenes run it.
 
-use pagestall_model::units;
+use pagestall_model::{Name, units};
 
 use super::case::Case;
+use super::owner::{Owner, Setting};
 use super::thresholds::FAR_MORE;
 use super::{Curve, Figures, Fit, Shape};
 
@@ -14,10 +15,19 @@ impl Case<'_> {
         let group = self.window.memory_of(self.process);
         match group.and_then(|it| it.limit_bytes.zip(it.limited_by.as_ref())) {
             Some((limit, cgroup)) => format!(
-                "Raise the memory limit of {} on cgroup {cgroup}",
-                units::bytes(limit)
+                "Raise the memory limit of {} {}",
+                units::bytes(limit),
+                self.place_of_memory_limit(cgroup)
             ),
             None => "Give the host more memory, or free some".to_owned(),
+        }
+    }
+
+    fn place_of_memory_limit(&self, cgroup: &Name) -> String {
+        let is_high = (self.window.memory_of(self.process)).is_some_and(|it| it.limit_is_high);
+        match Owner::of(self.window, cgroup) {
+            unit @ Owner::Unit(_) if is_high => unit.place_of(Setting::MemoryHigh),
+            owner => owner.place_of(Setting::MemoryLimit),
         }
     }
 
@@ -35,7 +45,10 @@ impl Case<'_> {
             );
         }
         match curve.cgroup {
-            Some(cgroup) => format!("Raise the memory limit on cgroup {cgroup}: {words}"),
+            Some(cgroup) => format!(
+                "Raise the memory limit {}: {words}",
+                self.place_of_memory_limit(&cgroup)
+            ),
             None => format!("Give the host more memory, or free some: {words}"),
         }
     }

@@ -2,13 +2,23 @@
 
 /// `cgroup`, and `container_id` and `pod_uid` where the path has them.
 pub fn labels(cgroup: String) -> Vec<(&'static str, String)> {
+    let [container, pod] = ids(&cgroup);
+    let all = [
+        ("cgroup", Some(cgroup)),
+        ("container_id", container),
+        ("pod_uid", pod),
+    ];
+    Vec::from_iter(all.into_iter().filter_map(|(key, it)| Some((key, it?))))
+}
+
+/// The container's id and the pod's uid.
+pub fn ids(cgroup: &str) -> [Option<String>; 2] {
     // Search from the end, since with nested runtimes the user knows the innermost one.
     let parts = || cgroup.rsplit(['/', ':']);
-    let container = parts().find_map(container_id);
-    let container = container.map(|id| ("container_id", id.to_owned()));
-    let pod = parts().find_map(pod_uid).map(|uid| ("pod_uid", uid));
-    let all = [Some(("cgroup", cgroup)), container, pod];
-    all.into_iter().flatten().collect()
+    [
+        parts().find_map(container_id).map(str::to_owned),
+        parts().find_map(pod_uid),
+    ]
 }
 
 /// `ID` or `RUNTIME-ID`, perhaps with `.scope`.
@@ -20,7 +30,7 @@ pub fn container_id(part: &str) -> Option<&str> {
 }
 
 /// `podUID`, or systemd's `kubepods-QOS-podUID.slice` with underscores for the dashes.
-fn pod_uid(part: &str) -> Option<String> {
+pub fn pod_uid(part: &str) -> Option<String> {
     let (before, uid) = part
         .strip_suffix(".slice")
         .unwrap_or(part)

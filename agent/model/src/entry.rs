@@ -34,6 +34,8 @@ pub struct About {
     pub unwound: bool,
     /// It was recorded by the daemon, which keeps no files, thread names or stacks.
     pub recorded: bool,
+    /// The agent lacked `CAP_SYS_PTRACE`, so it could not read the programs of most processes.
+    pub lacks_ptrace: bool,
 }
 
 keys! {

@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use pagestall_ledger::keys;
 
 use super::usage::additive;
-use super::{FileId, Name, ProcessId, Spilled, Usage, WaitedFor, What, cut_waits};
+use super::{FileId, Name, Pod, ProcessId, Spilled, Usage, WaitedFor, What, cut_waits};
 
 /// The name of a process that stands for many which are not listed separately.
 pub(super) const OTHER_PROCESSES: &str = "(other processes)";
@@ -48,6 +48,7 @@ pub struct Process {
     pub job: Option<Job>,
     /// Its path under the memory controller, a key of [`super::Window::memory`].
     pub cgroup: Option<Name>,
+    pub pod: Option<Pod>,
     /// A key of [`super::Window::cpu_limits`], where a quota applies.
     pub cpu_cgroup: Option<Name>,
     /// Keys of [`super::Window::io_limits`], if it waited for storage under any.
@@ -224,6 +225,7 @@ impl Process {
             self.job = later.job;
         }
         self.cgroup = later.cgroup.clone().or(self.cgroup.take());
+        self.pod = later.pod.clone().or(self.pod.take());
         self.cpu_cgroup = later.cpu_cgroup.clone().or(self.cpu_cgroup.take());
         self.detailed |= later.detailed;
         self.watcher |= later.watcher;

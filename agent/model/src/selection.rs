@@ -12,6 +12,8 @@ pub struct Selection {
     pub name: Option<Name>,
     /// This includes its descendants.
     pub cgroup: Option<Name>,
+    /// `[NAMESPACE/]NAME`.
+    pub pod: Option<Name>,
 }
 
 impl Selection {
@@ -22,10 +24,12 @@ impl Selection {
         };
         let is_below =
             |ancestor| (process.cgroup.as_ref()).is_some_and(|it| it.is_within(ancestor));
+        let is_in = |pod| process.pod.as_ref().is_some_and(|it| it.is_called(pod));
         process.detailed
             && (self.pids.is_empty() || self.pids.contains(&process.pid))
             && self.name.as_ref().is_none_or(has_name)
             && self.cgroup.as_ref().is_none_or(is_below)
+            && self.pod.as_ref().is_none_or(is_in)
     }
 
     /// Whether `process` may get findings. pagestall itself is left out unless it is asked for by
@@ -42,6 +46,7 @@ impl Selection {
             (!self.pids.is_empty()).then(|| describe_pids(&self.pids)),
             self.name.as_ref().map(|name| format!("the name {name}")),
             self.cgroup.as_ref().map(|path| format!("cgroup {path}")),
+            self.pod.as_ref().map(|name| format!("pod {name}")),
         ];
         parts.into_iter().flatten().reduce(|a, b| a + " and " + &b)
     }

@@ -47,6 +47,10 @@ pub struct Args {
     #[arg(long, value_name = "ID", group = "target")]
     container: Option<String>,
 
+    /// Watch a Kubernetes pod of this node
+    #[arg(long, value_name = "[NAMESPACE/]NAME", group = "target")]
+    pod: Option<OsString>,
+
     /// Watch a cgroup and those below it: a directory, or a line or path from /proc/PID/cgroup
     #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
@@ -133,6 +137,8 @@ fn watch_and_report(args: Args) -> Result<ExitCode> {
         Subject::unit(unit)?
     } else if let Some(id) = &args.container {
         Subject::container(id)?
+    } else if let Some(name) = &args.pod {
+        Subject::pod(&Name::from_os(name))?
     } else if let Some(path) = &args.cgroup {
         Subject::cgroup(path)?
     } else if !args.command.is_empty() {

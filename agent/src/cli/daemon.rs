@@ -9,10 +9,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
+use jiff::ZonedDateTime;
+use pagestall_model::Span;
 use pagestall_store::Keep;
 
 use super::parse;
-use crate::daemon::{self, Access, Grouping, Recording};
+use super::when::{self, Between};
+use crate::daemon::{self, Access, Address, Grouping, Recording, Site};
 use crate::observe::probes::{Options, Tuning};
 
 #[derive(clap::Args)]
@@ -40,9 +43,25 @@ pub struct Args {
     )]
     tls_key: Option<PathBuf>,
 
-    /// Require this file's token as `Authorization: Bearer`, except at /healthz and /readyz
+    /// Require this file's token, as a bearer token or a browser's password, except at /healthz and
+    /// /readyz. Without one, only this host is served
     #[arg(long, env = "PAGESTALL_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+
+    /// Serve /metrics to anyone, without the token. They name processes, cgroups and pods, but then
+    /// no files
+    #[arg(long, env = "PAGESTALL_PUBLIC_METRICS", value_parser = BoolishValueParser::new())]
+    public_metrics: bool,
+
+    /// The address at which people reach this daemon, for the links in alerts and incidents
+    /// [default: the one that it listens on]
+    #[arg(long, env = "PAGESTALL_URL", value_parser = Address::parse)]
+    url: Option<Address>,
+
+    /// Export less detail of the least busy groups, to stay within this many series [default: 1500,
+    /// or 50 for each pod if that is more]
+    #[arg(long, env = "PAGESTALL_MAX_SERIES", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    max_series: Option<u32>,
 
     /// The maximum number of groups (process name and cgroup) with their own series; the rest share
     /// an overflow group
@@ -98,8 +117,17 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     args.engines.install()?;
     let tls = args.tls_cert.clone().zip(args.tls_key.clone());
-    let access = Access::new(tls, args.token_file.clone())?;
+    let is_tls = tls.is_some();
+    let access = Access::new(tls, args.token_file.clone(), args.public_metrics)?;
     let listener = args.listen.bind()?;
+    let own = Address::of_listener(listener.local_addr()?, is_tls);
+    let site = Site {
+        listener,
+        access,
+        address: args.url.clone().unwrap_or(own),
+        parse_period,
+        report_flags: args.engines.flags(),
+    };
     let recording = args
         .record
         .as_ref()
@@ -122,11 +150,20 @@ pub fn run(args: Args) -> Result<()> {
         max_groups: args.max_groups as usize,
         expire_after: args.expire_after,
         per_pid: args.per_pid,
+        max_series: args.max_series.map(|it| it as usize),
     };
     // Function probes run for each of those events anyway, so duty-cycling would save little.
     let is_governed = !args.exact && !args.function_probes;
     let governor = is_governed.then(|| daemon::Governor::new(args.hook_call_ns));
-    daemon::run(listener, access, probes, grouping, recording, governor)
+    daemon::run(site, probes, grouping, recording, governor)
+}
+
+fn parse_period([from, to]: [Option<&str>; 2]) -> Result<Span, String> {
+    let parse = |key, text: Option<&str>| {
+        let time = text.map(when::when).transpose();
+        time.map_err(|why| format!("{key}: {why}"))
+    };
+    Between(parse("from", from)?, parse("to", to)?).span(&ZonedDateTime::now())
 }
 
 fn keep_size(text: &str) -> Result<u64, String> {

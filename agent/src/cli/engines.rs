@@ -1,5 +1,6 @@
 //! The `--engines` option, which adds descriptions of engines to the built-in ones.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,15 @@ pub struct Args {
 }
 
 impl Args {
+    /// The same option, for a child process.
+    pub fn flags(&self) -> Vec<OsString> {
+        let flags = self
+            .engines
+            .iter()
+            .map(|it| ["--engines".into(), it.into()]);
+        flags.flatten().collect()
+    }
+
     pub fn install(&self) -> Result<()> {
         let usual = Some(Path::new(FOLDER)).filter(|it| self.engines.is_empty() && it.is_dir());
         let mut files = Vec::new();

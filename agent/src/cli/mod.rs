@@ -23,6 +23,7 @@ mod past;
 mod read;
 mod report;
 mod scan_args;
+mod served_report;
 mod shape;
 mod top;
 mod triggered_profile;
@@ -30,7 +31,10 @@ mod usage;
 mod views;
 mod when;
 
+use std::ffi::CString;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -65,6 +69,8 @@ enum Command {
     AbWorker,
     #[command(name = crate::daemon::PROFILE_COMMAND, hide = true)]
     TriggeredProfile(triggered_profile::Args),
+    #[command(name = crate::daemon::REPORT_COMMAND, hide = true)]
+    ServedReport(served_report::Args),
     /// Print the manual page
     Man(manual::ManArgs),
     /// Print a completion script for a shell
@@ -86,10 +92,18 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => manual::completions(&args, Cli::command()).map(done),
         Command::Ab(args) => ab::run(args).map(done),
         Command::TriggeredProfile(args) => triggered_profile::run(args).map(done),
+        Command::ServedReport(args) => served_report::run(args).map(done),
         Command::AbWorker => crate::trial::ab::worker::main().map(done),
     };
     result.unwrap_or_else(|error| {
         _ = writeln!(io::stderr(), "pagestall: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// The daemon starts its children through a link, after which the kernel has named them.
+fn take_own_name() -> anyhow::Result<()> {
+    let program = std::env::args_os().next().unwrap_or_default();
+    let name = Path::new(&program).file_name().unwrap_or_default();
+    Ok(rustix::thread::set_name(&CString::new(name.as_bytes())?)?)
 }

@@ -8,8 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use pagestall_model::{Name, Period, Selection, Span};
+use pagestall_diagnose::Incidents;
+use pagestall_model::{Name, Period, Pod, Selection, Span};
 use pagestall_store::{self as store, Past, Visited};
+use pagestall_view::summary::LookBack;
 
 use super::parse;
 
@@ -26,6 +28,10 @@ pub struct ProcessFilter {
     /// Include only the processes in this memory cgroup or below it
     #[arg(long, value_name = "PATH")]
     cgroup: Option<OsString>,
+
+    /// Include only the processes of this Kubernetes pod
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    pod: Option<OsString>,
 }
 
 impl ProcessFilter {
@@ -37,6 +43,7 @@ impl ProcessFilter {
                 .cgroup
                 .as_ref()
                 .map(|path| parse::cgroup(path.as_bytes())),
+            pod: self.pod.as_ref().map(Name::from_os),
         }
     }
 }
@@ -94,6 +101,23 @@ impl Source {
         Ok(period)
     }
 
+    /// The period with its incidents.
+    pub fn look_back(&self, span: Span, selection: &Selection) -> Result<(Period, LookBack)> {
+        let mut incidents = Incidents::of(selection.clone());
+        let period = self.period(span, selection, &mut |seen| match seen {
+            Visited::Window(window) => incidents.add(window),
+            Visited::Profile(profile) => incidents.refine_by(profile),
+        })?;
+        ensure_selected(&period)?;
+        let look_back = LookBack {
+            incidents: incidents.finish(),
+            place: Name::from_os(&self.path),
+            is_list: span == Span::ALL,
+            is_served: false,
+        };
+        Ok((period, look_back))
+    }
+
     pub fn nothing_in(&self, span: Span, damage: &[String]) -> anyhow::Error {
         let (path, damage) = (
             Name::from_os(&self.path),
@@ -148,7 +172,10 @@ pub fn ensure_selected(period: &Period) -> Result<()> {
     let watched = watched.map(
         |(_, process)| match (&period.selection.cgroup, &process.cgroup) {
             (Some(_), Some(cgroup)) => format!("{} in {cgroup}", process.name),
-            _ => format!("{} (pid {})", process.name, process.pid),
+            _ => {
+                let pod = Pod::suffix(process.pod.as_ref());
+                format!("{} (pid {}{pod})", process.name, process.pid)
+            }
         },
     );
     let mut seen = BTreeSet::new();

@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
-use pagestall_diagnose::Incidents;
 use pagestall_model::{Name, Selection, Span};
-use pagestall_store::{self as store, Visited};
-use pagestall_view::summary::LookBack;
+use pagestall_store as store;
 
 use super::past::{self, ProcessFilter, Source};
 use super::usage::misuse;
@@ -115,17 +113,7 @@ pub fn run(mut args: Args) -> Result<()> {
     } else {
         span
     };
-    let mut incidents = Incidents::of(selection.clone());
-    let period = source.period(span, &selection, &mut |seen| match seen {
-        Visited::Window(window) => incidents.add(window),
-        Visited::Profile(profile) => incidents.refine_by(profile),
-    })?;
-    past::ensure_selected(&period)?;
-    let look_back = LookBack {
-        incidents: incidents.finish(),
-        place: Name::from_os(&file),
-        is_list: span == Span::ALL,
-    };
+    let (period, look_back) = source.look_back(span, &selection)?;
     views.write(&period, Some(&look_back))
 }
 

@@ -1,9 +1,7 @@
 //! The hidden subcommand with which the daemon takes a triggered profile. It measures as `attribute`
 //! does, but goes on if some targets have exited, and makes its file fit the record.
 
-use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -27,11 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    // It was started through a link, after which the kernel has named it.
-    let program = std::env::args_os().next().unwrap_or_default();
-    let name = Path::new(&program).file_name().unwrap_or_default();
-    rustix::thread::set_name(&CString::new(name.as_bytes())?)?;
-
+    super::take_own_name()?;
     let mut signals = Signals::catch()?;
     let subject = Subject::found(&args.pids, false, "to be profiled")?;
     let plan = Plan {

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pagestall_model::{CpuGroup, MemoryGroup, Name, Window};
+use pagestall_model::{CpuGroup, MemoryGroup, Name, Pod, Window};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cgroup {
+    pub pod: Option<Pod>,
     /// This and `quota_cpus` are `None` while the cgroup has no process.
     pub memory: Option<MemoryGroup>,
     pub quota_cpus: Option<f64>,
@@ -25,7 +26,9 @@ impl Cgroups {
     pub fn add(&mut self, window: &Window, wanted: &HashSet<&Name>) {
         // Under v1 the processes of one memory cgroup can have different quotas.
         let mut tightest = HashMap::<&Name, &CpuGroup>::new();
+        let mut pods = HashMap::new();
         for process in window.processes.values() {
+            pods.extend(process.cgroup.as_ref().zip(process.pod.as_ref()));
             if let (Some(path), Some(cpu)) = (&process.cgroup, window.cpu_limit_of(process)) {
                 let best = tightest.entry(path).or_insert(cpu);
                 if cpu.quota_cpus < best.quota_cpus {
@@ -36,6 +39,7 @@ impl Cgroups {
         self.0.retain(|path, _| wanted.contains(path));
         for &path in wanted {
             let cgroup = self.0.entry(path.clone()).or_default();
+            cgroup.pod = pods.remove(path).cloned().or(cgroup.pod.take());
             cgroup.memory = window.memory.get(path).cloned();
             if let Some(bytes) = cgroup.memory.as_ref().and_then(|it| it.refault_bytes) {
                 *cgroup.refault_bytes.get_or_insert(0) += bytes;

@@ -1,7 +1,7 @@
 //! The collector: the thread that owns the probes and all the daemon's totals.
 //!
 //! It takes a window from the probes every five seconds, whenever the recorder is due, for each
-//! scrape, and sooner in a storm of forks. Each window goes to the [`Governor`], the [`Recorder`] and the [`Totals`]. Windows
+//! scrape, and sooner in a storm of forks. Each window goes to the [`Governor`], the [`Recorder`], the [`Herald`] and the [`Totals`]. Windows
 //! follow each other without gaps or overlap, so the totals do not depend on how often it is
 //! scraped.
 //!
@@ -23,9 +23,10 @@ use hyper::body::Bytes;
 use pagestall_model::{Trimmer, Window};
 use tokio::sync::oneshot;
 
+use super::children;
 use super::encode::{self, Format};
 use super::governor::Governor;
-use super::groups::Grouping;
+use super::incidents::Herald;
 use super::logging::say;
 use super::record::{self, Recorder};
 use super::totals::{Health, Totals};
@@ -48,6 +49,8 @@ const QUEUE: usize = 1024;
 pub struct Form {
     pub format: Format,
     pub gzip: bool,
+    /// Whether the client may see the files and peers that findings are about.
+    pub has_subjects: bool,
 }
 
 type Scrape = (Form, oneshot::Sender<Result<Bytes, String>>);
@@ -92,8 +95,9 @@ impl Handle {
 /// Starts the collector. The returned receiver wakes when its thread ends, even by a panic.
 pub fn spawn(
     probes: Probes,
-    grouping: Grouping,
+    totals: Totals,
     recorder: Option<Recorder>,
+    herald: Herald,
     governor: Option<Governor>,
 ) -> Result<(Handle, JoinHandle<()>, oneshot::Receiver<()>)> {
     let (requests, incoming) = mpsc::sync_channel(QUEUE);
@@ -112,19 +116,22 @@ pub fn spawn(
                 waiting_scrape: None,
                 woken: Instant::now(),
                 trimmer: Trimmer::default(),
-                totals: Totals::new(grouping),
+                totals,
                 health: Health {
                     started: UNIX_EPOCH.elapsed().unwrap_or_default(),
                     record: recorder.as_ref().map(|it| it.counts.clone()),
+                    dropped_lines: herald.dropped_lines.clone(),
                     ..Health::default()
                 },
                 recorder,
+                herald,
                 governor,
                 cpu_at_waking: Duration::ZERO,
                 outcome: shared,
             };
             // `collect` fails only when its watcher does, and this watcher never does.
             _ = windows::collect(&probes, &PACE, &mut collector);
+            collector.herald.finish();
             collector.recorder.into_iter().for_each(Recorder::finish);
             drop(running);
         })
@@ -140,6 +147,7 @@ struct Collector<'a> {
     woken: Instant,
     cpu_at_waking: Duration,
     recorder: Option<Recorder>,
+    herald: Herald,
     governor: Option<Governor>,
     trimmer: Trimmer,
     totals: Totals,
@@ -174,14 +182,22 @@ impl Watcher for Collector<'_> {
         let mut latest = Window::default();
         let result = window.and_then(|window| {
             latest = window;
+            children::claim(&mut latest);
             let governed = self.govern(&latest);
             let trimmed = self.trimmer.trim(&latest);
             self.recorder.iter_mut().for_each(|it| it.add(&trimmed));
+            self.herald.add(&trimmed);
             self.totals.add(&mut latest, trimmed);
+            self.herald
+                .changed()
+                .for_each(|it| self.totals.findings.add(it));
             governed
         });
         if let Some(recorder) = &mut self.recorder {
             recorder.flush_if_due(self.cpu_at_waking, &latest, || self.totals.recent());
+            if let Some(file) = recorder.take_profile() {
+                self.herald.add_profile(file);
+            }
         }
         drop(latest);
         let result = result.map_err(|error| format!("cannot collect: {error:#}"));
@@ -217,7 +233,7 @@ impl Collector<'_> {
         let mut responses = HashMap::new();
         let mut reply = |(form, reply): Scrape| {
             let response = responses.entry(form).or_insert_with(|| {
-                let text = encode::encode(snapshot.clone()?, form.format)?;
+                let text = encode::encode(snapshot.clone()?, form.format, form.has_subjects)?;
                 Ok(if form.gzip {
                     gzip(text.as_bytes()).into()
                 } else {

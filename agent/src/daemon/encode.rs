@@ -12,6 +12,8 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::catalogue::{self, Family, Sample, Samples, Value};
+use super::groups::Labels;
+use super::series::Detail;
 use super::totals::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,9 +31,16 @@ impl Format {
     }
 }
 
-pub fn encode(snapshot: Arc<Snapshot>, format: Format) -> Result<String, String> {
+pub fn encode(
+    snapshot: Arc<Snapshot>,
+    format: Format,
+    has_subjects: bool,
+) -> Result<String, String> {
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(snapshot));
+    registry.register_collector(Box::new(Scrape {
+        snapshot,
+        has_subjects,
+    }));
     let mut body = String::new();
     match format {
         Format::Text => prometheus_text::encode(&mut body, &registry),
@@ -41,53 +50,73 @@ pub fn encode(snapshot: Arc<Snapshot>, format: Format) -> Result<String, String>
     Ok(body)
 }
 
-impl fmt::Debug for Snapshot {
+struct Scrape {
+    snapshot: Arc<Snapshot>,
+    has_subjects: bool,
+}
+
+impl fmt::Debug for Scrape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").finish_non_exhaustive()
+        f.debug_struct("Scrape").finish_non_exhaustive()
     }
 }
 
-impl Collector for Snapshot {
+impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (all, encoder) = (&*self.snapshot, &mut encoder);
         for family in catalogue::GROUP.iter().copied().flatten() {
-            let groups = self.groups.iter().map(|(labels, it)| (&labels[..], it));
-            self.encode_family(&mut encoder, family, groups)?;
+            self.encode_family(
+                encoder,
+                family,
+                all.groups.iter().map(|it| (&it.0, &it.1, it.1.detail)),
+            )?;
+        }
+        for family in catalogue::RECENT {
+            self.encode_family(encoder, family, all.findings.iter().map(in_full))?;
         }
         for family in catalogue::ENDINGS {
-            let endings = self.endings.iter().map(|(labels, it)| (&labels[..], it));
-            self.encode_family(&mut encoder, family, endings)?;
+            self.encode_family(encoder, family, all.endings.iter().map(in_full))?;
         }
         for family in catalogue::CGROUP {
-            let cgroups = self.cgroups.iter().map(|(labels, it)| (&labels[..], it));
-            self.encode_family(&mut encoder, family, cgroups)?;
+            self.encode_family(
+                encoder,
+                family,
+                all.cgroups.iter().filter(|it| it.1.is_shown).map(in_full),
+            )?;
         }
         for family in catalogue::DAEMON {
-            self.encode_family(&mut encoder, family, [(&[][..], self)].into_iter())?;
+            self.encode_family(
+                encoder,
+                family,
+                [(&Labels::new(), all, Detail::Full)].into_iter(),
+            )?;
         }
         Ok(())
     }
 }
 
-impl Snapshot {
+fn in_full<T>((labels, subject): &(Labels, T)) -> (&Labels, &T, Detail) {
+    (labels, subject, Detail::Full)
+}
+
+impl Scrape {
     fn encode_family<'a, T: 'a>(
         &self,
         encoder: &mut DescriptorEncoder,
         family: &Family<T>,
-        subjects: impl Iterator<Item = (&'a [(&'static str, String)], &'a T)>,
+        subjects: impl Iterator<Item = (&'a Labels, &'a T, Detail)>,
     ) -> fmt::Result {
-        if family.needs.is_some_and(|it| !self.sources.has(it)) {
+        if family
+            .needs
+            .is_some_and(|it| !self.snapshot.sources.has(it))
+        {
             return Ok(());
         }
         let mut encoder =
             encoder.encode_descriptor(family.stem(), family.help, None, family.kind)?;
-        let mut samples = Samples::new(self);
-        for (subject_labels, subject) in subjects {
-            samples.list.clear();
-            (family.read)(subject, &mut samples);
-            if family.once_used && samples.list.iter().all(|it| it.value.is_zero()) {
-                continue;
-            }
-            for sample in &samples.list {
+        let mut samples = Samples::new(&self.snapshot, self.has_subjects);
+        for (subject_labels, subject, detail) in subjects {
+            for sample in samples.read(family, subject, detail) {
                 let labels = LabelSet {
                     subject: subject_labels,
                     names: family.labels,

@@ -6,40 +6,50 @@
 //!   [`governor`] limit the hooks' overhead, and encodes the response to each scrape.
 //! - The main thread serves [`http`], and only handles finished responses.
 //! - With `--record`, a writer thread appends windows to the [`record`].
+//! - Another follows the [`incidents`]. Their reports are made by [`children`].
 //!
 //! The totals are kept for a bounded number of [`groups`] of processes and for their [`cgroups`],
-//! so memory and the number of series stay bounded. Findings come from the same judge and the same
+//! so memory and the number of [`series`] stay bounded. Findings come from the same judge and the same
 //! trimmed windows as the record's incidents. Every metric is defined once, in the [`catalogue`].
 
+mod address;
 mod catalogue;
 mod cgroups;
+mod children;
 mod collector;
 mod encode;
 mod governor;
 mod groups;
 mod http;
+mod incidents;
 mod logging;
 mod record;
+mod series;
 mod systemd;
 mod totals;
 mod working_sets;
 
-use std::net::TcpListener;
+use std::sync::Arc;
 
+pub use address::Address;
 use anyhow::{Context, Result, anyhow};
 pub use governor::{CALL_NS, Governor};
 pub use groups::Grouping;
-pub use http::Access;
+pub use http::{Access, REPORT_COMMAND, REPORT_MEMORY, ReportFormat, Site};
+use incidents::{Board, Herald};
 use logging::say;
 pub use record::{PROFILE_COMMAND, Plan as Recording};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::observe::probes::{Options, Probes};
+use crate::observe::watch::Subject;
+
+/// How long incidents are listed when there is no record.
+const KEEP_NS: u64 = 24 * 3600 * pagestall_model::SECOND_NS;
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(
-    listener: TcpListener,
-    access: Access,
+    site: Site,
     probes: Options,
     grouping: Grouping,
     recording: Option<Recording>,
@@ -53,11 +63,17 @@ pub fn run(
         // Catch signals before starting the probes, so that one during startup also ends cleanly.
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        listener.set_nonblocking(true)?;
-        let listener = tokio::net::TcpListener::from_std(listener)?;
 
         let probes = Probes::start(probes)?;
+        let board = Arc::new(Board::new(
+            Subject::Host.about().host_name,
+            site.address.clone(),
+            recording.as_ref().map(|it| it.folder.as_path()),
+            recording.as_ref().map_or(KEEP_NS, |it| it.keep.ns),
+        ));
         let recorder = recording.map(record::Recorder::start).transpose()?;
+        let record = recorder.as_ref().map(|it| it.counts.clone());
+        let herald = Herald::start(board.clone(), record.clone())?;
         let sampler = probes
             .hooks()
             .into_iter()
@@ -67,18 +83,24 @@ pub fn run(
                 "CPU time is not split, so fault storms and contention go unseen: {why}"
             ));
         }
-        let (collector, thread, ended) = collector::spawn(probes, grouping, recorder, governor)?;
-        let address = listener.local_addr()?;
-        if access.is_open() && !address.ip().to_canonical().is_loopback() {
-            say(&format!(
-                "warning: anyone who can reach {address} can read the name and cgroup of every process. \
-                 Add --token-file, and --tls-cert with --tls-key"
-            ));
+        let totals = totals::Totals::new(grouping, site.address.clone());
+        let (collector, thread, ended) =
+            collector::spawn(probes, totals, recorder, herald, governor)?;
+        let address = site.listener.local_addr()?;
+        if let Some(warning) = site
+            .access
+            .warning()
+            .filter(|_| !address.ip().to_canonical().is_loopback())
+        {
+            say(&format!("warning: at {address}, {warning}"));
         }
-        say(&format!("ready, serving {}://{address}/metrics", access.scheme()));
+        say(&format!(
+            "ready, serving {}://{address}/metrics",
+            site.access.scheme()
+        ));
         systemd::notify("READY=1");
         tokio::select! {
-            never = http::serve(listener, access, collector) => match never {},
+            failed = http::serve(site, collector, board, record) => match failed? {},
             _ = ended => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}

@@ -21,7 +21,13 @@ pub fn lines(
         return wrapped("", "There is no record of that process at this time.");
     }
     let all = &summary.all;
-    let cgroup = all.cgroup.as_ref().map(|it| format!(" in {it}"));
+    let cgroup = match &all.who.pod {
+        Some(pod) => pod
+            .container
+            .as_ref()
+            .map(|it| format!(", container {it},")),
+        None => all.cgroup.as_ref().map(|it| format!(" in {it}")),
+    };
     let host = summary.about.map(|it| format!(" on {}", it.host_name));
     let title = format!(
         "{}{}{}",

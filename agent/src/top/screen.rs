@@ -1,7 +1,7 @@
 //! Draws the state on a screen of any size.
 
-use pagestall_model::units;
-use pagestall_view::summary::{Account, Summary};
+use pagestall_model::{Pod, units};
+use pagestall_view::summary::{Account, Summary, Who};
 use pagestall_view::text::wrap::{padded, width_of};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
@@ -139,10 +139,19 @@ fn overview(
     );
     lines.resize(table_top, Line::default());
 
+    let all = processes(summary);
+    let name_of = |who: &Who| format!("{}{}", who.name, Pod::suffix(who.pod.as_ref()));
+    let widest = all.iter().map(|it| width_of(&name_of(&it.who)) + 1).max();
+    let has_pods = all.iter().any(|it| it.who.pod.is_some());
+    let name_width = widest
+        .filter(|_| has_pods)
+        .unwrap_or(0)
+        .min(width / 2)
+        .max(18);
     let row = |cells: [&str; 5]| {
         format!(
             "{} {:>7} {:>7}  {} {}",
-            padded(cells[0], 18),
+            padded(cells[0], name_width),
             cells[1],
             cells[2],
             padded(cells[3], 21),
@@ -160,7 +169,7 @@ fn overview(
         .underlined(),
     );
     let rows = height.saturating_sub(lines.len());
-    let shown = processes(summary)
+    let shown = all
         .into_iter()
         .enumerate()
         .skip((chosen + 1).saturating_sub(rows))
@@ -175,7 +184,7 @@ fn overview(
         } else {
             who.pid.to_string()
         };
-        let name = format!("{}{}", if at == chosen { ">" } else { " " }, who.name);
+        let name = format!("{}{}", if at == chosen { ">" } else { " " }, name_of(&who));
         let mean = format!("{:.2}", units::share(active, summary.duration_ns));
         let mut texts = (0..=3)
             .rev()

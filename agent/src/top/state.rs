@@ -170,10 +170,12 @@ impl State {
         };
         let pids = Vec::from_iter(Some(who.pid).filter(|pid| *pid != 0));
         let name = pids.is_empty().then_some(who.name);
+        let pod = who.pod.filter(|_| pids.is_empty());
         self.page = Page::Process(Selection {
             pids,
             name,
             cgroup: None,
+            pod: pod.map(|it| Name::new(it.to_string())),
         });
     }
 

@@ -8,7 +8,7 @@ pub fn worst_finding(summary: &Summary, who: &Who) -> Option<usize> {
     summary.findings.iter().position(|it| {
         it.sufferers
             .iter()
-            .any(|it| it.pid == who.pid && it.name == who.name)
+            .any(|it| it.pid == who.pid && it.name == who.name && it.pod == who.pod)
     })
 }
 

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use pagestall_model::{
     About, Awaited, Behind, Cause, Check, Counter, CpuGroup, CpuIn, Direction, Disk, Ending,
     FaultKind, Figure, File, FileCounts, FileId, FileUsage, FunctionTimes, Histogram, HolderStack,
-    HolderWas, Host, IoLimit, Job, Keys, Loss, MemoryGroup, Origin, Preemptor, Process, ProcessId,
-    Queued, Reads, ReuseDistances, Role, Side, Signal, Sources, Sparse, Spilled, Stack, SystemCall,
-    Tally, ThreadGroup, Total, Turns, Usage, Waited, What, Window, Zero,
+    HolderWas, Host, IoLimit, Job, Keys, Loss, MemoryGroup, Origin, Pod, Preemptor, Process,
+    ProcessId, Queued, Reads, ReuseDistances, Role, Side, Signal, Sources, Sparse, Spilled, Stack,
+    SystemCall, Tally, ThreadGroup, Total, Turns, Usage, Waited, What, Window, Zero,
 };
 
 use super::codec::{DecodeError, Input, Output, Result, Stored, fields, put_list, put_named};
@@ -23,6 +23,7 @@ fields!(About {
         "release": release,
         "unwound": unwound,
         "recorded": recorded,
+        "lacks_ptrace": lacks_ptrace,
     }
     apart { start, }
 });
@@ -134,6 +135,7 @@ fields!(Process {
         "name": name,
         "job": job,
         "cgroup": cgroup,
+        "pod": pod,
         "cpu_cgroup": cpu_cgroup,
         "io_limits": io_limits,
         "freezer": freezer,
@@ -153,6 +155,14 @@ fields!(Process {
         "parent": parent,
     }
     apart { dropped_files, }
+});
+
+fields!(Pod {
+    others {
+        "namespace": namespace,
+        "name": name,
+        "container": container,
+    }
 });
 
 fields!(Spilled {

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, bail};
 use pagestall_model::{About, Entry, Moment, Name, SECOND_NS, Window};
 use rustix::fs::{Access, Advice, AtFlags, accessat, fadvise};
 
-use super::names::{self, RecordFile, SEGMENT_NS};
+use super::names::{self, Content, RecordFile, SEGMENT_NS};
 use super::{Error, Writer};
 
 const SYNC_EVERY_NS: u64 = 60 * SECOND_NS;
@@ -177,7 +177,7 @@ impl Folder {
         self.find_folder()?;
         let path = self
             .path
-            .join(names::segment_name(self.number + 1, start.wall_ns));
+            .join(Content::Segment.file_name(self.number + 1, start.wall_ns));
         self.number += 1;
         let mut options = File::options();
         let options = options.write(true).create_new(true).mode(0o600);
@@ -270,7 +270,7 @@ impl Folder {
         for files in all.chunk_by(|a, b| a.number == b.number).rev() {
             let bytes: u64 = files
                 .iter()
-                .filter(|it| it.is_profile || it.number != self.number)
+                .filter(|it| it.content != Content::Segment || it.number != self.number)
                 .map(size)
                 .sum();
             if files[0].number == self.number {

@@ -52,7 +52,7 @@ mod writer;
 pub use error::Error;
 pub use folder::{Folder, Keep};
 pub use limits::Limit;
-pub use names::profile_name;
+pub use names::Content;
 pub use past::{Past, Visited};
 pub use profile::save_profile;
 pub use reader::read;

@@ -1,5 +1,6 @@
-//! The names of the files in a record. A segment is `000042-20260301T140500Z.pagestall`, and a
-//! triggered profile that began during it is `000042-20260301T140712Z-look.pagestall`. Files are
+//! The names of the files in a record. A segment is `000042-20260301T140500Z.pagestall`, a
+//! triggered profile that began during it is `000042-20260301T140712Z-look.pagestall`, and the
+//! incidents noted during it are in `000042-20260301T140710Z-incidents.jsonl`. Files are
 //! ordered by the number, since the wall clock can step backwards.
 
 use std::path::{Path, PathBuf};
@@ -12,35 +13,57 @@ const TIME: &str = "%Y%m%dT%H%M%SZ";
 /// The longest that a segment lasts.
 pub const SEGMENT_NS: u64 = 600 * SECOND_NS;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    Segment,
+    Profile,
+    Incidents,
+}
+
+impl Content {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Segment => ".pagestall",
+            Self::Profile => "-look.pagestall",
+            Self::Incidents => "-incidents.jsonl",
+        }
+    }
+
+    /// The name of a file of segment `number`.
+    pub fn file_name(self, number: u64, start_ns: u64) -> String {
+        let start = Timestamp::from_nanosecond(start_ns.into()).unwrap_or_default();
+        format!("{number:06}-{}{}", start.strftime(TIME), self.suffix())
+    }
+
+    /// Its files in `folder`, oldest first.
+    pub fn files(self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let all = list(folder)?.into_iter();
+        Ok(all
+            .filter(|it| it.content == self)
+            .map(|it| it.path)
+            .collect())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordFile {
     pub number: u64,
-    pub is_profile: bool,
+    pub content: Content,
     /// By the wall clock, rounded down.
     pub start_ns: u64,
     pub path: PathBuf,
 }
 
-fn name(number: u64, start_ns: u64, tail: &str) -> String {
-    let start = Timestamp::from_nanosecond(start_ns.into()).unwrap_or_default();
-    format!("{number:06}-{}{tail}.pagestall", start.strftime(TIME))
-}
-
-pub fn segment_name(number: u64, start_ns: u64) -> String {
-    name(number, start_ns, "")
-}
-
-pub fn profile_name(number: u64, start_ns: u64) -> String {
-    name(number, start_ns, "-look")
-}
-
 pub fn parse(path: PathBuf) -> Option<RecordFile> {
-    let stem = path.file_name()?.to_str()?.strip_suffix(".pagestall")?;
-    let (number, time) = stem.strip_suffix("-look").unwrap_or(stem).split_once('-')?;
+    let name = path.file_name()?.to_str()?;
+    let (content, stem) = [Content::Incidents, Content::Profile, Content::Segment]
+        .into_iter()
+        .find_map(|it| Some((it, name.strip_suffix(it.suffix())?)))?;
+    let (number, time) = stem.split_once('-')?;
     let start = jiff::civil::DateTime::strptime(TIME, time).ok()?;
     Some(RecordFile {
         number: number.parse().ok().filter(|it| *it < u64::MAX / 2)?,
-        is_profile: stem.ends_with("-look"),
+        content,
         start_ns: jiff::tz::Offset::UTC
             .to_timestamp(start)
             .ok()?

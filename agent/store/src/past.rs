@@ -12,7 +12,7 @@ use pagestall_model::{
 use super::codec::Stored;
 use super::hosts::{self, Segment};
 use super::limits::{Limit, MAX_REPORT_MEMORY, MAX_TOTAL};
-use super::names::{self, RecordFile, SEGMENT_NS};
+use super::names::{self, Content, RecordFile, SEGMENT_NS};
 use super::reader::{Entries, MAX_DAMAGE_NOTES, MemoryGuard};
 use super::records::PACKED;
 use super::{Error, Writer};
@@ -149,20 +149,17 @@ impl Past {
         };
         let mut files = [names::list(folder)?, packed_segments(folder)?].concat();
         files.sort();
-        let (profiles, segments): (Vec<_>, Vec<_>) =
-            files.into_iter().partition(|it| it.is_profile);
-        let part = |it: RecordFile| Part {
+        let part = |it: &RecordFile, longest_ns: u64| Part {
             number: it.number,
             covers: Span {
                 from: it.start_ns,
-                to: it
-                    .start_ns
-                    .saturating_add(PROFILE_NS + if it.is_profile { 0 } else { SEGMENT_NS }),
+                to: it.start_ns.saturating_add(longest_ns),
             },
-            place: Place::File(it.path),
+            place: Place::File(it.path.clone()),
         };
-        self.parts = segments.into_iter().map(part).collect();
-        self.profiles = profiles.into_iter().map(part).collect();
+        let of = |content| files.iter().filter(move |it| it.content == content);
+        self.parts = (of(Content::Segment).map(|it| part(it, SEGMENT_NS + PROFILE_NS))).collect();
+        self.profiles = (of(Content::Profile).map(|it| part(it, PROFILE_NS))).collect();
         Ok(())
     }
 
@@ -394,7 +391,7 @@ fn packed_segments(folder: &Path) -> Result<Vec<RecordFile>, Error> {
         path.extension()
             .filter(|it| PACKED.iter().any(|packed| *it == packed.0))?;
         let unpacked = names::parse(path.with_extension(""))?;
-        (!unpacked.is_profile && !unpacked.path.exists() && path.is_file())
+        (unpacked.content == Content::Segment && !unpacked.path.exists() && path.is_file())
             .then_some(RecordFile { path, ..unpacked })
     };
     let entries = fs::read_dir(folder)?.flatten();

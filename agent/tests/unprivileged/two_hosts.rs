@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use pagestall_model::{About, Entry, Moment, Name, SECOND_NS, Window};
-use pagestall_store::{Writer, profile_name};
+use pagestall_store::{Content, Writer};
 use pagestall_testkit::check::mentions;
 use pagestall_testkit::env;
 use pagestall_testkit::files::Scratch;
@@ -23,7 +23,9 @@ fn write(folder: &Scratch, (number, host, boot, at, uptime): Segment, tail: &str
         wall_ns: (EPOCH + at) * SECOND_NS,
         steady_ns: uptime * SECOND_NS,
     };
-    let name = profile_name(number, start.wall_ns).replace("-look", tail);
+    let name = Content::Profile
+        .file_name(number, start.wall_ns)
+        .replace("-look", tail);
     let mut writer = Writer::new(File::create_new(folder.join(name)).unwrap());
     let about = Entry::About(About {
         start,

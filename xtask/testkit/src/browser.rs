@@ -1,5 +1,6 @@
 //! Headless Chromium.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -33,6 +34,21 @@ pub fn evaluate(file: &Path, body: &str) -> Json {
     page.insert_str(end, &format!("<script>{script}</script>"));
     fs::write(&copy, page).unwrap();
 
+    let page = load(&copy);
+    let answer = page.split_once("data-answer=\"");
+    let answer = answer.expect("the page loads").1.split('"').next().unwrap();
+    let mut parts = answer.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap());
+    for part in parts {
+        bytes.push(u8::from_str_radix(&part[..2], 16).unwrap());
+        bytes.extend(part[2..].bytes());
+    }
+    Json::parse(&String::from_utf8(bytes).unwrap())
+}
+
+/// The document at a path or a URL, once its scripts have run. Anything on the console fails the test.
+pub fn load(address: impl AsRef<OsStr>) -> String {
+    let scratch = Scratch::new();
     let mut chromium = Command::new("chromium");
     chromium.args(FLAGS.split_whitespace());
     chromium.arg(format!(
@@ -42,20 +58,12 @@ pub fn evaluate(file: &Path, body: &str) -> Json {
     if rustix::process::geteuid().is_root() {
         chromium.arg("--no-sandbox");
     }
-    let finished = run(chromium.arg(&copy)).expect_code(0);
+    let finished = run(chromium.arg(address)).expect_code(0);
     assert!(!finished.stderr.contains(":CONSOLE"), "{}", finished.stderr);
     assert!(
         !finished.stdout.contains("<parsererror"),
         "{}",
         finished.stdout
     );
-    let answer = finished.stdout.split_once("data-answer=\"");
-    let answer = answer.expect("the page loads").1.split('"').next().unwrap();
-    let mut parts = answer.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap());
-    for part in parts {
-        bytes.push(u8::from_str_radix(&part[..2], 16).unwrap());
-        bytes.extend(part[2..].bytes());
-    }
-    Json::parse(&String::from_utf8(bytes).unwrap())
+    finished.stdout
 }

@@ -123,3 +123,16 @@ pub fn pattern(len: u64) -> Vec<u8> {
     let byte = |at: u64| ((at * 0x9e37_79b1) >> 13 ^ at >> 12) as u8 | 1;
     (0..len).map(byte).collect()
 }
+
+/// Makes other processes wait when they open `path`, until the result is dropped.
+pub fn lease(path: &Path) -> File {
+    let file = File::open(path).unwrap();
+    // The kernel tells of a waiting process by a signal, so choose one that is ignored.
+    const F_SETSIG: i32 = 10;
+    for (command, argument) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_WRLCK)] {
+        // SAFETY: both commands take an integer, and the descriptor is open.
+        let result = unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&file), command, argument) };
+        assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
+    }
+    file
+}

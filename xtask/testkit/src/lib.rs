@@ -20,6 +20,7 @@ pub mod json;
 pub mod loads;
 pub mod mounts;
 pub mod names;
+pub mod pods;
 pub mod postgresql;
 pub mod process;
 pub mod procfs;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ptr;
 
-use pagestall_model::{Cause, Name, Side, seconds};
+use pagestall_model::{Cause, Name, Pod, Side, seconds};
 
 use super::difference::{Difference, Leaf};
 use super::half::{Found, Half, is_clear};
@@ -19,6 +19,7 @@ use crate::kinds::Kind;
 pub struct Group {
     pub name: Name,
     pub cgroup: Option<Name>,
+    pub pod: Option<Pod>,
     pub is_there: [bool; 2],
     pub explanation: Difference,
     pub gained: Vec<Finding>,
@@ -129,6 +130,7 @@ pub fn compare(halves: &[Half; 2], has_objects: bool) -> Option<Group> {
     let mut group = Group {
         name: named.name.clone(),
         cgroup: named.cgroup.clone(),
+        pod: (halves.iter().rev()).find_map(|it| it.limited().members.first()?.pod.clone()),
         is_there,
         explanation: Difference::of(&leaves(halves, &singular), has_objects),
         kept: endings[1]

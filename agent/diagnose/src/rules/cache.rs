@@ -8,6 +8,7 @@ use crate::case::{Case, label};
 use crate::evidence::unused_readahead;
 use crate::finding::Figures;
 use crate::kinds::Reason;
+use crate::owner::{Owner, Setting};
 use crate::remedies::less_readahead;
 use crate::stalls::is_sizeable;
 use crate::thresholds::{
@@ -173,6 +174,16 @@ fn neighbour_words(case: &Suffering, figures: &mut Figures) -> Wording {
     } else {
         ""
     };
+    let size = other
+        .private_bytes
+        .saturating_mul(2)
+        .saturating_add(CULPRIT_CACHE_BYTES);
+    let size = units::typed(units::round_up(size));
+    let owner = other.cgroup.as_ref().filter(|_| same_cgroup.is_empty());
+    let limit = match owner.map(|it| Owner::of(case.window, it)) {
+        None | Some(Owner::Cgroup(_)) => format!("systemd's `MemoryMax={size}`"),
+        Some(owner) => format!("{size} {}", owner.place_of(Setting::MemoryLimit)),
+    };
     Wording {
         subject: case.main_file(),
         culprit,
@@ -194,15 +205,9 @@ fn neighbour_words(case: &Suffering, figures: &mut Figures) -> Wording {
             case.code_note(figures)
         ),
         remedy: format!(
-            "Run {} {same_cgroup}under a memory limit, such as systemd's `MemoryMax={}`, or have it read with O_DIRECT. \
+            "Run {} {same_cgroup}under a memory limit, such as {limit}, or have it read with O_DIRECT. \
              It has {} of private memory, and is killed if that outgrows the limit.",
             other.name,
-            units::typed(units::round_up(
-                other
-                    .private_bytes
-                    .saturating_mul(2)
-                    .saturating_add(CULPRIT_CACHE_BYTES)
-            )),
             figures.bytes("culprit_private_bytes", other.private_bytes)
         ),
         ..Wording::default()

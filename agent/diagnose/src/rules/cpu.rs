@@ -7,6 +7,7 @@ use crate::arithmetic::{at_least, largest};
 use crate::case::label;
 use crate::finding::Figures;
 use crate::kinds::Reason;
+use crate::owner::{Owner, Setting};
 use crate::thresholds::MOST;
 use crate::tree::{Part, throttled_ns};
 
@@ -59,8 +60,8 @@ fn quota(case: &Suffering, figures: &mut Figures) -> Wording {
             )
         ),
         remedy: format!(
-            "Raise or remove the quota of {cpus} CPUs on cgroup {cgroup}: `cpu.max` or `cpu.cfs_quota_us`, \
-             systemd's CPUQuota, or the container's CPU limit."
+            "Raise or remove the quota of {cpus} CPUs {}.",
+            Owner::of(case.window, &cgroup).place_of(Setting::CpuQuota)
         ),
         subject: Some(cgroup),
         ..Wording::default()
@@ -143,8 +144,8 @@ fn neighbour(case: &Suffering, figures: &mut Figures) -> Wording {
         words.remedy = match (preemptor.job, apart) {
             // A nice value counts only within a cgroup, and only for one thread.
             (None, Some(cgroup)) => format!(
-                "Move {name} to other CPUs, or lower the CPU weight of cgroup {cgroup}: `cpu.weight` or `cpu.shares`, \
-                 systemd's CPUWeight, or the container's CPU request."
+                "Move {name} to other CPUs, or lower its CPU weight {}.",
+                Owner::of(case.window, cgroup).place_of(Setting::CpuWeight)
             ),
             (None, None) if preemptor.count() == 1 && !preemptor.exited => format!(
                 "Move {name} to other CPUs, or lower the priority of all its threads: `renice -n 19 -p $(ls /proc/{}/task)`.",

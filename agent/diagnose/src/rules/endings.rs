@@ -7,6 +7,7 @@ use pagestall_model::{Ending, Moment, Process, ProcessId, Signal, Window, units}
 use crate::engines::Question;
 use crate::finding::{Figures, Finding};
 use crate::kinds::{Kind, Reason};
+use crate::owner::{Owner, Setting};
 use crate::waits::Explained;
 
 /// The reason of the finding that `ending` makes. The restart of a killed process makes none of its own.
@@ -160,13 +161,14 @@ fn out_of_memory(
             remedy.to_owned(),
         );
     };
-    let (limit, cgroup) = (
-        figures.bytes("limit_bytes", bytes),
-        cgroup.map_or("its cgroup".to_owned(), |it| format!("cgroup {it}")),
-    );
+    let limit = figures.bytes("limit_bytes", bytes);
+    let [owner, place] = match cgroup.map(|it| Owner::of(window, it)) {
+        Some(owner) => [owner.to_string(), owner.place_of(Setting::MemoryLimit)],
+        None => ["its cgroup", "on its cgroup"].map(str::to_owned),
+    };
     (
-        format!("{cgroup} reached its limit of {limit}, of which it had {size}"),
-        format!("Raise the memory limit of {limit} on {cgroup}, or make what runs there use less."),
+        format!("{owner} reached its limit of {limit}, of which it had {size}"),
+        format!("Raise the memory limit of {limit} {place}, or make what runs there use less."),
     )
 }
 

@@ -11,6 +11,7 @@ use crate::engines::Meaning;
 use crate::evidence::in_function;
 use crate::finding::Figures;
 use crate::kinds::Reason;
+use crate::owner::{Owner, Setting};
 use crate::thresholds::TRACE;
 use crate::tree::Part;
 use crate::waits::longest_by;
@@ -127,8 +128,9 @@ fn penalty_words(case: &Suffering, figures: &mut Figures) -> Wording {
         evidence: evidence(case, figures, ["were throttled for", ""]) + &case.memory_note(figures),
         remedy: match &limit {
             Some((bytes, cgroup)) => format!(
-                "Raise `memory.high` of {} on cgroup {cgroup}, which is systemd's MemoryHigh, or reduce its memory use.",
-                units::bytes(*bytes)
+                "Raise `memory.high` of {} {}, or reduce its memory use.",
+                units::bytes(*bytes),
+                Owner::of(case.window, cgroup).place_of(Setting::MemoryHigh)
             ),
             None => {
                 "Raise `memory.high` on its cgroup or one above, which is systemd's MemoryHigh."
@@ -172,9 +174,9 @@ fn paused_words(case: &Suffering, figures: &mut Figures) -> Wording {
     let is_frozen = case.reason == Some(Reason::Frozen);
     let cgroup = case.process.freezer.clone().filter(|_| is_frozen);
     let (how, remedy) = if is_frozen {
-        let cgroup = cgroup
-            .as_ref()
-            .map_or("its cgroup".to_owned(), |it| format!("cgroup {it}"));
+        let cgroup = cgroup.as_ref().map_or("its cgroup".to_owned(), |it| {
+            Owner::of(case.window, it).to_string()
+        });
         let causes =
             "pausing a container, checkpointing it and changing its resources can all freeze it";
         (

@@ -8,6 +8,7 @@ use crate::case::{Case, label};
 use crate::evidence::{in_function, lacks};
 use crate::finding::Figures;
 use crate::kinds::Reason;
+use crate::owner::Owner;
 use crate::stalls::is_sizeable;
 use crate::thresholds::{FAR_MORE, LEAST_REFAULT_BYTES, MOST, NOTABLE, SIZEABLE};
 use crate::tree::{Part, crowder, reached_limit};
@@ -107,6 +108,14 @@ fn limited(case: &Suffering, limit: &IoLimit, figures: &mut Figures) -> Wording 
         ),
         false => ("", ""),
     };
+    let owner = Owner::of(case.window, cgroup);
+    let in_unit = match (&owner, limit.is_for_writes, limit.counts_bytes) {
+        (Owner::Unit(_), false, true) => ", which is its `IOReadBandwidthMax`",
+        (Owner::Unit(_), true, true) => ", which is its `IOWriteBandwidthMax`",
+        (Owner::Unit(_), false, false) => ", which is its `IOReadIOPSMax`",
+        (Owner::Unit(_), true, false) => ", which is its `IOWriteIOPSMax`",
+        _ => "",
+    };
     Wording {
         subject: Some(cgroup.clone()),
         summary: format!(
@@ -114,12 +123,12 @@ fn limited(case: &Suffering, limit: &IoLimit, figures: &mut Figures) -> Wording 
             case.who()
         ),
         evidence: format!(
-            "{}. Cgroup {cgroup} is limited{} by {setting}, and used {used}.",
+            "{}. The limit{} is {setting} of {owner}, which used {used}.",
             waited(case, figures, "I/O"),
             disk.unwrap_or_default()
         ),
         remedy: format!(
-            "Raise or remove `{setting}` for {major}:{minor} on cgroup {cgroup} (currently {}).{or_memory}",
+            "Raise or remove `{setting}` for {major}:{minor} on {owner} (currently {}){in_unit}.{or_memory}",
             limit.per_second
         ),
         ..Wording::default()

@@ -11,6 +11,7 @@ use super::part::Part;
 use super::slice::Slice;
 use crate::arithmetic::{at_least, ranked};
 use crate::case::label_all;
+use crate::owner::Owner;
 use crate::thresholds::MOST;
 
 /// Further children of a node are gathered in one.
@@ -100,8 +101,11 @@ fn label_of(window: &Window, slices: &[&Slice], depth: usize) -> String {
         .filter(|it| it.ns > 0)
         .filter_map(|it| it.path[depth].other);
     let named = BTreeSet::from_iter(ids);
-    let who = label_all(named.iter().filter_map(|id| window.processes.get(id)));
-    slices[0].path[depth].part.label(Some(&who))
+    let part = &slices[0].path[depth].part;
+    part.label(Some(&match part {
+        Part::Quota(cgroup) | Part::IoLimit(cgroup) => Owner::of(window, cgroup).to_string(),
+        _ => label_all(named.iter().filter_map(|id| window.processes.get(id))),
+    }))
 }
 
 /// The steps from the root down, for as long as one child holds most of its parent's time. Each has

@@ -196,10 +196,11 @@ impl Holder {
 }
 
 impl Part {
-    /// Its text. `process` describes the process that it names, if it names one. Without that, the
+    /// Its text. `process` describes the process or cgroup that it names, if it names one. Without that, the
     /// text leaves out all that differs from run to run, such as pids and addresses.
     pub fn label(&self, process: Option<&str>) -> String {
         let who = |name: &Name| process.map_or_else(|| name.to_string(), str::to_owned);
+        let owner = |path: &Name| process.map_or_else(|| format!("cgroup {path}"), str::to_owned);
         let of_file = |lead: &str, joint: &str, file: &Option<Name>| match file {
             Some(file) => format!("{lead} {joint} {file}"),
             None => lead.to_owned(),
@@ -212,7 +213,7 @@ impl Part {
             Self::Collector(_) => "collecting garbage",
             Self::Spill(folder) => return of_file("spilling", "to", folder),
             Self::CacheMisses(cache) => return format!("refilling {cache}"),
-            Self::Quota(cgroup) => return format!("throttled by the quota of cgroup {cgroup}"),
+            Self::Quota(cgroup) => return format!("throttled by the quota of {}", owner(cgroup)),
             Self::Affinity(mask) => {
                 return format!("confined to CPUs {mask} while others were idle");
             }
@@ -241,7 +242,7 @@ impl Part {
             Self::Reclaim => "reclaiming memory",
             Self::MemoryHigh => "the penalty for exceeding memory.high",
             Self::IoLimit(cgroup) => {
-                return format!("throttled by the I/O limit of cgroup {cgroup}");
+                return format!("throttled by the I/O limit of {}", owner(cgroup));
             }
             Self::DirtyThrottle => "throttled for dirtying pages too fast",
             Self::Remote => "on a FUSE or network file system",

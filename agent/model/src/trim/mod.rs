@@ -231,6 +231,7 @@ fn remainder(id: ProcessId, members: &[Member]) -> Process {
     let mut rest = Process {
         name: Name::new(OTHER_PROCESSES),
         cgroup: members[0].process.cgroup.clone().filter(|_| id != REST),
+        pod: members[0].process.pod.clone().filter(|_| id != REST),
         detailed: true,
         ..Process::default()
     };

@@ -6,6 +6,7 @@ use pagestall_model::{Figure, Loss, Origin};
 
 use super::family::{Family, counter, gauge, info};
 use crate::daemon::record::Counts;
+use crate::daemon::series::Detail;
 use crate::daemon::totals::Snapshot;
 
 type Of = Snapshot;
@@ -17,14 +18,24 @@ fn recorded(all: &Of, count: fn(&Counts) -> &AtomicU64) -> Option<u64> {
 pub const DAEMON: &[Family<Of>] = &[
     info::<Of>(
         "pagestall_build_info",
-        "The agent's version and the kernel's release.",
-        |_, out| {
+        "The agent's version, the kernel's release, and the daemon's address (`--url`).",
+        |all, out| {
             let kernel = rustix::system::uname();
             let kernel = kernel.release().to_string_lossy().into_owned();
-            out.add([env!("CARGO_PKG_VERSION").to_owned(), kernel], 1u64);
+            out.add([env!("CARGO_PKG_VERSION").to_owned(), kernel, all.address.to_string()], 1u64);
         },
     )
-    .by(&["version", "kernel"]),
+    .by(&["version", "kernel", "url"]),
+    counter::<Of>(
+        "pagestall_incident_lines_dropped_total",
+        "Lines about incidents that were lost, because standard output was closed or not read.",
+        |all, out| out.only(all.health.dropped_lines.load(Ordering::Relaxed)),
+    ),
+    gauge::<Of>(
+        "pagestall_abridged_groups",
+        "Groups that have only some of their series, because of `--max-series`.",
+        |all, out| out.only(all.groups.iter().filter(|it| it.1.detail < Detail::Full).count() as u64),
+    ),
     gauge::<Of>(
         "pagestall_start_time_seconds",
         "When the daemon started, in seconds since the Unix epoch.",

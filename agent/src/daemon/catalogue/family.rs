@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use pagestall_model::{Figure, Histogram, seconds};
 use prometheus_client::metrics::MetricType;
 
+use crate::daemon::series::Detail;
 use crate::daemon::totals::Snapshot;
 
 /// One metric, which has series for each `T`: a group, a cgroup or the daemon.
@@ -20,7 +21,9 @@ pub struct Family<T> {
     /// Whether a `T`'s series are left out while all are zero. `rate()` then misses the first
     /// increase, so use it only for detail, never for what alerts and the time budget rely on.
     pub once_used: bool,
-    pub read: Read<T>,
+    /// The least detail at which a group has it.
+    pub detail: Detail,
+    read: Read<T>,
 }
 
 type Read<T> = fn(&T, &mut Samples);
@@ -36,6 +39,7 @@ macro_rules! kinds {
                 labels: &[],
                 needs: None,
                 once_used: false,
+                detail: Detail::Full,
                 read,
             }
         }
@@ -53,6 +57,10 @@ impl<T> Family<T> {
             needs: Some(figure),
             ..self
         }
+    }
+
+    pub(super) const fn from(self, detail: Detail) -> Self {
+        Self { detail, ..self }
     }
 
     pub(super) const fn once_used(self) -> Self {
@@ -84,7 +92,14 @@ pub enum Value {
 }
 
 impl Value {
-    pub fn is_zero(&self) -> bool {
+    pub fn series(&self) -> usize {
+        match self {
+            Self::Latency { buckets, .. } => buckets.len() + 2,
+            _ => 1,
+        }
+    }
+
+    fn is_zero(&self) -> bool {
         match self {
             Self::Whole(n) => *n == 0,
             Self::Real(x) => *x == 0.0,
@@ -142,13 +157,31 @@ pub struct Sample {
 /// Collects the samples that a family gives for one group, cgroup or daemon.
 pub struct Samples<'a> {
     pub(super) snapshot: &'a Snapshot,
-    pub list: Vec<Sample>,
+    pub(super) has_subjects: bool,
+    list: Vec<Sample>,
 }
 
 impl<'a> Samples<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    pub fn new(snapshot: &'a Snapshot, has_subjects: bool) -> Self {
         let list = Vec::new();
-        Self { snapshot, list }
+        Self {
+            snapshot,
+            has_subjects,
+            list,
+        }
+    }
+
+    /// The samples of `subject` that are exported at `detail`.
+    pub fn read<T>(&mut self, family: &Family<T>, subject: &T, detail: Detail) -> &[Sample] {
+        self.list.clear();
+        if detail >= family.detail && family.needs.is_none_or(|it| self.snapshot.sources.has(it)) {
+            (family.read)(subject, self);
+        }
+        let drops_zeros = detail < Detail::Full && !matches!(family.kind, MetricType::Gauge);
+        if drops_zeros || family.once_used && self.list.iter().all(|it| it.value.is_zero()) {
+            self.list.retain(|it| !it.value.is_zero());
+        }
+        &self.list
     }
 
     pub(super) fn add<const N: usize>(

@@ -1,9 +1,11 @@
 //! Metrics of a group's current findings.
 
-use pagestall_model::seconds;
+use pagestall_diagnose::Reason;
+use pagestall_model::{Pod, seconds};
 
-use super::family::{Family, gauge};
-use crate::daemon::totals::{EndingView, GroupView};
+use super::family::{Family, gauge, info};
+use crate::daemon::series::Detail;
+use crate::daemon::totals::{EndingView, FindingView, GroupView};
 
 type Of = GroupView;
 
@@ -17,7 +19,8 @@ pub const FINDINGS: &[Family<Of>] = &[
             }
         },
     )
-    .by(&["kind"]),
+    .by(&["kind"])
+    .from(Detail::Least),
     gauge::<Of>(
         "pagestall_finding_reason",
         "1 for the reason of each current finding that has one.",
@@ -27,7 +30,8 @@ pub const FINDINGS: &[Family<Of>] = &[
             }
         },
     )
-    .by(&["kind", "reason"]),
+    .by(&["kind", "reason"])
+    .from(Detail::Least),
     gauge::<Of>(
         "pagestall_finding_lost_threads",
         "Thread seconds that the finding costs the group each second.",
@@ -37,7 +41,8 @@ pub const FINDINGS: &[Family<Of>] = &[
             }
         },
     )
-    .by(&["kind"]),
+    .by(&["kind"])
+    .from(Detail::Least),
     gauge::<Of>(
         "pagestall_finding_culprit",
         "1 while a finding blames the group for another process's stalls. Absent otherwise.",
@@ -47,7 +52,8 @@ pub const FINDINGS: &[Family<Of>] = &[
             }
         },
     )
-    .by(&["kind"]),
+    .by(&["kind"])
+    .from(Detail::Least),
 ];
 
 pub const ENDINGS: &[Family<EndingView>] = &[gauge::<EndingView>(
@@ -56,3 +62,24 @@ pub const ENDINGS: &[Family<EndingView>] = &[gauge::<EndingView>(
     |times, out| times.iter().for_each(|(reason, at)| out.add([reason.key()], seconds(*at))),
 )
 .by(&["reason"])];
+
+pub const RECENT: &[Family<FindingView>] = &[info::<FindingView>(
+    "pagestall_finding_info",
+    "What a finding is about, who is to blame, and the link to its report. A group has one for each kind, until 15 minutes after the finding, without a `pid` label. Only a trusted client gets `subject`.",
+    |FindingView { incident, url }, out| {
+        let (finding, culprit) = (&incident.finding, incident.culprit.as_ref());
+        let [namespace, pod, _] = Pod::keys(culprit.and_then(|it| it.pod.as_ref())).map(|it| it.1);
+        let [name, namespace, pod] = [culprit.map(|it| &it.name), namespace, pod].map(|it| it.map(ToString::to_string));
+        let labels = [
+            Some(finding.kind.key().to_owned()),
+            finding.reason.map(Reason::key).map(str::to_owned),
+            incident.subject().filter(|_| out.has_subjects),
+            name,
+            namespace,
+            pod,
+            Some(url.clone()),
+        ];
+        out.add(labels.map(Option::unwrap_or_default), 1u64);
+    },
+)
+.by(&["kind", "reason", "subject", "culprit", "culprit_namespace", "culprit_pod", "url"])];

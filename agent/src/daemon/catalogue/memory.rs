@@ -3,6 +3,7 @@
 use pagestall_model::{Counter, Direction, FaultKind, Figure, seconds};
 
 use super::family::{Family, Value, counter, gauge, histogram};
+use crate::daemon::series::Detail;
 use crate::daemon::totals::GroupView;
 
 type Of = GroupView;
@@ -19,7 +20,8 @@ pub const MEMORY: &[Family<Of>] = &[
             out.add(["minor"], group.usage.minor_faults);
         },
     )
-    .by(&["kind"]),
+    .by(&["kind"])
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_page_faults_by_memory_total",
         "Page faults by the kind of memory that they touched. A running thread's last few are not yet included. Where the kernel cannot tell, file or anon is absent and counts as unknown.",
@@ -49,7 +51,8 @@ pub const MEMORY: &[Family<Of>] = &[
         "Bytes that the group inserted into the page cache.",
         |group, out| out.only(group.usage.inserted_bytes),
     )
-    .needs(Figure::Inserts),
+    .needs(Figure::Inserts)
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_page_cache_inserted_folios_total",
         "Folios that the group inserted into the page cache, for each size in bytes that has occurred.",
@@ -67,18 +70,21 @@ pub const MEMORY: &[Family<Of>] = &[
         "Bytes of the group's files that were evicted from the page cache, whichever process needed the memory.",
         |group, out| out.only(group.usage.evicted_bytes),
     )
-    .needs(Figure::Evictions),
+    .needs(Figure::Evictions)
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_page_cache_refault_bytes_total",
         "Refaults: bytes that the group reread after their eviction, however long ago that was.",
         |group, out| out.only(group.usage[Counter::RefaultBytes]),
     )
-    .needs(Figure::Refaults),
+    .needs(Figure::Refaults)
+    .from(Detail::Main),
     gauge::<Of>(
         "pagestall_private_memory_bytes",
         "Resident anonymous memory of the live processes, by the kernel's approximate count.",
         |group, out| out.only(group.levels.private_bytes),
-    ),
+    )
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_private_memory_growth_bytes_total",
         "Growth of resident anonymous memory.",
@@ -91,7 +97,8 @@ pub const MEMORY: &[Family<Of>] = &[
         |group, out| out.each(Direction::ALL.map(Direction::key), group.usage.block_bytes.0),
     )
     .by(&["direction"])
-    .needs(Figure::BlockBytes),
+    .needs(Figure::BlockBytes)
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_block_io_writeback_bytes_total",
         "The part of the written bytes that was a kernel flusher's writeback.",

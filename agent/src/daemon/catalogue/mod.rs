@@ -14,7 +14,7 @@ mod time;
 pub use cgroup::CGROUP;
 pub use daemon::DAEMON;
 pub use family::{Family, Sample, Samples, Value};
-pub use findings::ENDINGS;
+pub use findings::{ENDINGS, RECENT};
 
 use super::totals::GroupView;
 

@@ -8,6 +8,7 @@ use pagestall_model::{
 };
 
 use super::{CGROUP, DAEMON, Family, findings, memory, requests, time};
+use crate::daemon::series::Detail;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
 const MARK: &str =
@@ -23,10 +24,15 @@ fn table<T>(title: &str, families: &[Family<T>]) -> String {
     text += "|---|---|---|---|---|\n";
     for family in families {
         text += &format!(
-            "| `{}` | {}{} | {} | {} | {} |\n",
+            "| `{}` | {}{}{} | {} | {} | {} |\n",
             family.name,
             family.kind.as_str(),
             if family.once_used { ", once used" } else { "" },
+            match family.detail {
+                Detail::Least => ", always",
+                Detail::Main => ", main",
+                Detail::Full => "",
+            },
             quoted(family.labels),
             quoted(family.needs.map(Figure::key).as_slice()),
             family.help,
@@ -63,6 +69,7 @@ fn metric_reference_is_current() {
         table("Per group: with `--function-probes`", memory::FUNCTIONS),
         table("Per group: requests", requests::REQUESTS),
         table("Per group: findings", findings::FINDINGS),
+        table("Per group: recent findings", findings::RECENT),
         table("Per group: kills and restarts", findings::ENDINGS),
         table("Per cgroup", CGROUP),
         table("The host and the daemon", DAEMON),

@@ -3,6 +3,7 @@
 use pagestall_model::{Figure, Histogram, seconds};
 
 use super::family::{Family, Value, counter, histogram};
+use crate::daemon::series::Detail;
 use crate::daemon::totals::GroupView;
 
 type Of = GroupView;
@@ -17,21 +18,24 @@ pub const REQUESTS: &[Family<Of>] = &[
         |group, out| out.only(latency(&group.usage.served)),
     )
     .needs(Figure::Requests)
-    .once_used(),
+    .once_used()
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_dependency_requests_total",
         "Requests that the group made of others, and got a reply to.",
         |group, out| out.only(group.usage.asked.count()),
     )
     .needs(Figure::Requests)
-    .once_used(),
+    .once_used()
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_dependency_seconds_total",
         "The time that those requests took.",
         |group, out| out.only(seconds(group.usage.asked.sum_ns)),
     )
     .needs(Figure::Requests)
-    .once_used(),
+    .once_used()
+    .from(Detail::Main),
 ];
 
 fn latency(histogram: &Histogram) -> Value {

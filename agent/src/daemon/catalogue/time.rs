@@ -3,6 +3,7 @@
 use pagestall_model::{Behind, Cause, Counter, CpuIn, Figure, Preemptor, Queued, seconds};
 
 use super::family::{Family, counter, gauge};
+use crate::daemon::series::Detail;
 use crate::daemon::totals::GroupView;
 
 type Of = GroupView;
@@ -13,7 +14,8 @@ pub const TIME: &[Family<Of>] = &[
         "Thread time by cause, including waits still in progress. Each instant of a thread's life has exactly one cause.",
         |group, out| out.each(Cause::ALL.map(Cause::key), group.usage.time_ns.0.map(seconds)),
     )
-    .by(&["cause"]),
+    .by(&["cause"])
+    .from(Detail::Least),
     counter::<Of>(
         "pagestall_futex_behind_seconds_total",
         "Futex waits that have ended, by what held up the waker. The causes timeout, idle and unknown count as parked time.",
@@ -22,7 +24,8 @@ pub const TIME: &[Family<Of>] = &[
             out.each(Behind::ALL.map(Behind::key), ns.map(seconds));
         },
     )
-    .by(&["cause"]),
+    .by(&["cause"])
+    .from(Detail::Main),
     counter::<Of>(
         "pagestall_futex_convoy_waits_total",
         "Waits for a lock whose holder was held up by page faults.",
@@ -100,12 +103,14 @@ pub const TIME: &[Family<Of>] = &[
         "pagestall_processes",
         "Live processes.",
         |group, out| out.only(group.levels.processes),
-    ),
+    )
+    .from(Detail::Least),
     gauge::<Of>(
         "pagestall_threads",
         "Threads of the live processes, including threads that exited since the previous collection.",
         |group, out| out.only(group.levels.threads),
-    ),
+    )
+    .from(Detail::Least),
     gauge::<Of>(
         "pagestall_convoy_threads",
         "Threads that repeatedly wait on futexes behind page faults.",

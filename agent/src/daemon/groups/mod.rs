@@ -3,7 +3,7 @@
 //! A group is the processes that share a name and a cgroup ([`Key`]). At most `max_groups` have a
 //! *place*, which means series of their own. When there are too many, a busy group displaces a much
 //! quieter one ([`Priority`]). A group also loses its place once it has had no process for
-//! `expire_after`.
+//! `expire_after`. Idle kernel threads get none.
 //!
 //! Invariants:
 //!
@@ -24,9 +24,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use key::{Key, Labels};
+pub use key::{Key, Labels, cgroup_labels};
 use pagestall_model::{Name, Process, Usage, Window};
-use priority::Priority;
+pub use priority::Priority;
 
 /// How many groups without a place keep their totals, and how many exited ones keep their priority.
 const REMEMBERED: usize = 1024;
@@ -36,6 +36,8 @@ pub struct Grouping {
     pub max_groups: usize,
     pub expire_after: Duration,
     pub per_pid: bool,
+    /// `None` for the default, which grows with the number of pods.
+    pub max_series: Option<usize>,
 }
 
 /// Gauges of a group's live processes at the last collection.
@@ -164,7 +166,9 @@ impl Groups {
         let expiry = self.grouping.expire_after.as_secs_f64();
         let (mut placed, mut waiting) = (Vec::new(), Vec::new());
         for group in self.all.values_mut() {
-            if group.priority.unseen > expiry {
+            if group.priority.unseen > expiry
+                || !group.priority.is_of_interest(group.place.is_some())
+            {
                 group.retire(&mut self.overflow);
             } else if group.place.is_some() {
                 placed.push(group);
@@ -232,6 +236,10 @@ impl Groups {
             (key.cloned(), usage, levels)
         };
         places.into_iter().map(show).collect()
+    }
+
+    pub fn priority(&self, key: &Key) -> Priority {
+        self.all.get(key).map(|it| it.priority).unwrap_or_default()
     }
 
     /// How many groups it keeps anything of.

@@ -11,6 +11,8 @@ const ALIVE: f64 = 0.2;
 /// Together with the double weight of work in [`Priority::score_to_displace`], this keeps equally
 /// busy groups from trading places.
 const MARGIN: f64 = 0.1;
+/// Less work than this, which is about a thousandth of a CPU, is none to speak of.
+const SLIGHT: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Priority {
@@ -20,6 +22,9 @@ pub struct Priority {
     /// Seconds since a window last held one of its processes.
     pub unseen: f64,
     alive: bool,
+    is_kernel: bool,
+    /// It is a stage of runc, which starts a container and then takes the program's name.
+    is_launcher: bool,
 }
 
 impl Priority {
@@ -40,6 +45,18 @@ impl Priority {
         self.lived += seconds(process.usage.thread_ns).min(elapsed);
         self.unseen = 0.0;
         self.alive |= !process.exited;
+        self.is_kernel = process.job.is_some();
+        self.is_launcher = process.name.bytes().starts_with(b"runc:[");
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.work >= SLIGHT
+    }
+
+    /// Whether it is worth a place. One that it has already is kept until it is far quieter.
+    pub fn is_of_interest(&self, has_place: bool) -> bool {
+        let least = if has_place { SLIGHT / 100.0 } else { SLIGHT };
+        !self.is_launcher && (!self.is_kernel || self.work >= least)
     }
 
     pub fn is_alive(&self) -> bool {

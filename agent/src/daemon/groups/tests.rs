@@ -14,6 +14,7 @@ fn groups(max_groups: usize) -> Groups {
         max_groups,
         expire_after: Duration::from_secs(60),
         per_pid: false,
+        max_series: None,
     })
 }
 

@@ -1,10 +1,16 @@
-//! TLS and the bearer token, each optional.
+//! Who may ask for what, and TLS.
+//!
+//! With a token, everybody needs it. Without one, only this host is served. The health checks are open
+//! to all, and so are the metrics with `--public-metrics`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hyper::header::{AUTHORIZATION, HeaderMap};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue};
+use hyper::http::uri::Authority;
 use rustls::ServerConfig;
 use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
@@ -12,6 +18,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use subtle::ConstantTimeEq;
 
 use super::secrets::{Reloaded, Secret};
+use crate::daemon::Address;
 
 /// This is well within the limit on a request's headers.
 const LONGEST_TOKEN: usize = 4096;
@@ -19,12 +26,26 @@ const LONGEST_TOKEN: usize = 4096;
 pub struct Access {
     tls: Option<Reloaded<ServerConfig, 2>>,
     token: Option<Reloaded<Vec<u8>, 1>>,
+    pub has_public_metrics: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Trusted,
+    /// It lacks the token.
+    Unknown,
+    /// There is no token, and it is on another host.
+    Remote,
+    /// There is no token, and it asked this host by a strange name. A web page can make a browser do
+    /// that, and then read the answer (DNS rebinding).
+    Misdirected,
 }
 
 impl Access {
     pub fn new(
         certificate_and_key: Option<(PathBuf, PathBuf)>,
         token: Option<PathBuf>,
+        has_public_metrics: bool,
     ) -> Result<Self> {
         let pair = |(chain, key)| [Secret("--tls-cert", chain), Secret("--tls-key", key)];
         let tls = certificate_and_key.map(|it| Reloaded::new(pair(it), parse_tls));
@@ -32,6 +53,7 @@ impl Access {
         Ok(Self {
             tls: tls.transpose()?,
             token: token.transpose()?,
+            has_public_metrics,
         })
     }
 
@@ -43,19 +65,64 @@ impl Access {
         if self.tls.is_some() { "https" } else { "http" }
     }
 
-    pub fn is_open(&self) -> bool {
-        self.tls.is_none() && self.token.is_none()
+    /// What the operator should know about listening beyond loopback.
+    pub fn warning(&self) -> Option<&'static str> {
+        match (
+            self.has_public_metrics,
+            self.token.is_some(),
+            self.tls.is_some(),
+        ) {
+            (true, ..) => Some(
+                "anyone who can reach it can read the name and cgroup of every process, because of --public-metrics",
+            ),
+            (_, false, _) => {
+                Some("other hosts are refused, since there is no token. Add --token-file")
+            }
+            (_, _, false) => {
+                Some("the token crosses the network unencrypted. Add --tls-cert with --tls-key")
+            }
+            _ => None,
+        }
     }
 
-    pub fn admits(&self, headers: &HeaderMap) -> bool {
-        let offered = headers
-            .get(AUTHORIZATION)
-            .and_then(|it| it.to_str().ok()?.split_once(' '));
-        let offered = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        self.token.as_ref().is_none_or(|token| {
-            offered.is_some_and(|(_, it)| it.trim().as_bytes().ct_eq(&token.current()).into())
-        })
+    pub fn standing(&self, peer: IpAddr, headers: &HeaderMap, own: &Address) -> Standing {
+        match &self.token {
+            Some(token) if offered(headers).is_some_and(|it| it.ct_eq(&token.current()).into()) => {
+                Standing::Trusted
+            }
+            Some(_) => Standing::Unknown,
+            None if !peer.to_canonical().is_loopback() => Standing::Remote,
+            None if headers.get(HOST).is_none_or(|it| is_this_host(it, own)) => Standing::Trusted,
+            None => Standing::Misdirected,
+        }
     }
+}
+
+/// A bearer token, or the password of basic authentication, which is what a browser can send.
+fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, text) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(text.trim().into()),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(text.trim()).ok()?;
+            Some(
+                pair.splitn(2, |byte| *byte == b':')
+                    .nth(1)?
+                    .trim_ascii()
+                    .into(),
+            )
+        }
+        _ => None,
+    }
+}
+
+fn is_this_host(header: &HeaderValue, own: &Address) -> bool {
+    Authority::try_from(header.as_bytes()).is_ok_and(|it| {
+        let host = it.host();
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || host.eq_ignore_ascii_case("localhost")
+            || own.has_host(host)
+    })
 }
 
 fn parse_token([file]: &[Secret; 1], [bytes]: &[Vec<u8>; 1]) -> Result<Vec<u8>> {
@@ -95,4 +162,95 @@ fn parse_tls(
             "cannot use {chain_file} with {key_file} ({error}); expected X.509 v3, and RSA of 2048 bits or more, P-256, P-384 or Ed25519"
         ),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn who_is_trusted() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "s:cret\n").unwrap();
+        let [open, locked] =
+            [None, Some(file.path().into())].map(|it| Access::new(None, it, false).unwrap());
+        let own = Address::parse("http://db-1.example:1").unwrap();
+        let basic = |pair: &str| format!("Basic {}", BASE64_STANDARD.encode(pair));
+        for (access, peer, header, standing) in [
+            (
+                &open,
+                "127.0.0.1",
+                (HOST, "localhost:1".into()),
+                Standing::Trusted,
+            ),
+            (
+                &open,
+                "::ffff:127.0.0.1",
+                (HOST, "[::1]:1".into()),
+                Standing::Trusted,
+            ),
+            (
+                &open,
+                "::1",
+                (HOST, "DB-1.example".into()),
+                Standing::Trusted,
+            ),
+            (
+                &open,
+                "127.0.0.1",
+                (HOST, "localhost.example".into()),
+                Standing::Misdirected,
+            ),
+            (
+                &open,
+                "192.0.2.1",
+                (HOST, "localhost".into()),
+                Standing::Remote,
+            ),
+            (
+                &locked,
+                "127.0.0.1",
+                (HOST, "localhost".into()),
+                Standing::Unknown,
+            ),
+            (
+                &locked,
+                "192.0.2.1",
+                (AUTHORIZATION, "bearer s:cret".into()),
+                Standing::Trusted,
+            ),
+            (
+                &locked,
+                "192.0.2.1",
+                (AUTHORIZATION, basic("me:s:cret")),
+                Standing::Trusted,
+            ),
+            (
+                &locked,
+                "192.0.2.1",
+                (AUTHORIZATION, basic(":s:cret ")),
+                Standing::Trusted,
+            ),
+            (
+                &locked,
+                "192.0.2.1",
+                (AUTHORIZATION, basic("s:cret")),
+                Standing::Unknown,
+            ),
+            (
+                &locked,
+                "192.0.2.1",
+                (AUTHORIZATION, basic("me:")),
+                Standing::Unknown,
+            ),
+        ] {
+            let headers =
+                HeaderMap::from_iter([(header.0, HeaderValue::from_str(&header.1).unwrap())]);
+            assert_eq!(
+                access.standing(peer.parse().unwrap(), &headers, &own),
+                standing,
+                "{peer} {headers:?}"
+            );
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The HTTP server for `/metrics` and the health checks.
+//! The HTTP server for `/metrics`, the incidents, their reports and the health checks.
 //!
 //! It runs on a single-threaded runtime apart from the collector, and only handles responses that
 //! the collector has finished encoding. So no client can hold up collection.
@@ -8,19 +8,25 @@
 //! up, [`clients`] closes the oldest instead of refusing new ones, so a prompt scraper always gets
 //! in.
 //!
-//! [`access`] checks the optional TLS and bearer token, [`routes`] answers each path, and
-//! [`accept`] chooses the format.
+//! [`access`] says who is trusted, [`routes`] answers each path, and [`accept`] chooses the format.
+//! [`reports`] and lists of incidents are made elsewhere, and take [`turns`].
 
 mod accept;
 mod access;
 mod clients;
+mod query;
+mod reports;
 mod routes;
 mod secrets;
+mod turns;
 
 use std::convert::Infallible;
+use std::ffi::OsString;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -32,21 +38,68 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::access::Access;
 use self::clients::{Client, Clients};
+use self::query::ParsePeriod;
+use self::reports::Reports;
+pub use self::reports::{
+    COMMAND as REPORT_COMMAND, Format as ReportFormat, MEMORY as REPORT_MEMORY,
+};
+use self::routes::Routes;
+use self::turns::Turns;
+use super::Address;
 use super::collector::Handle;
+use super::incidents::Board;
+use super::record::Counts;
 
 const HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 
-pub async fn serve(listener: TcpListener, access: Access, collector: Handle) -> Infallible {
-    let access = Arc::new(access);
+/// Where and to whom the daemon serves.
+pub struct Site {
+    pub listener: std::net::TcpListener,
+    pub access: Access,
+    pub address: Address,
+    pub parse_period: ParsePeriod,
+    /// Extra flags for the command that makes a report.
+    pub report_flags: Vec<OsString>,
+}
+
+/// The status and the reason with which a request is not answered.
+struct Refusal(StatusCode, String);
+
+impl Refusal {
+    fn bad(why: String) -> Self {
+        Self(StatusCode::BAD_REQUEST, why)
+    }
+
+    fn unavailable(why: String) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, why)
+    }
+}
+
+/// Serves until it is dropped.
+pub async fn serve(
+    site: Site,
+    collector: Handle,
+    board: Arc<Board>,
+    record: Option<Arc<Counts>>,
+) -> std::io::Result<Infallible> {
+    site.listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(site.listener)?;
+    let routes = Arc::new(Routes {
+        access: site.access,
+        address: site.address,
+        collector,
+        board,
+        reports: Reports::new(record, site.report_flags),
+        parse_period: site.parse_period,
+        turns: Turns::new(16),
+    });
     let clients = Arc::new(Clients::new(free_descriptors()));
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => {
-                clients.admit(|client| {
-                    serve_client(stream, client, access.clone(), collector.clone())
-                });
+            Ok((stream, peer)) => {
+                clients.admit(|client| serve_client(stream, peer.ip(), client, routes.clone()));
                 // Let the new task read its request before a flood of later connections can
                 // displace it.
                 task::yield_now().await;
@@ -66,16 +119,11 @@ fn free_descriptors() -> usize {
     (limit as usize).saturating_sub(open)
 }
 
-async fn serve_client(
-    mut stream: TcpStream,
-    client: Client,
-    access: Arc<Access>,
-    collector: Handle,
-) {
+async fn serve_client(mut stream: TcpStream, peer: IpAddr, client: Client, routes: Arc<Routes>) {
     const HANDSHAKE: u8 = 22;
     const NOT_TLS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nthis port speaks TLS: use https://\n";
-    let Some(config) = access.tls() else {
-        return serve_request(stream, client, &access, &collector).await;
+    let Some(config) = routes.access.tls() else {
+        return serve_request(stream, peer, client, &routes).await;
     };
     let handshake = async {
         let mut first = [0];
@@ -92,19 +140,19 @@ async fn serve_client(
         accepted.await.ok()
     };
     if let Ok(Some(stream)) = time::timeout(HEAD_TIME, handshake).await {
-        serve_request(stream, client, &access, &collector).await;
+        serve_request(stream, peer, client, &routes).await;
     }
 }
 
 async fn serve_request(
     stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: IpAddr,
     client: Client,
-    access: &Access,
-    collector: &Handle,
+    routes: &Routes,
 ) {
     let service = service_fn(|request| async {
         client.has_asked();
-        let response = routes::respond(request, access, collector).await;
+        let response = routes.respond(request, peer).await;
         client.holds(response.body());
         Ok::<_, Infallible>(response.map(http_body_util::Full::new))
     });

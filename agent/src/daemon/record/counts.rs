@@ -20,7 +20,7 @@ impl Counts {
         *self.place.lock().unwrap_or_else(PoisonError::into_inner) = (folder.to_owned(), segment);
     }
 
-    pub(super) fn place(&self) -> (PathBuf, u64) {
+    pub fn place(&self) -> (PathBuf, u64) {
         self.place
             .lock()
             .unwrap_or_else(PoisonError::into_inner)

@@ -165,6 +165,11 @@ impl Recorder {
             .unwrap_or(now + length);
     }
 
+    /// The file of a triggered profile that has ended since the last call.
+    pub fn take_profile(&mut self) -> Option<PathBuf> {
+        self.profiles.as_mut()?.saved.take()
+    }
+
     fn send(&mut self) {
         let window = std::mem::take(&mut self.pending);
         if window.duration_ns > 0 && self.queue.try_send(window).is_err() {

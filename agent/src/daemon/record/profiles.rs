@@ -6,19 +6,20 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use pagestall_diagnose::Judgement;
 use pagestall_model::{SECOND_NS, Window, units};
-use pagestall_store::{Keep, profile_name};
+use pagestall_store::{Content, Keep};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::counts::Counts;
 use super::trigger::Trigger;
+use crate::daemon::children;
 use crate::daemon::logging::say;
 
 /// The hidden subcommand that takes a profile.
@@ -33,8 +34,15 @@ pub struct Profiles {
     counts: Arc<Counts>,
     trigger: Trigger,
     judged_at: u64,
-    /// The profile under way, and when it began.
-    running: Option<(Child, Instant)>,
+    running: Option<Running>,
+    /// The file of the profile that has just ended.
+    pub saved: Option<PathBuf>,
+}
+
+struct Running {
+    child: Child,
+    began: Instant,
+    file: PathBuf,
 }
 
 impl Profiles {
@@ -46,6 +54,7 @@ impl Profiles {
             trigger: Trigger::default(),
             judged_at: 0,
             running: None,
+            saved: None,
         }
     }
 
@@ -70,53 +79,48 @@ impl Profiles {
         if !pids.is_empty() {
             self.counts.profiles.fetch_add(1, Relaxed);
             match self.start(&pids, now.wall_ns) {
-                Ok(child) => self.running = Some((child, Instant::now())),
+                Ok(running) => self.running = Some(running),
                 Err(error) => self.fail(&format!("it could not be started: {error}")),
             }
         }
     }
 
-    fn start(&self, pids: &BTreeSet<u32>, wall_ns: u64) -> io::Result<Child> {
+    fn start(&self, pids: &BTreeSet<u32>, wall_ns: u64) -> io::Result<Running> {
         let (folder, segment) = self.counts.place();
-        let file = folder.join(profile_name(segment.max(1), wall_ns));
-        // This link leads to the running program even after an upgrade has replaced its file.
-        Command::new("/proc/self/exe")
-            .arg0(std::env::args_os().next().unwrap_or_default())
-            .arg(COMMAND)
+        let file =
+            std::path::absolute(folder.join(Content::Profile.file_name(segment.max(1), wall_ns)))?;
+        let child = children::command(COMMAND)
             .arg(format!("--most-bytes={}", self.keep.segment_bytes() / 2))
             .args(&self.flags)
-            .arg(std::path::absolute(file)?)
+            .arg(&file)
             .args(pids.iter().map(u32::to_string))
-            // Nothing reads its log until it has ended, so a long one would fill the pipe.
-            .env_remove("PAGESTALL_LOG")
-            .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .spawn()
+            .spawn()?;
+        let began = Instant::now();
+        Ok(Running { child, began, file })
     }
 
     fn is_running(&mut self) -> bool {
-        let ended = self
-            .running
-            .take_if(|it| !matches!(it.0.try_wait(), Ok(None)));
-        if let Some((child, began)) = ended
+        let ended = (self.running).take_if(|it| !matches!(it.child.try_wait(), Ok(None)));
+        if let Some(Running { child, began, file }) = ended
             && let Ok(output) = child.wait_with_output()
-            && !output.status.success()
         {
-            let said = String::from_utf8_lossy(&output.stderr);
-            self.fail(&match (output.status.code(), said.lines().last()) {
-                (Some(1), Some(last)) => last.trim_start_matches("pagestall: ").to_owned(),
-                _ if began.elapsed() > LONGEST => {
-                    format!(
-                        "it had not ended after {}",
-                        units::seconds(LONGEST.as_secs_f64())
-                    )
+            match children::error_of(&output) {
+                _ if output.status.success() => self.saved = Some(file),
+                Some(why) => self.fail(&why),
+                None if began.elapsed() > LONGEST => {
+                    let longest = units::seconds(LONGEST.as_secs_f64());
+                    self.fail(&format!("it had not ended after {longest}"));
                 }
-                _ => format!("it ended with {}", output.status),
-            });
+                None => self.fail(&format!("it ended with {}", output.status)),
+            }
         }
-        if let Some((child, _)) = self.running.as_mut().filter(|it| it.1.elapsed() > LONGEST) {
-            _ = child.kill();
+        if let Some(stuck) = self
+            .running
+            .as_mut()
+            .filter(|it| it.began.elapsed() > LONGEST)
+        {
+            _ = stuck.child.kill();
         }
         self.running.is_some()
     }
@@ -130,7 +134,7 @@ impl Profiles {
 
     /// Asks a running profile to save what it has so far, and waits for it until `deadline`.
     pub fn finish(self, deadline: Instant) {
-        let Some((mut child, _)) = self.running else {
+        let Some(Running { mut child, .. }) = self.running else {
             return;
         };
         _ = kill_process(Pid::from_child(&child), Signal::TERM);

@@ -44,14 +44,12 @@ impl Trigger {
         recent: &Judgement,
     ) -> BTreeSet<u32> {
         self.last_triggered.retain(|_, at| now - *at < COOLDOWN_NS);
-        let own = latest.processes.values().find(|it| it.watcher);
         let (mut pids, mut findings) = (Vec::new(), Vec::new());
         for finding in recent.findings.iter().filter(|it| it.kind != Kind::Killed) {
             let first = &recent.window.processes[&finding.processes[0]];
             let members = recorded.processes.values().filter(|it| it.is_like(first));
             let is_busy = members.map(Process::weight).sum::<u64>() > recorded.duration_ns / 100;
-            // An earlier profile is a process of the same name, and must not trigger the next.
-            if !is_busy || own.is_some_and(|own| own.name == first.name) {
+            if !is_busy {
                 continue;
             }
             let victims = pids_of(latest, |_, it| it.is_like(first));

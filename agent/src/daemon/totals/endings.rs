@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pagestall_diagnose::{Reason, reason_for_ending};
-use pagestall_model::{SECOND_NS, Window};
+use pagestall_model::{Pod, SECOND_NS, Window};
 
 use crate::daemon::groups::{Key, Labels};
 
@@ -14,7 +14,7 @@ const MOST_GROUPS: usize = 64;
 pub type EndingView = BTreeMap<Reason, u64>;
 
 #[derive(Default)]
-pub struct RecentEndings(BTreeMap<Key, EndingView>);
+pub struct RecentEndings(BTreeMap<(Key, Option<Pod>), EndingView>);
 
 impl RecentEndings {
     pub fn add(&mut self, window: &Window) {
@@ -23,7 +23,7 @@ impl RecentEndings {
                 reason_for_ending(ending).zip(window.processes.get(&ending.process))
             {
                 self.0
-                    .entry(Key::of(process, false))
+                    .entry((Key::of(process, false), process.pod.clone()))
                     .or_default()
                     .insert(reason, ending.at_ns);
             }
@@ -43,7 +43,7 @@ impl RecentEndings {
         Vec::from_iter(
             self.0
                 .iter()
-                .map(|(key, times)| (key.labels(), times.clone())),
+                .map(|((key, pod), times)| (key.labels(pod.as_ref()), times.clone())),
         )
     }
 }

@@ -1,25 +1,30 @@
 //! Everything that the daemon has accumulated, and the snapshot of it that one scrape gets.
 
 mod endings;
+mod findings;
 mod requests;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use pagestall_diagnose::{Finding, Fit, Judge, Judgement, Kind, Reason};
+use pagestall_diagnose::{Finding, Fit, Incident, Judge, Judgement, Kind, Reason};
 use pagestall_model::{
     Hook, Host, LimitingCgroup, Loss, ProcessId, Selection, Sources, Table, Tally, Usage, Window,
-    container,
 };
 
 pub use self::endings::EndingView;
 use self::endings::RecentEndings;
+pub use self::findings::FindingView;
+use self::findings::RecentFindings;
+use super::Address;
 use super::cgroups::{Cgroup, Cgroups};
-use super::groups::{Grouping, Groups, Key, Labels, Levels};
+use super::groups::{Grouping, Groups, Key, Labels, Levels, Priority, cgroup_labels};
 use super::record::Counts;
+use super::series::{Detail, SeriesLimit};
 use super::working_sets::WorkingSets;
 
 pub struct GroupView {
@@ -29,12 +34,19 @@ pub struct GroupView {
     pub findings: BTreeMap<Kind, f64>,
     pub reasons: BTreeSet<(Kind, Reason)>,
     pub blamed_for: BTreeSet<Kind>,
+    pub priority: Priority,
+    /// It has had a finding lately.
+    pub is_troubled: bool,
+    /// Its place in [`Snapshot::cgroups`].
+    pub cgroup: Option<usize>,
+    pub detail: Detail,
 }
 
 pub struct CgroupView {
     pub cgroup: Cgroup,
     pub busy_threads: f64,
     pub fit: Option<(LimitingCgroup, Fit)>,
+    pub is_shown: bool,
 }
 
 /// The health of the collector and the probes.
@@ -49,12 +61,15 @@ pub struct Health {
     pub collecting: Duration,
     pub scrape_began: Option<Instant>,
     pub record: Option<Arc<Counts>>,
+    pub dropped_lines: Arc<AtomicU64>,
 }
 
 pub struct Snapshot {
     pub groups: Vec<(Labels, GroupView)>,
     pub cgroups: Vec<(Labels, CgroupView)>,
     pub endings: Vec<(Labels, EndingView)>,
+    pub findings: Vec<(Labels, FindingView)>,
+    pub address: Address,
     pub host: Host,
     pub sources: Sources,
     pub losses: Tally<Loss, { Loss::COUNT }>,
@@ -67,17 +82,23 @@ pub struct Totals {
     groups: Groups,
     cgroups: Cgroups,
     endings: RecentEndings,
+    pub findings: RecentFindings,
+    address: Address,
+    series: SeriesLimit,
     judge: Judge,
     pub working_sets: WorkingSets,
     losses: Tally<Loss, { Loss::COUNT }>,
 }
 
 impl Totals {
-    pub fn new(grouping: Grouping) -> Self {
+    pub fn new(grouping: Grouping, address: Address) -> Self {
         Self {
             groups: Groups::new(grouping),
             cgroups: Cgroups::default(),
             endings: RecentEndings::default(),
+            findings: RecentFindings::default(),
+            address,
+            series: SeriesLimit::new(grouping.max_series),
             judge: Judge::default(),
             working_sets: WorkingSets::default(),
             losses: Tally::default(),
@@ -94,6 +115,7 @@ impl Totals {
         self.cgroups.add(window, &self.groups.cgroups());
         self.working_sets.add(window);
         self.endings.add(window);
+        self.findings.expire(window.start.wall_ns);
         self.judge.slide(trimmed);
     }
 
@@ -108,47 +130,79 @@ impl Totals {
             findings,
             ..
         } = self.recent();
-        let view = |(key, usage, levels)| {
+        // Just after the start there is too little data to judge.
+        let findings = if recent.seconds() < 1.0 {
+            Vec::new()
+        } else {
+            findings
+        };
+        for finding in findings.iter().rev() {
+            self.findings.add(Incident::of(finding.clone(), &recent));
+        }
+
+        let shown = self.groups.show();
+        let paths = shown.iter().filter_map(|it| Some(&it.0.as_ref()?.cgroup));
+        let paths = BTreeSet::from_iter(paths.cloned());
+        let cgroups = Vec::from_iter(
+            paths
+                .iter()
+                .filter_map(|path| Some((path, self.cgroups.get(path)?))),
+        );
+        let view = |(key, usage, levels): (Option<Key>, _, _)| {
             let view = GroupView {
                 usage,
                 levels,
                 findings: BTreeMap::new(),
                 reasons: BTreeSet::new(),
                 blamed_for: BTreeSet::new(),
+                priority: key
+                    .as_ref()
+                    .map(|it| self.groups.priority(it))
+                    .unwrap_or_default(),
+                is_troubled: key.as_ref().is_some_and(|it| self.findings.has(it)),
+                cgroup: key
+                    .as_ref()
+                    .and_then(|key| cgroups.binary_search_by_key(&&key.cgroup, |it| it.0).ok()),
+                detail: Detail::Least,
             };
             (key, view)
         };
-        let mut groups: Vec<_> = self.groups.show().into_iter().map(view).collect();
+        let mut groups: Vec<_> = shown.into_iter().map(view).collect();
         self.add_findings(&recent, findings, &mut groups);
 
-        let keys = groups.iter().filter_map(|(key, _)| key.as_ref());
-        let paths: BTreeSet<_> = keys.map(|key| &key.cgroup).collect();
         let working_sets = self.working_sets.sizes();
-        let cgroups = paths.into_iter().filter_map(|path| {
-            let cgroup = self.cgroups.get(path)?.clone();
+        let cgroup_view = |&(path, cgroup): &(_, &Cgroup)| {
             let memory = cgroup.memory.as_ref();
             let view = CgroupView {
                 busy_threads: memory.map_or(1.0, |memory| recent.busy_threads(memory)),
                 fit: working_sets.of(path),
-                cgroup,
+                cgroup: cgroup.clone(),
+                is_shown: false,
             };
-            Some((container::labels(path.to_string()), view))
-        });
-        let labelled = |(key, view): (Option<Key>, _)| {
-            let labels = key.map_or_else(Key::overflow_labels, |key| key.labels());
-            (labels, view)
+            (cgroup_labels(path, cgroup.pod.as_ref()), view)
         };
-        Snapshot {
-            cgroups: cgroups.collect(),
+        let labelled = |(key, view): (Option<Key>, GroupView)| {
+            let pod = view.cgroup.and_then(|at| cgroups[at].1.pod.as_ref());
+            (
+                key.map_or_else(Key::overflow_labels, |key| key.labels(pod)),
+                view,
+            )
+        };
+        let mut snapshot = Snapshot {
+            cgroups: cgroups.iter().map(cgroup_view).collect(),
             groups: groups.into_iter().map(labelled).collect(),
             endings: self.endings.show(),
+            findings: (self.findings).show(health.record.as_ref().map(|_| &self.address)),
+            address: self.address.clone(),
             host: recent.host,
             sources: recent.sources,
             losses: self.losses,
             max_groups: self.groups.grouping.max_groups,
             displaced: self.groups.displaced,
             health,
-        }
+        };
+        self.series.apply(&mut snapshot);
+        snapshot
     }
 
     /// Assigns findings to `groups`, which must be in the order of [`Groups::show`]: by key, and
@@ -159,10 +213,6 @@ impl Totals {
         findings: Vec<Finding>,
         groups: &mut [(Option<Key>, GroupView)],
     ) {
-        // Just after the start there is too little data to judge.
-        if recent.seconds() < 1.0 {
-            return;
-        }
         let overflow = groups.len() - 1;
         let locate = |groups: &[(Option<Key>, GroupView)], id: &ProcessId| {
             let process = recent.processes.get(id)?;

@@ -21,9 +21,10 @@ impl Daemon {
             max_groups,
             expire_after: Duration::from_secs(300),
             per_pid: false,
+            max_series: None,
         };
         Self {
-            totals: Totals::new(grouping),
+            totals: Totals::new(grouping, Address::parse("http://node:1").unwrap()),
             trimmer: Trimmer::default(),
             seconds: 0,
         }
@@ -49,6 +50,7 @@ impl Daemon {
         let text = encode(
             Arc::new(self.totals.snapshot(Health::default())),
             Format::Text,
+            true,
         )
         .unwrap();
         let samples = text.lines().filter(|line| !line.starts_with('#'));
@@ -171,4 +173,57 @@ fn the_thrash_alerts_series_appears_for_one_group_and_ends_with_the_thrash() {
         assert_eq!(afterwards[0], ["engine"]);
         assert!(afterwards[11..].iter().all(Vec::is_empty), "{afterwards:?}");
     }
+}
+
+#[test]
+fn the_least_busy_groups_give_up_their_detail_and_all_time_is_still_exported() {
+    let worker = |pid: u32| {
+        let mut process = process(
+            pid,
+            &format!("web-{pid}"),
+            Cause::OnCpu,
+            u64::from(pid) * SECOND_NS / 100,
+        );
+        (process.usage.minor_faults, process.usage.voluntary_switches) = (1, 1);
+        process
+    };
+    let stalled = || process(1, "db", Cause::DiskIo, SECOND_NS / 2);
+    let idle_kernel = || Process {
+        job: Some(pagestall_model::Job::Rcu),
+        ..process(2, "rcu", Cause::Idle, SECOND_NS)
+    };
+    let mut daemon = Daemon::new(200);
+    for second in 1..=5 {
+        let now = daemon.step((10..100).map(worker).chain([stalled(), idle_kernel()]));
+        assert!((1400..=1500).contains(&now.len()), "{}", now.len());
+        let detailed = by_name(&now, "pagestall_block_io_bytes_total", "");
+        assert!(
+            detailed.contains_key("db")
+                && detailed.contains_key("web-99")
+                && !detailed.contains_key("web-10")
+        );
+        assert_eq!(
+            by_name(&now, "pagestall_page_faults_total", r#"kind="minor""#)["web-10"],
+            f64::from(second)
+        );
+        assert_eq!(
+            by_name(&now, "pagestall_thread_seconds_total", r#"cause="idle""#)["(overflow group)"],
+            f64::from(second)
+        );
+    }
+}
+
+#[test]
+fn what_a_finding_is_about_outlasts_it_by_a_quarter_of_an_hour() {
+    let mut daemon = Daemon::new(20);
+    let shown = (0..1000).filter(|second| {
+        let cause = if *second < 20 {
+            Cause::DiskIo
+        } else {
+            Cause::Idle
+        };
+        let now = daemon.step([process(1, "db", cause, SECOND_NS)]);
+        by_name(&now, "pagestall_finding_info", r#"kind="disk_bound""#).contains_key("db")
+    });
+    assert!((920..935).contains(&shown.count()));
 }

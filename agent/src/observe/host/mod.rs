@@ -15,6 +15,7 @@ pub mod cgroup;
 pub mod maps_reader;
 pub mod mounts;
 pub mod open_files;
+pub mod pods;
 pub mod proc;
 pub mod storage;
 pub mod sudo;

@@ -15,6 +15,7 @@ use super::cgroups::Cgroups;
 use super::exchanges::Members;
 use super::threads::Threads;
 use crate::observe::host::Root;
+use crate::observe::host::pods::Pods;
 
 pub struct Gather {
     pub window: Window,
@@ -28,6 +29,7 @@ pub struct Gather {
     pub members: Members,
     affinities: Affinities,
     background: Background,
+    pods: Pods,
     root: Root,
     page_bytes: u64,
     /// Each process's private memory when last seen.
@@ -45,6 +47,7 @@ impl Gather {
             members: Members::new(),
             affinities: Affinities::new(root),
             background: Background::default(),
+            pods: Pods::new(root),
             root: root.clone(),
             page_bytes,
             private_bytes: HashMap::new(),
@@ -139,6 +142,7 @@ impl Gather {
         let mut window = std::mem::take(&mut self.window);
         self.threads.end_round();
         self.cgroups.fill(&mut window);
+        self.pods.fill(&mut window);
         self.affinities.fill(&mut window, duration_ns);
         self.background.fill(&mut window, duration_ns);
         note_ancestors(&mut window);

@@ -1,4 +1,4 @@
-//! Finds targets by process name, systemd unit or container id.
+//! Finds targets by process name, systemd unit, container id or pod.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use crate::observe::host::Root;
 use crate::observe::host::cgroup::{Cgroup, Hierarchy};
+use crate::observe::host::pods;
 
 /// The kernel keeps this many bytes of a process's name.
 const NAME_BYTES: usize = 15;
@@ -186,6 +187,37 @@ pub fn container(root: &Root, id: &str) -> Result<Cgroup> {
             "no running container has the id {id}; `docker ps` or `crictl ps` lists those on this host"
         ),
     }
+}
+
+pub fn pod(root: &Root, wanted: &Name) -> Result<Cgroup> {
+    let links = pods::links(&root.join(pods::LINKS));
+    ensure!(
+        !links.is_empty(),
+        "--pod finds no links in /{}: run it as root on the pod's node, or mount that folder",
+        pods::LINKS
+    );
+    // The links of a pod that has been replaced may still be there, but its cgroup is not.
+    let called = || links.iter().filter(|it| it.pod.is_called(wanted));
+    let mut running = BTreeSet::new();
+    let found = cgroups(root, |name| {
+        let uid = name.split(':').find_map(container::pod_uid);
+        let link = uid.and_then(|uid| called().find(|it| it.pod_uid == uid));
+        running.extend(link.map(|it| it.pod.to_string()));
+        link.is_some()
+    });
+    let running = Vec::from_iter(running);
+    ensure!(
+        running.len() < 2,
+        "the pod {wanted} could be any of {}: give its namespace too",
+        running.join(", ")
+    );
+    only(found, &format!("the pod {wanted}"))?.with_context(|| {
+        let known = links.iter().map(|it| Name::new(it.pod.to_string()));
+        format!(
+            "no pod {wanted} runs on this node{}; `kubectl get pods -A -o wide` shows where each runs",
+            hint(wanted.text().rsplit('/').next().unwrap_or_default(), known)
+        )
+    })
 }
 
 /// The processes in `cgroup` and its descendants.

@@ -4,11 +4,13 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail, ensure};
 use pagestall_model::{About, Name, describe_pids};
+use rustix::thread::CapabilitySet;
 
 use super::living::Living;
 use super::lookup;
-use crate::observe::host::Root;
 use crate::observe::host::cgroup::Cgroup;
+use crate::observe::host::pods::{self, node_name};
+use crate::observe::host::{Root, capabilities};
 use crate::observe::probes::Target;
 
 pub enum Subject {
@@ -75,6 +77,10 @@ impl Subject {
         Self::within(lookup::container(&Root::default(), id)?)
     }
 
+    pub fn pod(name: &Name) -> Result<Self> {
+        Self::within(lookup::pod(&Root::default(), name)?)
+    }
+
     /// Watches a cgroup, or else the processes in it. The kernel side can follow only a hierarchy
     /// that has a controller, and systemd's named v1 hierarchy has none.
     fn within(cgroup: Cgroup) -> Result<Self> {
@@ -109,10 +115,11 @@ impl Subject {
         About {
             scope: self.describe(),
             whole_host: matches!(self, Self::Host),
-            host_name: Name::new(system.nodename().to_bytes()),
+            host_name: node_name().unwrap_or_else(|| Name::new(system.nodename().to_bytes())),
             kernel: Name::new(system.release().to_bytes()),
             boot_id: Name::new(boot_id.trim_ascii()),
             release: Name::new(env!("CARGO_PKG_VERSION")),
+            lacks_ptrace: !capabilities::has(CapabilitySet::SYS_PTRACE),
             ..About::default()
         }
     }
@@ -124,7 +131,9 @@ impl Subject {
                 describe_pids(&living.pids()) + if *tree { " with descendants" } else { "" }
             }
             Self::Cgroup(cgroup) => {
-                format!("cgroup {}", cgroup.hierarchy.path_of(&cgroup.directory))
+                let path = cgroup.hierarchy.path_of(&cgroup.directory);
+                let links = pods::links(&Root::default().join(pods::LINKS));
+                pods::pod_of(&path, &links).map_or(format!("cgroup {path}"), |it| it.describe())
             }
             Self::Command { words, .. } => {
                 let program = words

@@ -200,7 +200,8 @@ fn it_stays_within_its_size_and_age_and_leaves_other_files_alone() {
     for at in 0..1500 {
         write(&mut folder, at..at + 1, 1, EPOCH);
         if at % 200 == 0 {
-            let profile = names::profile_name(folder.number(), (EPOCH + at) * SECOND_NS);
+            let profile =
+                names::Content::Profile.file_name(folder.number(), (EPOCH + at) * SECOND_NS);
             fs::write(
                 place.path().join(profile),
                 vec![0; keep.segment_bytes() as usize / 2],

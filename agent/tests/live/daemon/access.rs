@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
+use pagestall_testkit::check::mentions;
 use pagestall_testkit::commands::assert_fails;
 use pagestall_testkit::daemon::{Daemon, Metrics, get};
 use pagestall_testkit::files::Scratch;
@@ -216,38 +217,59 @@ fn unusable_secrets_are_named_with_a_remedy() {
 }
 
 #[test]
-fn beyond_loopback_with_neither_it_warns() {
+fn beyond_loopback_nothing_is_named_without_the_token() {
     let (_turn, scratch) = (serial(), Scratch::new());
     make_secrets(scratch.path());
-    for (flags, warns) in [
-        ("--listen :0", true),
-        ("--listen :0 --token-file token", false),
-        ("--listen 0", false),
+    let password = format!(":{}", token_in(scratch.path()));
+    // The statuses of /metrics, of the routes with incidents, and of those with the password.
+    for (flags, warning, [metrics, incidents, with_password]) in [
+        ("", "other hosts are refused", ["403", "403", "403"]),
+        (
+            "--public-metrics",
+            "anyone who can reach",
+            ["200", "403", "403"],
+        ),
+        ("--token-file token", "unencrypted", ["401", "401", "200"]),
     ] {
-        // In a network of its own, where every interface is only loopback.
+        // In a network of its own, in which this address is that of another host as far as the daemon can tell.
+        let script = r#"ip link set lo up && ip address add 192.0.2.1 dev lo && exec "$@""#;
         let mut command = Command::new("unshare");
         command
-            .args([
+            .args(["--net", "sh", "-c", script, "sh"])
+            .arg(env::binary());
+        command
+            .args(["daemon", "--listen", ":80"])
+            .args(flags.split_whitespace());
+        let daemon = Running::start(command.current_dir(scratch.path()));
+        daemon.logged("ready");
+        mentions(&daemon.logged("warning"), &[warning]);
+        let status = |path: &str, flags: &[&str]| {
+            let mut curl = Command::new("nsenter");
+            curl.args([
                 "--net",
-                "sh",
-                "-c",
-                r#"ip link set lo up && exec "$@""#,
-                "sh",
-            ])
-            .arg(env::binary())
-            .arg("daemon");
-        let daemon = Running::start(command.args(flags.split(' ')).current_dir(scratch.path()));
-        assert!(
-            daemon.stderr.line_with("ready").is_some(),
-            "{}",
-            daemon.stderr.so_far()
-        );
+                "--target",
+                &daemon.pid().to_string(),
+                "curl",
+                "--silent",
+                "--noproxy",
+                "*",
+            ]);
+            curl.args(["--write-out", "%{stderr}%{http_code}"])
+                .args(flags);
+            run(curl.arg(format!("http://192.0.2.1{path}"))).stderr
+        };
         assert_eq!(
-            daemon
-                .stderr
-                .so_far()
-                .contains("warning: anyone who can reach"),
-            warns
+            [status("/metrics", &[]), status("/healthz", &[])],
+            [metrics, "200"],
+            "{flags}"
+        );
+        for path in ["/", "/incidents", "/report"] {
+            assert_eq!(status(path, &[]), incidents, "{flags} {path}");
+        }
+        assert_eq!(
+            status("/", &["--user", &password]),
+            with_password,
+            "{flags}"
         );
     }
 }

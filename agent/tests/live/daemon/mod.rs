@@ -6,5 +6,7 @@ mod figures;
 mod governor;
 mod groups;
 mod http;
+mod incidents;
 mod lifecycle;
+mod pods;
 mod record;

@@ -167,8 +167,11 @@ pub fn titles(findings: &[Finding]) -> String {
 }
 
 pub fn heading(group: &Group) -> String {
-    let cgroup = group.cgroup.as_ref().map(|it| format!(" in {it}"));
-    format!("{}{}", group.name, cgroup.unwrap_or_default())
+    let pod = group.pod.as_ref().map(ToString::to_string);
+    match pod.or(group.cgroup.as_ref().map(ToString::to_string)) {
+        Some(place) => format!("{} in {place}", group.name),
+        None => group.name.to_string(),
+    }
 }
 
 fn went(row: &Row) -> String {

@@ -5,7 +5,7 @@ use pagestall_model::{Name, units};
 use serde_json::{Value, json};
 
 use super::some_of;
-use crate::summary::{Found, LookBack, incident_words};
+use crate::summary::{Found, LookBack, culprit_words, incident_words, report_link};
 
 const MAX_INCIDENTS: usize = 30;
 
@@ -34,12 +34,12 @@ pub fn grouped(findings: &[Found]) -> Value {
 pub fn incidents(look_back: &LookBack) -> Value {
     let incident = |it: &Incident| {
         let words = incident_words(it);
-        let culprit = (it.culprit.as_ref()).map(|(pid, name)| format!("{name} ({pid})"));
-        let mut entry = entry(&it.finding, it.seconds_lost, &words[0], culprit);
+        let mut entry = entry(&it.finding, it.seconds_lost, &words[0], culprit_words(it));
         entry["from"] = it.span.ends()[0].to_the_second().to_string().into();
         entry["lasted"] = units::lasting(it.span.ns()).into();
         entry["who"] = words.join(", ").into();
         entry["command"] = look_back.command(it).into();
+        entry["link"] = (look_back.is_served.then(|| report_link(it, it.period()))).into();
         entry
     };
     look_back

@@ -3,6 +3,7 @@
 
 mod curve;
 mod findings;
+pub mod front_page;
 mod requests;
 mod tables;
 #[cfg(test)]

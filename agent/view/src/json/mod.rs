@@ -6,8 +6,8 @@ use std::io::{self, Write};
 
 use pagestall_diagnose::{Branch, Curve, Figures, Incident, Node, Number, Reason};
 use pagestall_model::{
-    Cause, Detail, Figure, Histogram, HolderWas, Job, Keys, Moment, Name, SystemCall, Tally, What,
-    seconds, units,
+    Cause, Detail, Figure, Histogram, HolderWas, Job, Keys, Moment, Name, Pod, SystemCall, Tally,
+    What, seconds, units,
 };
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
@@ -50,6 +50,14 @@ impl<W: Write> Write for Inert<W> {
 pub fn write(value: &impl Serialize, mut output: impl Write) -> io::Result<()> {
     serde_json::to_writer_pretty(Inert(&mut output), value)?;
     writeln!(output)
+}
+
+/// `value` as one line, with its newline.
+pub fn line(value: &Value) -> Vec<u8> {
+    let mut line = Vec::new();
+    serde_json::to_writer(Inert(&mut line), value).expect("a value can be written to memory");
+    line.push(b'\n');
+    line
 }
 
 /// Serialises one process at a time, since there may be thousands.
@@ -165,9 +173,22 @@ fn curve(curve: &Curve) -> Value {
     })
 }
 
-fn incident(look_back: &LookBack, incident: &Incident) -> Value {
+/// Adds the keys `namespace`, `pod` and `container` to an object.
+fn in_pod(pod: Option<&Pod>, mut object: Value) -> Value {
+    for (key, name) in Pod::keys(pod) {
+        object[key] = name.map(Name::text).into();
+    }
+    object
+}
+
+fn culprit(pid: u32, name: &Name, pod: Option<&Pod>) -> Value {
+    in_pod(pod, json!({"pid": pid, "name": name.text()}))
+}
+
+/// One entry of `incidents`.
+pub fn incident(look_back: &LookBack, incident: &Incident) -> Value {
     let ([from, to], finding) = (incident.span.ends().map(time), &incident.finding);
-    json!({
+    let entry = json!({
         "from": from,
         "to": to,
         "kind": finding.kind.key(),
@@ -176,11 +197,13 @@ fn incident(look_back: &LookBack, incident: &Incident) -> Value {
         "name": incident.name.text(),
         "cgroup": incident.cgroup.as_ref().map(Name::text),
         "pids": incident.pids,
-        "culprit": incident.culprit.as_ref().map(|(pid, name)| json!({"pid": pid, "name": name.text()})),
+        "culprit": incident.culprit.as_ref().map(|it| culprit(it.pid, &it.name, it.pod.as_ref())),
         "seconds_lost": incident.seconds_lost,
         "summary": finding.summary,
+        "advice": finding.advice,
         "command": look_back.command(incident),
-    })
+    });
+    in_pod(incident.pod.as_ref(), entry)
 }
 
 fn estimated(summary: &Summary) -> Vec<&'static str> {
@@ -214,7 +237,7 @@ pub fn process(account: &Account) -> Value {
         .entries()
         .filter(|(it, _)| *it != Cause::OnCpu);
     let active = |threads: &Threads| account.is_explained.then(|| times(&threads.active_ns));
-    json!({
+    let entry = json!({
         "pid": account.who.pid,
         "name": account.who.name.text(),
         "job": account.who.job.map(Job::key),
@@ -298,7 +321,8 @@ pub fn process(account: &Account) -> Value {
                 None => (counter.key().to_owned(), json!(value.known())),
             }
         }),
-    })
+    });
+    in_pod(account.who.pod.as_ref(), entry)
 }
 
 fn waited_for(all: &[WaitedFor]) -> Value {
@@ -357,7 +381,7 @@ fn finding(found: &Found) -> Value {
         "reason": finding.reason.map(Reason::key),
         "subject": finding.subject.as_ref().map(Name::text),
         "pids": list(found.sufferers.iter().filter(|who| who.count == 1), |who| who.pid.into()),
-        "culprit": found.culprit.as_ref().map(|who| json!({"pid": who.pid, "name": who.name.text()})),
+        "culprit": found.culprit.as_ref().map(|who| culprit(who.pid, &who.name, who.pod.as_ref())),
         "seconds_lost": finding.seconds_lost,
         "at": finding.at_ns.map(|wall_ns| time(Moment { wall_ns, steady_ns: 0 })),
         "summary": finding.summary,

@@ -63,6 +63,7 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
         ),
         ("Sampled", Notable, governed(summary)),
         ("Detail", Notable, detail(summary)),
+        ("Functions", Notable, unreadable_programs(summary)),
         ("Not judged", Notable, grouped(blind)),
         ("n/a", Notable, missing(figures)),
         ("Stacks", Minor, Vec::from_iter(notices).join(" ")),
@@ -146,6 +147,21 @@ fn detail(summary: &Summary) -> String {
             units::lasting(ns)
         ),
     }
+}
+
+fn unreadable_programs(summary: &Summary) -> String {
+    let (period, selected) = (summary.period, &summary.ranked);
+    let mut stacks = (period.stacks.iter().flatten())
+        .filter(|stack| selected.iter().any(|it| it.0 == stack.process));
+    let is_unread = summary.about.is_some_and(|it| it.lacks_ptrace)
+        && stacks.clone().next().is_some()
+        && stacks.all(|it| it.libraries.iter().all(|it| it.bytes().is_empty()));
+    let remedy = match selected.iter().any(|it| it.1.pod.is_some()) {
+        _ if !is_unread => return String::new(),
+        true => "set `functionNames: true` in the Helm chart to grant it",
+        false => "grant it, or run as root",
+    };
+    format!("they have no names, since the agent lacks CAP_SYS_PTRACE; {remedy}")
 }
 
 fn losses(summary: &Summary) -> String {

@@ -1,7 +1,8 @@
 //! The incidents of a past period.
 
 use pagestall_diagnose::{Incident, State};
-use pagestall_model::{Name, SECOND_NS, units};
+use pagestall_model::{Name, Pod, SECOND_NS, Span, units};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::Summary;
 
@@ -11,6 +12,8 @@ pub struct LookBack {
     pub place: Name,
     /// No period was asked for, so the report is just the list of incidents.
     pub is_list: bool,
+    /// The daemon serves the report, so it can link to others.
+    pub is_served: bool,
 }
 
 /// Quotes `name` for a shell, or returns `otherwise` if it cannot be pasted safely.
@@ -42,20 +45,60 @@ impl LookBack {
 
     /// The command that prints the report of `incident`.
     pub fn command(&self, incident: &Incident) -> String {
-        // Whole seconds, rounded outwards.
-        let mut span = incident.period();
-        span.to = span.to.saturating_add(SECOND_NS - 1);
-        let [from, to] = span.ends().map(|it| it.to_the_second());
+        let [from, to] = whole_seconds(incident.period());
         let whom = match (pasted(&incident.name, ""), incident.pids.first()) {
             (name, _) if !name.is_empty() => format!(" --name {name}"),
             (_, Some(pid)) => format!(" --pid {pid}"),
             _ => String::new(),
         };
+        let pod = (incident.pod.as_ref()).map(|it| pasted(&Name::new(it.to_string()), ""));
+        let pod = pod
+            .filter(|it| !it.is_empty())
+            .map(|it| format!(" --pod {it}"));
+        let whom = whom + &pod.unwrap_or_default();
         format!(
             "pagestall report {} --from {from} --to {to}{whom}",
             pasted(&self.place, "DIR")
         )
     }
+}
+
+/// The ends of `span`, rounded outwards.
+fn whole_seconds(mut span: Span) -> [String; 2] {
+    span.to = span.to.saturating_add(SECOND_NS - 1);
+    span.ends().map(|it| it.to_the_second().to_string())
+}
+
+/// The address of the report on `incident`'s group during `span`, relative to the daemon's own.
+pub fn report_link(incident: &Incident, span: Span) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.')
+        .remove(b'/');
+    // The end of a long incident shows as much, and keeps the report quick.
+    const LONGEST_NS: u64 = 1800 * SECOND_NS;
+    let [from, to] = whole_seconds(Span::ending(span.to, span.ns().min(LONGEST_NS)));
+    let name = percent_encode(incident.name.bytes(), ESCAPED);
+    let place = match (&incident.pod, &incident.cgroup) {
+        (Some(pod), _) => format!(
+            "&pod={}",
+            percent_encode(pod.to_string().as_bytes(), ESCAPED)
+        ),
+        (_, Some(cgroup)) => format!("&cgroup={}", percent_encode(cgroup.bytes(), ESCAPED)),
+        _ => String::new(),
+    };
+    format!("report?from={from}&to={to}&name={name}{place}")
+}
+
+pub fn culprit_words(incident: &Incident) -> Option<String> {
+    let it = incident.culprit.as_ref()?;
+    Some(format!(
+        "{} ({}){}",
+        it.name,
+        it.pid,
+        Pod::suffix(it.pod.as_ref())
+    ))
 }
 
 /// The incident's processes, then its culprit and subject if it has them, escaped for a terminal.
@@ -65,12 +108,13 @@ pub fn incident_words(incident: &Incident) -> Vec<String> {
         [] => incident.name.to_string(),
         _ => format!("{} × {}", incident.pids.len(), incident.name),
     };
-    let culprit = incident
-        .culprit
-        .as_ref()
-        .map(|(pid, name)| format!("by {name} ({pid})"));
-    let subject = incident.finding.subject.as_ref().map(Name::to_string);
-    [who].into_iter().chain(culprit).chain(subject).collect()
+    let who = who + &Pod::suffix(incident.pod.as_ref());
+    let culprit = culprit_words(incident).map(|it| format!("by {it}"));
+    [who]
+        .into_iter()
+        .chain(culprit)
+        .chain(incident.subject())
+        .collect()
 }
 
 impl<'a> Summary<'a> {

@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 pub use account::{Account, Accounts, FileAccount, Threads};
 pub use branches::Branches;
 pub use caveats::{Caveat, Weight};
-pub use look_back::{LookBack, incident_words};
+pub use look_back::{LookBack, culprit_words, incident_words, report_link};
 pub use measured::Measured;
 pub use memory::{MemoryLimit, Taken};
 pub use names::of_period as names_of;

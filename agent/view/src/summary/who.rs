@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use pagestall_model::{Job, Name, Process};
+use pagestall_model::{Job, Name, Pod, Process};
 
 /// A process, or a pool of them, as a report names it.
 #[derive(Clone, Debug)]
 pub struct Who {
     pub pid: u32,
     pub name: Name,
+    pub pod: Option<Pod>,
     pub job: Option<Job>,
     /// How many processes it stands for.
     pub count: u32,
@@ -23,6 +24,7 @@ impl Who {
         Self {
             pid: process.pid,
             name: process.name.clone(),
+            pod: process.pod.clone(),
             job: process.job,
             count: process.count(),
         }
@@ -31,10 +33,11 @@ impl Who {
 
 impl fmt::Display for Who {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pod = Pod::suffix(self.pod.as_ref());
         match self.job {
             Some(job) => write!(f, "{} ({})", self.name, job.key()),
-            None if self.count > 1 => write!(f, "{} × {}", self.count, self.name),
-            None => write!(f, "{} ({})", self.name, self.pid),
+            None if self.count > 1 => write!(f, "{} × {}{pod}", self.count, self.name),
+            None => write!(f, "{} ({}){pod}", self.name, self.pid),
         }
     }
 }
