@@ -131,7 +131,8 @@ pub fn lease(path: &Path) -> File {
     const F_SETSIG: i32 = 10;
     for (command, argument) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_WRLCK)] {
         // SAFETY: both commands take an integer, and the descriptor is open.
-        let result = unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&file), command, argument) };
+        let result =
+            unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&file), command, argument) };
         assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
     }
     file
