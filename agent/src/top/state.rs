@@ -3,7 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use jiff::tz::TimeZone;
 use pagestall_diagnose::Incident;
-use pagestall_model::{Period, SECOND_NS, Selection, Span};
+use pagestall_model::{Name, Period, SECOND_NS, Selection, Span};
 use pagestall_store::{Error, Past};
 use pagestall_view::summary::Summary;
 

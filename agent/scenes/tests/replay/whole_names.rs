@@ -94,6 +94,7 @@ fn paths_are_whole_in_the_list_of_incidents() {
     });
     let period = period.unwrap();
     let mut list = LookBack {
+        is_served: false,
         incidents: incidents.finish(),
         place: Name::new("record"),
         is_list: true,

@@ -1,9 +1,10 @@
 //! Turns windows into the beginnings and ends of incidents. It reads no clock.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use pagestall_diagnose::{Incident, Incidents, Refinement};
-use pagestall_model::{ProcessId, Window};
+use pagestall_model::Window;
 
 /// How many triggered profiles are kept for the incidents that are going on.
 const MOST_REFINEMENTS: usize = 16;
@@ -59,11 +60,11 @@ impl Tracker {
     }
 
     fn ongoing(&mut self) -> Vec<Change> {
+        let all = self.incidents.so_far().to_vec();
         let change = |incident: Incident| match self.begun.insert(id_of(&incident)) {
             true => self.change(incident, Phase::Began),
             false => self.change(incident, Phase::WentOn),
         };
-        let all = self.incidents.so_far().to_vec();
         all.into_iter().map(change).collect()
     }
 
@@ -92,18 +93,18 @@ impl Tracker {
 }
 
 fn id_of(incident: &Incident) -> u64 {
-    ProcessId::of_parts([
-        &incident.span.from.to_le_bytes(),
-        incident.finding.kind.key().as_bytes(),
-        incident.name.bytes(),
-        incident.cgroup.as_ref().map_or(&[], |it| it.bytes()),
-    ])
-    .0
+    let identity = (
+        incident.span.from,
+        incident.finding.kind.key(),
+        &incident.name,
+        &incident.cgroup,
+    );
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(identity)
 }
 
 #[cfg(test)]
 pub(super) mod tests {
-    use pagestall_model::{Cause, Name, SECOND_NS, Trimmer};
+    use pagestall_model::{Cause, Name, ProcessId, SECOND_NS, Trimmer};
 
     use super::*;
 
