@@ -50,7 +50,7 @@ fn window(processes: impl IntoIterator<Item = Process>) -> Window {
 /// On-CPU milliseconds by name.
 fn scrape(groups: &mut Groups) -> BTreeMap<String, u64> {
     let row = |(key, usage, _): (Option<Key>, Arc<Usage>, Levels)| {
-        let mut labels = key.map_or_else(Key::overflow_labels, |key| key.labels());
+        let mut labels = key.map_or_else(Key::overflow_labels, |key| key.labels(None));
         (labels.swap_remove(0).1, usage.time_ns[Cause::OnCpu] / MS)
     };
     groups.show().into_iter().map(row).collect()

@@ -22,7 +22,7 @@ fn a_pod_is_a_target() {
 
     let report = pagestall_testkit::json::Json::parse(&watch("bank/db-0").expect_code(0).stdout);
     let [process] = &report.list("processes")[..] else {
-        panic!("{report:?}");
+        panic!("{}", report.0);
     };
     assert_eq!(process.at("pid"), loads[1].pid());
     assert_eq!(
