@@ -22,11 +22,11 @@ pub fn command(name: &str) -> Command {
 /// The error with which a child gave up, unless it crashed or was killed.
 pub fn error_of(output: &Output) -> Option<String> {
     let said = String::from_utf8_lossy(&output.stderr);
-    let last = said
-        .lines()
-        .last()
-        .filter(|_| output.status.code() == Some(1))?;
-    Some(last.trim_start_matches("pagestall: ").to_owned())
+    let from_last = said
+        .rmatch_indices("pagestall: ")
+        .find(|it| it.0 == 0 || said[..it.0].ends_with('\n'));
+    let (at, lead) = from_last.filter(|_| output.status.code() == Some(1))?;
+    Some(said[at + lead.len()..].trim_end().to_owned())
 }
 
 /// Marks the children as pagestall's own, so that they get no findings.

@@ -118,7 +118,7 @@ fn a_dead_group_expires_and_goes_on_from_its_total() {
 fn only_kernel_threads_lose_their_suffix() {
     let kernel = |name| Process {
         job: Some(pagestall_model::Job::Worker),
-        ..living(name, 1)
+        ..living(name, 100)
     };
     let mut groups = groups(4);
     groups.add(&window([
@@ -127,7 +127,7 @@ fn only_kernel_threads_lose_their_suffix() {
         living("a/b", 7),
     ]));
     let shown = scrape(&mut groups);
-    assert_eq!((shown["kworker"], shown["a/b"]), (2, 7));
+    assert_eq!((shown["kworker"], shown["a/b"]), (200, 7));
 }
 
 proptest! {

@@ -48,11 +48,18 @@ impl<'a> Query<'a> {
     }
 
     pub fn period(&self, parse: ParsePeriod) -> Result<Span, String> {
-        let with = |plus| {
-            let ends = ["from", "to"].map(|key| self.decoded(key, plus).map(|it| it.text()));
-            parse(ends.each_ref().map(Option::as_deref))
-        };
         // A plus stands for a space, but people paste offsets such as +02:00 without escaping them.
-        with(" ").or_else(|why| with("+").map_err(|_| why))
+        let ends = ["from", "to"].map(|key| {
+            let (proper, pasted) = (
+                self.decoded(key, " ")?.text(),
+                self.decoded(key, "+")?.text(),
+            );
+            Some(if parse([Some(&proper), None]).is_ok() {
+                proper
+            } else {
+                pasted
+            })
+        });
+        parse(ends.each_ref().map(Option::as_deref))
     }
 }

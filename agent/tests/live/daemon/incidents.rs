@@ -74,7 +74,7 @@ fn a_flood_of_reports_is_refused_while_scrapes_go_on() {
     wait_until_risen(&daemon, "record_ticks_total", 1.0);
     // A report reads the engines' files, so a write lease on one holds it up for as long as the test likes.
     let file = engines.join("slow.toml");
-    std::fs::write(&file, "name = \"slow\"\nprograms = [\"slow\"]\n").unwrap();
+    std::fs::write(&file, "name = \"slow\"\n").unwrap();
     let lease = pagestall_testkit::files::lease(&file);
 
     let (sender, responses) = std::sync::mpsc::channel::<Response>();

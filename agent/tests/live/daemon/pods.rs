@@ -16,7 +16,13 @@ fn a_pod_is_a_target() {
         .map(|it| Workload::new("block").inside(&it.container).start());
     let watch = |pod| {
         Attribute::under(node.pagestall())
-            .args(["--format=json", "--duration=200ms", "--pod", pod])
+            .args([
+                "attribute",
+                "--format=json",
+                "--duration=200ms",
+                "--pod",
+                pod,
+            ])
             .run()
     };
 
