@@ -3,7 +3,7 @@
 use pagestall_diagnose::Reason;
 use pagestall_model::{Pod, seconds};
 
-use super::family::{Family, gauge, info};
+use super::family::{Family, gauge};
 use crate::daemon::series::Detail;
 use crate::daemon::totals::{EndingView, FindingView, GroupView};
 
@@ -63,9 +63,9 @@ pub const ENDINGS: &[Family<EndingView>] = &[gauge::<EndingView>(
 )
 .by(&["reason"])];
 
-pub const RECENT: &[Family<FindingView>] = &[info::<FindingView>(
+pub const RECENT: &[Family<FindingView>] = &[gauge::<FindingView>(
     "pagestall_finding_info",
-    "What a finding is about, who is to blame, and the link to its report. A group has one for each kind, until 15 minutes after the finding, without a `pid` label. Only a trusted client gets `subject`.",
+    "1, with what a finding is about, who is to blame, and the link to its report. A group has one for each kind, until 15 minutes after the finding, without a `pid` label. Only a trusted client gets `subject`.",
     |FindingView { incident, url }, out| {
         let (finding, culprit) = (&incident.finding, incident.culprit.as_ref());
         let [namespace, pod, _] = Pod::keys(culprit.and_then(|it| it.pod.as_ref())).map(|it| it.1);
