@@ -1,36 +1,172 @@
 # promtool test rules dashboards/alerts.test.yaml
 rule_files: [alerts.yaml]
-evaluation_interval: 1m
+evaluation_interval: 15s
 tests:
-  - name: lasting thrash fires and resolves; a burst or a cold start does not fire
+  - name: each finding fires its own alert once it has lasted, and only for its reasons
     interval: 1m
     input_series:
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="page_cache_thrash"}'
-        values: 1x5 stale
-      - series: 'pagestall_finding{instance="a", name="burst", cgroup="/q", kind="page_cache_thrash"}'
-        values: 1 1 stale 1 1 stale
-      - series: 'pagestall_finding{instance="a", name="cold", cgroup="/q", kind="cold_file_faults"}'
-        values: 1x10
+      - {series: 'pagestall_finding{kind="page_cache_thrash"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="slow_requests"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="slow_dependency"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="memory_throttled"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="fault_convoy"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="mmap_lock_contention"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="write_stall"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="executor_stall"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="paused"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="read_amplification"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="page_cache_contention"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="file_fault_storm"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="anon_fault_storm"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="garbage_collection"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="spill"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="engine_cache_misses"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="dirty_throttling"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="lock_contention"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="blocked_output"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="cpu_starved"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="cold_file_faults"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="noisy_neighbour"}', values: 1x20}
+      - {series: 'pagestall_finding{kind="disk_bound"}', values: 1x20}
+      - {series: 'pagestall_finding_reason{kind="anon_fault_storm", reason="swap"}', values: 1x20}
+      - {series: 'pagestall_finding_reason{kind="cold_file_faults", reason="no_readahead"}', values: 1x20}
+      - {series: 'pagestall_finding_reason{kind="page_cache_thrash", reason="shared_memory"}', values: 1x20}
+      - {series: 'pagestall_finding_reason{kind="disk_bound", reason="io_limit"}', values: 1x20}
+      - {series: 'pagestall_finding_reason{name="batch", kind="disk_bound", reason="device"}', values: 1x20}
+      - {series: 'pagestall_finding_culprit{kind="noisy_neighbour"}', values: 1x20}
+    promql_expr_test:
+      - expr: &newly_firing sum without (alertstate) (ALERTS{alertstate="firing"} unless ALERTS offset 15s)
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="PagestallPageCacheThrash", kind="page_cache_thrash", severity="critical"}', value: 1}
+          - {labels: '{alertname="PagestallSlowRequests", kind="slow_requests", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallSlowRequests", kind="slow_dependency", severity="warning"}', value: 1}
+      - expr: *newly_firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="PagestallNoisyNeighbour", kind="noisy_neighbour", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallMemoryThrottled", kind="memory_throttled", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallSwapping", kind="anon_fault_storm", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallFaultConvoy", kind="fault_convoy", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallFaultConvoy", kind="mmap_lock_contention", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallWriteStall", kind="write_stall", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallExecutorStall", kind="executor_stall", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallPaused", kind="paused", severity="warning"}', value: 1}
+      - expr: *newly_firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="PagestallWastedReads", kind="read_amplification", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallWastedReads", kind="cold_file_faults", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallFaultStorm", kind="page_cache_contention", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallFaultStorm", kind="file_fault_storm", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallFaultStorm", kind="anon_fault_storm", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallWastedCpu", kind="garbage_collection", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallWastedCpu", kind="spill", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallWastedCpu", kind="engine_cache_misses", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallDirtyThrottling", kind="dirty_throttling", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallLockContention", kind="lock_contention", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallBlockedOutput", kind="blocked_output", severity="warning"}', value: 1}
+      - expr: *newly_firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="PagestallDiskBound", kind="disk_bound", severity="warning"}', value: 1}
+          - {labels: '{alertname="PagestallCpuStarved", kind="cpu_starved", severity="info"}', value: 1}
+      - {expr: count(ALERTS), eval_time: 20m, exp_samples: [{labels: '{}', value: 24}]}
+
+  - name: bursts fire one unbroken alert, and short stalls none
+    interval: 15s
+    input_series:
+      # 105 s of every 120.
+      - series: 'pagestall_finding{name="mostly", kind="page_cache_thrash"}'
+        values: 1x6 stale 1x6 stale 1x6 stale 1x6 stale 1x6 stale 1x6 stale 1x6 stale 1x6 stale
+      # 30 s of every 8 minutes.
+      - series: 'pagestall_finding{name="seldom", kind="page_cache_thrash"}'
+        values: 1 1 stale _x29 1 1 stale _x29 1 1 stale _x29 1 1 stale _x29 1 1 stale _x29 1 1 stale _x29 1 1 stale
+      - series: 'pagestall_finding{name="once", kind="page_cache_thrash"}'
+        values: 1x6 stale
+      - series: 'pagestall_finding{name="an hour apart", kind="page_cache_thrash"}'
+        values: 1x6 stale _x240 1x6 stale
+    promql_expr_test:
+      - expr: sum by (name) (count_over_time(ALERTS[70m])) * 15 / 60
+        eval_time: 70m
+        exp_samples:
+          # In minutes: from 2:15 and 32:00, until ten minutes after the last burst.
+          - {labels: '{name="mostly"}', value: 23.5}
+          - {labels: '{name="seldom"}', value: 26.5}
+
+  - name: an alert tells the whole finding, and stays the same alert as that changes
+    interval: 1m
+    external_labels: {grafana_url: "https://graphs.test", docs_url: "https://wiki.test/pagestall"}
+    input_series:
+      - series: 'pagestall_finding{instance="a:1", node="a", namespace="shop", pod="db-0", container="db", name="pg", cgroup="/q", kind="lock_contention"}'
+        values: 1x20
+      - series: 'pagestall_finding_info{instance="a:1", name="pg", cgroup="/q", kind="lock_contention", url="http://a/1"}'
+        values: 1x10 stale
+      - series: 'pagestall_finding_info{instance="a:1", name="pg", cgroup="/q", kind="lock_contention", reason="file_lock", subject="/data/lock", culprit="dump", culprit_namespace="ops", culprit_pod="backup-1", url="http://a/2?from=1&to=2"}'
+        values: _x11 1x9
+      - series: 'pagestall_finding_info{instance="a:1", name="pg", cgroup="/q", kind="cpu_starved", url="http://a/other-kind"}'
+        values: 1x20
+      - series: 'pagestall_finding_info{instance="0:1", name="pg", cgroup="/q", kind="lock_contention", url="http://other-host"}'
+        values: 1x20
     alert_rule_test:
-      - {alertname: PagestallPageCacheThrash, eval_time: 1m, exp_alerts: []}
-      - alertname: PagestallPageCacheThrash
-        eval_time: 4m
+      - alertname: PagestallLockContention
+        eval_time: 10m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: a, name: db, cgroup: /q, kind: page_cache_thrash}
+          - exp_labels: &waiter {severity: warning, instance: "a:1", node: a, namespace: shop, pod: db-0, container: db, name: pg, cgroup: /q, kind: lock_contention}
+            exp_annotations:
+              summary: Threads wait for a lock.
+              description: "pg in shop/db-0 (container db) on a waits for a lock. Finding: lock_contention."
+              report_url: http://a/1
+              dashboard_url: https://graphs.test/d/pagestall-process?var-instance=a%3A1&var-name=pg&var-cgroup=%2Fq
+              runbook_url: https://wiki.test/pagestall/runbook.md#pagestalllockcontention
+      - alertname: PagestallLockContention
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: *waiter
+            exp_annotations:
+              summary: Threads wait for a lock.
+              description: "pg in shop/db-0 (container db) on a waits for a lock. Finding: lock_contention (file_lock). Subject: /data/lock. Culprit: dump in ops/backup-1."
+              report_url: http://a/2?from=1&to=2
+              dashboard_url: https://graphs.test/d/pagestall-process?var-instance=a%3A1&var-name=pg&var-cgroup=%2Fq
+              runbook_url: https://wiki.test/pagestall/runbook.md#pagestalllockcontention
+
+  - name: a change of reason neither restarts an alert nor makes a second one
+    interval: 1m
+    input_series:
+      - {series: 'pagestall_finding_reason{kind="disk_bound", reason="sync"}', values: 1x7 stale _x8 1x3}
+      - {series: 'pagestall_finding_reason{kind="disk_bound", reason="io_limit"}', values: _x8 1x8 stale}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS[20m])
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PagestallDiskBound", alertstate="firing", kind="disk_bound", severity="warning"}', value: 21}
+
+  - name: hostile names stay text in queries, templates and links
+    interval: 1m
+    input_series:
+      - series: 'pagestall_finding{instance="a", name="\"} or {{1}}\\n", cgroup="/%s&x=#", kind="page_cache_thrash"}'
+        values: 1x5
+      - series: 'pagestall_finding_info{instance="a", name="\"} or {{1}}\\n", cgroup="/%s&x=#", kind="page_cache_thrash", subject="{{ query \"up\" }}", culprit="$1", url="http://a/1"}'
+        values: 1x5
+    alert_rule_test:
+      - alertname: PagestallPageCacheThrash
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, name: '"} or {{1}}\n', cgroup: "/%s&x=#", kind: page_cache_thrash}
             exp_annotations:
               summary: A process's page cache is thrashing.
-              description: db in /q on a keeps refaulting (rereading pages that were just evicted).
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallpagecachethrash
-      - {alertname: PagestallPageCacheThrash, eval_time: 6m, exp_alerts: []}
+              description: '"} or {{1}}\n in /%s&x=# on a keeps refaulting (rereading pages that were just evicted). Finding: page_cache_thrash. Subject: {{ query "up" }}. Culprit: $1.'
+              report_url: http://a/1
+              dashboard_url: http://grafana.example/d/pagestall-process?var-instance=a&var-name=%22%7D+or+%7B%7B1%7D%7D%5Cn&var-cgroup=%2F%25s%26x%3D%23
+              runbook_url: http://docs.example/runbook.md#pagestallpagecachethrash
 
   - name: little headroom fires only for a cgroup that reads, also across a restart of the daemon
     interval: 1m
     input_series:
       - series: 'pagestall_cgroup_cache_room_per_thread_bytes{instance="a", cgroup="/q"}'
-        values: 2097152x20
+        values: 2097152x40
       - series: 'pagestall_page_cache_inserted_bytes_total{instance="a", name="db", cgroup="/q"}'
-        values: 0+600000000x6 0+600000000x13
+        values: 0+600000000x6 0+600000000x33
       - series: 'pagestall_cgroup_cache_room_per_thread_bytes{instance="a", cgroup="/still"}'
         values: 2097152x20
       - series: 'pagestall_page_cache_inserted_bytes_total{instance="a", name="db", cgroup="/still"}'
@@ -39,167 +175,22 @@ tests:
         values: 900000000x20
       - series: 'pagestall_page_cache_inserted_bytes_total{instance="a", name="db", cgroup="/roomy"}'
         values: 0+600000000x20
+      - series: 'pagestall_build_info{instance="a", url="http://a"}'
+        values: 1x40
+      - series: 'pagestall_record_bytes{instance="a"}'
+        values: 1x40
     alert_rule_test:
       - {alertname: PagestallCacheHeadroomLow, eval_time: 9m, exp_alerts: []}
       - alertname: PagestallCacheHeadroomLow
-        eval_time: 12m
+        eval_time: 32m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, cgroup: /q}
             exp_annotations:
               summary: A cgroup that reads files has little memory left for the page cache.
               description: /q on a has 2MiB left for the page cache per busy thread.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallcacheheadroomlow
-
-  - name: each finding fires its own alert once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="file_fault_storm"}'
-        values: 1x20
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="fault_convoy"}'
-        values: 1x20
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="executor_stall"}'
-        values: 1x20
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="dirty_throttling"}'
-        values: 1x20
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="cpu_starved"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallFaultStorm, eval_time: 9m, exp_alerts: []}
-      - alertname: PagestallFaultStorm
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: file_fault_storm}
-            exp_annotations:
-              summary: Page faults take much of a process's CPU time.
-              description: db in /q on a has file_fault_storm.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallfaultstorm
-      - {alertname: PagestallFaultConvoy, eval_time: 4m, exp_alerts: []}
-      - alertname: PagestallFaultConvoy
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: fault_convoy}
-            exp_annotations:
-              summary: Threads queue up behind page faults.
-              description: db in /q on a has fault_convoy.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallfaultconvoy
-      - {alertname: PagestallExecutorStall, eval_time: 4m, exp_alerts: []}
-      - alertname: PagestallExecutorStall
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: executor_stall}
-            exp_annotations:
-              summary: An async runtime's workers block on storage.
-              description: db in /q on a has workers blocked in disk I/O or page faults.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallexecutorstall
-      - {alertname: PagestallDirtyThrottling, eval_time: 9m, exp_alerts: []}
-      - alertname: PagestallDirtyThrottling
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: dirty_throttling}
-            exp_annotations:
-              summary: A process writes faster than the disk can keep up.
-              description: db in /q on a is throttled for dirtying too many pages.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestalldirtythrottling
-      - {alertname: PagestallCpuStarved, eval_time: 14m, exp_alerts: []}
-      - alertname: PagestallCpuStarved
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: {severity: info, instance: a, name: db, cgroup: /q, kind: cpu_starved}
-            exp_annotations:
-              summary: A process waits for a CPU.
-              description: db in /q on a spends much of its time in the run queue.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallcpustarved
-
-  - name: PagestallLockContention fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="lock_contention", reason="inode"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallLockContention, eval_time: 9m, exp_alerts: []}
-      - alertname: PagestallLockContention
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: lock_contention, reason: inode}
-            exp_annotations:
-              summary: Threads wait for a lock.
-              description: "db in /q on a waits for a lock of the kind inode."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestalllockcontention
-
-  - name: PagestallBlockedOutput fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="blocked_output", reason="pipe"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallBlockedOutput, eval_time: 9m, exp_alerts: []}
-      - alertname: PagestallBlockedOutput
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: blocked_output, reason: pipe}
-            exp_annotations:
-              summary: A process is blocked because its output is not being read.
-              description: "db in /q on a waits for space in a pipe."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallblockedoutput
-
-  - name: PagestallWriteStall fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="write_stall"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallWriteStall, eval_time: 4m, exp_alerts: []}
-      - alertname: PagestallWriteStall
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: write_stall}
-            exp_annotations:
-              summary: An engine is stalling its own writes.
-              description: "db in /q on a delays writes until its flushes or compactions catch up."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallwritestall
-
-  - name: PagestallMemoryThrottled fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="memory_throttled"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallMemoryThrottled, eval_time: 4m, exp_alerts: []}
-      - alertname: PagestallMemoryThrottled
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: memory_throttled}
-            exp_annotations:
-              summary: A process is throttled for exceeding memory.high.
-              description: "db in /q on a is being throttled because its cgroup is over memory.high."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallmemorythrottled
-
-  - name: PagestallPaused fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="paused", reason="frozen"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallPaused, eval_time: 4m, exp_alerts: []}
-      - alertname: PagestallPaused
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: paused, reason: frozen}
-            exp_annotations:
-              summary: A process is frozen, stopped or held up by its forks.
-              description: "db in /q on a is paused (frozen)."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallpaused
+              report_url: http://a/report?from=120&to=1920&cgroup=%2Fq
+              dashboard_url: http://grafana.example/d/pagestall-process?var-instance=a&var-cgroup=%2Fq
+              runbook_url: http://docs.example/runbook.md#pagestallcacheheadroomlow
 
   - name: a kill fires at once and for ten minutes, and a restart does not page
     interval: 1m
@@ -208,6 +199,8 @@ tests:
         values: _ _ 100x14
       - series: 'pagestall_killed_timestamp_seconds{instance="a", name="web", cgroup="/q", reason="restarted"}'
         values: _ _ 100x14
+      - series: 'pagestall_finding_info{instance="a", name="db", cgroup="/q", kind="killed", reason="out_of_memory", url="http://a/killed"}'
+        values: _ _ 1x14
     alert_rule_test:
       - alertname: PagestallKilled
         eval_time: 2m
@@ -215,9 +208,10 @@ tests:
           - exp_labels: {severity: critical, instance: a, name: db, cgroup: /q, reason: out_of_memory}
             exp_annotations:
               summary: A process was killed.
-              description: "db in /q on a was killed (out_of_memory)."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallkilled
+              description: "db in /q on a was killed. Finding: killed (out_of_memory)."
+              report_url: http://a/killed
+              dashboard_url: http://grafana.example/d/pagestall-process?var-instance=a&var-name=db&var-cgroup=%2Fq
+              runbook_url: http://docs.example/runbook.md#pagestallkilled
       - alertname: PagestallRestarted
         eval_time: 2m
         exp_alerts:
@@ -225,98 +219,10 @@ tests:
             exp_annotations:
               summary: A server was restarted.
               description: "web in /q on a ended and was started again."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallrestarted
+              report_url: ""
+              dashboard_url: http://grafana.example/d/pagestall-process?var-instance=a&var-name=web&var-cgroup=%2Fq
+              runbook_url: http://docs.example/runbook.md#pagestallrestarted
       - {alertname: PagestallKilled, eval_time: 12m, exp_alerts: []}
-
-  - name: PagestallWastedCpu fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="spill"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallWastedCpu, eval_time: 9m, exp_alerts: []}
-      - alertname: PagestallWastedCpu
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: spill}
-            exp_annotations:
-              summary: An engine spends its time making up for too little memory.
-              description: "db in /q on a has spill."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallwastedcpu
-
-  - name: PagestallSlowRequests fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="slow_dependency"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallSlowRequests, eval_time: 1m, exp_alerts: []}
-      - alertname: PagestallSlowRequests
-        eval_time: 2m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: slow_dependency}
-            exp_annotations:
-              summary: Requests take far longer than usual.
-              description: "db in /q on a has slow_dependency."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallslowrequests
-
-  - name: PagestallSwapping fires once it has lasted
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="anon_fault_storm", reason="swap"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallSwapping, eval_time: 4m, exp_alerts: []}
-      - alertname: PagestallSwapping
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: anon_fault_storm, reason: swap}
-            exp_annotations:
-              summary: A process waits for swap.
-              description: "db in /q on a keeps reading its own memory back from swap."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallswapping
-
-  - name: PagestallDiskBound fires once it has lasted, and only for its reasons
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="disk_bound", reason="io_limit"}'
-        values: 1x20
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="disk_bound", reason="device"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallDiskBound, eval_time: 14m, exp_alerts: []}
-      - alertname: PagestallDiskBound
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: disk_bound, reason: io_limit}
-            exp_annotations:
-              summary: A process waits for storage, for a reason other than the device's speed.
-              description: "db in /q on a waits for storage: io_limit."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestalldiskbound
-
-  - name: PagestallWastedReads fires once it has lasted, and only for its reasons
-    interval: 1m
-    input_series:
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="cold_file_faults", reason="no_readahead"}'
-        values: 1x20
-      - series: 'pagestall_finding_reason{instance="a", name="db", cgroup="/q", kind="page_cache_thrash", reason="shared_memory"}'
-        values: 1x20
-    alert_rule_test:
-      - {alertname: PagestallWastedReads, eval_time: 9m, exp_alerts: []}
-      - alertname: PagestallWastedReads
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: a, name: db, cgroup: /q, kind: cold_file_faults, reason: no_readahead}
-            exp_annotations:
-              summary: Readahead does not suit a process's reads.
-              description: "db in /q on a reads far more than it uses, or far too little at a time."
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallwastedreads
 
   - name: the fitting size is told only for a cgroup that thrashes
     interval: 1m
@@ -327,6 +233,8 @@ tests:
         values: 1x10
       - series: 'pagestall_cgroup_memory_fit_bytes{instance="a", cgroup="/calm", limited_by="/calm", at_least="false"}'
         values: 10737418240x10
+      - series: 'pagestall_finding_info{instance="a", name="db", cgroup="/q", kind="page_cache_thrash", subject="/data/t", url="http://a/thrash"}'
+        values: 1x10
     alert_rule_test:
       - {alertname: PagestallMemoryTooSmall, eval_time: 4m, exp_alerts: []}
       - alertname: PagestallMemoryTooSmall
@@ -335,16 +243,19 @@ tests:
           - exp_labels: {severity: info, instance: a, cgroup: /q}
             exp_annotations:
               summary: More memory would end a thrash.
-              description: /q on a needs a limit of about 11GiB.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallmemorytoosmall
+              description: "/q on a needs a limit of about 11GiB. Finding: page_cache_thrash. Subject: /data/t."
+              report_url: http://a/thrash
+              dashboard_url: http://grafana.example/d/pagestall-process?var-instance=a&var-cgroup=%2Fq
+              runbook_url: http://docs.example/runbook.md#pagestallmemorytoosmall
 
-  - name: the neighbour is named, not its victim
+  - name: the neighbour is named, with its victim
     interval: 1m
     input_series:
       - series: 'pagestall_finding{instance="a", name="db", cgroup="/q", kind="noisy_neighbour"}'
         values: 1x10
       - series: 'pagestall_finding_culprit{instance="a", name="backup", cgroup="/q", kind="noisy_neighbour"}'
+        values: 1x10
+      - series: 'pagestall_finding_info{instance="a", namespace="shop", pod="db-0", name="db", cgroup="/q", kind="noisy_neighbour", culprit="backup", url="http://a/victim"}'
         values: 1x10
     alert_rule_test:
       - {alertname: PagestallNoisyNeighbour, eval_time: 4m, exp_alerts: []}
@@ -354,9 +265,10 @@ tests:
           - exp_labels: {severity: warning, instance: a, name: backup, cgroup: /q, kind: noisy_neighbour}
             exp_annotations:
               summary: A process is evicting another's pages from the page cache.
-              description: backup in /q on a evicts the pages of others.
-              look_back: sudo pagestall report /var/lib/pagestall --last 30m
-              runbook_url: docs/runbook.md#pagestallnoisyneighbour
+              description: "backup in /q on a evicts the pages of others. Victim: db in shop/db-0."
+              report_url: http://a/victim
+              dashboard_url: http://grafana.example/d/pagestall-process?var-instance=a&var-name=backup&var-cgroup=%2Fq
+              runbook_url: http://docs.example/runbook.md#pagestallnoisyneighbour
 
   - name: a daemon that stays down fires; a restart or another job does not
     interval: 1m
@@ -376,7 +288,8 @@ tests:
             exp_annotations:
               summary: A pagestall daemon cannot be scraped.
               description: a serves no metrics, so no other alert covers it.
-              runbook_url: docs/runbook.md#pagestalldown
+              dashboard_url: http://grafana.example/d/pagestall-fleet?var-instance=a
+              runbook_url: http://docs.example/runbook.md#pagestalldown
 
   - name: steady losses fire; old losses and a counter reset do not
     interval: 1m
@@ -398,7 +311,8 @@ tests:
             exp_annotations:
               summary: A pagestall daemon is losing events.
               description: a loses exits events, so its figures are too low.
-              runbook_url: docs/runbook.md#pagestalllosingevents
+              dashboard_url: http://grafana.example/d/pagestall-fleet?var-instance=a
+              runbook_url: http://docs.example/runbook.md#pagestalllosingevents
 
   - name: a recorder that keeps failing fires; one slow write or one failed profile does not
     interval: 1m
@@ -420,7 +334,8 @@ tests:
             exp_annotations:
               summary: A pagestall daemon cannot write its record.
               description: a drops windows, so there will be no report on this time.
-              runbook_url: docs/runbook.md#pagestallnotrecording
+              dashboard_url: http://grafana.example/d/pagestall-fleet?var-instance=a
+              runbook_url: http://docs.example/runbook.md#pagestallnotrecording
       - {alertname: PagestallProfilesFail, eval_time: 7m, exp_alerts: []}
       - alertname: PagestallProfilesFail
         eval_time: 20m
@@ -428,28 +343,32 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: A pagestall daemon's triggered profiles fail.
-              description: Reports on the incidents of a will lack files and functions.
-              runbook_url: docs/runbook.md#pagestallprofilesfail
+              description: a will report its incidents without files and functions.
+              dashboard_url: http://grafana.example/d/pagestall-fleet?var-instance=a
+              runbook_url: http://docs.example/runbook.md#pagestallprofilesfail
 
-  - name: a sampler that is off fires; function probes that are off do not
+  - name: samplers that are off fire one alert; function probes that are off do not
     interval: 1m
     input_series:
-      - series: 'pagestall_hook_up{instance="a", hook="sample"}'
+      - series: 'pagestall_hook_up{job="pagestall", instance="a", hook="sample"}'
         values: 0x20
-      - series: 'pagestall_hook_up{instance="b", hook="sample"}'
+      - series: 'pagestall_hook_up{job="pagestall", instance="c", hook="sample"}'
+        values: 0x20
+      - series: 'pagestall_hook_up{job="pagestall", instance="b", hook="sample"}'
         values: 1x20
-      - series: 'pagestall_hook_up{instance="b", hook="fault_entry"}'
+      - series: 'pagestall_hook_up{job="pagestall", instance="b", hook="fault_entry"}'
         values: 0x20
     alert_rule_test:
       - {alertname: PagestallNoCpuSplit, eval_time: 9m, exp_alerts: []}
       - alertname: PagestallNoCpuSplit
         eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a}
+          - exp_labels: {severity: warning, job: pagestall}
             exp_annotations:
-              summary: A pagestall daemon cannot sample the CPUs.
-              description: a cannot see fault storms or page-cache contention.
-              runbook_url: docs/runbook.md#pagestallnocpusplit
+              summary: pagestall cannot sample the CPUs.
+              description: Fault storms and page-cache contention cannot be seen on 2 of the hosts.
+              dashboard_url: http://grafana.example/d/pagestall-fleet?var-job=pagestall
+              runbook_url: http://docs.example/runbook.md#pagestallnocpusplit
 
   - name: work in the overflow group fires; idle time there does not
     interval: 1m
@@ -468,5 +387,6 @@ tests:
           - exp_labels: {severity: info, instance: a}
             exp_annotations:
               summary: Busy processes have no series of their own.
-              description: On a, 2 active threads, not counting futex waits, are in the overflow group.
-              runbook_url: docs/runbook.md#pagestalloverflowbusy
+              description: a has 2 active threads, not counting futex waits, in the overflow group.
+              dashboard_url: http://grafana.example/d/pagestall-fleet?var-instance=a
+              runbook_url: http://docs.example/runbook.md#pagestalloverflowbusy

@@ -3,8 +3,11 @@ global:
   # Short enough to follow `pagestall ab --toggle 30s`. A fleet does well with 15s.
   scrape_interval: 5s
   evaluation_interval: 15s
+  # Where the alerts' links lead.
+  # external_labels: {grafana_url: "https://grafana.example", docs_url: "https://docs.example"}
 rule_files:
   - alerts.yaml
+  - rules.yaml
 scrape_configs:
   - job_name: pagestall
     static_configs:

@@ -1,7 +1,8 @@
 """The A/B dashboard, which follows `pagestall ab --toggle` live."""
 
 from grafana_foundation_sdk.builders import dashboard
-from parts import WORKING, Panel, Scope, board, budget, coloured, graph, stack
+from parts import Panel, Scope, board, budget, coloured, graph, stack
+from promql import WORKING
 
 SIDES = ("ab-mmap", "ab-uring")
 BOTH = Scope(f'name=~"{"|".join(SIDES)}"')

@@ -14,7 +14,10 @@ from pathlib import Path
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.cog.runtime import UnknownDataquery
-from grafana_foundation_sdk.models.dashboard import Dashboard, Panel
+from grafana_foundation_sdk.models.dashboard import Dashboard, DataTransformerConfig, Panel
+
+# The data source defines these, and the schema leaves them out.
+PROMETHEUS_ANNOTATION_OPTIONS = ("step", "tagKeys", "titleFormat")
 
 
 def conforms(value: object, declared: object) -> bool:
@@ -43,6 +46,12 @@ def faults(value: object, path: str) -> list[str]:
     found = []
     if isinstance(value, Panel) and not hasattr(value.options, "to_json"):
         found.append(f"{path}: not a known type of panel")
+    if isinstance(value, Panel) and value.transformations:
+        # The SDK leaves these undecoded.
+        value.transformations = [
+            DataTransformerConfig.from_json(typing.cast(dict[str, object], it))
+            for it in value.transformations
+        ]
     for name, declared in typing.get_type_hints(type(value)).items():
         field = getattr(value, name)
         if not conforms(field, declared):
@@ -53,6 +62,9 @@ def faults(value: object, path: str) -> list[str]:
 
 def check(file: Path) -> list[str]:
     written = json.loads(file.read_text())
+    for annotation in written["annotations"].get("list", []):
+        for option in PROMETHEUS_ANNOTATION_OPTIONS:
+            annotation.pop(option, None)
     decoded = Dashboard.from_json(written)
     found = faults(decoded, file.name)
     if json.loads(json.dumps(decoded, cls=JSONEncoder)) != written:

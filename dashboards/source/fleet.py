@@ -1,51 +1,104 @@
-"""The fleet dashboard: which hosts, pods and processes stall."""
+"""The fleet dashboard: which hosts, pods and processes stall.
 
+Over a range it reads only recorded series and those of which a host has few.
+"""
+
+import findings
+import rules
 from grafana_foundation_sdk.builders import dashboard, timeseries
-from parts import ALL, STALLED, WORKING, ZERO, Panel, board, budget, figure, graph, stack, total
+from parts import ALL, HOSTS, ZERO, Panel, board, budget, figure, graph, process_link, stack
+from promql import GROUP, total
+
+LINES = 6
+# A legend, and the variables that its lines set in the process dashboard.
+BY_HOST = ("{{instance}}", "instance")
+BY_GROUP = ("{{place}} {{name}}", "instance", "name", "cgroup")
+BY_CGROUP = ("{{place}} {{part}}", "instance", "cgroup")
 
 
-def linked(panel: timeseries.Panel, *labels: str) -> timeseries.Panel:
-    """Makes each line a link to the process dashboard."""
-    chosen = "".join(f"&var-{name}=${{__field.labels.{name}:percentencode}}" for name in labels)
-    url = "/d/pagestall-process?${datasource:queryparam}&${__url_time_range}" + chosen
-    return panel.data_links([dashboard.DashboardLink("Why?").url(url)])
+def recorded(rule: rules.Rule) -> str:
+    return f"{rule.record}{{{HOSTS}}}"
 
 
-def worst(title: str, about: str, unit: str, query: str, legend: str, *labels: str) -> Panel:
-    return linked(graph(title, about, unit, (f"topk(10, {query})", legend)), *labels)
+def highest(series: str, over_time: str = "sum") -> str:
+    """Ranks once for the whole range, since at each step topk would choose other lines."""
+    return f"topk({LINES}, {over_time}_over_time({series}[$__range] @ end()))"
 
 
-def overview() -> list[Panel]:
-    fit = ALL.series("cgroup_memory_fit_bytes")
+def lowest(series: str) -> str:
+    return f"bottomk({LINES}, min_over_time({series}[$__range] @ end()))"
+
+
+def lines(title: str, about: str, unit: str, query: str, by: tuple[str, ...]) -> timeseries.Panel:
+    legend, *variables = by
+    link = dashboard.DashboardLink("Why?").url(process_link("__field.labels", *variables))
+    panel = graph(title, about, unit, (query, legend), width=12)
+    return panel.data_links([link]).no_value("None").interval(rules.INTERVAL)
+
+
+def worst(title: str, about: str, unit: str, rule: rules.Rule, by: tuple[str, ...]) -> Panel:
+    series = recorded(rule)
+    return lines(title, about, unit, f"{series} and {highest(series, 'max')}", by)
+
+
+COSTLIEST = highest(recorded(rules.LOST))
+LOST = "Thread seconds that findings cost each second"
+
+
+def now() -> list[Panel]:
     with_findings = f"count(count by (instance) ({ALL.series('finding')})) or {ZERO}"
+    lost = f"{total(ALL.series('finding_lost_threads'))} or {ZERO}"
     return [
+        findings.listing(ALL, height=10),
         figure(
             "Hosts", "Daemons that answer scrapes.", "short", total(ALL.series("build_info")), None
         ),
         figure("Hosts with findings", "Hosts with any finding now.", "short", with_findings, 1),
-        figure(
-            "Stalled share",
-            "The share of active time (less futex waits) spent waiting for a CPU, memory, storage "
-            "or a kernel lock.",
-            "percentunit",
-            f"{ALL.time(STALLED)} / {ALL.time(WORKING)}",
-            0.5,
-        ),
+        figure("Threads lost", f"{LOST}.", "short", lost, 1),
         figure(
             "Refaults",
             "Bytes reread into the page cache after their eviction.",
             "binBps",
-            ALL.rate("page_cache_refault_bytes_total"),
+            f"{total(recorded(rules.REFAULTS_BY_HOST))} or {ZERO}",
             None,
         ),
-        budget(
-            "Time budget",
-            "The mean number of threads in each state, without idle and futex waits.",
-            ALL.time(WORKING, by="cause"),
+    ]
+
+
+def who() -> list[Panel]:
+    lost, latency = recorded(rules.LOST), recorded(rules.LATENCY)
+    p99 = "The 99th percentile of the time from a request's arrival to its reply, up to a second"
+    return [
+        lines(
+            "Threads lost, by process",
+            f"{LOST}, for the processes that lost most. The marks are where their findings began.",
+            "short",
+            f"{lost} and {COSTLIEST}",
+            BY_GROUP,
         ),
+        lines(
+            "Request latency of those processes, p99",
+            f"{p99}.",
+            "s",
+            f"{latency} and on ({GROUP}) {COSTLIEST}",
+            BY_GROUP,
+        ),
+        worst("Threads lost, by host", f"{LOST}.", "short", rules.LOST_BY_HOST, BY_HOST),
+        worst(
+            "Highest request latency, p99",
+            f"{p99}, with or without a finding.",
+            "s",
+            rules.LATENCY,
+            BY_GROUP,
+        ),
+    ]
+
+
+def why() -> list[Panel]:
+    return [
         graph(
-            "Findings",
-            "Thread seconds lost per second, by kind of finding.",
+            "Threads lost, by finding",
+            f"{LOST}.",
             "short",
             (ALL.findings("kind"), "{{kind}}"),
             width=12,
@@ -57,110 +110,114 @@ def overview() -> list[Panel]:
             ALL.reasons(),
             width=12,
         ),
-        graph(
-            "Working set",
-            "The memory limit at which refaults would stop, for the ten cgroups that need most.",
-            "bytes",
-            (f"topk(10, max by (instance, cgroup) ({fit}))", "{{instance}} {{cgroup}}"),
-            width=12,
+        budget(
+            "Time budget",
+            "The mean number of threads in each state, without idle and futex waits.",
+            total(recorded(rules.TIME), "cause"),
+        ).interval(rules.INTERVAL),
+        worst(
+            "Most stalled",
+            "The mean number of threads that wait for a CPU, memory or storage, with or without "
+            "a finding.",
+            "short",
+            rules.STALLS,
+            BY_GROUP,
         ),
     ]
 
 
-def who() -> list[Panel]:
-    # Name a pod by its uid, and anything else by its cgroup.
-    owner = ALL.time(STALLED, by="instance, cgroup, pod_uid")
-    owner = f'label_replace({owner}, "owner", "$1", "cgroup", "(.*)")'
-    owner = f'label_replace({owner}, "owner", "pod $1", "pod_uid", "(.+)")'
-    stalled = "The mean number of threads that wait for a CPU, memory, storage or a kernel lock."
-    room = ALL.series("cgroup_cache_room_per_thread_bytes")
-    group = ("{{instance}} {{name}}", "instance", "name")
+def page_cache() -> list[Panel]:
+    room = recorded(rules.CACHE_ROOM)
     return [
-        worst(
-            "Hosts", stalled, "short", ALL.time(STALLED, by="instance"), "{{instance}}", "instance"
-        ),
-        worst(
-            "Pods and cgroups",
-            stalled,
-            "short",
-            total(owner, "instance, owner"),
-            "{{instance}} {{owner}}",
-            "instance",
-        ),
-        worst("Processes", stalled, "short", ALL.time(STALLED, by="instance, name"), *group),
-        linked(
-            graph(
-                "Least cache per busy thread",
-                "Memory left for the page cache, divided by the busy threads that share it. It "
-                "falls before a thrash begins.",
-                "bytes",
-                (f"bottomk(10, {room})", "{{instance}} {{cgroup}}"),
-            ),
-            "instance",
-            "cgroup",
-        ),
         worst(
             "Most refaults",
             "Bytes reread after their eviction, which is the measure of thrash.",
             "binBps",
-            ALL.rate("page_cache_refault_bytes_total", by="instance, name"),
-            *group,
+            rules.REFAULTS,
+            BY_GROUP,
         ),
         worst(
             "Most inserted",
             "The processes that fill the page cache, and so evict the pages of others.",
             "binBps",
-            ALL.rate("page_cache_inserted_bytes_total", by="instance, name"),
-            *group,
+            rules.INSERTS,
+            BY_GROUP,
+        ),
+        lines(
+            "Least cache per busy thread",
+            "Memory left for the page cache, divided by the busy threads that share it, among the "
+            "cgroups that read files. It falls before a thrash begins.",
+            "bytes",
+            f"{room} and {lowest(room)}",
+            BY_CGROUP,
+        ),
+        worst(
+            "Working set",
+            "The memory limit at which refaults would stop, for the cgroups that need most.",
+            "bytes",
+            rules.WORKING_SET,
+            BY_CGROUP,
         ),
     ]
 
 
 def agents() -> list[Panel]:
-    tables = f"{ALL.series('table_entries')} / {ALL.series('table_capacity_entries')}"
+    def hosts(condition: str) -> str:
+        return f"count(count by (instance) ({condition})) or {ZERO}"
+
     groups = f"{ALL.series('groups')} / {ALL.series('max_groups')}"
-    return [
+    hooks, duty, scrape = recorded(rules.HOOKS), recorded(rules.DUTY), "scrape_duration_seconds"
+    sampler = ALL.series("hook_up", 'hook="sample"')
+    none = f'on () label_replace({ZERO}, "kind", "none", "", "")'
+    panels = [
         stack(
             "Lost events",
             "Events that the probes could not record. Figures are then too low, except for "
             "context switches, which are repaired.",
             "ops",
-            (ALL.rate("lost_events_total", by="kind"), "{{kind}}"),
-            width=8,
+            (f"{total(recorded(rules.LOSSES), 'kind')} or {none}", "{{kind}}"),
         ),
         graph(
             "Occupancy",
-            "How full each kernel table and the limit on groups are, on the fullest host.",
+            "How full the fullest kernel tables and the limit on groups are, on the fullest host.",
             "percentunit",
-            (f"max by (table) ({tables})", "{{table}}"),
+            (f"max by (table) ({recorded(rules.OCCUPANCY)})", "{{table}}"),
             (f"max({groups})", "groups"),
-            width=8,
         ),
         graph(
-            "Hooks",
-            "The share of hosts on which each hook is attached.",
-            "percentunit",
-            (f"avg by (hook) ({ALL.series('hook_up')})", "{{hook}}"),
-            width=8,
+            "Attached hooks",
+            "If hosts differ, some kernels refuse a hook. pagestall_hook_up says which.",
+            "short",
+            (f"max({hooks})", "most"),
+            (f"min({hooks})", "fewest"),
         ),
         graph(
-            "Hook duty cycle",
-            "The lowest share of its events that a hook sees. Below 100%, some figures are "
-            "estimates.",
-            "percentunit",
-            (f"bottomk(10, min by (instance) ({ALL.series('hook_duty_ratio')}))", "{{instance}}"),
+            "Hosts with lesser figures",
+            "Without CPU sampling, CPU time is not broken down. While hooks are duty-cycled, some "
+            "figures are estimates.",
+            "short",
+            (hosts(f"{sampler} == 0"), "no CPU sampling"),
+            (hosts(f"{duty} < 1"), "hooks duty-cycled"),
             width=12,
         ),
-        graph(
+        lines(
             "Scrape time",
             "The slowest daemons' time to collect and encode.",
             "s",
-            (f"topk(5, {ALL.series('scrape_duration_seconds')})", "{{instance}}"),
-            width=12,
+            f"{ALL.series(scrape)} and {highest(ALL.series(scrape))}",
+            BY_HOST,
         ),
     ]
+    return [panel.interval(rules.INTERVAL) for panel in panels]
 
 
 def build() -> dashboard.Dashboard:
-    rows = {"Overview": overview(), "Who stalls": who(), "The agents": agents()}
-    return board("fleet", "Fleet", "Which hosts, pods and processes stall.", rows)
+    rows = {
+        "Now": now(),
+        "Who stalls": who(),
+        "Why": why(),
+        "Page cache": page_cache(),
+        "The agents": agents(),
+    }
+    fleet = board("fleet", "Fleet", "Which hosts, pods and processes stall.", rows)
+    return findings.marks(fleet, ALL, among=COSTLIEST)

@@ -6,13 +6,10 @@ from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat,
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as model
+from promql import joined, total
 
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 HOSTS = 'job=~"$job", instance=~"$instance"'
-# This lists what is not a stall, so that a new cause counts as one without a change here.
-STALLED = 'cause!~"on_cpu|idle|futex|io_uring|other"'
-# Futex waits are left out: each is a parked thread, or repeats what its waker was doing.
-WORKING = 'cause!~"idle|futex"'
 
 # One colour for a cause in every panel.
 COLOURS = {
@@ -61,7 +58,7 @@ class Scope:
 
     def reasons(self) -> tuple[str, str]:
         groups = total(self.series("finding_reason"), "kind, reason")
-        named = f'label_join({groups}, "why", ": ", "kind", "reason")'
+        named = joined(groups, "why", ": ", "kind", "reason")
         return f'{named} or on () label_replace({ZERO}, "why", "no reason", "", "")', "{{why}}"
 
 
@@ -70,8 +67,10 @@ ALL = Scope()
 ZERO = f"0 * count({ALL.series('build_info')})"
 
 
-def total(expression: str, by: str = "") -> str:
-    return f"sum by ({by}) ({expression})" if by else f"sum({expression})"
+def process_link(source: str, *variables: str) -> str:
+    """The process dashboard's address, with each variable set from its namesake in `source`."""
+    chosen = "".join(f"&var-{it}=${{{source}.{it}:percentencode}}" for it in variables)
+    return "/d/pagestall-process?${datasource:queryparam}&${__url_time_range}" + chosen
 
 
 def targets(queries: Sequence[Query]) -> list[prometheus.Dataquery]:
@@ -137,7 +136,7 @@ def figure(title: str, about: str, unit: str, expression: str, warn: float | Non
         .targets([*targets([(expression, title)])])
         .unit(unit)
         .span(6)
-        .height(4)
+        .height(3)
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
     )

@@ -1,9 +1,14 @@
 """The process dashboard: why the chosen processes stall."""
 
+import findings
 from grafana_foundation_sdk.builders import dashboard
-from parts import ALL, WORKING, ZERO, Panel, Query, Scope, board, budget, graph, stack, variable
+from parts import ALL, ZERO, Panel, Query, Scope, board, budget, graph, stack, variable
+from promql import WORKING, placed
 
-GROUP = Scope('name=~"$name"', 'cgroup=~"$cgroup"')
+# Each variable offers what those before it leave.
+VARIABLES = ("namespace", "pod", "name", "cgroup")
+CHOSEN = [f'{it}=~"${it}"' for it in VARIABLES]
+GROUP = Scope(*CHOSEN)
 
 
 def split(metric: str, label: str) -> Query:
@@ -60,7 +65,7 @@ def time() -> list[Panel]:
             behind,
         ),
         graph(
-            "Findings",
+            "Threads lost",
             "Thread seconds lost per second, by kind of finding.",
             "short",
             (GROUP.findings("kind"), "{{kind}}"),
@@ -125,6 +130,10 @@ def memory() -> list[Panel]:
     def cgroups(metric: str, legend: str) -> Query:
         return f"min{of_cgroups(ALL.series(metric))}", legend
 
+    def by_place(expression: str, *labels: str) -> str:
+        by = ", ".join(("place", "container", *labels))
+        return f"max by ({by}) ({placed(expression, 'cgroup')})"
+
     limit, _ = cgroups("cgroup_memory_limit_bytes", "")
     limits = ALL.series("cgroup_memory_limit_bytes")
     fit = of_cgroups(ALL.series("cgroup_memory_fit_bytes"))
@@ -152,10 +161,13 @@ def memory() -> list[Panel]:
             "The memory limit at which refaults would stop, beside the cgroup's current limit. "
             "Allow a tenth more. With at_least=true, the estimate is only a lower bound.",
             "bytes",
-            (f"max by (cgroup, at_least) {fit}", "{{cgroup}} working set (at_least={{at_least}})"),
             (
-                f"max by (cgroup) ({limits} and on (job, instance, cgroup) {fit})",
-                "{{cgroup}} limit",
+                by_place(fit, "at_least"),
+                "{{place}} {{container}} working set (at_least={{at_least}})",
+            ),
+            (
+                by_place(f"{limits} and on (job, instance, cgroup) {fit}"),
+                "{{place}} {{container}} limit",
             ),
         ),
         graph(
@@ -184,9 +196,14 @@ def memory() -> list[Panel]:
 
 
 def build() -> dashboard.Dashboard:
-    rows = {"Requests": requests(), "Time": time(), "CPU": cpu(), "Memory and storage": memory()}
-    return (
-        board("process", "Process", "Why the chosen processes stall.", rows)
-        .with_variable(variable("name", ALL.series("threads"), ".*"))
-        .with_variable(variable("cgroup", ALL.series("threads", 'name=~"$name"'), ".*"))
-    )
+    rows = {
+        "Now": [findings.listing(GROUP, height=5)],
+        "Requests": requests(),
+        "Time": time(),
+        "CPU": cpu(),
+        "Memory and storage": memory(),
+    }
+    process = board("process", "Process", "Why the chosen processes stall.", rows)
+    for index, name in enumerate(VARIABLES):
+        process.with_variable(variable(name, ALL.series("threads", *CHOSEN[:index]), ".*"))
+    return findings.marks(process, GROUP)
