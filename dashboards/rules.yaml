@@ -3,8 +3,8 @@ groups:
 - name: pagestall-fleet
   interval: 30s
   rules:
-  - record: instance_cause:pagestall_thread_seconds:rate2m
-    expr: sum by (job, instance, cause) (rate(pagestall_thread_seconds_total{cause!~"idle|futex"}[2m]))
+  - record: instance_cause:pagestall_waiting_thread_seconds:rate2m
+    expr: sum by (job, instance, cause) (rate(pagestall_thread_seconds_total{cause!~"idle|futex", cause!="on_cpu"}[2m]))
   - record: group:pagestall_finding_lost_threads:max1m
     expr: label_replace(label_join(sum by (job, instance, cgroup, name, namespace, pod) (max_over_time(pagestall_finding_lost_threads[1m])), "place", "/", "namespace", "pod", "instance"), "place", "$1$2", "place", "([^/]+/[^/]+)/.*|//(.*)")
   - record: instance:pagestall_finding_lost_threads:max1m

@@ -9,10 +9,10 @@ from promql import GROUP, joined, placed, rewritten, total
 FINDING = f"{GROUP}, kind"
 # Each column's field, heading and width. The rest of the row is shared among those without one.
 COLUMNS = [
-    ("instance", "Host", 130),
+    ("instance", "Host", 110),
     ("place", "Pod or cgroup", None),
-    ("name", "Process", 130),
-    ("what", "Finding", None),
+    ("name", "Process", 115),
+    ("what", "Finding", 215),
     ("subject", "Subject", None),
     ("culprit", "Culprit", None),
     ("Value", "Threads lost", 125),
@@ -60,17 +60,18 @@ def listing(scope: Scope, height: int) -> Panel:
     report = {"title": "The report", "url": "${__value.raw:raw}", "targetBlank": True}
     special: dict[str, dict[str, object]] = {
         "name": {"links": [{"title": "Why?", "url": why}]},
-        "subject": {"custom.inspect": True},
         "Value": {"decimals": 1, "mappings": [ended]},
         "url": {"links": [report], "mappings": [opens]},
     }
     for field, heading, width in COLUMNS:
-        settings = {"displayName": heading, "custom.width": width} | special.get(field, {})
-        values = [model.DynamicConfigValue(*it) for it in settings.items() if it[1] is not None]
+        # What has no width of its own may be cut short, and can then be opened.
+        size = {"custom.width": width} if width else {"custom.inspect": True}
+        settings = {"displayName": heading, **size, **special.get(field, {})}
+        values = [model.DynamicConfigValue(*it) for it in settings.items()]
         panel.override_by_name(field, values)
-    return panel.override_by_regexp(
-        "Time|cgroup", [model.DynamicConfigValue("custom.hidden", True)]
-    )
+    for field in ("Time", "cgroup"):
+        panel.override_by_name(field, [model.DynamicConfigValue("custom.hidden", True)])
+    return panel
 
 
 class Marks(model.AnnotationQuery):

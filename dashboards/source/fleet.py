@@ -33,7 +33,7 @@ def lines(title: str, about: str, unit: str, query: str, by: tuple[str, ...]) ->
     legend, *variables = by
     link = dashboard.DashboardLink("Why?").url(process_link("__field.labels", *variables))
     panel = graph(title, about, unit, (query, legend), width=12)
-    return panel.data_links([link]).no_value("None").interval(rules.INTERVAL)
+    return panel.data_links([link]).fill_opacity(0).no_value("None").interval(rules.INTERVAL)
 
 
 def worst(title: str, about: str, unit: str, rule: rules.Rule, by: tuple[str, ...]) -> Panel:
@@ -96,14 +96,14 @@ def who() -> list[Panel]:
 
 def why() -> list[Panel]:
     return [
-        graph(
+        stack(
             "Threads lost, by finding",
             f"{LOST}.",
             "short",
             (ALL.findings("kind"), "{{kind}}"),
             width=12,
         ),
-        graph(
+        stack(
             "Reasons",
             "How many groups have each finding, by its finer reason.",
             "short",
@@ -111,9 +111,9 @@ def why() -> list[Panel]:
             width=12,
         ),
         budget(
-            "Time budget",
-            "The mean number of threads in each state, without idle and futex waits.",
-            total(recorded(rules.TIME), "cause"),
+            "Waits",
+            "The mean number of threads in each kind of wait, without idle and futex waits.",
+            total(recorded(rules.WAITS), "cause"),
         ).interval(rules.INTERVAL),
         worst(
             "Most stalled",

@@ -69,9 +69,14 @@ def time() -> list[Panel]:
             "Thread seconds lost per second, by kind of finding.",
             "short",
             (GROUP.findings("kind"), "{{kind}}"),
+            width=6,
         ),
         graph(
-            "Reasons", "The finer reason of each finding that has one.", "short", GROUP.reasons()
+            "Reasons",
+            "The finer reason of each finding that has one.",
+            "short",
+            GROUP.reasons(),
+            width=6,
         ),
         graph(
             "Threads",
@@ -80,12 +85,14 @@ def time() -> list[Panel]:
             (f"sum({GROUP.series('threads')})", "all"),
             (GROUP.time(WORKING), "active, less futex waits"),
             (GROUP.time('cause=~"idle|futex"', by="cause"), "{{cause}}"),
+            width=6,
         ),
         graph(
             "Blocked async workers",
             "The mean number of an async runtime's workers blocked in disk I/O or faults.",
             "short",
             (f"{GROUP.rate('executor_blocked_seconds_total')} or {ZERO}", "blocked"),
+            width=6,
         ),
     ]
 
@@ -135,6 +142,9 @@ def memory() -> list[Panel]:
         return f"max by ({by}) ({placed(expression, 'cgroup')})"
 
     limit, _ = cgroups("cgroup_memory_limit_bytes", "")
+    # A quiet cgroup has no series at all, which does not mean that it has no limit.
+    room, _ = cgroups("cgroup_cache_room_bytes", "")
+    host = f"min({ALL.series('host_memory_bytes')}) and {room}"
     limits = ALL.series("cgroup_memory_limit_bytes")
     fit = of_cgroups(ALL.series("cgroup_memory_fit_bytes"))
     return [
@@ -151,9 +161,9 @@ def memory() -> list[Panel]:
             "The processes' private memory; and among their cgroups, the tightest limit and the "
             "least memory left for the page cache.",
             "bytes",
-            (f"{limit} or min({ALL.series('host_memory_bytes')})", "limit"),
+            (f"{limit} or ({host})", "limit"),
             (f"sum({GROUP.series('private_memory_bytes')})", "private"),
-            cgroups("cgroup_cache_room_bytes", "left for cache"),
+            (room, "left for cache"),
             cgroups("cgroup_cache_room_per_thread_bytes", "left per busy thread"),
         ),
         graph(
@@ -176,21 +186,28 @@ def memory() -> list[Panel]:
             "ops",
             split("page_faults_total", "kind"),
             split("page_faults_by_memory_total", "memory"),
+            width=6,
         ),
         graph(
-            "Fault waits", "Off-CPU waits in page faults.", "s", *quantiles("fault_wait_seconds")
+            "Fault waits",
+            "Off-CPU waits in page faults.",
+            "s",
+            *quantiles("fault_wait_seconds"),
+            width=6,
         ),
         graph(
             "Block I/O",
             "Bytes that these processes submitted.",
             "binBps",
             split("block_io_bytes_total", "direction"),
+            width=6,
         ),
         graph(
             "Block latency",
             "If it stays low while threads stall, the disk is not the cause.",
             "s",
             *quantiles("block_io_latency_seconds"),
+            width=6,
         ),
     ]
 

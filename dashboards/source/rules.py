@@ -58,9 +58,10 @@ def cache_room() -> str:
     return f"bottomk by ({HOST}) ({PER_HOST}, {room} and on ({CGROUP}) {reading})"
 
 
-TIME = Rule(
-    "instance_cause:pagestall_thread_seconds:rate2m",
-    rate(f"thread_seconds_total{{{WORKING}}}", f"{HOST}, cause"),
+# On a fleet, time on the CPUs would dwarf every wait.
+WAITS = Rule(
+    "instance_cause:pagestall_waiting_thread_seconds:rate2m",
+    rate(f'thread_seconds_total{{{WORKING}, cause!="on_cpu"}}', f"{HOST}, cause"),
 )
 # A finding can come and go between two evaluations.
 FINDINGS = "max_over_time(pagestall_finding_lost_threads[1m])"
