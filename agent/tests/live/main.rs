@@ -12,6 +12,7 @@ mod collapse;
 #[path = "../common/mod.rs"]
 mod common;
 mod daemon;
+mod fleet;
 mod guest;
 mod guest_v1;
 mod kernel;

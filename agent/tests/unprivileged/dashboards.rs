@@ -4,17 +4,23 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use pagestall_testkit::dashboards::{BOARDS, examples, panels, path, read};
+use pagestall_testkit::dashboards::{
+    BOARDS, examples, panels, path, queries, read, with_all_chosen,
+};
 use pagestall_testkit::env;
 use pagestall_testkit::json::Json;
 use pagestall_testkit::process::run;
-use serde_json::json;
+use serde_json::{Value, json};
 
-/// Each mention of one of our metrics: the text before it, its name, and the text after.
+const RULES: [&str; 2] = ["alerts.yaml", "rules.yaml"];
+
+/// Each mention of one of our metrics or recorded series: the text before it, its name, and the
+/// text after.
 fn mentions(text: &str) -> impl Iterator<Item = (&str, &str, &str)> {
-    text.match_indices("pagestall_").map(|(at, _)| {
-        let (before, rest) = text.split_at(at);
-        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == ':';
+    text.match_indices("pagestall_").map(move |(at, _)| {
+        let (before, rest) = text.split_at(text[..at].trim_end_matches(in_name).len());
+        let end = rest.find(|c| !in_name(c));
         let (name, after) = rest.split_at(end.unwrap_or(rest.len()));
         (before, name, after)
     })
@@ -27,15 +33,12 @@ fn script(name: &str) -> Command {
 }
 
 #[test]
-fn the_json_is_what_its_source_generates() {
+fn the_files_are_what_their_source_generates() {
     let directory = tempfile::tempdir().unwrap();
     run(script("generate.py").arg(directory.path())).expect_code(0);
-    for board in BOARDS {
-        let generated = fs::read_to_string(directory.path().join(board)).unwrap();
-        assert!(
-            generated == read(board),
-            "run dashboards/source/generate.py"
-        );
+    for file in BOARDS.into_iter().chain(RULES) {
+        let generated = fs::read_to_string(directory.path().join(file)).unwrap();
+        assert!(generated == read(file), "run dashboards/source/generate.py");
     }
 }
 
@@ -93,6 +96,9 @@ fn variables_follow_the_linters_rules() {
 fn panels_follow_the_linters_rules() {
     let units = ["short", "percentunit", "bytes", "binBps", "ops", "s"];
     for board in BOARDS {
+        queries(board)
+            .iter()
+            .for_each(|it| check_query(&it.expression));
         let mut cells = BTreeSet::new();
         for panel in panels(board) {
             let title = panel.text("title");
@@ -100,9 +106,6 @@ fn panels_follow_the_linters_rules() {
             assert_eq!(panel.text("datasource.uid"), "${datasource}");
             assert!(units.contains(&panel.text("fieldConfig.defaults.unit")));
             assert!(!panel.list("targets").is_empty(), "{title}");
-            for target in panel.list("targets") {
-                check_query(target.text("expr"));
-            }
             let [x, y, w, h] =
                 ["x", "y", "w", "h"].map(|key| panel.number(&format!("gridPos.{key}")) as u32);
             let mut covered = (x..x + w).flat_map(|x| (y..y + h).map(move |y| (x, y)));
@@ -127,9 +130,9 @@ fn check_query(query: &str) {
         let counter = name.ends_with("_total") || family(name) != name;
         assert_eq!(before.ends_with("rate("), counter, "{query}");
     }
-    let mut ranges = query.split('[').skip(1);
+    let mut ranges = query.split("}[").skip(1);
     assert!(
-        ranges.all(|it| it.starts_with("$__rate_interval]")),
+        ranges.all(|it| it.starts_with("$__rate_interval]") || it.starts_with("$__range]")),
         "{query}"
     );
 }
@@ -137,15 +140,18 @@ fn check_query(query: &str) {
 #[test]
 fn every_metric_that_is_mentioned_exists() {
     let reference = read("../docs/metrics.md");
+    let recorded = read("rules.yaml");
     let pages = [
+        "../docs/dashboards.md",
         "../docs/daemon.md",
         "../docs/runbook.md",
         "../docs/metrics.md",
     ];
-    for file in BOARDS.into_iter().chain(pages).chain(["alerts.yaml"]) {
+    for file in BOARDS.into_iter().chain(pages).chain(RULES) {
         for (_, name, _) in mentions(&read(file)) {
             let row = format!("| `{}` |", family(name));
-            assert!(reference.contains(&row), "{file}: {name}");
+            let is_recorded = recorded.contains(&format!("- record: {name}\n"));
+            assert!(is_recorded || reference.contains(&row), "{file}: {name}");
         }
     }
 }
@@ -164,39 +170,29 @@ fn each_alert_has_passing_tests_and_a_section_of_the_runbook() {
     assert_eq!(rules.len(), runbook.matches("\n## ").count());
     for rule in rules {
         let name = rule.lines().next().unwrap();
-        let link = format!("runbook_url: docs/runbook.md#{}\n", name.to_lowercase());
-        assert!(rule.contains(&link), "{name}");
+        let link = format!("/runbook.md#{}'\n", name.to_lowercase());
+        assert!(
+            rule.contains(&link) && rule.contains("dashboard_url"),
+            "{name}"
+        );
         assert!(runbook.contains(&format!("\n## {name}\n")), "{name}");
-        let quiet = format!("{{alertname: {name},");
-        assert!(tests.contains(&link) && tests.contains(&quiet), "{name}");
+        let fires = [
+            format!("- alertname: {name}\n"),
+            format!(r#"alertname="{name}""#),
+        ];
+        assert!(fires.iter().any(|it| tests.contains(it)), "{name}");
     }
 }
 
-#[test]
-fn the_joins_in_the_docs_give_pod_names() {
-    let [by_pod, by_container] = &examples("daemon.md")[..] else {
-        panic!("the page has two joins");
-    };
-    let series = |series: &str, values| json!({"series": series, "values": values});
-    let gives = |expression, labels| {
-        let sample = json!({"labels": labels, "value": 10});
-        json!({"expr": expression, "eval_time": "10m", "exp_samples": [sample]})
-    };
-    let refaults = r#"pagestall_page_cache_refault_bytes_total{pod_uid="u", container_id="c"}"#;
-    let container = r#"kube_pod_container_info{namespace="n", pod="p", container="db", container_id="cri-o://c"}"#;
-    let tests = json!({"tests": [{
+/// Runs one test of promtool's, on samples a minute apart.
+fn promtool_test(series: &[(&str, &str)], checks: &[Value]) {
+    let series = series
+        .iter()
+        .map(|(series, values)| json!({"series": series, "values": values}));
+    let tests = json!({"rule_files": [path("rules.yaml")], "tests": [{
         "interval": "1m",
-        "input_series": [
-            series(refaults, "0+600x10"),
-            series(r#"pagestall_page_cache_refault_bytes_total{name="no pod"}"#, "0+60x10"),
-            series(r#"kube_pod_info{namespace="n", pod="p", uid="u"}"#, "1x10"),
-            series(container, "1x10"),
-            series(r#"kube_pod_container_info{pod="starting", container_id=""}"#, "1x10"),
-        ],
-        "promql_expr_test": [
-            gives(by_pod, r#"{namespace="n", pod="p"}"#),
-            gives(by_container, r#"{namespace="n", pod="p", container="db"}"#),
-        ],
+        "input_series": Vec::from_iter(series),
+        "promql_expr_test": checks,
     }]});
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, tests.to_string()).unwrap();
@@ -204,4 +200,108 @@ fn the_joins_in_the_docs_give_pod_names() {
         .args(["test", "rules"])
         .arg(file.path()))
     .expect_code(0);
+}
+
+/// The check that a panel of the fleet dashboard shows just `samples` after ten minutes.
+fn shows(title: &str, samples: &[(&str, f64)]) -> Value {
+    let query = queries("fleet.json")
+        .into_iter()
+        .find(|it| it.title == title);
+    let expression = with_all_chosen(&query.expect(title).expression, 60, 600);
+    let samples = samples
+        .iter()
+        .map(|(labels, value)| json!({"labels": labels, "value": value}));
+    json!({"expr": expression, "eval_time": "10m", "exp_samples": Vec::from_iter(samples)})
+}
+
+#[test]
+fn the_table_has_a_row_for_each_finding_in_a_pod_or_outside_one() {
+    let db = r#"job="j", instance="a", namespace="shop", pod="db-0", name="pg", cgroup="/p", kind="lock_contention""#;
+    let cron = r#"job="j", instance="a", name="cron", cgroup="/system.slice/cron", kind="killed""#;
+    let blame = r#"culprit="dump", culprit_namespace="ops", culprit_pod="backup-1""#;
+    promtool_test(
+        &[
+            (
+                &format!(r#"pagestall_finding_lost_threads{{{db}, pid="1"}}"#),
+                "2x10",
+            ),
+            (
+                &format!(r#"pagestall_finding_lost_threads{{{db}, pid="2"}}"#),
+                "1x10",
+            ),
+            (
+                &format!(
+                    r#"pagestall_finding_info{{{db}, reason="file_lock", subject="/f", {blame}, url="u"}}"#
+                ),
+                "1x10",
+            ),
+            (
+                &format!(r#"pagestall_finding_info{{{cron}, culprit="a/b/c"}}"#),
+                "1x10",
+            ),
+        ],
+        &[shows(
+            "Findings",
+            &[
+                (
+                    r#"{instance="a", place="shop/db-0", name="pg", cgroup="/p", what="lock_contention: file_lock", subject="/f", culprit="dump in ops/backup-1", url="u"}"#,
+                    3.0,
+                ),
+                (
+                    r#"{instance="a", place="/system.slice/cron", name="cron", cgroup="/system.slice/cron", what="killed", culprit="a/b/c"}"#,
+                    -1.0,
+                ),
+            ],
+        )],
+    );
+}
+
+#[test]
+fn idle_threads_and_sleepers_on_a_lock_are_not_ranked() {
+    let time = |name, cause| {
+        format!(
+            r#"pagestall_thread_seconds_total{{job="j", instance="a", name="{name}", cause="{cause}"}}"#
+        )
+    };
+    let engine = r#"group:pagestall_stalled_thread_seconds:rate2m{job="j", instance="a", place="a", name="engine"}"#;
+    promtool_test(
+        &[
+            (&time("engine", "file_fault"), "0+120x10"),
+            (&time("flock", "kernel_lock"), "0+6000x10"),
+            (&time("ksoftirqd", "run_queue"), "0+0.01x10"),
+        ],
+        &[shows("Most stalled", &[(engine, 2.0)])],
+    );
+}
+
+#[test]
+fn the_joins_in_the_docs_give_pod_names() {
+    let [by_pod, by_container] = &examples("daemon.md")[..] else {
+        panic!("the page has two joins");
+    };
+    let gives = |expression, labels| {
+        let sample = json!({"labels": labels, "value": 10});
+        json!({"expr": expression, "eval_time": "10m", "exp_samples": [sample]})
+    };
+    let refaults = r#"pagestall_page_cache_refault_bytes_total{pod_uid="u", container_id="c"}"#;
+    let container = r#"kube_pod_container_info{namespace="n", pod="p", container="db", container_id="cri-o://c"}"#;
+    promtool_test(
+        &[
+            (refaults, "0+600x10"),
+            (
+                r#"pagestall_page_cache_refault_bytes_total{name="no pod"}"#,
+                "0+60x10",
+            ),
+            (r#"kube_pod_info{namespace="n", pod="p", uid="u"}"#, "1x10"),
+            (container, "1x10"),
+            (
+                r#"kube_pod_container_info{pod="starting", container_id=""}"#,
+                "1x10",
+            ),
+        ],
+        &[
+            gives(by_pod, r#"{namespace="n", pod="p"}"#),
+            gives(by_container, r#"{namespace="n", pod="p", container="db"}"#),
+        ],
+    );
 }

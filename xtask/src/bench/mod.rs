@@ -6,6 +6,7 @@ mod clocks;
 mod daemon;
 mod data;
 mod datafusion;
+mod fleet;
 mod footprint;
 mod growth;
 mod hooks;
@@ -93,6 +94,8 @@ enum Row {
     Record,
     /// How often two runs of one load compare as unchanged
     Compare,
+    /// The fleet dashboard's queries, on an hour of 500 simulated nodes
+    Fleet,
     /// The uring reader beside fio, sequential
     Sequential,
     /// The same, random 4 KiB
@@ -217,6 +220,7 @@ pub fn run(args: &Args) -> Result<()> {
             Row::Growth => growth::run(&bench, &mut report),
             Row::Record => record::run(&bench, &mut report),
             Row::Compare => record::compare(&bench, &mut report),
+            Row::Fleet => fleet::run(&bench, &mut report),
             Row::Sequential => readers::sequential(&bench, &mut report),
             Row::Random => readers::random(&bench, &mut report),
             Row::Tokio => readers::tokio(&bench, &mut report),

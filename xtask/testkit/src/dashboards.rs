@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use serde_json::Value;
+
 use crate::env;
 use crate::json::Json;
 
@@ -22,6 +24,63 @@ pub fn panels(board: &str) -> Vec<Json> {
     panels.retain(|panel| panel.text("type") != "row");
     assert!(panels.len() > 5);
     panels
+}
+
+/// What a panel or an annotation asks of Prometheus.
+pub struct Query {
+    pub title: String,
+    pub expression: String,
+    pub is_instant: bool,
+    /// In seconds.
+    pub least_step: Option<i64>,
+}
+
+pub fn queries(board: &str) -> Vec<Query> {
+    let query = |title: &str, target: &Json, step: &Value| Query {
+        title: title.to_owned(),
+        expression: target.text("expr").to_owned(),
+        is_instant: target.0["instant"] == true,
+        least_step: step
+            .as_str()
+            .map(|it| it.trim_end_matches('s').parse().unwrap()),
+    };
+    let mut queries = Vec::new();
+    for panel in panels(board) {
+        for target in panel.list("targets") {
+            queries.push(query(panel.text("title"), &target, &panel.0["interval"]));
+        }
+    }
+    let board = Json::parse(&read(board));
+    let marks = board.0["annotations"]["list"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    for marks in marks.cloned().map(Json) {
+        queries.push(query(marks.text("name"), &marks, marks.at("step")));
+    }
+    queries
+}
+
+/// Fills in the variables as Grafana does with "All" chosen. The times are in seconds.
+pub fn with_all_chosen(query: &str, step: i64, range: i64) -> String {
+    let mut query = query.to_owned();
+    for (variable, value) in [
+        ("$__rate_interval", &*format!("{}s", 4 * step)),
+        ("$__interval", &format!("{step}s")),
+        ("$__range", &format!("{range}s")),
+        ("$job", ".+"),
+        ("$instance", ".+"),
+        ("$namespace", ".*"),
+        ("$pod", ".*"),
+        ("$name", ".*"),
+        ("$cgroup", ".*"),
+    ] {
+        query = query.replace(variable, value);
+    }
+    // Those that are left name a part of a regular expression.
+    let mut rest = query.split('$').skip(1);
+    assert!(rest.all(|it| it.starts_with(['1', '2'])), "{query}");
+    query
 }
 
 /// The PromQL examples in a page of the docs.
