@@ -1,9 +1,14 @@
 """The process dashboard: why the chosen processes stall."""
 
+import findings
 from grafana_foundation_sdk.builders import dashboard
-from parts import ALL, WORKING, ZERO, Panel, Query, Scope, board, budget, graph, stack, variable
+from parts import ALL, ZERO, Panel, Query, Scope, board, budget, graph, stack, variable
+from promql import WORKING, placed
 
-GROUP = Scope('name=~"$name"', 'cgroup=~"$cgroup"')
+# Each variable offers what those before it leave.
+VARIABLES = ("namespace", "pod", "name", "cgroup")
+CHOSEN = [f'{it}=~"${it}"' for it in VARIABLES]
+GROUP = Scope(*CHOSEN)
 
 
 def split(metric: str, label: str) -> Query:
@@ -60,13 +65,18 @@ def time() -> list[Panel]:
             behind,
         ),
         graph(
-            "Findings",
+            "Threads lost",
             "Thread seconds lost per second, by kind of finding.",
             "short",
             (GROUP.findings("kind"), "{{kind}}"),
+            width=6,
         ),
         graph(
-            "Reasons", "The finer reason of each finding that has one.", "short", GROUP.reasons()
+            "Reasons",
+            "The finer reason of each finding that has one.",
+            "short",
+            GROUP.reasons(),
+            width=6,
         ),
         graph(
             "Threads",
@@ -75,12 +85,14 @@ def time() -> list[Panel]:
             (f"sum({GROUP.series('threads')})", "all"),
             (GROUP.time(WORKING), "active, less futex waits"),
             (GROUP.time('cause=~"idle|futex"', by="cause"), "{{cause}}"),
+            width=6,
         ),
         graph(
             "Blocked async workers",
             "The mean number of an async runtime's workers blocked in disk I/O or faults.",
             "short",
             (f"{GROUP.rate('executor_blocked_seconds_total')} or {ZERO}", "blocked"),
+            width=6,
         ),
     ]
 
@@ -125,7 +137,14 @@ def memory() -> list[Panel]:
     def cgroups(metric: str, legend: str) -> Query:
         return f"min{of_cgroups(ALL.series(metric))}", legend
 
+    def by_place(expression: str, *labels: str) -> str:
+        by = ", ".join(("place", "container", *labels))
+        return f"max by ({by}) ({placed(expression, 'cgroup')})"
+
     limit, _ = cgroups("cgroup_memory_limit_bytes", "")
+    # A quiet cgroup has no series at all, which does not mean that it has no limit.
+    room, _ = cgroups("cgroup_cache_room_bytes", "")
+    host = f"min({ALL.series('host_memory_bytes')}) and {room}"
     limits = ALL.series("cgroup_memory_limit_bytes")
     fit = of_cgroups(ALL.series("cgroup_memory_fit_bytes"))
     return [
@@ -142,9 +161,9 @@ def memory() -> list[Panel]:
             "The processes' private memory; and among their cgroups, the tightest limit and the "
             "least memory left for the page cache.",
             "bytes",
-            (f"{limit} or min({ALL.series('host_memory_bytes')})", "limit"),
+            (f"{limit} or ({host})", "limit"),
             (f"sum({GROUP.series('private_memory_bytes')})", "private"),
-            cgroups("cgroup_cache_room_bytes", "left for cache"),
+            (room, "left for cache"),
             cgroups("cgroup_cache_room_per_thread_bytes", "left per busy thread"),
         ),
         graph(
@@ -152,10 +171,13 @@ def memory() -> list[Panel]:
             "The memory limit at which refaults would stop, beside the cgroup's current limit. "
             "Allow a tenth more. With at_least=true, the estimate is only a lower bound.",
             "bytes",
-            (f"max by (cgroup, at_least) {fit}", "{{cgroup}} working set (at_least={{at_least}})"),
             (
-                f"max by (cgroup) ({limits} and on (job, instance, cgroup) {fit})",
-                "{{cgroup}} limit",
+                by_place(fit, "at_least"),
+                "{{place}} {{container}} working set (at_least={{at_least}})",
+            ),
+            (
+                by_place(f"{limits} and on (job, instance, cgroup) {fit}"),
+                "{{place}} {{container}} limit",
             ),
         ),
         graph(
@@ -164,29 +186,41 @@ def memory() -> list[Panel]:
             "ops",
             split("page_faults_total", "kind"),
             split("page_faults_by_memory_total", "memory"),
+            width=6,
         ),
         graph(
-            "Fault waits", "Off-CPU waits in page faults.", "s", *quantiles("fault_wait_seconds")
+            "Fault waits",
+            "Off-CPU waits in page faults.",
+            "s",
+            *quantiles("fault_wait_seconds"),
+            width=6,
         ),
         graph(
             "Block I/O",
             "Bytes that these processes submitted.",
             "binBps",
             split("block_io_bytes_total", "direction"),
+            width=6,
         ),
         graph(
             "Block latency",
             "If it stays low while threads stall, the disk is not the cause.",
             "s",
             *quantiles("block_io_latency_seconds"),
+            width=6,
         ),
     ]
 
 
 def build() -> dashboard.Dashboard:
-    rows = {"Requests": requests(), "Time": time(), "CPU": cpu(), "Memory and storage": memory()}
-    return (
-        board("process", "Process", "Why the chosen processes stall.", rows)
-        .with_variable(variable("name", ALL.series("threads"), ".*"))
-        .with_variable(variable("cgroup", ALL.series("threads", 'name=~"$name"'), ".*"))
-    )
+    rows = {
+        "Now": [findings.listing(GROUP, height=5)],
+        "Requests": requests(),
+        "Time": time(),
+        "CPU": cpu(),
+        "Memory and storage": memory(),
+    }
+    process = board("process", "Process", "Why the chosen processes stall.", rows)
+    for index, name in enumerate(VARIABLES):
+        process.with_variable(variable(name, ALL.series("threads", *CHOSEN[:index]), ".*"))
+    return findings.marks(process, GROUP)
