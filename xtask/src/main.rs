@@ -3,9 +3,11 @@
 mod anonymous;
 mod bench;
 mod build;
+mod chart;
 mod demo;
 mod ebpf;
 mod interrupt;
+mod manifests;
 mod package;
 mod paths;
 mod process;
@@ -18,6 +20,7 @@ mod setup;
 mod test;
 mod vm;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -40,8 +43,13 @@ enum Task {
     Scorecard(scorecard::Args),
     /// Measure costs and speeds beside their peers, or soak the daemon
     Bench(bench::Args),
-    /// Make a static binary and a .deb in target/dist
+    /// Make a static binary, a .deb, an RPM and an image in target/dist
     Package,
+    /// Generate the plain Kubernetes manifests from the Helm chart
+    Manifests,
+    /// The part of the stage `kubernetes` that runs in namespaces of its own
+    #[command(hide = true)]
+    Cluster { dir: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -51,6 +59,8 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Package => package::run(),
+        Task::Manifests => manifests::write(),
+        Task::Cluster { dir } => test::kubernetes::in_namespaces(&dir),
         Task::Ebpf(args) => ebpf::run(&args),
         Task::Record(args) => record::run(&args),
         Task::Scorecard(args) => scorecard::run(&args),

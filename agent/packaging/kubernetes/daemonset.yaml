@@ -1,4 +1,5 @@
-# For TLS and a token, make the secret as in docs/deploy.md and remove each "#tls " prefix.
+# Generated from the Helm chart by `cargo xtask manifests`.
+# It needs the Secret `pagestall`: see docs/deploy.md. For TLS, remove each "#tls " prefix.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -11,8 +12,32 @@ apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
   name: pagestall
+  labels:
+    app.kubernetes.io/name: pagestall
 value: 1000000
 preemptionPolicy: Never
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: pagestall
+  namespace: pagestall
+  labels:
+    app.kubernetes.io/name: pagestall
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: pagestall
+  # The agent opens no connection, so no egress is allowed.
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports:
+        - port: 19435
+      from:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels:
+              app.kubernetes.io/name: prometheus
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -25,6 +50,11 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: pagestall
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # One node at a time takes hours on a fleet. A surge cannot work: the old pod locks the record.
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
@@ -41,68 +71,87 @@ spec:
         - operator: Exists
       containers:
         - name: pagestall
-          # Build it from the Containerfile, and prefix the name with your registry.
           image: pagestall:0.1.0
-          args: [daemon]
+          args:
+            - daemon
+#tls             # It overrides PAGESTALL_URL.
+#tls             - --url=https://$(POD_IP):19435
           env:
-            - name: PAGESTALL_LISTEN
-              # Listen on every address, IPv4 and IPv6.
-              value: ":19435"
-            - name: PAGESTALL_RECORD
-              value: /var/lib/pagestall
-#tls             - {name: PAGESTALL_TLS_CERT, value: /etc/pagestall/tls.crt}
-#tls             - {name: PAGESTALL_TLS_KEY, value: /etc/pagestall/tls.key}
-#tls             - {name: PAGESTALL_TOKEN_FILE, value: /etc/pagestall/token}
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - {name: PAGESTALL_LISTEN, value: ":19435"}
+            - {name: PAGESTALL_NODE_NAME, value: "$(NODE_NAME)"}
+            - {name: PAGESTALL_RECORD, value: "/var/lib/pagestall"}
+#tls             - {name: PAGESTALL_TLS_CERT, value: "/etc/pagestall/tls.crt"}
+#tls             - {name: PAGESTALL_TLS_KEY, value: "/etc/pagestall/tls.key"}
+            - {name: PAGESTALL_TOKEN_FILE, value: "/etc/pagestall/token"}
+            - {name: PAGESTALL_URL, value: "http://$(POD_IP):19435"}
           ports:
             - name: metrics
               containerPort: 19435
+          # A node that thrashes answers slowly, and that is when the agent matters.
           readinessProbe:
             httpGet:
               path: /readyz
               port: metrics
 #tls               scheme: HTTPS
+            timeoutSeconds: 10
           livenessProbe:
             httpGet:
               path: /healthz
               port: metrics
 #tls               scheme: HTTPS
-            # A node that thrashes answers slowly, and that is when its counters matter.
             timeoutSeconds: 10
             periodSeconds: 30
             failureThreshold: 6
           resources:
+            limits:
+              memory: 512Mi
             requests:
               cpu: 50m
               memory: 128Mi
-            limits:
-              memory: 512Mi
           securityContext:
             # Kubernetes gives added capabilities to uid 0 only.
             runAsUser: 0
             capabilities:
               drop: [ALL]
-              # Add SYS_PTRACE to get function names in triggered profiles: see docs/deploy.md.
+              # SYS_PTRACE lets reports name the functions of other pods: see docs/deploy.md.
               add: [BPF, PERFMON, SYSLOG]
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
             # SELinux's default type for containers may not load BPF programs.
             seLinuxOptions:
               type: spc_t
           volumeMounts:
-            - name: cgroups
-              mountPath: /sys/fs/cgroup
-              readOnly: true
-            - name: record
-              mountPath: /var/lib/pagestall
-#tls             - {name: access, mountPath: /etc/pagestall, readOnly: true}
+            - {name: access, mountPath: /etc/pagestall, readOnly: true}
+            - {name: record, mountPath: /var/lib/pagestall}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            - {name: pod-names, mountPath: /var/log/containers, readOnly: true}
       volumes:
-#tls         - {name: access, secret: {secretName: pagestall}}
+        - name: access
+          projected:
+            defaultMode: 256 # 0400
+            sources:
+              - secret:
+                  name: pagestall
+                  items:
+                    - {key: token, path: token}
+#tls               - secret:
+#tls                   name: pagestall
+#tls                   items:
+#tls                     - {key: tls.crt, path: tls.crt}
+#tls                     - {key: tls.key, path: tls.key}
         # The record is kept on the node, so that it outlives the pod.
         - name: record
-          hostPath:
-            path: /var/lib/pagestall
-            type: DirectoryOrCreate
+          hostPath: {path: /var/lib/pagestall, type: DirectoryOrCreate}
         - name: cgroups
-          hostPath:
-            path: /sys/fs/cgroup
-            type: Directory
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        # The links here name the pods. The logs that they point to are not mounted.
+        - name: pod-names
+          hostPath: {path: /var/log/containers, type: DirectoryOrCreate}

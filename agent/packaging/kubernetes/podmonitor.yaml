@@ -1,4 +1,5 @@
-# For TLS and a token, remove each "#tls " prefix, here and in daemonset.yaml.
+# Generated from the Helm chart by `cargo xtask manifests`.
+# It needs the Secret `pagestall`: see docs/deploy.md. For TLS, remove each "#tls " prefix.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -14,17 +15,17 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: 15s
+      authorization:
+        credentials: {name: pagestall, key: token}
 #tls       scheme: https
 #tls       tlsConfig:
 #tls         serverName: pagestall
 #tls         ca: {secret: {name: pagestall, key: ca.crt}}
-#tls       authorization:
-#tls         credentials: {name: pagestall, key: token}
       relabelings:
         # The dashboards use `instance` as the host's name.
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: instance
-        # These labels would name the agent's own pod, and collide in a join to kube-state-metrics.
+        # These would name the agent's own pod, and displace the labels that name the workload's.
         - action: labeldrop
           regex: pod|namespace|container

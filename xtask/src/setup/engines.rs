@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::debs::Debs;
-use super::{apt, python};
+use super::{apt, conda, python};
 use crate::paths;
-use crate::process::{Run, command};
 
 /// The variable that tells the tests where [`dir`] is.
 pub const VARIABLE: &str = "PAGESTALL_TEST_ENGINES";
@@ -44,28 +43,5 @@ pub fn install() -> Result<()> {
         paths::copy(&prometheus, &dir().join("prometheus"))?;
     }
     python::with_packages("xtask/engines.txt", &dir().join("venv"), "/usr/bin/python3")?;
-    install_from_conda()
-}
-
-fn install_from_conda() -> Result<()> {
-    let (prefix, wanted) = (dir().join("conda"), CONDA_PACKAGES.join(" "));
-    let stamp = prefix.join("packages.txt");
-    if fs::read_to_string(&stamp).is_ok_and(|it| it == wanted) {
-        return Ok(());
-    }
-    let micromamba = paths::which("micromamba")
-        .with_context(|| format!("{wanted} come from conda-forge: put micromamba on the PATH"))?;
-    eprintln!("installing {wanted}");
-    command(micromamba)
-        .args([
-            "create",
-            "--quiet",
-            "--yes",
-            "--channel=conda-forge",
-            "--prefix",
-        ])
-        .arg(&prefix)
-        .args(CONDA_PACKAGES)
-        .run()?;
-    paths::write(&stamp, wanted)
+    conda::install(&dir().join("conda"), &CONDA_PACKAGES)
 }

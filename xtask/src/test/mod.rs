@@ -3,8 +3,10 @@
 //! The tests are built once. Then the stages that measure nothing share the CPUs, and those that do
 //! run one at a time. A failed stage stops no other, so that one run shows all that is wrong.
 
+mod chart;
 mod cross;
 mod install;
+pub mod kubernetes;
 mod lint;
 mod package;
 mod stage;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 use super::suites::{self, Suites};
-use super::{cross, install, lint, package};
+use super::{chart, cross, install, kubernetes, lint, package};
 use crate::process::all;
 use crate::results::Results;
 use crate::{ebpf, scorecard, vm};
@@ -27,6 +27,8 @@ pub enum Stage {
     Ebpf,
     /// ruff, mypy, shellcheck, ESLint and tsc
     Scripts,
+    /// The Helm chart renders as its values say, and the plain manifests are current
+    Chart,
     /// rustdoc without warnings, and its examples
     Doc,
     /// The probes against this kernel's own figures, as root
@@ -47,8 +49,10 @@ pub enum Stage {
     Datafusion,
     /// With --full: the agent compiles and links for arm64
     Aarch64,
-    /// With --full: the .deb, its unit and the Kubernetes manifests
+    /// With --full: the .deb and its unit, the RPM, the image, and the manifests' schemas
     Package,
+    /// With --full: the chart on a real node, from a stalled pod to an alert and its report
+    Kubernetes,
 }
 
 /// The first two lanes run side by side, and the last when they have ended.
@@ -76,7 +80,7 @@ impl Stage {
             Self::Unit | Self::Replay | Self::Unprivileged | Self::Corpus | Self::Guest => {
                 Lane::Shared
             }
-            Self::Lint | Self::Ebpf | Self::Scripts | Self::Doc => Lane::Background,
+            Self::Lint | Self::Ebpf | Self::Scripts | Self::Chart | Self::Doc => Lane::Background,
             _ => Lane::Alone,
         }
     }
@@ -102,6 +106,7 @@ impl Stage {
             Self::Lint => lint::rust(),
             Self::Ebpf => ebpf::check(),
             Self::Scripts => lint::scripts(),
+            Self::Chart => chart::check(),
             Self::Doc => all([lint::rustdoc(), suites::doctests(filter, results)]),
             Self::Live => suites()?.live(results),
             Self::Slow => suites()?.slow(results),
@@ -113,6 +118,7 @@ impl Stage {
             Self::Datafusion => suites::datafusion(filter, results),
             Self::Aarch64 => cross::check(),
             Self::Package => package::check(),
+            Self::Kubernetes => kubernetes::check(),
         }
     }
 }

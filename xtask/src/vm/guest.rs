@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::arch::Arch;
 use super::drives;
@@ -39,6 +39,9 @@ pub struct Machine {
     /// Take a guest that has printed nothing for this long to be hung
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub timeout: u64,
+    /// Its network card, as QEMU's `-nic` takes it
+    #[arg(skip = "none")]
+    pub network: String,
 }
 
 impl Machine {
@@ -91,7 +94,7 @@ impl Machine {
         let options = format!("{} {}", BOOT_OPTIONS.join(" "), self.arch.boot_options());
         let mut qemu = command(self.arch.qemu().0);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
-            .args(["-display", "none", "-nic", "none"])
+            .args(["-display", "none", "-nic", &self.network])
             // With a thread per CPU, QEMU 7.2 runs stale translations of code that the kernel
             // patches to attach a hook, and the guest dies of a stray int3.
             .args(["-accel", "tcg,thread=single"])
@@ -144,6 +147,14 @@ impl Machine {
         }
         status.context("the guest stopped before its job ended")
     }
+}
+
+/// The host's CPUs that this thread may use.
+pub fn allowed_cpus() -> Result<Vec<usize>> {
+    let allowed = sched_getaffinity(None)?;
+    Ok(Vec::from_iter(
+        (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)),
+    ))
 }
 
 /// Keeps this thread, and the guests that it boots, on one CPU of the host. QEMU 7.2 emulates no

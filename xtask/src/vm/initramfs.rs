@@ -94,15 +94,19 @@ impl Contents {
         Ok(())
     }
 
-    fn add(&mut self, destination: impl Into<PathBuf>, source: &Path) -> Result<()> {
-        self.files.push((destination.into(), source.to_owned()));
-        // ldd fails on static and foreign programs, and on data.
-        let listing = command("ldd").arg(source).output().context("ldd")?.stdout;
-        for word in String::from_utf8_lossy(&listing).split_whitespace() {
-            if let Some(relative) = word.strip_prefix('/') {
-                self.files.push((relative.into(), word.into()));
-            }
+    /// Adds every file under `source`, as data.
+    pub fn add_tree(&mut self, destination: &str, source: &Path) -> Result<()> {
+        for file in paths::files_under(source)? {
+            let inside = Path::new(destination).join(file.strip_prefix(source)?);
+            self.files.push((inside, file));
         }
+        Ok(())
+    }
+
+    /// Adds a program with its libraries.
+    pub fn add(&mut self, destination: impl Into<PathBuf>, source: &Path) -> Result<()> {
+        self.files.push((destination.into(), source.to_owned()));
+        self.files.extend(libraries(source)?);
         Ok(())
     }
 
@@ -143,4 +147,13 @@ impl Contents {
         anyhow::ensure!(output.status.success(), "cannot expand {}", file.display());
         Ok(output.stdout)
     }
+}
+
+/// The libraries that `program` loads: where each goes under another root, and where it is here.
+pub fn libraries(program: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
+    // ldd fails on static and foreign programs, and on data.
+    let listing = command("ldd").arg(program).output().context("ldd")?.stdout;
+    let listing = String::from_utf8_lossy(&listing);
+    let places = |word: &str| Some((word.strip_prefix('/')?.into(), word.into()));
+    Ok(listing.split_whitespace().filter_map(places).collect())
 }

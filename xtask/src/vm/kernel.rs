@@ -73,25 +73,35 @@ impl Kernel {
     }
 
     fn at(name: String, image: PathBuf) -> Result<Self> {
-        let files = match module_dir(&image) {
-            Some(dir) => paths::files_under(&dir)?,
-            None => Vec::new(),
-        };
-        let find = |module| {
-            let names = ["", ".xz", ".gz"].map(|suffix| format!("{module}.ko{suffix}"));
-            let matches = |file: &&PathBuf| names.iter().any(|name| file.ends_with(name));
-            files.iter().find(matches).cloned()
-        };
         let config = format!("config-{}", release(&image).unwrap_or_default());
         let config = fs::read_to_string(image.with_file_name(config));
         Ok(Self {
             name,
             lacks_function_probes: config.as_ref().is_ok_and(|it| !it.contains(FENTRY)),
             lacks_cgroup_v1: config.is_ok_and(|it| it.contains("CONFIG_MEMCG_V1 is not set")),
+            modules: find_modules(&image, MODULES)?,
             image,
-            modules: MODULES.iter().filter_map(find).collect(),
         })
     }
+
+    /// Has the guest also load these, in this order.
+    pub fn with_modules(mut self, names: &[&str]) -> Result<Self> {
+        self.modules.extend(find_modules(&self.image, names)?);
+        Ok(self)
+    }
+}
+
+fn find_modules(image: &Path, names: &[&str]) -> Result<Vec<PathBuf>> {
+    let files = match module_dir(image) {
+        Some(dir) => paths::files_under(&dir)?,
+        None => Vec::new(),
+    };
+    let find = |module| {
+        let names = ["", ".xz", ".gz"].map(|suffix| format!("{module}.ko{suffix}"));
+        let matches = |file: &&PathBuf| names.iter().any(|name| file.ends_with(name));
+        files.iter().find(matches).cloned()
+    };
+    Ok(names.iter().filter_map(find).collect())
 }
 
 fn release(image: &Path) -> Option<&str> {

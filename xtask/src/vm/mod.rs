@@ -1,10 +1,10 @@
 //! Runs the kernel-dependent tests on other kernels, in emulated guests.
 
-mod arch;
+pub mod arch;
 mod drives;
-mod guest;
-mod initramfs;
-mod kernel;
+pub mod guest;
+pub mod initramfs;
+pub mod kernel;
 mod passes;
 
 use std::num::NonZeroUsize;
@@ -14,8 +14,8 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use rustix::thread::{CpuSet, sched_getaffinity};
 
+use self::arch::Arch;
 use self::guest::Machine;
 use self::initramfs::Contents;
 use self::kernel::Kernel;
@@ -107,11 +107,7 @@ pub fn test(args: &Args, results: &mut Results) -> Result<()> {
     };
     let kernels = args.kernels.iter().map(|spec| Kernel::find(spec, arch));
     let kernels = kernels.collect::<Result<Vec<_>>>()?;
-    apt::provide(&[
-        arch.qemu(),
-        ("mke2fs", "e2fsprogs"),
-        ("mkfs.btrfs", "btrfs-progs"),
-    ])?;
+    provide_tools(arch)?;
     let contents = Contents::gather(arch, &built, &args.copy)?;
 
     let guests = passes
@@ -134,8 +130,7 @@ pub fn test(args: &Args, results: &mut Results) -> Result<()> {
             .map(|(kernel, pass)| boot(&args.machine, kernel, &contents, pass, &results))
             .collect::<Vec<_>>()
     };
-    let allowed = sched_getaffinity(None)?;
-    let cpus = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu));
+    let cpus = guest::allowed_cpus()?.into_iter();
     let outcomes: Vec<_> = thread::scope(|scope| {
         let cpus = cpus.cycle().take(args.jobs.get());
         let workers: Vec<_> = cpus.map(|cpu| scope.spawn(move || work(cpu))).collect();
@@ -157,6 +152,15 @@ pub fn test(args: &Args, results: &mut Results) -> Result<()> {
     let (failed, why) = (failures.len(), failures.join("\n"));
     ensure!(failed == 0, "{failed} of {guests} guests failed:\n{why}");
     Ok(())
+}
+
+/// The emulator, and what formats its drives.
+pub fn provide_tools(arch: Arch) -> Result<()> {
+    apt::provide(&[
+        arch.qemu(),
+        ("mke2fs", "e2fsprogs"),
+        ("mkfs.btrfs", "btrfs-progs"),
+    ])
 }
 
 /// Runs one guest, and sums up how it went.

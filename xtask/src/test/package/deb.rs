@@ -1,4 +1,4 @@
-//! The packages do what an operator expects of them.
+//! The .deb and its unit do what an operator expects of them.
 
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
@@ -11,36 +11,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::install;
-use crate::process::{Run, all, as_root, command};
+use crate::package::tree;
+use crate::paths;
+use crate::process::{Run, as_root, command};
 use crate::scratch::Scratch;
-use crate::setup::{apt, python};
-use crate::{package, paths};
+use crate::setup::apt;
+use crate::test::install;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn check() -> Result<()> {
-    all([manifests(), deb()])
-}
-
-fn manifests() -> Result<()> {
-    command(python::interpreter()?)
-        .arg("xtask/src/test/manifests.py")
-        .args(paths::files_under(&package::sources().join("kubernetes"))?)
-        .run()?;
-    let daemonset = paths::read(&package::sources().join("kubernetes/daemonset.yaml"))?;
-    let image = format!("pagestall:{}\n", package::VERSION);
-    ensure!(
-        String::from_utf8_lossy(&daemonset).contains(&image),
-        "the DaemonSet's image is not {image}"
-    );
-    Ok(())
-}
-
 /// Installs into a root of its own, so that this machine gets no package and starts no service.
-fn deb() -> Result<()> {
+pub fn check(deb: &Path) -> Result<()> {
     apt::provide(&[("systemd-analyze", "systemd"), ("setpriv", "util-linux")])?;
-    let deb = package::build()?;
     let scratch = Scratch::under(&std::env::temp_dir())?;
     let root = scratch.path();
     paths::write(&root.join("var/lib/dpkg/status"), "")?;
@@ -48,20 +30,17 @@ fn deb() -> Result<()> {
 
     let enabled = root.join("etc/systemd/system/multi-user.target.wants/pagestall.service");
     ensure!(enabled.is_symlink(), "the package did not enable its unit");
-    for file in [
-        "usr/share/man/man1/pagestall-daemon.1.gz",
-        "usr/share/bash-completion/completions/pagestall",
-    ] {
+    for file in [tree::MANUAL, tree::BASH_COMPLETIONS] {
         ensure!(root.join(file).is_file(), "the package lacks /{file}");
     }
     verify_unit(root)?;
-    install::attributes_a_command(&root.join(package::BINARY))?;
+    install::attributes_a_command(&root.join(tree::BINARY))?;
     serves_metrics(root)?;
 
     dpkg(root)?.args(["--purge", "pagestall"]).run()?;
     for file in [
-        root.join(package::BINARY),
-        root.join(package::DEFAULTS),
+        root.join(tree::BINARY),
+        root.join(tree::DEFAULTS),
         root.join("var/lib/pagestall"),
         enabled,
     ] {
@@ -89,7 +68,7 @@ fn verify_unit(root: &Path) -> Result<()> {
     let output = command("systemd-analyze")
         .args(["verify", "--man=no", "--recursive-errors=no"])
         .arg(format!("--root={}", root.display()))
-        .arg(root.join(package::UNIT))
+        .arg(root.join(tree::UNIT))
         .output()
         .context("cannot start systemd-analyze")?;
     // It succeeds despite settings that it cannot parse.
@@ -103,7 +82,7 @@ fn verify_unit(root: &Path) -> Result<()> {
 
 /// Starts the daemon as the unit does: not as root, with its capabilities, waiting for its word.
 fn serves_metrics(root: &Path) -> Result<()> {
-    let unit = fs::read_to_string(root.join(package::UNIT))?;
+    let unit = fs::read_to_string(root.join(tree::UNIT))?;
     let capabilities = unit
         .lines()
         .find_map(|line| line.strip_prefix("AmbientCapabilities="))
@@ -140,7 +119,7 @@ fn serves_metrics(root: &Path) -> Result<()> {
             .arg(format!("--inh-caps={capabilities}"))
             .arg(format!("--ambient-caps={capabilities}"))
             .arg("--no-new-privs")
-            .arg(root.join(package::BINARY))
+            .arg(root.join(tree::BINARY))
             .arg("daemon")
             .env("PAGESTALL_LISTEN", address.to_string())
             .env("PAGESTALL_RECORD", &record)
@@ -152,12 +131,7 @@ fn serves_metrics(root: &Path) -> Result<()> {
     let status = daemon.wait()?;
     served?;
     ensure!(status.success(), "SIGTERM ended the daemon with {status}");
-    as_root(
-        command(root.join(package::BINARY))
-            .arg("report")
-            .arg(record),
-    )?
-    .run()
+    as_root(command(root.join(tree::BINARY)).arg("report").arg(record))?.run()
 }
 
 fn scrape_when_ready(notify: &UnixDatagram, address: SocketAddr) -> Result<()> {

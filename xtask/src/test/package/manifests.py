@@ -7,15 +7,19 @@ from typing import Any
 
 import jsonschema
 import yaml
-from cloudcoil.models.prometheus_operator.v1 import PodMonitor
+from cloudcoil.models.prometheus_operator.v1 import PodMonitor, PrometheusRule
 from kubernetes_validate.utils import latest_version, validate
 
 OLDEST_KUBERNETES = "1.25"
+OPERATOR_SCHEMAS = {
+    "PodMonitor": PodMonitor.model_json_schema(),
+    "PrometheusRule": PrometheusRule.model_json_schema(),
+}
 
 
-def validate_pod_monitor(resource: object) -> None:
+def validate_custom(resource: dict[str, Any]) -> None:
     """kubernetes-validate knows no custom resources; these models come from the operator's CRD."""
-    schema = PodMonitor.model_json_schema()
+    schema = OPERATOR_SCHEMAS[resource["kind"]]
     for definition in [schema, *schema["$defs"].values()]:
         if "properties" in definition:
             definition["additionalProperties"] = False
@@ -35,9 +39,9 @@ def main() -> None:
     for path in map(Path, sys.argv[1:]):
         plain = path.read_text()
         with_tls = re.sub(r"(?m)^#tls ", "", plain)
-        for resource in [*yaml.safe_load_all(plain), *yaml.safe_load_all(with_tls)]:
-            if resource["kind"] == "PodMonitor":
-                validate_pod_monitor(resource)
+        for resource in (it for text in {plain, with_tls} for it in yaml.safe_load_all(text)):
+            if resource["kind"] in OPERATOR_SCHEMAS:
+                validate_custom(resource)
             else:
                 for version in (OLDEST_KUBERNETES, latest_version()):
                     validate(resource, version, strict=True)

@@ -1,0 +1,1 @@
+../../../../../dashboards/alerts.yaml
