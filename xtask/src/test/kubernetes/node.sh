@@ -11,6 +11,7 @@ if [ "$#" -eq 0 ]; then
     exec chroot . sh /node/node.sh moved
 fi
 
+export PATH="$PATH:/sbin"
 mount --make-rshared /
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t securityfs securityfs /sys/kernel/security
