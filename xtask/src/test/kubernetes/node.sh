@@ -19,7 +19,7 @@ swapoff "$(awk 'NR == 2 { print $1 }' /proc/swaps)"
 hostname node-1
 echo 00000000000000000000000000000001 >/etc/machine-id
 : >/etc/resolv.conf
-mkdir -p /scratch/var /var /etc/cni/net.d
+mkdir -p /scratch/var /var /etc/cni/net.d /etc/apparmor.d/tunables/xdg-user-dirs.d
 mount --bind /scratch/var /var
 ln -s /run /var/run
 
