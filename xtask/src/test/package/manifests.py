@@ -23,7 +23,8 @@ def validate_custom(resource: dict[str, Any]) -> None:
     for definition in [schema, *schema["$defs"].values()]:
         if "properties" in definition:
             definition["additionalProperties"] = False
-    jsonschema.validate(resource, schema)
+    # Not jsonschema.validate, which refuses a pattern in the syntax of Go that no rule here meets.
+    jsonschema.Draft202012Validator(schema).validate(resource)
 
 
 def check_listener(daemon_set: dict[str, Any]) -> None:
