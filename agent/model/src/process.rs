@@ -217,6 +217,7 @@ impl Process {
 
     /// Adds the same process's next window.
     pub fn absorb(&mut self, later: &Self) {
+        self.is_go &= self.name == later.name;
         // A kernel worker is named after its last task. Keep that name while it is idle.
         if later.job != Some(Job::Worker)
             || self.job == later.job && later.usage.active_less_futex_ns() > 0

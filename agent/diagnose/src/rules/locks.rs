@@ -94,10 +94,11 @@ fn words(case: &Suffering, figures: &mut Figures) -> Wording {
         _ => format!(
             ": {} {} of {} on average.",
             figures.count("waits", count),
-            if why == Reason::Retry {
-                "sleeps"
-            } else {
-                "waits"
+            match (why, count) {
+                (Reason::Retry, 1) => "sleep",
+                (Reason::Retry, _) => "sleeps",
+                (_, 1) => "wait",
+                _ => "waits",
             },
             figures.nanos("mean_wait_seconds", lost / count)
         ),

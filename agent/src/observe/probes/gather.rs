@@ -84,14 +84,15 @@ impl Gather {
                 .next()
                 .unwrap_or_default();
             if process.name.bytes() != name {
-                process.name = Name::new(name);
+                // It may have begun another program, as a container does after runc.
+                (process.name, process.is_go) = (Name::new(name), false);
             }
             process.job = job(identity.class, name);
             process.parent = Some(ProcessId(identity.parent));
             self.cgroups.place(id, identity);
         }
         process.exited &= stamp.kind != kind::LIVE;
-        process.is_go |= stamp.is_go != 0;
+        process.is_go |= current && stamp.is_go != 0;
         process.detailed |= identity.target != 0;
         // A process that has just run is the likeliest to have used the group's sockets.
         if ran_ns > 0 || process.threads == 0 {
