@@ -98,9 +98,15 @@ fn a_hang_is_an_incident_while_it_lasts_with_its_object_and_holder() {
     }
 }
 
-/// What identifies the first finding of a report, if it has one.
+/// A load that hangs has to be killed at its end, which is a finding too.
+fn first_stall(report: &Json, list: &str) -> Option<Json> {
+    let mut all = report.list(list).into_iter();
+    all.find(|it| it.text("kind") != "killed")
+}
+
+/// What identifies the first stall of a report, if it has one.
 fn first_finding(report: &Json, list: &str) -> Option<[Value; 4]> {
-    let first = report.list(list).into_iter().next()?;
+    let first = first_stall(report, list)?;
     let [kind, reason, subject] = ["kind", "reason", "subject"].map(|key| first.at(key).clone());
     // Only a triggered profile names the files that were read.
     let subject = if kind == "page_cache_thrash" {
@@ -186,7 +192,8 @@ fn the_same_loads_give_the_same_finding_and_totals_as_under_attribute() {
             "{name}"
         );
         if kind.is_some() {
-            let [past, live] = [&past, &live].map(|it| it.number("findings.0.seconds_lost"));
+            let lost = |it| first_stall(it, "findings").unwrap().number("seconds_lost");
+            let [past, live] = [&past, &live].map(lost);
             near(&format!("{name}: seconds lost"), past, live, 5.0);
         }
 
