@@ -110,6 +110,28 @@ fn frames_have_names_without_the_right_to_map_files_or_kernel_symbols() {
     );
 }
 
+#[test]
+fn without_the_right_to_read_a_containers_program_the_report_names_that_right() {
+    let (_turn, inside) = (serial(), Scratch::new());
+    let script = r#"mount -t tmpfs none "$1" && cp "$0" "$1/inner" && exec "$1/inner" nap "$2""#;
+    let contained = Workload::under(Command::new("unshare"), "--mount sh -c").arg(script);
+    let contained = contained.arg(env::workload()).arg(inside.path()).start();
+    for (rights, is_told) in [
+        ("-sys_ptrace,-sys_admin,-checkpoint_restore", true),
+        ("-sys_boot", false),
+    ] {
+        let mut limited = Command::new("setpriv");
+        limited.args(["--inh-caps=-all", "--bounding-set", rights]);
+        limited
+            .arg(env::binary())
+            .args(["attribute", "--duration=300ms", "--pid"]);
+        let text = run(limited.arg(contained.pid().to_string()))
+            .expect_code(0)
+            .stdout;
+        assert_eq!(text.contains("CAP_SYS_PTRACE"), is_told, "{text}");
+    }
+}
+
 /// Watched by frame pointers alone.
 fn compiled(flags: &[&str]) -> Pictures {
     let scratch = Scratch::new();

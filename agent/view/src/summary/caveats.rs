@@ -1,7 +1,7 @@
 //! What a report does not know. The text and HTML reports share this wording.
 
 use pagestall_diagnose::{LeftOut, State};
-use pagestall_model::{Cause, Detail, Figure, Gap, Loss, Sources, units};
+use pagestall_model::{Cause, Detail, Figure, Gap, Loss, Sources, Stack, units};
 
 use super::Summary;
 
@@ -63,7 +63,7 @@ pub fn list(summary: &Summary) -> Vec<Caveat> {
         ),
         ("Sampled", Notable, governed(summary)),
         ("Detail", Notable, detail(summary)),
-        ("Functions", Notable, unreadable_programs(summary)),
+        ("Symbols", Notable, unreadable_programs(summary)),
         ("Not judged", Notable, grouped(blind)),
         ("n/a", Notable, missing(figures)),
         ("Stacks", Minor, Vec::from_iter(notices).join(" ")),
@@ -151,17 +151,24 @@ fn detail(summary: &Summary) -> String {
 
 fn unreadable_programs(summary: &Summary) -> String {
     let (period, selected) = (summary.period, &summary.ranked);
-    let mut stacks = (period.stacks.iter().flatten())
+    let stacks = (period.stacks.iter().flatten())
         .filter(|stack| selected.iter().any(|it| it.0 == stack.process));
+    // Some kernels show the mappings without it, and a frame then has its file's name in brackets.
+    let is_unnamed = |stack: &&Stack| {
+        stack.libraries.iter().all(|it| it.bytes().is_empty())
+            || stack.user.iter().any(|it| it.bytes().starts_with(b"["))
+    };
+    let unnamed_ns: u64 = stacks.clone().filter(is_unnamed).map(|it| it.ns).sum();
     let is_unread = summary.about.is_some_and(|it| it.lacks_ptrace)
-        && stacks.clone().next().is_some()
-        && stacks.all(|it| it.libraries.iter().all(|it| it.bytes().is_empty()));
+        && units::share(unnamed_ns, stacks.map(|it| it.ns).sum()) >= 0.1;
     let remedy = match selected.iter().any(|it| it.1.pod.is_some()) {
         _ if !is_unread => return String::new(),
         true => "set `functionNames: true` in the Helm chart to grant it",
         false => "grant it, or run as root",
     };
-    format!("they have no names, since the agent lacks CAP_SYS_PTRACE; {remedy}")
+    format!(
+        "some have no names, and the agent lacks CAP_SYS_PTRACE, with which it reads the programs of other users and containers; {remedy}"
+    )
 }
 
 fn losses(summary: &Summary) -> String {
