@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use crate::process::{command, describe};
+use crate::process::{Run, command};
 use crate::setup::conda;
 use crate::{package, paths};
 
@@ -41,9 +41,6 @@ pub fn render(flags: &[&str]) -> Result<String> {
         .arg("--kube-version=1.34.0")
         .arg(dir())
         .args(flags);
-    // Its log is shown only on failure, since it mentions every link in the chart.
-    let output = helm.output().context("cannot start helm")?;
-    let log = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`{}`: {log}", describe(&helm));
-    Ok(String::from_utf8(output.stdout)?)
+    // Its log mentions every link in the chart.
+    helm.read_quietly()
 }

@@ -60,6 +60,8 @@ pub trait Run {
     fn run(&mut self) -> Result<()>;
     /// Like [`Run::run`], and returns the standard output.
     fn read(&mut self) -> Result<String>;
+    /// Like [`Run::read`], but its log is shown only as part of a failure.
+    fn read_quietly(&mut self) -> Result<String>;
     /// Whether the program starts and succeeds; its output is dropped.
     fn succeeds(&mut self) -> bool;
 }
@@ -82,6 +84,15 @@ impl Run for Command {
         let status = output.status;
         interrupt::check()?;
         ensure!(status.success(), "`{}` failed ({status})", describe(self));
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn read_quietly(&mut self) -> Result<String> {
+        let output = self
+            .output()
+            .with_context(|| format!("cannot start `{}`", describe(self)))?;
+        let log = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{}`: {log}", describe(self));
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 

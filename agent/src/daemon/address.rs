@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 
 use hyper::Uri;
 
-use crate::observe::host::pods::node_name;
+use crate::observe::host::pods::host_name;
 
 /// A URL without a slash at its end.
 #[derive(Clone, Debug)]
@@ -39,14 +39,7 @@ impl Address {
         if !address.ip().is_unspecified() {
             return Self(format!("{scheme}://{address}"));
         }
-        let kernel = || {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned()
-        };
-        let host = node_name().map_or_else(kernel, |it| it.to_string());
-        Self(format!("{scheme}://{host}:{}", address.port()))
+        Self(format!("{scheme}://{}:{}", host_name(), address.port()))
     }
 
     pub fn has_host(&self, host: &str) -> bool {

@@ -41,8 +41,8 @@ use logging::say;
 pub use record::{PROFILE_COMMAND, Plan as Recording};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::observe::host::pods::host_name;
 use crate::observe::probes::{Options, Probes};
-use crate::observe::watch::Subject;
 
 /// How long incidents are listed when there is no record.
 const KEEP_NS: u64 = 24 * 3600 * pagestall_model::SECOND_NS;
@@ -66,7 +66,7 @@ pub fn run(
 
         let probes = Probes::start(probes)?;
         let board = Arc::new(Board::new(
-            Subject::Host.about().host_name,
+            host_name(),
             site.address.clone(),
             recording.as_ref().map(|it| it.folder.as_path()),
             recording.as_ref().map_or(KEEP_NS, |it| it.keep.ns),

@@ -45,9 +45,9 @@ impl RecentFindings {
                 incident.culprit = incident.culprit.or(old.incident.culprit);
             }
             // Each kill has its own minutes before.
-            let is_current = key.2 != Kind::Killed && incident.span.to < old.linked_at + LINK_NS;
-            link = is_current.then_some((old.link, old.linked_at));
-            if key.2 != Kind::Killed {
+            if incident.finding.kind != Kind::Killed {
+                let is_current = incident.span.to < old.linked_at + LINK_NS;
+                link = is_current.then_some((old.link, old.linked_at));
                 incident.span = Span::ending(
                     incident.span.to.max(old.incident.span.to),
                     incident.span.ns(),

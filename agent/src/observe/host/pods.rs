@@ -22,6 +22,11 @@ pub fn node_name() -> Option<Name> {
     (!name.is_empty()).then(|| Name::from_os(name))
 }
 
+/// The name by which people know this host.
+pub fn host_name() -> Name {
+    node_name().unwrap_or_else(|| Name::new(rustix::system::uname().nodename().to_bytes()))
+}
+
 /// One of the kubelet's links.
 pub struct Link {
     /// It is cut short if the link's name would be too long.

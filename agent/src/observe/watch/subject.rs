@@ -9,7 +9,7 @@ use rustix::thread::CapabilitySet;
 use super::living::Living;
 use super::lookup;
 use crate::observe::host::cgroup::Cgroup;
-use crate::observe::host::pods::{self, node_name};
+use crate::observe::host::pods;
 use crate::observe::host::{Root, capabilities};
 use crate::observe::probes::Target;
 
@@ -115,7 +115,7 @@ impl Subject {
         About {
             scope: self.describe(),
             whole_host: matches!(self, Self::Host),
-            host_name: node_name().unwrap_or_else(|| Name::new(system.nodename().to_bytes())),
+            host_name: pods::host_name(),
             kernel: Name::new(system.release().to_bytes()),
             boot_id: Name::new(boot_id.trim_ascii()),
             release: Name::new(env!("CARGO_PKG_VERSION")),

@@ -150,6 +150,9 @@ fn detail(summary: &Summary) -> String {
 }
 
 fn unreadable_programs(summary: &Summary) -> String {
+    if !summary.about.is_some_and(|it| it.lacks_ptrace) {
+        return String::new();
+    }
     let (period, selected) = (summary.period, &summary.ranked);
     let stacks = (period.stacks.iter().flatten())
         .filter(|stack| selected.iter().any(|it| it.0 == stack.process));
@@ -159,10 +162,10 @@ fn unreadable_programs(summary: &Summary) -> String {
             || stack.user.iter().any(|it| it.bytes().starts_with(b"["))
     };
     let unnamed_ns: u64 = stacks.clone().filter(is_unnamed).map(|it| it.ns).sum();
-    let is_unread = summary.about.is_some_and(|it| it.lacks_ptrace)
-        && units::share(unnamed_ns, stacks.map(|it| it.ns).sum()) >= 0.1;
+    if units::share(unnamed_ns, stacks.map(|it| it.ns).sum()) < 0.1 {
+        return String::new();
+    }
     let remedy = match selected.iter().any(|it| it.1.pod.is_some()) {
-        _ if !is_unread => return String::new(),
         true => "set `functionNames: true` in the Helm chart to grant it",
         false => "grant it, or run as root",
     };

@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::services::Services;
 use super::tools::Tools;
-use crate::process::{command, describe};
+use crate::process::{Run, command};
 use crate::{chart, paths};
 
 /// Of every component. Nothing outside the namespace can reach them.
@@ -71,7 +71,7 @@ pub fn start(tools: &Tools, services: &Services) -> Result<Cluster> {
 impl Cluster {
     /// Runs a client in the services' directory, with `words` split at white space.
     pub fn run(&self, mut client: Command, words: &str) -> Result<String> {
-        let output = client
+        client
             .args(words.split_whitespace())
             .current_dir(&self.dir)
             // No setting of the user's may lead it to another cluster or a proxy.
@@ -79,11 +79,7 @@ impl Cluster {
             .env("PATH", paths::search_path())
             .env("HOME", &self.dir)
             .env("KUBECONFIG", self.dir.join("kubeconfig"))
-            .output()
-            .with_context(|| format!("cannot start `{}`", describe(&client)))?;
-        let log = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "`{}`: {log}", describe(&client));
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+            .read_quietly()
     }
 
     /// In the chart's namespace, unless `words` name another.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::command;
+use crate::process::{Run, command};
 
 pub struct Response {
     pub status: u16,
@@ -26,10 +26,7 @@ pub fn get(url: &str, token: Option<&str>) -> Result<Response> {
     if let Some(token) = token {
         curl.args(["--user", &format!("anyone:{token}")]);
     }
-    let output = curl.output().context("cannot start curl")?;
-    let log = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{url}: {log}");
-    let text = String::from_utf8_lossy(&output.stdout);
+    let text = curl.read_quietly().with_context(|| url.to_owned())?;
     let (body, status) = text.rsplit_once('\n').context("curl gave no status")?;
     Ok(Response {
         status: status.parse()?,

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use serde_json::json;
 
@@ -184,12 +183,6 @@ fn section(out: &mut Vec<u8>, count: usize, entries: &[u8]) -> u64 {
 
 /// Appends `bytes` and their CRC-32C.
 fn checksummed(out: &mut Vec<u8>, bytes: &[u8]) {
-    static TABLE: LazyLock<[u32; 256]> = LazyLock::new(|| {
-        let shift = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78);
-        std::array::from_fn(|byte| (0..8).fold(byte as u32, shift))
-    });
-    let table = &*TABLE;
-    let add = |crc: u32, byte: &u8| table[usize::from(crc as u8 ^ byte)] ^ (crc >> 8);
     out.extend(bytes);
-    out.extend((!bytes.iter().fold(!0, add)).to_be_bytes());
+    out.extend(crc32c::crc32c(bytes).to_be_bytes());
 }
