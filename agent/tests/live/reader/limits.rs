@@ -16,11 +16,13 @@ use crate::common::{samples, wide_batch, write_batch};
 
 #[test]
 fn memory_does_not_grow_with_the_file() {
-    let (_turn, scratch, cgroup) = (serial(), Scratch::new(), Cgroup::memory(Some(24)));
+    let (_turn, scratch) = (serial(), Scratch::new());
     let (bytes, one_batch) = (scratch.cold_file("bytes", 96), scratch.join("one-batch"));
     write_batch(&one_batch, &wide_batch(1_000_000));
     for path in [bytes, one_batch] {
         for reader in ["uring", "uring-tokio"] {
+            // A new one each time: io_uring frees a process's buffers some time after its exit.
+            let cgroup = Cgroup::memory(Some(24));
             let mut read = read(&path, "--threads 2 --window 4M --reader");
             let report = json_of(&mut inside(cgroup.directory(), read.arg(reader)));
             assert!(report.number("bytes") > 64e6);
