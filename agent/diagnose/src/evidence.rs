@@ -2,7 +2,7 @@
 //!
 //! A `_note` is a whole sentence with a leading space, or empty, so that it can always be appended.
 
-use pagestall_model::{Cause, CpuIn, Direction, Figure, FileId, Window, units};
+use pagestall_model::{Cause, CpuIn, Direction, Figure, FileId, Window, is_nameless, units};
 
 use crate::arithmetic::{MIB, at_least};
 use crate::case::{Case, label};
@@ -104,8 +104,7 @@ impl Case<'_> {
 /// " in FUNCTION" for the function that waited longest, or nothing if the stacks do not name it.
 pub fn in_function<'a>(waits: impl Iterator<Item = &'a Wait>) -> String {
     let function = longest_by(waits, |it| it.function.as_ref());
-    let function =
-        function.filter(|it| !it.bytes().starts_with(b"[") || it.bytes().ends_with(b" code]"));
+    let function = function.filter(|it| !is_nameless(it) || it.bytes().ends_with(b" code]"));
     function.map(|it| format!(" in {it}")).unwrap_or_default()
 }
 

@@ -20,6 +20,11 @@ const OPERATORS: &[&str] = &[
 ];
 const QUALIFIERS: &[&str] = &[" const", " volatile", " restrict", " &&", " &"];
 
+/// Whether a frame stands in for a function whose name is not known, as `[libc.so.6]` does.
+pub fn is_nameless(frame: &Name) -> bool {
+    frame.bytes().starts_with(b"[")
+}
+
 /// A function's name without types: those of its arguments, its result, its trait and its generics.
 /// A thunk or a clone has the name of the function that it stands for.
 pub fn short_name(name: &Name) -> String {

@@ -62,7 +62,7 @@ pub use endpoint::{Endpoint, EndpointId, Request, Role, Spent, Step, cut_endpoin
 pub use entry::{About, Check, Entry, Total};
 pub use estimates::{DUTY_CYCLE_PARTS, Estimator};
 pub use evictions::{Eviction, Tenancy};
-pub use function_name::short_name;
+pub use function_name::{is_nameless, short_name};
 pub use latencies::Latencies;
 pub use long_wait::{LongWait, cut_long_waits};
 pub use name::Name;

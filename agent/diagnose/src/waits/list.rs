@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use pagestall_model::{
     Awaited, Cause, EndpointId, HolderWas, Name, Process, Side, Stack, SystemCall, Usage,
-    WaitInWindow, What, Window,
+    WaitInWindow, What, Window, is_nameless,
 };
 
 use super::Explained;
@@ -139,9 +139,8 @@ pub(super) fn by_stack(
 fn callers(explained: &Explained, stack: &Stack, site: &Option<Name>) -> Vec<Name> {
     const MOST_CALLERS: usize = 4;
     let names = explained.own_frames(stack).map(|it| Name::new(it.0));
-    let mut names = Vec::from_iter(
-        names.filter(|it| !it.bytes().starts_with(b"[") && Some(it) != site.as_ref()),
-    );
+    let mut names =
+        Vec::from_iter(names.filter(|it| !is_nameless(it) && Some(it) != site.as_ref()));
     names.dedup();
     names.truncate(MOST_CALLERS);
     names

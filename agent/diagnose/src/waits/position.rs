@@ -9,7 +9,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use pagestall_model::{Cause, Name, Runtime, Stack, Turns, What, is_system_library, short_name};
+use pagestall_model::{
+    Cause, Name, Runtime, Stack, Turns, What, is_nameless, is_system_library, short_name,
+};
 
 use crate::arithmetic::at_least;
 use crate::thresholds::{FAR_MORE, MOST, NOTABLE, SIZEABLE, TRACE};
@@ -173,10 +175,6 @@ impl Place<'_> {
     fn rank(&self) -> (bool, usize, Manner) {
         (self.manner != Manner::Input, self.depth, self.manner)
     }
-}
-
-fn is_nameless(frame: &Name) -> bool {
-    frame.bytes().starts_with(b"[")
 }
 
 fn roles(stack: &Stack) -> Vec<Role> {

@@ -1,7 +1,7 @@
 //! What a report does not know. The text and HTML reports share this wording.
 
 use pagestall_diagnose::{LeftOut, State};
-use pagestall_model::{Cause, Detail, Figure, Gap, Loss, Sources, Stack, units};
+use pagestall_model::{Cause, Detail, Figure, Gap, Loss, Sources, Stack, is_nameless, units};
 
 use super::Summary;
 
@@ -150,6 +150,8 @@ fn detail(summary: &Summary) -> String {
 }
 
 fn unreadable_programs(summary: &Summary) -> String {
+    /// A share of the time. Even a program that can be read has a few frames without names.
+    const LEAST_UNNAMED: f64 = 0.1;
     if !summary.about.is_some_and(|it| it.lacks_ptrace) {
         return String::new();
     }
@@ -158,11 +160,10 @@ fn unreadable_programs(summary: &Summary) -> String {
         .filter(|stack| selected.iter().any(|it| it.0 == stack.process));
     // Some kernels show the mappings without it, and a frame then has its file's name in brackets.
     let is_unnamed = |stack: &&Stack| {
-        stack.libraries.iter().all(|it| it.bytes().is_empty())
-            || stack.user.iter().any(|it| it.bytes().starts_with(b"["))
+        stack.libraries.iter().all(|it| it.bytes().is_empty()) || stack.user.iter().any(is_nameless)
     };
     let unnamed_ns: u64 = stacks.clone().filter(is_unnamed).map(|it| it.ns).sum();
-    if units::share(unnamed_ns, stacks.map(|it| it.ns).sum()) < 0.1 {
+    if units::share(unnamed_ns, stacks.map(|it| it.ns).sum()) < LEAST_UNNAMED {
         return String::new();
     }
     let remedy = match selected.iter().any(|it| it.1.pod.is_some()) {
